@@ -1,0 +1,1 @@
+"""The bundled example cases, installed as `fpsolve.cases`."""

@@ -1,0 +1,67 @@
+"""fpsolve: a fast finite-volume solver for how probability densities move."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fpsolve.errors import FpsolveError, InputError, SolverError
+from fpsolve.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from fpsolve.analysis.checks import check
+    from fpsolve.analysis.report import Report
+    from fpsolve.api import evolve, run, steady_state
+    from fpsolve.exporting import export
+    from fpsolve.io.plumed import read_table
+    from fpsolve.model.densities import Density, Gaussian, Point
+    from fpsolve.model.equation import Equation
+    from fpsolve.model.grid import Axis, Grid
+    from fpsolve.plots.saving import plot
+    from fpsolve.result import Result, load
+
+__all__ = [
+    "Axis",
+    "Density",
+    "Equation",
+    "FpsolveError",
+    "Gaussian",
+    "Grid",
+    "InputError",
+    "Point",
+    "Report",
+    "Result",
+    "SolverError",
+    "__version__",
+    "check",
+    "evolve",
+    "export",
+    "load",
+    "plot",
+    "read_table",
+    "run",
+    "steady_state",
+]
+
+# Each name loads its module on first use, so that the program starts at once.
+_HOMES = {
+    "analysis.checks": ("check",),
+    "analysis.report": ("Report",),
+    "api": ("evolve", "run", "steady_state"),
+    "exporting": ("export",),
+    "io.plumed": ("read_table",),
+    "model.densities": ("Density", "Gaussian", "Point"),
+    "model.equation": ("Equation",),
+    "model.grid": ("Axis", "Grid"),
+    "plots.saving": ("plot",),
+    "result": ("Result", "load"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"fpsolve.{module}"), name)
+    raise AttributeError(f"module 'fpsolve' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

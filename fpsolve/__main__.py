@@ -1,0 +1,5 @@
+import sys
+
+from fpsolve.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""What is measured on frames: observables, bounds and checks."""

@@ -1,0 +1,109 @@
+"""What the checks need of each frame, measured afresh from the stored densities."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fpsolve.analysis.observables import Observer
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Equilibrium, Landscape
+from fpsolve.geometry.table import Table
+from fpsolve.result import Result
+from fpsolve.solvers.transfer import Transfer
+
+KL_NOISE = 1e-8  # what the solver's tolerance in time can add to KL
+_FAINT = 1e-11  # a cell's mass below this may be the solver's noise
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """One entry per finished frame. All but `mass` and `least` are for the frame scaled to mass 1."""
+
+    time: Array
+    error: Array
+    mass: Array
+    least: Array
+    kl: Array
+    l1: Array  # against the stored equilibrium, where kl takes it from the potential
+    dissipation: Array  # β² I
+    dissipation_doubt: Array
+    dissipation_trend: Array  # d/dt log I
+    log_chi2: Array  # without the faint cells, since their noise over a tiny q would swamp it
+    faint_kl: Array  # the most that those can add to KL
+
+    @cached_property
+    def kl_error(self) -> Array:
+        """An L1 error ε moves KL by about ε times the spread of log(P/q); and ε is known to a factor of 2."""
+        return 3 * self.error * np.sqrt(self.kl * (2 + self.kl)) + self.error**2
+
+
+def measure(result: Result) -> History:
+    landscape = result.landscape
+    stored = (result.equilibrium * result.volume).ravel()
+    stored /= stored.sum()
+    equilibrium = landscape.equilibrium(stored)
+    observer = Observer(landscape, equilibrium)
+    coarse = _CoarseFisher(landscape, equilibrium) if follows_finer_grids(result) else None
+    rows = []
+    with np.errstate(all="ignore"):
+        for frame, masses in enumerate(result.masses()):
+            mass, least = masses.sum(), result.density[frame].ravel()[landscape.inside].min()
+            masses /= mass
+            seen = observer(masses[None])
+            u = observer.log_ratio(masses)
+            faint = (masses < _FAINT) & ~(np.abs(u) < 1)
+            dissipation, trend = _clear_dissipation(landscape, masses, u, faint)
+            doubt = abs(landscape.temperature * seen["fisher"][0] - dissipation)
+            doubt += abs(landscape.temperature * coarse(masses) - dissipation) if coarse else 0
+            kl = seen["kl"][0] if math.isfinite(mass) else math.nan
+            l1 = np.abs(masses - stored).sum()
+            rows.append((mass, least, kl, l1, dissipation, doubt, trend, *_chi2(masses, equilibrium.masses, u)))
+    return History(result.time, result.error / result.attrs["initial_mass"], *np.array(rows).T)
+
+
+def follows_finer_grids(result: Result) -> bool:
+    """Such frames are nearer the true solution than the stored grid's own operator is."""
+    return bool(result.attrs["method"] == "refined")
+
+
+def coarsened(landscape: Landscape) -> Landscape:
+    lattice = landscape.lattice.with_shape([(count + 1) // 2 for count in landscape.lattice.shape])
+    potential = Table(landscape.lattice, landscape.potential).on(lattice)
+    return Landscape(lattice, potential, landscape.temperature) if np.isfinite(potential).any() else landscape
+
+
+class _CoarseFisher:
+    """The Fisher information on a grid half as fine, which shows how far the stored grid's can be trusted."""
+
+    def __init__(self, landscape: Landscape, equilibrium: Equilibrium) -> None:
+        coarse = coarsened(landscape)
+        self._transfer = Transfer(landscape, equilibrium, coarse)
+        self._observer = Observer(coarse, coarse.equilibrium())
+
+    def __call__(self, masses: Array) -> float:
+        return float(self._observer(self._transfer(masses[None]))["fisher"][0])
+
+
+def _clear_dissipation(landscape: Landscape, masses: Array, u: Array, faint: Array) -> tuple[float, float]:
+    """Σ flux · Δu over faces between cells that are not faint, and its relative rate of change."""
+    operator, (below, above) = landscape.operator, landscape.lattice.faces
+    faces = np.flatnonzero(~(faint[below] | faint[above]))
+    i, j, forward, backward = below[faces], above[faces], operator.forward[faces], operator.backward[faces]
+    change = operator @ masses
+    flux, drop, growth = forward * masses[i] - backward * masses[j], u[i] - u[j], change / masses
+    total = flux @ drop
+    return total, ((forward * change[i] - backward * change[j]) @ drop + flux @ (growth[i] - growth[j])) / total
+
+
+def _chi2(masses: Array, gibbs: Array, u: Array) -> tuple[float, float]:
+    """log χ² of all but the faint excess, in logarithms since q underflows; and a bound on that excess's KL."""
+    above = u > 0
+    faint = above & (masses < _FAINT)
+    clear = above & ~faint
+    logs = np.log(masses[clear]) + u[clear] + 2 * np.log(-np.expm1(-u[clear]))
+    below = ~above & (gibbs > 0)
+    logs = np.append(logs, np.log(np.sum((masses[below] - gibbs[below]) ** 2 / gibbs[below])))
+    top = max(logs.max(), -1e3)
+    return top + np.log(np.exp(logs - top).sum()), float((masses[faint] - gibbs[faint]) @ (u[faint] + 1))

@@ -1,0 +1,83 @@
+"""What is measured on every frame."""
+
+import math
+
+import numpy as np
+
+from fpsolve.arrays import Array, kernel
+from fpsolve.discrete.landscape import Equilibrium, Landscape
+
+_TRACE = 1e-6  # an empty cell beside less than this mass is underflow or round-off, not an edge
+
+
+class Observer:
+    """Measures frames of masses that sum to 1, against one equilibrium."""
+
+    def __init__(self, landscape: Landscape, equilibrium: Equilibrium) -> None:
+        self._landscape, self._equilibrium = landscape, equilibrium.masses
+        log_volumes = np.log(landscape.lattice.volumes)
+        self._log_equilibrium = equilibrium.log_density + log_volumes
+        self._cell_energy = landscape.potential - landscape.temperature * log_volumes
+
+    def log_ratio(self, masses: Array) -> Array:
+        """log(P/q), which is NaN or infinite in empty cells."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(masses) - self._log_equilibrium
+
+    def __call__(self, masses: Array, total: float = 1.0) -> dict[str, Array]:
+        """Only `free_energy` depends on the `total` mass."""
+        landscape, temperature = self._landscape, self._landscape.temperature
+        operator, sums = landscape.operator, np.empty((5, len(masses)))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = np.log(masses)
+        _sum_cells(masses, logs, self._equilibrium, self._log_equilibrium, self._cell_energy, sums)
+        _sum_faces(masses, logs, *landscape.lattice.faces, operator.forward, operator.backward, sums[4])
+        kl, l1, energy, entropy, dissipation = sums
+        mean, covariance = landscape.lattice.moments(masses)
+        free_energy = total * (energy + temperature * (entropy + math.log(total)))
+        fisher = dissipation / temperature
+        return {
+            "kl": kl,
+            "l1": l1,
+            "fisher": fisher,
+            "free_energy": free_energy,
+            "mean": mean,
+            "covariance": covariance,
+        }
+
+
+@kernel
+def _sum_cells(masses: Array, logs: Array, gibbs: Array, log_gibbs: Array, cell_energy: Array, sums: Array) -> None:
+    """KL, L1, energy and entropy. Turns `logs` into log(P/q), with NaN in empty cells."""
+    for frame in range(len(masses)):
+        kl = l1 = energy = entropy = 0.0
+        for i in range(len(gibbs)):
+            mass, log, q, site = masses[frame, i], logs[frame, i], gibbs[i], cell_energy[i]
+            u, excess = log - log_gibbs[i], mass - q
+            # Each cell adds m u − m + q ≥ 0. Near equilibrium that cancels, and its series takes over.
+            series = mass * u * u * (1 / 2 - u * (1 / 6 - u * (1 / 24 - u / 120)))
+            term = series if abs(u) < 1e-2 else mass * u - excess
+            kl += term if mass > 0 else q
+            l1 += abs(excess)
+            energy += mass * site if mass > 0 else 0.0
+            entropy += mass * log if mass > 0 else 0.0
+            logs[frame, i] = u if mass > 0 else math.nan
+        sums[0, frame], sums[1, frame], sums[2, frame], sums[3, frame] = kl, l1, energy, entropy
+
+
+@kernel
+def _sum_faces(
+    masses: Array, ratios: Array, below: Array, above: Array, forward: Array, backward: Array, sums: Array
+) -> None:
+    """Σ flux · Δ log(P/q), which is exactly −d/dt KL for the discrete operator."""
+    for frame in range(len(masses)):
+        total = 0.0
+        for face in range(len(below)):
+            i, j = np.uint32(below[face]), np.uint32(above[face])
+            there, back = forward[face] * masses[frame, i], backward[face] * masses[frame, j]
+            term = (there - back) * (ratios[frame, i] - ratios[frame, j])
+            if not math.isnan(term):
+                total += abs(term)
+            elif there + back > _TRACE * max(forward[face], backward[face]):
+                total = math.inf
+        sums[frame] = total

@@ -1,0 +1,102 @@
+"""The verdicts of `check`, as objects, JSON and text."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+
+# Each theorem's key in JSON, and its name in print.
+THEOREMS = {"bakry_emery": "Bakry–Émery", "holley_stroock": "Holley–Stroock", "spectral": "spectral bound"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`value` against `limit`, at the frame where they come closest. `passed` is None, with a `reason`, where the
+    check does not apply. `details` are attributes too."""
+
+    passed: bool | None
+    value: float | None = None
+    limit: float | None = None
+    reason: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def skipped(cls, reason: str, **details: Any) -> "Verdict":
+        return cls(None, reason=reason, details=details)
+
+    @classmethod
+    def at_most(cls, values: Array, limits: Array | float, times: Array, **details: Any) -> "Verdict":
+        """Passes if every value is within its limit. NaN is not."""
+        limits = np.broadcast_to(limits, values.shape)
+        with np.errstate(all="ignore"):
+            held = values <= limits
+            worst = int(np.lexsort((np.nan_to_num(values / np.maximum(limits, 1e-300)), ~held))[-1])
+        details = {"time": float(times[worst]), **details}
+        return cls(bool(held.all()), float(values[worst]), float(limits[worst]), details=details)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["details"][name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def describe(self) -> str:
+        if self.passed is None:
+            return f"n/a   {self.reason}"
+        when = f" at t = {self.details['time']:.4g}" if "time" in self.details else ""
+        rate = f"rate {self.details['rate']:.4g}: " if "rate" in self.details else ""
+        return f"{'ok  ' if self.passed else 'FAIL'}  {rate}{self.value:.4g}, limit {self.limit:.4g}{when}"
+
+
+@dataclass(frozen=True)
+class Report:
+    """`curves` holds KL and its bounds at each frame, for figures."""
+
+    checks: dict[str, Verdict]
+    fitted_rate: float | None
+    spectral_gap: float | None
+    rate_beta_holds: bool | None
+    beta: float
+    curves: dict[str, Array] = field(default_factory=dict, repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return all(verdict.passed is not False for verdict in self.checks.values())
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `check --json` prints. JSON has no inf or NaN, so those are None."""
+        names = ("passed", "fitted_rate", "spectral_gap", "rate_beta_holds", "checks")
+        return {name: _plain(getattr(self, name)) for name in names}
+
+    def __str__(self) -> str:
+        lines = []
+        for name, verdict in self.checks.items():
+            lines.append(f"{name:<18}{verdict.describe()}")
+            lines += [f"  {THEOREMS[key]:<16}{v.describe()}" for key, v in verdict.details.get("bounds", {}).items()]
+        decay = self.checks["kl_decay"].details
+        proved = f"{decay['rate']:.4g} ({decay['theorem']})" if decay.get("theorem") else "none"
+        chain = {True: "held", False: "did not hold (it is not a theorem)", None: "not tested"}[self.rate_beta_holds]
+        failed = [name for name, verdict in self.checks.items() if verdict.passed is False]
+        return "\n".join([
+            *lines,
+            "",
+            f"KL decay rate: fitted {_number(self.fitted_rate)}, proved {proved}; spectral gap {_number(self.spectral_gap)}",
+            f"½‖P − q‖₁² ≤ KL(t) ≤ exp(−βt) KL(0) with β = {self.beta:.4g}: {chain}",
+            f"FAILED: {', '.join(failed)}" if failed else "All checks passed.",
+        ])  # fmt: skip
+
+
+def _number(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.4g}"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Verdict):
+        reason = {"reason": value.reason} if value.reason else {}
+        value = {"passed": value.passed, "value": value.value, "limit": value.limit, **reason, **value.details}
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

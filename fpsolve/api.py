@@ -1,0 +1,69 @@
+"""Running cases from Python."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fpsolve.arrays import Array
+from fpsolve.errors import located
+from fpsolve.io.case_file import read_case
+from fpsolve.model.case import Case
+from fpsolve.model.densities import Density
+from fpsolve.model.equation import Equation
+from fpsolve.model.grid import Grid
+from fpsolve.result import Result
+from fpsolve.running import run_in_memory, run_to_file
+
+PathLike = str | os.PathLike[str]
+
+
+def run(case: PathLike | Mapping[str, Any], *, output: PathLike | None = None) -> Result:
+    """Solve a case file, or a dictionary of the same shape.
+
+    Nothing is written unless `output` names a file. Frames then stream to it, and need not fit in memory.
+    """
+    with located(file="" if isinstance(case, Mapping) else case):
+        return _solve(read_case(case), output)
+
+
+def evolve(
+    grid: Grid | None,
+    equation: Equation,
+    initial: Any,
+    *,
+    end: float | None = None,
+    frames: int | None = None,
+    at: Sequence[float] | Array | None = None,
+    accuracy: float | None = None,
+    title: str = "",
+    output: PathLike | None = None,
+) -> Result:
+    """Follow `initial`, which is a Gaussian, a Point, a Density, a formula, a function or an array.
+
+    Give `end` and perhaps `frames`, or else `at`. `grid` may be None where the potential is a table.
+    """
+    time = {"end": end, "frames": frames, "at": at}
+    return _solve(_case(grid, equation, initial, time=time, solver={"accuracy": accuracy}, title=title), output)
+
+
+def steady_state(
+    grid: Grid | None, equation: Equation, initial: Any = None, *, accuracy: float | None = None
+) -> Result:
+    """The equilibrium alone. `initial` matters only where the domain falls into separate regions."""
+    return _solve(_case(grid, equation, initial, solver={"accuracy": accuracy}), None)
+
+
+def _case(grid: Grid | None, equation: Equation, initial: Any, **options: Any) -> Case:
+    with located("initial"):
+        start = None if initial is None else Density.of(initial)
+    return Case(grid=grid or Grid(), equation=equation, initial=start, **options)
+
+
+def _solve(case: Case, output: PathLike | None) -> Result:
+    if output is None:
+        return run_in_memory(case)
+    return run_to_file(
+        case, Path(output), lambda moved: warnings.warn(f"the earlier {output} is now {moved}", stacklevel=5)
+    )

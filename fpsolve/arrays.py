@@ -1,0 +1,19 @@
+"""Array types, and the decorator for compiled loops."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba wraps negative indices, which stops a loop from being vectorised. An unsigned index cannot be negative.
+unsigned: Any = numba.uintp
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop over arrays once per installation. It releases the GIL, and keeps inf and NaN."""
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+    return cast(Function, cast(Any, numba.njit)(**options)(function))

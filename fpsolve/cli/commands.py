@@ -1,0 +1,78 @@
+"""One function per command. Each imports what it needs, and returns its exit status if that is not 0."""
+
+import json as json_format
+import time
+import tomllib
+from importlib import resources
+from pathlib import Path
+
+import fpsolve as fp
+from fpsolve.errors import InputError, located, suggestion
+
+
+def run(case: Path, output: Path | None, settings: list[str], check: bool, plot: bool) -> int:
+    from fpsolve.cli.display import progress_bar, summary
+    from fpsolve.io.case_file import read_case
+    from fpsolve.running import run_to_file
+
+    output = output or Path("output", case.stem + ".h5")
+    with located(file=case):
+        stated = read_case(case, settings)
+        began = time.perf_counter()
+        with progress_bar(len(stated.time.times()) if stated.time else 0) as advance:
+            result = run_to_file(stated, output, lambda moved: print(f"The earlier {output} is now {moved}"), advance)
+    print(summary(result))
+    print(f"Wrote {output} in {time.perf_counter() - began:.2f} s")
+    report = fp.check(result) if check else None
+    if plot:
+        fp.plot(result, output.with_suffix(".png"), report=report)
+        print(f"Wrote {output.with_suffix('.png')}")
+    if report:
+        print(f"\n{report}")
+    return int(report is not None and not report.passed)
+
+
+def check(result: Path, json: bool) -> int:
+    loaded = fp.load(result)
+    report = fp.check(loaded)
+    if not json and loaded.attrs["status"] != "complete":
+        print(f"This run is not complete. Checking its {loaded.frames_done} finished frames.\n")
+    print(json_format.dumps(report.as_dict(), indent=2) if json else report)
+    return int(not report.passed)
+
+
+def info(result: Path) -> None:
+    from fpsolve.cli.display import contents, summary
+
+    loaded = fp.load(result)
+    print(summary(loaded), contents(loaded), sep="\n\n")
+
+
+def plot(result: Path, output: Path | None) -> None:
+    output = output or result.with_suffix(".png")
+    fp.plot(fp.load(result), output)
+    print(f"Wrote {output}")
+
+
+def export(result: Path, output: Path) -> None:
+    fp.export(fp.load(result), output)
+    print(f"Wrote {output}")
+
+
+def examples(name: str | None) -> None:
+    files = (file for file in resources.files("fpsolve.cases").iterdir() if file.name.endswith(".toml"))
+    cases = dict(sorted((file.name.removesuffix(".toml"), file.read_bytes()) for file in files))
+    if name is None:
+        for key, content in cases.items():
+            print(f"{key:<22}{tomllib.loads(content.decode())['title']}")
+        return
+    if (name := name.removesuffix(".toml")) not in cases:
+        raise InputError(f"no example is called '{name}'; {suggestion(name, cases)}")
+    from fpsolve.io.files import replacing
+
+    path = Path(f"{name}.toml")
+    with replacing(path) as scratch:
+        if path.exists() and path.read_bytes() != cases[name]:
+            raise InputError("exists and differs from the example; move it away first", file=str(path))
+        scratch.write_bytes(cases[name])
+    print(f"Wrote {path}. Run it with: fpsolve run {path} --check --plot")

@@ -1,0 +1,80 @@
+"""What the terminal shows of a run."""
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from fpsolve.result import Result, printable
+
+_QUIET_SECONDS = 1.0
+
+
+@contextmanager
+def progress_bar(frames: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes the frames done. The bar shows only on a terminal, and only on a long run."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), "Solving", BarColumn(), MofNCompleteColumn(), "frames", TimeElapsedColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
+    task = bar.add_task("", total=frames or None)
+    timer = threading.Timer(_QUIET_SECONDS, bar.start)
+    timer.start()
+    try:
+        yield lambda done: bar.update(task, completed=done)
+    finally:
+        timer.cancel()
+        timer.join()
+        bar.stop()
+
+
+def summary(result: Result) -> str:
+    lattice, temperature = result.landscape.lattice, result.attrs["temperature"]
+    axes = ", ".join(line.name + " (periodic)" * line.periodic for line in lattice.lines)
+    walls = int(np.count_nonzero(result.volume == 0))
+    rows = {
+        "grid": f"{' × '.join(map(str, lattice.shape))} cells in {axes}" + f"; {walls:,} are walls" * (walls > 0),
+        "noise": f"β = {math.sqrt(temperature):.6g}, so the temperature is β² = {temperature:.6g} (β is not its inverse)",
+    }
+    if walls and (regions := result.landscape.regions.max() + 1) > 1:
+        rows["grid"] += f", which leave {regions} separate regions"
+    if "time" not in result:
+        rows["frames"] = "none: the steady state only"
+    elif result.frames_done < len(planned := result.datasets["time"]):
+        rows["frames"] = (
+            f"{result.frames_done} of {len(planned)} are done; the run's status is {result.attrs['status']}"
+        )
+    else:
+        rows["frames"] = f"{result.frames_done}, from t = {result.time[0]:.6g} to {result.time[-1]:.6g}"
+    if result.frames_done:
+        rows["error"] = _error(result)
+        rows["KL"] = f"{result.kl[0]:.4g} at first, {result.kl[-1]:.4g} at last"
+    title = [printable(result.attrs["title"])] * bool(result.attrs["title"])
+    return "\n".join(title + [f"  {name:<8}{text}" for name, text in rows.items()])
+
+
+def _error(result: Result) -> str:
+    first = int(result.frames_done > 1 and result.time[0] == 0)  # a point start has no density to be compared with
+    worst = first + int(result.error[first:].argmax())
+    text = f"about {result.error[worst]:.1e} in L1 at worst (t = {result.time[worst]:.4g})"
+    coarse = result.error[worst] > 0.1 * result.attrs["initial_mass"]
+    return text + "; the grid is too coarse: add cells, or set solver.accuracy" * bool(coarse)
+
+
+def contents(result: Result) -> str:
+    attrs = result.attrs
+    lines = [
+        f"Format {attrs['format_version']}, by fpsolve {attrs['fpsolve_version']}; {attrs['status']}; method: {attrs['method']}"
+    ]
+    for name in result.names():
+        sizes = zip(result.dimensions(name), np.shape(result[name]), strict=False)
+        lines.append(f"  {name:<14}{', '.join(f'{dimension}: {size}' for dimension, size in sizes) or 'scalar'}")
+    case = [f"  {printable(line)}".rstrip() for line in attrs["case"].split("\n")]
+    return "\n".join([*lines, "", "Case", *case]).rstrip()

@@ -1,0 +1,71 @@
+"""The command line: its grammar, and how failures become exit statuses. Nothing heavy is imported here."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from fpsolve.errors import FpsolveError, SolverError
+from fpsolve.version import VERSION
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fpsolve",
+        description="Solve the Fokker-Planck equation dP/dt = div(P grad phi) + beta^2 Lap P, and check the result.",
+        epilog="Exit status: 0 success; 1 a check failed; 2 bad input; 3 the solver could not deliver what was asked.",
+    )
+    parser.add_argument("--version", action="version", version=f"fpsolve {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str, reads: str | None = "result") -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
+        if reads:
+            added.add_argument(reads, type=Path, metavar=reads.upper())
+        return added
+
+    def output(to: argparse.ArgumentParser, text: str, required: bool = False) -> None:
+        to.add_argument("-o", "--output", type=Path, metavar="FILE", help=text, required=required)
+
+    run = command("run", "solve a case file and write its result", "case")
+    output(run, "the result file (default: output/CASE.h5)")
+    run.add_argument("--set", action="append", default=[], dest="settings", metavar="KEY=VALUE",
+                     help="change one value, as in --set equation.beta=0.5")  # fmt: skip
+    run.add_argument("--check", action="store_true", help="then check the result")
+    run.add_argument("--plot", action="store_true", help="then write a figure beside it")
+    check = command("check", "test a result's frames against the analytic bounds")
+    check.add_argument("--json", action="store_true", help="print JSON")
+    command("info", "say what a result holds")
+    output(command("plot", "draw a figure or a movie"), ".png, .pdf, .svg, .gif or .mp4 (default: RESULT.png)")
+    output(command("export", "write a result for other programs"), ".csv (the time series) or .npz", required=True)
+    examples = command("examples", "list the bundled cases, or write one into this folder", None)
+    examples.add_argument("name", nargs="?", metavar="NAME")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has β
+    try:
+        from fpsolve.cli import commands
+
+        status: int = getattr(commands, options.pop("command"))(**options) or 0
+        sys.stdout.flush()
+        return status
+    except FpsolveError as error:
+        return _fail(str(error), error.exit_status)
+    except MemoryError:
+        return _fail("out of memory; use fewer cells", SolverError.exit_status)
+    except KeyboardInterrupt:
+        return _fail("interrupted; any finished frames are in the result file", 130)
+    except BrokenPipeError:  # the reader has gone, as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"fpsolve: {message}", file=sys.stderr)
+    return status

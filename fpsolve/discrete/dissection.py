@@ -1,0 +1,192 @@
+"""The order in which cells are eliminated: nested dissection, and the dense fronts that it leads to."""
+
+import math
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from fpsolve.arrays import Array, kernel, unsigned
+from fpsolve.discrete.operator import Operator
+from fpsolve.geometry.lattice import Lattice
+
+_LEAF = 8
+
+
+class Links(NamedTuple):
+    """For each cell, its neighbours and the rates out to them and in from them."""
+
+    starts: Array
+    neighbours: Array
+    outward: Array
+    inward: Array
+
+
+class Fronts(NamedTuple):
+    """The elimination tree, children first. A front's members are its pivots, then later cells, then the sink."""
+
+    order: Array  # the cell at each rank; cells with no open face have none
+    rank: Array
+    pivots: Array
+    children: Array
+    starts: Array
+    members: Array  # as ranks; the sink comes after every cell
+    entries: int  # in each of the two factors
+    stack: int  # room for the updates that wait for their parent
+    widest: int
+
+
+def dissect(operator: Operator) -> tuple[Links, Fronts]:
+    lattice = operator.lattice
+    links = Links(*_link(*lattice.faces, operator.forward, operator.backward, lattice.size))
+    # A cut along a diagonal parts a lattice with fewer cells than one along an axis.
+    diagonals = [(1, *signs) for signs in product((1, -1), repeat=lattice.ndim - 1) if signs]
+    directions = np.array([*np.eye(lattice.ndim), *diagonals], np.int32)
+    index = np.indices(lattice.shape, np.int32).reshape(lattice.ndim, -1)
+    order = np.flatnonzero(np.diff(links.starts))
+    pivots, children = _bisect(links.starts, links.neighbours, np.einsum("da,ac->dc", directions, index), order)
+    rank = np.zeros(lattice.size, np.int64)
+    rank[order] = np.arange(len(order))
+    fronts = _gather_fronts(links.starts, links.neighbours, order, rank, pivots, children)
+    return links, Fronts(order, rank, pivots, children, *fronts)
+
+
+def forecast(lattice: Lattice, share_inside: float) -> tuple[float, float]:
+    """Rough counts of the multiplications and of the stored numbers that elimination takes, with no work done."""
+    sides = [max(1.0, n * share_inside ** (1 / lattice.ndim)) for n in lattice.shape]
+    cut_sides = [2.0 * line.periodic for line in lattice.lines]  # how many of a box's two sides border other cells
+    work = storage = widest = 0.0
+    boxes = 1
+    while (cells := math.prod(sides)) > _LEAF:
+        axis = int(np.argmax(sides))
+        pivots = 0.8 * cells / sides[axis]
+        border = 0.8 * sum(count * cells / side for count, side in zip(cut_sides, sides, strict=True))
+        work += boxes * ((pivots + border) ** 3 - border**3) / 3
+        storage += boxes * pivots * (pivots + 2 * border)
+        widest = max(widest, pivots + border)
+        sides[axis] /= 2
+        cut_sides[axis] = 1 + cut_sides[axis] / 2
+        boxes *= 2
+    return work, storage + 16 * lattice.size * share_inside + 2 * widest**2
+
+
+@kernel
+def _link(below: Array, above: Array, forward: Array, backward: Array, size: int) -> tuple[Array, Array, Array, Array]:
+    starts = np.zeros(size + 1, np.int64)
+    for face in range(len(below)):
+        if forward[face] + backward[face] > 0:
+            starts[below[face]] += 1
+            starts[above[face]] += 1
+    for cell in range(size):
+        starts[cell + 1] += starts[cell]
+    neighbours, outward, inward = np.empty(starts[size], np.int64), np.empty(starts[size]), np.empty(starts[size])
+    for face in range(len(below)):
+        if forward[face] + backward[face] > 0:
+            i, j = below[face], above[face]
+            starts[i] -= 1
+            neighbours[starts[i]], outward[starts[i]], inward[starts[i]] = j, forward[face], backward[face]
+            starts[j] -= 1
+            neighbours[starts[j]], outward[starts[j]], inward[starts[j]] = i, backward[face], forward[face]
+    return starts, neighbours, outward, inward
+
+
+@kernel
+def _best_cut(heights: Array, order: Array, begin: int, end: int) -> tuple[int, int]:
+    """The direction whose level through the middle of the cells holds the fewest of them, and that level."""
+    best, best_level, fewest = 0, 0, end
+    for direction in range(len(heights)):
+        total = count = 0
+        for k in range(unsigned(begin), unsigned(end)):
+            total += heights[direction, unsigned(order[k])]
+        level = (2 * total + end - begin) // (2 * (end - begin))
+        for k in range(unsigned(begin), unsigned(end)):
+            count += heights[direction, unsigned(order[k])] == level
+        if count < fewest:
+            best, best_level, fewest = direction, level, count
+    return best, best_level
+
+
+@kernel
+def _bisect(starts: Array, neighbours: Array, heights: Array, order: Array) -> tuple[Array, Array]:
+    """Rearrange `order` into (one half, other half, separator), again and again. Returns the tree."""
+    pivots, children = np.empty(2 * len(order) + 1, np.int64), np.zeros(2 * len(order) + 1, np.int64)
+    far_in = np.full(len(starts), -1)  # the last node at which a cell lay beyond the cut
+    scratch = np.empty_like(order)
+    pending = [(0, len(order))]
+    node = len(pivots)
+    while len(pending):
+        begin, end = pending.pop()
+        node -= 1  # parents are met first, so fill from the back
+        pivots[node] = end - begin
+        if end - begin <= _LEAF:
+            continue
+        direction, level = _best_cut(heights, order, begin, end)
+        height = heights[direction]
+        for k in range(begin, end):
+            if height[order[k]] > level:
+                far_in[order[k]] = node
+        near, far, separator = begin, begin, end
+        for k in range(begin, end):
+            cell = order[k]
+            touches = False
+            for link in range(unsigned(starts[cell]), unsigned(starts[cell + 1])):
+                touches |= far_in[unsigned(neighbours[link])] == node
+            if far_in[cell] == node:
+                scratch[far] = cell
+                far += 1
+            elif touches or height[cell] == level:
+                separator -= 1
+                scratch[separator] = cell
+            else:
+                order[near] = cell
+                near += 1
+        for k in range(near, end):
+            order[k] = scratch[begin + k - near if k < separator else k]
+        pivots[node] = end - separator
+        for part in ((begin, near), (near, separator)):
+            if part[1] > part[0]:
+                pending.append(part)
+                children[node] += 1
+    return pivots[node:], children[node:]
+
+
+@kernel
+def _gather_fronts(
+    link_starts: Array, neighbours: Array, order: Array, rank: Array, pivots: Array, children: Array
+) -> tuple[Array, Array, int, int, int]:
+    """A front holds its pivots, their later neighbours, and what its children's fronts leave."""
+    sink = len(order)
+    starts, waiting = np.zeros(len(pivots) + 1, np.int64), np.empty(len(pivots), np.int64)
+    members, seen = np.empty(8 * sink + 8, np.uint32), np.full(sink + 1, -1)
+    end = depth = used = entries = stack = peak = widest = 0
+    for front in range(len(pivots)):
+        if used + sink + 1 > len(members):
+            members = np.concatenate((members, members))
+        begin, end = end, end + pivots[front]
+        seen[sink] = front
+        for k in range(begin, end):
+            members[used], seen[k] = k, front
+            used += 1
+        for _ in range(children[front]):
+            depth -= 1
+            child = waiting[depth]
+            stack -= (starts[child + 1] - starts[child] - pivots[child]) ** 2
+            for place in range(starts[child] + pivots[child], starts[child + 1]):
+                if seen[members[place]] != front:
+                    members[used], seen[members[place]] = members[place], front
+                    used += 1
+        for k in range(begin, end):
+            for link in range(link_starts[order[k]], link_starts[order[k] + 1]):
+                other = rank[neighbours[link]]
+                if other >= end and seen[other] != front:
+                    members[used], seen[other] = other, front
+                    used += 1
+        members[used] = sink
+        used += 1
+        starts[front + 1], waiting[depth] = used, front
+        depth += 1
+        width = used - starts[front]
+        entries += pivots[front] * (2 * width - pivots[front] - 1) // 2
+        stack += (width - pivots[front]) ** 2
+        peak, widest = max(peak, stack), max(widest, width)
+    return starts, members[:used], entries, peak, widest

@@ -1,0 +1,80 @@
+"""A potential on cells: its walls, its separate regions, its operator and its equilibria."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.operator import Operator
+from fpsolve.geometry.lattice import Lattice
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """`potential` is inf outside the domain. `closed` lists the faces that a wall thinner than a cell blocks."""
+
+    lattice: Lattice
+    potential: Array
+    temperature: float
+    closed: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    @cached_property
+    def inside(self) -> Array:
+        return np.isfinite(self.potential)
+
+    @cached_property
+    def has_walls(self) -> bool:
+        return len(self.closed) > 0 or not self.inside.all()
+
+    @cached_property
+    def volumes(self) -> Array:
+        return self.lattice.volumes * self.inside if self.has_walls else self.lattice.volumes
+
+    @cached_property
+    def operator(self) -> Operator:
+        return Operator.of_potential(self.lattice, self.potential, self.temperature, self.closed)
+
+    @cached_property
+    def regions(self) -> Array:
+        """For each cell, the number of its connected region. Cells outside count as part of region 0."""
+        size = self.lattice.size
+        if not self.has_walls:
+            return np.zeros(size, np.int32)
+        from scipy.sparse import coo_array, csgraph
+
+        below, above = (cells[self.operator.open_faces] for cells in self.lattice.faces)
+        links = coo_array((np.ones(len(below), bool), (below, above)), shape=(size, size))
+        labels = csgraph.connected_components(links, directed=False)[1]
+        regions = np.zeros(size, np.int32)
+        regions[self.inside] = np.unique(labels[self.inside], return_inverse=True)[1]
+        return regions
+
+    def region_totals(self, values: Array) -> Array:
+        """For each cell, the sum over its region; the plain sum where there is one region."""
+        return np.bincount(self.regions, values)[self.regions] if self.has_walls else values.sum(keepdims=True)
+
+    def equilibrium(self, start: Array | None = None) -> "Equilibrium":
+        """The limit of the masses `start`, in which each region keeps its own; or else the Gibbs state."""
+        floor = self.potential.min(keepdims=True)
+        if start is not None and self.has_walls:
+            floor = np.full(self.regions.max() + 1, np.inf)
+            np.minimum.at(floor, self.regions, self.potential)
+            floor = floor[self.regions]
+        with np.errstate(divide="ignore", over="ignore"):
+            log_density = (floor - self.potential) / self.temperature
+            weights = np.exp(log_density) * self.lattice.volumes
+            if start is None:
+                scale = 1 / weights.sum(keepdims=True)
+            else:
+                scale = self.region_totals(start) / self.region_totals(weights)
+            return Equilibrium(weights * scale, log_density + np.log(scale), np.log(scale) + floor / self.temperature)
+
+
+@dataclass(frozen=True, eq=False)
+class Equilibrium:
+    """`log_density` comes from the potential, so it holds where the density itself underflows."""
+
+    masses: Array
+    log_density: Array
+    level: Array  # log q + φ/β², which is constant in each region

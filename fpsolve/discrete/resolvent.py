@@ -1,0 +1,163 @@
+"""The resolvent σ(σ − A)⁻¹, by an elimination that never subtracts.
+
+Ordinary elimination forms a pivot as a difference, and behind a high barrier nothing is left of it. Here, after
+Grassmann, Taksar and Heyman, σ is a rate into a sink; removing a cell reroutes the jumps through it; and a pivot is
+the sum of the rates out of its cell. Every number keeps its relative accuracy, whatever σ and the barriers.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpsolve.arrays import Array, kernel, unsigned
+from fpsolve.discrete.dissection import Fronts, Links
+
+_PANEL = 32
+_WIDE = 64  # from this width a front's updates go through BLAS
+_STRIP = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Resolvent:
+    fronts: Fronts
+    shift: float
+    exits: Array  # per pivot: the total rate out
+    chances: Array  # per pivot and later member of its front: the chance of jumping there
+    arrivals: Array  # the same for the rate of arriving from there
+
+    @classmethod
+    def factor(cls, links: Links, fronts: Fronts, shift: float) -> "Resolvent":
+        factors = np.empty(len(fronts.order)), np.empty(fronts.entries), np.empty(fronts.entries)
+        _factor(tuple(links), fronts[:6], shift, np.empty(fronts.stack), np.empty(fronts.widest**2), *factors)
+        return cls(fronts, shift, *factors)
+
+    def __call__(self, masses: Array) -> Array:
+        """Where the masses are after a random time, exponential with mean 1/σ."""
+        result = masses.copy()
+        _solve(self.fronts[:6], self.shift, self.exits, self.chances, self.arrivals, result)
+        return result
+
+    def symmetrised(self) -> "Resolvent":
+        """For a reversible chain, the same operator on m/√q, found without q, which may underflow."""
+        widths = np.diff(self.fronts.starts)
+        later = np.repeat(widths + np.cumsum(self.fronts.pivots) - self.fronts.pivots, self.fronts.pivots)
+        exits = np.repeat(self.exits, later - np.arange(1, len(later) + 1))
+        rates = np.sqrt(self.chances * exits) * np.sqrt(self.arrivals)
+        return Resolvent(self.fronts, self.shift, self.exits, rates / exits, rates)
+
+
+@kernel
+def _factor(
+    links: tuple[Array, ...],
+    fronts: tuple[Array, ...],
+    shift: float,
+    stack: Array,
+    room: Array,
+    exits: Array,
+    chances: Array,
+    arrivals: Array,
+) -> None:
+    link_starts, neighbours, outward, inward = links
+    order, rank, pivots, children, starts, members = fronts
+    place, waiting = np.empty(len(order) + 1, np.uintp), np.empty(len(pivots), np.int64)
+    begin = depth = top = entry = 0
+    for front in range(len(pivots)):
+        count, width = pivots[front], starts[front + 1] - starts[front]
+        room[: width * width] = 0
+        rates = room[: width * width].reshape(width, width)  # from row to column; the diagonal is never read
+        for k in range(width):
+            place[members[starts[front] + k]] = k
+        for k in range(count):
+            rates[k, width - 1] = shift
+            for link in range(link_starts[order[begin + k]], link_starts[order[begin + k] + 1]):
+                other = rank[neighbours[link]]
+                if other > begin + k:
+                    rates[k, place[other]] += outward[link]
+                    rates[place[other], k] += inward[link]
+        for _ in range(children[front]):
+            depth -= 1
+            child = waiting[depth]
+            first, last = unsigned(starts[child] + pivots[child]), unsigned(starts[child + 1])
+            top -= np.int64(last - first) ** 2
+            update = unsigned(top) - first
+            for i in range(first, last):
+                row = place[members[i]]
+                for j in range(first, last):
+                    rates[row, place[members[j]]] += stack[update + j]
+                update += last - first
+        _eliminate(rates, count, exits[begin:])
+        for k in range(count):
+            for j in range(unsigned(k + 1), unsigned(width)):
+                chances[unsigned(entry)], arrivals[unsigned(entry)] = rates[k, j], rates[j, k]
+                entry += 1
+        for i in range(unsigned(count), unsigned(width)):
+            for j in range(unsigned(count), unsigned(width)):
+                stack[unsigned(top)] = rates[i, j]
+                top += 1
+        waiting[depth] = front
+        depth += 1
+        begin += count
+
+
+@kernel
+def _eliminate(rates: Array, count: int, exits: Array) -> None:
+    """Remove the first `count` cells of a dense chain. Their rows become chances."""
+    width = len(rates)
+    for begin in range(0, count, _PANEL):
+        end = min(begin + _PANEL, count)
+        reach = end if width >= _WIDE else width
+        for i in range(unsigned(begin), unsigned(width - 1)):
+            stop = unsigned(width if i < end else reach)
+            for k in range(unsigned(begin), min(i, unsigned(end))):
+                rate = rates[i, k]
+                if rate > 0:
+                    for j in range(k + unsigned(1), stop):
+                        rates[i, j] += rate * rates[k, j]
+            if i < end:
+                total = 0.0
+                for j in range(i + unsigned(1), stop):
+                    total += rates[i, j]
+                exits[i] = total
+                for j in range(i + unsigned(1), stop):
+                    rates[i, j] /= total
+        if reach < width:
+            onward = rates[begin:end, end:].copy()
+            for first in range(end, width, _STRIP):
+                rerouted = np.dot(rates[first : first + _STRIP, begin:end].copy(), onward)
+                for row in range(len(rerouted)):
+                    for j in range(unsigned(width - end)):
+                        rates[first + row, unsigned(end) + j] += rerouted[row, j]
+
+
+@kernel
+def _solve(fronts: tuple[Array, ...], shift: float, exits: Array, chances: Array, arrivals: Array, x: Array) -> None:
+    order, _, pivots, _, starts, members = fronts
+    ranked, local = np.zeros(len(order) + 1), np.empty(len(order) + 1)
+    for k in range(len(order)):
+        ranked[k] = shift * x[unsigned(order[k])]
+    one, entry = unsigned(1), unsigned(0)
+    for front in range(len(pivots)):
+        first, width = unsigned(starts[front]), unsigned(starts[front + 1] - starts[front])
+        for j in range(width):
+            local[j] = ranked[members[first + j]]
+        for k in range(unsigned(pivots[front])):
+            source = local[k]
+            for j in range(width - k - one):
+                local[k + one + j] += source * chances[entry + j]
+            entry += width - k - one
+        for j in range(width):
+            ranked[members[first + j]] = local[j]
+    ranked[-1] = 0
+    for front in range(len(pivots) - 1, -1, -1):
+        first, width = unsigned(starts[front]), unsigned(starts[front + 1] - starts[front])
+        for j in range(width):
+            local[j] = ranked[members[first + j]]
+        for pivot in range(pivots[front] - 1, -1, -1):
+            k = unsigned(pivot)
+            entry -= width - k - one
+            total = local[k]
+            for j in range(width - k - one):
+                total += arrivals[entry + j] * local[k + one + j]
+            ranked[members[first + k]] = local[k] = total / exits[members[first + k]]
+    for k in range(len(order)):
+        x[unsigned(order[k])] = ranked[k]

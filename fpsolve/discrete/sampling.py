@@ -1,0 +1,130 @@
+"""Formulas, functions and tables as numbers on cells, and the cells that their jumps cut."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import permutations, product
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError
+from fpsolve.formula import Formula
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.table import Table
+from fpsolve.model.options import SpatialValue
+
+# Takes one coordinate array per axis, and returns values of the shape that they broadcast to.
+PointFunction = Callable[[Sequence[Array]], Array]
+
+_BATCH = 1 << 18  # points evaluated at once
+_BISECTIONS = 24
+_HUGE = 1e290  # stands for inf, and can still be summed and subtracted
+
+
+def at_points(value: SpatialValue, names: Sequence[str], points: Sequence[Array]) -> Array:
+    shape = np.broadcast_shapes(*(x.shape for x in points))
+    if isinstance(value, Formula):
+        return np.broadcast_to(value({"t": 0.0, **dict(zip(names, points, strict=True))}), shape)
+    assert callable(value)
+    try:
+        with np.errstate(all="ignore"):
+            values = np.asarray(value(*(np.broadcast_to(x, shape).copy() for x in points)))
+        return np.broadcast_to(values.astype(float, casting="same_kind"), shape)
+    except (TypeError, ValueError) as error:
+        wanted = f"the function must take the arrays ({', '.join(names)}) and return a real array like them"
+        raise InputError(f"{wanted}, but: {error}") from error
+
+
+def at_centres(value: SpatialValue, lattice: Lattice) -> Array:
+    if isinstance(value, Table):
+        return value.on(lattice)
+    return at_points(value, lattice.names, lattice.centres).flatten()
+
+
+def may_jump(value: SpatialValue | None) -> bool:
+    """Whether looking between the cell centres can reveal a jump."""
+    return value.may_jump if isinstance(value, Formula) else callable(value)
+
+
+def refuse_where(wrong: Array, lattice: Lattice, complaint: str) -> None:
+    if wrong.any():
+        raise InputError(f"{complaint} at {lattice.describe_cell(int(wrong.argmax()))}")
+
+
+def cut_cells(function: PointFunction, lattice: Lattice) -> Array:
+    """The cells within which `function` jumps. A jump on a face cuts none."""
+
+    def bounded(points: Sequence[Array]) -> Array:
+        return np.fmax(np.fmin(function(points), _HUGE), -_HUGE)
+
+    centre = bounded(lattice.centres).ravel()
+    probes = (0.5 - 1e-7) * np.array(list(product((-1, 1), repeat=lattice.ndim)))
+    if lattice.size * 64 <= _BATCH:  # then we can afford to look for features narrower than a cell
+        suspects, probes = np.arange(lattice.size), np.vstack([probes, _pattern(lattice.ndim, 64)])
+    else:
+        suspects = _far_from_linear(bounded, lattice, centre)
+    batches = _batches(suspects, len(probes))
+    return np.concatenate([_confirm_jumps(bounded, lattice, cells, centre[cells], probes) for cells in batches])
+
+
+def cell_means(function: Callable[[Sequence[Array], Array], Array], lattice: Lattice, cells: Array) -> Array:
+    """The mean over each cell of `function(points, rows)`, where `rows` picks the points' cells from `cells`."""
+    count = np.clip(8 * _BATCH // max(len(cells), 1), 256, 1 << 16)
+    offsets = _pattern(lattice.ndim, 1 << int(np.log2(count)))
+    batches = _batches(np.arange(len(cells)), len(offsets))
+    return np.concatenate([function(_within(lattice, cells[rows], offsets), rows).mean(axis=1) for rows in batches])
+
+
+def _batches(cells: Array, points_each: int) -> list[Array]:
+    return np.array_split(cells, 1 + len(cells) * points_each // _BATCH)
+
+
+def _within(lattice: Lattice, cells: Array, offsets: Array) -> list[Array]:
+    """Coordinates (cell, point) at `offsets` (…, point, axis), which count in cell widths from the centre."""
+    index = np.unravel_index(cells, lattice.shape)
+    return [
+        line.centres[i, None] + line.widths[i, None] * offsets[..., axis]
+        for axis, (line, i) in enumerate(zip(lattice.lines, index, strict=True))
+    ]
+
+
+def _far_from_linear(function: PointFunction, lattice: Lattice, centre: Array) -> Array:
+    """Cells whose centre value strays from the mean of their corners by a fair share of the corners' spread."""
+    low = high = mean = function([lattice.along(axis, line.edges) for axis, line in enumerate(lattice.lines)])
+    for axis in range(lattice.ndim):
+        below, above = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+        low, high = np.minimum(low[below], low[above]), np.maximum(high[below], high[above])
+        mean = (mean[below] + mean[above]) / 2
+    return np.flatnonzero(np.abs(centre - mean.ravel()) > (high - low).ravel() / 2 ** (lattice.ndim + 1))
+
+
+def _confirm_jumps(function: PointFunction, lattice: Lattice, cells: Array, centre: Array, probes: Array) -> Array:
+    """Bisect towards the probe that differs most. A smooth difference halves each time, and a jump stays."""
+    values = function(_within(lattice, cells, probes))
+    best = np.abs(values - centre[:, None]).argmax(axis=1)
+    near, far, step = centre, values[np.arange(len(cells)), best], probes[best]
+    start = np.zeros_like(step)
+    alive = np.abs(far - near) > 1e-9 * np.abs(near)
+    for _ in range(_BISECTIONS):
+        cells, near, far, start, step = cells[alive], near[alive], far[alive], start[alive], step[alive] / 2
+        if not len(cells):
+            return cells
+        middle = function(_within(lattice, cells, (start + step)[:, None]))[:, 0]
+        gap, beyond = np.abs(far - near), np.abs(far - middle) > np.abs(middle - near)
+        near, far = np.where(beyond, middle, near), np.where(beyond, far, middle)
+        start = start + step * beyond[:, None]
+        alive = np.abs(far - near) > 0.6 * gap
+    return cells[alive]
+
+
+@cache
+def _pattern(ndim: int, count: int) -> Array:
+    """About `count` points in the unit cell, with all its symmetries, and evenly spread along every axis.
+
+    A tensor grid of as many points would place a jump along an axis far less finely.
+    """
+    turns = [(list(order), signs) for order in permutations(range(ndim)) for signs in product((-1, 1), repeat=ndim)]
+    steps = np.arange(max(1, count // len(turns)))[:, None] + 0.5
+    seeds = steps * np.sqrt([2, 3, 5, 7])[:ndim] % 1
+    seeds = (seeds.argsort(axis=None).argsort().reshape(seeds.shape) + 0.5) / (2 * seeds.size)
+    return np.vstack([seeds[:, order] * signs for order, signs in turns])

@@ -1,0 +1,122 @@
+"""A stated density as masses on cells."""
+
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.discrete.sampling import at_centres, at_points, cell_means, cut_cells, may_jump, refuse_where
+from fpsolve.errors import InputError, located
+from fpsolve.geometry.interpolation import Interpolator, rebin
+from fpsolve.geometry.lattice import Lattice, Line
+from fpsolve.geometry.table import Table
+from fpsolve.model.densities import Density, Gaussian
+from fpsolve.model.options import SpatialValue
+
+_NEXT_TO_NONE = 1e-6
+
+
+def sample_masses(
+    density: Density, placed: SpatialValue | None, landscape: Landscape, *, smooth_point: bool = False
+) -> Array:
+    """Masses that sum to 1. `placed` is the density's formula, function or table, checked against the grid.
+
+    With `smooth_point` a point is spread so that its error depends smoothly on the cell size, as extrapolation needs.
+    """
+    lattice = landscape.lattice
+    with located("gaussian" if density.gaussian else "density" if placed is not None else "point"):
+        if density.gaussian:
+            masses = _gaussian(density.gaussian, landscape)
+        elif isinstance(placed, Table):
+            masses = _table(placed, landscape)
+        elif placed is not None:
+            masses = _function(placed, landscape)
+        else:
+            masses = _point(np.array(density.point), lattice, smooth_point)
+        kept = masses * landscape.inside
+        if not kept.sum() > _NEXT_TO_NONE * masses.sum():
+            raise InputError("has next to no mass in the domain: it lies outside, on walls, or between cell centres")
+    return kept / kept.sum()
+
+
+def cells_cut_by_jumps(placed: SpatialValue | None, lattice: Lattice) -> Array:
+    if placed is None or not may_jump(placed):
+        return np.zeros(0, np.int64)
+    return cut_cells(lambda points: at_points(placed, lattice.names, points), lattice)
+
+
+def _function(value: SpatialValue, landscape: Landscape) -> Array:
+    lattice = landscape.lattice
+    values = at_centres(value, lattice)
+    if len(cells := cells_cut_by_jumps(value, lattice)):
+        means = cell_means(lambda points, _: at_points(value, lattice.names, points), lattice, cells)
+        values[cells] = np.where(np.isfinite(means), means, values[cells])
+    return _masses(values, lattice, landscape.inside)
+
+
+def _masses(values: Array, lattice: Lattice, inside: Array) -> Array:
+    refuse_where(~np.isfinite(values) & inside, lattice, "is not a finite number")
+    values = np.where(np.isfinite(values), values, 0)
+    values /= np.abs(values).max() or 1
+    refuse_where((values < -1e-13) & inside, lattice, "is negative")
+    return np.maximum(values, 0) * lattice.volumes
+
+
+def _table(table: Table, landscape: Landscape) -> Array:
+    """Interpolated where that keeps the mass, as it does for smooth values; otherwise shared out."""
+    own, lattice = table.lattice, landscape.lattice
+    if lattice.has_cells_of(own):
+        return _masses(table.values.ravel(), own, landscape.inside)
+    masses = _masses(table.values.ravel(), own, np.zeros(own.size, bool))
+    density = masses / own.volumes
+    smooth = np.maximum(Interpolator(own, lattice)(density[None])[0], 0) * lattice.volumes
+    shared = rebin(masses, own, lattice)
+    return smooth if abs(smooth.sum() - shared.sum()) < 1e-3 * shared.sum() else shared
+
+
+def _gaussian(gaussian: Gaussian, landscape: Landscape) -> Array:
+    lattice, root = landscape.lattice, gaussian.root()
+    whiten = np.linalg.inv(root)
+    images = []
+    for axis, (line, mean) in enumerate(zip(lattice.lines, gaussian.mean, strict=True)):
+        offset, turns = line.centres - mean, 0
+        if line.periodic:
+            offset = (offset + line.length / 2) % line.length - line.length / 2
+            turns = int(9 * np.linalg.norm(root[axis]) / line.length + 0.5)
+            if turns > 50:
+                raise InputError(f'is far wider than the periodic axis {line.name}; for a uniform start, density = "1"')
+        images.append([lattice.along(axis, offset + turn * line.length) for turn in range(-turns, turns + 1)])
+    values = np.zeros(lattice.shape)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for offsets in product(*images):
+            scores = (sum(w * x for w, x in zip(row, offsets, strict=True) if w) for row in whiten)
+            values += np.exp(sum(-0.5 * score**2 for score in scores))
+    if (values.ravel() * landscape.inside).max() > _NEXT_TO_NONE:
+        return values.ravel() * lattice.volumes
+    # No centre lies under the peak. Either it is far narrower than a cell, or it is not in the domain.
+    return _point(np.array(gaussian.mean), lattice, smooth=False)
+
+
+def _point(point: Array, lattice: Lattice, smooth: bool) -> Array:
+    shares = (_shares(line, x, smooth) for line, x in zip(lattice.lines, point, strict=True))
+    return reduce(np.multiply.outer, shares).ravel()
+
+
+def _shares(line: Line, x: Array, smooth: bool) -> Array:
+    """Weights on the centres around x, whose mean is x wherever centres lie on both sides."""
+    x, slack = line.wrap(x), 1e-9 * line.length
+    if not line.edges[0] - slack <= x <= line.edges[-1] + slack:
+        raise InputError(f"{line.name} = {x:g} lies outside the grid, [{line.edges[0]:g}, {line.edges[-1]:g}]")
+    # One more centre past each end: the far end's on a ring, and a mirror image at a wall.
+    reach = line.gaps[[-1, -1]] if line.periodic else line.widths[[0, -1]]
+    centres = np.concatenate([line.centres[:1] - reach[0], line.centres, line.centres[-1:] + reach[1]])
+    position = float(np.interp(x, centres, np.arange(-1, line.cells + 1)))
+    cells = int(np.floor(position)) + np.arange(-1, 3)
+    distance = np.abs(cells - position)
+    weights = np.maximum(1 - distance, 0)
+    if smooth:  # the cubic B-spline, whose variance is the same wherever x lies
+        weights = ((2 - distance) ** 3 - 4 * weights**3) / 6
+    cells %= line.cells * (1 if line.periodic else 2)
+    return np.bincount(np.minimum(cells, 2 * line.cells - 1 - cells), weights, line.cells)

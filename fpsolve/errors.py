@@ -1,0 +1,49 @@
+"""The few ways in which fpsolve fails, each with its exit status."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class FpsolveError(Exception):
+    """A failure with a cause, and where known the file and the dotted key that led to it."""
+
+    exit_status: int
+
+    def __init__(self, cause: str, key: str = "", file: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.key, self.file = cause, key, file
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.file, self.key, self.cause) if part)
+
+
+class InputError(FpsolveError, ValueError):
+    """The input is wrong, or too large for this machine."""
+
+    exit_status = 2
+
+
+class SolverError(FpsolveError, RuntimeError):
+    """The input is valid, but the solver could not deliver what it asks."""
+
+    exit_status = 3
+
+
+@contextmanager
+def located(key: str = "", file: object = "") -> Iterator[None]:
+    """Put failures in this block under `key`, and in `file` unless they name one already."""
+    try:
+        yield
+    except FpsolveError as error:
+        error.key = ".".join(part for part in (key, error.key) if part)
+        error.file = error.file or str(file)
+        raise
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, or else all of them."""
+    by_lower_case = {name.lower(): name for name in known}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"did you mean '{by_lower_case[nearest[0]]}'?"
+    return "choose from " + ", ".join(by_lower_case.values()) if by_lower_case else "none is defined"

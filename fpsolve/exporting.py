@@ -1,0 +1,44 @@
+"""A result in formats for other programs."""
+
+import csv
+import os
+import zipfile
+from itertools import combinations_with_replacement
+from pathlib import Path
+
+import numpy as np
+
+from fpsolve.errors import InputError
+from fpsolve.io.files import replacing
+from fpsolve.result import Result
+
+
+def export(result: Result, path: str | os.PathLike[str]) -> None:
+    """By suffix: `.csv` holds the time series, and `.npz` every dataset."""
+    path = Path(path)
+    writers = {".csv": _write_csv, ".npz": _write_npz}
+    if path.suffix.lower() not in writers:
+        raise InputError(f"cannot export to '{path.suffix}'; choose from {', '.join(writers)}", file=str(path))
+    with replacing(path) as scratch:
+        writers[path.suffix.lower()](result, scratch)
+
+
+def _write_csv(result: Result, path: Path) -> None:
+    if "time" not in result:
+        raise InputError("this result has no time series; export its steady state to .npz")
+    axes = result.axes
+    columns = {name: result[name] for name in ["time", *result.names()] if result.dimensions(name) == ("time",)}
+    columns |= {f"mean_{name}": result.mean[:, axis] for axis, name in enumerate(axes)}
+    for a, b in combinations_with_replacement(range(len(axes)), 2):
+        columns[f"covariance_{axes[a]}_{axes[b]}"] = result.covariance[:, a, b]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([list(columns), *np.column_stack(list(columns.values())).tolist()])
+
+
+def _write_npz(result: Result, path: Path) -> None:
+    # Not np.savez, which takes names as keywords, and so fails on an axis called `file`.
+    arrays = {name: result[name] for name in result.names()} | {"axes": result.axes, "case": result.attrs["case"]}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(values), allow_pickle=False)

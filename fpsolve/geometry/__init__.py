@@ -1,0 +1,1 @@
+"""Cells and faces, and moving values between grids."""

@@ -1,0 +1,157 @@
+"""The cells and faces of a tensor-product grid."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import combinations
+
+import numpy as np
+
+from fpsolve.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """The cells along one axis."""
+
+    name: str
+    edges: Array
+    periodic: bool = False
+
+    @property
+    def cells(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def length(self) -> float:
+        return float(self.edges[-1] - self.edges[0])
+
+    @cached_property
+    def centres(self) -> Array:
+        return (self.edges[:-1] + self.edges[1:]) / 2
+
+    @cached_property
+    def widths(self) -> Array:
+        return np.diff(self.edges)
+
+    @cached_property
+    def next_widths(self) -> Array:
+        return np.concatenate([self.widths[1:], self.widths[:1]])
+
+    @cached_property
+    def gaps(self) -> Array:
+        """The distance from each centre to the next; the last is across the periodic seam."""
+        return (self.widths + self.next_widths) / 2
+
+    def with_cells(self, cells: int) -> "Line":
+        """The same interval and grading, with another number of cells."""
+        position = np.arange(cells + 1) * self.cells / cells
+        return Line(self.name, np.interp(position, np.arange(self.cells + 1), self.edges), self.periodic)
+
+    def wrap(self, x: Array) -> Array:
+        return self.edges[0] + (x - self.edges[0]) % self.length if self.periodic else x
+
+    def cell_of(self, x: Array) -> Array:
+        """The cell that holds each x, or the nearest one."""
+        return np.searchsorted(self.edges[1:-1], self.wrap(x), side="right")
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """Cells are numbered in C order.
+
+    Faces come in two groups. First, for each axis, one slot per cell for the face to the next cell, so that a
+    stencil can stream through them; the slots of the last layer join a cell to itself, and carry nothing.
+    Then the faces across periodic seams.
+    """
+
+    lines: tuple[Line, ...]
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(line.name for line in self.lines)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(line.cells for line in self.lines)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.lines)
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def strides(self) -> Array:
+        return np.array([math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim)])
+
+    @cached_property
+    def volumes(self) -> Array:
+        return reduce(np.multiply.outer, (line.widths for line in self.lines)).ravel()
+
+    @property
+    def centres(self) -> list[Array]:
+        """One coordinate array per axis; together they broadcast to the lattice's shape."""
+        return [self.along(axis, line.centres) for axis, line in enumerate(self.lines)]
+
+    def along(self, axis: int, values: Array) -> Array:
+        return values.reshape([-1 if other == axis else 1 for other in range(self.ndim)])
+
+    def with_shape(self, shape: Sequence[int]) -> "Lattice":
+        return Lattice(tuple(line.with_cells(cells) for line, cells in zip(self.lines, shape, strict=True)))
+
+    def has_cells_of(self, other: "Lattice") -> bool:
+        return self.shape == other.shape and all(
+            np.abs(mine.edges - theirs.edges).max() <= 1e-9 * mine.widths.min()
+            for mine, theirs in zip(self.lines, other.lines, strict=True)
+        )
+
+    def describe_cell(self, cell: int) -> str:
+        index = np.unravel_index(cell, self.shape)
+        return ", ".join(f"{line.name} = {line.centres[i]:.6g}" for line, i in zip(self.lines, index, strict=True))
+
+    @cached_property
+    def faces(self) -> tuple[Array, Array]:
+        """The cell below and the cell above each face."""
+        cells = np.arange(self.size, dtype=np.int32).reshape(self.shape)
+        above = [np.take(cells, np.minimum(np.arange(1, n + 1), n - 1), axis) for axis, n in enumerate(self.shape)]
+        return (
+            np.concatenate([cells] * self.ndim + [np.take(cells, -1, axis) for axis in self._seams], axis=None),
+            np.concatenate(above + [np.take(cells, 0, axis) for axis in self._seams], axis=None),
+        )
+
+    def on_faces(self, per_axis: Sequence[Array]) -> Array:
+        """Values in the order of `faces`, from one array per axis for each cell's upper face."""
+        seams = [np.take(np.broadcast_to(per_axis[axis], self.shape), -1, axis) for axis in self._seams]
+        values = np.empty(self.ndim * self.size + sum(seam.size for seam in seams), per_axis[0].dtype)
+        for axis, slots in enumerate(values[: self.ndim * self.size].reshape(-1, *self.shape)):
+            slots[...] = per_axis[axis]
+            slots.swapaxes(0, axis)[-1] = 0
+        if seams:
+            values[self.ndim * self.size :] = np.concatenate(seams, axis=None)
+        return values
+
+    @property
+    def _seams(self) -> list[int]:
+        return [axis for axis, line in enumerate(self.lines) if line.periodic and line.cells > 1]
+
+    def marginal(self, masses: Array, axes: Sequence[int]) -> Array:
+        """Masses (frame, cell) summed over every axis but `axes`."""
+        return np.einsum(masses.reshape(-1, *self.shape), [self.ndim, *range(self.ndim)], [self.ndim, *axes])
+
+    def moments(self, masses: Array) -> tuple[Array, Array]:
+        """The mean (frame, axis) and covariance (frame, axis, axis) of frames that each sum to 1."""
+        mean, covariance = np.empty((len(masses), self.ndim)), np.empty((len(masses), self.ndim, self.ndim))
+        offsets = []
+        for axis, line in enumerate(self.lines):
+            marginal = self.marginal(masses, [axis])
+            mean[:, axis] = marginal @ line.centres
+            offsets.append(line.centres - mean[:, axis, None])
+            covariance[:, axis, axis] = np.vecdot(marginal, offsets[axis] ** 2)
+        for a, b in combinations(range(self.ndim), 2):
+            product = offsets[a][:, None, :] @ self.marginal(masses, [a, b]) @ offsets[b][:, :, None]
+            covariance[:, a, b] = covariance[:, b, a] = product[:, 0, 0]
+        return mean, covariance

@@ -1,0 +1,1 @@
+"""Case files, tables, result files and exports."""

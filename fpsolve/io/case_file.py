@@ -1,0 +1,83 @@
+"""Case files, and dictionaries of the same shape."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fpsolve.errors import InputError, located, suggestion
+from fpsolve.io.files import read_text
+from fpsolve.io.plumed import read_table
+from fpsolve.model.case import Case
+
+MAX_BYTES = 20_000_000
+
+
+def read_case(source: str | os.PathLike[str] | Mapping[str, Any], settings: Iterable[str] = ()) -> Case:
+    """The case, after `settings` of the form KEY=VALUE."""
+    if isinstance(source, Mapping):
+        table, folder = dict(source), Path()
+    else:
+        table, folder = _parse(read_text(Path(source), MAX_BYTES)), Path(source).parent
+    for setting in settings:
+        table = _with(table, *_parse_setting(setting))
+    equation = table.get("equation")
+    if isinstance(equation, Mapping) and isinstance(given := equation.get("potential"), Mapping):
+        table = _with(table, ["equation", "potential"], _table(given, folder))
+    return Case(**{str(key): value for key, value in table.items()})
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError("its brackets are nested too deeply") from None
+    except ValueError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        hint = (
+            "; a formula needs plain quotes round it"
+            if re.search(r"Invalid value|Expected newline|Unclosed", str(error))
+            else ""
+        )
+        raise InputError(f"not valid TOML: {error}: {line.strip()[:100]!r}{hint}") from None
+
+
+def _parse_setting(setting: str) -> tuple[list[str], Any]:
+    key, equals, text = setting.partition("=")
+    try:
+        node, path = tomllib.loads(f"{key} = 0"), []
+    except (ValueError, RecursionError):
+        node, path = {}, []
+    if not equals or len(node) != 1 or key.count(".") > 8:
+        raise InputError(f"write a setting as KEY=VALUE, such as equation.beta=0.5, not {setting!r}")
+    while isinstance(node, dict):
+        name, node = next(iter(node.items()))
+        path.append(name)
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return path, text  # a formula needs no quotes here
+    return path, text if path == ["title"] and not text.startswith(("'", '"')) else value
+
+
+def _with(table: Any, path: list[str], value: Any) -> Any:
+    """A copy with one value set; the caller's dictionary stays as it is."""
+    if not path:
+        return value
+    table = table if isinstance(table, Mapping) else {}
+    return {**table, path[0]: _with(table.get(path[0]), path[1:], value)}
+
+
+def _table(given: Mapping[str, Any], folder: Path) -> Any:
+    for key in given.keys() - {"file"}:
+        raise InputError(f"unknown key; {suggestion(str(key), ['file'])}", f"equation.potential.{key}")
+    with located("equation.potential"):
+        if not isinstance(file := given.get("file"), str | os.PathLike):
+            raise InputError('a table is given as { file = "fes.dat" }')
+        try:
+            return read_table(folder / os.path.expanduser(file))  # noqa: PTH111  (Path's raises on a stray ~)
+        except InputError as error:
+            raise InputError(str(error)) from None

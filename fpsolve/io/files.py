@@ -1,0 +1,42 @@
+"""Reading users' text, and writing a file so that it is never seen half made."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import charset_normalizer
+
+from fpsolve.errors import InputError
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The text of a file of at most `limit` bytes, with \\n for every line ending."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(min(limit, path.stat().st_size or limit) + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}") from None
+    if len(data) > limit:
+        raise InputError(f"{path.name} is larger than the limit of {limit / 1e6:,.0f} MB")
+    text = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
+    if text is None:
+        raise InputError(f"{path.name} is not a text file")
+    return str(text).replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path beside `path`, which takes its place if the block succeeds."""
+    scratch = path.parent / f".{path.stem[:100]}.{os.getpid()}.part{path.suffix}"
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError("this is a folder or a device; name a file to write", file=str(path))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write: {error.strerror or error}", file=str(path)) from None

@@ -1,0 +1,193 @@
+"""A whole case: everything that one case file says."""
+
+import graphlib
+import math
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, StrictStr, model_validator
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError, located
+from fpsolve.formula import CONSTANTS, NAME, Formula
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.table import Table
+from fpsolve.machine import require_memory
+from fpsolve.model.densities import Density
+from fpsolve.model.equation import Equation
+from fpsolve.model.grid import Grid
+from fpsolve.model.options import (
+    Count,
+    Expression,
+    Number,
+    Numbers,
+    Options,
+    Positive,
+    SpatialValue,
+    to_formula,
+    to_number,
+    using_parameters,
+)
+
+MAX_CELLS = 500_000_000  # so that 32 bits number the faces
+MAX_FRAMES = 1_000_000
+DEFAULT_FRAMES = 51
+
+
+def working_memory(shape: tuple[int, ...]) -> float:
+    """Bytes that a run on this many cells takes, without its frames."""
+    return math.prod(map(float, shape)) * (200 + 40 * len(shape))
+
+
+class Time(Options):
+    """When frames are stored. They do not set the solver's steps."""
+
+    end: Positive | None = Field(None, description="The time of the last frame.")
+    frames: Count | None = Field(None, description=f"Evenly spaced frames, t = 0 included; {DEFAULT_FRAMES} if absent.")
+    at: Numbers | None = Field(None, description="Rising times of the frames, in place of `end` and `frames`.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.require_one_of("end", "at")
+        if self.at is not None:
+            if self.frames is not None:
+                raise InputError("goes with end; at lists the frames itself", "frames")
+            if not 0 < len(self.at) <= MAX_FRAMES or self.at[0] < 0 or (np.diff(self.at) <= 0).any():
+                raise InputError(f"must be 1 to {MAX_FRAMES:,} rising times, none below 0", "at")
+        elif not 2 <= (self.frames or DEFAULT_FRAMES) <= MAX_FRAMES:
+            raise InputError(f"must be from 2 to {MAX_FRAMES:,}, since t = 0 counts as one", "frames")
+        return self
+
+    def times(self) -> Array:
+        return np.array(self.at) if self.end is None else np.linspace(0, self.end, self.frames or DEFAULT_FRAMES)
+
+
+class Solver(Options):
+    """What the answer must meet. The method and its steps are never the user's to pick."""
+
+    accuracy: Positive | None = Field(None, description="The L1 error allowed in each frame. It picks the grid.")
+
+
+class Claims(Options):
+    """Claims that `check` must pass or fail."""
+
+    rate: Expression | None = Field(None, description="KL(t) ≤ exp(−rate·t) KL(0). The formula may use `beta`.")
+
+
+class Case(Options):
+    title: StrictStr = Field("", description="Shown in summaries and figures.")
+    kind: Literal["evolution"] = Field("evolution", description="What to solve.")
+    parameters: dict[str, Number] = Field({}, description="Names for use in any formula, and in one another.")
+    grid: Grid = Field(default_factory=Grid, description="Optional where the potential is a table.")
+    equation: Equation = Field(description="The potential and the noise.")
+    initial: Density | None = Field(None, description="The density at t = 0. Optional without `[time]`.")
+    time: Time | None = Field(None, description="Without it, only the steady state is found.")
+    solver: Solver = Field(default_factory=Solver, description="The accuracy asked for.")
+    check: Claims = Field(default_factory=Claims, description="Claims to test.")
+
+    def __init__(self, /, **options: Any) -> None:
+        with located("parameters"):
+            parameters = _resolve(options.pop("parameters", {}))
+        with using_parameters(parameters):
+            super().__init__(parameters=parameters, **options)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_cells()
+        names = self.lattice.names
+        for name in self.parameters.keys() & set(names):
+            raise InputError("an axis has this name too", f"parameters.{name}")
+        if self.time and not self.initial:
+            raise InputError("a run in time needs a start: give gaussian, density or point", "initial")
+        if start := self.initial:
+            key, place = ("gaussian.mean", start.gaussian.mean) if start.gaussian else ("point", start.point)
+            if place is not None and len(place) != len(names):
+                raise InputError(f"needs one number per axis ({', '.join(names)}), not {len(place)}", f"initial.{key}")
+        _ = self.potential, self.inside, self.start_density, self.claimed_rate
+        return self
+
+    def _check_cells(self) -> None:
+        if not self.grid.axes and not isinstance(self.equation.potential, Table):
+            raise InputError("give at least one axis, such as x = { range = [0, 1], cells = 100 }", "grid")
+        for name in self.free_axes if self.solver.accuracy is None else ():
+            raise InputError("this is required, unless solver.accuracy is given", f"grid.{name}.cells")
+        shape = self.grid.shape
+        cells = " × ".join(f"{count:,}" for count in shape) + " cells"
+        require_memory(working_memory(shape), cells, "grid")
+        if math.prod(shape) > MAX_CELLS:
+            raise InputError(f"{cells} are more than the limit of {MAX_CELLS:,}", "grid")
+
+    @property
+    def free_axes(self) -> list[str]:
+        """The axes whose number of cells is left to the solver."""
+        return [name for name, axis in self.grid.axes.items() if axis.count is None]
+
+    @property
+    def mass(self) -> float:
+        return self.initial.mass if self.initial else 1.0
+
+    @cached_property
+    def lattice(self) -> Lattice:
+        if not self.grid.axes and isinstance(self.equation.potential, Table):
+            return self.equation.potential.lattice
+        with located("grid"):
+            return self.grid.lattice()
+
+    @cached_property
+    def potential(self) -> SpatialValue:
+        return self._placed(self.equation.potential, "equation.potential")
+
+    @cached_property
+    def inside(self) -> SpatialValue | None:
+        return None if self.grid.inside is None else self._placed(self.grid.inside, "grid.inside")
+
+    @cached_property
+    def start_density(self) -> SpatialValue | None:
+        given = self.initial and self.initial.density
+        return None if given is None else self._placed(given, "initial.density", "t")
+
+    @cached_property
+    def claimed_rate(self) -> float | None:
+        if self.check.rate is None:
+            return None
+        with located("check.rate"):
+            return to_number(self.check.rate({"beta": math.sqrt(self.equation.noise)}))
+
+    def _placed(self, value: SpatialValue, key: str, *more_variables: str) -> SpatialValue:
+        """A value checked against the grid; an array becomes a table on it."""
+        with located(key):
+            if isinstance(value, Formula):
+                if "t" in value.variables.difference(more_variables):
+                    raise InputError("this version cannot solve cases that depend on the time t")
+                value.require_variables([*self.lattice.names, *more_variables])
+            elif isinstance(value, Table):
+                return value.covering(self.lattice)
+            elif isinstance(value, np.ndarray):
+                if self.free_axes or value.shape != self.lattice.shape:
+                    raise InputError(f"the array's shape is {value.shape}, but the grid's cells are not the same")
+                return Table(self.lattice, value)
+        return value
+
+
+def _resolve(parameters: Any) -> dict[str, float]:
+    """The values of parameters that may be formulas of one another, in any order."""
+    if not isinstance(parameters, Mapping):
+        raise InputError("must be a table of names and numbers")
+    needs, values = {}, dict[str, float]()
+    for name, value in parameters.items():
+        with located(str(name)):
+            if not re.fullmatch(NAME, str(name)) or name in (*CONSTANTS, "t", "and", "or", "not"):
+                raise InputError("this name is taken, or cannot stand in a formula")
+            formula = to_formula(value)
+            formula.require_variables(parameters)
+            needs[name] = formula.variables
+    try:
+        for name in graphlib.TopologicalSorter(needs).static_order():
+            with located(name), using_parameters({need: values[need] for need in needs[name]}):
+                values[name] = to_number(parameters[name])
+    except graphlib.CycleError as error:
+        raise InputError("these depend on one another: " + " → ".join(error.args[1])) from None
+    return {name: values[name] for name in parameters}

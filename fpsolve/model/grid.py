@@ -1,0 +1,91 @@
+"""Where the density lives."""
+
+import re
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, StrictBool, model_validator
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError
+from fpsolve.formula import CONSTANTS, NAME
+from fpsolve.geometry.lattice import Lattice, Line
+from fpsolve.model.options import Count, Numbers, Options, Spatial
+
+MAX_AXES = 4
+# An axis's name is also that of a dataset in the result and of a variable in formulas.
+RESERVED_NAMES = frozenset(CONSTANTS).union(
+    ("t", "and", "or", "not", "inside", "time", "axis", "axis2", "grid", "frames_done", "volume", "potential"),
+    ("density", "error", "equilibrium", "current", "mass", "kl", "l1", "fisher", "free_energy", "mean", "covariance"),
+)
+
+
+class Axis(Options):
+    """One axis: `Axis(-3, 3, cells=128)`, or `Axis(edges=[0, 0.1, 0.3])` for uneven cells."""
+
+    range: Numbers | None = Field(None, description="The two ends.")
+    cells: Count | None = Field(None, description="How many equal cells. Optional with `solver.accuracy`.")
+    edges: Numbers | None = Field(None, description="Rising cell edges, in place of `range` and `cells`.")
+    periodic: StrictBool = Field(False, description="Join the two ends. Otherwise they are walls.")
+
+    def __init__(self, /, *ends: float | str, **options: Any) -> None:
+        super().__init__(**({"range": ends} if ends else {}), **options)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.require_one_of("range", "edges")
+        if self.range is not None and (len(self.range) != 2 or self.range[0] >= self.range[1]):
+            raise InputError(f"must be [low, high] with low < high, not {list(self.range)}", "range")
+        if self.edges is not None:
+            if len(self.edges) < 2 or np.diff(self.edges).min() <= 0:
+                raise InputError("must be two or more rising numbers", "edges")
+            if self.cells not in (None, len(self.edges) - 1):
+                raise InputError(f"the edges make {len(self.edges) - 1} cells, not {self.cells}", "cells")
+        return self
+
+    @property
+    def count(self) -> int | None:
+        return len(self.edges) - 1 if self.edges else self.cells
+
+    def line(self, name: str) -> Line:
+        """The cells; a single one where their number is left to the solver."""
+        low, *_, high = self.range or self.edges or ()
+        if not 1e-70 < (width := (high - low) / (self.count or 1)) < 1e70 or width < 1e-11 * max(-low, high):
+            raise InputError(f"cells {width:.3g} wide are beyond double precision; shift or scale the axis", name)
+        edges = np.array(self.edges) if self.edges else np.linspace(low, high, (self.cells or 1) + 1)
+        return Line(name, edges, self.periodic)
+
+
+class Grid(Options):
+    """One keyword per axis, in order: `Grid(x=Axis(...), y=Axis(...), inside="x^2 + y^2 < 4")`."""
+
+    inlined: ClassVar[tuple[str, ...]] = ("axes",)
+
+    axes: dict[str, Axis] = Field(description="One key per axis, in order. The key is its name in formulas.")
+    inside: Spatial | None = Field(None, description="The domain: cells whose centre makes it 0 are walls.")
+
+    def __init__(self, /, inside: Any = None, **axes: Any) -> None:
+        for name, axis in axes.items():
+            if not isinstance(axis, Axis | dict):
+                raise InputError("a key here is 'inside', or an axis such as { range = [0, 1], cells = 100 }", name)
+            if not is_axis_name(name):
+                raise InputError("this name cannot be an axis's: it is taken, or cannot stand in a formula", name)
+        if len(axes) > MAX_AXES:
+            raise InputError(f"a grid has at most {MAX_AXES} axes, not {len(axes)}")
+        super().__init__(axes=axes, inside=inside)
+
+    def lattice(self) -> Lattice:
+        return Lattice(tuple(axis.line(name) for name, axis in self.axes.items()))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.count or 1 for axis in self.axes.values())
+
+    @property
+    def centres(self) -> tuple[Array, ...]:
+        """One array of the grid's shape per axis, for building potentials and densities."""
+        return np.meshgrid(*(line.centres for line in self.lattice().lines), indexing="ij")
+
+
+def is_axis_name(name: str) -> bool:
+    return name not in RESERVED_NAMES and re.fullmatch(NAME, name) is not None

@@ -1,0 +1,161 @@
+"""The base of every group of options, and the kinds of value that options take.
+
+One declaration serves the case file, the Python object, `--set` and the case reference.
+"""
+
+import math
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError, suggestion
+from fpsolve.formula import Formula
+from fpsolve.geometry.table import Table
+
+_parameters: ContextVar[Mapping[str, float] | None] = ContextVar("parameters", default=None)
+
+
+@contextmanager
+def using_parameters(parameters: Mapping[str, float]) -> Iterator[None]:
+    """Formulas in options made within this block may use these names."""
+    token = _parameters.set(parameters)
+    try:
+        yield
+    finally:
+        _parameters.reset(token)
+
+
+class Options(BaseModel):
+    """Checked and immutable. A wrong value raises InputError with its dotted key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True, defer_build=True)
+    # Fields whose entries stand directly in the case file's table, without the field's own name.
+    inlined: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, /, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as errors:
+            raise self._explain(errors) from None
+
+    @classmethod
+    def _explain(cls, errors: ValidationError) -> InputError:
+        # A misspelt key also makes the right one go missing, so report the cause first.
+        error = min(errors.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        path = error["loc"][1:] if error["loc"] and error["loc"][0] in cls.inlined else error["loc"]
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+        if isinstance(inner := error.get("ctx", {}).get("error"), InputError):
+            return InputError(inner.cause, ".".join(part for part in (key, inner.key) if part))
+        match error["type"]:
+            case "extra_forbidden":
+                return InputError(f"unknown key; {suggestion(key, cls.model_fields)}", key)
+            case "missing":
+                return InputError("this is required", key)
+            case "model_type" | "dict_type":
+                return InputError(f"must be a table of keys, not {brief(error['input'])}", key)
+        return InputError(f"{error['msg'].replace('Input should', 'must')}, not {brief(error['input'])}", key)
+
+    def require_one_of(self, *names: str) -> None:
+        given = [name for name in names if getattr(self, name) is not None]
+        if len(given) != 1:
+            found = f", not {' and '.join(given)} together" if given else ""
+            raise InputError(f"give one of {', '.join(names[:-1])} or {names[-1]}{found}")
+
+    def as_table(self) -> dict[str, Any]:
+        """These options as a case file would hold them."""
+        table: dict[str, Any] = {}
+        for name in type(self).model_fields:
+            if (value := getattr(self, name)) is not None and (plain := _plain(value)) != {}:
+                table |= plain if name in self.inlined else {name: plain}
+        return table
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case Options():
+            return value.as_table()
+        case dict():
+            return {key: _plain(item) for key, item in value.items()}
+        case tuple():
+            return [_plain(item) for item in value]
+        case Formula():
+            return value.text
+        case Table(file=str(file)):
+            return {"file": file}
+        case Table() | np.ndarray():
+            return "<array>"
+    return "<function>" if callable(value) else value
+
+
+def brief(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def to_number(value: Any) -> float:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise InputError(f"must be a number or a formula, not {brief(value)}")
+    if isinstance(value, int):
+        value = str(value)  # which overflows to inf, where float() would raise
+    number = float(Formula(value, _parameters.get())({}) if isinstance(value, str) else value)
+    if not math.isfinite(number):
+        raise InputError(f"must be finite, not {number}")
+    return number
+
+
+def _positive(number: float) -> float:
+    if number <= 0:
+        raise InputError(f"must be positive, not {number:g}")
+    return number
+
+
+def _count(value: Any) -> int:
+    number = _positive(to_number(value))
+    if abs(number - round(number)) > 1e-9 * number:
+        raise InputError(f"must be a whole number, not {number:g}")
+    return round(number)
+
+
+def _sequence(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return value if isinstance(value, list | tuple | range) else [value]
+
+
+def to_formula(value: Any) -> Formula:
+    if isinstance(value, Formula):
+        return value
+    return Formula(value if isinstance(value, str) else repr(to_number(value)), _parameters.get())
+
+
+def _spatial(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind not in "biuf" or np.ma.is_masked(value):
+            raise InputError("an array must hold real numbers, and have no mask")
+        return np.array(value, dtype=float)
+    return value if isinstance(value, Table) or callable(value) else to_formula(value)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How the case reference describes a type."""
+
+    text: str
+
+
+SpatialValue = Formula | Table | Callable[..., Any] | Array
+Number = Annotated[float, PlainValidator(to_number), Kind("number")]
+Positive = Annotated[Number, AfterValidator(_positive), Kind("number > 0")]
+Count = Annotated[int, PlainValidator(_count), Kind("whole number")]
+Numbers = Annotated[tuple[Number, ...], BeforeValidator(_sequence), Kind("list of numbers")]
+Matrix = Annotated[tuple[Numbers, ...], BeforeValidator(_sequence), Kind("list of rows")]
+Expression = Annotated[Formula, PlainValidator(to_formula), Kind("formula")]
+Spatial = Annotated[SpatialValue, PlainValidator(_spatial), Kind("formula")]

@@ -1,0 +1,72 @@
+"""The density as a movie, beside KL."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import animation
+
+from fpsolve.analysis.checks import check
+from fpsolve.errors import InputError
+from fpsolve.plots import panels
+from fpsolve.result import Result
+
+MOST_FRAMES = 300  # longer runs are thinned evenly
+
+
+def write_movie(result: Result, path: Path) -> None:
+    if not result.frames_done:
+        raise InputError("this result has no frames to make a movie of; plot it to .png")
+    frames = np.unique(np.linspace(0, result.frames_done - 1, MOST_FRAMES).round().astype(int))
+    speed = int(np.clip(len(frames) // 5, 2, 20))
+    is_gif = path.suffix.lower() == ".gif"
+    with mpl.rc_context({} if is_gif else {"animation.ffmpeg_path": _ffmpeg()}):
+        scene = _Scene(result)
+        writer = animation.PillowWriter(speed) if is_gif else animation.FFMpegWriter(speed)
+        with writer.saving(scene.figure, path, dpi=100):
+            for frame in frames:
+                scene.show(frame)
+                writer.grab_frame()
+                scene.figure.set_layout_engine("none")  # laid out once, so that nothing jitters
+
+
+def _ffmpeg() -> str:
+    with suppress(ImportError, RuntimeError):
+        import imageio_ffmpeg
+
+        return str(imageio_ffmpeg.get_ffmpeg_exe())
+    if found := shutil.which("ffmpeg"):
+        return found
+    raise InputError("an .mp4 needs ffmpeg: install it or the package imageio-ffmpeg, or write a .gif")
+
+
+class _Scene:
+    def __init__(self, result: Result) -> None:
+        self._result, self._views = result, panels.views(result)
+        self.figure = panels.new_figure(result, 4.4 * (len(self._views) + 1), 4.4)
+        *self._panels, decay = self.figure.subplots(1, len(self._views) + 1)
+        panels.draw_decay(decay, result, check(result))
+        self._cursor = decay.axvline(result.time[0], color="k", linewidth=0.6)
+        first = result.density[0]
+        if len(result.axes) == 1:
+            panels.draw_line_setting(self._panels[0], result)
+            self._line = self._panels[0].plot(result[result.axes[0]], first, color="#0072B2")[0]
+            self._panels[0].set_ylim(0, 1.1 * max(np.nanmax(result.density[1:], initial=0), result.equilibrium.max()))
+        else:
+            self._maps = [
+                panels.draw_map(p, result, first, view) for p, view in zip(self._panels, self._views, strict=True)
+            ]
+            self.figure.colorbar(self._maps[-1], ax=self._panels[-1], label="density / its peak", shrink=0.7)
+
+    def show(self, frame: int) -> None:
+        result = self._result
+        marginals = [panels.marginal(result, result.density[frame], view) for view in self._views]
+        if len(result.axes) == 1:
+            self._line.set_ydata(marginals[0])
+        else:
+            for image, values in zip(self._maps, marginals, strict=True):
+                image.set_array(panels.relative(values).T)
+        self._panels[0].set_title(f"$t$ = {result.time[frame]:.4g}")
+        self._cursor.set_xdata([result.time[frame]] * 2)

@@ -1,0 +1,116 @@
+"""The pieces that figures and movies are made of."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
+from matplotlib.figure import Figure
+
+from fpsolve.analysis.report import THEOREMS, Report
+from fpsolve.arrays import Array
+from fpsolve.result import Result, printable
+
+STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "savefig.dpi": 200,
+    "pdf.fonttype": 42,
+    "text.usetex": False,
+}
+WALL_COLOUR = "0.8"
+_DENSITY_COLOURS = mpl.colormaps["magma"].with_extremes(bad=WALL_COLOUR)
+_BOUND_STYLES = {
+    "bakry_emery": ("#D55E00", "--"),
+    "holley_stroock": ("#CC79A7", "-."),
+    "spectral": ("#009E73", (0, (4, 1, 1, 1, 1, 1))),
+    "claimed": ("#E69F00", "--"),
+    "rate_beta": ("0.45", ":"),
+}
+_KL_FLOOR = 1e-10  # below this KL is the solver's noise
+
+
+def new_figure(result: Result, width: float, height: float) -> Figure:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    if title := printable(result.attrs["title"]):
+        figure.suptitle(title[:150], parse_math=False, fontsize=min(11, 1250 / len(title[:150])))
+    return figure
+
+
+def views(result: Result) -> list[tuple[int, ...]]:
+    """Which marginals to show, so that every axis is in one."""
+    by_dimension: list[list[tuple[int, ...]]] = [[(0,)], [(0, 1)], [(0, 1), (0, 2)], [(0, 1), (2, 3)]]
+    return by_dimension[len(result.axes) - 1]
+
+
+def marginal(result: Result, density: Array, view: Sequence[int]) -> Array:
+    """The density over the axes in `view`, with NaN where all is wall."""
+    lattice = result.landscape.lattice
+    masses, volumes = lattice.marginal(np.stack([density * result.volume, result.volume]), view)
+    widths = np.prod(np.meshgrid(*(lattice.lines[axis].widths for axis in view), indexing="ij"), axis=0)
+    return np.where(volumes > 0, masses / widths, np.nan)
+
+
+def relative(values: Array) -> Array:
+    return values / (np.nanmax(values) or 1)
+
+
+def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int]) -> QuadMesh:
+    """A two-dimensional marginal as a share of its peak."""
+    across, up = (result.landscape.lattice.lines[axis] for axis in view)
+    values = relative(marginal(result, density, view))
+    panel.set(xlabel=across.name, ylabel=up.name)
+    if 1 / 3 < up.length / across.length < 3:
+        panel.set_aspect("equal")
+    return panel.pcolormesh(across.edges, up.edges, values.T, cmap=_DENSITY_COLOURS, vmin=0, vmax=1, rasterized=True)
+
+
+def draw_line_setting(panel: Axes, result: Result) -> None:
+    """What stays the same behind one-dimensional densities: the walls and the equilibrium."""
+    line = result.landscape.lattice.lines[0]
+    if (walls := result.volume == 0).any():
+        panel.stairs(walls, line.edges, fill=True, color=WALL_COLOUR, transform=panel.get_xaxis_transform())
+    equilibrium = marginal(result, result.equilibrium, [0])
+    panel.plot(line.centres, equilibrium, "k--", linewidth=1, label="equilibrium", zorder=3)
+    panel.set(xlabel=line.name, ylabel="density $P$", xlim=line.edges[[0, -1]])
+
+
+def draw_decay(panel: Axes, result: Result, report: Report) -> None:
+    """KL on a log scale, between Pinsker's bound and the decay bounds."""
+    time, curves = result.time, report.curves
+    bounds = report.checks["kl_decay"].details.get("bounds", {})
+    labels = {key: f"{THEOREMS[key]}, rate {v.rate:.3g}" for key, v in bounds.items() if v.passed is not None}
+    if "bakry_emery" in labels and bounds["holley_stroock"].rate <= 1.01 * bounds["bakry_emery"].rate:
+        del labels["holley_stroock"]  # the same line
+    if "claimed" in curves:
+        labels["claimed"] = f"claimed, rate {report.checks['claimed_rate'].rate:.3g}"
+    if "rate_beta" in curves:
+        labels["rate_beta"] = (
+            rf"$e^{{-\beta t}}\,\mathrm{{KL}}(0)$: {'held' if report.rate_beta_holds else 'did not hold'}"
+        )
+
+    def draw(key: str, **style: Any) -> None:
+        panel.plot(time, np.maximum(curves[key], 1e-300), **style)
+
+    marker = "o" if len(time) <= 25 else ""
+    draw("kl", color="#0072B2", linewidth=2, marker=marker, markersize=3, label=r"$\mathrm{KL}(P\,\Vert\,q)$")
+    for key, label in labels.items():
+        draw(key, color=_BOUND_STYLES[key][0], linestyle=_BOUND_STYLES[key][1], linewidth=1.2, label=label)
+    draw("pinsker", color="#56B4E9", linewidth=1.2, label=r"Pinsker, $\frac{1}{2}\Vert P-q\Vert_1^2$")
+    finite = np.isfinite(curves["kl"])
+    top = max(curves["kl"][finite].max(initial=0), _KL_FLOOR * 1e3)
+    bottom = max(curves["pinsker"][finite].min(initial=top), _KL_FLOOR)
+    panel.set(ylim=(bottom / 3, top * 4), xlabel="time $t$", ylabel="divergence from equilibrium")
+    panel.set_yscale("log")
+    if len(time) > 2 and np.diff(time).max() > 50 * np.diff(time).min():
+        panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(time[time > 0][0])))
+        panel.xaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
+    if len(time) > 1:
+        panel.set_xlim(time[0], time[-1])
+    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=1)

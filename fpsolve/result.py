@@ -1,0 +1,152 @@
+"""What a run gives: named arrays, the same in memory and in an HDF5 file."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.errors import InputError, suggestion
+from fpsolve.geometry.lattice import Lattice, Line
+from fpsolve.io import hdf5
+from fpsolve.version import FORMAT_VERSION
+
+SPACE = "space"  # stands for the grid's axes
+DIMENSIONS = {
+    "time": ("time",),
+    "axis": ("axis",),
+    "axis2": ("axis2",),
+    "volume": (SPACE,),
+    "potential": (SPACE,),
+    "equilibrium": (SPACE,),
+    "current": (SPACE, "axis"),
+    "density": ("time", SPACE),
+    **dict.fromkeys(("error", "mass", "kl", "l1", "fisher", "free_energy"), ("time",)),
+    "mean": ("time", "axis"),
+    "covariance": ("time", "axis", "axis2"),
+}
+SERIES = [name for name, dimensions in DIMENSIONS.items() if dimensions[0] == "time" and name != "time"]
+_REQUIRED_ATTRIBUTES = ("axes", "periodic", "title", "temperature", "initial_mass", "method", "status", "case")
+
+
+@dataclass(eq=False, repr=False)
+class Result:
+    """Every dataset is an attribute of the same name, and also `result["name"]`. Only finished frames show."""
+
+    datasets: dict[str, Array]
+    attrs: dict[str, Any]
+
+    def __getitem__(self, name: str) -> Any:
+        values = self.datasets[name]
+        return values[: int(self.datasets["frames_done"])] if name == "time" or name in SERIES else values
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("datasets", ()):
+            raise AttributeError(f"the result has no '{name}'; {suggestion(name, vars(self).get('datasets', ()))}")
+        return self[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.datasets
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.names()]
+
+    def __repr__(self) -> str:
+        cells = " × ".join(map(str, self.volume.shape))
+        return f"<Result {self.attrs['title']!r}: {cells} cells, {self.frames_done} frames, {self.attrs['status']}>"
+
+    def names(self) -> list[str]:
+        """The datasets at the file's root."""
+        return [name for name in self.datasets if "/" not in name]
+
+    @property
+    def axes(self) -> list[str]:
+        return [str(name) for name in self.attrs["axes"]]
+
+    def dimensions(self, name: str) -> tuple[str, ...]:
+        parts = DIMENSIONS.get(name, (name,) if name in self.axes else ())
+        return tuple(axis for part in parts for axis in (self.axes if part == SPACE else [part]))
+
+    @cached_property
+    def landscape(self) -> Landscape:
+        """The cells, potential and temperature, from which the operator follows."""
+        lines = zip(self.axes, self.attrs["periodic"], strict=True)
+        lattice = Lattice(tuple(Line(name, self[f"grid/edges_{name}"], bool(periodic)) for name, periodic in lines))
+        closed = np.flatnonzero(np.isin(_face_names(lattice), self["grid/closed"])) if "grid/closed" in self else []
+        potential = np.where(self.volume > 0, self.potential, np.inf).ravel()
+        return Landscape(lattice, potential, float(self.attrs["temperature"]), np.array(closed, np.int64))
+
+    def masses(self) -> Iterator[Array]:
+        """The mass in each cell, one frame at a time."""
+        for frame in range(self.frames_done):
+            yield (self.density[frame] * self.volume).ravel()
+
+    def save(self, path: str | os.PathLike[str]) -> Path | None:
+        """Write the HDF5 file. A different file that had this name is moved, and its new path returned."""
+        writer = self.open_writer(Path(path), "running")
+        writer.close(self.attrs["status"])
+        return writer.moved
+
+    def open_writer(self, path: Path, status: str) -> hdf5.Writer:
+        if path.exists() and path.suffix.lower() not in (".h5", ".hdf5", ".nc") and not hdf5.fingerprint(path):
+            raise InputError("this file exists and is not a result; choose a name that ends in .h5", file=str(path))
+        entries = {
+            name: hdf5.Entry(np.asarray(values), self.dimensions(name)) for name, values in self.datasets.items()
+        }
+        attributes = {**self.attrs, "axes": np.array(self.axes, object), "status": status}
+        return hdf5.Writer(path, entries, attributes)
+
+
+def printable(text: str) -> str:
+    """Users' text with nothing in it that a terminal or a figure would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def landscape_datasets(landscape: Landscape) -> dict[str, Array]:
+    """What `Result.landscape` reads back."""
+    lattice = landscape.lattice
+    datasets = {line.name: line.centres for line in lattice.lines}
+    datasets |= {"axis": np.arange(float(lattice.ndim)), "axis2": np.arange(float(lattice.ndim))}
+    datasets["volume"] = landscape.volumes.reshape(lattice.shape)
+    datasets["potential"] = landscape.potential.reshape(lattice.shape)
+    datasets |= {f"grid/edges_{line.name}": line.edges for line in lattice.lines}
+    if len(landscape.closed):
+        datasets["grid/closed"] = _face_names(lattice)[landscape.closed]
+    return datasets
+
+
+def _face_names(lattice: Lattice) -> Array:
+    """axis · cells + cell for a cell's upper face, which owes nothing to the order of faces in memory."""
+    return lattice.on_faces(list(np.arange(1, lattice.ndim * lattice.size + 1).reshape(-1, *lattice.shape))) - 1
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Open a result file, finished or not. Large datasets are read from disk as they are used."""
+    result = Result(*hdf5.read(Path(path)))
+    if "format_version" not in result.attrs:
+        raise InputError("this HDF5 file is not an fpsolve result", file=str(path))
+    if result.attrs["format_version"] != FORMAT_VERSION:
+        raise InputError(f"format {result.attrs['format_version']} needs a newer fpsolve", file=str(path))
+    if damage := _damage(result):
+        raise InputError(f"the result is damaged: {damage}", file=str(path))
+    return result
+
+
+def _damage(result: Result) -> str | None:
+    for name in _REQUIRED_ATTRIBUTES:
+        if name not in result.attrs:
+            return f"the attribute '{name}' is missing"
+    names = ["frames_done", *result.axes, *(f"grid/edges_{axis}" for axis in result.axes)]
+    names += [name for name, dimensions in DIMENSIONS.items() if "time" in result or "time" not in dimensions]
+    for name in names:
+        if name not in result:
+            return f"the dataset '{name}' is missing"
+        shape = tuple(len(result.datasets[dimension]) for dimension in result.dimensions(name))
+        if "/" not in name and result.datasets[name].shape != shape:
+            return f"'{name}' has the shape {result.datasets[name].shape}, not {shape}"
+    return None if 0 <= result.frames_done <= len(result.datasets.get("time", ())) else "frames_done is out of range"

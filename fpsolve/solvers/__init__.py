@@ -1,0 +1,1 @@
+"""Solvers yield frames, and know nothing of files, progress bars or checks."""

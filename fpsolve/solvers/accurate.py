@@ -1,0 +1,195 @@
+"""The solution to a requested accuracy: grids are refined, and extrapolated where that is sound, until it is met."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.start import cells_cut_by_jumps
+from fpsolve.discrete.terrain import cells_cut_by_walls, misplacement
+from fpsolve.errors import InputError, SolverError
+from fpsolve.geometry.table import Table
+from fpsolve.machine import fits_in_memory
+from fpsolve.model.case import Case, working_memory
+from fpsolve.solvers.estimated import has_rough_start
+from fpsolve.solvers.level import Level, Solution, relax_together
+from fpsolve.solvers.relaxation import TIME_TOLERANCE
+from fpsolve.solvers.transfer import Transfer, distance, remaining_error
+
+BEST_ACCURACY = 1e-9
+MOST_CELLS = (2_000_000, 10_000_000, 20_000_000, 20_000_000)  # by dimension
+_PROBE_CELLS = (1021, 61, 23, 11)  # primes, so that a jump at a round number cuts a cell
+_MOST_TRIALS = 20
+_KEPT = 1 << 23  # numbers of a trial that are kept, which spares solving it again
+# Cells per axis, as multiples of a base. The extrapolants of neighbouring smooth levels have errors in the ratio 1:4:16,
+# as the rough levels do themselves.
+_SMOOTH, _ROUGH = (8, 6, 4, 3), (4, 2, 1)
+
+
+@dataclass(frozen=True)
+class _Block:
+    masses: Array
+    solving: Array  # the error of the levels, per frame
+    storing: Array  # the error of holding mass 1 in point values on the stored grid
+
+    @property
+    def error(self) -> Array:
+        return self.solving + self.storing + TIME_TOLERANCE
+
+
+class _Trial:
+    """Levels on multiples of `base` cells, combined on the stored grid."""
+
+    def __init__(self, case: Case, base: Array, multiples: tuple[int, ...], stored_shape: Array) -> None:
+        self._extrapolates = multiples == _SMOOTH
+        self._multiples = multiples
+        self.stored = Level.of(case, case.lattice.with_shape(stored_shape))
+        lattices = [case.lattice.with_shape(multiple * base) for multiple in multiples]
+        self._levels = [Level.of(case, lattice, smooth_point=self._extrapolates) for lattice in lattices]
+        self._transfers = [Transfer(at.landscape, at.equilibrium, self.stored.landscape) for at in self._levels]
+        self._misplaced = misplacement(case, self._levels[0].landscape)
+
+    def blocks(self, times: Array) -> Generator[_Block, None, None]:
+        for count, masses in enumerate(relax_together(self._levels, times, self.stored.lattice.size)):
+            best, second, third = self._approximations(masses)
+            solving = remaining_error(distance(best, second), distance(second, third), 4, 1.4, erratic=True)
+            kept = best / np.maximum(best.sum(axis=1, keepdims=True), 1e-300)
+            if count == 0 and times[0] == 0:
+                kept[0] = self.stored.start
+            yield _Block(kept, solving + self._misplaced(masses[0]), distance(kept, best))
+
+    def limit(self) -> Array:
+        """Masses whose total in each region is that of the late frames."""
+        masses = self._approximations(tuple(level.equilibrium.masses[None] for level in self._levels))[0][0]
+        return masses / masses.sum()
+
+    def _approximations(self, masses: tuple[Array, ...]) -> list[Array]:
+        logs = [move.log_density(frames) for move, frames in zip(self._transfers, masses, strict=True)]
+        if self._extrapolates:  # Richardson's rule in the logarithm; the bound acts only on noise in the far tails
+            pairs = zip(pairwise(logs), pairwise(self._multiples), strict=True)
+            logs = [a + np.clip((a - b) / ((m / n) ** 2 - 1), -1, 1) for (a, b), (m, n) in pairs]
+        return [self._transfers[0].masses_of(log) for log in logs]
+
+
+def solve_to_accuracy(case: Case, times: Array) -> Solution:
+    assert case.solver.accuracy
+    trial, kept = _Search(case, case.solver.accuracy / case.mass, case.mass).run(times)
+
+    def blocks() -> Generator[tuple[Array, Array], None, None]:
+        for block in kept or trial.blocks(times):
+            yield block.masses, block.error
+
+    landscape = trial.stored.landscape
+    equilibrium = landscape.equilibrium(trial.limit() if case.initial else None)
+    return Solution("refined", landscape, trial.stored.start, equilibrium, blocks)
+
+
+class _Search:
+    def __init__(self, case: Case, accuracy: float, mass: float) -> None:
+        self._case, self._mass = case, mass
+        if accuracy < BEST_ACCURACY:
+            raise SolverError(f"cannot be met: {BEST_ACCURACY:g} of the mass is the best possible", "solver.accuracy")
+        lattice = case.lattice
+        self._free = np.array([name in case.free_axes for name in lattice.names])
+        probe = self._probe()
+        walled = probe.landscape.has_walls or len(cells_cut_by_walls(case, probe.lattice)) > 0
+        rough = walled or len(cells_cut_by_jumps(case.start_density, probe.lattice)) > 0
+        self._multiples, self._order = (_ROUGH, 2.0) if rough else (_SMOOTH, 4.0)
+        self._goal = accuracy * (0.5 if rough else 0.75)  # the estimate is itself uncertain
+        self._skips_start = has_rough_start(case, probe)
+        self._first_cells = _first_cells(probe)
+
+    def _probe(self) -> Level:
+        lattice = self._case.lattice
+        count = _PROBE_CELLS[lattice.ndim - 1]
+        try:
+            return Level.of(self._case, lattice.with_shape([count] * lattice.ndim))
+        except InputError:  # a centre on a singularity, or none under a narrow start
+            return Level.of(self._case, lattice.with_shape([4 * count + 2] * lattice.ndim))
+
+    def run(self, times: Array) -> tuple[_Trial, list[_Block]]:
+        """The first trial that meets the goal, and its frames if they were few enough to keep."""
+        cells = stored = self._first_cells
+        binding = (times > 0) | (not self._skips_start)
+        history: list[tuple[float, float]] = []
+        for attempt in range(_MOST_TRIALS):
+            base = self._base(cells)
+            cells = base * self._multiples[0]
+            stored = np.where(self._free, np.maximum(stored, cells), self._case.lattice.shape).astype(int)
+            self._require_feasible(np.maximum(cells, stored), history)
+            try:
+                trial = _Trial(self._case, base, self._multiples, stored)
+            except InputError:  # a centre on a singularity, or none under a narrow start
+                if attempt >= 3:
+                    raise
+                cells = 2 * cells
+                continue
+            kept, errors = [], []
+            for block in trial.blocks(times):
+                errors.append([block.solving, block.storing, block.error])
+                if len(times) * stored.prod() <= _KEPT:
+                    kept.append(block)
+            solving, storing, error = np.hstack(errors)[:, binding].max(axis=1, initial=0)
+            if error <= self._goal:
+                return trial, kept
+            history.append((cells[0], solving))
+            if storing > max(self._goal / 2, 3 * solving):  # so it is not the levels' doing
+                if self._free.any():
+                    growth = np.where(self._free, math.sqrt(3 * storing / self._goal), 1)
+                    stored = self._grown(stored, growth, history)
+                elif storing > self._goal:
+                    raise SolverError(
+                        f"cannot be met on the cells given: holding the mass on them costs {storing * self._mass:.1e} "
+                        "by itself; give more cells, or leave them out",
+                        "solver.accuracy",
+                    )
+                if self._free.any() and solving < self._goal / 2:
+                    continue
+            cells = self._grown(cells, self._growth(history, self._goal - min(storing, self._goal / 3)), history)
+        raise SolverError(f"was not met in {_MOST_TRIALS} refinements", "solver.accuracy")
+
+    def _growth(self, history: list[tuple[float, float]], goal: float) -> float:
+        """The factor on the cells per axis that should bring the error to `goal`."""
+        order, (cells, error) = self._order, history[-1]
+        if len(history) > 1 and history[-2][1] < 0.1 and cells > history[-2][0]:
+            observed = math.log(history[-2][1] / max(error, 1e-300)) / math.log(cells / history[-2][0])
+            order = float(np.clip(observed, 1, order))
+        return max(1.1, 1.05 * (error / goal) ** (1 / order))
+
+    def _grown(self, cells: Array, growth: Array | float, history: list[tuple[float, float]]) -> Array:
+        """A bounded step towards the forecast. One made from near enough can also show that there is no hope."""
+        if history[-1][1] < 0.02:
+            self._require_feasible(cells * np.maximum(growth / 1.5, 1), history)
+        return cells * np.minimum(growth, 16 if len(cells) == 1 else 3)
+
+    def _require_feasible(self, cells: Array, history: list[tuple[float, float]]) -> None:
+        allowed = np.prod(cells, dtype=float) <= MOST_CELLS[len(cells) - 1]
+        if not (allowed and fits_in_memory(3 * working_memory(tuple(cells)))):
+            shape = " × ".join(f"{count:,.0f}" for count in cells)
+            cause = f"cannot be met: it needs {shape} cells or more, which is past the limit or the free memory"
+            reached = f"; the last grid tried gave {min(history[-1][1], 2) * self._mass:.1e}" if history else ""
+            raise SolverError(cause + reached, "solver.accuracy")
+
+    def _base(self, cells: Array) -> Array:
+        """Cells of the unit grid. For a rough case, counts that are likely to put its jumps on faces."""
+        base = np.ceil(cells / self._multiples[0] - 1e-9)
+        if self._multiples == _ROUGH:
+            step = np.select([base >= 50, base >= 15], [60, 20], 4)
+            given = np.array(self._case.lattice.shape)
+            step = np.where(self._free, step, given // np.gcd(given, 4))
+            if isinstance(table := self._case.potential, Table):
+                step = np.array(table.lattice.shape)
+            base = step * np.ceil(base / step)
+        return base.astype(int)
+
+
+def _first_cells(probe: Level) -> Array:
+    """A few cells per axis across the narrowest of the start and the equilibrium."""
+    shape, cells = probe.lattice.shape, []
+    for axis, count in enumerate(shape):
+        bends = [np.abs(np.diff(m.reshape(shape), 2, axis)).sum() for m in (probe.start, probe.equilibrium.masses)]
+        cells.append(max(2.5 * count * math.sqrt(max(bends)), 256 if len(shape) == 1 else 24))
+    return np.array(cells) * min(1, (3e5 / math.prod(cells)) ** (1 / len(shape)))

@@ -1,0 +1,64 @@
+"""A case on one lattice, and what every way of solving it delivers."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Equilibrium, Landscape
+from fpsolve.discrete.start import sample_masses
+from fpsolve.discrete.terrain import sample_landscape
+from fpsolve.errors import located
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.machine import CORES, ahead
+from fpsolve.model.case import Case
+from fpsolve.solvers.relaxation import relax
+
+_BLOCK = 1 << 17  # numbers in a block of frames
+_WORTH_A_THREAD = 4000  # cells
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    landscape: Landscape
+    start: Array
+    equilibrium: Equilibrium
+
+    @classmethod
+    def of(cls, case: Case, lattice: Lattice, *, smooth_point: bool = False) -> "Level":
+        landscape = sample_landscape(case, lattice)
+        if case.initial is None:
+            gibbs = landscape.equilibrium()
+            return cls(landscape, gibbs.masses, gibbs)
+        with located("initial"):
+            start = sample_masses(case.initial, case.start_density, landscape, smooth_point=smooth_point)
+        return cls(landscape, start, landscape.equilibrium(start))
+
+    @property
+    def lattice(self) -> Lattice:
+        return self.landscape.lattice
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """For a density of mass 1. `blocks` yields masses (frame, cell) with each frame's estimated L1 error."""
+
+    method: str
+    landscape: Landscape
+    start: Array
+    equilibrium: Equilibrium
+    blocks: Callable[[], Generator[tuple[Array, Array], None, None]]
+
+
+def relax_together(levels: Sequence[Level], times: Array, widest: int = 0) -> Iterator[tuple[Array, ...]]:
+    """The same block of frames from every level. Large levels run side by side."""
+    largest = max(level.lattice.size for level in levels)
+    block = max(1, _BLOCK // max(largest, widest))
+    with ExitStack() as threads:
+        streams = []
+        for level in levels:
+            stream = relax(level.landscape, level.start, level.equilibrium.masses, times, block)
+            if CORES > 1 and largest >= _WORTH_A_THREAD:
+                stream = threads.enter_context(closing(ahead(stream)))
+            streams.append(stream)
+        yield from zip(*streams, strict=True)

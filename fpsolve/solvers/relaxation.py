@@ -1,0 +1,95 @@
+"""The masses at given times on one lattice, exact in time to about 1e-10, by whichever method costs less."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fpsolve.arrays import Array, kernel
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.errors import SolverError
+from fpsolve.solvers.chebyshev import Chebyshev
+from fpsolve.solvers.krylov import Krylov
+
+TIME_TOLERANCE = 1e-10
+_MOST_NEGATIVE = 5e-10  # the total that may be zeroed
+_SETTLED = 1e-12  # the L1 distance to equilibrium never grows, so from here on every frame is the equilibrium
+_MOST_SETBACKS = 60  # passes in a row that got nowhere
+_PATIENCE, _HOPELESS = 60, 1e6  # seconds by the cost model
+
+
+def relax(landscape: Landscape, start: Array, equilibrium: Array, times: Array, block: int) -> Iterator[Array]:
+    """Blocks of `block` frames of masses (frame, cell), each frame non-negative and of sum 1."""
+    frames = _frames(landscape, start, equilibrium, times)
+    for first in range(0, len(times), block):
+        masses = np.empty((min(block, len(times) - first), len(start)))
+        for row, time, deviation in zip(masses, times[first:], frames, strict=False):
+            if time == 0:
+                row[:] = start
+            elif not (defect := _restore(deviation, equilibrium, row)) < _MOST_NEGATIVE:
+                raise SolverError(f"at t = {time:g} the solver lost mass or positivity by {defect:.1e}")
+        yield masses
+
+
+def _frames(landscape: Landscape, start: Array, equilibrium: Array, times: Array) -> Iterator[Array]:
+    """The deviation from equilibrium at each time. It has no mass, so the methods' errors add none."""
+    state, now, done = start - equilibrium, 0.0, 0
+    methods, setbacks = None, 0
+    while done < len(times):
+        if times[done] <= now or np.abs(state).sum() < _SETTLED:
+            yield state if times[done] <= now else np.zeros_like(state)
+            done += 1
+            continue
+        methods = methods or _Methods(landscape)
+        origin, spans, setbacks = now, times[done : done + 4096] - now, setbacks + 1
+        for count, (span, reached) in enumerate(methods.advance(state, spans)):
+            state, setbacks = reached, 0
+            if span == spans[count]:
+                now, done = times[done], done + 1
+                yield state
+            else:
+                now = origin + span
+        if setbacks > _MOST_SETBACKS:
+            raise SolverError(f"the solver did not converge after t = {now:g}")
+
+
+class _Methods:
+    def __init__(self, landscape: Landscape) -> None:
+        self._series = Chebyshev(landscape.operator)
+        self._krylov = Krylov(landscape.operator, float(landscape.inside.mean()))
+        self._gambled = 0.0
+
+    def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
+        window = self._krylov.window(spans)
+        repeats = np.count_nonzero(np.diff(spans, prepend=0) < 8 * window[0]) / len(window)
+        explicit, implicit = self._series.cost(window), self._krylov.cost(window, max(1, repeats))
+        if explicit <= implicit and not (math.isinf(implicit) and explicit > _HOPELESS):
+            return self._series.advance(state, spans)
+        # The density may settle long before the next frame. Stake a share of a costly elimination on that.
+        stake = min(implicit / 4, _PATIENCE)
+        if explicit > 4 * implicit > 1 or math.isinf(implicit):
+            if self._gambled < stake:
+                span = np.array([min(spans[0], self._series.span_for(max(self._gambled, stake / 16)))])
+                self._gambled += self._series.cost(span)
+                return self._series.advance(state, span)
+            if math.isinf(implicit):
+                raise SolverError(
+                    f"so long a time on so slow a landscape needs about {self._krylov.memory / 1e9:.3g} GB of memory, "
+                    "which is not free; use fewer cells or an earlier end"
+                )
+        return self._krylov.advance(state, window)
+
+
+@kernel
+def _restore(deviation: Array, equilibrium: Array, masses: Array) -> float:
+    """Add the equilibrium back, zero negative masses and scale to 1. Returns by how much that changed them."""
+    negative = total = 0.0
+    for i in range(len(masses)):
+        mass = deviation[i] + equilibrium[i]
+        masses[i] = max(mass, 0.0)
+        negative += masses[i] - mass
+        total += masses[i]
+    scale = 1 / total
+    for i in range(len(masses)):
+        masses[i] *= scale
+    return max(abs(total - 1), negative)

@@ -1,0 +1,62 @@
+"""A solution on one lattice, seen at the centres of another; and what the gaps between such solutions imply."""
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Equilibrium, Landscape
+from fpsolve.geometry.interpolation import Interpolator
+
+
+class Transfer:
+    """Interpolates log(P + floor), which keeps P positive and is exact for Gaussians.
+
+    Wherever P is not far above equilibrium, the error that this makes on the equilibrium is taken out. So an
+    equilibrium carries over exactly, even where the potential is rough.
+    """
+
+    def __init__(self, source: Landscape, equilibrium: Equilibrium, target: Landscape) -> None:
+        self._interpolate = Interpolator(source.lattice, target.lattice, allowance=0.02)
+        self._to_density = np.where(source.inside, 1 / source.lattice.volumes, np.nan)
+        self._target = target
+        self.floor = 1e-12 / np.prod([line.length for line in target.lattice.lines])
+        level = np.where(source.inside & np.isfinite(equilibrium.level), equilibrium.level, np.nan)
+        level = self._interpolate(level[None]) if source.has_walls else equilibrium.level
+        with np.errstate(invalid="ignore", over="ignore"):
+            log_gibbs = np.fmax(level - target.potential / target.temperature, -np.inf)
+        interpolated = self._plain(equilibrium.masses[None])
+        self._near_equilibrium = interpolated + 5
+        self._defect = np.clip(np.logaddexp(log_gibbs, np.log(self.floor)) - interpolated, -50, 50)
+
+    def _plain(self, masses: Array) -> Array:
+        density = masses * self._to_density
+        density += self.floor
+        return np.fmax(self._interpolate(np.log(density, out=density)), np.log(self.floor))
+
+    def log_density(self, masses: Array) -> Array:
+        logs = self._plain(masses)
+        logs += self._defect * (logs < self._near_equilibrium)
+        return logs
+
+    def masses_of(self, log_density: Array) -> Array:
+        masses = np.exp(log_density)
+        masses -= self.floor
+        return np.multiply(np.maximum(masses, 0, out=masses), self._target.volumes, out=masses)
+
+    def __call__(self, masses: Array) -> Array:
+        return self.masses_of(self.log_density(masses))
+
+
+def distance(a: Array, b: Array) -> Array:
+    """The L1 distance of masses (frame, cell)."""
+    difference = a - b
+    return np.abs(difference, out=difference).sum(axis=1)
+
+
+def remaining_error(gap: Array, coarser_gap: Array, best: float, worst: float, *, erratic: bool) -> Array:
+    """The error of the finest of three approximations, from the gaps between neighbours.
+
+    Errors are taken to keep shrinking by the observed factor, held between `worst` and the scheme's own, `best`.
+    Where they are `erratic` the finer gap may be small by luck, and the coarser one bounds it from below.
+    """
+    factor = np.clip(coarser_gap / np.maximum(gap, 1e-300), worst, best)
+    return np.maximum(gap, erratic * coarser_gap / best) / (factor - 1)
