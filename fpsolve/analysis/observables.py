@@ -1,10 +1,11 @@
 """What is measured on every frame."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from fpsolve.arrays import Array, kernel
+from fpsolve.arrays import Array, kernel, unsigned
 from fpsolve.discrete.landscape import Equilibrium, Landscape
 
 _TRACE = 1e-6  # an empty cell beside less than this mass is underflow or round-off, not an edge
@@ -31,7 +32,7 @@ class Observer:
         with np.errstate(divide="ignore", invalid="ignore"):
             logs = np.log(masses)
         _sum_cells(masses, logs, self._equilibrium, self._log_equilibrium, self._cell_energy, sums)
-        _sum_faces(masses, logs, *landscape.lattice.faces, operator.forward, operator.backward, sums[4])
+        _sum_faces(masses, logs, operator.stencil, sums[4])
         kl, l1, energy, entropy, dissipation = sums
         mean, covariance = landscape.lattice.moments(masses)
         free_energy = total * (energy + temperature * (entropy + math.log(total)))
@@ -66,18 +67,24 @@ def _sum_cells(masses: Array, logs: Array, gibbs: Array, log_gibbs: Array, cell_
 
 
 @kernel
-def _sum_faces(
-    masses: Array, ratios: Array, below: Array, above: Array, forward: Array, backward: Array, sums: Array
-) -> None:
+def _sum_faces(masses: Array, ratios: Array, stencil: tuple[Any, ...], sums: Array) -> None:
     """Σ flux · Δ log(P/q), which is exactly −d/dt KL for the discrete operator."""
+    forward, backward, below, above, strides = stencil
+    size = masses.shape[1]
     for frame in range(len(masses)):
-        total = 0.0
-        for face in range(len(below)):
-            i, j = np.uint32(below[face]), np.uint32(above[face])
-            there, back = forward[face] * masses[frame, i], backward[face] * masses[frame, j]
-            term = (there - back) * (ratios[frame, i] - ratios[frame, j])
-            if not math.isnan(term):
-                total += abs(term)
-            elif there + back > _TRACE * max(forward[face], backward[face]):
-                total = math.inf
+        m, u, total = masses[frame], ratios[frame], 0.0
+        for axis in range(len(strides)):
+            slot, step = unsigned(strides[0] + axis * size), unsigned(strides[axis])
+            for i in range(unsigned(size) - step):
+                total += _dissipation(forward[slot + i], backward[slot + i], m[i], m[i + step], u[i] - u[i + step])
+        for face in range(strides[0] + len(strides) * size, len(below)):
+            low, high = below[face], above[face]
+            total += _dissipation(forward[face], backward[face], m[low], m[high], u[low] - u[high])
         sums[frame] = total
+
+
+@kernel
+def _dissipation(forward: float, backward: float, low: float, high: float, drop: float) -> float:
+    there, back = forward * low, backward * high
+    beside_empty = math.inf if there + back > _TRACE * (forward + backward) else 0.0
+    return beside_empty if math.isnan(drop) else abs((there - back) * drop)

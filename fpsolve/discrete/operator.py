@@ -2,24 +2,33 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fpsolve.arrays import Array, kernel, unsigned
 from fpsolve.geometry.lattice import Lattice
 
-_FASTEST_RATE = 1e290
+_STEEPEST, _FASTEST = 1e150, 1e290  # so that sums of rates stay finite
 
 
-def scharfetter_gummel(rise: Array) -> tuple[Array, Array]:
-    """Factors on the rates forward and backward across a face where φ/β² goes up by `rise`.
+def scharfetter_gummel(rise: Array, forward: Array, backward: Array) -> None:
+    """Turn rates of plain diffusion, in place, into those across faces where φ/β² goes up by `rise`.
 
-    Their ratio is exp(−rise), which makes the sampled Gibbs density an exact steady state.
+    The factors are B(rise) and B(−rise), with B(x) = x / (eˣ − 1). Their ratio is exp(−rise), which makes the sampled
+    Gibbs density an exact steady state. A rise of NaN closes the face.
     """
-    height = np.clip(np.abs(rise), 1e-300, 1e150)
-    down = height / -np.expm1(-height)
-    up = down * np.exp(-height)
-    return np.where(rise > 0, up, down), np.where(rise > 0, down, up)
+    _tilt(rise, np.exp(-np.abs(rise)), forward, backward)
+
+
+@kernel
+def _tilt(rise: Array, boltzmann: Array, forward: Array, backward: Array) -> None:
+    for face in range(len(rise)):
+        x, ratio = min(abs(rise[face]), _STEEPEST), boltzmann[face]
+        down = x / (1 - ratio) if x > 0.01 else 1 + x / 2 + x * x * (1 / 12 - x * x * (1 / 720 - x * x / 30240))
+        there, back = (down * ratio, down) if rise[face] > 0 else (down, down * ratio)
+        forward[face] = min(forward[face] * there, _FASTEST) if ratio >= 0 else 0.0
+        backward[face] = min(backward[face] * back, _FASTEST) if ratio >= 0 else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +42,17 @@ class Operator:
     @classmethod
     def of_potential(cls, lattice: Lattice, potential: Array, temperature: float, closed: Array) -> "Operator":
         """Nothing crosses the `closed` faces, or those of a cell whose potential is inf."""
-        field = potential.reshape(lattice.shape)
-        forward, backward = [], []
-        for axis, line in enumerate(lattice.lines):
-            with np.errstate(all="ignore"):
-                rise = np.roll(field, -1, axis) - field
-                blocked = ~np.isfinite(rise)
-                up, down = scharfetter_gummel(rise / temperature)
-                for rates, factor, widths in ((forward, up, line.widths), (backward, down, line.next_widths)):
-                    factor *= lattice.along(axis, temperature / line.gaps / widths)
-                    factor[blocked] = 0
-                    rates.append(np.minimum(factor, _FASTEST_RATE, out=factor))
-        operator = cls(lattice, lattice.on_faces(forward), lattice.on_faces(backward))
-        operator.forward[closed] = operator.backward[closed] = 0
-        return operator
+        lines, (below, above) = list(enumerate(lattice.lines)), lattice.faces
+        forward = lattice.on_faces([lattice.along(a, temperature / line.gaps / line.widths) for a, line in lines])
+        backward = lattice.on_faces([lattice.along(a, temperature / line.gaps / line.next_widths) for a, line in lines])
+        forward[closed] = backward[closed] = 0
+        field = np.where(np.isfinite(potential), potential, np.nan)
+        for first in range(0, len(forward), 1 << 14):  # in pieces that stay in cache
+            faces = slice(first, first + (1 << 14))
+            with np.errstate(over="ignore"):
+                rise = (field.take(above[faces]) - field.take(below[faces])) / temperature
+            scharfetter_gummel(rise, forward[faces], backward[faces])
+        return cls(lattice, forward, backward)
 
     @cached_property
     def open_faces(self) -> Array:
@@ -60,15 +66,16 @@ class Operator:
         return rates
 
     @cached_property
-    def stencil(self) -> tuple[Array, ...]:
-        """The operator as `add_regular_flow` and `add_irregular_flow` take it."""
-        return self.forward, self.backward, self.lattice.strides, *self.lattice.faces
+    def stencil(self) -> tuple[Any, ...]:
+        """The operator as `combine` takes it."""
+        return self.forward, self.backward, *self.lattice.faces, self.lattice.strides
 
     def __matmul__(self, masses: Array) -> Array:
-        change = np.zeros_like(masses)
-        add_regular_flow(self.stencil, masses, 1.0, change, 0, len(masses))
-        add_irregular_flow(self.stencil, masses, 1.0, change, 0, len(masses))
-        return change
+        pad = self.lattice.strides[0]
+        x, change = np.zeros((2, len(masses) + 2 * pad))
+        x[pad:-pad] = masses
+        combine(self.stencil, len(masses), 1.0, x, 0.0, x, 0.0, change, 0, len(masses))
+        return change[pad:-pad]
 
 
 @kernel
@@ -79,25 +86,23 @@ def _add_exits(below: Array, above: Array, forward: Array, backward: Array, rate
 
 
 @kernel
-def add_regular_flow(stencil: tuple[Array, ...], x: Array, scale: float, out: Array, begin: int, end: int) -> None:
-    """out += scale · A x on the cells [begin, end), through the faces that lie at a fixed stride."""
-    forward, backward, strides, _, _ = stencil
-    for axis in range(len(strides)):
-        stride, slot = unsigned(strides[axis]), unsigned(axis * len(x))
-        for i in range(unsigned(begin), unsigned(min(end, len(x) - strides[axis]))):
-            out[i] -= scale * (forward[slot + i] * x[i] - backward[slot + i] * x[i + stride])
-        for i in range(unsigned(max(begin - strides[axis], 0)), unsigned(max(end - strides[axis], 0))):
-            out[i + stride] += scale * (forward[slot + i] * x[i] - backward[slot + i] * x[i + stride])
-
-
-@kernel
-def add_irregular_flow(stencil: tuple[Array, ...], x: Array, scale: float, out: Array, begin: int, end: int) -> None:
-    """The same through the remaining faces."""
-    forward, backward, strides, below, above = stencil
-    for face in range(len(strides) * len(x), len(below)):
-        i, j = below[face], above[face]
-        flow = scale * (forward[face] * x[i] - backward[face] * x[j])
-        if begin <= i < end:
-            out[i] -= flow
-        if begin <= j < end:
-            out[j] += flow
+def combine(
+    stencil: tuple[Any, ...], size: int, a: float, x: Array, b: float, y: Array, c: float, out: Array, begin: int, end: int
+) -> None:
+    """out = a·A x + b·x + c·y on the cells [begin, end). The vectors have a layer of zeros before and after."""
+    forward, backward, below, above, strides = stencil
+    pad = strides[0]
+    for i in range(unsigned(begin + pad), unsigned(end + pad)):
+        here, flow = x[i], 0.0
+        for axis in range(len(strides)):  # unrolled, since a tuple's length is part of its type
+            step, upper = unsigned(strides[axis]), unsigned(axis * size) + i
+            flow += forward[upper - step] * x[i - step] + backward[upper] * x[i + step]
+            flow -= (forward[upper] + backward[upper - step]) * here
+        out[i] = a * flow + b * here + c * y[i]
+    for face in range(pad + len(strides) * size, len(below)):
+        low, high = below[face], above[face]
+        flow = a * (forward[face] * x[low + pad] - backward[face] * x[high + pad])
+        if begin <= low < end:
+            out[low + pad] -= flow
+        if begin <= high < end:
+            out[high + pad] += flow

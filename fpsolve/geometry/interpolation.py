@@ -23,13 +23,14 @@ class Interpolator:
 
     def __call__(self, values: Array) -> Array:
         """From (frame, source cell) to (frame, target cell)."""
-        shape = [len(values), *self._source.shape]
-        for axis, (cells, weights) in enumerate(self._stencils, start=1):
-            values = np.ascontiguousarray(values).reshape(math.prod(shape[:axis]), shape[axis], -1)
-            result = np.empty((len(values), len(cells), values.shape[2]))
+        count = len(values)
+        for (cells, weights), length in zip(self._stencils, self._source.shape, strict=True):
+            # Each axis is in front for its turn, which keeps the inner loop long, and then goes to the back.
+            values = np.ascontiguousarray(values).reshape(count, length, -1)
+            result = np.empty((count, len(cells), values.shape[2]))
             _interpolate(values, cells, weights, self._allowance, result)
-            values, shape[axis] = result, len(cells)
-        return values.reshape(shape[0], -1)
+            values = result.swapaxes(1, 2)
+        return values.reshape(count, -1)
 
 
 def nearest(values: Array, source: Lattice, target: Lattice) -> Array:
@@ -82,6 +83,7 @@ def _lagrange(nodes: Array, x: Array, below: Array, stencil: Array, weights: Arr
 
 @kernel
 def _interpolate(values: Array, cells: Array, weights: Array, allowance: float, result: Array) -> None:
+    """From (frame, source cell along the axis, rest) to (frame, target cell, rest)."""
     for i in range(len(cells)):
         c0, c1, c2, c3, c4, c5, n0, n1, n2, n3, below, above = cells[i]
         w0, w1, w2, w3, w4, w5, share = weights[i]
@@ -91,12 +93,11 @@ def _interpolate(values: Array, cells: Array, weights: Array, allowance: float, 
                 smooth += w3 * values[o, c3, j] + w4 * values[o, c4, j] + w5 * values[o, c5, j]
                 low, high = values[o, below, j], values[o, above, j]
                 linear = low + share * (high - low)
-                left = values[o, n0, j] - 2 * values[o, n1, j] + values[o, n2, j]
-                right = values[o, n1, j] - 2 * values[o, n2, j] + values[o, n3, j]
-                limit = allowance + 0.5 * min(abs(left), abs(right))
-                if not math.isnan(smooth):
-                    result[o, i, j] = min(max(smooth, linear - limit), linear + limit)
-                elif not math.isnan(linear):
-                    result[o, i, j] = linear
-                else:
-                    result[o, i, j] = high if math.isnan(low) else low
+                left = abs(values[o, n0, j] - 2 * values[o, n1, j] + values[o, n2, j])
+                right = abs(values[o, n1, j] - 2 * values[o, n2, j] + values[o, n3, j])
+                limit = allowance + 0.5 * (left if left < right else right)
+                smooth = linear - limit if smooth < linear - limit else smooth
+                smooth = linear + limit if smooth > linear + limit else smooth
+                nearest = high if math.isnan(low) else low
+                fallback = nearest if math.isnan(linear) else linear
+                result[o, i, j] = fallback if math.isnan(smooth) else smooth

@@ -61,9 +61,9 @@ class Line:
 class Lattice:
     """Cells are numbered in C order.
 
-    Faces come in two groups. First, for each axis, one slot per cell for the face to the next cell, so that a
-    stencil can stream through them; the slots of the last layer join a cell to itself, and carry nothing.
-    Then the faces across periodic seams.
+    Faces are laid out so that a stencil can stream through them: one layer of padding; then, for each axis, one slot
+    per cell for the face to the next cell; then the faces across periodic seams. The padding and each axis's last layer
+    join cell 0 to itself, and carry nothing.
     """
 
     lines: tuple[Line, ...]
@@ -85,8 +85,8 @@ class Lattice:
         return math.prod(self.shape)
 
     @cached_property
-    def strides(self) -> Array:
-        return np.array([math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim)])
+    def strides(self) -> tuple[int, ...]:
+        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim))
 
     @cached_property
     def volumes(self) -> Array:
@@ -101,7 +101,7 @@ class Lattice:
         return values.reshape([-1 if other == axis else 1 for other in range(self.ndim)])
 
     def with_shape(self, shape: Sequence[int]) -> "Lattice":
-        return Lattice(tuple(line.with_cells(cells) for line, cells in zip(self.lines, shape, strict=True)))
+        return Lattice(tuple(line.with_cells(int(cells)) for line, cells in zip(self.lines, shape, strict=True)))
 
     def has_cells_of(self, other: "Lattice") -> bool:
         return self.shape == other.shape and all(
@@ -117,21 +117,20 @@ class Lattice:
     def faces(self) -> tuple[Array, Array]:
         """The cell below and the cell above each face."""
         cells = np.arange(self.size, dtype=np.int32).reshape(self.shape)
-        above = [np.take(cells, np.minimum(np.arange(1, n + 1), n - 1), axis) for axis, n in enumerate(self.shape)]
-        return (
-            np.concatenate([cells] * self.ndim + [np.take(cells, -1, axis) for axis in self._seams], axis=None),
-            np.concatenate(above + [np.take(cells, 0, axis) for axis in self._seams], axis=None),
-        )
+        above = [np.roll(cells, -1, axis) for axis in range(self.ndim)]
+        return self.on_faces([cells] * self.ndim), self.on_faces(above)
 
     def on_faces(self, per_axis: Sequence[Array]) -> Array:
-        """Values in the order of `faces`, from one array per axis for each cell's upper face."""
+        """Values in the order of `faces`, from one array per axis for each cell's upper face. Empty slots hold 0."""
         seams = [np.take(np.broadcast_to(per_axis[axis], self.shape), -1, axis) for axis in self._seams]
-        values = np.empty(self.ndim * self.size + sum(seam.size for seam in seams), per_axis[0].dtype)
-        for axis, slots in enumerate(values[: self.ndim * self.size].reshape(-1, *self.shape)):
+        first, last = self.strides[0], self.strides[0] + self.ndim * self.size
+        values = np.empty(last + sum(seam.size for seam in seams), per_axis[0].dtype)
+        values[:first] = 0
+        for axis, slots in enumerate(values[first:last].reshape(-1, *self.shape)):
             slots[...] = per_axis[axis]
             slots.swapaxes(0, axis)[-1] = 0
         if seams:
-            values[self.ndim * self.size :] = np.concatenate(seams, axis=None)
+            values[last:] = np.concatenate(seams, axis=None)
         return values
 
     @property

@@ -15,7 +15,7 @@ from fpsolve.geometry.table import Table
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
 from fpsolve.solvers.estimated import has_rough_start
-from fpsolve.solvers.level import Level, Solution, relax_together
+from fpsolve.solvers.level import Level, Solution, relaxing
 from fpsolve.solvers.relaxation import TIME_TOLERANCE
 from fpsolve.solvers.transfer import Transfer, distance, remaining_error
 
@@ -53,13 +53,15 @@ class _Trial:
         self._misplaced = misplacement(case, self._levels[0].landscape)
 
     def blocks(self, times: Array) -> Generator[_Block, None, None]:
-        for count, masses in enumerate(relax_together(self._levels, times, self.stored.lattice.size)):
-            best, second, third = self._approximations(masses)
-            solving = remaining_error(distance(best, second), distance(second, third), 4, 1.4, erratic=True)
-            kept = best / np.maximum(best.sum(axis=1, keepdims=True), 1e-300)
-            if count == 0 and times[0] == 0:
-                kept[0] = self.stored.start
-            yield _Block(kept, solving + self._misplaced(masses[0]), distance(kept, best))
+        with relaxing(self._levels, times, self.stored.lattice.size) as frames:
+            for count, masses in enumerate(frames):
+                best, second, third = self._approximations(masses)
+                gaps = distance(best, second), distance(second, third)
+                solving = remaining_error(*gaps, 4, 1.4, erratic=not self._extrapolates)
+                kept = best / np.maximum(best.sum(axis=1, keepdims=True), 1e-300)
+                if count == 0 and times[0] == 0:
+                    kept[0] = self.stored.start
+                yield _Block(kept, solving + self._misplaced(masses[0]), distance(kept, best))
 
     def limit(self) -> Array:
         """Masses whose total in each region is that of the late frames."""

@@ -7,37 +7,40 @@ many frames. Where drift dominates, A is far from normal and the terms grow; the
 import math
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from fpsolve.arrays import Array, kernel, unsigned
-from fpsolve.discrete.operator import Operator, add_irregular_flow, add_regular_flow
+from fpsolve.discrete.operator import Operator, combine
 from fpsolve.machine import CORES, in_parallel, stop_if_abandoned
 
 _TOLERANCE = 2e-11
-_MOST_GROWTH = 1e4  # of a weighted term, since round-off grows with it
+_MOST_GROWTH = 3e4  # of a weighted term, since round-off grows with it
 _LONGEST = 4e5  # Λt of one pass, which is some 4,500 terms
-_RING = 4  # terms added to the frames at once
-_TILE = 512  # cells that stay in the first cache across the axes
-_CELLS_PER_THREAD = 100_000
+_RING = 8  # terms added to the frames at once
+_TILE = 256  # cells of the ring that stay in the first cache meanwhile
+_CELLS_PER_THREAD = 25_000
 
 
 class Chebyshev:
     def __init__(self, operator: Operator) -> None:
-        self._operator, self._size = operator, operator.lattice.size
+        lattice = operator.lattice
+        self._operator, self._size, self._pad = operator, lattice.size, lattice.strides[0]
         self._rate = float(operator.exit_rates.max()) or 1.0
-        self._frames = int(np.clip(8e6 // self._size, 2, 24))
-        cuts = np.linspace(0, self._size, int(np.clip(self._size // _CELLS_PER_THREAD, 1, CORES)) + 1, dtype=int)
-        self._parts = list(pairwise(cuts.tolist()))
-        self._term_cost = 1e-7 + self._size * (0.3 + 0.25 * operator.lattice.ndim) * 1e-9
-        self.reach = _LONGEST / self._rate
+        self._frames = 2 * int(np.clip(4e6 // self._size, 1, 12))
+        self._threads = int(np.clip(min(self._size // _CELLS_PER_THREAD, lattice.shape[0] // 4), 1, CORES))
+        self._term_cost = 3e-7 + self._size * (0.6 + 0.3 * lattice.ndim) * 1e-9 / self._threads**0.7
+        self._longest = _LONGEST / self._rate
+        self.reach = self._longest
+        self._retry_after = 0  # terms; then a long pass is tried again
 
-    def cost(self, times: Array) -> float:
-        """Rough seconds to deliver these frames."""
-        span = float(times[-1])
-        passes = max(len(times) / self._frames, span / self.reach, 1)
-        return passes * (2e-4 + self._term_cost * (10 + math.sqrt(50 * self._rate * min(span / passes, self.reach))))
+    def cost(self, times: Array, *, hopeful: bool = False) -> float:
+        """Rough seconds to deliver these frames; if `hopeful`, with no growth in the way."""
+        span, reach = float(times[-1]), self._longest if hopeful else self.reach
+        passes = max(len(times) / self._frames, span / reach, 1)
+        return passes * (5e-4 + self._term_cost * (10 + math.sqrt(50 * self._rate * min(span / passes, reach))))
 
     def span_for(self, cost: float) -> float:
         """How far one pass gets in about that many seconds."""
@@ -45,94 +48,140 @@ class Chebyshev:
 
     def advance(self, state: Array, times: Array) -> Iterator[tuple[float, Array]]:
         """The state at some first few `times`, or at a time before them, or nothing if the pass must be shorter."""
-        times = times[: self._frames]
-        times = times[times <= self.reach] if times[0] <= self.reach else times[:1] / math.ceil(times[0] / self.reach)
-        weights, tails = _coefficients(self._rate * times)
-        ring, frames = np.zeros((_RING, self._size)), np.zeros((len(times), self._size))
-        ring[0] = state
+        times = within_reach(times[: self._frames], self.reach)
+        weights, tails = _coefficients(self._rate * np.append(times, times[-1:][: len(times) % 2]))
+        ring, frames = _rows(_RING, self._size + 2 * self._pad, self._pad), _rows(len(weights), self._size, 0)
+        ring[0, self._pad : self._pad + self._size] = state
         size, done, peak = np.abs(state).sum(), 0, 2.0
-        stride = _RING * int(np.clip(50_000 // self._size, 2, 8))
+        stride = _RING * min(1 + weights.shape[1] // 200, 4)  # terms between looks at the growth
         for last in range(stride, weights.shape[1], stride):
             stop_if_abandoned()
-            growth = self._add_terms(ring, range(max(1, last - stride), last), weights[done:], frames[done:]) / size
-            peak = max(peak, growth * tails[-1, last - _RING])
-            if not peak < _MOST_GROWTH:
+            pairs = slice(done - done % 2, None)
+            growth = self._add_terms(ring, max(1, last - stride), last, weights[pairs], frames[pairs]) / size
+            peak = max(peak, growth * tails[-1, last - _RING] if math.isfinite(growth) else math.inf)
+            if peak > _MOST_GROWTH:
                 break
             while done < len(times) and tails[done, last] * growth < _TOLERANCE:
-                yield float(times[done]), frames[done]
+                yield float(times[done]), frames[done, : self._size]
                 done += 1
             if done == len(times):
-                # The logarithm of the peak goes about as the span.
-                allowed = times[-1] * min(3, max(1, math.log(_MOST_GROWTH / 10) / math.log(peak)))
-                self.reach = min(max(self.reach, allowed), _LONGEST / self._rate)
+                self._lengthen(times[-1], peak, last)
                 return
-        self.reach = times[-1] / 4
+        # Terms that grow as exp(gk) peak at exp(g²z/2) under weights that fall as exp(−k²/2z).
+        per_term = math.log(min(peak, 1e300)) / last
+        self.reach = min(times[-1] / 2, math.log(_MOST_GROWTH) / per_term**2 / self._rate)
+        self._retry_after = 2 * last
 
-    def _add_terms(self, ring: Array, terms: range, weights: Array, frames: Array) -> float:
-        """Run the recurrence through `terms`, and return the L1 norm of the last."""
+    def _lengthen(self, span: float, peak: float, terms: int) -> None:
+        """Growth comes from mass high up a slope, and ends once that has slid down. A failed try costs little."""
+        self._retry_after -= terms
+        steady = span * min(3, max(1, math.log(_MOST_GROWTH / 10) / math.log(peak)))
+        self.reach = self._longest if self._retry_after <= 0 else min(max(self.reach, steady), self._longest)
 
-        def run(first: int, last: int, part: tuple[int, int]) -> float:
-            return _recur(self._operator.stencil, self._rate, ring, first, last, weights, frames, *part)
+    def _add_terms(self, ring: Array, first: int, last: int, weights: Array, frames: Array) -> float:
+        """Run the recurrence through these terms, and return the L1 norm of the last.
 
-        if len(self._parts) == 1:
-            return run(terms.start, terms.stop, self._parts[0])
-        norms = [in_parallel(partial(run, k, k + 1), self._parts) for k in terms]
-        return float(sum(norms[-1]))
+        Each thread takes a slab that loses a layer at both ends with every term, and so needs nothing from the others.
+        The wedges between the slabs are filled in afterwards.
+        """
+        size, layer = self._size, self._pad
+        run = partial(_recur, self._operator.stencil, size, self._rate, ring, weights, frames)
+        if self._threads == 1:
+            return run(first, last, np.array([[0, 0, size, 0]]))
+        cuts = np.arange(self._threads + 1) * (size // layer) // self._threads * layer
+        moves = layer * ((cuts % size > 0) | self._operator.lattice.lines[0].periodic)
+        slabs = np.column_stack([cuts[:-1], moves[:-1], cuts[1:], -moves[1:]])[:, None].copy()
+        wedges = np.column_stack([cuts, -moves * (cuts > 0), cuts, moves * (cuts < size)])
+        depth = max(2, int(cuts[1] // layer // 3))
+        for begin in range(first, last, depth):
+            end = min(begin + depth, last)
+            norm = sum(in_parallel(partial(run, begin, end), list(slabs))) + run(begin, end, wedges)
+        return float(norm)
+
+
+def within_reach(times: Array, reach: float) -> Array:
+    """The times within reach, or else one even step towards the first."""
+    if times[0] <= reach:
+        return times[times <= reach]
+    return times[:1] / math.ceil(times[0] / reach) if times[0] < 100 * reach else np.array([reach])
+
+
+def _rows(count: int, length: int, first: int) -> Array:
+    """Zeros, with entry `first` of each row on a cache line's start, and rows that do not compete for cache sets."""
+    width = (length + 511) // 512 * 512 + 72
+    memory = np.zeros(count * width + 8)
+    skip = (-memory.ctypes.data // 8 - first) % 8
+    return memory[skip : skip + count * width].reshape(count, width)
 
 
 def _coefficients(spans: Array) -> tuple[Array, Array]:
     """cₖ = (2 − δₖ₀) exp(−z) Iₖ(z) for each z, and the sums from each k on."""
-    weights = np.empty((len(spans), int(math.sqrt(120 * spans[-1])) + 80))
-    _bessel(spans, weights)
-    return weights, np.cumsum(weights[:, ::-1], axis=1)[:, ::-1]
+    weights, tails = np.zeros((2, len(spans), int(math.sqrt(120 * spans[-1])) + 80))
+    _bessel(spans, weights, tails)
+    return weights, tails
 
 
 @kernel
-def _bessel(spans: Array, weights: Array) -> None:
+def _bessel(spans: Array, weights: Array, tails: Array) -> None:
     """Miller's recurrence for the ratios Iₖ/Iₖ₋₁, scaled so that the series keeps mass."""
     for row, z in enumerate(spans):
-        ratio = 0.0
-        for k in range(weights.shape[1] - 1, 0, -1):
+        count, ratio, tail = int(math.sqrt(120 * z)) + 80, 0.0, 0.0
+        for k in range(count - 1, 0, -1):
             weights[row, k] = ratio = z / (2 * k + z * ratio)
         weights[row, 0] = total = 1.0
-        for k in range(1, weights.shape[1]):
+        for k in range(1, count):
             weights[row, k] *= weights[row, k - 1] * (2 if k == 1 else 1)
             total += weights[row, k]
-        for k in range(weights.shape[1]):
+        for k in range(count - 1, -1, -1):
             weights[row, k] /= total
+            tails[row, k] = tail = tail + weights[row, k]
 
 
 @kernel
 def _recur(
-    stencil: tuple[Array, ...],
+    stencil: tuple[Any, ...],
+    size: int,
     rate: float,
     ring: Array,
-    first: int,
-    last: int,
     weights: Array,
     frames: Array,
-    begin: int,
-    end: int,
+    first: int,
+    last: int,
+    spans: Array,
 ) -> float:
-    """Tₖ = 2M Tₖ₋₁ − Tₖ₋₂ on the cells [begin, end). Each time the ring is full, it is added to the frames."""
+    """Tₖ = 2M Tₖ₋₁ − Tₖ₋₂ on `spans` of cells: rows of (begin, its move per term, end, its move per term)."""
+    layer, norm = stencil[-1][0], 0.0
+    # With no seams, a term needs only the layers next door. The terms then sweep the cells together, in cache.
+    has_seams = len(stencil[0]) > layer + len(stencil[-1]) * size
+    width = 2 * size + (last - first) * layer if has_seams else max(layer, 4 * _TILE)
+    for front in range(0, size + (last - first) * layer, width):
+        for k in range(first, last):
+            term, previous, older = ring[k % _RING], ring[(k - 1) % _RING], ring[(k - 2) % _RING]
+            factor = 2.0 if k > 1 else 1.0  # T₁ = M T₀, and the ring holds zeros for T₋₁
+            for span in spans:
+                begin = max(span[0] + (k - first) * span[1], front - (k - first) * layer)
+                end = min(span[2] + (k - first) * span[3], front - (k - first) * layer + width)
+                if begin < end:
+                    combine(stencil, size, factor / rate, previous, factor, older, -1.0, term, begin, end)
+                    if k % _RING == _RING - 1:
+                        norm += _accumulate(ring, layer, weights, k + 1 - _RING, frames, begin, end) * (k == last - 1)
+    return norm
+
+
+@kernel
+def _accumulate(ring: Array, pad: int, weights: Array, k: int, frames: Array, begin: int, end: int) -> float:
+    """Add the full ring to the frames, two at a time. Returns the L1 norm of its last term."""
     norm = 0.0
-    for k in range(first, last):
-        term, previous, older = ring[k % _RING], ring[(k - 1) % _RING], ring[(k - 2) % _RING]
-        factor = 2.0 if k > 1 else 1.0  # T₁ = M T₀, and the ring holds zeros for T₋₁
-        for low in range(begin, end, _TILE):
-            high = min(low + _TILE, end)
-            for i in range(unsigned(low), unsigned(high)):
-                term[i] = factor * previous[i] - older[i]
-            add_regular_flow(stencil, previous, factor / rate, term, low, high)
-        add_irregular_flow(stencil, previous, factor / rate, term, begin, end)
-        if k % _RING == _RING - 1:
-            norm = 0.0
-            for low in range(begin, end, _TILE):
-                cells = range(unsigned(low), unsigned(min(low + _TILE, end)))
-                for frame in range(len(frames)):
-                    a, b, c, d = weights[frame, k - 3], weights[frame, k - 2], weights[frame, k - 1], weights[frame, k]
-                    for i in cells:
-                        frames[frame, i] += a * ring[0, i] + b * ring[1, i] + c * ring[2, i] + d * ring[3, i]
-                for i in cells:
-                    norm += abs(term[i])
+    for low in range(begin, end, _TILE):
+        cells = range(unsigned(low), unsigned(min(low + _TILE, end)))
+        for frame in range(0, len(frames), 2):
+            a, b = to_fixed_tuple(weights[frame, k:], _RING), to_fixed_tuple(weights[frame + 1, k:], _RING)
+            for i in cells:
+                one, other = frames[frame, i], frames[frame + 1, i]
+                for j in range(_RING):
+                    one += a[j] * ring[j, i + unsigned(pad)]
+                    other += b[j] * ring[j, i + unsigned(pad)]
+                frames[frame, i], frames[frame + 1, i] = one, other
+        for i in cells:
+            norm += abs(ring[_RING - 1, i + unsigned(pad)])
     return norm

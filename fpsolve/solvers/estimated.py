@@ -11,7 +11,7 @@ from fpsolve.discrete.terrain import misplacement
 from fpsolve.errors import InputError
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
-from fpsolve.solvers.level import Level, Solution, relax_together
+from fpsolve.solvers.level import Level, Solution, relaxing
 from fpsolve.solvers.relaxation import TIME_TOLERANCE
 from fpsolve.solvers.transfer import Transfer, distance, remaining_error
 
@@ -26,17 +26,17 @@ def solve_on_grid(case: Case, times: Array) -> Solution:
     def blocks() -> Generator[tuple[Array, Array], None, None]:
         levels, ratio = _ladder(case, own)
         place = levels.index(own)
-        transfers = [Transfer(a.landscape, a.equilibrium, b.landscape) for a, b in pairwise(levels)]
-        misplaced = misplacement(case, own.landscape)
-        erratic = place == 0 and (own.landscape.has_walls or has_rough_start(case, own))
-        for masses in relax_together(levels, times):
-            if transfers:
-                gap, coarser_gap = (distance(move(masses[i]), masses[i + 1]) for i, move in enumerate(transfers))
-                error = remaining_error(gap, coarser_gap, ratio**2, ratio ** (1 / 3), erratic=erratic)
-                error += place * gap + misplaced(masses[place]) + TIME_TOLERANCE
-            else:
+        with relaxing(levels, times) as frames:
+            transfers = [Transfer(a.landscape, a.equilibrium, b.landscape) for a, b in pairwise(levels)]
+            misplaced = misplacement(case, own.landscape)
+            erratic = place == 0 and (own.landscape.has_walls or has_rough_start(case, own))
+            for masses in frames:
                 error = np.full(len(masses[0]), _FARTHEST)
-            yield masses[place], np.minimum(error, _FARTHEST)
+                if transfers:
+                    gap, coarser_gap = (distance(move(masses[i]), masses[i + 1]) for i, move in enumerate(transfers))
+                    error = remaining_error(gap, coarser_gap, ratio**2, ratio ** (1 / 3), erratic=erratic)
+                    error += place * gap + misplaced(masses[place]) + TIME_TOLERANCE
+                yield masses[place], np.minimum(error, _FARTHEST)
 
     return Solution("exponential", own.landscape, own.start, own.equilibrium, blocks)
 

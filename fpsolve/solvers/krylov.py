@@ -11,6 +11,7 @@ from fpsolve.discrete.dissection import Fronts, Links, dissect, forecast
 from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.resolvent import Resolvent
 from fpsolve.machine import fits_in_memory, stop_if_abandoned
+from fpsolve.solvers.chebyshev import within_reach
 
 _TOLERANCE = 1e-10
 _MOST_VECTORS = 72
@@ -30,7 +31,7 @@ class Krylov:
         self._operator, self._size = operator, operator.lattice.size
         work, storage = forecast(operator.lattice, share_inside)
         self.factor_cost = 1e-4 + 1.5e-8 * storage + 6e-11 * work
-        self._pass_cost = 1e-3 + 35 * (6e-10 * storage + 8e-9 * self._size)
+        self._pass_cost = 1e-3 + 35 * (6e-10 * storage + 1.5e-8 * self._size)
         self.memory = 8 * (1.3 * storage + (_MOST_VECTORS + 40) * self._size)
         self._resolvent: Resolvent | None = None
         self.reach = math.inf
@@ -59,7 +60,7 @@ class Krylov:
 
     def advance(self, state: Array, times: Array) -> Iterator[tuple[float, Array]]:
         """The state at some first few `times`, or at a time before them, or nothing if the pass must be shorter."""
-        times = times[times <= self.reach] if times[0] <= self.reach else times[:1] / math.ceil(times[0] / self.reach)
+        times = within_reach(times, self.reach)
         if not self._suits(times):
             self._resolvent = None  # free the old factors first
             self._resolvent = Resolvent.factor(*self.dissection, _best_shift(times))

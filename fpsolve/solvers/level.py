@@ -1,7 +1,7 @@
 """A case on one lattice, and what every way of solving it delivers."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from fpsolve.arrays import Array
@@ -15,6 +15,7 @@ from fpsolve.model.case import Case
 from fpsolve.solvers.relaxation import relax
 
 _BLOCK = 1 << 17  # numbers in a block of frames
+_AHEAD = 1 << 20  # numbers that a level may get ahead of its reader
 _WORTH_A_THREAD = 4000  # cells
 
 
@@ -50,15 +51,14 @@ class Solution:
     blocks: Callable[[], Generator[tuple[Array, Array], None, None]]
 
 
-def relax_together(levels: Sequence[Level], times: Array, widest: int = 0) -> Iterator[tuple[Array, ...]]:
-    """The same block of frames from every level. Large levels run side by side."""
+@contextmanager
+def relaxing(levels: Sequence[Level], times: Array, widest: int = 0) -> Iterator[Iterator[tuple[Array, ...]]]:
+    """The same blocks of frames from every level. Large levels start at once, and run side by side."""
     largest = max(level.lattice.size for level in levels)
     block = max(1, _BLOCK // max(largest, widest))
+    streams = [relax(level.landscape, level.start, level.equilibrium.masses, times, block) for level in levels]
     with ExitStack() as threads:
-        streams = []
-        for level in levels:
-            stream = relax(level.landscape, level.start, level.equilibrium.masses, times, block)
-            if CORES > 1 and largest >= _WORTH_A_THREAD:
-                stream = threads.enter_context(closing(ahead(stream)))
-            streams.append(stream)
-        yield from zip(*streams, strict=True)
+        if CORES > 1 and largest >= _WORTH_A_THREAD:
+            depth = max(1, _AHEAD // (block * largest))
+            streams = [threads.enter_context(closing(ahead(stream, depth))) for stream in streams]
+        yield zip(*streams, strict=True)

@@ -8,7 +8,7 @@ import numpy as np
 from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.errors import SolverError
-from fpsolve.solvers.chebyshev import Chebyshev
+from fpsolve.solvers.chebyshev import Chebyshev, within_reach
 from fpsolve.solvers.krylov import Krylov
 
 TIME_TOLERANCE = 1e-10
@@ -57,12 +57,15 @@ class _Methods:
     def __init__(self, landscape: Landscape) -> None:
         self._series = Chebyshev(landscape.operator)
         self._krylov = Krylov(landscape.operator, float(landscape.inside.mean()))
-        self._gambled = 0.0
+        self._waited = self._gambled = 0.0
 
     def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
         window = self._krylov.window(spans)
         repeats = np.count_nonzero(np.diff(spans, prepend=0) < 8 * window[0]) / len(window)
         explicit, implicit = self._series.cost(window), self._krylov.cost(window, max(1, repeats))
+        if self._series.cost(window, hopeful=True) < implicit / 2 < explicit / 2 and self._waited < implicit / 2:
+            self._waited += self._series.cost(within_reach(window, self._series.reach))  # for growth to end
+            return self._series.advance(state, spans)
         if explicit <= implicit and not (math.isinf(implicit) and explicit > _HOPELESS):
             return self._series.advance(state, spans)
         # The density may settle long before the next frame. Stake a share of a costly elimination on that.

@@ -30,7 +30,8 @@ class Transfer:
     def _plain(self, masses: Array) -> Array:
         density = masses * self._to_density
         density += self.floor
-        return np.fmax(self._interpolate(np.log(density, out=density)), np.log(self.floor))
+        logs = self._interpolate(np.log(density, out=density))
+        return np.fmax(logs, np.log(self.floor), out=logs)
 
     def log_density(self, masses: Array) -> Array:
         logs = self._plain(masses)

@@ -1,0 +1,32 @@
+"""Timing side by side, and tables in Markdown."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+
+def side_by_side(*runs: Callable[[], object], seconds: float = 6) -> list[float]:
+    """The median time of each run. They take turns, so that a busy spell on the machine falls on all."""
+    samples: list[list[float]] = [[] for _ in runs]
+    deadline = time.perf_counter() + seconds
+    while len(samples[0]) < 4 or time.perf_counter() < deadline:
+        for run, times in zip(runs, samples, strict=True):
+            began = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - began)
+            time.sleep(0.12)  # for BLAS's idle threads to stop spinning
+    return [statistics.median(times[1:]) for times in samples]
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def header(*titles: str) -> None:
+    print()
+    row(titles)
+    row(["---"] * len(titles))
+
+
+def row(cells: Sequence[str]) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
