@@ -57,7 +57,10 @@ def against_peers() -> None:
     for problem in MAIN:
         result = fp.run(problem.case())
         truth = problem.exact() if problem.hessian else fp.run(problem.case(result.error.max() / 10)).density
-        error, (ours,) = problem.distance(result.density, truth), side_by_side(partial(fp.run, problem.case()), seconds=3)
+        error, (ours,) = (
+            problem.distance(result.density, truth),
+            side_by_side(partial(fp.run, problem.case()), seconds=3),
+        )
         row([problem.name, "fpsolve", f"{error:.1e}", duration(ours), ""])
         for name, peer in (("py-pde", peers.py_pde), ("FiPy", peers.fipy)):
             seconds, reached = _matched(peer, problem, truth, error)
@@ -92,7 +95,9 @@ def start_up() -> None:
             ("run double_well.toml", ["run", str(case), "-o", f"{folder}/out.h5"], "import scipy.sparse.linalg, h5py"),
         ):
             commands = [sys.executable, "-m", "fpsolve", *arguments], [sys.executable, "-c", yardstick]
-            ours, theirs = side_by_side(*(partial(subprocess.run, c, capture_output=True, check=True) for c in commands))
+            ours, theirs = side_by_side(
+                *(partial(subprocess.run, c, capture_output=True, check=True) for c in commands)
+            )
             row([f"`fpsolve {label}`", duration(ours), f"`{yardstick}`", duration(theirs), f"{ours / theirs:.1f}×"])
 
 

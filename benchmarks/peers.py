@@ -47,9 +47,14 @@ def py_pde(problem: Problem, refinement: int) -> Callable[[], Array]:
     grid = pde.CartesianGrid(problem.box, problem.cells)
     phi = pde.ScalarField(grid, problem.phi()(*problem.centres()))
     force = phi.gradient({"curvature": 0})
-    components = {f"f{axis}": force[axis] for axis in "xyz"[: grid.dim]}
-    drift = " + ".join(f"d_d{axis}(f{axis} * p)" for axis in "xyz"[: grid.dim])
-    equation = pde.PDE({"p": f"{problem.temperature} * laplace(p) + {drift}"}, consts=components)
+    walls = {  # no flux: β² ∂P/∂n + P ∂φ/∂n = 0
+        axis + side: {"type": "mixed", "value": sign * np.take(force[axis].data, edge, number) / problem.temperature}
+        for number, axis in enumerate("xyz"[: grid.dim])
+        for side, sign, edge in (("-", -1, 0), ("+", 1, -1))
+    }
+    terms = {"force": force, "curvature": force.divergence({"curvature": 0})}
+    rate = f"{problem.temperature} * laplace(p) + dot(force, gradient(p)) + curvature * p"
+    equation = pde.PDE({"p": rate}, bc=walls, consts=terms)
     diffusion = 2 * problem.temperature * sum(width**-2 for width in problem.widths)
     limit = 0.95 * min(1 / diffusion, 2 * problem.temperature / np.sum(force.data**2, axis=0).max())
     step = problem.times[1] / (refinement * np.ceil(problem.times[1] / limit))

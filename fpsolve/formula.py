@@ -99,6 +99,10 @@ class Formula:
     def may_jump(self) -> bool:
         return not self.words.isdisjoint(_JUMPING_WORDS)
 
+    @property
+    def may_kink(self) -> bool:
+        return not self.words.isdisjoint(("abs", "min", "max"))
+
     def require_variables(self, known: Collection[str]) -> None:
         for name in sorted(self.variables.difference(known)):
             if name in FUNCTIONS:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from fpsolve.analysis import decay
-from fpsolve.analysis.history import KL_NOISE, History, coarsened, follows_finer_grids, measure
+from fpsolve.analysis.dissipation import check_dissipation
+from fpsolve.analysis.history import History, coarsened, follows_finer_grids, measure
 from fpsolve.analysis.report import Report, Verdict
 from fpsolve.arrays import Array
 from fpsolve.errors import located
@@ -45,9 +46,9 @@ def _report(result: Result, claim: float | None) -> Report:
 
     # On its own grid a solution obeys the discrete identities exactly. One from finer grids does so to its error.
     slack = history.kl_error * follows_finer_grids(result)
-    step_slack = KL_NOISE + 1e-9 * history.kl[1:] + slack[1:] + slack[:-1]
+    step_slack = history.kl_noise[1:] + 1e-9 * history.kl[1:] + slack[1:] + slack[:-1]
     checks["kl_monotone"] = Verdict.at_most(np.diff(history.kl), step_slack, history.time[1:])
-    checks["dissipation"] = _dissipation(history, step_slack)
+    checks["dissipation"] = check_dissipation(result, history, step_slack)
     bounds = decay.convexity_bounds(history, landscape) | {"spectral": _spectral(result, history, gap, slack)}
     checks["kl_decay"] = decay.overall(bounds)
     bounds["rate_beta"] = decay.exponential_bound(history, beta)
@@ -65,26 +66,6 @@ def _conservation(mass: Array, least: Array, result: Result) -> dict[str, Verdic
         "mass": Verdict(drift <= MASS_TOLERANCE, drift, MASS_TOLERANCE),
         "positivity": Verdict(lowest >= 0, lowest, 0.0),
     }
-
-
-def _dissipation(history: History, slack: Array) -> Verdict:
-    """Each drop in KL against ∫ β² I dt, with I taken as exponential between two frames.
-
-    Frames are close enough to tell where the equation gives log I a modest slope, and much the same at both. The two
-    slopes then bound the error of that rule.
-    """
-    steps, rates, trend = np.diff(history.time), history.dissipation, history.dissipation_trend
-    with np.errstate(all="ignore"):
-        bend = np.abs(np.diff(trend)) * steps
-        change = np.log(rates[1:] / rates[:-1])
-        integral = steps * rates[:-1] * np.where(change == 0, 1, np.expm1(change) / change)
-        doubt = steps * (history.dissipation_doubt[1:] + history.dissipation_doubt[:-1])
-        limit = integral * (0.01 + bend / 4) + doubt + slack
-        telling = (bend < 1) & (np.abs(trend[1:]) * steps < 3) & (limit < integral / 2)
-    if not telling.any():
-        return Verdict.skipped("no two frames are close enough to tell, while KL is still falling")
-    miss = np.abs(np.diff(history.kl) + integral)
-    return Verdict.at_most(miss[telling], limit[telling], history.time[1:][telling], intervals=int(telling.sum()))
 
 
 def _spectral(result: Result, history: History, gap: float | None, slack: Array) -> decay.Bound:

@@ -93,7 +93,7 @@ def _least_eigenvalue(potential: Array, lattice: Lattice, reach: int) -> float:
     return float(np.linalg.eigvalsh(hessians)[:, 0].min()) if len(hessians) else math.nan
 
 
-def best_convex_split(landscape: Landscape, curvature: float | None) -> tuple[float, float]:
+def best_convex_split(landscape: Landscape, curvature: float) -> tuple[float, float]:
     """λ and osc ψ in φ = (λ-convex) + ψ that make λ exp(−osc ψ / β²) greatest. `curvature` is φ's own.
 
     For each λ the best convex part is the convex envelope of φ − λ|x|²/2. Its oscillation is convex in λ.
@@ -122,8 +122,8 @@ def best_convex_split(landscape: Landscape, curvature: float | None) -> tuple[fl
     )
     strength = weakest * math.exp(best.x)
     excess = max(0.0, (best.fun + best.x) * temperature)
-    is_better = curvature is None or strength * math.exp(-excess / temperature) > curvature
-    return (strength, excess) if is_better else (curvature or 0.0, 0.0)
+    is_better = strength * math.exp(-excess / temperature) > curvature
+    return (strength, excess) if is_better else (curvature, 0.0)
 
 
 def _slopes(differences: Array, count: int) -> Array:

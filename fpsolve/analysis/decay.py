@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fpsolve.analysis.convexity import best_convex_split, least_curvature, why_not_convex
-from fpsolve.analysis.history import KL_NOISE, History
+from fpsolve.analysis.history import History
 from fpsolve.analysis.report import THEOREMS, Verdict
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
@@ -24,7 +24,7 @@ def exponential_bound(history: History, rate: float, **details: float) -> Bound:
     """KL(t) ≤ exp(−rate·t) KL(0), counted from the first frame. The slack is the error of both sides."""
     with np.errstate(over="ignore"):
         decay = np.exp(-rate * (history.time - history.time[0]))
-        limit = decay * (history.kl[0] + history.kl_error[0]) + history.kl_error + KL_NOISE
+        limit = decay * (history.kl[0] + history.kl_error[0]) + history.kl_error + history.kl_noise
     verdict = Verdict.at_most(history.kl[1:], limit[1:], history.time[1:], rate=float(rate), **details)
     return Bound(verdict, decay * history.kl[0])
 
@@ -39,17 +39,16 @@ def spectral_bound(history: History, gap: float, gap_error: float, slack: Array 
         curve[frame] = np.logaddexp(0, log_chi2) + faint
         if own[frame] < curve[frame]:
             log_chi2, faint = history.log_chi2[frame], history.faint_kl[frame]
-    limit = curve + slack + KL_NOISE
+    limit = curve + slack + history.kl_noise
     return Bound(Verdict.at_most(history.kl[1:], limit[1:], history.time[1:], rate=2 * gap), curve)
 
 
 def convexity_bounds(history: History, landscape: Landscape) -> dict[str, Bound]:
-    if reason := why_not_convex(landscape):
-        return dict.fromkeys(("bakry_emery", "holley_stroock"), Bound(Verdict.skipped(reason)))
-    curvature = least_curvature(landscape)
-    if curvature is None:
-        bakry_emery = Bound(Verdict.skipped("too few cells to measure the curvature"))
-    elif curvature > 0:
+    reason = why_not_convex(landscape)
+    if reason or (curvature := least_curvature(landscape)) is None:
+        skipped = Verdict.skipped(reason or "too few cells to measure the curvature")
+        return dict.fromkeys(("bakry_emery", "holley_stroock"), Bound(skipped))
+    if curvature > 0:
         bakry_emery = exponential_bound(history, 2 * curvature, curvature=curvature)
     else:
         bakry_emery = Bound(Verdict.skipped(f"the potential is not uniformly convex: λ = {curvature:.3g}"))
@@ -74,7 +73,7 @@ def overall(bounds: dict[str, Bound]) -> Verdict:
 
 def fitted_rate(history: History) -> float | None:
     """The slope of −log KL over the last quarter of the frames that stand above the noise."""
-    clear = np.flatnonzero(np.logical_and.accumulate(history.kl > KL_NOISE / 10))
+    clear = np.flatnonzero(np.logical_and.accumulate(history.kl > history.kl_noise / 10 + 10 * history.faint_kl))
     if len(clear) < 2:
         return None
     late = clear[-max(2, len(clear) // 4) :]

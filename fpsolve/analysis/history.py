@@ -13,8 +13,8 @@ from fpsolve.geometry.table import Table
 from fpsolve.result import Result
 from fpsolve.solvers.transfer import Transfer
 
-KL_NOISE = 1e-8  # what the solver's tolerance in time can add to KL
-_FAINT = 1e-11  # a cell's mass below this may be the solver's noise
+_KL_NOISE = 1e-8
+_FAINT = 3e-11  # a cell's mass below this may be the solver's noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,11 @@ class History:
     dissipation_trend: Array  # d/dt log I
     log_chi2: Array  # without the faint cells, since their noise over a tiny q would swamp it
     faint_kl: Array  # the most that those can add to KL
+
+    @cached_property
+    def kl_noise(self) -> Array:
+        """What the solver's tolerance in time can add to KL, which is more where it falls on high ground."""
+        return _KL_NOISE + self.faint_kl
 
     @cached_property
     def kl_error(self) -> Array:

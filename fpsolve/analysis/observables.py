@@ -63,7 +63,7 @@ def _sum_cells(masses: Array, logs: Array, gibbs: Array, log_gibbs: Array, cell_
             energy += mass * site if mass > 0 else 0.0
             entropy += mass * log if mass > 0 else 0.0
             logs[frame, i] = u if mass > 0 else math.nan
-        sums[0, frame], sums[1, frame], sums[2, frame], sums[3, frame] = kl, l1, energy, entropy
+        sums[0, frame], sums[1, frame], sums[2, frame], sums[3, frame] = max(kl, 0), l1, energy, entropy
 
 
 @kernel

@@ -87,7 +87,16 @@ def _add_exits(below: Array, above: Array, forward: Array, backward: Array, rate
 
 @kernel
 def combine(
-    stencil: tuple[Any, ...], size: int, a: float, x: Array, b: float, y: Array, c: float, out: Array, begin: int, end: int
+    stencil: tuple[Any, ...],
+    size: int,
+    a: float,
+    x: Array,
+    b: float,
+    y: Array,
+    c: float,
+    out: Array,
+    begin: int,
+    end: int,
 ) -> None:
     """out = a·A x + b·x + c·y on the cells [begin, end). The vectors have a layer of zeros before and after."""
     forward, backward, below, above, strides = stencil

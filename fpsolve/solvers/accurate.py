@@ -11,6 +11,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.start import cells_cut_by_jumps
 from fpsolve.discrete.terrain import cells_cut_by_walls, misplacement
 from fpsolve.errors import InputError, SolverError
+from fpsolve.formula import Formula
 from fpsolve.geometry.table import Table
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
@@ -34,6 +35,7 @@ class _Block:
     masses: Array
     solving: Array  # the error of the levels, per frame
     storing: Array  # the error of holding mass 1 in point values on the stored grid
+    doubt: Array  # how much of that may be the levels' doing after all
 
     @property
     def error(self) -> Array:
@@ -55,13 +57,21 @@ class _Trial:
     def blocks(self, times: Array) -> Generator[_Block, None, None]:
         with relaxing(self._levels, times, self.stored.lattice.size) as frames:
             for count, masses in enumerate(frames):
-                best, second, third = self._approximations(masses)
+                approximations = self._approximations(masses)
+                totals = [np.maximum(each.sum(axis=1), 1e-300) for each in approximations]
+                best, second, third = (
+                    each / total[:, None] for each, total in zip(approximations, totals, strict=True)
+                )
                 gaps = distance(best, second), distance(second, third)
-                solving = remaining_error(*gaps, 4, 1.4, erratic=not self._extrapolates)
-                kept = best / np.maximum(best.sum(axis=1, keepdims=True), 1e-300)
+                if self._extrapolates:
+                    solving = remaining_error(*gaps, (2**0.5, 2**0.5), 4, erratic=True)
+                else:
+                    solving = remaining_error(*gaps, (2, 2), 2, erratic=True)
+                # Extrapolated, the totals are what the true density's values at these centres sum to.
+                drift = (totals[0] - totals[1]) / 3
                 if count == 0 and times[0] == 0:
-                    kept[0] = self.stored.start
-                yield _Block(kept, solving + self._misplaced(masses[0]), distance(kept, best))
+                    best[0] = self.stored.start
+                yield _Block(best, solving + self._misplaced(masses[0]), np.abs(totals[0] + drift - 1), np.abs(drift))
 
     def limit(self) -> Array:
         """Masses whose total in each region is that of the late frames."""
@@ -78,7 +88,7 @@ class _Trial:
 
 def solve_to_accuracy(case: Case, times: Array) -> Solution:
     assert case.solver.accuracy
-    trial, kept = _Search(case, case.solver.accuracy / case.mass, case.mass).run(times)
+    trial, kept = _Search(case, case.solver.accuracy / case.mass, times[times > 0].min(initial=math.inf)).run(times)
 
     def blocks() -> Generator[tuple[Array, Array], None, None]:
         for block in kept or trial.blocks(times):
@@ -90,19 +100,20 @@ def solve_to_accuracy(case: Case, times: Array) -> Solution:
 
 
 class _Search:
-    def __init__(self, case: Case, accuracy: float, mass: float) -> None:
-        self._case, self._mass = case, mass
+    def __init__(self, case: Case, accuracy: float, first_time: float) -> None:
+        self._case, self._mass = case, case.mass
         if accuracy < BEST_ACCURACY:
             raise SolverError(f"cannot be met: {BEST_ACCURACY:g} of the mass is the best possible", "solver.accuracy")
         lattice = case.lattice
         self._free = np.array([name in case.free_axes for name in lattice.names])
         probe = self._probe()
         walled = probe.landscape.has_walls or len(cells_cut_by_walls(case, probe.lattice)) > 0
-        rough = walled or len(cells_cut_by_jumps(case.start_density, probe.lattice)) > 0
+        kinked = any(isinstance(value, Formula) and value.may_kink for value in (case.potential, case.start_density))
+        rough = walled or kinked or len(cells_cut_by_jumps(case.start_density, probe.lattice)) > 0
         self._multiples, self._order = (_ROUGH, 2.0) if rough else (_SMOOTH, 4.0)
-        self._goal = accuracy * (0.5 if rough else 0.75)  # the estimate is itself uncertain
+        self._accuracy, self._trust = accuracy, 0.5 if rough else 0.75  # the estimate is itself uncertain
         self._skips_start = has_rough_start(case, probe)
-        self._first_cells = _first_cells(probe)
+        self._first_cells = _first_cells(probe, first_time if self._skips_start else 0)
 
     def _probe(self) -> Level:
         lattice = self._case.lattice
@@ -131,26 +142,28 @@ class _Search:
                 continue
             kept, errors = [], []
             for block in trial.blocks(times):
-                errors.append([block.solving, block.storing, block.error])
+                errors.append([block.solving, block.storing, block.doubt])
                 if len(times) * stored.prod() <= _KEPT:
                     kept.append(block)
-            solving, storing, error = np.hstack(errors)[:, binding].max(axis=1, initial=0)
-            if error <= self._goal:
+            solving, storing, doubt = np.hstack(errors)[:, binding].max(axis=1, initial=0)
+            solving += doubt
+            if solving / self._trust + storing + TIME_TOLERANCE <= self._accuracy:
                 return trial, kept
             history.append((cells[0], solving))
-            if storing > max(self._goal / 2, 3 * solving):  # so it is not the levels' doing
+            room = self._accuracy - min(storing, self._accuracy / 2)
+            if storing > max(self._accuracy / 2, 5 * solving):  # then the stored grid itself is too coarse
                 if self._free.any():
-                    growth = np.where(self._free, math.sqrt(3 * storing / self._goal), 1)
+                    growth = np.where(self._free, math.sqrt(3 * storing / self._accuracy), 1)
                     stored = self._grown(stored, growth, history)
-                elif storing > self._goal:
+                elif (room := self._accuracy - storing) < 0.02 * self._accuracy:
                     raise SolverError(
                         f"cannot be met on the cells given: holding the mass on them costs {storing * self._mass:.1e} "
                         "by itself; give more cells, or leave them out",
                         "solver.accuracy",
                     )
-                if self._free.any() and solving < self._goal / 2:
+                if solving < self._trust * room / 2:
                     continue
-            cells = self._grown(cells, self._growth(history, self._goal - min(storing, self._goal / 3)), history)
+            cells = self._grown(cells, self._growth(history, self._trust * room), history)
         raise SolverError(f"was not met in {_MOST_TRIALS} refinements", "solver.accuracy")
 
     def _growth(self, history: list[tuple[float, float]], goal: float) -> float:
@@ -188,10 +201,12 @@ class _Search:
         return base.astype(int)
 
 
-def _first_cells(probe: Level) -> Array:
-    """A few cells per axis across the narrowest of the start and the equilibrium."""
-    shape, cells = probe.lattice.shape, []
-    for axis, count in enumerate(shape):
-        bends = [np.abs(np.diff(m.reshape(shape), 2, axis)).sum() for m in (probe.start, probe.equilibrium.masses)]
-        cells.append(max(2.5 * count * math.sqrt(max(bends)), 256 if len(shape) == 1 else 24))
-    return np.array(cells) * min(1, (3e5 / math.prod(cells)) ** (1 / len(shape)))
+def _first_cells(probe: Level, blur_time: float) -> Array:
+    """A few cells per axis across the narrower of the equilibrium and the start, once diffusion has blurred that."""
+    lattice = probe.lattice
+    lengths = np.array([line.length for line in lattice.lines])
+    start, steady = (probe.sharpness(masses) * lattice.shape for masses in (probe.start, probe.equilibrium.masses))
+    if blur_time:
+        start = np.minimum(start, lengths / math.sqrt(2 * probe.landscape.temperature * blur_time))
+    cells = np.maximum(2.5 * np.maximum(start, steady), 256 if lattice.ndim == 1 else 24)
+    return cells * min(1, (3e5 / cells.prod()) ** (1 / lattice.ndim))

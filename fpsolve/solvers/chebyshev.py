@@ -15,6 +15,7 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from fpsolve.arrays import Array, kernel, unsigned
 from fpsolve.discrete.operator import Operator, combine
 from fpsolve.machine import CORES, in_parallel, stop_if_abandoned
+from fpsolve.solvers.calming import capped, lowest_cap
 
 _TOLERANCE = 2e-11
 _MOST_GROWTH = 3e4  # of a weighted term, since round-off grows with it
@@ -25,67 +26,96 @@ _CELLS_PER_THREAD = 25_000
 
 
 class Chebyshev:
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Operator, equilibrium: Array) -> None:
         lattice = operator.lattice
-        self._operator, self._size, self._pad = operator, lattice.size, lattice.strides[0]
-        self._rate = float(operator.exit_rates.max()) or 1.0
+        self._operator, self._equilibrium = operator, equilibrium
+        self._size, self._pad = lattice.size, lattice.strides[0]
         self._frames = 2 * int(np.clip(4e6 // self._size, 1, 12))
         self._threads = int(np.clip(min(self._size // _CELLS_PER_THREAD, lattice.shape[0] // 4), 1, CORES))
         self._term_cost = 3e-7 + self._size * (0.6 + 0.3 * lattice.ndim) * 1e-9 / self._threads**0.7
-        self._longest = _LONGEST / self._rate
-        self.reach = self._longest
+        # Λ: of the operator, for the coming pass, and at best, once the mass has slid down the slopes.
+        self._top_rate = self._rate = self._best_rate = float(operator.exit_rates.max()) or 1.0
+        self._steady_reach = math.inf  # how far a pass gets before its terms grow too much
         self._retry_after = 0  # terms; then a long pass is tried again
+        self._passes = 0
+
+    def plan(self, state: Array, times: Array) -> None:
+        """Fit Λ to the cells that this state can reach, where that can repay the search."""
+        self._rate = self._best_rate = self._top_rate
+        span = float(times[-1])
+        if self._size > 2000 and 200 < self._top_rate * span < math.inf:
+            self._rate = lowest_cap(self._operator, self._equilibrium, state, span)
+            self._best_rate = min(self._rate, lowest_cap(self._operator, self._equilibrium, 0 * state, span))
+
+    def reach(self, span: float) -> float:
+        """How far the coming pass goes. While Λ may yet fall by much, that is a part of the span."""
+        share = self._best_rate / self._rate
+        patient = span * share * 2.0 ** min(self._passes - 2, 99) if share < 0.3 else math.inf
+        return min(self._steady_reach, _LONGEST / self._rate, patient)
 
     def cost(self, times: Array, *, hopeful: bool = False) -> float:
-        """Rough seconds to deliver these frames; if `hopeful`, with no growth in the way."""
-        span, reach = float(times[-1]), self._longest if hopeful else self.reach
+        """Rough seconds to deliver these frames; if `hopeful`, with no mass left on steep slopes."""
+        span, rate = float(times[-1]), self._best_rate if hopeful else self._rate
+        reach = min(_LONGEST / rate, math.inf if hopeful else self._steady_reach)
         passes = max(len(times) / self._frames, span / reach, 1)
-        return passes * (5e-4 + self._term_cost * (10 + math.sqrt(50 * self._rate * min(span / passes, reach))))
+        return passes * (5e-4 + self._term_cost * (10 + math.sqrt(50 * rate * min(span / passes, reach))))
 
     def span_for(self, cost: float) -> float:
         """How far one pass gets in about that many seconds."""
-        return min(self.reach, max(cost / self._term_cost, 10) ** 2 / (50 * self._rate))
+        return min(self.reach(math.inf), max(cost / self._term_cost, 10) ** 2 / (50 * self._rate))
 
     def advance(self, state: Array, times: Array) -> Iterator[tuple[float, Array]]:
         """The state at some first few `times`, or at a time before them, or nothing if the pass must be shorter."""
-        times = within_reach(times[: self._frames], self.reach)
+        times = times[: self._frames]
+        times = within_reach(times, self.reach(times[-1]))
+        operator = capped(self._operator, self._rate) if self._rate < self._top_rate else self._operator
+        unvisited = np.flatnonzero(self._operator.exit_rates > self._rate)
         weights, tails = _coefficients(self._rate * np.append(times, times[-1:][: len(times) % 2]))
         ring, frames = _rows(_RING, self._size + 2 * self._pad, self._pad), _rows(len(weights), self._size, 0)
         ring[0, self._pad : self._pad + self._size] = state
         size, done, peak = np.abs(state).sum(), 0, 2.0
+        allowed = min(_MOST_GROWTH, 3e6 / (1 + self._rate * times[-1]) ** 0.75)
         stride = _RING * min(1 + weights.shape[1] // 200, 4)  # terms between looks at the growth
         for last in range(stride, weights.shape[1], stride):
             stop_if_abandoned()
             pairs = slice(done - done % 2, None)
-            growth = self._add_terms(ring, max(1, last - stride), last, weights[pairs], frames[pairs]) / size
+            growth = self._add_terms(operator, ring, max(1, last - stride), last, weights[pairs], frames[pairs]) / size
             peak = max(peak, growth * tails[-1, last - _RING] if math.isfinite(growth) else math.inf)
-            if peak > _MOST_GROWTH:
-                break
-            while done < len(times) and tails[done, last] * growth < _TOLERANCE:
+            while done < len(times) and tails[done, last] * growth < _TOLERANCE and peak < allowed:
+                # Round-off builds up most in the slowest modes, and the mass is a sample of it.
+                if peak * last**1.5 > 1e5 and abs(frames[done].sum() - state.sum()) > _TOLERANCE:
+                    peak = allowed
+                    break
+                frames[done, unvisited] = 0  # only error is there, and at such energies it would swamp KL
                 yield float(times[done]), frames[done, : self._size]
                 done += 1
+            if peak >= allowed:
+                break
             if done == len(times):
-                self._lengthen(times[-1], peak, last)
+                self._lengthen(times[-1], math.log(allowed / 10) / math.log(peak), last)
                 return
         # Terms that grow as exp(gk) peak at exp(g²z/2) under weights that fall as exp(−k²/2z).
         per_term = math.log(min(peak, 1e300)) / last
-        self.reach = min(times[-1] / 2, math.log(_MOST_GROWTH) / per_term**2 / self._rate)
+        self._steady_reach = min(times[-1] / 2, math.log(_MOST_GROWTH) / per_term**2 / self._rate)
         self._retry_after = 2 * last
 
-    def _lengthen(self, span: float, peak: float, terms: int) -> None:
+    def _lengthen(self, span: float, headroom: float, terms: int) -> None:
         """Growth comes from mass high up a slope, and ends once that has slid down. A failed try costs little."""
         self._retry_after -= terms
-        steady = span * min(3, max(1, math.log(_MOST_GROWTH / 10) / math.log(peak)))
-        self.reach = self._longest if self._retry_after <= 0 else min(max(self.reach, steady), self._longest)
+        steady = span * min(3, max(1, headroom))
+        self._steady_reach = math.inf if self._retry_after <= 0 else max(self._steady_reach, steady)
+        self._passes += 1
 
-    def _add_terms(self, ring: Array, first: int, last: int, weights: Array, frames: Array) -> float:
-        """Run the recurrence through these terms, and return the L1 norm of the last.
+    def _add_terms(
+        self, operator: Operator, ring: Array, first: int, last: int, weights: Array, frames: Array
+    ) -> float:
+        """Run the recurrence through these terms, and return the L1 size of the last.
 
         Each thread takes a slab that loses a layer at both ends with every term, and so needs nothing from the others.
         The wedges between the slabs are filled in afterwards.
         """
         size, layer = self._size, self._pad
-        run = partial(_recur, self._operator.stencil, size, self._rate, ring, weights, frames)
+        run = partial(_recur, operator.stencil, size, self._rate, ring, weights, frames)
         if self._threads == 1:
             return run(first, last, np.array([[0, 0, size, 0]]))
         cuts = np.arange(self._threads + 1) * (size // layer) // self._threads * layer
@@ -170,7 +200,7 @@ def _recur(
 
 @kernel
 def _accumulate(ring: Array, pad: int, weights: Array, k: int, frames: Array, begin: int, end: int) -> float:
-    """Add the full ring to the frames, two at a time. Returns the L1 norm of its last term."""
+    """Add the full ring to the frames, two at a time. Returns the size of its last two terms, since one can vanish."""
     norm = 0.0
     for low in range(begin, end, _TILE):
         cells = range(unsigned(low), unsigned(min(low + _TILE, end)))
@@ -183,5 +213,5 @@ def _accumulate(ring: Array, pad: int, weights: Array, k: int, frames: Array, be
                     other += b[j] * ring[j, i + unsigned(pad)]
                 frames[frame, i], frames[frame + 1, i] = one, other
         for i in cells:
-            norm += abs(ring[_RING - 1, i + unsigned(pad)])
+            norm += max(abs(ring[_RING - 1, i + unsigned(pad)]), abs(ring[_RING - 2, i + unsigned(pad)]))
     return norm

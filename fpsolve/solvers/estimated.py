@@ -1,6 +1,8 @@
 """The solution on the grid that the case gives, with its error estimated from two other grids."""
 
+import math
 from collections.abc import Generator
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -24,17 +26,19 @@ def solve_on_grid(case: Case, times: Array) -> Solution:
     own = Level.of(case, case.lattice)
 
     def blocks() -> Generator[tuple[Array, Array], None, None]:
-        levels, ratio = _ladder(case, own)
+        rough = own.landscape.has_walls or has_rough_start(case, own)
+        levels = _ladder(case, own, rough)
         place = levels.index(own)
         with relaxing(levels, times) as frames:
             transfers = [Transfer(a.landscape, a.equilibrium, b.landscape) for a, b in pairwise(levels)]
             misplaced = misplacement(case, own.landscape)
-            erratic = place == 0 and (own.landscape.has_walls or has_rough_start(case, own))
             for masses in frames:
                 error = np.full(len(masses[0]), _FARTHEST)
                 if transfers:
                     gap, coarser_gap = (distance(move(masses[i]), masses[i + 1]) for i, move in enumerate(transfers))
-                    error = remaining_error(gap, coarser_gap, ratio**2, ratio ** (1 / 3), erratic=erratic)
+                    error = remaining_error(
+                        gap, coarser_gap, (_ratio(*levels[:2]), _ratio(*levels[1:])), 2, erratic=rough and place == 0
+                    )
                     error += place * gap + misplaced(masses[place]) + TIME_TOLERANCE
                 yield masses[place], np.minimum(error, _FARTHEST)
 
@@ -46,28 +50,35 @@ def has_rough_start(case: Case, level: Level) -> bool:
     return is_point or len(cells_cut_by_jumps(case.start_density, level.lattice)) > 0
 
 
-def _ladder(case: Case, own: Level) -> tuple[list[Level], float]:
-    """Three levels from fine to coarse, `own` among them, and the ratio of their cell sizes.
+def _ladder(case: Case, own: Level, rough: bool) -> list[Level]:
+    """Three levels from fine to coarse, `own` among them; or just `own` if no others can be made.
 
-    A finer grid tells most, but is affordable only for small cases. Halving keeps walls on faces; with few cells and
-    no walls, smaller steps keep the coarsest grid meaningful. A start or a singularity can make a grid unusable.
+    A finer grid tells most, but is affordable only for small cases. Halving keeps walls and jumps on faces. Where a
+    smooth case is barely resolved, smaller steps keep the coarsest grid meaningful. A narrow start or a singularity can
+    make a grid unusable, and then the next ladder is tried.
     """
     lattice, walled = own.lattice, own.landscape.has_walls
     cheap = _CHEAP_FOR_WALLED_TABLES if walled and isinstance(case.potential, Table) else _CHEAP
-    gentle = not walled and min(lattice.shape) < 96
-    ladders = [(2, 1, 1 / 2)] * (lattice.size * 2**lattice.ndim <= cheap)
-    ladders += [(1, 1 / 2, 1 / 4)] * (not gentle) + [(1, 0.7, 0.49), (1, 0.85, 0.72)]
+    step = 1 / 2
+    if not rough:
+        strain = np.max([own.sharpness(own.start), own.sharpness(own.equilibrium.masses), own.peclet()])
+        step = float(np.clip(math.sqrt(max(strain / 1.7, 10 / min(lattice.shape))), 1 / 2, 3 / 4))
+    ladders = [(2.0, 1.0, 1 / 2)] * (lattice.size * 2**lattice.ndim <= cheap)
+    ladders += [(1, scale, scale**2) for scale in (step, 0.7, 0.85)]
     for scales in ladders:
-        try:
-            shapes = [[_scaled(n, scale, walled) for n in lattice.shape] for scale in scales]
-            levels = [
-                own if shape == list(lattice.shape) else Level.of(case, lattice.with_shape(shape)) for shape in shapes
+        shapes = [tuple(_scaled(count, scale, walled) for count in lattice.shape) for scale in scales]
+        with suppress(InputError):
+            return [
+                own if scale == 1 else Level.of(case, lattice.with_shape(s))
+                for scale, s in zip(scales, shapes, strict=True)
             ]
-        except InputError:
-            continue
-        ratios = [a / b for a, b in zip(shapes[0], shapes[1], strict=True) if a > b]
-        return levels, float(np.exp(np.mean(np.log(ratios or [2]))))
-    return [own], 1.0
+    return [own]
+
+
+def _ratio(fine: Level, coarse: Level) -> float:
+    """Of the cell sizes, over the axes that differ."""
+    ratios = [a / b for a, b in zip(fine.lattice.shape, coarse.lattice.shape, strict=True) if a > b] or [2]
+    return float(math.prod(ratios) ** (1 / len(ratios)))
 
 
 def _scaled(cells: int, scale: float, walled: bool) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -96,8 +97,8 @@ def _arnoldi(resolvent: Resolvent, state: Array, times: Array) -> tuple[Array, A
     basis[0] = first / length
     sizes[0], scale = np.abs(basis[0]).sum(), length / np.abs(state).sum()
     weights = np.zeros((len(times), 0))
-    stride = 3 if len(state) > 5000 else 6  # between checks, which cost more than solves on a small grid
-    next_check = 2 * stride
+    # On a small grid a check costs as much as a dozen solves.
+    next_check, stride = (6, 3) if len(state) > 5000 else (24, 6)
     for count in range(1, _MOST_VECTORS + 1):
         stop_if_abandoned()
         basis[count] = resolvent(basis[count - 1])
@@ -126,11 +127,14 @@ def _new_step_sizes(times: Array) -> Array:
 def _propagate(hessenberg: Array, times: Array) -> Array:
     """exp(t (1 − H⁻¹)) H⁻¹ e₁ for each time, in units of 1/σ."""
     weights = np.empty((len(times), len(hessenberg)))
-    propagator, weights[0] = _exponential(hessenberg, times[0])
-    for i, is_new in enumerate(_new_step_sizes(times)[1:], start=1):
-        if is_new:
-            propagator, _ = _exponential(hessenberg, times[i] - times[i - 1])
-        weights[i] = propagator @ weights[i - 1]
+    starts = [*np.flatnonzero(_new_step_sizes(times)).tolist(), len(times)]
+    for first, last in pairwise(starts):  # a run of equal steps, filled by doubling
+        propagator, column = _exponential(hessenberg, times[first] - (times[first - 1] if first else 0))
+        run, done = weights[first:last], 1
+        run[0] = propagator @ weights[first - 1] if first else column
+        while done < len(run):
+            run[done : 2 * done] = run[: min(done, len(run) - done)] @ propagator.T
+            propagator, done = propagator @ propagator, 2 * done
     return weights
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium, Landscape
 from fpsolve.discrete.start import sample_masses
@@ -38,6 +40,18 @@ class Level:
     @property
     def lattice(self) -> Lattice:
         return self.landscape.lattice
+
+    def sharpness(self, masses: Array) -> Array:
+        """Per axis, about a cell's width over that of the density's peaks."""
+        lattice = self.lattice
+        marginals = (lattice.marginal(masses, [axis])[0] / line.widths for axis, line in enumerate(lattice.lines))
+        return np.sqrt([np.abs(np.diff(density, 2)).sum() / density.sum() for density in marginals])
+
+    def peclet(self) -> Array:
+        """Per axis, the mean step of φ/β² from cell to cell under the start. The domain must have no walls."""
+        start, potential = (values.reshape(self.lattice.shape) for values in (self.start, self.landscape.potential))
+        steps = (np.abs(np.diff(potential, axis=axis)) * np.delete(start, -1, axis) for axis in range(start.ndim))
+        return np.array([step.sum() for step in steps]) / self.landscape.temperature
 
 
 @dataclass(frozen=True, eq=False)

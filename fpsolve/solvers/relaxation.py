@@ -40,7 +40,7 @@ def _frames(landscape: Landscape, start: Array, equilibrium: Array, times: Array
             yield state if times[done] <= now else np.zeros_like(state)
             done += 1
             continue
-        methods = methods or _Methods(landscape)
+        methods = methods or _Methods(landscape, equilibrium)
         origin, spans, setbacks = now, times[done : done + 4096] - now, setbacks + 1
         for count, (span, reached) in enumerate(methods.advance(state, spans)):
             state, setbacks = reached, 0
@@ -54,32 +54,35 @@ def _frames(landscape: Landscape, start: Array, equilibrium: Array, times: Array
 
 
 class _Methods:
-    def __init__(self, landscape: Landscape) -> None:
-        self._series = Chebyshev(landscape.operator)
+    """Picks the method for each pass. Costs are modelled, not clocked, so a run repeats to the last digit."""
+
+    def __init__(self, landscape: Landscape, equilibrium: Array) -> None:
+        self._series = Chebyshev(landscape.operator, equilibrium)
         self._krylov = Krylov(landscape.operator, float(landscape.inside.mean()))
         self._waited = self._gambled = 0.0
 
     def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
-        window = self._krylov.window(spans)
+        series, window = self._series, self._krylov.window(spans)
+        series.plan(state, window)
         repeats = np.count_nonzero(np.diff(spans, prepend=0) < 8 * window[0]) / len(window)
-        explicit, implicit = self._series.cost(window), self._krylov.cost(window, max(1, repeats))
-        if self._series.cost(window, hopeful=True) < implicit / 2 < explicit / 2 and self._waited < implicit / 2:
-            self._waited += self._series.cost(within_reach(window, self._series.reach))  # for growth to end
-            return self._series.advance(state, spans)
-        if explicit <= implicit and not (math.isinf(implicit) and explicit > _HOPELESS):
-            return self._series.advance(state, spans)
-        # The density may settle long before the next frame. Stake a share of a costly elimination on that.
+        explicit, implicit = series.cost(window), self._krylov.cost(window, max(1, repeats))
+        if explicit <= min(implicit, _HOPELESS):
+            return series.advance(state, window)
+        # The series gets cheap once the mass has slid down the slopes. Stake a share of an elimination on that.
+        if max(series.cost(window, hopeful=True), self._waited) < min(implicit / 2, _HOPELESS):
+            self._waited += series.cost(within_reach(window, series.reach(window[-1])))
+            return series.advance(state, window)
+        # And another on the density settling long before the next frame.
         stake = min(implicit / 4, _PATIENCE)
-        if explicit > 4 * implicit > 1 or math.isinf(implicit):
-            if self._gambled < stake:
-                span = np.array([min(spans[0], self._series.span_for(max(self._gambled, stake / 16)))])
-                self._gambled += self._series.cost(span)
-                return self._series.advance(state, span)
-            if math.isinf(implicit):
-                raise SolverError(
-                    f"so long a time on so slow a landscape needs about {self._krylov.memory / 1e9:.3g} GB of memory, "
-                    "which is not free; use fewer cells or an earlier end"
-                )
+        if self._gambled < stake and (explicit > 4 * implicit > 1 or math.isinf(implicit)):
+            span = np.array([min(spans[0], series.span_for(max(self._gambled, stake / 16)))])
+            self._gambled += series.cost(span)
+            return series.advance(state, span)
+        if math.isinf(implicit):
+            raise SolverError(
+                f"so long a time on so slow a landscape needs about {self._krylov.memory / 1e9:.3g} GB of memory, "
+                "which is not free; use fewer cells or an earlier end"
+            )
         return self._krylov.advance(state, window)
 
 

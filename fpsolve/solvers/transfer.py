@@ -53,11 +53,15 @@ def distance(a: Array, b: Array) -> Array:
     return np.abs(difference, out=difference).sum(axis=1)
 
 
-def remaining_error(gap: Array, coarser_gap: Array, best: float, worst: float, *, erratic: bool) -> Array:
-    """The error of the finest of three approximations, from the gaps between neighbours.
+def remaining_error(
+    gap: Array, coarser_gap: Array, ratios: tuple[float, float], best_order: float, *, erratic: bool
+) -> Array:
+    """The error of the finest of three approximations, from the gaps between neighbours and their `ratios` of cell size.
 
-    Errors are taken to keep shrinking by the observed factor, held between `worst` and the scheme's own, `best`.
+    Errors are taken to keep falling at the observed order, held between the scheme's own and a quarter of that.
     Where they are `erratic` the finer gap may be small by luck, and the coarser one bounds it from below.
     """
-    factor = np.clip(coarser_gap / np.maximum(gap, 1e-300), worst, best)
-    return np.maximum(gap, erratic * coarser_gap / best) / (factor - 1)
+    fine, coarse = np.power.outer(ratios, np.linspace(best_order / 4, best_order, 16))
+    expected = fine * (coarse - 1) / (fine - 1)  # coarser_gap / gap, which rises with the order
+    shrink = np.interp(coarser_gap / np.maximum(gap, 1e-300), expected, fine)
+    return np.maximum(gap, erratic * coarser_gap / expected[-1]) / (shrink - 1)

@@ -1,0 +1,55 @@
+"""The dissipation identity: each drop in KL against ∫ β² I dt."""
+
+import numpy as np
+
+from fpsolve.analysis.history import History
+from fpsolve.analysis.observables import Observer
+from fpsolve.analysis.report import Verdict
+from fpsolve.arrays import Array
+from fpsolve.result import Result
+from fpsolve.solvers.relaxation import relax
+
+_PIECES = 32
+
+
+def check_dissipation(result: Result, history: History, slack: Array) -> Verdict:
+    """I is taken as exponential between two frames.
+
+    They are close enough to tell where the equation gives log I a modest slope, and much the same at both. The two
+    slopes then bound the error of that rule, unless I has a hump between them. So a miss is looked at more closely.
+    """
+    steps, trend, drop = np.diff(history.time), history.dissipation_trend, -np.diff(history.kl)
+    with np.errstate(all="ignore"):
+        bend = np.abs(np.diff(trend)) * steps
+        integral = _integrals(steps, history.dissipation)
+        slack = slack + 0.01 * integral + steps * (history.dissipation_doubt[1:] + history.dissipation_doubt[:-1])
+        limit = slack + integral * bend / 4
+        telling = (bend < 1) & (np.abs(trend[1:]) * steps < 3) & (limit < integral / 2)
+    if not telling.any():
+        return Verdict.skipped("no two frames are close enough to tell, while KL is still falling")
+    for frame in np.flatnonzero(telling & (np.abs(drop - integral) > limit)):
+        if history.least[frame] < 0:
+            break
+        integral[frame], doubt = _integral_in_pieces(result, frame, steps[frame])
+        limit[frame] += doubt
+        if not abs(drop[frame] - integral[frame]) <= limit[frame]:
+            break
+    miss = np.abs(drop - integral)
+    return Verdict.at_most(miss[telling], limit[telling], history.time[1:][telling], intervals=int(telling.sum()))
+
+
+def _integrals(steps: Array | float, rates: Array) -> Array:
+    change = np.log(rates[1:] / rates[:-1])
+    return steps * rates[:-1] * np.where(change == 0, 1, np.expm1(change) / change)
+
+
+def _integral_in_pieces(result: Result, frame: int, step: float) -> tuple[float, float]:
+    """The integral along the path that the equation takes from this frame, and its error."""
+    landscape, masses = result.landscape, (result.density[frame] * result.volume).ravel()
+    masses /= masses.sum()
+    equilibrium = landscape.equilibrium(masses)
+    observe = Observer(landscape, equilibrium)
+    path = relax(landscape, masses, equilibrium.masses, np.linspace(0, step, _PIECES + 1), block=1)
+    rates = landscape.temperature * np.concatenate([observe(block)["fisher"] for block in path])
+    fine, coarse = (float(_integrals(skip * step / _PIECES, rates[::skip]).sum()) for skip in (1, 2))
+    return fine, abs(fine - coarse)
