@@ -57,7 +57,7 @@ def _blas() -> Any:
 
 def serial_blas() -> AbstractContextManager[Any]:
     """Keep BLAS on the calling thread: its idle workers would spin on the cores that ours need."""
-    return _blas().limit(limits=1)  # type: ignore[no-any-return]
+    return _blas().limit(limits=1)
 
 
 @cache
@@ -109,4 +109,4 @@ def ahead(items: Iterable[Item], depth: int = 2) -> Generator[Item, None, None]:
 
     reader: Any = consume()
     next(reader)
-    return reader  # type: ignore[no-any-return]
+    return reader

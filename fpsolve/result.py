@@ -31,7 +31,17 @@ DIMENSIONS = {
     "covariance": ("time", "axis", "axis2"),
 }
 SERIES = [name for name, dimensions in DIMENSIONS.items() if dimensions[0] == "time" and name != "time"]
-_REQUIRED_ATTRIBUTES = ("axes", "periodic", "title", "temperature", "initial_mass", "method", "status", "case")
+_REQUIRED_ATTRIBUTES = (
+    "axes",
+    "periodic",
+    "title",
+    "temperature",
+    "initial_mass",
+    "method",
+    "status",
+    "case",
+    "fpsolve_version",
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -77,9 +87,9 @@ class Result:
         """The cells, potential and temperature, from which the operator follows."""
         lines = zip(self.axes, self.attrs["periodic"], strict=True)
         lattice = Lattice(tuple(Line(name, self[f"grid/edges_{name}"], bool(periodic)) for name, periodic in lines))
-        closed = np.flatnonzero(np.isin(_face_names(lattice), self["grid/closed"])) if "grid/closed" in self else []
+        closed = np.flatnonzero(np.isin(_face_names(lattice), self["grid/closed"]) if "grid/closed" in self else [])
         potential = np.where(self.volume > 0, self.potential, np.inf).ravel()
-        return Landscape(lattice, potential, float(self.attrs["temperature"]), np.array(closed, np.int64))
+        return Landscape(lattice, potential, float(self.attrs["temperature"]), closed)
 
     def masses(self) -> Iterator[Array]:
         """The mass in each cell, one frame at a time."""

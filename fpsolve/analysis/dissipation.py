@@ -27,7 +27,7 @@ def check_dissipation(result: Result, history: History, slack: Array) -> Verdict
         telling = (bend < 1) & (np.abs(trend[1:]) * steps < 3) & (limit < integral / 2)
     if not telling.any():
         return Verdict.skipped("no two frames are close enough to tell, while KL is still falling")
-    for frame in np.flatnonzero(telling & (np.abs(drop - integral) > limit)):
+    for frame in np.flatnonzero(telling & (np.abs(drop - integral) > limit)).tolist():
         if history.least[frame] < 0:
             break
         integral[frame], doubt = _integral_in_pieces(result, frame, steps[frame])

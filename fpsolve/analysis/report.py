@@ -79,18 +79,15 @@ class Report:
         decay = self.checks["kl_decay"].details
         proved = f"{decay['rate']:.4g} ({decay['theorem']})" if decay.get("theorem") else "none"
         chain = {True: "held", False: "did not hold (it is not a theorem)", None: "not tested"}[self.rate_beta_holds]
+        fitted, gap = ("unknown" if rate is None else f"{rate:.4g}" for rate in (self.fitted_rate, self.spectral_gap))
         failed = [name for name, verdict in self.checks.items() if verdict.passed is False]
         return "\n".join([
             *lines,
             "",
-            f"KL decay rate: fitted {_number(self.fitted_rate)}, proved {proved}; spectral gap {_number(self.spectral_gap)}",
+            f"KL decay rate: fitted {fitted}, proved {proved}; spectral gap {gap}",
             f"½‖P − q‖₁² ≤ KL(t) ≤ exp(−βt) KL(0) with β = {self.beta:.4g}: {chain}",
             f"FAILED: {', '.join(failed)}" if failed else "All checks passed.",
         ])  # fmt: skip
-
-
-def _number(value: float | None) -> str:
-    return "unknown" if value is None else f"{value:.4g}"
 
 
 def _plain(value: Any) -> Any:

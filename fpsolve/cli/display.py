@@ -41,7 +41,7 @@ def summary(result: Result) -> str:
     walls = int(np.count_nonzero(result.volume == 0))
     rows = {
         "grid": f"{' × '.join(map(str, lattice.shape))} cells in {axes}" + f"; {walls:,} are walls" * (walls > 0),
-        "noise": f"β = {math.sqrt(temperature):.6g}, so the temperature is β² = {temperature:.6g} (β is not its inverse)",
+        "noise": f"β = {math.sqrt(temperature):.6g}, temperature β² = {temperature:.6g} (β is not 1/temperature)",
     }
     if walls and (regions := result.landscape.regions.max() + 1) > 1:
         rows["grid"] += f", which leave {regions} separate regions"
@@ -70,9 +70,7 @@ def _error(result: Result) -> str:
 
 def contents(result: Result) -> str:
     attrs = result.attrs
-    lines = [
-        f"Format {attrs['format_version']}, by fpsolve {attrs['fpsolve_version']}; {attrs['status']}; method: {attrs['method']}"
-    ]
+    lines = ["Format {format_version}, by fpsolve {fpsolve_version}; {status}; method: {method}".format_map(attrs)]
     for name in result.names():
         sizes = zip(result.dimensions(name), np.shape(result[name]), strict=False)
         lines.append(f"  {name:<14}{', '.join(f'{dimension}: {size}' for dimension, size in sizes) or 'scalar'}")

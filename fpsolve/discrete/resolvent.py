@@ -78,7 +78,7 @@ def _factor(
             depth -= 1
             child = waiting[depth]
             first, last = unsigned(starts[child] + pivots[child]), unsigned(starts[child + 1])
-            top -= np.int64(last - first) ** 2
+            top -= (starts[child + 1] - starts[child] - pivots[child]) ** 2
             update = unsigned(top) - first
             for i in range(first, last):
                 row = place[members[i]]

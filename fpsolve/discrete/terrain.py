@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -70,9 +71,9 @@ def misplacement(case: Case, landscape: Landscape) -> Callable[[Array], Array | 
     if not len(cells):
         return lambda masses: 0.0
     index = np.array(np.unravel_index(cells, lattice.shape))
-    modes = ["wrap" if line.periodic else "clip" for line in lattice.lines]
+    modes: Any = ["wrap" if line.periodic else "clip" for line in lattice.lines]
     steps = np.array(list(product((-1, 0, 1), repeat=lattice.ndim)))
-    around = np.ravel_multi_index(tuple(index[:, :, None] + steps.T[:, None]), lattice.shape, modes)  # type: ignore[arg-type]
+    around = np.ravel_multi_index(tuple(index[:, :, None] + steps.T[:, None]), lattice.shape, modes)
     hosts = around[np.arange(len(cells)), potential[around].argmin(axis=1)]
     reached = landscape.inside[hosts]
     cells, hosts, index = cells[reached], hosts[reached], index[:, reached]

@@ -100,7 +100,7 @@ class Lattice:
     def along(self, axis: int, values: Array) -> Array:
         return values.reshape([-1 if other == axis else 1 for other in range(self.ndim)])
 
-    def with_shape(self, shape: Sequence[int]) -> "Lattice":
+    def with_shape(self, shape: Sequence[int] | Array) -> "Lattice":
         return Lattice(tuple(line.with_cells(int(cells)) for line, cells in zip(self.lines, shape, strict=True)))
 
     def has_cells_of(self, other: "Lattice") -> bool:

@@ -22,7 +22,10 @@ class Table:
             return self.values.ravel().copy()
         finite = np.where(np.isfinite(self.values), self.values, np.nan).reshape(1, -1)
         stepped = nearest(self.values, self.lattice, lattice)
-        return np.where(np.isfinite(stepped), Interpolator(self.lattice, lattice)(finite)[0], stepped)
+        steps = np.abs(np.diff(finite))
+        usual = np.median(steps[steps > 0]) if (steps > 0).sum() > steps.size / 10 else 0.0
+        smooth = Interpolator(self.lattice, lattice, allowance=0.05 * usual)(finite)[0]
+        return np.where(np.isfinite(stepped), smooth, stepped)
 
     def covering(self, lattice: Lattice) -> "Table":
         """This table with its axes in the order of `lattice`, which must lie within it."""

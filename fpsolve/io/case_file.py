@@ -47,10 +47,11 @@ def _parse(text: str) -> dict[str, Any]:
 
 def _parse_setting(setting: str) -> tuple[list[str], Any]:
     key, equals, text = setting.partition("=")
+    path: list[str] = []
     try:
-        node, path = tomllib.loads(f"{key} = 0"), []
+        node = tomllib.loads(f"{key} = 0")
     except (ValueError, RecursionError):
-        node, path = {}, []
+        node = {}
     if not equals or len(node) != 1 or key.count(".") > 8:
         raise InputError(f"write a setting as KEY=VALUE, such as equation.beta=0.5, not {setting!r}")
     while isinstance(node, dict):

@@ -76,11 +76,9 @@ class Writer:
     def _put(self, name: str, values: Array, first: int) -> None:
         if values.size:
             self._file.seek(self._offsets[name] + first * values.itemsize * math.prod(values.shape[1:]))
-            pieces = np.nditer(
-                values, ["external_loop", "buffered"], [["readonly", "contig"]], order="C", buffersize=_PIECE
-            )
-            for piece in pieces:
-                self._file.write(piece)  # type: ignore[call-overload]
+            rows = np.atleast_1d(values)
+            for piece in np.array_split(rows, min(len(rows), 1 + rows.size // _PIECE)):
+                self._file.write(np.ascontiguousarray(piece).data)
 
 
 def _lay_out(path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, Any]) -> dict[str, int]:

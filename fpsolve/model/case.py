@@ -45,9 +45,11 @@ def working_memory(shape: tuple[int, ...]) -> float:
 class Time(Options):
     """When frames are stored. They do not set the solver's steps."""
 
-    end: Positive | None = Field(None, description="The time of the last frame.")
-    frames: Count | None = Field(None, description=f"Evenly spaced frames, t = 0 included; {DEFAULT_FRAMES} if absent.")
-    at: Numbers | None = Field(None, description="Rising times of the frames, in place of `end` and `frames`.")
+    end: Positive | None = Field(default=None, description="The time of the last frame.")
+    frames: Count | None = Field(
+        default=None, description=f"Evenly spaced frames, t = 0 included; {DEFAULT_FRAMES} if absent."
+    )
+    at: Numbers | None = Field(default=None, description="Rising times of the frames, in place of `end` and `frames`.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -68,23 +70,25 @@ class Time(Options):
 class Solver(Options):
     """What the answer must meet. The method and its steps are never the user's to pick."""
 
-    accuracy: Positive | None = Field(None, description="The L1 error allowed in each frame. It picks the grid.")
+    accuracy: Positive | None = Field(
+        default=None, description="The L1 error allowed in each frame. It picks the grid."
+    )
 
 
 class Claims(Options):
     """Claims that `check` must pass or fail."""
 
-    rate: Expression | None = Field(None, description="KL(t) ≤ exp(−rate·t) KL(0). The formula may use `beta`.")
+    rate: Expression | None = Field(default=None, description="KL(t) ≤ exp(−rate·t) KL(0). The formula may use `beta`.")
 
 
 class Case(Options):
-    title: StrictStr = Field("", description="Shown in summaries and figures.")
-    kind: Literal["evolution"] = Field("evolution", description="What to solve.")
-    parameters: dict[str, Number] = Field({}, description="Names for use in any formula, and in one another.")
+    title: StrictStr = Field(default="", description="Shown in summaries and figures.")
+    kind: Literal["evolution"] = Field(default="evolution", description="What to solve.")
+    parameters: dict[str, Number] = Field(default={}, description="Names for use in any formula, and in one another.")
     grid: Grid = Field(default_factory=Grid, description="Optional where the potential is a table.")
     equation: Equation = Field(description="The potential and the noise.")
-    initial: Density | None = Field(None, description="The density at t = 0. Optional without `[time]`.")
-    time: Time | None = Field(None, description="Without it, only the steady state is found.")
+    initial: Density | None = Field(default=None, description="The density at t = 0. Optional without `[time]`.")
+    time: Time | None = Field(default=None, description="Without it, only the steady state is found.")
     solver: Solver = Field(default_factory=Solver, description="The accuracy asked for.")
     check: Claims = Field(default_factory=Claims, description="Claims to test.")
 
@@ -146,7 +150,7 @@ class Case(Options):
 
     @cached_property
     def start_density(self) -> SpatialValue | None:
-        given = self.initial and self.initial.density
+        given = self.initial.density if self.initial else None
         return None if given is None else self._placed(given, "initial.density", "t")
 
     @cached_property

@@ -14,8 +14,10 @@ class Gaussian(Options):
     """A normal density, wrapped round periodic axes."""
 
     mean: Numbers = Field(description="One number per axis.")
-    std: Numbers | None = Field(None, description="The standard deviation: one number, or one per axis.")
-    covariance: Matrix | None = Field(None, description="A symmetric positive definite matrix, in place of `std`.")
+    std: Numbers | None = Field(default=None, description="The standard deviation: one number, or one per axis.")
+    covariance: Matrix | None = Field(
+        default=None, description="A symmetric positive definite matrix, in place of `std`."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -46,10 +48,10 @@ class Gaussian(Options):
 class Density(Options):
     """One of `gaussian`, `density` or `point`, scaled to `mass` once what falls on walls is dropped."""
 
-    gaussian: Gaussian | None = Field(None, description="A normal density.")
-    density: Spatial | None = Field(None, description="Any non-negative formula. It need not be normalised.")
-    point: Numbers | None = Field(None, description="All the mass at one point, shared by the cells around it.")
-    mass: Positive = Field(1.0, description="The total mass.")
+    gaussian: Gaussian | None = Field(default=None, description="A normal density.")
+    density: Spatial | None = Field(default=None, description="Any non-negative formula. It need not be normalised.")
+    point: Numbers | None = Field(default=None, description="All the mass at one point, shared by the cells around it.")
+    mass: Positive = Field(default=1.0, description="The total mass.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

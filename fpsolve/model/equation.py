@@ -12,9 +12,11 @@ from fpsolve.model.options import Options, Positive, Spatial
 class Equation(Options):
     """∂tP = ∇·(P∇φ) + β²ΔP. β² is the temperature; β is not the inverse temperature."""
 
-    potential: Spatial = Field(Formula("0"), description='φ, or a table: `{ file = "fes.dat" }`. `inf` is a wall.')
-    beta: Positive | None = Field(None, description="The noise amplitude β. It is not the inverse temperature.")
-    temperature: Positive | None = Field(None, description="β², in the potential's units, in place of `beta`.")
+    potential: Spatial = Field(
+        default=Formula("0"), description='φ, or a table: `{ file = "fes.dat" }`. `inf` is a wall.'
+    )
+    beta: Positive | None = Field(default=None, description="The noise amplitude β. It is not the inverse temperature.")
+    temperature: Positive | None = Field(default=None, description="β², in the potential's units, in place of `beta`.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

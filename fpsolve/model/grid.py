@@ -23,10 +23,10 @@ RESERVED_NAMES = frozenset(CONSTANTS).union(
 class Axis(Options):
     """One axis: `Axis(-3, 3, cells=128)`, or `Axis(edges=[0, 0.1, 0.3])` for uneven cells."""
 
-    range: Numbers | None = Field(None, description="The two ends.")
-    cells: Count | None = Field(None, description="How many equal cells. Optional with `solver.accuracy`.")
-    edges: Numbers | None = Field(None, description="Rising cell edges, in place of `range` and `cells`.")
-    periodic: StrictBool = Field(False, description="Join the two ends. Otherwise they are walls.")
+    range: Numbers | None = Field(default=None, description="The two ends.")
+    cells: Count | None = Field(default=None, description="How many equal cells. Optional with `solver.accuracy`.")
+    edges: Numbers | None = Field(default=None, description="Rising cell edges, in place of `range` and `cells`.")
+    periodic: StrictBool = Field(default=False, description="Join the two ends. Otherwise they are walls.")
 
     def __init__(self, /, *ends: float | str, **options: Any) -> None:
         super().__init__(**({"range": ends} if ends else {}), **options)
@@ -62,7 +62,7 @@ class Grid(Options):
     inlined: ClassVar[tuple[str, ...]] = ("axes",)
 
     axes: dict[str, Axis] = Field(description="One key per axis, in order. The key is its name in formulas.")
-    inside: Spatial | None = Field(None, description="The domain: cells whose centre makes it 0 are walls.")
+    inside: Spatial | None = Field(default=None, description="The domain: cells whose centre makes it 0 are walls.")
 
     def __init__(self, /, inside: Any = None, **axes: Any) -> None:
         for name, axis in axes.items():

@@ -16,10 +16,11 @@ def draw(result: Result, report: Report | None = None) -> Figure:
     views = panels.views(result)
     if not result.frames_done:
         figure = panels.new_figure(result, 1 + 3.6 * len(views), 3.6)
-        _draw_densities(figure.subfigures(), result, 0)
+        _draw_densities(figure.add_subfigure(figure.add_gridspec()[0]), result, 0)
         return figure
     figure = panels.new_figure(result, *[(8.4, 3.9), (10, 4.3), (11, 4.3), (11, 4.3)][len(result.axes) - 1])
-    left, right = figure.subfigures(1, 2, width_ratios=[[1, 1.5, 1.75, 1.75][len(result.axes) - 1], 1])
+    halves = figure.add_gridspec(1, 2, width_ratios=[[1, 1.5, 1.75, 1.75][len(result.axes) - 1], 1])
+    left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     _draw_densities(left, result, 5 if len(result.axes) <= 2 else 3)
     panels.draw_decay(right.subplots(), result, report or check(result))
     return figure

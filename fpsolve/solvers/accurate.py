@@ -16,7 +16,7 @@ from fpsolve.geometry.table import Table
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
 from fpsolve.solvers.estimated import has_rough_start
-from fpsolve.solvers.level import Level, Solution, relaxing
+from fpsolve.solvers.level import Level, Relaxations, Solution
 from fpsolve.solvers.relaxation import TIME_TOLERANCE
 from fpsolve.solvers.transfer import Transfer, distance, remaining_error
 
@@ -25,8 +25,8 @@ MOST_CELLS = (2_000_000, 10_000_000, 20_000_000, 20_000_000)  # by dimension
 _PROBE_CELLS = (1021, 61, 23, 11)  # primes, so that a jump at a round number cuts a cell
 _MOST_TRIALS = 20
 _KEPT = 1 << 23  # numbers of a trial that are kept, which spares solving it again
-# Cells per axis, as multiples of a base. The extrapolants of neighbouring smooth levels have errors in the ratio 1:4:16,
-# as the rough levels do themselves.
+# Cells per axis, as multiples of a base. The extrapolants of neighbouring smooth levels have errors in the ratio
+# 1:4:16, as the rough levels do themselves.
 _SMOOTH, _ROUGH = (8, 6, 4, 3), (4, 2, 1)
 
 
@@ -55,8 +55,8 @@ class _Trial:
         self._misplaced = misplacement(case, self._levels[0].landscape)
 
     def blocks(self, times: Array) -> Generator[_Block, None, None]:
-        with relaxing(self._levels, times, self.stored.lattice.size) as frames:
-            for count, masses in enumerate(frames):
+        with Relaxations(times, max(self._levels[0].lattice.size, self.stored.lattice.size)) as relaxations:
+            for count, masses in enumerate(zip(*map(relaxations.start, self._levels), strict=True)):
                 approximations = self._approximations(masses)
                 totals = [np.maximum(each.sum(axis=1), 1e-300) for each in approximations]
                 best, second, third = (
@@ -110,7 +110,8 @@ class _Search:
         walled = probe.landscape.has_walls or len(cells_cut_by_walls(case, probe.lattice)) > 0
         kinked = any(isinstance(value, Formula) and value.may_kink for value in (case.potential, case.start_density))
         rough = walled or kinked or len(cells_cut_by_jumps(case.start_density, probe.lattice)) > 0
-        self._multiples, self._order = (_ROUGH, 2.0) if rough else (_SMOOTH, 4.0)
+        self._multiples: tuple[int, ...] = _ROUGH if rough else _SMOOTH
+        self._order = 2.0 if rough else 4.0
         self._accuracy, self._trust = accuracy, 0.5 if rough else 0.75  # the estimate is itself uncertain
         self._skips_start = has_rough_start(case, probe)
         self._first_cells = _first_cells(probe, first_time if self._skips_start else 0)

@@ -62,7 +62,7 @@ class Chebyshev:
 
     def span_for(self, cost: float) -> float:
         """How far one pass gets in about that many seconds."""
-        return min(self.reach(math.inf), max(cost / self._term_cost, 10) ** 2 / (50 * self._rate))
+        return min(self.reach(math.inf), max(cost / self._term_cost, 100) ** 2 / (50 * self._rate))
 
     def advance(self, state: Array, times: Array) -> Iterator[tuple[float, Array]]:
         """The state at some first few `times`, or at a time before them, or nothing if the pass must be shorter."""

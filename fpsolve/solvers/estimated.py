@@ -1,7 +1,7 @@
 """The solution on the grid that the case gives, with its error estimated from two other grids."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ from fpsolve.discrete.terrain import misplacement
 from fpsolve.errors import InputError
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
-from fpsolve.solvers.level import Level, Solution, relaxing
+from fpsolve.solvers.level import Level, Relaxations, Solution
 from fpsolve.solvers.relaxation import TIME_TOLERANCE
 from fpsolve.solvers.transfer import Transfer, distance, remaining_error
 
@@ -26,23 +26,33 @@ def solve_on_grid(case: Case, times: Array) -> Solution:
     own = Level.of(case, case.lattice)
 
     def blocks() -> Generator[tuple[Array, Array], None, None]:
-        rough = own.landscape.has_walls or has_rough_start(case, own)
-        levels = _ladder(case, own, rough)
-        place = levels.index(own)
-        with relaxing(levels, times) as frames:
-            transfers = [Transfer(a.landscape, a.equilibrium, b.landscape) for a, b in pairwise(levels)]
-            misplaced = misplacement(case, own.landscape)
-            for masses in frames:
-                error = np.full(len(masses[0]), _FARTHEST)
-                if transfers:
-                    gap, coarser_gap = (distance(move(masses[i]), masses[i + 1]) for i, move in enumerate(transfers))
-                    error = remaining_error(
-                        gap, coarser_gap, (_ratio(*levels[:2]), _ratio(*levels[1:])), 2, erratic=rough and place == 0
-                    )
-                    error += place * gap + misplaced(masses[place]) + TIME_TOLERANCE
-                yield masses[place], np.minimum(error, _FARTHEST)
+        lattice = own.lattice
+        with Relaxations(times, lattice.size * (2**lattice.ndim if _can_refine(case, own) else 1)) as relaxations:
+            yield from _with_errors(case, own, relaxations.start(own), relaxations)
 
     return Solution("exponential", own.landscape, own.start, own.equilibrium, blocks)
+
+
+def _with_errors(case: Case, own: Level, frames: Iterator[Array], others: Relaxations) -> Iterator[tuple[Array, Array]]:
+    rough = own.landscape.has_walls or has_rough_start(case, own)
+    levels = _ladder(case, own, rough)
+    streams = [frames if level is own else others.start(level) for level in levels]
+    place = levels.index(own)
+    transfers = [Transfer(a.landscape, a.equilibrium, b.landscape) for a, b in pairwise(levels)]
+    misplaced = misplacement(case, own.landscape)
+    for masses in zip(*streams, strict=True):
+        error = np.full(len(masses[0]), _FARTHEST)
+        if transfers:
+            gap, coarser_gap = (distance(move(masses[i]), masses[i + 1]) for i, move in enumerate(transfers))
+            ratios = _ratio(*levels[:2]), _ratio(*levels[1:])
+            error = remaining_error(gap, coarser_gap, ratios, 2, erratic=rough and place == 0)
+            error += place * gap + misplaced(masses[place]) + TIME_TOLERANCE
+        yield masses[place], np.minimum(error, _FARTHEST)
+
+
+def _can_refine(case: Case, own: Level) -> bool:
+    cheap = _CHEAP_FOR_WALLED_TABLES if own.landscape.has_walls and isinstance(case.potential, Table) else _CHEAP
+    return bool(own.lattice.size * 2**own.lattice.ndim <= cheap)
 
 
 def has_rough_start(case: Case, level: Level) -> bool:
@@ -58,12 +68,11 @@ def _ladder(case: Case, own: Level, rough: bool) -> list[Level]:
     make a grid unusable, and then the next ladder is tried.
     """
     lattice, walled = own.lattice, own.landscape.has_walls
-    cheap = _CHEAP_FOR_WALLED_TABLES if walled and isinstance(case.potential, Table) else _CHEAP
     step = 1 / 2
     if not rough:
         strain = np.max([own.sharpness(own.start), own.sharpness(own.equilibrium.masses), own.peclet()])
         step = float(np.clip(math.sqrt(max(strain / 1.7, 10 / min(lattice.shape))), 1 / 2, 3 / 4))
-    ladders = [(2.0, 1.0, 1 / 2)] * (lattice.size * 2**lattice.ndim <= cheap)
+    ladders = [(2.0, 1.0, 1 / 2)] * _can_refine(case, own)
     ladders += [(1, scale, scale**2) for scale in (step, 0.7, 0.85)]
     for scales in ladders:
         shapes = [tuple(_scaled(count, scale, walled) for count in lattice.shape) for scale in scales]

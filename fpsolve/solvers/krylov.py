@@ -24,7 +24,7 @@ _BATCH = 1 << 18  # numbers per product with the basis
 # The (2, 3) Padé approximant of exp(z), as Σ residue / (z − pole) over a conjugate pair and a real pole.
 _DENOMINATOR = np.array([-1 / 60, 3 / 20, -3 / 5, 1])
 _POLES = np.sort_complex(np.roots(_DENOMINATOR))[1:]
-_RESIDUES = [2, 1] * np.polyval([1 / 20, 2 / 5, 1], _POLES) / np.polyval(np.polyder(_DENOMINATOR), _POLES)
+_RESIDUES = np.array([2, 1]) * np.polyval([1 / 20, 2 / 5, 1], _POLES) / np.polyval(np.polyder(_DENOMINATOR), _POLES)
 
 
 class Krylov:
@@ -87,7 +87,7 @@ def _best_shift(times: Array) -> float:
 def _arnoldi(resolvent: Resolvent, state: Array, times: Array) -> tuple[Array, Array]:
     """A basis, and the weights (time, vector) of as many leading frames as have converged in the L1 norm.
 
-    The basis starts from B·state. So no trace of the start is left in cells that empty at once, where it would swamp KL.
+    The basis starts from B·state. So none of the start lingers in cells that empty at once, where it would swamp KL.
     """
     basis, hessenberg = np.empty((_MOST_VECTORS + 1, len(state))), np.zeros((_MOST_VECTORS + 1, _MOST_VECTORS))
     sizes = np.empty(_MOST_VECTORS + 1)

@@ -1,7 +1,7 @@
 """A case on one lattice, and what every way of solving it delivers."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,14 +65,15 @@ class Solution:
     blocks: Callable[[], Generator[tuple[Array, Array], None, None]]
 
 
-@contextmanager
-def relaxing(levels: Sequence[Level], times: Array, widest: int = 0) -> Iterator[Iterator[tuple[Array, ...]]]:
-    """The same blocks of frames from every level. Large levels start at once, and run side by side."""
-    largest = max(level.lattice.size for level in levels)
-    block = max(1, _BLOCK // max(largest, widest))
-    streams = [relax(level.landscape, level.start, level.equilibrium.masses, times, block) for level in levels]
-    with ExitStack() as threads:
-        if CORES > 1 and largest >= _WORTH_A_THREAD:
-            depth = max(1, _AHEAD // (block * largest))
-            streams = [threads.enter_context(closing(ahead(stream, depth))) for stream in streams]
-        yield zip(*streams, strict=True)
+class Relaxations(ExitStack):
+    """Levels of at most `cells` cells, cut into the same blocks of frames. Large ones run side by side."""
+
+    def __init__(self, times: Array, cells: int) -> None:
+        super().__init__()
+        self._times, self._cells, self._block = times, cells, max(1, _BLOCK // cells)
+
+    def start(self, level: Level) -> Iterator[Array]:
+        blocks = relax(level.landscape, level.start, level.equilibrium.masses, self._times, self._block)
+        if CORES == 1 or self._cells < _WORTH_A_THREAD:
+            return blocks
+        return self.enter_context(closing(ahead(blocks, max(1, _AHEAD // (self._block * self._cells)))))

@@ -75,7 +75,7 @@ class _Methods:
         # And another on the density settling long before the next frame.
         stake = min(implicit / 4, _PATIENCE)
         if self._gambled < stake and (explicit > 4 * implicit > 1 or math.isinf(implicit)):
-            span = np.array([min(spans[0], series.span_for(max(self._gambled, stake / 16)))])
+            span = np.array([min(spans[0], series.span_for(self._gambled))])
             self._gambled += series.cost(span)
             return series.advance(state, span)
         if math.isinf(implicit):

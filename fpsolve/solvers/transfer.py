@@ -56,7 +56,7 @@ def distance(a: Array, b: Array) -> Array:
 def remaining_error(
     gap: Array, coarser_gap: Array, ratios: tuple[float, float], best_order: float, *, erratic: bool
 ) -> Array:
-    """The error of the finest of three approximations, from the gaps between neighbours and their `ratios` of cell size.
+    """The error of the finest of three approximations, from the gaps between them and their `ratios` of cell size.
 
     Errors are taken to keep falling at the observed order, held between the scheme's own and a quarter of that.
     Where they are `erratic` the finer gap may be small by luck, and the coarser one bounds it from below.

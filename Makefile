@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: demo test lint docs benchmarks
+
+demo: $(READY)
+	$(BIN)/fpsolve run cases/double_well.toml --check --plot
+
+test: $(READY)
+	$(BIN)/python -m pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Rewrites the parts of the docs that come from the code.
+docs: $(READY)
+	$(BIN)/python docs/generate.py
+
+benchmarks: $(READY)
+	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
+	$(BIN)/python benchmarks/fokker_planck.py
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	touch $@

@@ -1,0 +1,66 @@
+"""Rewrites the case reference's tables from the options' declarations, and draws the README's figure."""
+
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic.fields import FieldInfo
+
+import fpsolve as fp
+from fpsolve.formula import Formula
+from fpsolve.model.case import Case
+from fpsolve.model.options import Kind, Options
+
+DOCS = Path(__file__).parent
+BEGIN, END = "<!-- keys: from docs/generate.py -->\n", "<!-- end of keys -->\n"
+
+
+def case_reference() -> str:
+    text = (DOCS / "case-reference.md").read_text(encoding="utf-8")
+    rows = ["| Key | Value | Default | Meaning |", "|---|---|---|---|", *_rows(Case, "", {})]
+    return text.partition(BEGIN)[0] + BEGIN + "\n".join(rows) + "\n" + END + text.partition(END)[2]
+
+
+def _rows(group: type[Options], prefix: str, seen: dict[type, str]) -> Iterator[str]:
+    for name, field in group.model_fields.items():
+        key = prefix + ("NAME" if name in group.inlined else name)
+        parts = [*field.metadata, *_parts(field.annotation)]
+        inner = next((part for part in parts if isinstance(part, type) and issubclass(part, Options)), None)
+        value = f"as `{seen[inner]}`" if inner in seen else "table" if inner or dict in parts else _kind(parts)
+        yield f"| `{key}` | {value} | {_default(field)} | {field.description} |"
+        if inner and inner not in seen:
+            seen[inner] = key
+            yield from _rows(inner, key + ".", seen)
+
+
+def _parts(annotation: object) -> list[object]:
+    """The type and all that it is made of, outermost first."""
+    arguments = typing.get_args(annotation)
+    if typing.get_origin(annotation) is typing.Annotated:
+        return [*arguments[1:], *_parts(arguments[0])]
+    return [typing.get_origin(annotation) or annotation, *(part for each in arguments for part in _parts(each))]
+
+
+def _kind(parts: list[object]) -> str:
+    if typing.Literal in parts:
+        return " or ".join(f'`"{part}"`' for part in parts if isinstance(part, str))
+    kinds = [part.text for part in parts if isinstance(part, Kind)]
+    return (
+        "number > 0" if "number > 0" in kinds else kinds[0] if kinds else "true or false" if bool in parts else "text"
+    )
+
+
+def _default(field: FieldInfo) -> str:
+    match field.default:
+        case Formula() as formula:
+            return f"`{formula.text}`"
+        case bool() | float():
+            return f"`{str(field.default).lower()}`"
+        case str() if field.default:
+            return f'`"{field.default}"`'
+    return "required" if field.is_required() else ""
+
+
+if __name__ == "__main__":
+    (DOCS / "case-reference.md").write_text(case_reference(), encoding="utf-8")
+    fp.plot(fp.run(DOCS.parent / "cases" / "double_well.toml"), DOCS / "double_well.png")

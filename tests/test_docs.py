@@ -1,0 +1,78 @@
+"""Every bundled case and every example in the docs runs."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+import fpsolve as fp
+
+ROOT = Path(__file__).parent.parent
+# The last KL of each case, which pins the examples against drift.
+LAST_KL = {
+    "double_well": 6.715e-5,
+    "mueller_brown": 2.852e-4,
+    "ornstein_uhlenbeck": 3.762e-5,
+    "ring": 3.143e-6,
+    "shallow_well": 1.24e-3,
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("cases/*.toml")))
+def test_bundled_case(name, program):
+    program("examples", name)
+    assert "All checks passed" in program("run", f"{name}.toml", "--check", "--plot")
+    assert Path(f"output/{name}.png").exists()
+    assert fp.load(f"output/{name}.h5").kl[-1] == approx(LAST_KL[name], rel=1e-3)
+
+
+@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])
+def test_page(page, program, plumed_text):
+    Path("fes.dat").write_text(plumed_text)
+    text, names, printed = (ROOT / page).read_text(encoding="utf-8"), {}, ""
+    for link in re.findall(r"\]\(([\w./-]+)", text):
+        assert (ROOT / page).parent.joinpath(link).exists()
+    for before, language, block in re.findall(r"(.*?)```(\w+)\n(.*?)```", text, re.DOTALL):
+        if language == "toml":
+            path = Path([*re.findall(r"`(\w+\.toml)`", before), "example.toml"][0])
+            path.write_text(block, encoding="utf-8")
+            printed = program("run", path, "-o", "example.h5", "--check")
+        elif language == "python":
+            exec(block, names)
+        elif language == "text":
+            assert block in printed
+        for line in re.findall(r"^fpsolve (.*)", block, re.MULTILINE):
+            program(*shlex.split(line, comments=True), status=int(line.endswith("exits 1")))
+
+
+def test_the_case_reference_is_up_to_date():
+    written = runpy.run_path(str(ROOT / "docs/generate.py"))["case_reference"]()
+    assert written == (ROOT / "docs/case-reference.md").read_text(encoding="utf-8"), "run `make docs`"
+
+
+def test_the_wheel_holds_every_module_and_case():
+    for name in ("fpsolve", "cases"):
+        shutil.copytree(ROOT / name, name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, name)
+    wanted = {str(path) for path in Path("fpsolve").rglob("*.py")} | {
+        f"fpsolve/{path}" for path in Path("cases").iterdir()
+    }
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation"], check=True, capture_output=True)
+    with zipfile.ZipFile(next(Path("dist").iterdir())) as wheel:
+        assert wanted <= set(wheel.namelist())
+
+
+def test_the_extra_all_holds_every_optional_part():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras["all"] == [
+        f"fpsolve[{','.join(name for name in extras if name not in ('all', 'dev', 'benchmarks'))}]"
+    ]
