@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import fpsolve as fp
+from fpsolve.io.case_file import read_case
 
 CASE = """title = "Café – 5 µm"
 parameters = { k = "2*half", half = 0.75 }
@@ -87,6 +88,12 @@ def test_frames_too_large_for_memory_or_disk_are_refused():
 def test_a_case_as_editors_save_it(encoding, newline):
     Path("case.toml").write_text(CASE, encoding=encoding, newline=newline)
     assert fp.run("case.toml").attrs["case"] == fp.run(tomllib.loads(CASE)).attrs["case"]
+
+
+@given(st.text(st.characters(categories=["L", "S"]), min_size=1, max_size=6))
+def test_a_title_in_any_script_stays_as_it_is(title):
+    Path("case.toml").write_text(CASE.replace("Café – 5 µm", title * 9), encoding="utf-8")
+    assert read_case("case.toml").title == title * 9
 
 
 def test_settings_and_the_resolved_case(program):

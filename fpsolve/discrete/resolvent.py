@@ -37,13 +37,21 @@ class Resolvent:
         _solve(self.fronts[:6], self.shift, self.exits, self.chances, self.arrivals, result)
         return result
 
-    def symmetrised(self) -> "Resolvent":
-        """For a reversible chain, the same operator on m/√q, found without q, which may underflow."""
-        widths = np.diff(self.fronts.starts)
-        later = np.repeat(widths + np.cumsum(self.fronts.pivots) - self.fronts.pivots, self.fronts.pivots)
-        exits = np.repeat(self.exits, later - np.arange(1, len(later) + 1))
-        rates = np.sqrt(self.chances * exits) * np.sqrt(self.arrivals)
-        return Resolvent(self.fronts, self.shift, self.exits, rates / exits, rates)
+    def symmetrise(self) -> None:
+        """For a reversible chain: become the same operator on m/√q, found without q, which may underflow."""
+        _symmetrise(self.fronts.pivots, self.fronts.starts, self.exits, self.chances, self.arrivals)
+
+
+@kernel
+def _symmetrise(pivots: Array, starts: Array, exits: Array, chances: Array, arrivals: Array) -> None:
+    pivot = end = 0
+    for front in range(len(pivots)):
+        for k in range(pivots[front]):
+            begin, end = end, end + starts[front + 1] - starts[front] - k - 1
+            for entry in range(unsigned(begin), unsigned(end)):
+                arrivals[entry] = np.sqrt(chances[entry] * exits[pivot]) * np.sqrt(arrivals[entry])
+                chances[entry] = arrivals[entry] / exits[pivot]
+            pivot += 1
 
 
 @kernel

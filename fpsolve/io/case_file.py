@@ -37,11 +37,11 @@ def _parse(text: str) -> dict[str, Any]:
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        hint = (
-            "; a formula needs plain quotes round it"
-            if re.search(r"Invalid value|Expected newline|Unclosed", str(error))
-            else ""
-        )
+        hint = ""
+        if re.search("[\u00a0\u2018\u2019\u201c\u201d]", line):
+            hint = "; it has curly quotes or a non-breaking space, so retype it"
+        elif re.search("Invalid value|Expected newline|Unclosed", str(error)):
+            hint = "; a formula needs quotes round it"
         raise InputError(f"not valid TOML: {error}: {line.strip()[:100]!r}{hint}") from None
 
 

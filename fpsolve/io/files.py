@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from fpsolve.errors import InputError
 
@@ -19,10 +19,9 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}") from None
     if len(data) > limit:
         raise InputError(f"{path.name} is larger than the limit of {limit / 1e6:,.0f} MB")
-    text = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
-    if text is None:
-        raise InputError(f"{path.name} is not a text file")
-    return str(text).replace("\r\n", "\n").replace("\r", "\n")
+    # A byte-order mark rules, then strict UTF-8. Statistical detectors misread short UTF-8 files.
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

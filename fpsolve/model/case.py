@@ -39,7 +39,7 @@ DEFAULT_FRAMES = 51
 
 def working_memory(shape: tuple[int, ...]) -> float:
     """Bytes that a run on this many cells takes, without its frames."""
-    return math.prod(map(float, shape)) * (200 + 40 * len(shape))
+    return math.prod(map(float, shape)) * (300 + 60 * len(shape))
 
 
 class Time(Options):

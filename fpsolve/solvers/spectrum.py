@@ -36,7 +36,8 @@ def spectral_gap(landscape: Landscape) -> float | None:
     # A shift far below the gap is harmless, but one far above it hides it. So go down until the gap shows.
     shift = 1e-9 * landscape.temperature / max(line.length for line in landscape.lattice.lines) ** 2
     while shift > 1e-280:
-        resolvent = Resolvent.factor(*krylov.dissection, shift).symmetrised()
+        resolvent = Resolvent.factor(*krylov.dissection, shift)
+        resolvent.symmetrise()
         ritz = islice(_lanczos(resolvent, deflate, len(null)), _MOST_STEPS)
         kept = next((value for value, residual in ritz if residual <= 1e-8 * value), None)
         if kept is None or kept < 0.99:
