@@ -1,15 +1,15 @@
 """Prints the Fokker–Planck tables of docs/benchmarks.md. Name the tables wanted, or none for all."""
 
+import math
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
 import peers
 import problems
 import reference
@@ -53,37 +53,43 @@ def to_accuracy() -> None:
 
 
 def against_peers() -> None:
+    """Each peer on our grid, and then with the effort that brings its error within 1.5 times ours."""
     header("Problem", "Solver", "L1 error", "Time", "Ratio")
     for problem in MAIN:
-        result = fp.run(problem.case())
-        truth = problem.exact() if problem.hessian else fp.run(problem.case(result.error.max() / 10)).density
-        error, (ours,) = (
-            problem.distance(result.density, truth),
-            side_by_side(partial(fp.run, problem.case()), seconds=3),
-        )
+        error = problem.distance(fp.run(problem.case()).density, _truth(problem))
+        (ours,) = side_by_side(partial(fp.run, problem.case()), seconds=3)
         row([problem.name, "fpsolve", f"{error:.1e}", duration(ours), ""])
-        for name, peer in (("py-pde", peers.py_pde), ("FiPy", peers.fipy)):
-            seconds, reached = _matched(peer, problem, truth, error)
+
+        def show(name: str, reached: float, seconds: float, ours: float = ours) -> None:
             row(["", name, f"{reached:.1e}", duration(seconds), f"{seconds / ours:.0f}×"])
 
+        reached, seconds = _measure(peers.py_pde(problem), problem)
+        show("py-pde", reached, seconds)
+        finer = math.sqrt(reached / (1.4 * error))  # its steps are tiny, so its error is the grid's
+        if finer > 1.05 and seconds * finer ** (len(problem.box) + 2) < PATIENCE:
+            refined = replace(problem, cells=math.ceil(finer * problem.cells))
+            show(f"py-pde, {refined.cells} cells a side", *_measure(peers.py_pde(refined), refined))
+        for steps in (1, 2, 4, 8, 16, 32):
+            reached, seconds = _measure(peers.fipy(problem, steps), problem)
+            if reached < 1.5 * error or 2 * seconds > PATIENCE:
+                break
+        show(f"FiPy, {steps * (problem.frames - 1)} steps", reached, seconds)
 
-def _matched(
-    peer: Callable[[Problem, int], Callable[[], Array]], problem: Problem, truth: Array, error: float
-) -> tuple[float, float]:
-    """Halve the peer's step until its error is within twice ours, or has stopped falling, or it takes too long."""
-    best, refinement = (np.inf, np.inf), 1
-    while True:
-        run = peer(problem, refinement)
-        began = time.perf_counter()
-        reached = problem.distance(run(), truth)
-        seconds = time.perf_counter() - began
-        if seconds < 1:
-            (seconds,) = side_by_side(run, seconds=1)
-        if reached > 0.8 * best[1]:
-            return best
-        best, refinement = (seconds, reached), 2 * refinement
-        if not reached > 2 * error or 2 * seconds > PATIENCE:
-            return best
+
+@cache
+def _truth(problem: Problem) -> Array:
+    """The exact solution, or else the extrapolation from this grid and one three times as fine."""
+    if problem.hessian:
+        return problem.exact()
+    fine = fp.run(replace(problem, cells=3 * problem.cells).case()).density
+    return (9 * fine[:, *[slice(1, None, 3)] * len(problem.box)] - fp.run(problem.case()).density) / 8
+
+
+def _measure(run: Callable[[], Array], problem: Problem) -> tuple[float, float]:
+    began = time.perf_counter()
+    frames = run()
+    seconds = time.perf_counter() - began
+    return problem.distance(frames, _truth(problem)), seconds if seconds > 1.5 else side_by_side(run, seconds=1)[0]
 
 
 def start_up() -> None:

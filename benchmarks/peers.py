@@ -40,8 +40,8 @@ def fipy(problem: Problem, steps_per_frame: int) -> Callable[[], Array]:
     return run
 
 
-def py_pde(problem: Problem, refinement: int) -> Callable[[], Array]:
-    """Compiled Euler steps at the stability limit over `refinement`. Compiling is left out of the timing."""
+def py_pde(problem: Problem) -> Callable[[], Array]:
+    """Compiled Euler steps at the stability limit. Compiling is left out of the timing."""
     import pde
 
     grid = pde.CartesianGrid(problem.box, problem.cells)
@@ -57,7 +57,7 @@ def py_pde(problem: Problem, refinement: int) -> Callable[[], Array]:
     equation = pde.PDE({"p": rate}, bc=walls, consts=terms)
     diffusion = 2 * problem.temperature * sum(width**-2 for width in problem.widths)
     limit = 0.95 * min(1 / diffusion, 2 * problem.temperature / np.sum(force.data**2, axis=0).max())
-    step = problem.times[1] / (refinement * np.ceil(problem.times[1] / limit))
+    step = problem.times[1] / np.ceil(problem.times[1] / limit)
     field = pde.ScalarField(grid, problem.start())
     stepper: Any = pde.solvers.EulerSolver(equation, backend="numba").make_stepper(field, step)
     stepper(field, 0, step)
