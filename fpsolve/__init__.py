@@ -9,7 +9,7 @@ from fpsolve.version import VERSION as __version__
 if TYPE_CHECKING:
     from fpsolve.analysis.checks import check
     from fpsolve.analysis.report import Report
-    from fpsolve.api import evolve, run, steady_state
+    from fpsolve.api import evolve, geodesic, run, steady_state
     from fpsolve.exporting import export
     from fpsolve.io.plumed import read_table
     from fpsolve.model.densities import Density, Gaussian, Point
@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from fpsolve.model.grid import Axis, Grid
     from fpsolve.plots.saving import plot
     from fpsolve.result import Result, load
+    from fpsolve.transport_api import BrenierMap, action, helmholtz, otto_inner, push_forward, wasserstein
 
 __all__ = [
     "Axis",
+    "BrenierMap",
     "Density",
     "Equation",
     "FpsolveError",
@@ -31,27 +33,34 @@ __all__ = [
     "Result",
     "SolverError",
     "__version__",
+    "action",
     "check",
     "evolve",
     "export",
+    "geodesic",
+    "helmholtz",
     "load",
+    "otto_inner",
     "plot",
+    "push_forward",
     "read_table",
     "run",
     "steady_state",
+    "wasserstein",
 ]
 
 # Each name loads its module on first use, so that the program starts at once.
 _HOMES = {
     "analysis.checks": ("check",),
     "analysis.report": ("Report",),
-    "api": ("evolve", "run", "steady_state"),
+    "api": ("evolve", "geodesic", "run", "steady_state"),
     "exporting": ("export",),
     "io.plumed": ("read_table",),
     "model.densities": ("Density", "Gaussian", "Point"),
     "model.equation": ("Equation",),
     "model.grid": ("Axis", "Grid"),
     "plots.saving": ("plot",),
+    "transport_api": ("BrenierMap", "action", "helmholtz", "otto_inner", "push_forward", "wasserstein"),
     "result": ("Result", "load"),
 }
 

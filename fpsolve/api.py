@@ -55,7 +55,28 @@ def steady_state(
     return _solve(_case(grid, equation, initial, solver={"accuracy": accuracy}), None)
 
 
-def _case(grid: Grid | None, equation: Equation, initial: Any, **options: Any) -> Case:
+def geodesic(
+    grid: Grid,
+    initial: Any,
+    target: Any,
+    *,
+    frames: int | None = None,
+    at: Sequence[float] | Array | None = None,
+    method: str | None = None,
+    title: str = "",
+    output: PathLike | None = None,
+) -> Result:
+    """The optimal transport from `initial` to `target`, each given as for `evolve`, over t in [0, 1]."""
+    return _solve(geodesic_case(grid, initial, target, method, time={"frames": frames, "at": at}, title=title), output)
+
+
+def geodesic_case(grid: Grid, initial: Any, target: Any, method: str | None = None, **options: Any) -> Case:
+    with located("target"):
+        end = Density.of(target)
+    return _case(grid, None, initial, kind="geodesic", target=end, solver={"method": method}, **options)
+
+
+def _case(grid: Grid | None, equation: Equation | None, initial: Any, **options: Any) -> Case:
     with located("initial"):
         start = None if initial is None else Density.of(initial)
     return Case(grid=grid or Grid(), equation=equation, initial=start, **options)

@@ -27,21 +27,23 @@ DIMENSIONS = {
     "current": (SPACE, "axis"),
     "density": ("time", SPACE),
     **dict.fromkeys(("error", "mass", "kl", "l1", "fisher", "free_energy"), ("time",)),
+    **dict.fromkeys(("w2", "w2_squared", "w2_squared_error"), ()),
+    "velocity": ("time", SPACE, "axis"),
+    "map": (SPACE, "axis"),
+    "brenier_potential": (SPACE,),
     "mean": ("time", "axis"),
     "covariance": ("time", "axis", "axis2"),
 }
-SERIES = [name for name, dimensions in DIMENSIONS.items() if dimensions[0] == "time" and name != "time"]
-_REQUIRED_ATTRIBUTES = (
-    "axes",
-    "periodic",
-    "title",
-    "temperature",
-    "initial_mass",
-    "method",
-    "status",
-    "case",
-    "fpsolve_version",
-)
+# For each kind of case, the datasets that run in time, and the others that it always has.
+SERIES = {
+    "evolution": ("density", "error", "mass", "kl", "l1", "fisher", "free_energy", "mean", "covariance"),
+    "geodesic": ("density", "velocity", "mass", "mean", "covariance"),
+}
+_FIXED = {
+    "evolution": ("potential", "equilibrium", "current"),
+    "geodesic": ("time", "w2", "w2_squared", "w2_squared_error", "map", "ends/initial", "ends/target"),
+}
+_ATTRIBUTES = ("kind", "axes", "periodic", "title", "initial_mass", "method", "status", "case", "fpsolve_version")
 
 
 @dataclass(eq=False, repr=False)
@@ -53,7 +55,7 @@ class Result:
 
     def __getitem__(self, name: str) -> Any:
         values = self.datasets[name]
-        return values[: int(self.datasets["frames_done"])] if name == "time" or name in SERIES else values
+        return values[: int(self.datasets["frames_done"])] if DIMENSIONS.get(name, ())[:1] == ("time",) else values
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("datasets", ()):
@@ -75,6 +77,10 @@ class Result:
         return [name for name in self.datasets if "/" not in name]
 
     @property
+    def is_geodesic(self) -> bool:
+        return bool(self.attrs["kind"] == "geodesic")
+
+    @property
     def axes(self) -> list[str]:
         return [str(name) for name in self.attrs["axes"]]
 
@@ -84,12 +90,12 @@ class Result:
 
     @cached_property
     def landscape(self) -> Landscape:
-        """The cells, potential and temperature, from which the operator follows."""
+        """The cells, potential and temperature, from which the operator follows. A geodesic's is flat."""
         lines = zip(self.axes, self.attrs["periodic"], strict=True)
         lattice = Lattice(tuple(Line(name, self[f"grid/edges_{name}"], bool(periodic)) for name, periodic in lines))
         closed = np.flatnonzero(np.isin(_face_names(lattice), self["grid/closed"]) if "grid/closed" in self else [])
-        potential = np.where(self.volume > 0, self.potential, np.inf).ravel()
-        return Landscape(lattice, potential, float(self.attrs["temperature"]), closed)
+        potential = np.where(self.volume > 0, self.datasets.get("potential", 0.0), np.inf).ravel()
+        return Landscape(lattice, potential, float(self.attrs.get("temperature", 1)), closed)
 
     def masses(self) -> Iterator[Array]:
         """The mass in each cell, one frame at a time."""
@@ -118,12 +124,11 @@ def printable(text: str) -> str:
 
 
 def landscape_datasets(landscape: Landscape) -> dict[str, Array]:
-    """What `Result.landscape` reads back."""
+    """The cells and walls, as `Result.landscape` reads them back."""
     lattice = landscape.lattice
     datasets = {line.name: line.centres for line in lattice.lines}
     datasets |= {"axis": np.arange(float(lattice.ndim)), "axis2": np.arange(float(lattice.ndim))}
     datasets["volume"] = landscape.volumes.reshape(lattice.shape)
-    datasets["potential"] = landscape.potential.reshape(lattice.shape)
     datasets |= {f"grid/edges_{line.name}": line.edges for line in lattice.lines}
     if len(landscape.closed):
         datasets["grid/closed"] = _face_names(lattice)[landscape.closed]
@@ -148,11 +153,14 @@ def load(path: str | os.PathLike[str]) -> Result:
 
 
 def _damage(result: Result) -> str | None:
-    for name in _REQUIRED_ATTRIBUTES:
+    kind = result.attrs.get("kind")
+    for name in _ATTRIBUTES + ("temperature",) * (kind == "evolution"):
         if name not in result.attrs:
             return f"the attribute '{name}' is missing"
-    names = ["frames_done", *result.axes, *(f"grid/edges_{axis}" for axis in result.axes)]
-    names += [name for name, dimensions in DIMENSIONS.items() if "time" in result or "time" not in dimensions]
+    if kind not in SERIES:
+        return f"its kind, {kind!r}, is unknown"
+    names = ["frames_done", "axis", "axis2", *result.axes, *(f"grid/edges_{axis}" for axis in result.axes), "volume"]
+    names += _FIXED[kind] + SERIES[kind] * ("time" in result)
     for name in names:
         if name not in result:
             return f"the dataset '{name}' is missing"

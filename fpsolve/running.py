@@ -4,31 +4,28 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import tomli_w
 
-from fpsolve.analysis.observables import Observer
-from fpsolve.arrays import Array
 from fpsolve.geometry.table import Table
+from fpsolve.jobs.job import Job, Series
 from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.case import Case
 from fpsolve.result import SERIES, Result, landscape_datasets, load
-from fpsolve.solvers.accurate import solve_to_accuracy
-from fpsolve.solvers.estimated import solve_on_grid
-from fpsolve.solvers.level import Solution
 from fpsolve.version import FORMAT_VERSION, VERSION
 
 
 def run_in_memory(case: Case) -> Result:
     with serial_blas():
-        solution, result = _prepare(case)
-        if case.time:
-            size = result.datasets["density"].nbytes
-            require_memory(size, "kept in memory rather than written to an output file, the frames", "time")
-            result.datasets |= {name: np.empty(result.datasets[name].shape) for name in SERIES}
-        for first, series in _series(case, solution):
+        job, result = _prepare(case)
+        blanks = {name: result.datasets[name] for name in SERIES[case.kind] if name in result}
+        size = sum(blank.nbytes for blank in blanks.values())
+        require_memory(size, "kept in memory rather than written to an output file, the frames", "time")
+        result.datasets |= {name: np.empty(blank.shape) for name, blank in blanks.items()}
+        for first, series in _numbered(case, job):
             for name, values in series.items():
                 result.datasets[name][first : first + len(values)] = values
     result.datasets["frames_done"] = np.array(len(result.datasets.get("time", ())))[()]
@@ -44,12 +41,12 @@ def run_to_file(
 ) -> Result:
     """Frames go to disk as they are made. `on_move` hears where an earlier, different file was put."""
     with serial_blas():
-        solution, blank = _prepare(case)
+        job, blank = _prepare(case)
         writer, status = blank.open_writer(path, "running"), "failed"
         try:
             if writer.moved:
                 on_move(writer.moved)
-            for first, series in _series(case, solution):
+            for first, series in _numbered(case, job):
                 writer.append(first, series)
                 on_progress(first + len(series["density"]))
             status = "complete"
@@ -58,61 +55,47 @@ def run_to_file(
     return load(path)
 
 
-def _prepare(case: Case) -> tuple[Solution, Result]:
-    """The solution, not yet stepped, and its result with NaN for every frame."""
-    times = case.time.times() if case.time else np.zeros(1)
-    solution = (solve_to_accuracy if case.solver.accuracy else solve_on_grid)(case, times)
-    lattice = solution.landscape.lattice
-    datasets = landscape_datasets(solution.landscape)
-    datasets["equilibrium"] = (case.mass * solution.equilibrium.masses / lattice.volumes).reshape(lattice.shape)
-    datasets["current"] = np.zeros((*lattice.shape, lattice.ndim))  # detailed balance
-    datasets["frames_done"] = np.array(0, np.int64)
-    text = tomli_w.dumps(case.as_table())
+def _prepare(case: Case) -> tuple[Job, Result]:
+    """The job, before its first frame, and its result with NaN for every frame."""
+    job: Job = import_module(f"fpsolve.jobs.{case.kind}").prepare(case)  # a run loads only its own solvers
+    lattice, text = job.landscape.lattice, tomli_w.dumps(case.as_table())
     attributes = {
         "format_version": FORMAT_VERSION,
         "fpsolve_version": VERSION,
         "status": "running",
-        "method": solution.method,
+        "kind": case.kind,
         "title": case.title,
         "case": text,
-        "fingerprint": _fingerprint(case, text, solution),
+        "fingerprint": _fingerprint(case, text, job),
         "axes": list(lattice.names),
         "periodic": [int(line.periodic) for line in lattice.lines],
-        "temperature": case.equation.noise,
         "initial_mass": case.mass,
     }
-    if case.claimed_rate is not None:
-        attributes["claimed_rate"] = case.claimed_rate
-    result = Result(datasets, attributes)
-    if case.time:
-        datasets["time"] = times
-        for name in SERIES:
+    datasets = landscape_datasets(job.landscape) | job.datasets | {"frames_done": np.array(0, np.int64)}
+    result = Result(datasets, attributes | job.attributes)
+    if case.times is not None:
+        datasets["time"] = case.times
+        for name in SERIES[case.kind]:
             datasets[name] = np.broadcast_to(math.nan, [len(datasets[size]) for size in result.dimensions(name)])
-    return solution, result
+    return job, result
 
 
-def _fingerprint(case: Case, text: str, solution: Solution) -> str:
+def _fingerprint(case: Case, text: str, job: Job) -> str:
     """Differs whenever the case or its inputs do. Functions and arrays show only in the values that they gave."""
     digest = hashlib.sha256(text.encode())
     if "<function>" in text or "<array>" in text:
-        for values in (solution.landscape.potential, solution.landscape.closed, solution.start):
+        for values in (job.landscape.potential, job.landscape.closed, *job.inputs):
             digest.update(values.data)
-    if isinstance(table := case.equation.potential, Table):
+    if isinstance(table := case.potential, Table):
         for values in (table.values, *(np.append(line.edges, line.periodic) for line in table.lattice.lines)):
             digest.update(values.tobytes())
     return digest.hexdigest()
 
 
-def _series(case: Case, solution: Solution) -> Iterator[tuple[int, dict[str, Array]]]:
-    """Blocks of every dataset that runs in time, each with the number of its first frame."""
-    if not case.time:
-        return
-    lattice, first = solution.landscape.lattice, 0
-    to_density = case.mass / lattice.volumes
-    observe = Observer(solution.landscape, solution.equilibrium)
-    with closing(solution.blocks()) as blocks:
-        for masses, error in blocks:
-            series = observe(masses, case.mass)
-            series["density"] = (masses * to_density).reshape(-1, *lattice.shape)
-            yield first, series | {"mass": case.mass * masses.sum(axis=1), "error": case.mass * error}
-            first += len(masses)
+def _numbered(case: Case, job: Job) -> Iterator[tuple[int, Series]]:
+    """Each block of frames, with the number of its first."""
+    first = 0
+    with closing(job.frames) as frames:
+        for series in frames if case.times is not None else ():
+            yield first, series
+            first += len(series["density"])

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
-from fpsolve.analysis import decay
+from fpsolve.analysis import decay, inequalities
+from fpsolve.analysis.convexity import least_curvature, why_not_convex
 from fpsolve.analysis.dissipation import check_dissipation
+from fpsolve.analysis.geodesic_checks import check_geodesic
 from fpsolve.analysis.history import History, coarsened, follows_finer_grids, measure
 from fpsolve.analysis.report import Report, Verdict
 from fpsolve.arrays import Array
@@ -24,13 +26,26 @@ def check(result: Result, *, rate: float | None = None) -> Report:
     with located("rate"):
         claim = result.attrs.get("claimed_rate") if rate is None else to_number(rate)
     with serial_blas(), np.errstate(invalid="ignore"):
-        return _report(result, claim)
+        return _geodesic(result) if result.is_geodesic else _relaxation(result, claim, with_transport=True)
 
 
-def _report(result: Result, claim: float | None) -> Report:
+def decay_report(result: Result) -> Report:
+    """As much of a relaxation's report as a figure needs."""
+    with serial_blas(), np.errstate(invalid="ignore"):
+        return _relaxation(result, result.attrs.get("claimed_rate"), with_transport=False)
+
+
+def _geodesic(result: Result) -> Report:
+    if not result.frames_done:
+        return Report({"endpoints": Verdict.skipped("no frame is finished")})
+    mass, least = np.array([(np.sum(frame * result.volume), frame.min()) for frame in result.density]).T
+    return Report(_conservation(mass, least, result) | check_geodesic(result))
+
+
+def _relaxation(result: Result, claim: float | None, *, with_transport: bool) -> Report:
     landscape, beta = result.landscape, math.sqrt(result.attrs["temperature"])
     gap = spectral_gap(landscape)
-    checks = dict.fromkeys(_NAMES, Verdict.skipped("too few frames"))
+    checks = dict.fromkeys(_NAMES + inequalities.NAMES, Verdict.skipped("too few frames"))
     if not result.frames_done:
         steady = result.equilibrium[result.volume > 0]
         checks |= _conservation(np.sum(steady * result.volume[result.volume > 0])[None], steady.min()[None], result)
@@ -49,7 +64,15 @@ def _report(result: Result, claim: float | None) -> Report:
     step_slack = history.kl_noise[1:] + 1e-9 * history.kl[1:] + slack[1:] + slack[:-1]
     checks["kl_monotone"] = Verdict.at_most(np.diff(history.kl), step_slack, history.time[1:])
     checks["dissipation"] = check_dissipation(result, history, step_slack)
-    bounds = decay.convexity_bounds(history, landscape) | {"spectral": _spectral(result, history, gap, slack)}
+    reason = why_not_convex(landscape)
+    if reason or (curvature := least_curvature(landscape)) is None:
+        skipped = Verdict.skipped(reason or "too few cells to measure the curvature")
+        bounds = dict.fromkeys(("bakry_emery", "holley_stroock"), decay.Bound(skipped))
+        checks |= dict.fromkeys(inequalities.NAMES, skipped)
+    else:
+        bounds = decay.convexity_bounds(history, landscape, curvature)
+        checks |= inequalities.check_inequalities(result, history, curvature) if with_transport else {}
+    bounds["spectral"] = _spectral(result, history, gap, slack)
     checks["kl_decay"] = decay.overall(bounds)
     bounds["rate_beta"] = decay.exponential_bound(history, beta)
     unclaimed = decay.Bound(Verdict.skipped("no rate is claimed"))

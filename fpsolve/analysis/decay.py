@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fpsolve.analysis.convexity import best_convex_split, least_curvature, why_not_convex
+from fpsolve.analysis.convexity import best_convex_split
 from fpsolve.analysis.history import History
 from fpsolve.analysis.report import THEOREMS, Verdict
 from fpsolve.arrays import Array
@@ -43,11 +43,8 @@ def spectral_bound(history: History, gap: float, gap_error: float, slack: Array 
     return Bound(Verdict.at_most(history.kl[1:], limit[1:], history.time[1:], rate=2 * gap), curve)
 
 
-def convexity_bounds(history: History, landscape: Landscape) -> dict[str, Bound]:
-    reason = why_not_convex(landscape)
-    if reason or (curvature := least_curvature(landscape)) is None:
-        skipped = Verdict.skipped(reason or "too few cells to measure the curvature")
-        return dict.fromkeys(("bakry_emery", "holley_stroock"), Bound(skipped))
+def convexity_bounds(history: History, landscape: Landscape, curvature: float) -> dict[str, Bound]:
+    """On a convex domain with ∇²φ ⪰ `curvature`."""
     if curvature > 0:
         bakry_emery = exponential_bound(history, 2 * curvature, curvature=curvature)
     else:

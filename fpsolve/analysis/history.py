@@ -50,7 +50,7 @@ def measure(result: Result) -> History:
     stored /= stored.sum()
     equilibrium = landscape.equilibrium(stored)
     observer = Observer(landscape, equilibrium)
-    coarse = _CoarseFisher(landscape, equilibrium) if follows_finer_grids(result) else None
+    coarse = CoarseFisher(landscape, equilibrium) if follows_finer_grids(result) else None
     rows = []
     with np.errstate(all="ignore"):
         for frame, masses in enumerate(result.masses()):
@@ -79,7 +79,7 @@ def coarsened(landscape: Landscape) -> Landscape:
     return Landscape(lattice, potential, landscape.temperature) if np.isfinite(potential).any() else landscape
 
 
-class _CoarseFisher:
+class CoarseFisher:
     """The Fisher information on a grid half as fine, which shows how far the stored grid's can be trusted."""
 
     def __init__(self, landscape: Landscape, equilibrium: Equilibrium) -> None:

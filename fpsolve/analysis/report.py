@@ -56,10 +56,10 @@ class Report:
     """`curves` holds KL and its bounds at each frame, for figures."""
 
     checks: dict[str, Verdict]
-    fitted_rate: float | None
-    spectral_gap: float | None
-    rate_beta_holds: bool | None
-    beta: float
+    fitted_rate: float | None = None
+    spectral_gap: float | None = None
+    rate_beta_holds: bool | None = None
+    beta: float | None = None
     curves: dict[str, Array] = field(default_factory=dict, repr=False)
 
     @property
@@ -76,18 +76,22 @@ class Report:
         for name, verdict in self.checks.items():
             lines.append(f"{name:<18}{verdict.describe()}")
             lines += [f"  {THEOREMS[key]:<16}{v.describe()}" for key, v in verdict.details.get("bounds", {}).items()]
+        failed = [name for name, verdict in self.checks.items() if verdict.passed is False]
+        return "\n".join(
+            [*lines, "", *self._rates(), f"FAILED: {', '.join(failed)}" if failed else "All checks passed."]
+        )
+
+    def _rates(self) -> list[str]:
+        if "kl_decay" not in self.checks:
+            return []
         decay = self.checks["kl_decay"].details
         proved = f"{decay['rate']:.4g} ({decay['theorem']})" if decay.get("theorem") else "none"
         chain = {True: "held", False: "did not hold (it is not a theorem)", None: "not tested"}[self.rate_beta_holds]
         fitted, gap = ("unknown" if rate is None else f"{rate:.4g}" for rate in (self.fitted_rate, self.spectral_gap))
-        failed = [name for name, verdict in self.checks.items() if verdict.passed is False]
-        return "\n".join([
-            *lines,
-            "",
+        return [
             f"KL decay rate: fitted {fitted}, proved {proved}; spectral gap {gap}",
             f"½‖P − q‖₁² ≤ KL(t) ≤ exp(−βt) KL(0) with β = {self.beta:.4g}: {chain}",
-            f"FAILED: {', '.join(failed)}" if failed else "All checks passed.",
-        ])  # fmt: skip
+        ]
 
 
 def _plain(value: Any) -> Any:

@@ -19,7 +19,7 @@ def run(case: Path, output: Path | None, settings: list[str], check: bool, plot:
     with located(file=case):
         stated = read_case(case, settings)
         began = time.perf_counter()
-        with progress_bar(len(stated.time.times()) if stated.time else 0) as advance:
+        with progress_bar(0 if stated.times is None else len(stated.times)) as advance:
             result = run_to_file(stated, output, lambda moved: print(f"The earlier {output} is now {moved}"), advance)
     print(summary(result))
     print(f"Wrote {output} in {time.perf_counter() - began:.2f} s")

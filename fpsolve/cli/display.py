@@ -36,13 +36,17 @@ def progress_bar(frames: int) -> Iterator[Callable[[int], None]]:
 
 
 def summary(result: Result) -> str:
-    lattice, temperature = result.landscape.lattice, result.attrs["temperature"]
+    lattice, temperature = result.landscape.lattice, result.landscape.temperature
     axes = ", ".join(line.name + " (periodic)" * line.periodic for line in lattice.lines)
     walls = int(np.count_nonzero(result.volume == 0))
     rows = {
         "grid": f"{' × '.join(map(str, lattice.shape))} cells in {axes}" + f"; {walls:,} are walls" * (walls > 0),
         "noise": f"β = {math.sqrt(temperature):.6g}, temperature β² = {temperature:.6g} (β is not 1/temperature)",
     }
+    if result.is_geodesic:
+        del rows["noise"]
+        rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
+        rows["W₂"] = f"{result.w2:.6g}; W₂² = {result.w2_squared:.7g} ± {result.w2_squared_error:.1e}"
     if walls and (regions := result.landscape.regions.max() + 1) > 1:
         rows["grid"] += f", which leave {regions} separate regions"
     if "time" not in result:
@@ -53,7 +57,7 @@ def summary(result: Result) -> str:
         )
     else:
         rows["frames"] = f"{result.frames_done}, from t = {result.time[0]:.6g} to {result.time[-1]:.6g}"
-    if result.frames_done:
+    if result.frames_done and not result.is_geodesic:
         rows["error"] = _error(result)
         rows["KL"] = f"{result.kl[0]:.4g} at first, {result.kl[-1]:.4g} at last"
     title = [printable(result.attrs["title"])] * bool(result.attrs["title"])

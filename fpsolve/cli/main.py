@@ -14,7 +14,7 @@ from fpsolve.version import VERSION
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fpsolve",
-        description="Solve the Fokker-Planck equation dP/dt = div(P grad phi) + beta^2 Lap P, and check the result.",
+        description="Solve the Fokker-Planck equation or an optimal transport problem, and check the result.",
         epilog="Exit status: 0 success; 1 a check failed; 2 bad input; 3 the solver could not deliver what was asked.",
     )
     parser.add_argument("--version", action="version", version=f"fpsolve {VERSION}")

@@ -38,14 +38,20 @@ class Fronts(NamedTuple):
 
 def dissect(operator: Operator) -> tuple[Links, Fronts]:
     lattice = operator.lattice
-    links = Links(*_link(*lattice.faces, operator.forward, operator.backward, lattice.size))
+    places = np.indices(lattice.shape, np.int32).reshape(lattice.ndim, -1)
+    return dissect_graph(*lattice.faces, operator.forward, operator.backward, places)
+
+
+def dissect_graph(below: Array, above: Array, forward: Array, backward: Array, places: Array) -> tuple[Links, Fronts]:
+    """`places` (axis, cell) are whole coordinates, which guide the cuts."""
+    ndim, size = places.shape
+    links = Links(*_link(below, above, forward, backward, size))
     # A cut along a diagonal parts a lattice with fewer cells than one along an axis.
-    diagonals = [(1, *signs) for signs in product((1, -1), repeat=lattice.ndim - 1) if signs]
-    directions = np.array([*np.eye(lattice.ndim), *diagonals], np.int32)
-    index = np.indices(lattice.shape, np.int32).reshape(lattice.ndim, -1)
+    diagonals = [(1, *signs) for signs in product((1, -1), repeat=ndim - 1) if signs]
+    heights = np.einsum("da,ac->dc", np.array([*np.eye(ndim), *diagonals], np.int32), places, order="C")
     order = np.flatnonzero(np.diff(links.starts))
-    pivots, children = _bisect(links.starts, links.neighbours, np.einsum("da,ac->dc", directions, index), order)
-    rank = np.zeros(lattice.size, np.int64)
+    pivots, children = _bisect(links.starts, links.neighbours, heights, order)
+    rank = np.zeros(size, np.int64)
     rank[order] = np.arange(len(order))
     fronts = _gather_fronts(links.starts, links.neighbours, order, rank, pivots, children)
     return links, Fronts(order, rank, pivots, children, *fronts)

@@ -48,9 +48,9 @@ def sample_landscape(case: Case, lattice: Lattice) -> Landscape:
             raise InputError("is inf everywhere, which leaves no domain")
         _check_seams(case, lattice, potential)
     if not (may_jump(case.inside) or (unbounded and may_jump(case.potential))):
-        return Landscape(lattice, potential, case.equation.noise)
+        return Landscape(lattice, potential, case.temperature)
     closed = _thin_walls(_between_centres(case, use_potential=bool(unbounded)), lattice, np.isfinite(potential))
-    return Landscape(lattice, potential, case.equation.noise, closed)
+    return Landscape(lattice, potential, case.temperature, closed)
 
 
 def cells_cut_by_walls(case: Case, lattice: Lattice) -> Array:
@@ -127,7 +127,7 @@ def _check_seams(case: Case, lattice: Lattice, potential: Array) -> None:
         first, last = np.moveaxis(np.take(potential.reshape(lattice.shape), [0, -1], axis), axis, 0)
         with np.errstate(invalid="ignore"):
             # The allowance is for ends typed with few digits, such as 3.1416.
-            allowed = 1e-3 * case.equation.noise + 0.02 * (np.abs(first - low) + np.abs(last - high))
+            allowed = 1e-3 * case.temperature + 0.02 * (np.abs(first - low) + np.abs(last - high))
             jumps = np.abs(high - low)[np.abs(high - low) > allowed]
         if jumps.size:
             raise InputError(

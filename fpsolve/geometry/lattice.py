@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import combinations
 
@@ -93,6 +93,16 @@ class Lattice:
         return reduce(np.multiply.outer, (line.widths for line in self.lines)).ravel()
 
     @property
+    def cell_size(self) -> float:
+        """The mean width of a cell along its longest side."""
+        return max(line.length / line.cells for line in self.lines)
+
+    @property
+    def points(self) -> Array:
+        """The centres as (space, axis)."""
+        return np.stack(np.broadcast_arrays(*self.centres), axis=-1)
+
+    @property
     def centres(self) -> list[Array]:
         """One coordinate array per axis; together they broadcast to the lattice's shape."""
         return [self.along(axis, line.centres) for axis, line in enumerate(self.lines)]
@@ -102,6 +112,13 @@ class Lattice:
 
     def with_shape(self, shape: Sequence[int] | Array) -> "Lattice":
         return Lattice(tuple(line.with_cells(int(cells)) for line, cells in zip(self.lines, shape, strict=True)))
+
+    def halved(self, axes: Sequence[int]) -> "Lattice":
+        """With neighbouring cells joined in pairs along these axes; an odd one out stays as it is."""
+        lines = list(self.lines)
+        for axis in axes:
+            lines[axis] = replace(lines[axis], edges=np.append(lines[axis].edges[:-1:2], lines[axis].edges[-1]))
+        return Lattice(tuple(lines))
 
     def has_cells_of(self, other: "Lattice") -> bool:
         return self.shape == other.shape and all(

@@ -34,7 +34,7 @@ from fpsolve.model.options import (
 
 MAX_CELLS = 500_000_000  # so that 32 bits number the faces
 MAX_FRAMES = 1_000_000
-DEFAULT_FRAMES = 51
+DEFAULT_FRAMES = {"evolution": 51, "geodesic": 17}
 
 
 def working_memory(shape: tuple[int, ...]) -> float:
@@ -45,33 +45,35 @@ def working_memory(shape: tuple[int, ...]) -> float:
 class Time(Options):
     """When frames are stored. They do not set the solver's steps."""
 
-    end: Positive | None = Field(default=None, description="The time of the last frame.")
+    end: Positive | None = Field(default=None, description="The time of the last frame. A geodesic's is 1.")
     frames: Count | None = Field(
-        default=None, description=f"Evenly spaced frames, t = 0 included; {DEFAULT_FRAMES} if absent."
+        default=None,
+        description="Evenly spaced frames, t = 0 included: {evolution} if absent, or {geodesic} for a geodesic.".format_map(
+            DEFAULT_FRAMES
+        ),
     )
     at: Numbers | None = Field(default=None, description="Rising times of the frames, in place of `end` and `frames`.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.require_one_of("end", "at")
         if self.at is not None:
-            if self.frames is not None:
-                raise InputError("goes with end; at lists the frames itself", "frames")
+            if self.end is not None or self.frames is not None:
+                raise InputError("lists the frames itself, so leave out end and frames", "at")
             if not 0 < len(self.at) <= MAX_FRAMES or self.at[0] < 0 or (np.diff(self.at) <= 0).any():
                 raise InputError(f"must be 1 to {MAX_FRAMES:,} rising times, none below 0", "at")
-        elif not 2 <= (self.frames or DEFAULT_FRAMES) <= MAX_FRAMES:
+        elif not 2 <= (self.frames or 2) <= MAX_FRAMES:
             raise InputError(f"must be from 2 to {MAX_FRAMES:,}, since t = 0 counts as one", "frames")
         return self
 
-    def times(self) -> Array:
-        return np.array(self.at) if self.end is None else np.linspace(0, self.end, self.frames or DEFAULT_FRAMES)
-
 
 class Solver(Options):
-    """What the answer must meet. The method and its steps are never the user's to pick."""
+    """What the answer must meet."""
 
     accuracy: Positive | None = Field(
         default=None, description="The L1 error allowed in each frame. It picks the grid."
+    )
+    method: Literal["dynamic"] | None = Field(
+        default=None, description="For a geodesic: the space-time solver, even on a plain box."
     )
 
 
@@ -83,11 +85,12 @@ class Claims(Options):
 
 class Case(Options):
     title: StrictStr = Field(default="", description="Shown in summaries and figures.")
-    kind: Literal["evolution"] = Field(default="evolution", description="What to solve.")
+    kind: Literal["evolution", "geodesic"] = Field(default="evolution", description="What to solve.")
     parameters: dict[str, Number] = Field(default={}, description="Names for use in any formula, and in one another.")
     grid: Grid = Field(default_factory=Grid, description="Optional where the potential is a table.")
-    equation: Equation = Field(description="The potential and the noise.")
+    equation: Equation | None = Field(default=None, description="Required, except in a geodesic, which has none.")
     initial: Density | None = Field(default=None, description="The density at t = 0. Optional without `[time]`.")
+    target: Density | None = Field(default=None, description="A geodesic's density at t = 1.")
     time: Time | None = Field(default=None, description="Without it, only the steady state is found.")
     solver: Solver = Field(default_factory=Solver, description="The accuracy asked for.")
     check: Claims = Field(default_factory=Claims, description="Claims to test.")
@@ -100,21 +103,51 @@ class Case(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        self._check_geodesic() if self.kind == "geodesic" else self._check_evolution()
         self._check_cells()
         names = self.lattice.names
         for name in self.parameters.keys() & set(names):
             raise InputError("an axis has this name too", f"parameters.{name}")
-        if self.time and not self.initial:
-            raise InputError("a run in time needs a start: give gaussian, density or point", "initial")
-        if start := self.initial:
-            key, place = ("gaussian.mean", start.gaussian.mean) if start.gaussian else ("point", start.point)
-            if place is not None and len(place) != len(names):
-                raise InputError(f"needs one number per axis ({', '.join(names)}), not {len(place)}", f"initial.{key}")
-        _ = self.potential, self.inside, self.start_density, self.claimed_rate
+        for name, end in (("initial", self.initial), ("target", self.target)):
+            key, place = ("gaussian.mean", end.gaussian.mean) if end and end.gaussian else ("point", end and end.point)
+            if isinstance(place, tuple) and len(place) != len(names):
+                raise InputError(f"needs one number per axis ({', '.join(names)}), not {len(place)}", f"{name}.{key}")
+        _ = self.potential, self.inside, self.start_density, self.target_density, self.claimed_rate
         return self
 
+    def _check_evolution(self) -> None:
+        self._refuse({"target": self.target, "solver.method": self.solver.method}, 'needs kind = "geodesic"')
+        if self.equation is None:
+            raise InputError("this is required", "equation")
+        if self.time:
+            with located("time"):
+                self.time.require_one_of("end", "at")
+            if not self.initial:
+                raise InputError("a run in time needs a start: give gaussian, density or point", "initial")
+
+    def _check_geodesic(self) -> None:
+        unused = {"equation": self.equation, "solver.accuracy": self.solver.accuracy, "check.rate": self.check.rate}
+        self._refuse(unused, "has no meaning for a geodesic")
+        if not self.initial or not self.target:
+            raise InputError("a geodesic needs both its ends", "target" if self.initial else "initial")
+        if not math.isclose(self.initial.mass, self.target.mass, rel_tol=1e-12):
+            masses = f"initial has the mass {self.initial.mass:.12g} and target {self.target.mass:.12g}"
+            raise InputError(f"transport keeps mass, but {masses}", "target.mass")
+        if self.time and (self.time.end not in (None, 1) or max(self.time.at or [0]) > 1):
+            raise InputError("a geodesic runs from t = 0 to 1", "time")
+        if len(self.grid.axes) > 3:
+            raise InputError("a geodesic has at most 3 axes", "grid")
+        for name in self.free_axes:
+            raise InputError("this is required", f"grid.{name}.cells")
+
+    @staticmethod
+    def _refuse(options: dict[str, Any], cause: str) -> None:
+        for key, value in options.items():
+            if value is not None:
+                raise InputError(cause, key)
+
     def _check_cells(self) -> None:
-        if not self.grid.axes and not isinstance(self.equation.potential, Table):
+        if not self.grid.axes and not isinstance(self._stated_potential, Table):
             raise InputError("give at least one axis, such as x = { range = [0, 1], cells = 100 }", "grid")
         for name in self.free_axes if self.solver.accuracy is None else ():
             raise InputError("this is required, unless solver.accuracy is given", f"grid.{name}.cells")
@@ -133,16 +166,33 @@ class Case(Options):
     def mass(self) -> float:
         return self.initial.mass if self.initial else 1.0
 
+    @property
+    def temperature(self) -> float:
+        """β². A geodesic's domain is taken as a flat potential at 1."""
+        return self.equation.noise if self.equation else 1.0
+
+    @cached_property
+    def times(self) -> Array | None:
+        """Of the frames; None if only the steady state is wanted."""
+        time = self.time or (Time() if self.kind == "geodesic" else None)
+        if time is None or time.at:
+            return np.array(time.at) if time else None
+        return np.linspace(0, time.end or 1, time.frames or DEFAULT_FRAMES[self.kind])
+
+    @property
+    def _stated_potential(self) -> SpatialValue:
+        return self.equation.potential if self.equation else Formula("0")
+
     @cached_property
     def lattice(self) -> Lattice:
-        if not self.grid.axes and isinstance(self.equation.potential, Table):
-            return self.equation.potential.lattice
+        if not self.grid.axes and isinstance(table := self._stated_potential, Table):
+            return table.lattice
         with located("grid"):
             return self.grid.lattice()
 
     @cached_property
     def potential(self) -> SpatialValue:
-        return self._placed(self.equation.potential, "equation.potential")
+        return self._placed(self._stated_potential, "equation.potential")
 
     @cached_property
     def inside(self) -> SpatialValue | None:
@@ -154,11 +204,16 @@ class Case(Options):
         return None if given is None else self._placed(given, "initial.density", "t")
 
     @cached_property
+    def target_density(self) -> SpatialValue | None:
+        given = self.target.density if self.target else None
+        return None if given is None else self._placed(given, "target.density")
+
+    @cached_property
     def claimed_rate(self) -> float | None:
         if self.check.rate is None:
             return None
         with located("check.rate"):
-            return to_number(self.check.rate({"beta": math.sqrt(self.equation.noise)}))
+            return to_number(self.check.rate({"beta": math.sqrt(self.temperature)}))
 
     def _placed(self, value: SpatialValue, key: str, *more_variables: str) -> SpatialValue:
         """A value checked against the grid; an array becomes a table on it."""

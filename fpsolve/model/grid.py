@@ -17,6 +17,7 @@ MAX_AXES = 4
 RESERVED_NAMES = frozenset(CONSTANTS).union(
     ("t", "and", "or", "not", "inside", "time", "axis", "axis2", "grid", "frames_done", "volume", "potential"),
     ("density", "error", "equilibrium", "current", "mass", "kl", "l1", "fisher", "free_energy", "mean", "covariance"),
+    ("velocity", "map", "brenier_potential", "w2", "w2_squared", "w2_squared_error", "ends"),
 )
 
 

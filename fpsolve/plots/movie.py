@@ -1,4 +1,4 @@
-"""The density as a movie, beside KL."""
+"""The density as a movie, beside KL in a relaxation."""
 
 import shutil
 from contextlib import suppress
@@ -8,7 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib import animation
 
-from fpsolve.analysis.checks import check
+from fpsolve.analysis.checks import decay_report
 from fpsolve.errors import InputError
 from fpsolve.plots import panels
 from fpsolve.result import Result
@@ -45,15 +45,18 @@ def _ffmpeg() -> str:
 class _Scene:
     def __init__(self, result: Result) -> None:
         self._result, self._views = result, panels.views(result)
-        self.figure = panels.new_figure(result, 4.4 * (len(self._views) + 1), 4.4)
-        *self._panels, decay = self.figure.subplots(1, len(self._views) + 1)
-        panels.draw_decay(decay, result, check(result))
-        self._cursor = decay.axvline(result.time[0], color="k", linewidth=0.6)
+        count = len(self._views) + (not result.is_geodesic)
+        self.figure = panels.new_figure(result, 0.6 * (count == 1) + 4.4 * count, 4.4)
+        self._panels = list(self.figure.subplots(1, count, squeeze=False)[0])
+        self._cursor = None
+        if not result.is_geodesic:
+            panels.draw_decay(decay := self._panels.pop(), result, decay_report(result))
+            self._cursor = decay.axvline(result.time[0], color="k", linewidth=0.6)
         first = result.density[0]
         if len(result.axes) == 1:
-            panels.draw_line_setting(self._panels[0], result)
+            goal = panels.draw_line_setting(self._panels[0], result)
             self._line = self._panels[0].plot(result[result.axes[0]], first, color="#0072B2")[0]
-            self._panels[0].set_ylim(0, 1.1 * max(np.nanmax(result.density[1:], initial=0), result.equilibrium.max()))
+            self._panels[0].set_ylim(0, 1.1 * max(np.nanmax(result.density[1:], initial=0), goal.max()))
         else:
             self._maps = [
                 panels.draw_map(p, result, first, view) for p, view in zip(self._panels, self._views, strict=True)
@@ -69,4 +72,5 @@ class _Scene:
             for image, values in zip(self._maps, marginals, strict=True):
                 image.set_array(panels.relative(values).T)
         self._panels[0].set_title(f"$t$ = {result.time[frame]:.4g}")
-        self._cursor.set_xdata([result.time[frame]] * 2)
+        if self._cursor:
+            self._cursor.set_xdata([result.time[frame]] * 2)

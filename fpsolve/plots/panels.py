@@ -7,7 +7,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from fpsolve.analysis.report import THEOREMS, Report
 from fpsolve.arrays import Array
@@ -26,6 +26,7 @@ STYLE: Any = {
 }
 WALL_COLOUR = "0.8"
 _DENSITY_COLOURS = mpl.colormaps["magma"].with_extremes(bad=WALL_COLOUR)
+_FAINT_COLOURS = mpl.colormaps["Blues"].with_extremes(bad="0.6")
 _BOUND_STYLES = {
     "bakry_emery": ("#D55E00", "--"),
     "holley_stroock": ("#CC79A7", "-."),
@@ -61,24 +62,65 @@ def relative(values: Array) -> Array:
     return values / (np.nanmax(values) or 1)
 
 
-def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int]) -> QuadMesh:
-    """A two-dimensional marginal as a share of its peak."""
-    across, up = (result.landscape.lattice.lines[axis] for axis in view)
+def labelled(result: Result, frames: Sequence[int]) -> list[tuple[str, Array]]:
+    return [(f"$t$ = {result.time[frame]:.3g}", result.density[frame]) for frame in frames]
+
+
+def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int], *, faint: bool = False) -> QuadMesh:
+    """A two-dimensional marginal as a share of its peak; `faint` as a ground for lines and arrows."""
+    lattice = result.landscape.lattice
+    across, up = (lattice.lines[axis] for axis in view)
     values = relative(marginal(result, density, view))
-    panel.set(xlabel=across.name, ylabel=up.name)
+    panel.set(xlabel=across.name, ylabel=up.name, xlim=across.edges[[0, -1]], ylim=up.edges[[0, -1]])
     if 1 / 3 < up.length / across.length < 3:
         panel.set_aspect("equal")
-    return panel.pcolormesh(across.edges, up.edges, values.T, cmap=_DENSITY_COLOURS, vmin=0, vmax=1, rasterized=True)
+    colours, top = (_FAINT_COLOURS, 1.6) if faint else (_DENSITY_COLOURS, 1)
+    image = panel.pcolormesh(across.edges, up.edges, values.T, cmap=colours, vmin=0, vmax=top, rasterized=True)
+    if lattice.ndim == 2 and "grid/closed" in result:  # walls thinner than a cell
+        axis, i, j = np.unravel_index(result["grid/closed"], (2, *lattice.shape))
+        panel.plot(across.edges[[i + 1 - axis, i + 1]], up.edges[[j + axis, j + 1]], color=WALL_COLOUR, linewidth=1.2)
+    return image
 
 
-def draw_line_setting(panel: Axes, result: Result) -> None:
-    """What stays the same behind one-dimensional densities: the walls and the equilibrium."""
+def draw_tiles(figure: SubFigure, result: Result, shown: list[tuple[str, Array]], rows: int) -> None:
+    """Every view of each labelled density."""
+    tiles = [(view, *frame) for view in views(result) for frame in shown]
+    columns = -(-len(tiles) // rows)
+    grid = figure.subplots(rows, columns, squeeze=False).ravel()
+    for place, (panel, (view, label, density)) in enumerate(zip(grid, tiles, strict=False)):
+        image = draw_map(panel, result, density, view)
+        if len(result.axes) == 2 or place < columns:
+            panel.set_title(label)
+        if len(shown) > 1 and place % columns:
+            panel.set_ylabel("")
+            panel.tick_params(labelleft=False)
+    for spare in grid[len(tiles) :]:
+        spare.set_visible(False)
+    what = "density" if len(result.axes) == 2 else "marginal density"
+    figure.colorbar(image, ax=list(grid), label=f"{what} / its peak", shrink=0.7, aspect=12 * rows, pad=0.02)
+
+
+def draw_line_setting(panel: Axes, result: Result) -> Array:
+    """What stays the same behind one-dimensional densities: the walls, and where they are going, which is returned."""
     line = result.landscape.lattice.lines[0]
     if (walls := result.volume == 0).any():
         panel.stairs(walls, line.edges, fill=True, color=WALL_COLOUR, transform=panel.get_xaxis_transform())
-    equilibrium = marginal(result, result.equilibrium, [0])
-    panel.plot(line.centres, equilibrium, "k--", linewidth=1, label="equilibrium", zorder=3)
+    label, goal = ("target", result["ends/target"]) if result.is_geodesic else ("equilibrium", result.equilibrium)
+    panel.plot(line.centres, marginal(result, goal, [0]), "k--", linewidth=1, label=label, zorder=3)
     panel.set(xlabel=line.name, ylabel="density $P$", xlim=line.edges[[0, -1]])
+    return goal
+
+
+def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> None:
+    goal = draw_line_setting(panel, result)
+    curves = [marginal(result, density, [0]) for _, density in shown]
+    colours = mpl.colormaps["viridis"](np.linspace(0, 0.85, len(shown)))
+    for (label, _), curve, colour in zip(shown, curves, colours, strict=True):
+        panel.plot(result[result.axes[0]], curve, color=colour, linewidth=1.4, label=label)
+    # A point start would dwarf everything after it.
+    later = max(np.nanmax(curve) for curve in [*curves[1:], goal])
+    panel.set_ylim(0, 1.05 * min(max([later, *map(np.nanmax, curves)]), 4 * later))
+    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=3, columnspacing=1)
 
 
 def draw_decay(panel: Axes, result: Result, report: Report) -> None:

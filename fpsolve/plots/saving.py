@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from fpsolve.analysis.report import Report
 from fpsolve.errors import InputError
 from fpsolve.io.files import replacing
-from fpsolve.plots import figure, movie, panels
+from fpsolve.plots import figure, movie, panels, transport
 from fpsolve.result import Result
 
 FIGURES, MOVIES = (".png", ".pdf", ".svg"), (".gif", ".mp4")
@@ -24,7 +24,9 @@ def plot(result: Result, path: str | os.PathLike[str] | None = None, *, report: 
     if suffix not in FIGURES + MOVIES:
         raise InputError(f"cannot plot to '{suffix}'; choose from {', '.join(FIGURES + MOVIES)}", file=str(path))
     with mpl.rc_context(panels.STYLE):
-        drawn = figure.draw(result, report) if suffix in FIGURES else None
+        drawn = None
+        if suffix in FIGURES:
+            drawn = transport.draw(result) if result.is_geodesic else figure.draw(result, report)
         if path is not None:
             with replacing(Path(path)) as scratch:
                 drawn.savefig(scratch) if drawn else movie.write_movie(result, scratch)

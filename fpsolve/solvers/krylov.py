@@ -1,16 +1,16 @@
 """exp(tA) by Arnoldi's method on the resolvent B = σ(σ − A)⁻¹. Its cost does not grow with stiffness or with t."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
 
 from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.dissection import Fronts, Links, dissect, forecast
+from fpsolve.discrete.elimination import Factors
 from fpsolve.discrete.operator import Operator
-from fpsolve.discrete.resolvent import Resolvent
 from fpsolve.machine import fits_in_memory, stop_if_abandoned
 from fpsolve.solvers.chebyshev import within_reach
 
@@ -34,7 +34,8 @@ class Krylov:
         self.factor_cost = 1e-4 + 1.5e-8 * storage + 6e-11 * work
         self._pass_cost = 1e-3 + 35 * (6e-10 * storage + 1.5e-8 * self._size)
         self.memory = 8 * (1.3 * storage + (_MOST_VECTORS + 40) * self._size)
-        self._resolvent: Resolvent | None = None
+        self._factors: Factors | None = None
+        self._shift = 0.0
         self.reach = math.inf
 
     @cached_property
@@ -63,10 +64,10 @@ class Krylov:
         """The state at some first few `times`, or at a time before them, or nothing if the pass must be shorter."""
         times = within_reach(times, self.reach)
         if not self._suits(times):
-            self._resolvent = None  # free the old factors first
-            self._resolvent = Resolvent.factor(*self.dissection, _best_shift(times))
-        assert self._resolvent
-        basis, weights = _arnoldi(self._resolvent, state, times)
+            self._factors, self._shift = None, _best_shift(times)  # free the old factors first
+            self._factors = Factors.of(*self.dissection, self._shift)
+        assert self._factors
+        basis, weights = _arnoldi(partial(self._factors.solve, scale=self._shift), state, self._shift * times)
         if len(weights) < len(times):
             self.reach = times[len(weights)] / 2 if len(weights) else times[0] / 4
             self.reach = max(self.reach, times[len(weights) - 1]) if len(weights) else self.reach
@@ -77,15 +78,15 @@ class Krylov:
             yield from zip(times[first:].tolist(), weights[first : first + rows] @ basis, strict=False)
 
     def _suits(self, times: Array) -> bool:
-        return self._resolvent is not None and 0.3 < self._resolvent.shift / _best_shift(times) < 3
+        return 0.3 < self._shift / _best_shift(times) < 3
 
 
 def _best_shift(times: Array) -> float:
     return 10 / (math.sqrt(times[0]) * math.sqrt(times[-1]))
 
 
-def _arnoldi(resolvent: Resolvent, state: Array, times: Array) -> tuple[Array, Array]:
-    """A basis, and the weights (time, vector) of as many leading frames as have converged in the L1 norm.
+def _arnoldi(resolvent: Callable[[Array], Array], state: Array, times: Array) -> tuple[Array, Array]:
+    """A basis, and the weights (time, vector) of as many leading `times`, in units of 1/σ, as have converged in L1.
 
     The basis starts from B·state. So none of the start lingers in cells that empty at once, where it would swamp KL.
     """
@@ -107,7 +108,7 @@ def _arnoldi(resolvent: Resolvent, state: Array, times: Array) -> tuple[Array, A
         if not (exhausted or count >= min(next_check, _MOST_VECTORS)):
             continue
         with np.errstate(all="ignore"):  # a stray Ritz value overflows, and then counts as not converged
-            earlier, weights = weights, _propagate(hessenberg[:count, :count], resolvent.shift * times)
+            earlier, weights = weights, _propagate(hessenberg[:count, :count], times)
             change = weights.copy()
             change[:, : earlier.shape[1]] -= earlier
             error = np.abs(change) @ sizes[:count] * scale

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.elimination import Factors
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.operator import Operator
-from fpsolve.discrete.resolvent import Resolvent
 from fpsolve.solvers.krylov import Krylov
 
 RELATIVE_ERROR = 1e-5
@@ -36,9 +37,9 @@ def spectral_gap(landscape: Landscape) -> float | None:
     # A shift far below the gap is harmless, but one far above it hides it. So go down until the gap shows.
     shift = 1e-9 * landscape.temperature / max(line.length for line in landscape.lattice.lines) ** 2
     while shift > 1e-280:
-        resolvent = Resolvent.factor(*krylov.dissection, shift)
-        resolvent.symmetrise()
-        ritz = islice(_lanczos(resolvent, deflate, len(null)), _MOST_STEPS)
+        factors = Factors.of(*krylov.dissection, shift)
+        factors.symmetrise()
+        ritz = islice(_lanczos(partial(factors.solve, scale=shift), deflate, len(null)), _MOST_STEPS)
         kept = next((value for value, residual in ritz if residual <= 1e-8 * value), None)
         if kept is None or kept < 0.99:
             return kept and shift * (1 / kept - 1)

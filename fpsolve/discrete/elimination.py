@@ -1,8 +1,8 @@
-"""The resolvent σ(σ − A)⁻¹, by an elimination that never subtracts.
+"""Solves (leaks − A) x = b for a Markov generator A, by an elimination that never subtracts.
 
 Ordinary elimination forms a pivot as a difference, and behind a high barrier nothing is left of it. Here, after
-Grassmann, Taksar and Heyman, σ is a rate into a sink; removing a cell reroutes the jumps through it; and a pivot is
-the sum of the rates out of its cell. Every number keeps its relative accuracy, whatever σ and the barriers.
+Grassmann, Taksar and Heyman, a leak is a rate into a sink; removing a cell reroutes the jumps through it; and a pivot
+is the sum of the rates out of its cell. Every number keeps its relative accuracy, whatever the leaks and the barriers.
 """
 
 from dataclasses import dataclass
@@ -18,23 +18,27 @@ _STRIP = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Resolvent:
+class Factors:
     fronts: Fronts
-    shift: float
     exits: Array  # per pivot: the total rate out
     chances: Array  # per pivot and later member of its front: the chance of jumping there
     arrivals: Array  # the same for the rate of arriving from there
 
     @classmethod
-    def factor(cls, links: Links, fronts: Fronts, shift: float) -> "Resolvent":
+    def of(cls, links: Links, fronts: Fronts, leaks: Array | float) -> "Factors":
         factors = np.empty(len(fronts.order)), np.empty(fronts.entries), np.empty(fronts.entries)
-        _factor(tuple(links), fronts[:6], shift, np.empty(fronts.stack), np.empty(fronts.widest**2), *factors)
-        return cls(fronts, shift, *factors)
+        leaks = np.zeros(len(fronts.rank)) + leaks
+        _factor(tuple(links), fronts[:6], leaks, np.empty(fronts.stack), np.empty(fronts.widest**2), *factors)
+        return cls(fronts, *factors)
 
-    def __call__(self, masses: Array) -> Array:
-        """Where the masses are after a random time, exponential with mean 1/σ."""
-        result = masses.copy()
-        _solve(self.fronts[:6], self.shift, self.exits, self.chances, self.arrivals, result)
+    def solve(self, sources: Array, scale: float = 1.0) -> Array:
+        """x for b = scale · sources. A cell with no links keeps its source.
+
+        With the leak σ everywhere and as the scale, this is the resolvent σ(σ − A)⁻¹: where the masses are after a
+        random time of mean 1/σ.
+        """
+        result = sources.copy()
+        _solve(self.fronts[:6], scale, self.exits, self.chances, self.arrivals, result)
         return result
 
     def symmetrise(self) -> None:
@@ -58,7 +62,7 @@ def _symmetrise(pivots: Array, starts: Array, exits: Array, chances: Array, arri
 def _factor(
     links: tuple[Array, ...],
     fronts: tuple[Array, ...],
-    shift: float,
+    leaks: Array,
     stack: Array,
     room: Array,
     exits: Array,
@@ -76,7 +80,7 @@ def _factor(
         for k in range(width):
             place[members[starts[front] + k]] = k
         for k in range(count):
-            rates[k, width - 1] = shift
+            rates[k, width - 1] = leaks[order[begin + k]]
             for link in range(link_starts[order[begin + k]], link_starts[order[begin + k] + 1]):
                 other = rank[neighbours[link]]
                 if other > begin + k:
@@ -138,11 +142,11 @@ def _eliminate(rates: Array, count: int, exits: Array) -> None:
 
 
 @kernel
-def _solve(fronts: tuple[Array, ...], shift: float, exits: Array, chances: Array, arrivals: Array, x: Array) -> None:
+def _solve(fronts: tuple[Array, ...], scale: float, exits: Array, chances: Array, arrivals: Array, x: Array) -> None:
     order, _, pivots, _, starts, members = fronts
     ranked, local = np.zeros(len(order) + 1), np.empty(len(order) + 1)
     for k in range(len(order)):
-        ranked[k] = shift * x[unsigned(order[k])]
+        ranked[k] = scale * x[unsigned(order[k])]
     one, entry = unsigned(1), unsigned(0)
     for front in range(len(pivots)):
         first, width = unsigned(starts[front]), unsigned(starts[front + 1] - starts[front])

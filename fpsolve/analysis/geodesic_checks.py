@@ -1,0 +1,82 @@
+"""What must hold of a stored geodesic."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from fpsolve.analysis.report import Verdict
+from fpsolve.arrays import Array
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.result import Result
+
+
+def check_geodesic(result: Result) -> dict[str, Verdict]:
+    return {"endpoints": _endpoints(result), "continuity": _continuity(result), "constant_speed": _speed(result)}
+
+
+def _endpoints(result: Result) -> Verdict:
+    frames = [
+        (frame, name) for frame, time, name in ((0, 0, "initial"), (-1, 1, "target")) if result.time[frame] == time
+    ]
+    if not frames:
+        return Verdict.skipped("no frame is at t = 0 or 1")
+    misses = [np.sum(np.abs(result.density[frame] - result[f"ends/{name}"]) * result.volume) for frame, name in frames]
+    return Verdict.at_most(
+        np.array(misses) / result.attrs["initial_mass"], 1e-9, result.time[[frame for frame, _ in frames]]
+    )
+
+
+def _speed(result: Result) -> Verdict:
+    """The kinetic energy of every frame is W₂². One velocity per cell misses the spread within it, which is allowed."""
+    landscape, cost = result.landscape, float(result.w2_squared)
+    below, above = (cells[landscape.operator.open_faces] for cells in landscape.lattice.faces)
+    rows = []
+    for frame, masses in enumerate(result.masses()):
+        if masses.max() < masses.sum() / 2**landscape.lattice.ndim / 2 or not math.isfinite(masses.sum()):
+            velocity = result.velocity[frame].reshape(len(masses), -1)
+            spread = np.minimum(masses[below], masses[above]) @ np.sum((velocity[below] - velocity[above]) ** 2, axis=1)
+            energy = masses @ np.sum(velocity**2, axis=1)
+            rows.append((abs(energy - cost), min(spread / 4, cost / 2) if energy < cost else 0, result.time[frame]))
+    if not rows:
+        return Verdict.skipped("every frame lies within a few cells")
+    misses, spreads, times = np.array(rows).T
+    scale = max(cost, 1e-12 * result.attrs["initial_mass"] * landscape.lattice.cell_size**2)
+    return Verdict.at_most(misses / scale, 0.02 + (2 * result.w2_squared_error + spreads) / scale, times)
+
+
+def _continuity(result: Result) -> Verdict:
+    """∂tP + ∇·(Pb) = 0, weakly: two frames, each carried halfway to the other by its velocity, must agree.
+
+    They are compared on waves of slope 1, so the miss is a length, and it is given as a share of one frame's travel.
+    """
+    if result.frames_done < 2:
+        return Verdict.skipped("too few frames")
+    landscape, lattice, mass = result.landscape, result.landscape.lattice, result.attrs["initial_mass"]
+    points = lattice.points.reshape(lattice.size, -1)
+    points -= points.mean(axis=0)
+    waves, steps, misses = _waves(lattice), np.diff(result.time), []
+
+    def seen(frame: int, masses: Array, span: float) -> Array:
+        cells = np.flatnonzero(~(np.abs(masses) < 1e-9 * mass / lattice.size))
+        places = points[cells] + span * result.velocity[frame].reshape(points.shape)[cells]
+        return np.array([masses[cells] @ np.exp(1j * (places @ wave)) for wave in waves]) / mass
+
+    for frame, (before, after) in enumerate(pairwise(result.masses())):
+        gaps = seen(frame, before, steps[frame] / 2) - seen(frame + 1, after, -steps[frame] / 2)
+        misses.append(np.max(np.abs(gaps) / np.linalg.norm(waves, axis=1)))
+    cell = lattice.cell_size
+    distance = max(math.sqrt(result.w2_squared / mass), 1e-6 * cell)
+    # Paths bend at walls. Cells blur a frame, by a length that does not shrink with the step.
+    bending = 0.05 + 0.5 * landscape.has_walls + 2 * result.w2_squared_error / mass / distance**2
+    blur = 0.15 * min(cell, distance / 2)
+    travel = steps * distance
+    return Verdict.at_most(np.array(misses) / travel, bending + blur / travel, result.time[1:])
+
+
+def _waves(lattice: Lattice) -> Array:
+    """Wave vectors along each axis and the diagonal, from the longest to about eight cells."""
+    lowest = np.array([np.pi * (1 + line.periodic) / line.length for line in lattice.lines])
+    directions = np.unique(np.vstack([np.eye(lattice.ndim), np.ones(lattice.ndim)]), axis=0) * lowest
+    multiples = [count for count in (1, 3, 8) if count == 1 or 8 * count <= max(lattice.shape)]
+    return np.vstack([count * directions for count in multiples])

@@ -1,0 +1,97 @@
+"""The figure of a geodesic: a strip of frames, the velocity, and the map as a bent grid."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError
+from fpsolve.plots import panels
+from fpsolve.result import Result
+
+_STRIP = 5  # frames
+_RULES = 14  # grid lines across the start's mass
+_VISIBLE = 2e-3  # of the peak density
+
+
+def draw(result: Result) -> Figure:
+    if not result.frames_done:
+        raise InputError("this result has no finished frames to plot")
+    frames = np.unique(np.linspace(0, result.frames_done - 1, _STRIP).round().astype(int)).tolist()
+    middle, views = result.frames_done // 2, panels.views(result)
+    figure = panels.new_figure(result, 10, 3.6 if len(result.axes) == 1 else 4.6 + 2.1 * len(views))
+    if len(result.axes) == 1:
+        strip, moving, mapping = figure.subplots(1, 3)
+        panels.draw_curves(strip, result, panels.labelled(result, frames))
+        _draw_on_a_line(moving, mapping, result, middle)
+    else:
+        rows = figure.add_gridspec(2, 1, height_ratios=[2.1 * len(views), 4.2])
+        panels.draw_tiles(figure.add_subfigure(rows[0]), result, panels.labelled(result, frames), len(views))
+        moving, mapping = figure.add_subfigure(rows[1]).subplots(1, 2)
+        _draw_velocity(moving, result, middle)
+        _draw_bent_grid(mapping, result)
+    moving.set_title(f"velocity at $t$ = {result.time[middle]:.3g}")
+    mapping.set_title(f"map $T$;  $W_2^2$ = {result.w2_squared:.5g} ± {result.w2_squared_error:.1g}")
+    return figure
+
+
+def _draw_on_a_line(moving: Axes, mapping: Axes, result: Result, frame: int) -> None:
+    (line,) = result.landscape.lattice.lines
+    curves = (
+        (moving, result.velocity[frame], result.density[frame], "$b$"),
+        (mapping, result.map, result["ends/initial"], "$T$"),
+    )
+    for panel, values, density, label in curves:
+        panel.plot(
+            line.centres,
+            np.where(density > 1e-6 * density.max(), values[:, 0], np.nan),
+            ".",
+            markersize=2,
+            color="#0072B2",
+        )
+        panel.set(xlabel=line.name, ylabel=label, xlim=line.edges[[0, -1]])
+    moving.axhline(0, color="0.6", linewidth=0.6)
+    mapping.plot(line.edges[[0, -1]], line.edges[[0, -1]], color="0.6", linewidth=0.6)
+
+
+def _in_plane(result: Result, density: Array, field: Array) -> tuple[Array, Array]:
+    """The marginal over the first two axes, and the field's mean there; NaN where there is next to no mass."""
+    marginal = panels.marginal(result, density, [0, 1])
+    sums = np.stack([panels.marginal(result, density * field[..., axis], [0, 1]) for axis in (0, 1)], axis=-1)
+    return marginal, sums / np.where(marginal > _VISIBLE * np.nanmax(marginal), marginal, np.nan)[..., None]
+
+
+def _every(visible: Array, count: int) -> list[slice]:
+    """Per axis, about `count` even picks across the visible part."""
+    spans = [(int(index.min()), int(index.max())) for index in np.nonzero(visible)]
+    step = max(1, round(max(high - low + 1 for low, high in spans) / count))
+    return [slice(low + (high - low) % step // 2, high + 1, step) for low, high in spans]
+
+
+def _draw_velocity(panel: Axes, result: Result, frame: int) -> None:
+    panels.draw_map(panel, result, result.density[frame], [0, 1], faint=True)
+    _, velocity = _in_plane(result, result.density[frame], result.velocity[frame])
+    across, up = _every(np.isfinite(velocity[..., 0]), 14)
+    x, y = (result[name][picks] for name, picks in zip(result.axes, (across, up), strict=False))
+    if (fastest := np.nanmax(np.linalg.norm(velocity, axis=-1))) > 0:
+        lattice = result.landscape.lattice
+        scale = fastest / max(across.step * lattice.cell_size, max(line.length for line in lattice.lines[:2]) / 25)
+        panel.quiver(x, y, *velocity[across, up].T, angles="xy", scale_units="xy", scale=scale, width=0.004)
+
+
+def _draw_bent_grid(panel: Axes, result: Result) -> None:
+    """Straight lines over the start, in grey, and their images over the target."""
+    lines = result.landscape.lattice.lines[:2]
+    panels.draw_map(panel, result, result["ends/target"], [0, 1], faint=True)
+    _, images = _in_plane(result, result["ends/initial"], result.map)
+    visible = np.isfinite(images[..., 0])
+    straight = np.where(
+        visible[..., None], np.stack(np.meshgrid(*(a.centres for a in lines), indexing="ij"), -1), np.nan
+    )
+    for points, colour in ((straight, "0.6"), (images, "#D55E00")):
+        for axis, picks in enumerate(_every(visible, _RULES)):
+            rules = np.moveaxis(points, axis, 0)[picks].copy()
+            steps = np.linalg.norm(np.diff(rules, axis=1), axis=-1)
+            if np.isfinite(steps).any():  # break a line where the map tears
+                rules[:, 1:][steps > 6 * np.nanmedian(steps) + 2 * result.landscape.lattice.cell_size] = np.nan
+            panel.plot(*rules.T, color=colour, linewidth=0.6)

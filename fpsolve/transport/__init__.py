@@ -1,0 +1,1 @@
+"""Optimal transport: geodesics, Brenier maps and Otto's metric."""

@@ -1,0 +1,145 @@
+"""A domain's cells as elements whose corners carry the unknowns.
+
+Then paths can run along the walls themselves, rather than half a cell inside them. Two cells share a corner only if open
+faces lead round it from one to the other, so nothing slips through a thin wall or between cells that just touch.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from scipy.sparse import coo_array, csgraph, csr_array
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.discrete.laplacian import Laplacians
+from fpsolve.geometry.lattice import Lattice
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    below: Array
+    above: Array
+    axes: Array
+    lengths: Array
+    conductances: Array  # the volume that an edge serves, over its length squared
+
+
+@dataclass(frozen=True, eq=False)
+class Elements:
+    """Several elements may lie in one cell of a coarsened lattice, if walls part them there."""
+
+    lattice: Lattice
+    places: Array  # (axis, element): the cell's index
+    joins: list[Array]  # per axis, (2, face): the elements below and above each open face
+
+    @classmethod
+    def of(cls, landscape: Landscape) -> "Elements":
+        lattice, faces = landscape.lattice, landscape.operator.open_faces
+        numbers = np.cumsum(landscape.inside) - 1
+        axes = lattice.on_faces([np.array(axis) for axis in range(lattice.ndim)])[faces]
+        pairs = numbers[np.array([cells[faces] for cells in lattice.faces])]
+        places = np.array(np.unravel_index(np.flatnonzero(landscape.inside), lattice.shape))
+        return cls(lattice, places, [pairs[:, axes == axis] for axis in range(lattice.ndim)])
+
+    @property
+    def count(self) -> int:
+        return self.places.shape[1]
+
+    @cached_property
+    def widths(self) -> Array:
+        return np.array([line.widths[i] for line, i in zip(self.lattice.lines, self.places, strict=True)])
+
+    @cached_property
+    def volumes(self) -> Array:
+        return self.widths.prod(axis=0)
+
+    @cached_property
+    def sides(self) -> Array:
+        """(corner, axis): whether that corner lies on the upper side."""
+        return np.array(list(product((0, 1), repeat=self.lattice.ndim)))
+
+    def _across(self, axis: int) -> tuple[Array, Array]:
+        """The corners on the lower side of an axis, and those opposite them."""
+        return np.flatnonzero(self.sides[:, axis] == 0), np.flatnonzero(self.sides[:, axis])
+
+    @cached_property
+    def corners(self) -> Array:
+        """(element, corner): the vertex."""
+        own = np.arange(self.count * len(self.sides)).reshape(self.count, -1)
+        glued = []
+        for axis, (below, above) in enumerate(self.joins):
+            lower, upper = self._across(axis)
+            glued.append([own[below][:, upper].ravel(), own[above][:, lower].ravel()])
+        return _components(np.hstack(glued), own.size).reshape(own.shape)
+
+    @cached_property
+    def vertex_volumes(self) -> Array:
+        return self.to_vertices(self.volumes)
+
+    def to_vertices(self, masses: Array) -> Array:
+        return np.bincount(self.corners.ravel(), np.repeat(masses / len(self.sides), len(self.sides)))
+
+    @cached_property
+    def edges(self) -> Edges:
+        parts, shares = [], len(self.sides) // 2
+        for axis, widths in enumerate(self.widths):
+            lower, upper = (self.corners[:, side].ravel() for side in self._across(axis))
+            _, first, same = np.unique(lower * self.corners.size + upper, return_index=True, return_inverse=True)
+            conductances = np.bincount(same, np.repeat(self.volumes / widths**2 / shares, shares))
+            parts.append((lower[first], upper[first], np.full(len(first), axis), widths[first // shares], conductances))
+        return Edges(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @cached_property
+    def regions(self) -> Array:
+        """Per vertex, its connected part."""
+        return _components(np.array([self.edges.below, self.edges.above]), len(self.vertex_volumes))
+
+    @cached_property
+    def laplacians(self) -> Laplacians:
+        places = np.empty((self.lattice.ndim, len(self.vertex_volumes)), np.int32)
+        places[:, self.corners] = self.places[:, :, None] + self.sides.T[:, None]
+        return Laplacians(self.edges.below, self.edges.above, places, self.regions)
+
+    def gradient(self, potential: Array) -> Array:
+        """(element, axis), at the centre."""
+        return potential[self.corners] @ (2 * self.sides - 1) * 2 / len(self.sides) / self.widths.T
+
+    def kinetic(self, potential: Array) -> Array:
+        """|∇φ|²/2 around each vertex, for each column of `potential`."""
+        edges = self.edges
+        energies = edges.conductances[:, None] * (potential[edges.above] - potential[edges.below]) ** 2 / 4
+        return self._ends @ energies / self.vertex_volumes[:, None]
+
+    @cached_property
+    def _ends(self) -> csr_array:
+        ends, count = np.append(self.edges.below, self.edges.above), len(self.edges.below)
+        return csr_array((np.ones(2 * count), (ends, np.tile(np.arange(count), 2))))
+
+    def halved(self) -> tuple["Elements", Array, csr_array]:
+        """Coarser elements that keep every wall; each element's parent; and the interpolation of vertex values."""
+        axes = [axis for axis, count in enumerate(self.lattice.shape) if count > 3]
+        lattice, places = self.lattice.halved(axes), self.places.copy()
+        places[axes] //= 2
+        within = [places[axis, below] == places[axis, above] for axis, (below, above) in enumerate(self.joins)]
+        parents = _components(
+            np.hstack([pairs[:, same] for pairs, same in zip(self.joins, within, strict=True)]), self.count
+        )
+        joins = [np.unique(parents[pairs[:, ~same]], axis=1) for pairs, same in zip(self.joins, within, strict=True)]
+        coarse = Elements(lattice, places[:, np.unique(parents, return_index=True)[1]], joins)
+
+        element, corner = np.divmod(np.unique(self.corners, return_index=True)[1], len(self.sides))
+        weights = np.ones((len(element), len(self.sides)))
+        for axis, (fine, wide) in enumerate(zip(self.lattice.lines, lattice.lines, strict=True)):
+            x, cell = fine.edges[self.places[axis, element] + self.sides[corner, axis]], places[axis, element]
+            share = ((x - wide.edges[cell]) / wide.widths[cell])[:, None]
+            weights *= np.where(self.sides[:, axis], share, 1 - share)
+        rows = np.repeat(np.arange(len(element)), len(self.sides))
+        shape = len(element), len(coarse.vertex_volumes)
+        return coarse, parents, csr_array((weights.ravel(), (rows, coarse.corners[parents[element]].ravel())), shape)
+
+
+def _components(pairs: Array, count: int) -> Array:
+    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
+    return csgraph.connected_components(graph, directed=False)[1].astype(np.int64)

@@ -1,0 +1,132 @@
+"""The geodesic on any domain, by the space-time solver, from coarse cells to fine."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.machine import require_memory
+from fpsolve.transport.corners import Elements
+from fpsolve.transport.route import Bracket
+from fpsolve.transport.spacetime import Flow, Path, SpaceTime
+from fpsolve.transport.tracing import trace
+
+TOLERANCE = 2e-3  # the bracket's width as a share of the cost, unless the grid's error is much more
+MOST_ITERATIONS = 6000
+_CELLS_PER_STEP = 4.5  # how far the mass may go in one time step
+_MOST_STEPS = 128
+_COARSEST = 300  # cells
+
+
+@dataclass(frozen=True, eq=False)
+class DynamicRoute:
+    landscape: Landscape
+    elements: Elements
+    ends: tuple[Array, Array]  # per element
+    flow: Flow
+    velocity_potential: Array  # (vertex, step)
+    bracket: Bracket
+    method = "dynamic"
+
+    def potential(self) -> None:
+        return None
+
+    def displacement(self) -> Array:
+        return self._on_cells(trace(self.elements, self.flow.masses, self.flow.fluxes))
+
+    def frame(self, time: float) -> tuple[Array, Array]:
+        steps = self.velocity_potential.shape[1]
+        potential = _at(self.velocity_potential, np.array([time * steps - 0.5]))
+        # Within half a step of an end, ∂tφ = −|∇φ|²/2 takes it the rest of the way.
+        potential -= (time - np.clip(time, 0.5 / steps, 1 - 0.5 / steps)) * self.elements.kinetic(potential)
+        velocity = self.elements.gradient(potential[:, 0])
+        masses = self.ends[int(time)] if time in (0, 1) else self._from_vertices(time)
+        return self._on_cells(masses), self._on_cells(velocity)
+
+    def _from_vertices(self, time: float) -> Array:
+        """Each vertex shares its mass among its cells.
+
+        As far as a cross-fade of the ends accounts for that mass, it goes back to the cells that it came from. So what
+        does not move is not blurred.
+        """
+        elements = self.elements
+        masses = _at(self.flow.masses, np.array([time * len(self.flow.fluxes)]))[:, 0]
+        faded = (1 - time) * self.ends[0] + time * self.ends[1]
+        expected = elements.to_vertices(faded)
+        kept = np.minimum(masses, expected)
+        returned = (kept / np.maximum(expected, 1e-300))[elements.corners].mean(axis=1) * faded
+        return returned + ((masses - kept) / elements.vertex_volumes)[elements.corners].mean(axis=1) * elements.volumes
+
+    def _on_cells(self, values: Array) -> Array:
+        whole = np.zeros((self.landscape.lattice.size, *values.shape[1:]))
+        whole[self.landscape.inside] = values
+        return whole
+
+
+def solve_dynamic(landscape: Landscape, source: Array, target: Array, at_least: float, frames: int) -> DynamicRoute:
+    """`at_least` is the cost with no walls. Time steps fall on `frames` even frames, if those are not too many."""
+    elements, ends = Elements.of(landscape), (source[landscape.inside], target[landscape.inside])
+    _require_memory(elements, 16)
+    if np.abs(source - target).sum() < 1e-13:
+        masses = np.tile(elements.to_vertices(ends[0])[:, None], 2)
+        still = Flow(masses, np.zeros((1, len(elements.edges.below))), 0)
+        return DynamicRoute(landscape, elements, ends, still, np.zeros((len(masses), 1)), Bracket(0, 0))
+    path, flow, bracket = _solve(elements, ends, max(at_least, 1e-20 * elements.widths.min() ** 2), frames - 1, 0)
+    return DynamicRoute(landscape, elements, ends, flow, path.potential, bracket)
+
+
+def _solve(
+    elements: Elements, ends: tuple[Array, ...], scale: float, intervals: int, depth: int
+) -> tuple[Path, Flow, Bracket]:
+    volumes, coarser = elements.vertex_volumes, tuple[float, ...]()
+    guess = Path(np.full((len(volumes), 2), 1 / volumes.sum()), np.zeros((len(volumes), 1)))
+    if max(elements.lattice.shape) > 3 and (elements.count > _COARSEST or depth == 0):
+        coarse, parents, spread = elements.halved()
+        path, _, found = _solve(coarse, tuple(np.bincount(parents, masses) for masses in ends), scale, 1, depth + 1)
+        guess, coarser = Path(spread @ path.density, spread @ path.potential), (found.value,)
+        scale = max(found.value, scale / 2)
+    steps = _steps(elements, scale, intervals, 8 if depth else 16)
+    _require_memory(elements, steps)
+    before = guess.potential.shape[1]
+    density = _at(guess.density, np.linspace(0, before, steps + 1))
+    density[:, 0], density[:, -1] = (elements.to_vertices(masses) / volumes for masses in ends)
+    guess = Path(density, _at(guess.potential, (np.arange(steps) + 0.5) * before / steps - 0.5))
+
+    solver, done = SpaceTime(elements, guess, scale), 0
+    while True:
+        solver.iterate(count := max(30, done // 5))
+        done += count
+        lower, estimate = solver.dual()
+        grid_error = abs(estimate - coarser[0]) if coarser else estimate
+        allowed = np.clip(grid_error / 3, TOLERANCE * estimate, 5 * TOLERANCE * estimate) * (1 + depth)
+        last = done >= MOST_ITERATIONS / (1 + 3 * depth)
+        if estimate - lower < allowed or last:  # only then is the upper end worth its cost
+            flow = solver.feasible()
+            if flow.action - lower <= allowed or last:
+                value = float(np.clip(estimate, max(lower, 0), flow.action))
+                return solver.path, flow, Bracket(value, max(flow.action - value, value - lower), coarser)
+        if estimate > 4 * solver.scale:  # walls have made the way much longer
+            path, scale = solver.path, min(estimate, 100 * solver.scale)
+            del solver  # free its factors first
+            solver = SpaceTime(elements, path, scale)
+
+
+def _steps(elements: Elements, cost: float, intervals: int, fewest: int) -> int:
+    cells = math.sqrt(cost) / elements.widths.mean()  # that the mass crosses
+    steps = int(np.clip(cells / _CELLS_PER_STEP, np.clip(cells * fewest / 8, 2, fewest), _MOST_STEPS))
+    return math.ceil(steps / intervals) * intervals if 1 <= intervals <= 2 * steps else steps
+
+
+def _require_memory(elements: Elements, steps: int) -> None:
+    each = elements.laplacians.bytes_each + (100 + 120 * elements.lattice.ndim) * len(elements.vertex_volumes)
+    require_memory((steps + 4) * each, f"{elements.count:,} cells over {steps} steps of the space-time solver", "grid")
+
+
+def _at(values: Array, positions: Array) -> Array:
+    """Linear interpolation between the columns."""
+    positions = np.clip(positions, 0, values.shape[1] - 1)
+    low = positions.astype(int)
+    share = positions - low
+    return np.ascontiguousarray(values[:, low] * (1 - share) + values[:, low + (share > 0)] * share)

@@ -1,0 +1,97 @@
+"""From two densities on a domain to their geodesic, with the error of its cost."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.errors import InputError, SolverError
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.transport.route import Route
+from fpsolve.transport.static import StaticRoute, coarser_cost, halved, solve_static
+
+_WIDEST_BRACKET = {"static": 3e-3, "dynamic": 2e-2}  # as a share of the cost; past this and the grid's error, give up
+_QUICK_CELLS, _QUICK_STEPS = 20_000, 15
+
+
+@dataclass(frozen=True)
+class Distance:
+    """W₂, its square, and the square's estimated error from iteration and grid together."""
+
+    w2_squared: float
+    w2_squared_error: float
+
+    @property
+    def w2(self) -> float:
+        return math.sqrt(self.w2_squared)
+
+    def __float__(self) -> float:
+        return self.w2
+
+
+def find_route(
+    landscape: Landscape, source: Array, target: Array, *, dynamic: bool = False, frames: int = 2, cut: bool = False
+) -> tuple[Route, Distance]:
+    """For masses that each sum to 1. `cut` says that the true walls pass through cells."""
+    lattice = landscape.lattice
+    target = _balanced(landscape, source, target)
+    straight = solve_static(lattice, source, target)
+    route: Route = straight
+    if dynamic or landscape.has_walls:
+        from fpsolve.transport.dynamic import solve_dynamic
+
+        route = solve_dynamic(landscape, source, target, straight.bracket.value, frames)
+        cost = route.bracket.value
+        # Corners cost first order. So does a staircase, as far as walls lengthen the way at all.
+        grid_error = sum(abs(cost - coarse) for coarse in route.bracket.coarser) if route.bracket.coarser else cost / 2
+        grid_error += cut * math.sqrt(max(cost - straight.bracket.value, 0)) * lattice.cell_size / 2
+    else:
+        grid_error = _grid_error(straight)
+    grid_error += _unresolved(lattice, source, target)
+    bracket = route.bracket
+    if bracket.gap > max(_WIDEST_BRACKET[route.method] * bracket.value, grid_error, 1e-12 * lattice.cell_size**2):
+        raise SolverError(f"the transport solver did not converge: W₂² is {bracket.value:.6g} ± {bracket.gap:.2g}")
+    return route, Distance(bracket.value, bracket.gap + grid_error)
+
+
+def straight_distance(lattice: Lattice, source: Array, target: Array) -> Distance:
+    """A quick W₂ on a convex domain: on a coarser grid if this one is large, and with whatever bracket comes soon."""
+    while lattice.size > _QUICK_CELLS:
+        lattice, source, target = halved(lattice, source, target)
+    route = solve_static(lattice, source, target, _QUICK_STEPS)
+    return Distance(route.bracket.value, route.bracket.gap + _grid_error(route) + _unresolved(lattice, source, target))
+
+
+def _grid_error(route: StaticRoute) -> float:
+    """A third of the last change if the order is 2; but it can be less, and that change can be small by luck."""
+    changes = np.abs(np.diff([route.bracket.value, *coarser_cost(route)]))
+    return float(np.max(changes / [2, 12][: len(changes)])) if len(changes) else route.bracket.value / 2
+
+
+def _unresolved(lattice: Lattice, source: Array, target: Array) -> float:
+    """An end that is no wider than a cell may stand for a point, and coarser grids need not show the difference."""
+    variances = np.diagonal(lattice.moments(np.array([source, target]))[1], axis1=1, axis2=2)
+    error = 0.0
+    for axis, line in enumerate(lattice.lines):
+        cell = lattice.marginal(np.array([source, target]), [axis]) @ line.widths**2
+        spreads = np.sqrt(variances[:, axis] + cell / 12)
+        if line.cells > 1 and (variances[:, axis] < 0.3 * cell).any():
+            error += spreads.min() * (2 * spreads.max() - spreads.min())
+    return float(error)
+
+
+def _balanced(landscape: Landscape, source: Array, target: Array) -> Array:
+    """The target, once round-off between its mass and the source's in each region is gone."""
+    if not landscape.regions.any():
+        return target
+    have, wanted = landscape.region_totals(source), landscape.region_totals(target)
+    if (excess := np.abs(have - wanted) * landscape.inside).max() > 1e-10:
+        cell = int(excess.argmax())
+        raise InputError(
+            f"the domain's regions do not connect, and the one at {landscape.lattice.describe_cell(cell)} holds "
+            f"{have[cell]:.6g} of the initial mass but {wanted[cell]:.6g} of the target's",
+            "grid.inside",
+        )
+    return np.where(wanted > 0, target * have / np.maximum(wanted, 1e-300), source)

@@ -1,0 +1,123 @@
+"""Transport along lines, many at once. Mass is uniform within each cell.
+
+A `period` is the length of a periodic axis, or 0 between walls. `cuts` (line, face) are the places in the source that
+go to the target's faces.
+"""
+
+import math
+
+import numpy as np
+
+from fpsolve.arrays import Array, kernel
+
+
+@kernel
+def cheapest(prices: Array, y: Array, x_edges: Array, period: float, costs: Array, cuts: Array) -> None:
+    """Each x picks the centre y with the least (x − y)²/2 + price. `costs` is that least, averaged over each cell.
+
+    The average is what makes the dual smooth in the prices. A price may be inf.
+    """
+    count, turns = len(y), 3 if period else 1
+    places, values, begins = np.empty(turns * count), np.empty(turns * count), np.empty(turns * count + 1)
+    numbers = np.empty(turns * count, np.int64)
+    for line in range(len(prices)):
+        top = 0
+        for turn in range(-(turns // 2), turns - turns // 2):
+            for j in range(count):
+                place, price, begin = y[j] + turn * period, prices[line, j], -math.inf
+                if price < math.inf:
+                    while top:  # the lower envelope of parabolas
+                        begin = (place + places[top - 1]) / 2 + (price - values[top - 1]) / (place - places[top - 1])
+                        if begin > begins[top - 1]:
+                            break
+                        top -= 1
+                    places[top], values[top], begins[top], numbers[top] = place, price, begin, j + turn * count
+                    top += 1
+        begins[top] = math.inf
+        k = 0
+        for face in range(count + 1):
+            while k < top and numbers[k] < face:
+                k += 1
+            cuts[line, face] = begins[k] if top else x_edges[0]
+        k, low = 0, x_edges[0]
+        for i in range(len(x_edges) - 1):
+            total = 0.0 if top else math.inf
+            while top and low < x_edges[i + 1]:
+                while begins[k + 1] <= low:
+                    k += 1
+                high = min(begins[k + 1], x_edges[i + 1])
+                a, b = low - places[k], high - places[k]
+                total += (high - low) * ((a * a + a * b + b * b) / 6 + values[k])
+                low = high
+            costs[line, i] = total / (x_edges[i + 1] - x_edges[i])
+
+
+@kernel
+def gather(masses: Array, edges: Array, period: float, cuts: Array, gathered: Array, before: Array) -> None:
+    """The mass between each two cuts, and that `before` the first. Lines take the rows of `cuts` in turn."""
+    count = len(edges) - 1
+    totals, per_length = np.zeros(count + 1), 1 / (edges[1:] - edges[:-1])
+    for line in range(len(masses)):
+        for i in range(count):
+            totals[i + 1] = totals[i] + masses[line, i]
+        row, i, previous = cuts[line % len(cuts)], 0, 0.0
+        for face in range(len(row) if totals[count] else 0):
+            turn = math.floor((row[face] - edges[0]) / period) if period else 0
+            x = min(max(row[face] - turn * period, edges[0]), edges[count])
+            if x < edges[i]:
+                i = 0
+            while x > edges[i + 1]:
+                i += 1
+            total = turn * totals[count] + totals[i] + masses[line, i] * (x - edges[i]) * per_length[i]
+            if face:
+                gathered[line, face - 1] = max(total - previous, 0.0)
+            else:
+                before[line] = total
+            previous = total
+
+
+@kernel
+def match(
+    source: Array, x_edges: Array, target: Array, y_edges: Array, period: float, before: Array, pieces: Array
+) -> tuple[float, float, int]:
+    """The monotone plan of each line, starting from the source's mass `before`.
+
+    Returns the cost to the target's centres, the cost to its whole cells, and the number of pieces. If there is room,
+    `pieces` gets their source cells, target cells, masses and displacements.
+    """
+    count, to_centres, to_cells, made = source.shape[1], 0.0, 0.0, 0
+    for line in range(len(source)):
+        total = source[line].sum()
+        if not total > 0:
+            continue
+        turn = math.floor(before[line] / total) if period else 0
+        i, used = 0, before[line] - turn * total if period else 0.0
+        while i < count - 1 and used >= source[line, i]:
+            used -= source[line, i]
+            i += 1
+        for j in range(target.shape[1]):
+            wanted, filled = target[line, j], 0.0
+            while filled < wanted:
+                have = source[line, i]
+                mass = min(have - used, wanted - filled)
+                if mass > 0:
+                    dx, dy = x_edges[i + 1] - x_edges[i], y_edges[j + 1] - y_edges[j]
+                    x = x_edges[i] + turn * period + dx * ((used + mass / 2) / have)
+                    move = y_edges[j] + dy * ((filled + mass / 2) / wanted) - x
+                    x_width, y_width = dx * (mass / have), dy * (mass / wanted)
+                    to_centres += mass * ((y_edges[j] + dy / 2 - x) ** 2 + x_width**2 / 12)
+                    to_cells += mass * (move**2 + (x_width - y_width) ** 2 / 12)
+                    if made < pieces.shape[1]:
+                        pieces[0, made], pieces[1, made] = line * count + i, line * target.shape[1] + j
+                        pieces[2, made], pieces[3, made] = mass, move
+                        made += 1
+                if have - used > wanted - filled:
+                    used += mass
+                    break
+                filled += max(mass, 0.0)
+                if i == count - 1 and not (period and wanted - filled < 2 * total):
+                    used = have  # only round-off is left
+                    break
+                turn += (i + 1) // count
+                i, used = (i + 1) % count, 0.0
+    return to_centres, to_cells, made

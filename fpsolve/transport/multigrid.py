@@ -1,0 +1,99 @@
+"""A rough, fast inverse of a weighted Laplacian on a lattice, as a preconditioner."""
+
+import numpy as np
+
+from fpsolve.arrays import Array, kernel, unsigned
+from fpsolve.discrete.operator import Operator, combine
+from fpsolve.geometry.lattice import Lattice
+
+_DIRECT = 80  # cells
+_DAMPING = (0.58, 1.2)  # of two Jacobi sweeps, which together take out the upper part of the spectrum
+
+
+class Multigrid:
+    """One V-cycle. `conductances` holds, per axis, that of each cell's upper face; all are positive."""
+
+    def __init__(self, lattice: Lattice, conductances: list[Array]) -> None:
+        self._lattice = lattice
+        rates = lattice.on_faces(conductances)
+        self._operator = Operator(lattice, rates, rates)
+        if lattice.size <= _DIRECT:
+            matrix = np.diag(self._operator.exit_rates)
+            np.subtract.at(matrix, lattice.faces, rates)
+            np.subtract.at(matrix, lattice.faces[::-1], rates)
+            self._inverse = np.linalg.inv(matrix + (matrix.max() or 1) / lattice.size)
+            return
+        self._scale = np.pad(1 / self._operator.exit_rates, lattice.strides[0])
+        # Only the stiff axes are smoothed, so only they are coarsened.
+        strengths = np.array([each.sum() * (each.shape[axis] > 1) for axis, each in enumerate(conductances)])
+        self._axes = np.flatnonzero(strengths > strengths.max() / 3).tolist()
+        coarse = lattice.halved(self._axes)
+        for axis in self._axes:
+            last = np.minimum(np.arange(1, lattice.shape[axis] + 1, 2), lattice.shape[axis] - 1)
+            conductances = [
+                each.take(last, axis) / 2 if other == axis else pair_sums(each, axis)
+                for other, each in enumerate(conductances)
+            ]
+        self._coarser = Multigrid(coarse, conductances)
+
+    def __call__(self, sources: Array) -> Array:
+        lattice = self._lattice
+        if lattice.size <= _DIRECT:
+            return (self._inverse @ sources.ravel()).reshape(lattice.shape)
+        pad = lattice.strides[0]
+        wanted, solution, residual = np.zeros((3, lattice.size + 2 * pad))
+        wanted[pad:-pad] = sources.ravel()
+        arguments = self._operator.stencil, self._scale, wanted, solution, residual
+        _smooth(*arguments, True)
+        coarse = residual[pad:-pad].reshape(lattice.shape)
+        for axis in self._axes:
+            coarse = pair_sums(coarse, axis)
+        correction = self._coarser(coarse)
+        for axis in self._axes[::-1]:
+            correction = _spread(correction, axis, lattice.shape[axis], lattice.lines[axis].periodic)
+        solution[pad:-pad] += correction.ravel()
+        _smooth(*arguments, False)
+        return solution[pad:-pad].reshape(lattice.shape)
+
+
+def pair_sums(values: Array, axis: int) -> Array:
+    """Sums of neighbouring pairs along an axis; an odd one out stands alone."""
+    before = (slice(None),) * axis
+    sums = values[(*before, slice(0, None, 2))].copy()
+    sums[(*before, slice(values.shape[axis] // 2))] += values[(*before, slice(1, None, 2))]
+    return sums
+
+
+def _spread(values: Array, axis: int, cells: int, periodic: bool) -> Array:
+    rows = values.reshape(int(np.prod(values.shape[:axis])), values.shape[axis], -1)
+    fine = np.empty((len(rows), cells, rows.shape[2]))
+    _interpolate_pairs(rows, periodic, fine)
+    return fine.reshape(*values.shape[:axis], cells, *values.shape[axis + 1 :])
+
+
+@kernel
+def _interpolate_pairs(coarse: Array, periodic: bool, fine: Array) -> None:
+    count = coarse.shape[1]
+    for row in range(len(fine)):
+        for i in range(fine.shape[1]):
+            other = i // 2 + (1 if i & 1 else -1)
+            if not 0 <= other < count:
+                other = other % count if periodic else i // 2
+            for j in range(fine.shape[2]):
+                fine[row, i, j] = 0.75 * coarse[row, unsigned(i // 2), j] + 0.25 * coarse[row, unsigned(other), j]
+
+
+@kernel
+def _smooth(
+    stencil: tuple[Array, ...], scale: Array, wanted: Array, solution: Array, residual: Array, first: bool
+) -> None:
+    """Two sweeps. The `first` pair starts from zero, and leaves its residual."""
+    size = len(wanted) - 2 * stencil[-1][0]
+    for sweep, damping in enumerate(_DAMPING):
+        if sweep or not first:
+            combine(stencil, size, 1.0, solution, 0.0, wanted, 1.0, residual, 0, size)
+        remaining = wanted if first and not sweep else residual
+        for i in range(len(solution)):
+            solution[i] += damping * scale[i] * remaining[i]
+    if first:
+        combine(stencil, size, 1.0, solution, 0.0, wanted, 1.0, residual, 0, size)

@@ -1,0 +1,61 @@
+"""Otto's metric: the least kinetic energy with which a density can change in a given way."""
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.discrete.laplacian import Laplacians
+from fpsolve.errors import InputError
+from fpsolve.machine import require_memory
+
+_THINNEST = 1e-14  # of the greatest density; round-off must be able to cross an empty stretch
+
+
+class Metric:
+    """Solves −∇·(P∇ψ) = h on a domain, for any P. Rates of change are of masses, not of densities."""
+
+    def __init__(self, landscape: Landscape) -> None:
+        lattice, faces = landscape.lattice, landscape.operator.open_faces
+        self._landscape, self._ends = landscape, [cells[faces] for cells in lattice.faces]
+        self._axes = lattice.on_faces([np.array(axis) for axis in range(lattice.ndim)])[faces]
+        self._gaps, widths = (
+            lattice.on_faces([lattice.along(axis, getattr(line, size)) for axis, line in enumerate(lattice.lines)])[
+                faces
+            ]
+            for size in ("gaps", "widths")
+        )
+        self._areas = lattice.volumes[self._ends[0]] / widths
+        self._upper_share = widths / (2 * self._gaps)
+        places = np.indices(lattice.shape).reshape(lattice.ndim, -1)
+        self._laplacians = Laplacians(self._ends[0], self._ends[1], places, landscape.regions)
+        require_memory(2 * self._laplacians.bytes_each, f"{lattice.size:,} cells in Otto's metric", "grid")
+
+    def potentials(self, density: Array, *changes: Array) -> list[Array]:
+        """ψ for each change, with mean 0 under the density in each region."""
+        landscape, masses = self._landscape, density * self._landscape.volumes
+        weights = np.maximum(self._on_faces(density[self._ends[0]], density[self._ends[1]]), _THINNEST * density.max())
+        factors, potentials = self._laplacians.factor(weights * self._areas / self._gaps), []
+        masses = (masses + 1e-200) * landscape.inside
+        for change in changes:
+            totals = landscape.region_totals(change)
+            if np.abs(totals).max() > 1e-6 * np.abs(change).sum() + 1e-9 * masses.sum():
+                raise InputError(f"a change must keep the mass of each region, but adds {np.abs(totals).max():.3g}")
+            potential = factors.solve(change - totals * masses / landscape.region_totals(masses))
+            mean = landscape.region_totals(masses * potential) / landscape.region_totals(masses)
+            potentials.append((potential - mean) * landscape.inside)
+        return potentials
+
+    def split(self, density: Array, field: Array) -> tuple[Array, Array]:
+        """ψ, and the part of `field` (cell, axis) that moves no mass."""
+        (below, above), size = self._ends, len(density)
+        across = self._on_faces(field[below, self._axes], field[above, self._axes])
+        flux = across * self._on_faces(density[below], density[above]) * self._areas
+        (potential,) = self.potentials(density, np.bincount(above, flux, size) - np.bincount(below, flux, size))
+        across -= self._laplacians.rises(potential) / self._gaps
+        remainder = np.zeros_like(field)  # the mean over opposite faces, of which a wall counts as 0
+        for cells in self._ends:
+            np.add.at(remainder, (cells, self._axes), across / 2)
+        return potential, remainder
+
+    def _on_faces(self, below: Array, above: Array) -> Array:
+        return below + self._upper_share * (above - below)

@@ -1,0 +1,34 @@
+"""What every way of finding a geodesic delivers."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fpsolve.arrays import Array
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """W₂² on one grid lies within `gap` of `value`. `coarser` holds its values on grids half as fine, in turn."""
+
+    value: float
+    gap: float
+    coarser: tuple[float, ...] = ()
+
+
+class Route(Protocol):
+    """A geodesic of mass 1."""
+
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def bracket(self) -> Bracket: ...
+
+    def frame(self, time: float) -> tuple[Array, Array]:
+        """The masses (cell) and the velocity (cell, axis)."""
+
+    def displacement(self) -> Array:
+        """T(x) − x, as (cell, axis)."""
+
+    def potential(self) -> Array | None:
+        """Brenier's ψ, where there is one."""

@@ -1,0 +1,177 @@
+"""The Benamou–Brenier problem on one space-time grid, by Douglas–Rachford splitting.
+
+Densities ρ sit on the vertices at whole steps, and the potential φ at half steps. The dual problem is to make
+∫φ dρ₁ − ∫φ dρ₀ greatest, where ∂tφ + |∇φ|²/2 ≤ 0; ρ is the multiplier of that constraint. Each iteration solves a
+Poisson equation in space-time for φ, and then projects (∂tφ, ∇φ) onto the constraint, vertex by vertex.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import scipy.fft
+
+from fpsolve.arrays import Array, kernel
+from fpsolve.machine import CORES, in_parallel
+from fpsolve.transport.corners import Elements
+
+_RELAXATION = 1.9
+_HAZE = 1e-4  # its mass, where the paths are as long as the domain
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    density: Array  # (vertex, step + 1)
+    potential: Array  # (vertex, step)
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """A feasible path, whose action bounds W₂² from above."""
+
+    masses: Array  # (vertex, step + 1)
+    fluxes: Array  # (step, edge): the mass that crosses in that step
+    action: float
+
+
+class SpaceTime:
+    """`guess` holds the two ends, and `scale` is about W₂²."""
+
+    def __init__(self, elements: Elements, guess: Path, scale: float) -> None:
+        self._elements, self.path, self.scale = elements, guess, scale
+        self._haze = _HAZE * min(1, scale / max(line.length for line in elements.lattice.lines) ** 2)
+        edges, volumes, steps = elements.edges, elements.vertex_volumes, guess.potential.shape[1]
+        # A slot is an edge seen from one of its ends. Slots are listed by vertex.
+        ends, others = np.append(edges.below, edges.above), np.append(edges.above, edges.below)
+        order = np.argsort(ends, kind="stable")
+        starts = np.append(0, np.cumsum(np.bincount(ends)))
+        self._slots = starts, others[order], np.tile(edges.conductances / 4, 2)[order], volumes
+        # The penalty should match the density. It must not vary in time, so it takes each vertex's busiest moment.
+        peaks = guess.density.max(axis=1)
+        for _ in range(2):
+            peaks = (peaks + np.maximum.reduceat(peaks[others[order]], starts[:-1])) / 2
+        self._penalty = 0.8 * (peaks + 0.01 * float(np.mean(volumes @ guess.density**2)))
+        self._in_time = 1 / scale
+
+        relative = guess.density / self._penalty[:, None]
+        self._rates = np.zeros_like(guess.density)
+        self._rates[:, 1:-1] = np.diff(guess.potential) * steps + relative[:, 1:-1] / self._in_time
+        rises = guess.potential[others[order]] - guess.potential[ends[order]]
+        stretch = 1 + relative[ends[order]]
+        self._rises = np.stack([rises * stretch[:, :-1], rises * stretch[:, 1:]], axis=1)
+
+        self._cosines = scipy.fft.dct(np.eye(steps), norm="ortho", axis=0)
+        stiffness = self._in_time * (2 * steps * np.sin(np.pi * np.arange(steps) / (2 * steps))) ** 2
+        factor = partial(
+            elements.laplacians.factor,
+            edges.conductances * (self._penalty[edges.below] + self._penalty[edges.above]) / 2,
+        )
+        self._modes = in_parallel(
+            lambda each: factor(each * self._penalty * volumes if each else None), stiffness.tolist()
+        )
+
+    def iterate(self, count: int) -> None:
+        density, potential = self.path.density, self.path.potential
+        sources = np.empty_like(potential)
+        groups = np.array_split(np.arange(len(self._modes)), min(CORES, 1 + potential.size // 20_000))
+
+        def solve(modes: Array) -> None:
+            for mode in modes:
+                spectrum[mode] = self._modes[mode].solve(spectrum[mode])
+
+        for _ in range(count):
+            _project(self._slots, self._penalty, self._in_time, potential, self._rates, self._rises, density, sources)
+            spectrum = self._cosines @ sources.T
+            in_parallel(solve, groups)
+            np.matmul(spectrum.T, self._cosines, out=potential)
+
+    def dual(self) -> tuple[float, float]:
+        """A lower bound on W₂², and the Lagrangian, which is a close estimate of it.
+
+        Lowering φ at each step by the worst breach of its constraint makes it feasible.
+        """
+        masses, potential = self.path.density * self._elements.vertex_volumes[:, None], self.path.potential
+        steps = potential.shape[1]
+        kinetic = self._elements.kinetic(potential) / (2 * steps)
+        value = masses[:, -1] @ (potential[:, -1] - kinetic[:, -1]) - masses[:, 0] @ (potential[:, 0] + kinetic[:, 0])
+        breach = np.diff(potential) + kinetic[:, 1:] + kinetic[:, :-1]
+        regions = self._elements.regions
+        worst = np.full((regions.max() + 1, steps - 1), -np.inf)
+        np.maximum.at(worst, regions, breach)
+        lowering = np.bincount(regions, masses[:, 0]) @ worst.sum(axis=1)
+        return 2 * float(value - lowering), 2 * float(value - np.vdot(masses[:, 1:-1], breach))
+
+    def feasible(self) -> Flow:
+        """The present densities, under the best flux that carries them."""
+        elements, volumes = self._elements, self._elements.vertex_volumes
+        masses = self.path.density * volumes[:, None]
+        totals = np.bincount(elements.regions, masses[:, 0])[elements.regions]
+        # A faint haze gives every flux something to move through.
+        haze = self._haze * volumes * self._penalty / (volumes @ self._penalty)
+        for layer in masses.T[1:-1]:
+            layer += haze
+            layer *= totals / np.bincount(elements.regions, layer)[elements.regions]
+        fluxes, actions = zip(*in_parallel(partial(self._flux, masses), range(masses.shape[1] - 1)), strict=True)
+        return Flow(masses, np.array(fluxes), sum(actions))
+
+    def _flux(self, masses: Array, step: int) -> tuple[Array, float]:
+        elements, edges = self._elements, self._elements.edges
+        density = np.maximum(masses[:, step] + masses[:, step + 1], 1e-200) / (2 * elements.vertex_volumes)
+        conductances = edges.conductances * (density[edges.below] + density[edges.above]) / 2
+        change = masses[:, step + 1] - masses[:, step]
+        drive = elements.laplacians.factor(conductances).solve(change)
+        return conductances * elements.laplacians.rises(drive), float(change @ drive) * (masses.shape[1] - 1)
+
+
+@kernel
+def _project(
+    slots: tuple[Array, ...],
+    penalty: Array,
+    time_factor: float,
+    potential: Array,
+    rates: Array,
+    rises: Array,
+    density: Array,
+    sources: Array,
+) -> None:
+    """Move the splitting's state towards φ, project it, and gather the next Poisson equation's sources.
+
+    The state is `rates` for ∂tφ, and `rises` (slot, side, step) for ∇φ as the layers before and after a step see it.
+    Its projection is (rate − ρ/in_time, rise / (1 + ρ/in_space)), so ρ alone records that.
+    """
+    starts, others, weights, volumes = slots
+    steps = potential.shape[1]
+    shrink, energy = np.empty(steps + 1), np.empty(steps + 1)
+    sources[:] = 0
+    for v in range(len(volumes)):
+        in_space, in_time = penalty[v], penalty[v] * time_factor
+        for k in range(steps + 1):
+            shrink[k], energy[k] = in_space / (in_space + density[v, k]), 0.0
+        for slot in range(starts[v], starts[v + 1]):
+            other, weight = others[slot], weights[slot] / (2 * volumes[v])
+            for side in range(2):
+                for k in range(steps):
+                    rise = rises[slot, side, k]
+                    rise += _RELAXATION * (potential[other, k] - potential[v, k] - rise * shrink[k + side])
+                    rises[slot, side, k] = rise
+                    energy[k + side] += weight * rise * rise
+        for k in range(1, steps):
+            rho = density[v, k]
+            rate = rates[v, k] + _RELAXATION * (
+                (potential[v, k] - potential[v, k - 1]) * steps - rates[v, k] + rho / in_time
+            )
+            for _ in range(3):  # Newton's method, from the last root
+                s = in_space / (in_space + rho)
+                rho += (rate - rho / in_time + energy[k] * s * s) / (1 / in_time + 2 * energy[k] * s * s * s / in_space)
+                rho = rho if rho > 0 else 0.0
+            rates[v, k], density[v, k], shrink[k] = rate, rho, in_space / (in_space + rho)
+            energy[k] = in_time * rate - 2 * rho
+        energy[0], energy[steps] = -density[v, 0], -density[v, steps]
+        for k in range(steps):
+            sources[v, k] += steps * volumes[v] * (energy[k] - energy[k + 1])
+        for slot in range(starts[v], starts[v + 1]):
+            other, weight = others[slot], in_space * weights[slot]
+            for k in range(steps):
+                flow = weight * (rises[slot, 0, k] * (2 * shrink[k] - 1) + rises[slot, 1, k] * (2 * shrink[k + 1] - 1))
+                sources[other, k] += flow
+                sources[v, k] -= flow

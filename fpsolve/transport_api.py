@@ -1,0 +1,179 @@
+"""Distances, maps and Otto's metric from Python. Densities are given as for `evolve`, and scaled in the same way."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.interpolate import RegularGridInterpolator
+
+from fpsolve.api import geodesic_case
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.discrete.sampling import at_centres, refuse_where
+from fpsolve.discrete.start import sample_masses
+from fpsolve.discrete.terrain import sample_landscape
+from fpsolve.errors import InputError, located
+from fpsolve.formula import Formula
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.jobs import geodesic
+from fpsolve.machine import serial_blas
+from fpsolve.model.grid import Grid
+from fpsolve.result import Result
+from fpsolve.transport.carrying import carry
+from fpsolve.transport.geodesic import Distance
+from fpsolve.transport.otto import Metric
+
+
+def wasserstein(grid: Grid, initial: Any, target: Any, *, method: str | None = None) -> Distance:
+    """W₂ with its error, and no path."""
+    with serial_blas():
+        return geodesic.solve(geodesic_case(grid, initial, target, method))[3]
+
+
+class BrenierMap:
+    """A geodesic's map T, and its potential ψ, at any points (…, axis). On a line, plain numbers do as well.
+
+    Past the outermost cell centres, both go on in straight lines.
+    """
+
+    def __init__(self, result: Result) -> None:
+        if not result.is_geodesic:
+            raise InputError("a Brenier map comes from a geodesic, and this result is an evolution")
+        self._result, self._lattice = result, result.landscape.lattice
+        moves = _nearest_image(result.map - self._lattice.points, self._lattice)
+        if (walls := result.volume == 0).any():  # so that a point beside a wall is not held back by it
+            from scipy.ndimage import distance_transform_edt
+
+            moves = moves[tuple(distance_transform_edt(walls, return_distances=False, return_indices=True))]
+        self._moves = _interpolant(self._lattice, moves)
+
+    def __call__(self, points: Any) -> Array:
+        x = self._points(points)
+        return self._wrapped(x + self._moves(x).reshape(x.shape)).reshape(np.shape(points))
+
+    def potential(self, points: Any) -> Array:
+        if "brenier_potential" not in self._result:
+            raise InputError("there is a convex potential only on a plain box, by the static route")
+        # ψ − |x|²/2 bends less than ψ, and so interpolates better.
+        rest = self._result.brenier_potential - np.sum(self._lattice.points**2, axis=-1) / 2
+        x = self._points(points)
+        return _interpolant(self._lattice, rest)(x).reshape(x.shape[:-1]) + np.sum(x**2, axis=-1) / 2
+
+    def _points(self, points: Any) -> Array:
+        x, ndim = np.asarray(points, float), self._lattice.ndim
+        x = x[..., None] if ndim == 1 and (x.ndim < 2 or x.shape[-1] != 1) else x
+        if x.shape[-1:] != (ndim,):
+            raise InputError(f"points must have the shape (…, {ndim}), not {x.shape}")
+        return self._wrapped(x)
+
+    def _wrapped(self, x: Array) -> Array:
+        return np.stack([line.wrap(x[..., axis]) for axis, line in enumerate(self._lattice.lines)], axis=-1)
+
+
+def push_forward(grid: Grid, density: Any, transport: Any, *, onto: Grid | None = None) -> Array:
+    """The density of T(X), on `onto` or else on `grid`. T is a BrenierMap, or is given as a field is to `helmholtz`."""
+    landscape, density = _sampled(grid, density)
+    lattice, goal = landscape.lattice, _sampled(onto, 1)[0] if onto else landscape
+    if goal.lattice.ndim != lattice.ndim:
+        raise InputError("must have as many axes as the grid", "onto")
+    centres, masses = lattice.points.reshape(lattice.size, -1), density * lattice.volumes
+    with located("transport"):
+        places = transport(centres) if isinstance(transport, BrenierMap) else _field(transport, lattice, masses > 0)
+    moves = _nearest_image(places - centres, goal.lattice)
+    landed = carry(lattice, masses, moves, 1, goal.lattice)[0]
+    lost = np.zeros(lattice.size, bool)
+    for line, x in zip(goal.lattice.lines, places.T, strict=True):
+        lost |= np.abs(line.wrap(x) - (line.edges[0] + line.edges[-1]) / 2) > line.length * (0.5 + 1e-9)
+    if (share := (masses[lost].sum() + landed[~goal.inside].sum()) / masses.sum()) > 1e-6:
+        raise InputError(
+            f"it takes {share:.2g} of the mass out of the domain; give a larger grid as `onto`", "transport"
+        )
+    return (landed * goal.inside / goal.lattice.volumes).reshape(goal.lattice.shape)
+
+
+class Split(NamedTuple):
+    """field = gradient + remainder, with gradient = ∇potential and ∇·(P remainder) = 0."""
+
+    potential: Array
+    gradient: Array
+    remainder: Array
+
+
+def helmholtz(grid: Grid, density: Any, field: Any) -> Split:
+    """Splits a vector field into the part that moves the density and the part that does not.
+
+    `field` is an array (space, axis), a list of one formula, function or array per axis, or a function that returns
+    one array per axis.
+    """
+    landscape, density = _sampled(grid, density)
+    shape = landscape.lattice.shape
+    with located("field"):
+        field = _field(field, landscape.lattice, landscape.inside)
+    potential, remainder = Metric(landscape).split(density, field)
+    return Split(potential.reshape(shape), (field - remainder).reshape(*shape, -1), remainder.reshape(*shape, -1))
+
+
+def otto_inner(grid: Grid, density: Any, first: Any, second: Any = None) -> float:
+    """⟨h₁, h₂⟩ = ∫ ∇ψ₁·∇ψ₂ P, where −∇·(P∇ψ) = h and ∫h = 0. Without `second`, the squared norm of `first`."""
+    landscape, density = _sampled(grid, density)
+    given = [first, first if second is None else second]
+    changes = [_scalar(value, landscape.lattice, landscape.inside) * landscape.volumes for value in given]
+    return float(changes[0] @ Metric(landscape).potentials(density, *changes)[1])
+
+
+def action(result: Result) -> float:
+    """∫ ⟨∂tP, ∂tP⟩ dt along a result's frames, by the midpoint rule. Neighbouring frames must overlap well."""
+    if result.frames_done < 2:
+        raise InputError("an action needs two frames or more")
+    metric, volumes, total = Metric(result.landscape), result.landscape.lattice.volumes, 0.0
+    for step, (before, after) in zip(np.diff(result.time), pairwise(result.masses()), strict=True):
+        total += (after - before) @ metric.potentials((before + after) / (2 * volumes), after - before)[0] / step
+    return float(total)
+
+
+def _sampled(grid: Grid, density: Any) -> tuple[Landscape, Array]:
+    case = geodesic_case(grid, density, density)
+    assert case.initial
+    landscape = sample_landscape(case, case.lattice)
+    return landscape, case.mass * sample_masses(case.initial, case.start_density, landscape) / case.lattice.volumes
+
+
+def _scalar(value: Any, lattice: Lattice, needed: Array) -> Array:
+    if isinstance(value, str) or callable(value):
+        values = at_centres(Formula(value) if isinstance(value, str) else value, lattice)
+    elif np.shape(value) in ((), lattice.shape):
+        values = np.broadcast_to(np.asarray(value, float), lattice.shape).ravel()
+    else:
+        raise InputError(f"an array must have the grid's shape {lattice.shape}, not {np.shape(value)}")
+    refuse_where(needed & ~np.isfinite(values), lattice, "is not a finite number")
+    return np.where(needed, values, 0)
+
+
+def _field(value: Any, lattice: Lattice, needed: Array) -> Array:
+    if callable(value):
+        value = value(*np.moveaxis(lattice.points, -1, 0))
+    if isinstance(value, np.ndarray) and value.shape == (*lattice.shape, lattice.ndim):
+        value = np.moveaxis(value, -1, 0)
+    elif isinstance(value, str) or (isinstance(value, np.ndarray) and value.shape == lattice.shape):
+        value = [value]
+    if not np.iterable(value) or len(value) != lattice.ndim:
+        raise InputError(f"must have one component for each of the grid's {lattice.ndim} axes")
+    return np.column_stack([_scalar(component, lattice, needed) for component in value])
+
+
+def _nearest_image(moves: Array, lattice: Lattice) -> Array:
+    for axis, line in enumerate(lattice.lines):
+        if line.periodic:
+            moves[..., axis] -= line.length * np.round(moves[..., axis] / line.length)
+    return moves
+
+
+def _interpolant(lattice: Lattice, values: Array) -> Callable[[Array], Array]:
+    nodes = []
+    for axis, line in enumerate(lattice.lines):
+        ends = line.periodic or line.cells == 1
+        turns, cells = np.divmod(np.arange(-ends, line.cells + ends), line.cells)
+        nodes.append(line.centres[cells] + turns * line.length)
+        values = values.take(cells, axis)
+    return RegularGridInterpolator(nodes, values, bounds_error=False, fill_value=None)
