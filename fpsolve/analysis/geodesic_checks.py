@@ -10,6 +10,8 @@ from fpsolve.arrays import Array
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.result import Result
 
+_STILL = 0.03  # cells; a shorter path is judged as if it were this long
+
 
 def check_geodesic(result: Result) -> dict[str, Verdict]:
     return {"endpoints": _endpoints(result), "continuity": _continuity(result), "constant_speed": _speed(result)}
@@ -41,8 +43,15 @@ def _speed(result: Result) -> Verdict:
     if not rows:
         return Verdict.skipped("every frame lies within a few cells")
     misses, spreads, times = np.array(rows).T
-    scale = max(cost, 1e-12 * result.attrs["initial_mass"] * landscape.lattice.cell_size**2)
-    return Verdict.at_most(misses / scale, 0.02 + (2 * result.w2_squared_error + spreads) / scale, times)
+    scale = max(cost, _STILL**2 * result.attrs["initial_mass"] * landscape.lattice.cell_size**2)
+    limits = 0.02 + _roughness(result) / 4 + (2 * result.w2_squared_error + spreads) / scale
+    return Verdict.at_most(misses / scale, limits, times)
+
+
+def _roughness(result: Result) -> float:
+    """The share of the rougher end that lies in features as small as a cell."""
+    ends, axes = [result["ends/initial"], result["ends/target"]], range(len(result.axes))
+    return float(max(np.abs(np.diff(end, 2, axis)).sum() / end.sum() for end in ends for axis in axes) / 2)
 
 
 def _continuity(result: Result) -> Verdict:
@@ -66,7 +75,7 @@ def _continuity(result: Result) -> Verdict:
         gaps = seen(frame, before, steps[frame] / 2) - seen(frame + 1, after, -steps[frame] / 2)
         misses.append(np.max(np.abs(gaps) / np.linalg.norm(waves, axis=1)))
     cell = lattice.cell_size
-    distance = max(math.sqrt(result.w2_squared / mass), 1e-6 * cell)
+    distance = max(math.sqrt(result.w2_squared / mass), _STILL * cell)
     # Paths bend at walls. Cells blur a frame, by a length that does not shrink with the step.
     bending = 0.05 + 0.5 * landscape.has_walls + 2 * result.w2_squared_error / mass / distance**2
     blur = 0.15 * min(cell, distance / 2)

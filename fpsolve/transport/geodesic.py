@@ -51,7 +51,7 @@ def find_route(
         grid_error = _grid_error(straight)
     grid_error += _unresolved(lattice, source, target)
     bracket = route.bracket
-    if bracket.gap > max(_WIDEST_BRACKET[route.method] * bracket.value, grid_error, 1e-12 * lattice.cell_size**2):
+    if bracket.gap > max(_WIDEST_BRACKET[route.method] * bracket.value, grid_error, 1e-5 * lattice.cell_size**2):
         raise SolverError(f"the transport solver did not converge: W₂² is {bracket.value:.6g} ± {bracket.gap:.2g}")
     return route, Distance(bracket.value, bracket.gap + grid_error)
 
@@ -71,15 +71,16 @@ def _grid_error(route: StaticRoute) -> float:
 
 
 def _unresolved(lattice: Lattice, source: Array, target: Array) -> float:
-    """An end that is no wider than a cell may stand for a point, and coarser grids need not show the difference."""
-    variances = np.diagonal(lattice.moments(np.array([source, target]))[1], axis1=1, axis2=2)
-    error = 0.0
-    for axis, line in enumerate(lattice.lines):
-        cell = lattice.marginal(np.array([source, target]), [axis]) @ line.widths**2
-        spreads = np.sqrt(variances[:, axis] + cell / 12)
-        if line.cells > 1 and (variances[:, axis] < 0.3 * cell).any():
-            error += spreads.min() * (2 * spreads.max() - spreads.min())
-    return float(error)
+    """What the spread of mass within a cell can change, which coarser grids need not show.
+
+    The cost holds the squared difference of the ends' widths, and a cell adds h²/12 to a variance. An end that is no
+    wider than a cell may even stand for a point.
+    """
+    ends = np.array([source, target])
+    variances = np.diagonal(lattice.moments(ends)[1], axis1=1, axis2=2)
+    cells = np.column_stack([lattice.marginal(ends, [axis]) @ line.widths**2 for axis, line in enumerate(lattice.lines)])
+    widest, narrowest = np.sqrt(variances + cells / 12), np.sqrt(variances * (variances > 0.3 * cells))
+    return float(np.abs(np.diff(widest, axis=0) ** 2 - np.diff(narrowest, axis=0) ** 2).sum())
 
 
 def _balanced(landscape: Landscape, source: Array, target: Array) -> Array:

@@ -65,7 +65,7 @@ class StaticRoute:
     def _trust(self) -> Array:
         """An end whose cells are torn apart is poorly described by their mean moves, which then lack energy."""
         energies = np.array([m @ np.vecdot(move, move) for m, move in zip(self.ends, self._displacements, strict=True)])
-        return 1 / (1 + (energies.max() - energies) / (4 * self.lattice.cell_size**2))
+        return 1 / (1 + ((energies.max() - energies) / (2 * self.lattice.cell_size**2)) ** 2)
 
     def displacement(self) -> Array:
         return self._displacements[0]
