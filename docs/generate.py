@@ -45,9 +45,7 @@ def _kind(parts: list[object]) -> str:
     if typing.Literal in parts:
         return " or ".join(f'`"{part}"`' for part in parts if isinstance(part, str))
     kinds = [part.text for part in parts if isinstance(part, Kind)]
-    return (
-        "number > 0" if "number > 0" in kinds else kinds[0] if kinds else "true or false" if bool in parts else "text"
-    )
+    return "number > 0" if "number > 0" in kinds else kinds[0] if kinds else "text"
 
 
 def _default(field: FieldInfo) -> str:

@@ -10,17 +10,17 @@ import numpy as np
 
 from fpsolve.errors import InputError
 from fpsolve.io.files import replacing
-from fpsolve.result import Result
+from fpsolve.result import Result, opened
 
 
-def export(result: Result, path: str | os.PathLike[str]) -> None:
+def export(result: Result | str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
     """By suffix: `.csv` holds the time series, and `.npz` every dataset."""
     path = Path(path)
     writers = {".csv": _write_csv, ".npz": _write_npz}
     if path.suffix.lower() not in writers:
         raise InputError(f"cannot export to '{path.suffix}'; choose from {', '.join(writers)}", file=str(path))
     with replacing(path) as scratch:
-        writers[path.suffix.lower()](result, scratch)
+        writers[path.suffix.lower()](opened(result), scratch)
 
 
 def _write_csv(result: Result, path: Path) -> None:

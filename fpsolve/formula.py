@@ -77,7 +77,8 @@ _TOKEN = re.compile(
     r"|(?P<symbol>\*\*|[<>=!]=|[-+*/^<>(),])|(?P<other>\S)"
 )
 _TYPOGRAPHY = str.maketrans(
-    {"−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "²": "^2", "³": "^3", "⁴": "^4"}
+    {"−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">="}
+    | dict(zip("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789", strict=True))
 )
 _HINTS = {"=": "compare with ==", "&": "write 'and'", "|": "write abs(…) or 'or'", "%": "write mod(a, b)"}
 
@@ -94,6 +95,9 @@ class Formula:
 
     def __repr__(self) -> str:
         return f"Formula({self.text!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Formula, (self.text, self._constants)
 
     @property
     def may_jump(self) -> bool:
@@ -164,7 +168,7 @@ def _parse(text: str) -> tuple[ast.expr, dict[str, str | float], set[str]]:
     leaves: dict[str, str | float] = {}
     source: list[str] = []
     words: list[str] = []
-    for token in _TOKEN.finditer(text.translate(_TYPOGRAPHY)):
+    for token in _TOKEN.finditer(re.sub("⁻?[⁰¹²³⁴⁵⁶⁷⁸⁹]+", r"^(\g<0>)", text).translate(_TYPOGRAPHY)):
         word = token[0]
         if token.lastgroup == "other":
             raise InputError(f"{word!r} cannot stand in a formula" + (f"; {_HINTS[word]}" if word in _HINTS else ""))

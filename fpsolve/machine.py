@@ -9,7 +9,7 @@ import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_limits: list[Any] = []
 _this_thread = threading.local()
 
 
@@ -55,9 +56,17 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def serial_blas() -> AbstractContextManager[Any]:
-    """Keep BLAS on the calling thread: its idle workers would spin on the cores that ours need."""
-    return _blas().limit(limits=1)
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS on the calling thread: its idle workers would spin on the cores that ours need.
+
+    The setting is the whole process's, so of runs that overlap, the last to end restores what the first found.
+    """
+    _limits.append(_blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        _limits.pop().restore_original_limits()
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -93,9 +93,14 @@ class Result:
         """The cells, potential and temperature, from which the operator follows. A geodesic's is flat."""
         lines = zip(self.axes, self.attrs["periodic"], strict=True)
         lattice = Lattice(tuple(Line(name, self[f"grid/edges_{name}"], bool(periodic)) for name, periodic in lines))
-        closed = np.flatnonzero(np.isin(_face_names(lattice), self["grid/closed"]) if "grid/closed" in self else [])
         potential = np.where(self.volume > 0, self.datasets.get("potential", 0.0), np.inf).ravel()
-        return Landscape(lattice, potential, float(self.attrs.get("temperature", 1)), closed)
+        landscape = Landscape(lattice, potential, float(self.attrs.get("temperature", 1)))
+        if "grid/faces" not in self:
+            return landscape
+        faces = np.flatnonzero(np.isin(names := _face_names(lattice), self["grid/faces"]))
+        order = np.argsort(self["grid/faces"])
+        openings = self["grid/openings"][order][np.searchsorted(self["grid/faces"][order], names[faces])]
+        return replace(landscape, hindered=faces, openings=openings)
 
     def masses(self) -> Iterator[Array]:
         """The mass in each cell, one frame at a time."""
@@ -109,13 +114,18 @@ class Result:
         return writer.moved
 
     def open_writer(self, path: Path, status: str) -> hdf5.Writer:
-        if path.exists() and path.suffix.lower() not in (".h5", ".hdf5", ".nc") and not hdf5.fingerprint(path):
-            raise InputError("this file exists and is not a result; choose a name that ends in .h5", file=str(path))
+        check_result_path(path)
         entries = {
             name: hdf5.Entry(np.asarray(values), self.dimensions(name)) for name, values in self.datasets.items()
         }
         attributes = {**self.attrs, "axes": np.array(self.axes, object), "status": status}
         return hdf5.Writer(path, entries, attributes)
+
+
+def check_result_path(path: Path) -> None:
+    """A name that other files have is a slip, and a later figure or export would overwrite the result."""
+    if path.suffix.lower() not in (".h5", ".hdf5", ".hdf", ".nc"):
+        raise InputError("a result's name must end in .h5, .hdf5, .hdf or .nc", file=str(path))
 
 
 def printable(text: str) -> str:
@@ -130,8 +140,8 @@ def landscape_datasets(landscape: Landscape) -> dict[str, Array]:
     datasets |= {"axis": np.arange(float(lattice.ndim)), "axis2": np.arange(float(lattice.ndim))}
     datasets["volume"] = landscape.volumes.reshape(lattice.shape)
     datasets |= {f"grid/edges_{line.name}": line.edges for line in lattice.lines}
-    if len(landscape.closed):
-        datasets["grid/closed"] = _face_names(lattice)[landscape.closed]
+    if len(landscape.hindered):
+        datasets |= {"grid/faces": _face_names(lattice)[landscape.hindered], "grid/openings": landscape.openings}
     return datasets
 
 
@@ -152,6 +162,10 @@ def load(path: str | os.PathLike[str]) -> Result:
     return result
 
 
+def opened(result: Result | str | os.PathLike[str]) -> Result:
+    return result if isinstance(result, Result) else load(result)
+
+
 def _damage(result: Result) -> str | None:
     kind = result.attrs.get("kind")
     for name in _ATTRIBUTES + ("temperature",) * (kind == "evolution"):
@@ -167,4 +181,12 @@ def _damage(result: Result) -> str | None:
         shape = tuple(len(result.datasets[dimension]) for dimension in result.dimensions(name))
         if "/" not in name and result.datasets[name].shape != shape:
             return f"'{name}' has the shape {result.datasets[name].shape}, not {shape}"
-    return None if 0 <= result.frames_done <= len(result.datasets.get("time", ())) else "frames_done is out of range"
+    numbers = [result.attrs["initial_mass"], result.attrs.get("temperature", 1), result.volume.max()]
+    problems = {
+        "frames_done is out of range": not 0 <= result.frames_done <= len(result.datasets.get("time", ())),
+        "its times do not rise": not (np.diff(result.datasets.get("time", ())) > 0).all(),
+        "its mass, temperature or volumes are not positive": not all(0 < number < np.inf for number in numbers),
+        "its potential is not finite": "potential" in result
+        and not np.isfinite(result.potential[result.volume > 0]).all(),
+    }
+    return next((problem for problem, found in problems.items() if found), None)

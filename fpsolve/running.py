@@ -14,7 +14,7 @@ from fpsolve.geometry.table import Table
 from fpsolve.jobs.job import Job, Series
 from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.case import Case
-from fpsolve.result import SERIES, Result, landscape_datasets, load
+from fpsolve.result import SERIES, Result, check_result_path, landscape_datasets, load
 from fpsolve.version import FORMAT_VERSION, VERSION
 
 
@@ -40,6 +40,7 @@ def run_to_file(
     on_progress: Callable[[int], object] = lambda frames_done: None,
 ) -> Result:
     """Frames go to disk as they are made. `on_move` hears where an earlier, different file was put."""
+    check_result_path(path)
     with serial_blas():
         job, blank = _prepare(case)
         writer, status = blank.open_writer(path, "running"), "failed"
@@ -84,7 +85,7 @@ def _fingerprint(case: Case, text: str, job: Job) -> str:
     """Differs whenever the case or its inputs do. Functions and arrays show only in the values that they gave."""
     digest = hashlib.sha256(text.encode())
     if "<function>" in text or "<array>" in text:
-        for values in (job.landscape.potential, job.landscape.closed, *job.inputs):
+        for values in (job.landscape.potential, job.landscape.hindered, job.landscape.openings, *job.inputs):
             digest.update(values.data)
     if isinstance(table := case.potential, Table):
         for values in (table.values, *(np.append(line.edges, line.periodic) for line in table.lattice.lines)):

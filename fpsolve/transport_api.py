@@ -10,7 +10,7 @@ from scipy.interpolate import RegularGridInterpolator
 from fpsolve.api import geodesic_case
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.discrete.sampling import at_centres, refuse_where
+from fpsolve.discrete.sampling import at_centres, called, refuse_where
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.errors import InputError, located
@@ -152,7 +152,7 @@ def _scalar(value: Any, lattice: Lattice, needed: Array) -> Array:
 
 def _field(value: Any, lattice: Lattice, needed: Array) -> Array:
     if callable(value):
-        value = value(*np.moveaxis(lattice.points, -1, 0))
+        value = called(value, lattice.names, list(np.moveaxis(lattice.points, -1, 0)))
     if isinstance(value, np.ndarray) and value.shape == (*lattice.shape, lattice.ndim):
         value = np.moveaxis(value, -1, 0)
     elif isinstance(value, str) or (isinstance(value, np.ndarray) and value.shape == lattice.shape):
@@ -163,10 +163,7 @@ def _field(value: Any, lattice: Lattice, needed: Array) -> Array:
 
 
 def _nearest_image(moves: Array, lattice: Lattice) -> Array:
-    for axis, line in enumerate(lattice.lines):
-        if line.periodic:
-            moves[..., axis] -= line.length * np.round(moves[..., axis] / line.length)
-    return moves
+    return np.stack([line.nearest_image(moves[..., axis]) for axis, line in enumerate(lattice.lines)], axis=-1)
 
 
 def _interpolant(lattice: Lattice, values: Array) -> Callable[[Array], Array]:

@@ -55,6 +55,14 @@ def stall(result):
     result.density[10:] = result.density[10]
 
 
+def arrive_early(result):
+    result.density[12:] = result.equilibrium
+
+
+def forget_the_distance(result):
+    result.equilibrium[:] = result.density[0]
+
+
 def lose_a_frame(result):
     result.density[7] = np.nan
 
@@ -67,7 +75,12 @@ def lose_a_frame(result):
         (go_back, "kl_monotone"),
         (move_the_equilibrium, "pinsker"),
         (hurry, "dissipation"),
+        (arrive_early, "dissipation"),
         (stall, "kl_decay"),
+        (move_the_equilibrium, "talagrand"),
+        (move_the_equilibrium, "w2_contraction"),
+        (stall, "w2_contraction"),
+        (forget_the_distance, "hwi"),
         (lose_a_frame, "kl_monotone"),
     ],
 )
@@ -142,3 +155,13 @@ def test_the_rate_beta_can_fail_while_every_check_passes():
     report = fp.check(relaxation("0", axes="x"))
     assert report.passed
     assert report.rate_beta_holds is False
+
+
+@pytest.mark.parametrize("start", ["abs(x - 0.5) < 0.11", fp.Point(0.5)])
+def test_a_rough_start_does_not_excuse_a_false_claim(start):
+    result = fp.evolve(
+        fp.Grid(x=fp.Axis(-10, 10, cells=1000)), fp.Equation(potential="0.03*x^2", beta=0.6), start, end=10
+    )
+    report = fp.check(result, rate="beta")
+    assert [name for name, verdict in report.checks.items() if verdict.passed is False] == ["claimed_rate"]
+    assert not report and report.rate_beta_holds is False

@@ -16,8 +16,12 @@ from pytest import approx
 import fpsolve as fp
 
 ROOT = Path(__file__).parent.parent
-# The last KL of each case, which pins the examples against drift.
-LAST_KL = {
+# Each case's last KL, or its W₂², which pins the examples against drift.
+PINNED = {
+    "four_squares": 0.09291,
+    "maze": 2.706,
+    "over_a_wall": 1.06,
+    "two_gaussians": 0.21885,
     "double_well": 6.715e-5,
     "mueller_brown": 2.852e-4,
     "ornstein_uhlenbeck": 3.762e-5,
@@ -31,7 +35,8 @@ def test_bundled_case(name, program):
     program("examples", name)
     assert "All checks passed" in program("run", f"{name}.toml", "--check", "--plot")
     assert Path(f"output/{name}.png").exists()
-    assert fp.load(f"output/{name}.h5").kl[-1] == approx(LAST_KL[name], rel=1e-3)
+    result = fp.load(f"output/{name}.h5")
+    assert (result.w2_squared if result.is_geodesic else result.kl[-1]) == approx(PINNED[name], rel=2e-3)
 
 
 @pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])

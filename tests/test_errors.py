@@ -123,3 +123,21 @@ def test_a_requested_accuracy_ends_at_gibbs_and_counts_its_scaling():
 def test_an_accuracy_out_of_reach_is_reported(ndim, accuracy):
     with pytest.raises(fp.SolverError, match=r"solver\.accuracy: cannot be met"):
         well([fp.Axis(-4, 4)] * ndim, accuracy=accuracy)
+
+
+@pytest.mark.parametrize("shape", [(8,) * 4, (1000, 12), (60, 60, 6)])
+def test_axes_with_few_cells_count_in_the_estimate(shape):
+    result, errors = well([fp.Axis(-3, 3, cells=cells) for cells in shape], variance=0.3)
+    assert np.all((errors / 2 < result.error) & (result.error < 2 * errors))
+
+
+def test_a_single_cell_counts_in_the_estimate():
+    grid = fp.Grid(x=fp.Axis(0, 1, cells=6000), y=fp.Axis(0, 1, cells=1))
+    assert fp.evolve(grid, fp.Equation(potential="5*y", beta=1), "1", at=[9]).error[0] > 0.3
+
+
+def test_a_requested_accuracy_finds_a_narrow_spike():
+    start = "exp(-(x - 1)^2/0.18)/0.3 + exp(-(x + 2.003)^2/2e-6)/0.001"
+    result = fp.evolve(fp.Grid(x=fp.Axis(-6, 6)), fp.Equation(beta=1), start, at=[0.1], accuracy=1e-4)
+    x = exact.points(result)
+    assert exact.distances(result, lambda t: (exact.normal(x, 1, 0.29) + exact.normal(x, -2.003, 0.200001)) / 2) < 1e-4

@@ -26,6 +26,7 @@ from fpsolve.formula import Formula
         ("lambda*d1.x", 10),
         ("1e-1 + 007\n  + .5", 7.6),
         ("−x² × π", -9 * math.pi),
+        ("x¹² * x⁻¹¹", 3),
         ("9**9**9", math.inf),
         ("1/0", math.inf),
     ],

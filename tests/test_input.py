@@ -104,6 +104,9 @@ def test_settings_and_the_resolved_case(program):
     assert [result.attrs[name] for name in ("title", "temperature", "claimed_rate")] == ["2024", 0.25, 1]
     assert result.potential == approx(np.linspace(-2.925, 2.925, 40) ** 2)
     assert np.array_equal(fp.run(tomllib.loads(result.attrs["case"])).density, result.density)
+    assert "did you mean 'half'" in program("run", "case.toml", "--set", "parameters.Half=3", status=2)
+    program("run", "case.toml", "--set=equation.temperature=2", "--set=time.at=[7]", "--set=initial.point=[1]")
+    assert (fp.load("output/case.h5").time, fp.load("output/case.h5").attrs["temperature"]) == (7, 2)
     assert "KEY=VALUE" in program("run", "case.toml", "--set", "beta", status=2)
 
 

@@ -64,7 +64,7 @@ def test_only_the_same_case_replaces_a_result(stored, program):
     assert "is now output/case.1.h5" in program("run", "case.toml", "--set", "time.end=2")
     assert "is now output/case.2.h5" in program("run", "case.toml", "--set", "time.end=3")
     assert [fp.load(f"output/case{name}.h5").time[-1] for name in (".1", ".2", "")] == [1, 2, 3]
-    assert "not a result" in program("run", "case.toml", "-o", "case.toml", status=2)
+    assert "must end in .h5" in program("run", "case.toml", "-o", "case.toml", status=2)
 
 
 def test_changed_inputs_do_not_replace_a_result(program, plumed_text):
@@ -102,6 +102,9 @@ def test_an_unmet_accuracy_exits_3(stored, program):
 def test_files_that_are_not_results(stored, program):
     assert "No such file" in program("info", "none.h5", status=2)
     assert "not an HDF5 file" in program("check", "case.toml", status=2)
+    with h5py.File(stored, "r+") as file:
+        file["time"][:] = 0
+    assert "times do not rise" in program("check", stored, status=2)
     with h5py.File(stored, "r+") as file:
         del file["volume"]
     assert "'volume' is missing" in program("plot", stored, status=2)

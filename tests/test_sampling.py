@@ -1,11 +1,14 @@
 """From what the user states to values on cells."""
 
+import pickle
+
 import exact
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from scipy.optimize import brentq
 
 import fpsolve as fp
 
@@ -108,8 +111,38 @@ def test_formulas_functions_and_arrays_agree():
 
 @pytest.mark.parametrize(
     ("potential", "named"),
-    [(np.zeros(9), "shape"), (lambda x, y: x, "must take the arrays"), (lambda x: 1j * x, "real"), ([1, 2], "number")],
+    [(np.zeros(9), "shape"), (lambda x, y: x, "must take the arrays"), (lambda x: 1j * x, "real"), ({1, 2}, "number")],
 )
 def test_bad_python_values_are_refused(potential, named):
     with pytest.raises(fp.InputError, match=f"potential.*{named}"):
         fp.steady_state(fp.Grid(x=UNIT), fp.Equation(potential=potential, beta=1))
+
+
+@pytest.mark.parametrize(
+    ("barrier", "resistance"),
+    [("5*(abs(x) < 0.004)", 0.008 * np.expm1(5)), ("log(1 + 500*exp(-(x/0.001)^2))", 0.5 * np.pi**0.5)],
+)
+def test_a_barrier_between_two_centres_resists(barrier, resistance):
+    """Across a membrane at 0, the slowest mode cos k(1 − |x|) has k tan k = 2 / resistance."""
+    k = brentq(lambda k: k * np.tan(k) - 2 / resistance, 0, 1.57)
+    fp.evolve(fp.Grid(x=fp.Axis(-1, 1, cells=100)), fp.Equation(potential=barrier, beta=1), "x < 0", end=1).save("a.h5")
+    assert fp.check("a.h5").spectral_gap == approx(k**2, rel=0.01)
+
+
+def test_a_point_is_not_shared_through_a_thin_wall():
+    grid = fp.Grid(x=fp.Axis(-1, 1, cells=100), inside="abs(x) > 0.003")
+    assert first_frame(grid, fp.Point(0.005)).equilibrium[:50].sum() == 0
+    with pytest.raises(fp.InputError, match="no mass"):
+        first_frame(grid, fp.Point(0))
+
+
+def test_a_function_gets_its_axes_by_name():
+    equation = fp.Equation(potential=lambda y, x: x + 0 * y, beta=1)
+    assert fp.steady_state(fp.Grid(x=UNIT, y=UNIT), equation).potential[3] == approx(0.35)
+
+
+def test_a_problem_survives_pickling():
+    grid, equation = pickle.loads(
+        pickle.dumps((fp.Grid(x=UNIT, inside="x < 0.5"), fp.Equation(potential="x^2", beta=1)))
+    )
+    assert fp.steady_state(grid, equation).potential[4:6] == approx([0.45**2, np.inf])

@@ -1,6 +1,8 @@
 """Tests a result's stored frames against what must hold."""
 
 import math
+import os
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,20 +15,22 @@ from fpsolve.analysis.report import Report, Verdict
 from fpsolve.arrays import Array
 from fpsolve.errors import located
 from fpsolve.machine import serial_blas
-from fpsolve.model.options import to_number
-from fpsolve.result import Result
+from fpsolve.model.options import to_number, using_parameters
+from fpsolve.result import Result, opened
 from fpsolve.solvers.spectrum import RELATIVE_ERROR, spectral_gap
 
 MASS_TOLERANCE = 1e-11
 _NAMES = ("mass", "positivity", "kl_monotone", "pinsker", "dissipation", "kl_decay", "claimed_rate")
 
 
-def check(result: Result, *, rate: float | None = None) -> Report:
+def check(result: Result | str | os.PathLike[str], *, rate: float | str | None = None) -> Report:
     """Recompute everything from the densities. `rate` claims KL(t) ≤ exp(−rate·t) KL(0), as `[check] rate` does."""
-    with located("rate"):
+    result = opened(result)
+    with located("rate"), using_parameters({"beta": math.sqrt(result.landscape.temperature)}):
         claim = result.attrs.get("claimed_rate") if rate is None else to_number(rate)
     with serial_blas(), np.errstate(invalid="ignore"):
-        return _geodesic(result) if result.is_geodesic else _relaxation(result, claim, with_transport=True)
+        report = _geodesic(result) if result.is_geodesic else _relaxation(result, claim, with_transport=True)
+    return replace(report, status=str(result.attrs["status"]), frames=int(result.frames_done))
 
 
 def decay_report(result: Result) -> Report:
@@ -46,13 +50,13 @@ def _relaxation(result: Result, claim: float | None, *, with_transport: bool) ->
     landscape, beta = result.landscape, math.sqrt(result.attrs["temperature"])
     gap = spectral_gap(landscape)
     checks = dict.fromkeys(_NAMES + inequalities.NAMES, Verdict.skipped("too few frames"))
-    if not result.frames_done:
-        steady = result.equilibrium[result.volume > 0]
-        checks |= _conservation(np.sum(steady * result.volume[result.volume > 0])[None], steady.min()[None], result)
+    mass, least = np.sum(result.equilibrium * result.volume)[None], result.equilibrium.min()[None]
+    checks |= _conservation(mass, least, result)
+    if not result.frames_done or not (np.isfinite(mass) and mass > 0):
         return Report(checks, None, gap, None, beta)
 
     history = measure(result)
-    checks |= _conservation(history.mass, history.least, result)
+    checks |= _conservation(np.append(history.mass, mass), history.least, result)
     pinsker = history.l1**2 / 2
     checks["pinsker"] = Verdict.at_most(pinsker, history.kl * (1 + 1e-9) + 1e-20, history.time)
     curves = {"kl": history.kl, "pinsker": pinsker}

@@ -12,7 +12,7 @@ from fpsolve.solvers.relaxation import relax
 _PIECES = 32
 
 
-def check_dissipation(result: Result, history: History, slack: Array) -> Verdict:
+def check_dissipation(result: Result, history: History, step_slack: Array) -> Verdict:
     """I is taken as exponential between two frames.
 
     They are close enough to tell where the equation gives log I a modest slope, and much the same at both. The two
@@ -22,16 +22,22 @@ def check_dissipation(result: Result, history: History, slack: Array) -> Verdict
     with np.errstate(all="ignore"):
         bend = np.abs(np.diff(trend)) * steps
         integral = _integrals(steps, history.dissipation)
-        slack = slack + 0.01 * integral + steps * (history.dissipation_doubt[1:] + history.dissipation_doubt[:-1])
+        slack = step_slack + 0.01 * integral + steps * (history.dissipation_doubt[1:] + history.dissipation_doubt[:-1])
         limit = slack + integral * bend / 4
-        telling = (bend < 1) & (np.abs(trend[1:]) * steps < 3) & (limit < integral / 2)
+        close = (bend < 1) & (np.abs(trend[1:]) * steps < 3) & (limit < integral / 2)
+        # A frame that is far off must not excuse itself. So the earlier frame's own slope can raise a suspicion too.
+        forecast = history.dissipation[:-1] * np.expm1(trend[:-1] * steps) / trend[:-1]
+        plain = (np.abs(trend[:-1]) * steps < 1) & (step_slack + steps * history.dissipation_doubt[:-1] < forecast / 10)
+        odd = plain & ~close & ~(np.abs(np.log(drop / forecast)) < 1)
+        integral[odd], limit[odd] = forecast[odd], (step_slack + 0.2 * forecast)[odd]
+        telling = close | odd
     if not telling.any():
         return Verdict.skipped("no two frames are close enough to tell, while KL is still falling")
     for frame in np.flatnonzero(telling & (np.abs(drop - integral) > limit)).tolist():
         if history.least[frame] < 0:
             break
         integral[frame], doubt = _integral_in_pieces(result, frame, steps[frame])
-        limit[frame] += doubt
+        limit[frame] += doubt + 0.01 * integral[frame]
         if not abs(drop[frame] - integral[frame]) <= limit[frame]:
             break
     miss = np.abs(drop - integral)

@@ -41,7 +41,10 @@ class History:
     @cached_property
     def kl_error(self) -> Array:
         """An L1 error ε moves KL by about ε times the spread of log(P/q); and ε is known to a factor of 2."""
-        return 3 * self.error * np.sqrt(self.kl * (2 + self.kl)) + self.error**2
+        error = self.error.copy()
+        # A point or a jump is far from its cell averages, but the theorems hold from those just as well.
+        error[0] = error[:2].min()
+        return 3 * error * np.sqrt(self.kl * (2 + self.kl)) + error**2
 
 
 def measure(result: Result) -> History:

@@ -61,6 +61,11 @@ class Report:
     rate_beta_holds: bool | None = None
     beta: float | None = None
     curves: dict[str, Array] = field(default_factory=dict, repr=False)
+    status: str = "complete"  # of the run
+    frames: int = 0  # that were checked
+
+    def __bool__(self) -> bool:
+        return self.passed
 
     @property
     def passed(self) -> bool:
@@ -68,11 +73,11 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """What `check --json` prints. JSON has no inf or NaN, so those are None."""
-        names = ("passed", "fitted_rate", "spectral_gap", "rate_beta_holds", "checks")
+        names = ("passed", "fitted_rate", "spectral_gap", "rate_beta_holds", "status", "frames", "checks")
         return {name: _plain(getattr(self, name)) for name in names}
 
     def __str__(self) -> str:
-        lines = []
+        lines = [f"This run is not complete. It has {self.frames} finished frames.\n"] * (self.status != "complete")
         for name, verdict in self.checks.items():
             lines.append(f"{name:<18}{verdict.describe()}")
             lines += [f"  {THEOREMS[key]:<16}{v.describe()}" for key, v in verdict.details.get("bounds", {}).items()]

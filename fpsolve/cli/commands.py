@@ -27,16 +27,13 @@ def run(case: Path, output: Path | None, settings: list[str], check: bool, plot:
     if plot:
         fp.plot(result, output.with_suffix(".png"), report=report)
         print(f"Wrote {output.with_suffix('.png')}")
-    if report:
+    if report is not None:
         print(f"\n{report}")
     return int(report is not None and not report.passed)
 
 
 def check(result: Path, json: bool) -> int:
-    loaded = fp.load(result)
-    report = fp.check(loaded)
-    if not json and loaded.attrs["status"] != "complete":
-        print(f"This run is not complete. Checking its {loaded.frames_done} finished frames.\n")
+    report = fp.check(result)
     print(json_format.dumps(report.as_dict(), indent=2) if json else report)
     return int(not report.passed)
 
@@ -50,12 +47,12 @@ def info(result: Path) -> None:
 
 def plot(result: Path, output: Path | None) -> None:
     output = output or result.with_suffix(".png")
-    fp.plot(fp.load(result), output)
+    fp.plot(result, output)
     print(f"Wrote {output}")
 
 
 def export(result: Path, output: Path) -> None:
-    fp.export(fp.load(result), output)
+    fp.export(result, output)
     print(f"Wrote {output}")
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fpsolve.errors import FpsolveError, SolverError
+from fpsolve.errors import FpsolveError, InputError, SolverError
 from fpsolve.version import VERSION
 
 
@@ -64,6 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has gone, as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}", InputError.exit_status)
 
 
 def _fail(message: str, status: int) -> int:

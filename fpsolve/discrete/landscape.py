@@ -1,5 +1,6 @@
 """A potential on cells: its walls, its separate regions, its operator and its equilibria."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,12 +13,22 @@ from fpsolve.geometry.lattice import Lattice
 
 @dataclass(frozen=True, eq=False)
 class Landscape:
-    """`potential` is inf outside the domain. `closed` lists the faces that a wall thinner than a cell blocks."""
+    """`potential` is inf outside the domain.
+
+    A barrier thinner than a cell scales the rates through the `hindered` faces by their `openings`; a wall's is 0.
+    `between_centres` is the potential at any points, where that is known and has such walls.
+    """
 
     lattice: Lattice
     potential: Array
     temperature: float
-    closed: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    hindered: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    openings: Array = field(default_factory=lambda: np.zeros(0))
+    between_centres: Callable[[Sequence[Array]], Array] | None = None
+
+    @property
+    def closed(self) -> Array:
+        return self.hindered[self.openings == 0]
 
     @cached_property
     def inside(self) -> Array:
@@ -33,7 +44,10 @@ class Landscape:
 
     @cached_property
     def operator(self) -> Operator:
-        return Operator.of_potential(self.lattice, self.potential, self.temperature, self.closed)
+        operator = Operator.of_potential(self.lattice, self.potential, self.temperature)
+        operator.forward[self.hindered] *= self.openings
+        operator.backward[self.hindered] *= self.openings
+        return operator
 
     @cached_property
     def regions(self) -> Array:

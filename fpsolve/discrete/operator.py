@@ -40,12 +40,11 @@ class Operator:
     backward: Array
 
     @classmethod
-    def of_potential(cls, lattice: Lattice, potential: Array, temperature: float, closed: Array) -> "Operator":
-        """Nothing crosses the `closed` faces, or those of a cell whose potential is inf."""
+    def of_potential(cls, lattice: Lattice, potential: Array, temperature: float) -> "Operator":
+        """Nothing crosses the faces of a cell whose potential is inf."""
         lines, (below, above) = list(enumerate(lattice.lines)), lattice.faces
         forward = lattice.on_faces([lattice.along(a, temperature / line.gaps / line.widths) for a, line in lines])
         backward = lattice.on_faces([lattice.along(a, temperature / line.gaps / line.next_widths) for a, line in lines])
-        forward[closed] = backward[closed] = 0
         field = np.where(np.isfinite(potential), potential, np.nan)
         for first in range(0, len(forward), 1 << 14):  # in pieces that stay in cache
             faces = slice(first, first + (1 << 14))

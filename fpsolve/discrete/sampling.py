@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import permutations, product
+from typing import Any
 
 import numpy as np
 
@@ -28,11 +29,19 @@ def at_points(value: SpatialValue, names: Sequence[str], points: Sequence[Array]
     assert callable(value)
     try:
         with np.errstate(all="ignore"):
-            values = np.asarray(value(*(np.broadcast_to(x, shape).copy() for x in points)))
+            values = np.asarray(called(value, names, [np.broadcast_to(x, shape).copy() for x in points]))
         return np.broadcast_to(values.astype(float, casting="same_kind"), shape)
     except (TypeError, ValueError) as error:
         wanted = f"the function must take the arrays ({', '.join(names)}) and return a real array like them"
         raise InputError(f"{wanted}, but: {error}") from error
+
+
+def called(function: Callable[..., Any], names: Sequence[str], points: Sequence[Array]) -> Any:
+    """The axes go in order, unless the function's arguments are their very names in another."""
+    code = getattr(function, "__code__", None)
+    arguments = code.co_varnames[: code.co_argcount] if code else ()
+    order = arguments if sorted(arguments) == sorted(names) else names
+    return function(*(points[names.index(name)] for name in order))
 
 
 def at_centres(value: SpatialValue, lattice: Lattice) -> Array:

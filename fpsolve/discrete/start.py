@@ -25,7 +25,6 @@ def sample_masses(
 
     With `smooth_point` a point is spread so that its error depends smoothly on the cell size, as extrapolation needs.
     """
-    lattice = landscape.lattice
     with located("gaussian" if density.gaussian else "density" if placed is not None else "point"):
         if density.gaussian:
             masses = _gaussian(density.gaussian, landscape)
@@ -34,7 +33,7 @@ def sample_masses(
         elif placed is not None:
             masses = _function(placed, landscape)
         else:
-            masses = _point(np.array(density.point), lattice, smooth_point)
+            masses = _point(np.array(density.point), landscape, smooth_point)
         kept = masses * landscape.inside
         if not kept.sum() > _NEXT_TO_NONE * masses.sum():
             raise InputError("has next to no mass in the domain: it lies outside, on walls, or between cell centres")
@@ -81,9 +80,8 @@ def _gaussian(gaussian: Gaussian, landscape: Landscape) -> Array:
     whiten = np.linalg.inv(root)
     images = []
     for axis, (line, mean) in enumerate(zip(lattice.lines, gaussian.mean, strict=True)):
-        offset, turns = line.centres - mean, 0
+        offset, turns = line.nearest_image(line.centres - mean), 0
         if line.periodic:
-            offset = (offset + line.length / 2) % line.length - line.length / 2
             turns = int(9 * np.linalg.norm(root[axis]) / line.length + 0.5)
             if turns > 50:
                 raise InputError(f'is far wider than the periodic axis {line.name}; for a uniform start, density = "1"')
@@ -96,12 +94,19 @@ def _gaussian(gaussian: Gaussian, landscape: Landscape) -> Array:
     if (values.ravel() * landscape.inside).max() > _NEXT_TO_NONE:
         return values.ravel() * lattice.volumes
     # No centre lies under the peak. Either it is far narrower than a cell, or it is not in the domain.
-    return _point(np.array(gaussian.mean), lattice, smooth=False)
+    return _point(np.array(gaussian.mean), landscape, smooth=False)
 
 
-def _point(point: Array, lattice: Lattice, smooth: bool) -> Array:
+def _point(point: Array, landscape: Landscape, smooth: bool) -> Array:
+    lattice = landscape.lattice
     shares = (_shares(line, x, smooth) for line, x in zip(lattice.lines, point, strict=True))
-    return reduce(np.multiply.outer, shares).ravel()
+    masses = reduce(np.multiply.outer, shares).ravel()
+    if landscape.between_centres:  # no share goes through a thin wall
+        cells, ways = np.flatnonzero(masses), []
+        for line, x, i in zip(lattice.lines, point, np.unravel_index(cells, lattice.shape), strict=True):
+            ways.append(line.wrap(x + line.nearest_image(line.centres[i, None] - x) * np.linspace(0.01, 1, 100)))
+        masses[cells[(landscape.between_centres(ways) == np.inf).any(axis=1)]] = 0
+    return masses
 
 
 def _shares(line: Line, x: Array, smooth: bool) -> Array:

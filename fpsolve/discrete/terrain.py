@@ -1,12 +1,14 @@
 """A case's potential and domain, sampled on a lattice."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.barriers import hidden_barriers
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.sampling import (
     PointFunction,
@@ -24,7 +26,7 @@ from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
 
-_WALL_PROBES = 8  # walls down to an eighth of a cell are seen
+_SINGULAR = 1e200  # stands for the inf at a singular point, which unlike a wall may be crossed
 _PATCHES = 6  # per axis
 
 
@@ -47,10 +49,15 @@ def sample_landscape(case: Case, lattice: Lattice) -> Landscape:
         if potential.min() == np.inf:
             raise InputError("is inf everywhere, which leaves no domain")
         _check_seams(case, lattice, potential)
-    if not (may_jump(case.inside) or (unbounded and may_jump(case.potential))):
-        return Landscape(lattice, potential, case.temperature)
-    closed = _thin_walls(_between_centres(case, use_potential=bool(unbounded)), lattice, np.isfinite(potential))
-    return Landscape(lattice, potential, case.temperature, closed)
+    landscape = Landscape(lattice, potential, case.temperature)
+    between = _between_centres(case, has_walls=bool(unbounded))
+    jumps = may_jump(case.inside) or may_jump(case.potential)
+    if isinstance(case.potential, Table):  # so only walls are looked for
+        flat = replace(landscape, potential=np.where(landscape.inside, 0.0, np.inf))
+        faces, openings = hidden_barriers(flat, between, jumps) if jumps else (landscape.hindered, landscape.openings)
+    else:
+        faces, openings = hidden_barriers(landscape, between, jumps)
+    return replace(landscape, hindered=faces, openings=openings, between_centres=None if openings.all() else between)
 
 
 def cells_cut_by_walls(case: Case, lattice: Lattice) -> Array:
@@ -90,31 +97,18 @@ def misplacement(case: Case, landscape: Landscape) -> Callable[[Array], Array | 
     return lambda masses: np.array([np.abs(np.bincount(patches, gain * frame[hosts])).sum() for frame in masses])
 
 
-def _between_centres(case: Case, use_potential: bool = True) -> PointFunction:
+def _between_centres(case: Case, has_walls: bool = True) -> PointFunction:
     """The potential at any points, inf outside the domain. Tables know nothing between their points."""
     names = case.lattice.names
 
     def potential(points: Sequence[Array]) -> Array:
-        known = use_potential and not isinstance(case.potential, Table)
-        values = at_points(case.potential if known else Formula("0"), names, points)
+        values = at_points(Formula("0") if isinstance(case.potential, Table) else case.potential, names, points)
+        values = np.fmin(values, np.inf) if has_walls else np.where(values == np.inf, _SINGULAR, values)
         if case.inside is not None and not isinstance(case.inside, Table):
             values = np.where(at_points(case.inside, names, points) != 0, values, np.inf)
-        return np.fmin(values, np.inf)
+        return values
 
     return potential
-
-
-def _thin_walls(potential: PointFunction, lattice: Lattice, inside: Array) -> Array:
-    """The faces between two cells of the domain whose centres a wall parts."""
-    blocked = []
-    for axis, line in enumerate(lattice.lines):
-        blocked.append(np.zeros(lattice.shape, bool))
-        points = lattice.centres
-        for probe in range(1, _WALL_PROBES):
-            points[axis] = lattice.along(axis, line.wrap(line.centres + line.gaps * probe / _WALL_PROBES))
-            blocked[axis] |= potential(points) == np.inf
-    faces = np.flatnonzero(lattice.on_faces(blocked))
-    return faces[inside[lattice.faces[0][faces]] & inside[lattice.faces[1][faces]]]
 
 
 def _check_seams(case: Case, lattice: Lattice, potential: Array) -> None:

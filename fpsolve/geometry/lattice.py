@@ -52,6 +52,10 @@ class Line:
     def wrap(self, x: Array) -> Array:
         return self.edges[0] + (x - self.edges[0]) % self.length if self.periodic else x
 
+    def nearest_image(self, move: Array) -> Array:
+        """The shortest move to the same place."""
+        return move - self.length * np.round(move / self.length) if self.periodic else move
+
     def cell_of(self, x: Array) -> Array:
         """The cell that holds each x, or the nearest one."""
         return np.searchsorted(self.edges[1:-1], self.wrap(x), side="right")

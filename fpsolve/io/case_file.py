@@ -3,11 +3,12 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from fpsolve.errors import InputError, located, suggestion
+from fpsolve.formula import NAME
 from fpsolve.io.files import read_text
 from fpsolve.io.plumed import read_table
 from fpsolve.model.case import Case
@@ -21,8 +22,7 @@ def read_case(source: str | os.PathLike[str] | Mapping[str, Any], settings: Iter
         table, folder = dict(source), Path()
     else:
         table, folder = _parse(read_text(Path(source), MAX_BYTES)), Path(source).parent
-    for setting in settings:
-        table = _with(table, *_parse_setting(setting))
+    table = _apply(table, [_parse_setting(setting) for setting in settings])
     equation = table.get("equation")
     if isinstance(equation, Mapping) and isinstance(given := equation.get("potential"), Mapping):
         table = _with(table, ["equation", "potential"], _table(given, folder))
@@ -64,12 +64,24 @@ def _parse_setting(setting: str) -> tuple[list[str], Any]:
     return path, text if path == ["title"] and not text.startswith(("'", '"')) else value
 
 
-def _with(table: Any, path: list[str], value: Any) -> Any:
+def _apply(table: dict[str, Any], settings: list[tuple[list[str], Any]]) -> dict[str, Any]:
+    """A setting takes the place of its rivals, as temperature does of beta."""
+    known = table["parameters"] if isinstance(table.get("parameters"), Mapping) else {}
+    used = set(re.findall(NAME, str([table, [value for _, value in settings]]))) if settings else set()
+    for path, value in settings:
+        if path[0] == "parameters" and path[1:] and path[1] not in used:
+            raise InputError(f"no formula uses this parameter; {suggestion(path[1], known)}", ".".join(path))
+        table = _with(table, path, value, Case.rivals(path))
+    return table
+
+
+def _with(table: Any, path: list[str], value: Any, rivals: Collection[str] = ()) -> Any:
     """A copy with one value set; the caller's dictionary stays as it is."""
     if not path:
         return value
     table = table if isinstance(table, Mapping) else {}
-    return {**table, path[0]: _with(table.get(path[0]), path[1:], value)}
+    kept = {key: item for key, item in table.items() if path[1:] or key not in rivals}
+    return kept | {path[0]: _with(table.get(path[0]), path[1:], value, rivals)}
 
 
 def _table(given: Mapping[str, Any], folder: Path) -> Any:

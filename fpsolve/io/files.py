@@ -1,10 +1,13 @@
 """Reading users' text, and writing a file so that it is never seen half made."""
 
+import glob
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 from bs4.dammit import UnicodeDammit
 
 from fpsolve.errors import InputError
@@ -27,11 +30,16 @@ def read_text(path: Path, limit: int) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path beside `path`, which takes its place if the block succeeds."""
-    scratch = path.parent / f".{path.stem[:100]}.{os.getpid()}.part{path.suffix}"
+    prefix = f".{path.stem[:100]}.part-"
+    scratch = path.parent / f"{prefix}{os.getpid()}-{threading.get_native_id()}{path.suffix}"
     try:
         if path.exists() and not path.is_file():
             raise InputError("this is a folder or a device; name a file to write", file=str(path))
         path.parent.mkdir(parents=True, exist_ok=True)
+        for left in path.parent.glob(glob.escape(prefix) + "*"):  # by a writer that was killed
+            owner = left.name.removeprefix(prefix).partition("-")[0]
+            if owner.isdecimal() and not psutil.pid_exists(int(owner)):
+                left.unlink(missing_ok=True)
         try:
             yield scratch
             scratch.replace(path)

@@ -51,7 +51,7 @@ class Writer:
                 for name, entry in entries.items():
                     self._put(name, entry.values, 0)
                 self._file.flush()
-                if path.exists() and fingerprint(path) != attributes["fingerprint"]:
+                if path.exists() and _fingerprint(path) != attributes["fingerprint"]:
                     names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
                     self.moved = path.rename(next(name for name in names if not name.exists()))
             except BaseException:
@@ -99,7 +99,7 @@ def _lay_out(path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, 
         return {name: file[name].id.get_offset() for name in entries}
 
 
-def fingerprint(path: Path) -> Any:
+def _fingerprint(path: Path) -> Any:
     try:
         with h5py.File(path, locking=False) as file:
             return file.attrs.get("fingerprint")

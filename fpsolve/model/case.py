@@ -33,6 +33,7 @@ from fpsolve.model.options import (
 )
 
 MAX_CELLS = 500_000_000  # so that 32 bits number the faces
+MAX_TIME = 1e100
 MAX_FRAMES = 1_000_000
 DEFAULT_FRAMES = {"evolution": 51, "geodesic": 17}
 
@@ -45,6 +46,8 @@ def working_memory(shape: tuple[int, ...]) -> float:
 class Time(Options):
     """When frames are stored. They do not set the solver's steps."""
 
+    alternatives = (("end", "frames"), ("at",))
+
     end: Positive | None = Field(default=None, description="The time of the last frame. A geodesic's is 1.")
     frames: Count | None = Field(
         default=None,
@@ -56,6 +59,8 @@ class Time(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if max([self.end or 0, *(self.at or ())]) > MAX_TIME:
+            raise InputError(f"times beyond {MAX_TIME:g} overflow; choose other units")
         if self.at is not None:
             if self.end is not None or self.frames is not None:
                 raise InputError("lists the frames itself, so leave out end and frames", "at")
@@ -121,7 +126,7 @@ class Case(Options):
             raise InputError("this is required", "equation")
         if self.time:
             with located("time"):
-                self.time.require_one_of("end", "at")
+                self.time.require_one_way()
             if not self.initial:
                 raise InputError("a run in time needs a start: give gaussian, density or point", "initial")
 

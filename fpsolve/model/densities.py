@@ -13,6 +13,8 @@ from fpsolve.model.options import Matrix, Numbers, Options, Positive, Spatial
 class Gaussian(Options):
     """A normal density, wrapped round periodic axes."""
 
+    alternatives = (("std",), ("covariance",))
+
     mean: Numbers = Field(description="One number per axis.")
     std: Numbers | None = Field(default=None, description="The standard deviation: one number, or one per axis.")
     covariance: Matrix | None = Field(
@@ -21,7 +23,7 @@ class Gaussian(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.require_one_of("std", "covariance")
+        self.require_one_way()
         size = len(self.mean)
         if self.std is not None and (len(self.std) not in (1, size) or min(self.std, default=0) <= 0):
             raise InputError(f"must be one positive number, or one for each of the mean's {size}", "std")
@@ -48,6 +50,8 @@ class Gaussian(Options):
 class Density(Options):
     """One of `gaussian`, `density` or `point`, scaled to `mass` once what falls on walls is dropped."""
 
+    alternatives = (("gaussian",), ("density",), ("point",))
+
     gaussian: Gaussian | None = Field(default=None, description="A normal density.")
     density: Spatial | None = Field(default=None, description="Any non-negative formula. It need not be normalised.")
     point: Numbers | None = Field(default=None, description="All the mass at one point, shared by the cells around it.")
@@ -55,7 +59,7 @@ class Density(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.require_one_of("gaussian", "density", "point")
+        self.require_one_way()
         return self
 
     @classmethod

@@ -12,6 +12,8 @@ from fpsolve.model.options import Options, Positive, Spatial
 class Equation(Options):
     """∂tP = ∇·(P∇φ) + β²ΔP. β² is the temperature; β is not the inverse temperature."""
 
+    alternatives = (("beta",), ("temperature",))
+
     potential: Spatial = Field(
         default=Formula("0"), description='φ, or a table: `{ file = "fes.dat" }`. `inf` is a wall.'
     )
@@ -20,7 +22,7 @@ class Equation(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.require_one_of("beta", "temperature")
+        self.require_one_way()
         if not 1e-150 < self.noise < 1e150:
             raise InputError("is beyond double precision; choose other units", "beta" if self.beta else "temperature")
         return self

@@ -4,13 +4,13 @@ import re
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, model_validator
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.formula import CONSTANTS, NAME
 from fpsolve.geometry.lattice import Lattice, Line
-from fpsolve.model.options import Count, Numbers, Options, Spatial
+from fpsolve.model.options import Count, Flag, Numbers, Options, Spatial
 
 MAX_AXES = 4
 # An axis's name is also that of a dataset in the result and of a variable in formulas.
@@ -18,23 +18,26 @@ RESERVED_NAMES = frozenset(CONSTANTS).union(
     ("t", "and", "or", "not", "inside", "time", "axis", "axis2", "grid", "frames_done", "volume", "potential"),
     ("density", "error", "equilibrium", "current", "mass", "kl", "l1", "fisher", "free_energy", "mean", "covariance"),
     ("velocity", "map", "brenier_potential", "w2", "w2_squared", "w2_squared_error", "ends"),
+    ("axes", "attrs", "names", "save", "datasets", "masses", "landscape", "dimensions"),
 )
 
 
 class Axis(Options):
     """One axis: `Axis(-3, 3, cells=128)`, or `Axis(edges=[0, 0.1, 0.3])` for uneven cells."""
 
+    alternatives = (("range", "cells"), ("edges",))
+
     range: Numbers | None = Field(default=None, description="The two ends.")
     cells: Count | None = Field(default=None, description="How many equal cells. Optional with `solver.accuracy`.")
     edges: Numbers | None = Field(default=None, description="Rising cell edges, in place of `range` and `cells`.")
-    periodic: StrictBool = Field(default=False, description="Join the two ends. Otherwise they are walls.")
+    periodic: Flag = Field(default=False, description="Join the two ends. Otherwise they are walls.")
 
     def __init__(self, /, *ends: float | str, **options: Any) -> None:
         super().__init__(**({"range": ends} if ends else {}), **options)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.require_one_of("range", "edges")
+        self.require_one_way()
         if self.range is not None and (len(self.range) != 2 or self.range[0] >= self.range[1]):
             raise InputError(f"must be [low, high] with low < high, not {list(self.range)}", "range")
         if self.edges is not None:
@@ -51,7 +54,8 @@ class Axis(Options):
     def line(self, name: str) -> Line:
         """The cells; a single one where their number is left to the solver."""
         low, *_, high = self.range or self.edges or ()
-        if not 1e-70 < (width := (high - low) / (self.count or 1)) < 1e70 or width < 1e-11 * max(-low, high):
+        width = float(np.diff(self.edges).min()) if self.edges else (high - low) / (self.count or 1)
+        if not (width > 1e-70 and high - low < 1e70) or width < 1e-11 * max(-low, high):
             raise InputError(f"cells {width:.3g} wide are beyond double precision; shift or scale the axis", name)
         edges = np.array(self.edges) if self.edges else np.linspace(low, high, (self.cells or 1) + 1)
         return Line(name, edges, self.periodic)

@@ -5,11 +5,11 @@ One declaration serves the case file, the Python object, `--set` and the case re
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, get_args
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError
@@ -38,6 +38,8 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True, defer_build=True)
     # Fields whose entries stand directly in the case file's table, without the field's own name.
     inlined: ClassVar[tuple[str, ...]] = ()
+    # Ways to say one thing, of which exactly one is given. Each is its main key, and then any that go with that.
+    alternatives: ClassVar[tuple[tuple[str, ...], ...]] = ()
 
     def __init__(self, /, **options: Any) -> None:
         try:
@@ -62,7 +64,19 @@ class Options(BaseModel):
                 return InputError(f"must be a table of keys, not {brief(error['input'])}", key)
         return InputError(f"{error['msg'].replace('Input should', 'must')}, not {brief(error['input'])}", key)
 
-    def require_one_of(self, *names: str) -> None:
+    @classmethod
+    def rivals(cls, path: Sequence[str]) -> list[str]:
+        """The keys that cannot stand beside the one at this path."""
+        if len(path) == 1:
+            chosen = [keys for keys in cls.alternatives if path[0] in keys]
+            return [key for keys in cls.alternatives for key in keys if chosen and keys not in chosen]
+        field = cls.model_fields.get(cls.inlined[0] if cls.inlined else path[0])
+        kinds = (field.annotation, *get_args(field.annotation)) if field else ()
+        inner = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Options)]
+        return inner[0].rivals(path[1:]) if inner else []
+
+    def require_one_way(self) -> None:
+        names = [keys[0] for keys in self.alternatives]
         given = [name for name in names if getattr(self, name) is not None]
         if len(given) != 1:
             found = f", not {' and '.join(given)} together" if given else ""
@@ -136,7 +150,16 @@ def to_formula(value: Any) -> Formula:
     return Formula(value if isinstance(value, str) else repr(to_number(value)), _parameters.get())
 
 
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"must be true or false, not {brief(value)}")
+    return bool(value)
+
+
 def _spatial(value: Any) -> Any:
+    if isinstance(value, list) or (hasattr(value, "__array__") and np.ndim(value)):
+        with suppress(ValueError):
+            value = np.asanyarray(value)
     if isinstance(value, np.ndarray):
         if value.dtype.kind not in "biuf" or np.ma.is_masked(value):
             raise InputError("an array must hold real numbers, and have no mask")
@@ -155,6 +178,7 @@ SpatialValue = Formula | Table | Callable[..., Any] | Array
 Number = Annotated[float, PlainValidator(to_number), Kind("number")]
 Positive = Annotated[Number, AfterValidator(_positive), Kind("number > 0")]
 Count = Annotated[int, PlainValidator(_count), Kind("whole number")]
+Flag = Annotated[bool, PlainValidator(_flag), Kind("true or false")]
 Numbers = Annotated[tuple[Number, ...], BeforeValidator(_sequence), Kind("list of numbers")]
 Matrix = Annotated[tuple[Numbers, ...], BeforeValidator(_sequence), Kind("list of rows")]
 Expression = Annotated[Formula, PlainValidator(to_formula), Kind("formula")]

@@ -19,7 +19,7 @@ def draw(result: Result, report: Report | None = None) -> Figure:
     halves = figure.add_gridspec(1, 2, width_ratios=[[1, 1.5, 1.75, 1.75][len(result.axes) - 1], 1])
     left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     _draw_densities(left, result, 5 if len(result.axes) <= 2 else 3)
-    panels.draw_decay(right.subplots(), result, report or decay_report(result))
+    panels.draw_decay(right.subplots(), result, decay_report(result) if report is None else report)
     return figure
 
 

@@ -76,8 +76,8 @@ def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int], *
         panel.set_aspect("equal")
     colours, top = (_FAINT_COLOURS, 1.6) if faint else (_DENSITY_COLOURS, 1)
     image = panel.pcolormesh(across.edges, up.edges, values.T, cmap=colours, vmin=0, vmax=top, rasterized=True)
-    if lattice.ndim == 2 and "grid/closed" in result:  # walls thinner than a cell
-        axis, i, j = np.unravel_index(result["grid/closed"], (2, *lattice.shape))
+    if lattice.ndim == 2 and "grid/faces" in result:  # walls thinner than a cell
+        axis, i, j = np.unravel_index(result["grid/faces"][result["grid/openings"] == 0], (2, *lattice.shape))
         panel.plot(across.edges[[i + 1 - axis, i + 1]], up.edges[[j + axis, j + 1]], color=WALL_COLOUR, linewidth=1.2)
     return image
 
@@ -114,9 +114,10 @@ def draw_line_setting(panel: Axes, result: Result) -> Array:
 def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> None:
     goal = draw_line_setting(panel, result)
     curves = [marginal(result, density, [0]) for _, density in shown]
+    dots = "o" if np.count_nonzero(result.volume) < 30 else ""  # a cell by itself makes no line
     colours = mpl.colormaps["viridis"](np.linspace(0, 0.85, len(shown)))
     for (label, _), curve, colour in zip(shown, curves, colours, strict=True):
-        panel.plot(result[result.axes[0]], curve, color=colour, linewidth=1.4, label=label)
+        panel.plot(result[result.axes[0]], curve, color=colour, linewidth=1.4, marker=dots, markersize=3, label=label)
     # A point start would dwarf everything after it.
     later = max(np.nanmax(curve) for curve in [*curves[1:], goal])
     panel.set_ylim(0, 1.05 * min(max([later, *map(np.nanmax, curves)]), 4 * later))
@@ -145,7 +146,7 @@ def draw_decay(panel: Axes, result: Result, report: Report) -> None:
     for key, label in labels.items():
         draw(key, color=_BOUND_STYLES[key][0], linestyle=_BOUND_STYLES[key][1], linewidth=1.2, label=label)
     draw("pinsker", color="#56B4E9", linewidth=1.2, label=r"Pinsker, $\frac{1}{2}\Vert P-q\Vert_1^2$")
-    finite = np.isfinite(curves["kl"])
+    finite = np.isfinite(curves["kl"] + curves["pinsker"])
     top = max(curves["kl"][finite].max(initial=0), _KL_FLOOR * 1e3)
     bottom = max(curves["pinsker"][finite].min(initial=top), _KL_FLOOR)
     panel.set(ylim=(bottom / 3, top * 4), xlabel="time $t$", ylabel="divergence from equilibrium")

@@ -18,11 +18,11 @@ from fpsolve.model.case import Case, working_memory
 from fpsolve.solvers.estimated import has_rough_start
 from fpsolve.solvers.level import Level, Relaxations, Solution
 from fpsolve.solvers.relaxation import TIME_TOLERANCE
-from fpsolve.solvers.transfer import Transfer, distance, remaining_error
+from fpsolve.solvers.transfer import FARTHEST, Transfer, distance, remaining_error
 
 BEST_ACCURACY = 1e-9
 MOST_CELLS = (2_000_000, 10_000_000, 20_000_000, 20_000_000)  # by dimension
-_PROBE_CELLS = (1021, 61, 23, 11)  # primes, so that a jump at a round number cuts a cell
+_PROBE_CELLS = (32749, 181, 31, 13)  # primes, so that a jump at a round number cuts a cell
 _MOST_TRIALS = 20
 _KEPT = 1 << 23  # numbers of a trial that are kept, which spares solving it again
 # Cells per axis, as multiples of a base. The extrapolants of neighbouring smooth levels have errors in the ratio
@@ -39,7 +39,7 @@ class _Block:
 
     @property
     def error(self) -> Array:
-        return self.solving + self.storing + TIME_TOLERANCE
+        return np.minimum(self.solving + self.storing + TIME_TOLERANCE, FARTHEST)
 
 
 class _Trial:
@@ -107,7 +107,11 @@ class _Search:
         lattice = case.lattice
         self._free = np.array([name in case.free_axes for name in lattice.names])
         probe = self._probe()
-        walled = probe.landscape.has_walls or len(cells_cut_by_walls(case, probe.lattice)) > 0
+        walled = (
+            len(probe.landscape.hindered) > 0
+            or probe.landscape.has_walls
+            or len(cells_cut_by_walls(case, probe.lattice)) > 0
+        )
         kinked = any(isinstance(value, Formula) and value.may_kink for value in (case.potential, case.start_density))
         rough = walled or kinked or len(cells_cut_by_jumps(case.start_density, probe.lattice)) > 0
         self._multiples: tuple[int, ...] = _ROUGH if rough else _SMOOTH
@@ -159,7 +163,7 @@ class _Search:
                 elif (room := self._accuracy - storing) < 0.02 * self._accuracy:
                     raise SolverError(
                         f"cannot be met on the cells given: holding the mass on them costs {storing * self._mass:.1e} "
-                        "by itself; give more cells, or leave them out",
+                        "by itself; give more cells, or a grid that leaves them out",
                         "solver.accuracy",
                     )
                 if solving < self._trust * room / 2:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from itertools import pairwise
 
 import numpy as np
 
@@ -15,11 +14,11 @@ from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
 from fpsolve.solvers.level import Level, Relaxations, Solution
 from fpsolve.solvers.relaxation import TIME_TOLERANCE
-from fpsolve.solvers.transfer import Transfer, distance, remaining_error
+from fpsolve.solvers.transfer import FARTHEST, Transfer, distance, remaining_error
 
 _CHEAP = 20_000  # cells, up to which a grid twice as fine is solved as well
 _CHEAP_FOR_WALLED_TABLES = 300_000  # which lose their narrow passages when coarsened
-_FARTHEST = 2.0  # the L1 distance of densities with no overlap
+_FEW = 15  # cells on an axis, below which it is refined rather than coarsened
 
 
 def solve_on_grid(case: Case, times: Array) -> Solution:
@@ -35,24 +34,25 @@ def solve_on_grid(case: Case, times: Array) -> Solution:
 
 def _with_errors(case: Case, own: Level, frames: Iterator[Array], others: Relaxations) -> Iterator[tuple[Array, Array]]:
     rough = own.landscape.has_walls or has_rough_start(case, own)
-    levels = _ladder(case, own, rough)
-    streams = [frames if level is own else others.start(level) for level in levels]
-    place = levels.index(own)
-    transfers = [Transfer(a.landscape, a.equilibrium, b.landscape) for a, b in pairwise(levels)]
+    ladder = _ladder(case, own, rough)
+    if ladder is None:
+        yield from ((masses, np.full(len(masses), FARTHEST)) for masses in frames)
+        return
+    place, ratios = ladder.index(own), (_ratio(*ladder[:2]), _ratio(*ladder[1:3]))
+    pairs = [(0, 1), (1, 2), (3, 1)][: len(ladder) - 1]
+    streams = [frames if level is own else others.start(level) for level in ladder]
+    transfers = [Transfer(ladder[a].landscape, ladder[a].equilibrium, ladder[b].landscape) for a, b in pairs]
     misplaced = misplacement(case, own.landscape)
     for masses in zip(*streams, strict=True):
-        error = np.full(len(masses[0]), _FARTHEST)
-        if transfers:
-            gap, coarser_gap = (distance(move(masses[i]), masses[i + 1]) for i, move in enumerate(transfers))
-            ratios = _ratio(*levels[:2]), _ratio(*levels[1:])
-            error = remaining_error(gap, coarser_gap, ratios, 2, erratic=rough and place == 0)
-            error += place * gap + misplaced(masses[place]) + TIME_TOLERANCE
-        yield masses[place], np.minimum(error, _FARTHEST)
+        gaps = [distance(move(masses[a]), masses[b]) for move, (a, b) in zip(transfers, pairs, strict=True)]
+        error = remaining_error(gaps[0], gaps[1], ratios, 2, erratic=rough and place == 0)
+        error += sum(gaps[:place]) + 1.5 * sum(gaps[2:]) + misplaced(masses[place]) + TIME_TOLERANCE
+        yield masses[place], np.minimum(error, FARTHEST)
 
 
 def _can_refine(case: Case, own: Level) -> bool:
     cheap = _CHEAP_FOR_WALLED_TABLES if own.landscape.has_walls and isinstance(case.potential, Table) else _CHEAP
-    return bool(own.lattice.size * 2**own.lattice.ndim <= cheap)
+    return own.lattice.size * (1 << own.lattice.ndim) <= cheap or max(own.lattice.shape) < _FEW
 
 
 def has_rough_start(case: Case, level: Level) -> bool:
@@ -60,28 +60,37 @@ def has_rough_start(case: Case, level: Level) -> bool:
     return is_point or len(cells_cut_by_jumps(case.start_density, level.lattice)) > 0
 
 
-def _ladder(case: Case, own: Level, rough: bool) -> list[Level]:
-    """Three levels from fine to coarse, `own` among them; or just `own` if no others can be made.
+def _ladder(case: Case, own: Level, rough: bool) -> list[Level] | None:
+    """Three levels from fine to coarse, `own` among them. A narrow start or a singularity can make a grid unusable.
 
-    A finer grid tells most, but is affordable only for small cases. Halving keeps walls and jumps on faces. Where a
-    smooth case is barely resolved, smaller steps keep the coarsest grid meaningful. A narrow start or a singularity can
-    make a grid unusable, and then the next ladder is tried.
+    A finer grid tells most, but is affordable only for small cases. Axes with few cells cannot be coarsened either, so
+    a fourth level doubles those on the second.
     """
     lattice, walled = own.lattice, own.landscape.has_walls
-    step = 1 / 2
-    if not rough:
-        strain = np.max([own.sharpness(own.start), own.sharpness(own.equilibrium.masses), own.peclet()])
-        step = float(np.clip(math.sqrt(max(strain / 1.7, 10 / min(lattice.shape))), 1 / 2, 3 / 4))
-    ladders = [(2.0, 1.0, 1 / 2)] * _can_refine(case, own)
-    ladders += [(1, scale, scale**2) for scale in (step, 0.7, 0.85)]
-    for scales in ladders:
-        shapes = [tuple(_scaled(count, scale, walled) for count in lattice.shape) for scale in scales]
+    ladders = []
+    if _can_refine(case, own):
+        ladders += [
+            [[_scaled(n, scale, walled) for n in lattice.shape] for scale in (top, top / 2, top / 4)] for top in (2, 4)
+        ]
+    if max(lattice.shape) >= _FEW:
+        for step in (_step(own, rough), 0.7, 0.85):
+            shapes = [[n if n < _FEW else _scaled(n, step**k, walled) for n in lattice.shape] for k in range(3)]
+            doubled = [2 * n if n < _FEW else coarse for n, coarse in zip(lattice.shape, shapes[1], strict=True)]
+            ladders.append(shapes + [doubled] * (min(lattice.shape) < _FEW))
+    for shapes in ladders:
         with suppress(InputError):
-            return [
-                own if scale == 1 else Level.of(case, lattice.with_shape(s))
-                for scale, s in zip(scales, shapes, strict=True)
-            ]
-    return [own]
+            first = shapes.index(list(lattice.shape))
+            return [own if i == first else Level.of(case, lattice.with_shape(s)) for i, s in enumerate(shapes)]
+    return None
+
+
+def _step(own: Level, rough: bool) -> float:
+    """Halving keeps walls and jumps on faces. A barely resolved smooth case needs smaller steps to stay meaningful."""
+    if rough:
+        return 1 / 2
+    many = np.array(own.lattice.shape) >= _FEW
+    strain = np.array([own.sharpness(own.start), own.sharpness(own.equilibrium.masses), own.peclet()])[:, many].max()
+    return float(np.clip(math.sqrt(max(strain / 1.7, 10 / np.array(own.lattice.shape)[many].min())), 1 / 2, 3 / 4))
 
 
 def _ratio(fine: Level, coarse: Level) -> float:

@@ -6,6 +6,8 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium, Landscape
 from fpsolve.geometry.interpolation import Interpolator
 
+FARTHEST = 2.0  # the L1 distance of densities with no overlap
+
 
 class Transfer:
     """Interpolates log(P + floor), which keeps P positive and is exact for Gaussians.

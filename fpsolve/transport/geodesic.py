@@ -37,23 +37,32 @@ def find_route(
     """For masses that each sum to 1. `cut` says that the true walls pass through cells."""
     lattice = landscape.lattice
     target = _balanced(landscape, source, target)
-    straight = solve_static(lattice, source, target)
+    straight, unresolved = solve_static(lattice, source, target), _unresolved(lattice, source, target)
     route: Route = straight
-    if dynamic or landscape.has_walls:
+    grid_error = _grid_error(straight) + unresolved
+    # Ends that are rough from cell to cell can stall the static route. The space-time solver does not mind them.
+    if dynamic or landscape.has_walls or not _converged(route, grid_error, lattice):
         from fpsolve.transport.dynamic import solve_dynamic
 
-        route = solve_dynamic(landscape, source, target, straight.bracket.value, frames)
-        cost = route.bracket.value
-        # Corners cost first order. So does a staircase, as far as walls lengthen the way at all.
-        grid_error = sum(abs(cost - coarse) for coarse in route.bracket.coarser) if route.bracket.coarser else cost / 2
-        grid_error += cut * math.sqrt(max(cost - straight.bracket.value, 0)) * lattice.cell_size / 2
-    else:
-        grid_error = _grid_error(straight)
-    grid_error += _unresolved(lattice, source, target)
+        try:
+            route = solve_dynamic(landscape, source, target, straight.bracket.value, frames)
+        except InputError:  # it does not fit in memory
+            if dynamic or landscape.has_walls:
+                raise
+        else:
+            cost = route.bracket.value
+            # Corners cost first order. So does a staircase, as far as walls lengthen the way at all.
+            grid_error = unresolved + (abs(cost - route.bracket.coarser[0]) if route.bracket.coarser else cost / 2)
+            grid_error += cut * math.sqrt(max(cost - straight.bracket.value, 0)) * lattice.cell_size / 2
     bracket = route.bracket
-    if bracket.gap > max(_WIDEST_BRACKET[route.method] * bracket.value, grid_error, 1e-5 * lattice.cell_size**2):
+    if not _converged(route, grid_error, lattice):
         raise SolverError(f"the transport solver did not converge: W₂² is {bracket.value:.6g} ± {bracket.gap:.2g}")
     return route, Distance(bracket.value, bracket.gap + grid_error)
+
+
+def _converged(route: Route, grid_error: float, lattice: Lattice) -> bool:
+    widest = _WIDEST_BRACKET[route.method] * route.bracket.value
+    return route.bracket.gap <= max(widest, grid_error, 1e-5 * lattice.cell_size**2)
 
 
 def straight_distance(lattice: Lattice, source: Array, target: Array) -> Distance:
@@ -78,7 +87,9 @@ def _unresolved(lattice: Lattice, source: Array, target: Array) -> float:
     """
     ends = np.array([source, target])
     variances = np.diagonal(lattice.moments(ends)[1], axis1=1, axis2=2)
-    cells = np.column_stack([lattice.marginal(ends, [axis]) @ line.widths**2 for axis, line in enumerate(lattice.lines)])
+    cells = np.column_stack(
+        [lattice.marginal(ends, [axis]) @ line.widths**2 for axis, line in enumerate(lattice.lines)]
+    )
     widest, narrowest = np.sqrt(variances + cells / 12), np.sqrt(variances * (variances > 0.3 * cells))
     return float(np.abs(np.diff(widest, axis=0) ** 2 - np.diff(narrowest, axis=0) ** 2).sum())
 
