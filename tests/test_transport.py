@@ -125,6 +125,19 @@ def test_the_short_way_round_a_torus(method, cells, tolerance):
     assert fp.check(result).passed
 
 
+def test_ends_that_nearly_coincide_between_walls():
+    """To first order, W₂² is Otto's norm: ε²/(2π²) for the change ε cos πx."""
+    found = fp.wasserstein(box(48, inside="y < 0.75"), "1", "1 + 1e-7*cos(pi*x)")
+    assert_cost(found, 1e-14 / (2 * np.pi**2), 2e-3)
+
+
+def test_a_little_mass_crosses_a_gap_in_plain_sight():
+    ends = (f"{1 - tilt}*(abs(x - 0.2) < 0.1) + {1 + tilt}*(abs(x - 0.8) < 0.1)" for tilt in (0, 0.002))
+    result = fp.geodesic(box(50), *ends, frames=5)
+    assert mean_of(result, np.abs(result.x - 0.5)[:, None] < 0.05, frame=2) == approx(0.001, rel=0.02)
+    assert fp.check(result).passed
+
+
 def test_a_point_spreads_out():
     result = fp.geodesic(box(64), fp.Point(0.3, 0.4), "1", frames=3)
     assert_cost(result, 0.05 + 1 / 6, 0.05)

@@ -10,12 +10,13 @@ from fpsolve.discrete.landscape import Landscape
 from fpsolve.machine import require_memory
 from fpsolve.transport.corners import Elements
 from fpsolve.transport.route import Bracket
-from fpsolve.transport.spacetime import Flow, Path, SpaceTime
+from fpsolve.transport.spacetime import Flow, Path, SpaceTime, best_flow
 from fpsolve.transport.tracing import trace
 
 TOLERANCE = 2e-3  # the bracket's width as a share of the cost, unless the grid's error is much more
 MOST_ITERATIONS = 6000
 _CELLS_PER_STEP = 4.5  # how far the mass may go in one time step
+_NEAR = 0.05  # cells
 _MOST_STEPS = 128
 _COARSEST = 300  # cells
 
@@ -69,12 +70,20 @@ def solve_dynamic(landscape: Landscape, source: Array, target: Array, at_least: 
     """`at_least` is the cost with no walls. Time steps fall on `frames` even frames, if those are not too many."""
     elements, ends = Elements.of(landscape), (source[landscape.inside], target[landscape.inside])
     _require_memory(elements, 16)
-    if np.abs(source - target).sum() < 1e-13:
-        masses = np.tile(elements.to_vertices(ends[0])[:, None], 2)
-        still = Flow(masses, np.zeros((1, len(elements.edges.below))), 0)
-        return DynamicRoute(landscape, elements, ends, still, np.zeros((len(masses), 1)), Bracket(0, 0))
+    if at_least < (_NEAR * elements.widths.min()) ** 2 and (near := _cross_fade(elements, ends)):
+        coarse, parents, _ = elements.halved()
+        coarser = _cross_fade(coarse, tuple(np.bincount(parents, masses) for masses in ends)) or near
+        return DynamicRoute(landscape, elements, ends, near, near.potential, Bracket(near.action, 0, (coarser.action,)))
     path, flow, bracket = _solve(elements, ends, max(at_least, 1e-20 * elements.widths.min() ** 2), frames - 1, 0)
     return DynamicRoute(landscape, elements, ends, flow, path.potential, bracket)
+
+
+def _cross_fade(elements: Elements, ends: tuple[Array, ...]) -> Flow | None:
+    """Between ends that nearly coincide, one time step is enough, and its best flux solves the problem outright."""
+    masses = np.column_stack([elements.to_vertices(end) for end in ends])
+    haze = 1e-13 * elements.vertex_volumes / elements.vertex_volumes.sum()  # for round-off to cross empty cells
+    flow = best_flow(elements, masses + haze[:, None])
+    return flow if flow.action < (_NEAR * elements.widths.min()) ** 2 else None
 
 
 def _solve(

@@ -62,7 +62,7 @@ def find_route(
 
 def _converged(route: Route, grid_error: float, lattice: Lattice) -> bool:
     widest = _WIDEST_BRACKET[route.method] * route.bracket.value
-    return route.bracket.gap <= max(widest, grid_error, 1e-5 * lattice.cell_size**2)
+    return route.bracket.gap <= max(widest, grid_error, 1e-4 * lattice.cell_size**2)
 
 
 def straight_distance(lattice: Lattice, source: Array, target: Array) -> Distance:

@@ -31,6 +31,7 @@ class Flow:
 
     masses: Array  # (vertex, step + 1)
     fluxes: Array  # (step, edge): the mass that crosses in that step
+    potential: Array  # (vertex, step), whose gradient is their velocity
     action: float
 
 
@@ -111,16 +112,22 @@ class SpaceTime:
         for layer in masses.T[1:-1]:
             layer += haze
             layer *= totals / np.bincount(elements.regions, layer)[elements.regions]
-        fluxes, actions = zip(*in_parallel(partial(self._flux, masses), range(masses.shape[1] - 1)), strict=True)
-        return Flow(masses, np.array(fluxes), sum(actions))
+        return best_flow(elements, masses)
 
-    def _flux(self, masses: Array, step: int) -> tuple[Array, float]:
-        elements, edges = self._elements, self._elements.edges
+
+def best_flow(elements: Elements, masses: Array) -> Flow:
+    """The flux of least action that carries these masses (vertex, step + 1)."""
+    edges, steps = elements.edges, masses.shape[1] - 1
+
+    def carry(step: int) -> tuple[Array, Array, float]:
         density = np.maximum(masses[:, step] + masses[:, step + 1], 1e-200) / (2 * elements.vertex_volumes)
         conductances = edges.conductances * (density[edges.below] + density[edges.above]) / 2
         change = masses[:, step + 1] - masses[:, step]
         drive = elements.laplacians.factor(conductances).solve(change)
-        return conductances * elements.laplacians.rises(drive), float(change @ drive) * (masses.shape[1] - 1)
+        return conductances * elements.laplacians.rises(drive), drive, float(change @ drive)
+
+    fluxes, drives, actions = zip(*in_parallel(carry, range(steps)), strict=True)
+    return Flow(masses, np.array(fluxes), steps * np.column_stack(drives), steps * sum(actions))
 
 
 @kernel

@@ -5,7 +5,6 @@ and so on. Each stage is a set of problems on lines, which take linear time. The
 target's are points; that makes the dual smooth, and its gradient a push-forward with no aliasing.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,23 +83,15 @@ class Stages:
             here, value, cost = there, value + to_centres, cost + to_cells
         return Plan(value, cost)
 
-    def displacements(self, dual: Dual) -> tuple[Array, Array]:
-        """At these prices, the mean displacement (axis, cell…) of what leaves each source cell and enters each target's.
-
-        It is NaN where nothing does.
-        """
+    def pieces(self, dual: Dual) -> list[Array]:
+        """Per stage, the plan that these prices make, as `lines.match` lists it."""
         here, stages = self.source, []
         for x, y, cuts in zip(self.source_cells.lines, self.target_cells.lines, dual.cuts, strict=True):
             here = _to_back(here)
             there, before = _gather(here, x, cuts)
             stages.append(_match(here, x, there, y, before, room=here.size + there.size + len(before))[2])
             here = there
-        leaving, entering = np.zeros((here.ndim, *self.target.shape)), np.zeros((here.ndim, *self.source.shape))
-        for axis, pieces in enumerate(stages):
-            entering = _carry(np.moveaxis(entering, 1, -1), pieces, axis, 0, self.target.shape[axis])
-        for axis, pieces in reversed(list(enumerate(stages))):
-            leaving = np.moveaxis(_carry(leaving, pieces, axis, 1, self.source.shape[axis]), -1, 1)
-        return leaving, entering
+        return stages
 
     def stiffness(self, dual: Dual) -> list[Array]:
         """Per axis and target cell, the mass that a unit step in price sends across: about the dual's Hessian."""
@@ -153,16 +144,3 @@ def _turn(have: Array, wanted: Array) -> Array:
     """Per ring, the mass to send back across the seam so that none has to cross the emptiest place."""
     emptiest = (wanted + np.roll(wanted, -1, axis=1)).argmin(axis=1)
     return np.cumsum(have - wanted, axis=1)[np.arange(len(have)), emptiest]
-
-
-def _carry(values: Array, pieces: Array, axis: int, side: int, cells: int) -> Array:
-    """Means of `values` (axis, …, line) over the pieces, taken to the other side of one stage, plus its displacement."""
-    start, end, mass = pieces[side].astype(np.int64), pieces[1 - side].astype(np.int64), pieces[2]
-    shape = (*values.shape[:-1], cells)
-    size = math.prod(shape[1:])
-    carried = np.zeros((len(values), size))
-    for other in range(axis) if side == 0 else range(axis + 1, len(values)):
-        carried[other] = np.bincount(end, mass * np.nan_to_num(values[other]).ravel()[start], size)
-    carried[axis] = np.bincount(end, mass * pieces[3], size)
-    with np.errstate(invalid="ignore"):
-        return (carried / np.bincount(end, mass, size)).reshape(shape)

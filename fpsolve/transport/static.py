@@ -12,6 +12,7 @@ from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.machine import in_parallel
 from fpsolve.transport.ascent import ascend
 from fpsolve.transport.carrying import carry
+from fpsolve.transport.moves import Moves, moves_at_ends
 from fpsolve.transport.multigrid import pair_sums
 from fpsolve.transport.route import Bracket
 from fpsolve.transport.staged import Dual, Plan, Stages
@@ -49,22 +50,41 @@ class StaticRoute:
         return sum(self.lattice.along(a, line.centres**2 / 2 + line.widths**2 / 24) for a, line in lines) - self._costs
 
     @cached_property
+    def _moves(self) -> tuple[Moves, Moves]:
+        return moves_at_ends(self.stages, self.dual)
+
+    @cached_property
     def _displacements(self) -> list[Array]:
         """(cell, axis) at each end. Where no mass shows the way, the potential's slope does."""
-        prices, cells = self.dual.prices, self.stages.target_cells
         slopes = -_gradient(self._costs, self.lattice), np.zeros((*self.lattice.shape, self.lattice.ndim))
         if not self.dual.arrived.all():
-            slopes[1][self.boxes[1]] = -_gradient(self.stages.lowest_prices(prices), cells)
-        followed = zip(self.stages.displacements(self.dual), (self.stages.source, self.dual.arrived), strict=True)
-        for slope, box, (means, masses) in zip(slopes, self.boxes, followed, strict=True):
-            clear = (masses > _FAINT) & ~np.isnan(means[0])
-            np.copyto(slope[box], np.moveaxis(means, 0, -1), where=clear[..., None])
+            slopes[1][self.boxes[1]] = -_gradient(self.stages.lowest_prices(self.dual.prices), self.stages.target_cells)
+        passing = self.stages.source, self.dual.arrived
+        for slope, box, moves, masses in zip(slopes, self.boxes, self._moves, passing, strict=True):
+            np.copyto(slope[box], moves.mean, where=(masses > _FAINT)[..., None] & ~np.isnan(moves.mean))
         return [slope.reshape(-1, self.lattice.ndim) for slope in slopes]
+
+    @cached_property
+    def _layers(self) -> list[list[tuple[Array, Array]]]:
+        """For each end, the masses and displacements of its bulk, and of its strays if they count."""
+        layers = []
+        for masses, mean, box, moves in zip(self.ends, self._displacements, self.boxes, self._moves, strict=True):
+            if moves.stray_share is None or moves.stray_moment is None:
+                layers.append([(masses, mean)])
+                continue
+            both = np.zeros((*self.lattice.shape, 1 + self.lattice.ndim))
+            both[box] = np.nan_to_num(np.concatenate([moves.stray_share[..., None], moves.stray_moment], axis=-1))
+            share, moment = np.split(both.reshape(len(masses), -1), [1], axis=1)
+            parts = (np.maximum(1 - share, 0), mean - moment), (share, moment)
+            layers.append(
+                [(masses * part[:, 0] * (part[:, 0] > 1e-12), sums / np.maximum(part, 1e-12)) for part, sums in parts]
+            )
+        return layers
 
     @cached_property
     def _trust(self) -> Array:
         """An end whose cells are torn apart is poorly described by their mean moves, which then lack energy."""
-        energies = np.array([m @ np.vecdot(move, move) for m, move in zip(self.ends, self._displacements, strict=True)])
+        energies = np.array([sum(m @ np.vecdot(move, move) for m, move in layers) for layers in self._layers])
         return 1 / (1 + ((energies.max() - energies) / (2 * self.lattice.cell_size**2)) ** 2)
 
     def displacement(self) -> Array:
@@ -76,12 +96,9 @@ class StaticRoute:
             return self.ends[int(time)], self._displacements[int(time)]
         shares = np.array([1 - time, time]) * self._trust
         shares /= shares.sum()
-
-        def carried(end: int) -> tuple[Array, Array]:
-            return carry(self.lattice, shares[end] * self.ends[end], self._displacements[end], time - end, self.lattice)
-
-        forward, backward = in_parallel(carried, [0, 1])
-        masses, momentum = forward[0] + backward[0], forward[1] + backward[1]
+        loads = [(shares[end] * masses, move, time - end) for end in (0, 1) for masses, move in self._layers[end]]
+        landed = in_parallel(lambda load: carry(self.lattice, *load, self.lattice), loads)
+        masses, momentum = (reduce(np.add, parts) for parts in zip(*landed, strict=True))
         return masses / masses.sum(), momentum / np.maximum(masses, 1e-300)[:, None]
 
 
