@@ -63,12 +63,15 @@ def against_peers() -> None:
         def show(name: str, reached: float, seconds: float, ours: float = ours) -> None:
             row(["", name, f"{reached:.1e}", duration(seconds), f"{seconds / ours:.0f}×"])
 
-        reached, seconds = _measure(peers.py_pde(problem), problem)
-        show("py-pde", reached, seconds)
-        finer = math.sqrt(reached / (1.4 * error))  # its steps are tiny, so its error is the grid's
-        if finer > 1.05 and seconds * finer ** (len(problem.box) + 2) < PATIENCE:
-            refined = replace(problem, cells=math.ceil(finer * problem.cells))
-            show(f"py-pde, {refined.cells} cells a side", *_measure(peers.py_pde(refined), refined))
+        if peers.stable_steps(problem) * problem.start().size > 1e10:
+            row(["", f"py-pde, not run: it needs {peers.stable_steps(problem):.0e} steps", "", "", ""])
+        else:
+            reached, seconds = _measure(peers.py_pde(problem), problem)
+            show("py-pde", reached, seconds)
+            finer = math.sqrt(reached / (1.4 * error))  # its steps are tiny, so its error is the grid's
+            if finer > 1.05 and seconds * finer ** (len(problem.box) + 2) < PATIENCE:
+                refined = replace(problem, cells=math.ceil(finer * problem.cells))
+                show(f"py-pde, {refined.cells} cells a side", *_measure(peers.py_pde(refined), refined))
         for steps in (1, 2, 4, 8, 16, 32):
             reached, seconds = _measure(peers.fipy(problem, steps), problem)
             if reached < 1.5 * error or 2 * seconds > PATIENCE:

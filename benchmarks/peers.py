@@ -40,6 +40,14 @@ def fipy(problem: Problem, steps_per_frame: int) -> Callable[[], Array]:
     return run
 
 
+def stable_steps(problem: Problem) -> float:
+    """The fewest Euler steps that central differences allow, in whole numbers per frame."""
+    phi = problem.phi()(*problem.centres())
+    force = sum(np.gradient(phi, width, axis=axis) ** 2 for axis, width in enumerate(problem.widths)).max()
+    rate = max(2 * problem.temperature * sum(width**-2 for width in problem.widths), force / (2 * problem.temperature))
+    return (problem.frames - 1) * np.ceil(problem.times[1] * rate / 0.95)
+
+
 def py_pde(problem: Problem) -> Callable[[], Array]:
     """Compiled Euler steps at the stability limit. Compiling is left out of the timing."""
     import pde
@@ -55,9 +63,7 @@ def py_pde(problem: Problem) -> Callable[[], Array]:
     terms = {"force": force, "curvature": force.divergence({"curvature": 0})}
     rate = f"{problem.temperature} * laplace(p) + dot(force, gradient(p)) + curvature * p"
     equation = pde.PDE({"p": rate}, bc=walls, consts=terms)
-    diffusion = 2 * problem.temperature * sum(width**-2 for width in problem.widths)
-    limit = 0.95 * min(1 / diffusion, 2 * problem.temperature / np.sum(force.data**2, axis=0).max())
-    step = problem.times[1] / np.ceil(problem.times[1] / limit)
+    step = problem.end / stable_steps(problem)
     field = pde.ScalarField(grid, problem.start())
     stepper: Any = pde.solvers.EulerSolver(equation, backend="numba").make_stepper(field, step)
     stepper(field, 0, step)
