@@ -157,7 +157,7 @@ def _field(value: Any, lattice: Lattice, needed: Array) -> Array:
         value = np.moveaxis(value, -1, 0)
     elif isinstance(value, str) or (isinstance(value, np.ndarray) and value.shape == lattice.shape):
         value = [value]
-    if not np.iterable(value) or len(value) != lattice.ndim:
+    if not np.iterable(value) or len(value := list(value)) != lattice.ndim:
         raise InputError(f"must have one component for each of the grid's {lattice.ndim} axes")
     return np.column_stack([_scalar(component, lattice, needed) for component in value])
 

@@ -47,7 +47,7 @@ def test_a_linear_map_pushes_a_gaussian_to_a_gaussian(matrix):
 def test_a_push_onto_another_grid_and_out_of_it():
     line, wider = fp.Grid(x=fp.Axis(0, 1, cells=300)), fp.Grid(x=fp.Axis(1, np.e, cells=50))
     assert fp.push_forward(line, "1", "exp(x)", onto=wider) == approx(1 / wider.centres[0], rel=1e-3)
-    with pytest.raises(fp.InputError, match="0.5 of the mass out"):
+    with pytest.raises(fp.InputError, match=r"0\.5 of the mass out"):
         fp.push_forward(line, "1", lambda x: x + 0.5)
 
 

@@ -51,8 +51,8 @@ class Time(Options):
     end: Positive | None = Field(default=None, description="The time of the last frame. A geodesic's is 1.")
     frames: Count | None = Field(
         default=None,
-        description="Evenly spaced frames, t = 0 included: {evolution} if absent, or {geodesic} for a geodesic.".format_map(
-            DEFAULT_FRAMES
+        description="Evenly spaced frames, t = 0 included: {evolution} if absent, or {geodesic} in a geodesic.".format(
+            **DEFAULT_FRAMES
         ),
     )
     at: Numbers | None = Field(default=None, description="Rising times of the frames, in place of `end` and `frames`.")

@@ -1,7 +1,7 @@
 """A domain's cells as elements whose corners carry the unknowns.
 
-Then paths can run along the walls themselves, rather than half a cell inside them. Two cells share a corner only if open
-faces lead round it from one to the other, so nothing slips through a thin wall or between cells that just touch.
+Then paths can run along the walls themselves, rather than half a cell inside them. Two cells share a corner only if
+open faces lead round it from one to the other, so nothing slips through a thin wall or between cells that just touch.
 """
 
 from dataclasses import dataclass

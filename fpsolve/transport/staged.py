@@ -46,7 +46,8 @@ class Stages:
         arrived = self.source
         for axis, cut in enumerate(cuts):
             arrived, _ = _gather(_to_back(arrived), self.source_cells.lines[axis], cut)
-        return Dual(prices, 2 * float(np.vdot(costs, self.source) - np.vdot(prices, self.target)), cuts, arrived)
+        value = float(np.vdot(costs, self.source)) - float(np.vdot(prices, self.target))
+        return Dual(prices, 2 * value, cuts, arrived)
 
     def cheapest(self, prices: Array, buyers: Lattice) -> tuple[Array, list[Array]]:
         """The least |x − y|²/2 + price over the target's cells, for each cell of `buyers`; and each axis's cuts."""

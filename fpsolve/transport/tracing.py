@@ -13,7 +13,7 @@ from fpsolve.transport.corners import Elements
 
 
 def trace(elements: Elements, masses: Array, fluxes: Array) -> Array:
-    """The displacement (element, axis), for `masses` (vertex, step + 1) and what `fluxes` (step, edge) move in a step."""
+    """The displacement (element, axis), for `masses` (vertex, step + 1) and `fluxes` (step, edge), as mass moved."""
     edges, ndim, count = elements.edges, elements.lattice.ndim, len(masses)
     beside = np.full((count, ndim, 2), -1)  # the edge on each side; at the tip of a thin wall, the busier of two
     order = np.argsort(np.abs(fluxes).sum(axis=0))
@@ -26,8 +26,8 @@ def trace(elements: Elements, masses: Array, fluxes: Array) -> Array:
     ends = np.column_stack([edges.below, edges.above])
     for step, flux in enumerate(fluxes):
         sides = np.zeros((count, ndim, 2))
-        np.add.at(sides, (edges.above, edges.axes, 0), flux)
-        np.add.at(sides, (edges.below, edges.axes, 1), flux)
+        np.add.at(sides[..., 0], (edges.above, edges.axes), flux)
+        np.add.at(sides[..., 1], (edges.below, edges.axes), flux)
         _follow(
             masses[:, step].copy(),
             masses[:, step + 1].copy(),
