@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fpsolve.api import evolve, geodesic, run, steady_state
     from fpsolve.exporting import export
     from fpsolve.io.plumed import read_table
+    from fpsolve.model.analysis import Analysis
     from fpsolve.model.densities import Density, Gaussian, Point
     from fpsolve.model.equation import Equation
     from fpsolve.model.grid import Axis, Grid
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from fpsolve.transport_api import BrenierMap, action, helmholtz, otto_inner, push_forward, wasserstein
 
 __all__ = [
+    "Analysis",
     "Axis",
     "BrenierMap",
     "Density",
@@ -56,6 +58,7 @@ _HOMES = {
     "api": ("evolve", "geodesic", "run", "steady_state"),
     "exporting": ("export",),
     "io.plumed": ("read_table",),
+    "model.analysis": ("Analysis",),
     "model.densities": ("Density", "Gaussian", "Point"),
     "model.equation": ("Equation",),
     "model.grid": ("Axis", "Grid"),

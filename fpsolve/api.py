@@ -9,6 +9,7 @@ from typing import Any
 from fpsolve.arrays import Array
 from fpsolve.errors import located
 from fpsolve.io.case_file import read_case
+from fpsolve.model.analysis import Analysis
 from fpsolve.model.case import Case
 from fpsolve.model.densities import Density
 from fpsolve.model.equation import Equation
@@ -36,6 +37,8 @@ def evolve(
     end: float | None = None,
     frames: int | None = None,
     at: Sequence[float] | Array | None = None,
+    boundary: Mapping[str, str] | None = None,
+    analysis: Analysis | None = None,
     accuracy: float | None = None,
     title: str = "",
     output: PathLike | None = None,
@@ -45,14 +48,23 @@ def evolve(
     Give `end` and perhaps `frames`, or else `at`. `grid` may be None where the potential is a table.
     """
     time = {"end": end, "frames": frames, "at": at}
-    return _solve(_case(grid, equation, initial, time=time, solver={"accuracy": accuracy}, title=title), output)
+    options = {"boundary": boundary or {}, "analysis": analysis or {}, "solver": {"accuracy": accuracy}}
+    return _solve(_case(grid, equation, initial, time=time, title=title, **options), output)
 
 
 def steady_state(
-    grid: Grid | None, equation: Equation, initial: Any = None, *, accuracy: float | None = None
+    grid: Grid | None,
+    equation: Equation,
+    initial: Any = None,
+    *,
+    boundary: Mapping[str, str] | None = None,
+    analysis: Analysis | None = None,
+    accuracy: float | None = None,
+    title: str = "",
 ) -> Result:
-    """The equilibrium alone. `initial` matters only where the domain falls into separate regions."""
-    return _solve(_case(grid, equation, initial, solver={"accuracy": accuracy}), None)
+    """The equilibrium and the `analysis`, with no frames. `initial` matters only if there are separate regions."""
+    options = {"boundary": boundary or {}, "analysis": analysis or {}, "solver": {"accuracy": accuracy}}
+    return _solve(_case(grid, equation, initial, title=title, **options), None)
 
 
 def geodesic(

@@ -113,14 +113,30 @@ class Formula:
                 raise InputError(f"'{name}' is a function; write {name}(…)")
             raise InputError(f"unknown name '{name}'; {suggestion(name, [*known, *self._constants])}")
 
+    def parts_in(self, name: str, values: Any) -> list[Any]:
+        """The values of the largest parts of the formula that have this variable and no other."""
+        parts: list[Any] = []
+
+        def apply(operation: Operation, arguments: list[Any]) -> Any:
+            if all(argument is not None for argument in arguments):
+                return operation(*arguments)
+            parts.extend(argument for argument in arguments if np.ndim(argument))
+            return None
+
+        self._run(dict.fromkeys(self.variables) | {name: values}, apply)
+        return parts
+
     def __call__(self, variables: Mapping[str, Any]) -> Any:
         self.require_variables(variables)
+        return self._run(variables, lambda operation, arguments: operation(*arguments))
+
+    def _run(self, variables: Mapping[str, Any], apply: Callable[[Operation, list[Any]], Any]) -> Any:
         stack: list[Any] = []
         with np.errstate(all="ignore"):
             for step in self._program:
                 if isinstance(step, tuple):
                     operation, count = step
-                    stack[-count:] = [operation(*stack[-count:])]
+                    stack[-count:] = [apply(operation, stack[-count:])]
                 else:
                     stack.append(variables[step] if isinstance(step, str) else step)
         return stack[0]

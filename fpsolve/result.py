@@ -11,6 +11,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
+from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, suggestion
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.io import hdf5
@@ -28,22 +29,38 @@ DIMENSIONS = {
     "density": ("time", SPACE),
     **dict.fromkeys(("error", "mass", "kl", "l1", "fisher", "free_energy"), ("time",)),
     **dict.fromkeys(("w2", "w2_squared", "w2_squared_error"), ()),
+    **dict.fromkeys(("mode", "eigenvalues", "frequencies", "eigenvalues_error"), ("mode",)),
+    "modes": ("mode", SPACE),
+    "passage_time": (SPACE,),
+    "committor": (SPACE,),
     "velocity": ("time", SPACE, "axis"),
     "map": (SPACE, "axis"),
     "brenier_potential": (SPACE,),
     "mean": ("time", "axis"),
     "covariance": ("time", "axis", "axis2"),
 }
-# For each kind of case, the datasets that run in time, and the others that it always has.
+# For each kind of case, the datasets that it always has: those that run in time, and the others.
 SERIES = {
-    "evolution": ("density", "error", "mass", "kl", "l1", "fisher", "free_energy", "mean", "covariance"),
+    "evolution": ("density", "error", "mass", "mean", "covariance"),
     "geodesic": ("density", "velocity", "mass", "mean", "covariance"),
 }
 _FIXED = {
-    "evolution": ("potential", "equilibrium", "current"),
+    "evolution": (),
     "geodesic": ("time", "w2", "w2_squared", "w2_squared_error", "map", "ends/initial", "ends/target"),
 }
+ABOUT_EQUILIBRIUM = ("kl", "l1", "fisher")
+# What an evolution has in addition, by its attribute `equation`.
+_BY_EQUATION = {
+    "gradient": ("potential", "equilibrium", "current"),
+    "reversible": ("equilibrium", "current", "chain/cells", "chain/rates"),
+    "general": ("equilibrium", "current"),
+    **dict.fromkeys(("absorbing", "driven", "unsettled"), ()),
+}
 _ATTRIBUTES = ("kind", "axes", "periodic", "title", "initial_mass", "method", "status", "case", "fpsolve_version")
+
+
+def _dimensions(name: str) -> tuple[str, ...]:
+    return ("time",) if name.startswith(("absorbed_", "outflow_")) else DIMENSIONS.get(name, ())
 
 
 @dataclass(eq=False, repr=False)
@@ -55,7 +72,7 @@ class Result:
 
     def __getitem__(self, name: str) -> Any:
         values = self.datasets[name]
-        return values[: int(self.datasets["frames_done"])] if DIMENSIONS.get(name, ())[:1] == ("time",) else values
+        return values[: int(self.datasets["frames_done"])] if _dimensions(name)[:1] == ("time",) else values
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("datasets", ()):
@@ -81,26 +98,38 @@ class Result:
         return bool(self.attrs["kind"] == "geodesic")
 
     @property
+    def absorbing(self) -> list[str]:
+        """The edges that absorb, in a run in time."""
+        return [name.removeprefix("absorbed_") for name in self.datasets if name.startswith("absorbed_")]
+
+    @property
     def axes(self) -> list[str]:
         return [str(name) for name in self.attrs["axes"]]
 
     def dimensions(self, name: str) -> tuple[str, ...]:
-        parts = DIMENSIONS.get(name, (name,) if name in self.axes else ())
+        parts = (name,) if name in self.axes else _dimensions(name)
         return tuple(axis for part in parts for axis in (self.axes if part == SPACE else [part]))
 
     @cached_property
     def landscape(self) -> Landscape:
-        """The cells, potential and temperature, from which the operator follows. A geodesic's is flat."""
+        """The cells, potential and temperature, from which a gradient's operator follows. It is flat without β."""
         lines = zip(self.axes, self.attrs["periodic"], strict=True)
         lattice = Lattice(tuple(Line(name, self[f"grid/edges_{name}"], bool(periodic)) for name, periodic in lines))
-        potential = np.where(self.volume > 0, self.datasets.get("potential", 0.0), np.inf).ravel()
-        landscape = Landscape(lattice, potential, float(self.attrs.get("temperature", 1)))
+        temperature = float(self.attrs.get("temperature", 0))
+        potential = np.where(self.volume > 0, self.datasets.get("potential", 0.0) if temperature else 0.0, np.inf)
+        landscape = Landscape(lattice, potential.ravel(), temperature or 1.0)
         if "grid/faces" not in self:
             return landscape
-        faces = np.flatnonzero(np.isin(names := _face_names(lattice), self["grid/faces"]))
+        faces = np.flatnonzero(np.isin(names := lattice.face_names, self["grid/faces"]))
         order = np.argsort(self["grid/faces"])
         openings = self["grid/openings"][order][np.searchsorted(self["grid/faces"][order], names[faces])]
         return replace(landscape, hindered=faces, openings=openings)
+
+    def chain(self) -> Operator:
+        """The operator of a reversible equation that is no plain gradient."""
+        lattice = self.landscape.lattice
+        nothing = np.zeros(len(lattice.faces[0]))
+        return Operator(lattice, nothing, nothing).with_links([(*self["chain/cells"], *self["chain/rates"])], 0)
 
     def masses(self) -> Iterator[Array]:
         """The mass in each cell, one frame at a time."""
@@ -141,13 +170,15 @@ def landscape_datasets(landscape: Landscape) -> dict[str, Array]:
     datasets["volume"] = landscape.volumes.reshape(lattice.shape)
     datasets |= {f"grid/edges_{line.name}": line.edges for line in lattice.lines}
     if len(landscape.hindered):
-        datasets |= {"grid/faces": _face_names(lattice)[landscape.hindered], "grid/openings": landscape.openings}
+        datasets |= {"grid/faces": lattice.face_names[landscape.hindered], "grid/openings": landscape.openings}
     return datasets
 
 
-def _face_names(lattice: Lattice) -> Array:
-    """axis · cells + cell for a cell's upper face, which owes nothing to the order of faces in memory."""
-    return lattice.on_faces(list(np.arange(1, lattice.ndim * lattice.size + 1).reshape(-1, *lattice.shape))) - 1
+def chain_datasets(operator: Operator) -> dict[str, Array]:
+    """The operator, as `Result.chain` reads it back."""
+    links = operator.open_faces
+    rates = np.array([operator.forward[links], operator.backward[links]])
+    return {"chain/cells": np.array([cells[links] for cells in operator.faces], np.int64), "chain/rates": rates}
 
 
 def load(path: str | os.PathLike[str]) -> Result:
@@ -168,24 +199,33 @@ def opened(result: Result | str | os.PathLike[str]) -> Result:
 
 def _damage(result: Result) -> str | None:
     kind = result.attrs.get("kind")
-    for name in _ATTRIBUTES + ("temperature",) * (kind == "evolution"):
+    for name in _ATTRIBUTES + ("temperature", "equation", "noise", "gibbs") * (kind == "evolution"):
         if name not in result.attrs:
             return f"the attribute '{name}' is missing"
     if kind not in SERIES:
         return f"its kind, {kind!r}, is unknown"
     names = ["frames_done", "axis", "axis2", *result.axes, *(f"grid/edges_{axis}" for axis in result.axes), "volume"]
-    names += _FIXED[kind] + SERIES[kind] * ("time" in result)
-    for name in names:
-        if name not in result:
-            return f"the dataset '{name}' is missing"
+    if (equation := result.attrs.get("equation", "unsettled")) not in _BY_EQUATION:
+        return f"its equation, {equation!r}, is unknown"
+    names += _FIXED[kind] + _BY_EQUATION[equation] + ("mode",) * ("eigenvalues" in result)
+    names += (SERIES[kind] + ABOUT_EQUILIBRIUM * ("equilibrium" in names)) * ("time" in result)
+    for name in names + [name for name in result.names() if _dimensions(name)]:
+        if missing := [part for part in (name, *result.dimensions(name)) if part not in result]:
+            return f"the dataset '{missing[0]}' is missing"
         shape = tuple(len(result.datasets[dimension]) for dimension in result.dimensions(name))
         if "/" not in name and result.datasets[name].shape != shape:
             return f"'{name}' has the shape {result.datasets[name].shape}, not {shape}"
-    numbers = [result.attrs["initial_mass"], result.attrs.get("temperature", 1), result.volume.max()]
+    numbers = [
+        result.attrs["initial_mass"],
+        result.attrs.get("temperature") or int(equation != "gradient"),
+        result.volume.max(),
+    ]
     problems = {
         "frames_done is out of range": not 0 <= result.frames_done <= len(result.datasets.get("time", ())),
         "its times do not rise": not (np.diff(result.datasets.get("time", ())) > 0).all(),
         "its mass, temperature or volumes are not positive": not all(0 < number < np.inf for number in numbers),
+        "its chain names cells that it does not have": "chain/cells" in result
+        and not ((result["chain/cells"] >= 0) & (result["chain/cells"] < result.volume.size)).all(),
         "its potential is not finite": "potential" in result
         and not np.isfinite(result.potential[result.volume > 0]).all(),
     }

@@ -14,14 +14,14 @@ from fpsolve.geometry.table import Table
 from fpsolve.jobs.job import Job, Series
 from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.case import Case
-from fpsolve.result import SERIES, Result, check_result_path, landscape_datasets, load
+from fpsolve.result import Result, check_result_path, landscape_datasets, load
 from fpsolve.version import FORMAT_VERSION, VERSION
 
 
 def run_in_memory(case: Case) -> Result:
     with serial_blas():
         job, result = _prepare(case)
-        blanks = {name: result.datasets[name] for name in SERIES[case.kind] if name in result}
+        blanks = {name: result.datasets[name] for name in job.series if name in result}
         size = sum(blank.nbytes for blank in blanks.values())
         require_memory(size, "kept in memory rather than written to an output file, the frames", "time")
         result.datasets |= {name: np.empty(blank.shape) for name, blank in blanks.items()}
@@ -76,7 +76,7 @@ def _prepare(case: Case) -> tuple[Job, Result]:
     result = Result(datasets, attributes | job.attributes)
     if case.times is not None:
         datasets["time"] = case.times
-        for name in SERIES[case.kind]:
+        for name in job.series:
             datasets[name] = np.broadcast_to(math.nan, [len(datasets[size]) for size in result.dimensions(name)])
     return job, result
 
@@ -86,8 +86,8 @@ def _fingerprint(case: Case, text: str, job: Job) -> str:
     digest = hashlib.sha256(text.encode())
     if "<function>" in text or "<array>" in text:
         for values in (job.landscape.potential, job.landscape.hindered, job.landscape.openings, *job.inputs):
-            digest.update(values.data)
-    if isinstance(table := case.potential, Table):
+            digest.update(values.tobytes())
+    if isinstance(table := case.terms.potential, Table):
         for values in (table.values, *(np.append(line.edges, line.periodic) for line in table.lattice.lines)):
             digest.update(values.tobytes())
     return digest.hexdigest()

@@ -10,7 +10,7 @@ from scipy.interpolate import RegularGridInterpolator
 from fpsolve.api import geodesic_case
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.discrete.sampling import at_centres, called, refuse_where
+from fpsolve.discrete.sampling import at_centres, refuse_where
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.errors import InputError, located
@@ -18,6 +18,7 @@ from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.jobs import geodesic
 from fpsolve.machine import serial_blas
+from fpsolve.model.coefficients import Function
 from fpsolve.model.grid import Grid
 from fpsolve.result import Result
 from fpsolve.transport.carrying import carry
@@ -141,7 +142,7 @@ def _sampled(grid: Grid, density: Any) -> tuple[Landscape, Array]:
 
 def _scalar(value: Any, lattice: Lattice, needed: Array) -> Array:
     if isinstance(value, str) or callable(value):
-        values = at_centres(Formula(value) if isinstance(value, str) else value, lattice)
+        values = at_centres(Formula(value) if isinstance(value, str) else Function(value, lattice.names), lattice)
     elif np.shape(value) in ((), lattice.shape):
         values = np.broadcast_to(np.asarray(value, float), lattice.shape).ravel()
     else:
@@ -152,7 +153,7 @@ def _scalar(value: Any, lattice: Lattice, needed: Array) -> Array:
 
 def _field(value: Any, lattice: Lattice, needed: Array) -> Array:
     if callable(value):
-        value = called(value, lattice.names, list(np.moveaxis(lattice.points, -1, 0)))
+        value = Function(value, lattice.names)(list(np.moveaxis(lattice.points, -1, 0)))
     if isinstance(value, np.ndarray) and value.shape == (*lattice.shape, lattice.ndim):
         value = np.moveaxis(value, -1, 0)
     elif isinstance(value, str) or (isinstance(value, np.ndarray) and value.shape == lattice.shape):

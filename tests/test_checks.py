@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 import fpsolve as fp
-from fpsolve.solvers import krylov
+from fpsolve.discrete import resolvent
 
 
 def shifted_gaussian(**options):
@@ -137,7 +137,7 @@ def test_convexity_is_not_assumed(domain):
 
 @pytest.mark.parametrize("fits", [True, False])
 def test_the_gap_of_a_box_with_and_without_an_elimination(fits, monkeypatch):
-    monkeypatch.setattr(krylov, "fits_in_memory", lambda size: fits)
+    monkeypatch.setattr(resolvent, "fits_in_memory", lambda size: fits)
     grid = fp.Grid(x=fp.Axis(0, 2, cells=20), y=fp.Axis(0, 1, cells=9), z=fp.Axis(0, 1, cells=8, periodic=True))
     report = fp.check(fp.steady_state(grid, fp.Equation(temperature=3)))
     assert report.spectral_gap == approx(3 * (20 * np.sin(np.pi / 40)) ** 2, rel=1e-6)

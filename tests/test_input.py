@@ -33,7 +33,7 @@ time = { end = 1, frames = 3 }
         ("k*x^2/2", "log(x)", "equation.potential: is not a number at x = -3.9"),
         ("k*x^2/2", "-inf", "equation.potential: is -inf"),
         ("k*x^2/2", "inf", "no domain"),
-        ("k*x^2/2", "x*t", "depend on the time"),
+        ("k*x^2/2", "where(x > 3*t + 1, inf, 0)", "walls cannot move"),
         ('"k*x^2/2"', '{ file = "none.dat" }', "equation.potential: cannot read"),
         ('"k*x^2/2"', "k*x^2/2", "line 4"),
         ("beta = 0.7", "beta = -0.7", "equation.beta: must be positive"),
@@ -41,7 +41,7 @@ time = { end = 1, frames = 3 }
         ("beta = 0.7", "beta = nan", "equation.beta: must be finite"),
         ("beta = 0.7", "beta = 1e200", "equation.beta: is beyond double precision"),
         ("beta = 0.7", "beta = 1, temperature = 1", "not beta and temperature together"),
-        (", beta = 0.7", "", "give one of beta or temperature"),
+        (", beta = 0.7", "", "beta = 0 means no noise"),
         ("0.75", '"k"', "parameters: these depend on one another"),
         ("half = 0.75", "half = 1, x = 2", "parameters.x: an axis has this name"),
         ("[-4, 4]", "[4, -4]", "grid.x.range"),
@@ -50,7 +50,7 @@ time = { end = 1, frames = 3 }
         (", cells = 40", "", "grid.x.cells: this is required, unless solver.accuracy"),
         ("cells = 40", "cells = 40.5", "whole number"),
         ("cells = 40", "cells = 4e12", "GB of memory"),
-        ("[-4, 4], cells = 40", "[-4, 3], cells = 40, periodic = true", "is a drift, not a potential"),
+        ("[-4, 4], cells = 40", "[-4, 3], cells = 40, periodic = true", "give it as equation.drift"),
         ("grid.x", 'grid.inside = "x > 9"\ngrid.x', "grid.inside: holds at no cell"),
         ("mean = [2]", "mean = [2, 0]", "initial.gaussian.mean: needs one number per axis"),
         ("mean = [2]", "mean = [20]", "initial.gaussian: x = 20 lies outside"),
@@ -135,7 +135,9 @@ def test_any_value_for_any_key_runs_or_is_refused(key, value):
     except fp.InputError as error:
         assert error.key
     else:
-        assert np.sum(result.equilibrium * result.volume) == approx(result.attrs["initial_mass"])
+        assert np.sum(
+            (result.equilibrium if "equilibrium" in result else result.density[-1]) * result.volume
+        ) == approx(result.attrs["initial_mass"])
 
 
 def surface(text, **more):

@@ -11,6 +11,7 @@ from pytest import approx
 from scipy.integrate import cumulative_simpson, simpson
 
 import fpsolve as fp
+from fpsolve.discrete import resolvent
 from fpsolve.solvers import chebyshev, krylov, relaxation
 
 
@@ -137,8 +138,8 @@ def test_a_start_on_a_very_steep_wall_leaves_no_trace_in_kl():
 
 
 def test_a_large_grid_settles_without_an_elimination(monkeypatch):
-    sizes, dissect = [], krylov.dissect
-    monkeypatch.setattr(krylov, "dissect", lambda operator: sizes.append(operator.lattice.size) or dissect(operator))
+    sizes, dissect = [], resolvent.dissect
+    monkeypatch.setattr(resolvent, "dissect", lambda operator: sizes.append(operator.lattice.size) or dissect(operator))
     grid = fp.Grid(**dict.fromkeys("xyzw", fp.Axis(-3, 3, cells=16)))
     result = fp.evolve(grid, fp.Equation(potential="x^2 + y^2 + z^2 + w^2", beta=1), "x > 0", at=[1e20])
     assert result.l1[0] < 1e-11
@@ -146,7 +147,7 @@ def test_a_large_grid_settles_without_an_elimination(monkeypatch):
 
 
 def test_a_slow_problem_with_no_memory_for_an_elimination_says_so(monkeypatch):
-    monkeypatch.setattr(krylov, "fits_in_memory", lambda size: False)
+    monkeypatch.setattr(resolvent, "fits_in_memory", lambda size: False)
     monkeypatch.setattr(relaxation, "_PATIENCE", 0.05)
     with pytest.raises(fp.SolverError, match="memory"):
         fp.evolve(fp.Grid(x=fp.Axis(-2, 2, cells=99)), fp.Equation(potential="(x^2-1)^2", beta=0.1), "x < 0", at=[1e20])

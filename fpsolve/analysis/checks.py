@@ -10,7 +10,7 @@ from fpsolve.analysis import decay, inequalities
 from fpsolve.analysis.convexity import least_curvature, why_not_convex
 from fpsolve.analysis.dissipation import check_dissipation
 from fpsolve.analysis.geodesic_checks import check_geodesic
-from fpsolve.analysis.history import History, coarsened, follows_finer_grids, measure
+from fpsolve.analysis.history import History, balanced_landscape, coarsened, follows_finer_grids, measure
 from fpsolve.analysis.report import Report, Verdict
 from fpsolve.arrays import Array
 from fpsolve.errors import located
@@ -21,12 +21,20 @@ from fpsolve.solvers.spectrum import RELATIVE_ERROR, spectral_gap
 
 MASS_TOLERANCE = 1e-11
 _NAMES = ("mass", "positivity", "kl_monotone", "pinsker", "dissipation", "kl_decay", "claimed_rate")
+_WHY_NOT = {
+    "reversible": "it needs a potential with constant noise, and no drift or mobility",
+    "general": "it needs a potential with constant noise, and no drift or mobility",
+    "absorbing": "a boundary absorbs, so there is no steady state",
+    "driven": "the coefficients depend on t, so there is no steady state",
+    "unsettled": "noise does not reach every axis, so there is no steady state",
+}
 
 
 def check(result: Result | str | os.PathLike[str], *, rate: float | str | None = None) -> Report:
     """Recompute everything from the densities. `rate` claims KL(t) ≤ exp(−rate·t) KL(0), as `[check] rate` does."""
     result = opened(result)
-    with located("rate"), using_parameters({"beta": math.sqrt(result.landscape.temperature)}):
+    beta = math.sqrt(result.attrs.get("temperature", 0))
+    with located("rate"), using_parameters({"beta": beta} if beta else {}):
         claim = result.attrs.get("claimed_rate") if rate is None else to_number(rate)
     with serial_blas(), np.errstate(invalid="ignore"):
         report = _geodesic(result) if result.is_geodesic else _relaxation(result, claim, with_transport=True)
@@ -42,20 +50,22 @@ def decay_report(result: Result) -> Report:
 def _geodesic(result: Result) -> Report:
     if not result.frames_done:
         return Report({"endpoints": Verdict.skipped("no frame is finished")})
-    mass, least = np.array([(np.sum(frame * result.volume), frame.min()) for frame in result.density]).T
-    return Report(_conservation(mass, least, result) | check_geodesic(result))
+    return Report(_frames_conserve(result) | check_geodesic(result))
 
 
 def _relaxation(result: Result, claim: float | None, *, with_transport: bool) -> Report:
-    landscape, beta = result.landscape, math.sqrt(result.attrs["temperature"])
-    gap = spectral_gap(landscape)
+    equation, beta = result.attrs["equation"], math.sqrt(result.attrs["temperature"]) or None
+    if "equilibrium" not in result:
+        return Report(_without_equilibrium(result))
+    landscape = balanced_landscape(result)
+    gap = spectral_gap(landscape) if equation != "general" else _stored_gap(result)
     checks = dict.fromkeys(_NAMES + inequalities.NAMES, Verdict.skipped("too few frames"))
     mass, least = np.sum(result.equilibrium * result.volume)[None], result.equilibrium.min()[None]
     checks |= _conservation(mass, least, result)
     if not result.frames_done or not (np.isfinite(mass) and mass > 0):
         return Report(checks, None, gap, None, beta)
 
-    history = measure(result)
+    history = measure(result, landscape)
     checks |= _conservation(np.append(history.mass, mass), history.least, result)
     pinsker = history.l1**2 / 2
     checks["pinsker"] = Verdict.at_most(pinsker, history.kl * (1 + 1e-9) + 1e-20, history.time)
@@ -63,12 +73,11 @@ def _relaxation(result: Result, claim: float | None, *, with_transport: bool) ->
     if result.frames_done == 1:
         return Report(checks, None, gap, None, beta, curves)
 
-    # On its own grid a solution obeys the discrete identities exactly. One from finer grids does so to its error.
-    slack = history.kl_error * follows_finer_grids(result)
+    # A Markov chain obeys the discrete identities exactly. Any other solution does so to its error.
+    slack = history.kl_error * (result.attrs["method"] != "exponential")
     step_slack = history.kl_noise[1:] + 1e-9 * history.kl[1:] + slack[1:] + slack[:-1]
     checks["kl_monotone"] = Verdict.at_most(np.diff(history.kl), step_slack, history.time[1:])
-    checks["dissipation"] = check_dissipation(result, history, step_slack)
-    reason = why_not_convex(landscape)
+    reason = _WHY_NOT.get(equation) or why_not_convex(landscape)
     if reason or (curvature := least_curvature(landscape)) is None:
         skipped = Verdict.skipped(reason or "too few cells to measure the curvature")
         bounds = dict.fromkeys(("bakry_emery", "holley_stroock"), decay.Bound(skipped))
@@ -76,15 +85,40 @@ def _relaxation(result: Result, claim: float | None, *, with_transport: bool) ->
     else:
         bounds = decay.convexity_bounds(history, landscape, curvature)
         checks |= inequalities.check_inequalities(result, history, curvature) if with_transport else {}
-    bounds["spectral"] = _spectral(result, history, gap, slack)
+    if equation == "general":
+        checks["dissipation"] = Verdict.skipped("the stored grid's equation is not a chain in detailed balance")
+        bounds["spectral"] = decay.Bound(checks["dissipation"])
+    else:
+        checks["dissipation"] = check_dissipation(result, landscape, history, step_slack)
+        bounds["spectral"] = _spectral(result, history, gap, slack)
     checks["kl_decay"] = decay.overall(bounds)
-    bounds["rate_beta"] = decay.exponential_bound(history, beta)
     unclaimed = decay.Bound(Verdict.skipped("no rate is claimed"))
     bounds["claimed"] = unclaimed if claim is None else decay.exponential_bound(history, claim)
-    checks["claimed_rate"] = bounds["claimed"].verdict
+    checks["claimed_rate"], chain = bounds["claimed"].verdict, None
+    if beta:
+        bounds["rate_beta"] = decay.exponential_bound(history, beta)
+        chain = bool(checks["pinsker"].passed and bounds["rate_beta"].verdict.passed)
     curves |= {key: bound.curve for key, bound in bounds.items() if bound.curve is not None}
-    chain = bool(checks["pinsker"].passed and bounds["rate_beta"].verdict.passed)
     return Report(checks, decay.fitted_rate(history), gap, chain, beta, curves)
+
+
+def _without_equilibrium(result: Result) -> dict[str, Verdict]:
+    reason = _WHY_NOT[result.attrs["equation"]]
+    checks = dict.fromkeys(_NAMES + inequalities.NAMES, Verdict.skipped(reason))
+    checks["kl_decay"] = Verdict.skipped(reason, rate=None, theorem=None)
+    if not result.frames_done:
+        return checks | dict.fromkeys(("mass", "positivity"), Verdict.skipped("no frames"))
+    return checks | _frames_conserve(result)
+
+
+def _frames_conserve(result: Result) -> dict[str, Verdict]:
+    mass, least = np.array([(np.sum(frame * result.volume), frame.min()) for frame in result.density]).T
+    return _conservation(mass + sum(result[f"absorbed_{edge}"] for edge in result.absorbing), least, result)
+
+
+def _stored_gap(result: Result) -> float | None:
+    rates = result.datasets.get("eigenvalues", np.zeros(0))
+    return float(rates[rates > 0][0]) if (rates > 0).any() else None
 
 
 def _conservation(mass: Array, least: Array, result: Result) -> dict[str, Verdict]:

@@ -6,13 +6,14 @@ from fpsolve.analysis.history import History
 from fpsolve.analysis.observables import Observer
 from fpsolve.analysis.report import Verdict
 from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
 from fpsolve.result import Result
 from fpsolve.solvers.relaxation import relax
 
 _PIECES = 32
 
 
-def check_dissipation(result: Result, history: History, step_slack: Array) -> Verdict:
+def check_dissipation(result: Result, landscape: Landscape, history: History, step_slack: Array) -> Verdict:
     """I is taken as exponential between two frames.
 
     They are close enough to tell where the equation gives log I a modest slope, and much the same at both. The two
@@ -36,7 +37,7 @@ def check_dissipation(result: Result, history: History, step_slack: Array) -> Ve
     for frame in np.flatnonzero(telling & (np.abs(drop - integral) > limit)).tolist():
         if history.least[frame] < 0:
             break
-        integral[frame], doubt = _integral_in_pieces(result, frame, steps[frame])
+        integral[frame], doubt = _integral_in_pieces(result, landscape, frame, steps[frame])
         limit[frame] += doubt + 0.01 * integral[frame]
         if not abs(drop[frame] - integral[frame]) <= limit[frame]:
             break
@@ -49,13 +50,13 @@ def _integrals(steps: Array | float, rates: Array) -> Array:
     return steps * rates[:-1] * np.where(change == 0, 1, np.expm1(change) / change)
 
 
-def _integral_in_pieces(result: Result, frame: int, step: float) -> tuple[float, float]:
+def _integral_in_pieces(result: Result, landscape: Landscape, frame: int, step: float) -> tuple[float, float]:
     """The integral along the path that the equation takes from this frame, and its error."""
-    landscape, masses = result.landscape, (result.density[frame] * result.volume).ravel()
+    masses = (result.density[frame] * result.volume).ravel()
     masses /= masses.sum()
     equilibrium = landscape.equilibrium(masses)
     observe = Observer(landscape, equilibrium)
-    path = relax(landscape, masses, equilibrium.masses, np.linspace(0, step, _PIECES + 1), block=1)
+    path = relax(landscape.operator, masses, equilibrium.masses, np.linspace(0, step, _PIECES + 1), block=1)
     rates = landscape.temperature * np.concatenate([observe(block)["fisher"] for block in path])
     fine, coarse = (float(_integrals(skip * step / _PIECES, rates[::skip]).sum()) for skip in (1, 2))
     return fine, abs(fine - coarse)

@@ -1,12 +1,12 @@
 """What the checks need of each frame, measured afresh from the stored densities."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fpsolve.analysis.observables import Observer
+from fpsolve.analysis.observables import Observer, steady_landscape
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium, Landscape
 from fpsolve.geometry.table import Table
@@ -47,13 +47,20 @@ class History:
         return 3 * error * np.sqrt(self.kl * (2 + self.kl)) + error**2
 
 
-def measure(result: Result) -> History:
+def balanced_landscape(result: Result) -> Landscape:
+    """One whose Gibbs state is the result's equilibrium; and whose operator is the result's, if that is reversible."""
     landscape = result.landscape
+    if not result.attrs["gibbs"]:
+        landscape = steady_landscape(landscape, np.nan_to_num(result.equilibrium * result.volume).ravel())
+    return replace(landscape, mobile=result.chain()) if result.attrs["equation"] == "reversible" else landscape
+
+
+def measure(result: Result, landscape: Landscape) -> History:
     stored = (result.equilibrium * result.volume).ravel()
     stored /= stored.sum()
     equilibrium = landscape.equilibrium(stored)
     observer = Observer(landscape, equilibrium)
-    coarse = CoarseFisher(landscape, equilibrium) if follows_finer_grids(result) else None
+    coarse = CoarseFisher(landscape, equilibrium) if follows_finer_grids(result) and result.attrs["gibbs"] else None
     rows = []
     with np.errstate(all="ignore"):
         for frame, masses in enumerate(result.masses()):
@@ -96,7 +103,7 @@ class CoarseFisher:
 
 def _clear_dissipation(landscape: Landscape, masses: Array, u: Array, faint: Array) -> tuple[float, float]:
     """Σ flux · Δu over faces between cells that are not faint, and its relative rate of change."""
-    operator, (below, above) = landscape.operator, landscape.lattice.faces
+    operator, (below, above) = landscape.operator, landscape.operator.faces
     faces = np.flatnonzero(~(faint[below] | faint[above]))
     i, j, forward, backward = below[faces], above[faces], operator.forward[faces], operator.backward[faces]
     change = operator @ masses

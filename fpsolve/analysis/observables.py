@@ -1,6 +1,7 @@
 """What is measured on every frame."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from fpsolve.arrays import Array, kernel, unsigned
 from fpsolve.discrete.landscape import Equilibrium, Landscape
 
+SMALLEST = 1e-290  # a computed steady mass below this has underflowed
 _TRACE = 1e-6  # an empty cell beside less than this mass is underflow or round-off, not an edge
 
 
@@ -45,6 +47,26 @@ class Observer:
             "mean": mean,
             "covariance": covariance,
         }
+
+
+def steady_landscape(landscape: Landscape, steady: Array) -> Landscape:
+    """The landscape whose Gibbs state at the temperature 1 has these masses."""
+    potential = np.log(landscape.lattice.volumes) - np.log(np.maximum(steady, SMALLEST))
+    return replace(landscape, potential=np.where(landscape.inside, potential, np.inf), temperature=1.0)
+
+
+class SteadyObserver(Observer):
+    """Against a steady state that comes from no potential, and so has no free energy."""
+
+    def __init__(self, landscape: Landscape, steady: Array) -> None:
+        landscape = steady_landscape(landscape, steady)
+        super().__init__(landscape, landscape.equilibrium(steady))
+        self._unvisited = np.flatnonzero(steady < SMALLEST)
+
+    def __call__(self, masses: Array, total: float = 1.0) -> dict[str, Array]:
+        seen = super().__call__(masses, total)
+        seen["kl"][masses[:, self._unvisited].sum(axis=1) > 1e-9] = math.inf
+        return {name: values for name, values in seen.items() if name != "free_energy"}
 
 
 @kernel

@@ -87,7 +87,7 @@ class Report:
         )
 
     def _rates(self) -> list[str]:
-        if "kl_decay" not in self.checks:
+        if "kl_decay" not in self.checks or not (self.curves or self.spectral_gap or self.beta):
             return []
         decay = self.checks["kl_decay"].details
         proved = f"{decay['rate']:.4g} ({decay['theorem']})" if decay.get("theorem") else "none"
@@ -95,7 +95,7 @@ class Report:
         fitted, gap = ("unknown" if rate is None else f"{rate:.4g}" for rate in (self.fitted_rate, self.spectral_gap))
         return [
             f"KL decay rate: fitted {fitted}, proved {proved}; spectral gap {gap}",
-            f"½‖P − q‖₁² ≤ KL(t) ≤ exp(−βt) KL(0) with β = {self.beta:.4g}: {chain}",
+            *([f"½‖P − q‖₁² ≤ KL(t) ≤ exp(−βt) KL(0) with β = {self.beta:.4g}: {chain}"] if self.beta else []),
         ]
 
 

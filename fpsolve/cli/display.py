@@ -36,21 +36,21 @@ def progress_bar(frames: int) -> Iterator[Callable[[int], None]]:
 
 
 def summary(result: Result) -> str:
-    lattice, temperature = result.landscape.lattice, result.landscape.temperature
+    lattice = result.landscape.lattice
     axes = ", ".join(line.name + " (periodic)" * line.periodic for line in lattice.lines)
     walls = int(np.count_nonzero(result.volume == 0))
     rows = {
         "grid": f"{' × '.join(map(str, lattice.shape))} cells in {axes}" + f"; {walls:,} are walls" * (walls > 0),
-        "noise": f"β = {math.sqrt(temperature):.6g}, temperature β² = {temperature:.6g} (β is not 1/temperature)",
     }
-    if result.is_geodesic:
-        del rows["noise"]
+    if not result.is_geodesic:
+        rows["noise"] = _noise(result)
+    else:
         rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
         rows["W₂"] = f"{result.w2:.6g}; W₂² = {result.w2_squared:.7g} ± {result.w2_squared_error:.1e}"
     if walls and (regions := result.landscape.regions.max() + 1) > 1:
         rows["grid"] += f", which leave {regions} separate regions"
     if "time" not in result:
-        rows["frames"] = "none: the steady state only"
+        rows["frames"] = "none"
     elif result.frames_done < len(planned := result.datasets["time"]):
         rows["frames"] = (
             f"{result.frames_done} of {len(planned)} are done; the run's status is {result.attrs['status']}"
@@ -59,9 +59,47 @@ def summary(result: Result) -> str:
         rows["frames"] = f"{result.frames_done}, from t = {result.time[0]:.6g} to {result.time[-1]:.6g}"
     if result.frames_done and not result.is_geodesic:
         rows["error"] = _error(result)
-        rows["KL"] = f"{result.kl[0]:.4g} at first, {result.kl[-1]:.4g} at last"
+        if "kl" in result:
+            rows["KL"] = f"{result.kl[0]:.4g} at first, {result.kl[-1]:.4g} at last"
+        if result.absorbing:
+            lost = (f"{result[f'absorbed_{edge}'][-1]:.6g} through {edge}" for edge in result.absorbing)
+            rows["lost"] = f"{', '.join(lost)}; {result.mass[-1]:.3g} is left"
+    rows |= _findings(result)
     title = [printable(result.attrs["title"])] * bool(result.attrs["title"])
     return "\n".join(title + [f"  {name:<8}{text}" for name, text in rows.items()])
+
+
+def _noise(result: Result) -> str:
+    temperature = result.attrs["temperature"]
+    return {
+        "temperature": f"β = {math.sqrt(temperature):.6g}, temperature β² = {temperature:.6g} (β is not 1/temperature)",
+        "diffusion": "Itô: dX = b dt + √(2D) dB",
+    }.get(result.attrs["noise"], "none")
+
+
+def _findings(result: Result) -> dict[str, str]:
+    rows = {}
+    if "equilibrium_error" in result:
+        strongest = np.linalg.norm(result.current, axis=-1).max()
+        flow = (
+            "in detailed balance"
+            if result.attrs["equation"] == "reversible"
+            else f"with a current of up to {strongest:.4g}"
+        )
+        rows["steady"] = f"{flow}; its error is about {result.equilibrium_error:.1e} in L1"
+    if "eigenvalues" in result:
+        pairs = list(zip(result.eigenvalues, result.frequencies, strict=True))
+        shown = [f"{rate:.5g}" + f"{turn:+.5g}i" * bool(turn) for rate, turn in pairs[:6]] + ["…"] * (len(pairs) > 6)
+        worst = np.max(
+            result.eigenvalues_error / np.where(result.eigenvalues > 0, result.eigenvalues, np.inf), initial=0
+        )
+        rows["decay"] = f"{', '.join(shown)}; the rates' relative error is up to {worst:.1e}"
+    if "passage_time" in result:
+        longest = np.nanmax(result.passage_time)
+        rows["passage"] = f"takes up to {longest:.6g} on average, ± {result.passage_time_error:.1e}"
+    if "rate" in result:
+        rows["rate"] = f"{result.rate:.6g} ± {result.rate_error:.1e} from source to target"
+    return rows
 
 
 def _error(result: Result) -> str:
@@ -77,6 +115,6 @@ def contents(result: Result) -> str:
     lines = ["Format {format_version}, by fpsolve {fpsolve_version}; {status}; method: {method}".format_map(attrs)]
     for name in result.names():
         sizes = zip(result.dimensions(name), np.shape(result[name]), strict=False)
-        lines.append(f"  {name:<14}{', '.join(f'{dimension}: {size}' for dimension, size in sizes) or 'scalar'}")
+        lines.append(f"  {name:<20}{', '.join(f'{dimension}: {size}' for dimension, size in sizes) or 'scalar'}")
     case = [f"  {printable(line)}".rstrip() for line in attrs["case"].split("\n")]
     return "\n".join([*lines, "", "Case", *case]).rstrip()

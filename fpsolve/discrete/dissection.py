@@ -8,7 +8,6 @@ import numpy as np
 
 from fpsolve.arrays import Array, kernel, unsigned
 from fpsolve.discrete.operator import Operator
-from fpsolve.geometry.lattice import Lattice
 
 _LEAF = 8
 
@@ -39,13 +38,18 @@ class Fronts(NamedTuple):
 def dissect(operator: Operator) -> tuple[Links, Fronts]:
     lattice = operator.lattice
     places = np.indices(lattice.shape, np.int32).reshape(lattice.ndim, -1)
-    return dissect_graph(*lattice.faces, operator.forward, operator.backward, places)
+    return dissect_graph(*operator.faces, operator.forward, operator.backward, places)
+
+
+def links_of(operator: Operator) -> Links:
+    """Between cells; sinks are left out."""
+    return Links(*link(*operator.faces, operator.forward, operator.backward, operator.lattice.size))
 
 
 def dissect_graph(below: Array, above: Array, forward: Array, backward: Array, places: Array) -> tuple[Links, Fronts]:
     """`places` (axis, cell) are whole coordinates, which guide the cuts."""
     ndim, size = places.shape
-    links = Links(*_link(below, above, forward, backward, size))
+    links = Links(*link(below, above, forward, backward, size))
     # A cut along a diagonal parts a lattice with fewer cells than one along an axis.
     diagonals = [(1, *signs) for signs in product((1, -1), repeat=ndim - 1) if signs]
     heights = np.einsum("da,ac->dc", np.array([*np.eye(ndim), *diagonals], np.int32), places, order="C")
@@ -57,16 +61,19 @@ def dissect_graph(below: Array, above: Array, forward: Array, backward: Array, p
     return links, Fronts(order, rank, pivots, children, *fronts)
 
 
-def forecast(lattice: Lattice, share_inside: float) -> tuple[float, float]:
+def forecast(operator: Operator) -> tuple[float, float]:
     """Rough counts of the multiplications and of the stored numbers that elimination takes, with no work done."""
+    lattice = operator.lattice
+    share_inside = max(int(np.count_nonzero(operator.exit_rates)), 1) / operator.size
+    thickness = 0.8 * _usual_reach(operator)
     sides = [max(1.0, n * share_inside ** (1 / lattice.ndim)) for n in lattice.shape]
     cut_sides = [2.0 * line.periodic for line in lattice.lines]  # how many of a box's two sides border other cells
     work = storage = widest = 0.0
     boxes = 1
     while (cells := math.prod(sides)) > _LEAF:
         axis = int(np.argmax(sides))
-        pivots = 0.8 * cells / sides[axis]
-        border = 0.8 * sum(count * cells / side for count, side in zip(cut_sides, sides, strict=True))
+        pivots = min(thickness / sides[axis], 1) * cells
+        border = thickness * sum(count * cells / side for count, side in zip(cut_sides, sides, strict=True))
         work += boxes * ((pivots + border) ** 3 - border**3) / 3
         storage += boxes * pivots * (pivots + 2 * border)
         widest = max(widest, pivots + border)
@@ -76,18 +83,31 @@ def forecast(lattice: Lattice, share_inside: float) -> tuple[float, float]:
     return work, storage + 16 * lattice.size * share_inside + 2 * widest**2
 
 
+def _usual_reach(operator: Operator) -> float:
+    """How many layers of cells a cut must take. Long links thicken it."""
+    lattice = operator.lattice
+    if operator.links is None or np.count_nonzero(within := operator.links[1] < lattice.size) < lattice.size / 4:
+        return 1.0
+    below, above = (
+        np.unravel_index(cells[within][:: 1 + len(cells) // 1000], lattice.shape) for cells in operator.links
+    )
+    steps = np.abs(np.subtract(above, below))
+    return 0.25 + float(np.quantile(np.minimum(steps, np.c_[list(lattice.shape)] - steps), 0.9, axis=1).clip(1).mean())
+
+
 @kernel
-def _link(below: Array, above: Array, forward: Array, backward: Array, size: int) -> tuple[Array, Array, Array, Array]:
+def link(below: Array, above: Array, forward: Array, backward: Array, size: int) -> tuple[Array, Array, Array, Array]:
+    """The parts of `Links`."""
     starts = np.zeros(size + 1, np.int64)
     for face in range(len(below)):
-        if forward[face] + backward[face] > 0:
+        if (forward[face] != 0 or backward[face] != 0) and above[face] < size:
             starts[below[face]] += 1
             starts[above[face]] += 1
     for cell in range(size):
         starts[cell + 1] += starts[cell]
     neighbours, outward, inward = np.empty(starts[size], np.int64), np.empty(starts[size]), np.empty(starts[size])
     for face in range(len(below)):
-        if forward[face] + backward[face] > 0:
+        if (forward[face] != 0 or backward[face] != 0) and above[face] < size:
             i, j = below[face], above[face]
             starts[i] -= 1
             neighbours[starts[i]], outward[starts[i]], inward[starts[i]] = j, forward[face], backward[face]
@@ -135,8 +155,8 @@ def _bisect(starts: Array, neighbours: Array, heights: Array, order: Array) -> t
         for k in range(begin, end):
             cell = order[k]
             touches = False
-            for link in range(unsigned(starts[cell]), unsigned(starts[cell + 1])):
-                touches |= far_in[unsigned(neighbours[link])] == node
+            for each in range(unsigned(starts[cell]), unsigned(starts[cell + 1])):
+                touches |= far_in[unsigned(neighbours[each])] == node
             if far_in[cell] == node:
                 scratch[far] = cell
                 far += 1
@@ -182,8 +202,8 @@ def _gather_fronts(
                     members[used], seen[members[place]] = members[place], front
                     used += 1
         for k in range(begin, end):
-            for link in range(link_starts[order[k]], link_starts[order[k] + 1]):
-                other = rank[neighbours[link]]
+            for each in range(link_starts[order[k]], link_starts[order[k] + 1]):
+                other = rank[neighbours[each]]
                 if other >= end and seen[other] != front:
                     members[used], seen[other] = other, front
                     used += 1

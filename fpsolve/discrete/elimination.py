@@ -20,6 +20,7 @@ _STRIP = 256
 @dataclass(frozen=True, eq=False)
 class Factors:
     fronts: Fronts
+    leaks: Array
     exits: Array  # per pivot: the total rate out
     chances: Array  # per pivot and later member of its front: the chance of jumping there
     arrivals: Array  # the same for the rate of arriving from there
@@ -29,16 +30,19 @@ class Factors:
         factors = np.empty(len(fronts.order)), np.empty(fronts.entries), np.empty(fronts.entries)
         leaks = np.zeros(len(fronts.rank)) + leaks
         _factor(tuple(links), fronts[:6], leaks, np.empty(fronts.stack), np.empty(fronts.widest**2), *factors)
-        return cls(fronts, *factors)
+        return cls(fronts, leaks, *factors)
 
-    def solve(self, sources: Array, scale: float = 1.0) -> Array:
-        """x for b = scale · sources. A cell with no links keeps its source.
+    def solve(self, sources: Array, scale: float = 1.0, *, transposed: bool = False) -> Array:
+        """x for b = scale · sources. A cell with neither links nor a leak keeps its source.
 
         With the leak σ everywhere and as the scale, this is the resolvent σ(σ − A)⁻¹: where the masses are after a
         random time of mean 1/σ.
         """
         result = sources.copy()
-        _solve(self.fronts[:6], scale, self.exits, self.chances, self.arrivals, result)
+        if len(self.fronts.order) < len(result):
+            result *= np.divide(scale, self.leaks, out=np.ones(len(result)), where=self.leaks > 0)
+        onward, back = (self.arrivals, self.chances) if transposed else (self.chances, self.arrivals)
+        _solve(self.fronts[:6], scale, self.exits, onward, back, transposed, sources, result)
         return result
 
     def symmetrise(self) -> None:
@@ -122,7 +126,7 @@ def _eliminate(rates: Array, count: int, exits: Array) -> None:
             stop = unsigned(width if i < end else reach)
             for k in range(unsigned(begin), min(i, unsigned(end))):
                 rate = rates[i, k]
-                if rate > 0:
+                if rate != 0:
                     for j in range(k + unsigned(1), stop):
                         rates[i, j] += rate * rates[k, j]
             if i < end:
@@ -142,20 +146,31 @@ def _eliminate(rates: Array, count: int, exits: Array) -> None:
 
 
 @kernel
-def _solve(fronts: tuple[Array, ...], scale: float, exits: Array, chances: Array, arrivals: Array, x: Array) -> None:
+def _solve(
+    fronts: tuple[Array, ...],
+    scale: float,
+    exits: Array,
+    onward: Array,
+    back: Array,
+    transposed: bool,
+    b: Array,
+    x: Array,
+) -> None:
     order, _, pivots, _, starts, members = fronts
     ranked, local = np.zeros(len(order) + 1), np.empty(len(order) + 1)
     for k in range(len(order)):
-        ranked[k] = scale * x[unsigned(order[k])]
+        ranked[k] = scale * b[unsigned(order[k])]
     one, entry = unsigned(1), unsigned(0)
     for front in range(len(pivots)):
         first, width = unsigned(starts[front]), unsigned(starts[front + 1] - starts[front])
         for j in range(width):
             local[j] = ranked[members[first + j]]
         for k in range(unsigned(pivots[front])):
+            if transposed:
+                local[k] /= exits[members[first + k]]
             source = local[k]
             for j in range(width - k - one):
-                local[k + one + j] += source * chances[entry + j]
+                local[k + one + j] += source * onward[entry + j]
             entry += width - k - one
         for j in range(width):
             ranked[members[first + j]] = local[j]
@@ -169,7 +184,7 @@ def _solve(fronts: tuple[Array, ...], scale: float, exits: Array, chances: Array
             entry -= width - k - one
             total = local[k]
             for j in range(width - k - one):
-                total += arrivals[entry + j] * local[k + one + j]
-            ranked[members[first + k]] = local[k] = total / exits[members[first + k]]
+                total += back[entry + j] * local[k + one + j]
+            ranked[members[first + k]] = local[k] = total if transposed else total / exits[members[first + k]]
     for k in range(len(order)):
         x[unsigned(order[k])] = ranked[k]

@@ -16,7 +16,8 @@ class Landscape:
     """`potential` is inf outside the domain.
 
     A barrier thinner than a cell scales the rates through the `hindered` faces by their `openings`; a wall's is 0.
-    `between_centres` is the potential at any points, where that is known and has such walls.
+    `between_centres` is the potential at any points, where that is known and has such walls. `mobile` is the
+    operator, where a mobility changes that.
     """
 
     lattice: Lattice
@@ -25,6 +26,7 @@ class Landscape:
     hindered: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     openings: Array = field(default_factory=lambda: np.zeros(0))
     between_centres: Callable[[Sequence[Array]], Array] | None = None
+    mobile: Operator | None = None
 
     @property
     def closed(self) -> Array:
@@ -38,13 +40,33 @@ class Landscape:
     def has_walls(self) -> bool:
         return len(self.closed) > 0 or not self.inside.all()
 
+    @property
+    def may_be_parted(self) -> bool:
+        return self.has_walls or self.mobile is not None
+
+    @cached_property
+    def openness(self) -> Array:
+        """(axis, space): the share of its rates that each cell's upper face keeps."""
+        lattice, inside = self.lattice, self.inside.reshape(self.lattice.shape)
+        shares = np.array([inside & np.roll(inside, -1, axis) for axis in range(lattice.ndim)], float)
+        for axis, line in enumerate(lattice.lines):
+            shares[axis].swapaxes(0, axis)[-1] *= line.periodic and line.cells > 1
+        if len(self.hindered):
+            shares.ravel()[lattice.face_names[self.hindered]] *= self.openings
+        return shares
+
     @cached_property
     def volumes(self) -> Array:
         return self.lattice.volumes * self.inside if self.has_walls else self.lattice.volumes
 
     @cached_property
     def operator(self) -> Operator:
-        operator = Operator.of_potential(self.lattice, self.potential, self.temperature)
+        return self.mobile or self.operator_of(self.potential, self.temperature)
+
+    def operator_of(self, potential: Array, temperature: float) -> Operator:
+        """For any potential within these walls."""
+        walled = np.where(self.inside, potential, np.inf) if self.has_walls else potential
+        operator = Operator.of_potential(self.lattice, walled, temperature)
         operator.forward[self.hindered] *= self.openings
         operator.backward[self.hindered] *= self.openings
         return operator
@@ -53,11 +75,11 @@ class Landscape:
     def regions(self) -> Array:
         """For each cell, the number of its connected region. Cells outside count as part of region 0."""
         size = self.lattice.size
-        if not self.has_walls:
+        if not self.may_be_parted:
             return np.zeros(size, np.int32)
         from scipy.sparse import coo_array, csgraph
 
-        below, above = (cells[self.operator.open_faces] for cells in self.lattice.faces)
+        below, above = (cells[self.operator.open_faces] for cells in self.operator.faces)
         links = coo_array((np.ones(len(below), bool), (below, above)), shape=(size, size))
         labels = csgraph.connected_components(links, directed=False)[1]
         regions = np.zeros(size, np.int32)
@@ -66,12 +88,12 @@ class Landscape:
 
     def region_totals(self, values: Array) -> Array:
         """For each cell, the sum over its region; the plain sum where there is one region."""
-        return np.bincount(self.regions, values)[self.regions] if self.has_walls else values.sum(keepdims=True)
+        return np.bincount(self.regions, values)[self.regions] if self.may_be_parted else values.sum(keepdims=True)
 
     def equilibrium(self, start: Array | None = None) -> "Equilibrium":
         """The limit of the masses `start`, in which each region keeps its own; or else the Gibbs state."""
         floor = self.potential.min(keepdims=True)
-        if start is not None and self.has_walls:
+        if start is not None and self.may_be_parted:
             floor = np.full(self.regions.max() + 1, np.inf)
             np.minimum.at(floor, self.regions, self.potential)
             floor = floor[self.regions]

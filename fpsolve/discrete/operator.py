@@ -1,5 +1,6 @@
 """The flux between two cells, and the operator built from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,11 +34,17 @@ def _tilt(rise: Array, boltzmann: Array, forward: Array, backward: Array) -> Non
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """The generator A of a Markov chain on cell masses, dm/dt = A m, as two jump rates per face."""
+    """The generator A of a Markov chain on cell masses, dm/dt = A m, as two jump rates per face.
+
+    After the lattice's own faces may come `links` between any two cells. The masses may go on past the cells, with
+    `sinks` that links lead into and never out of.
+    """
 
     lattice: Lattice
     forward: Array
     backward: Array
+    links: tuple[Array, Array] | None = None
+    sinks: int = 0
 
     @classmethod
     def of_potential(cls, lattice: Lattice, potential: Array, temperature: float) -> "Operator":
@@ -53,27 +60,71 @@ class Operator:
             scharfetter_gummel(rise, forward[faces], backward[faces])
         return cls(lattice, forward, backward)
 
+    def with_links(self, links: Sequence[Sequence[Array]], sinks: int) -> "Operator":
+        """With more of (below, above, forward, backward)."""
+        below, above = self.links or (np.zeros(0, np.int32),) * 2
+        below, above, forward, backward = map(
+            np.concatenate, zip((below, above, self.forward, self.backward), *links, strict=True)
+        )
+        return Operator(self.lattice, forward, backward, (below.astype(np.int32), above.astype(np.int32)), sinks)
+
+    def with_rates(self, origins: Array, goals: Array, rates: Array) -> "Operator":
+        """With more one-way rates, which are merged into one link per pair of cells."""
+        moving = (origins != goals) & (rates != 0)
+        origins, goals, rates = origins[moving], goals[moving], rates[moving]
+        pairs, link = np.unique(
+            np.minimum(origins, goals) * self.size + np.maximum(origins, goals), return_inverse=True
+        )
+        sums = (np.bincount(link, rates * way, len(pairs)) for way in (origins < goals, origins > goals))
+        return self.with_links([(*np.divmod(pairs, self.size), *sums)], self.sinks)
+
+    @property
+    def size(self) -> int:
+        return self.lattice.size + self.sinks
+
+    @cached_property
+    def faces(self) -> tuple[Array, Array]:
+        below, above = self.lattice.faces
+        return (np.append(below, self.links[0]), np.append(above, self.links[1])) if self.links else (below, above)
+
     @cached_property
     def open_faces(self) -> Array:
-        return np.flatnonzero(self.forward + self.backward)
+        return np.flatnonzero((self.forward != 0) | (self.backward != 0))
 
     @cached_property
     def exit_rates(self) -> Array:
         """The total rate out of each cell, which is minus the diagonal."""
-        rates = np.zeros(self.lattice.size)
-        _add_exits(*self.lattice.faces, self.forward, self.backward, rates)
+        rates = np.zeros(self.size)
+        _add_exits(*self.faces, self.forward, self.backward, rates)
         return rates
+
+    @cached_property
+    def drains(self) -> tuple[Array, Array, Array]:
+        """The links into sinks, as (cell, sink, rate)."""
+        (below, above), cells = self.faces, self.lattice.size
+        links = np.flatnonzero(above >= cells) if self.sinks else np.zeros(0, int)
+        return below[links], above[links] - cells, self.forward[links]
+
+    def leaks(self, sink: int | None = None) -> Array:
+        """Each cell's rate into one sink, or into all."""
+        cells, sinks, rates = self.drains
+        return np.bincount(cells, rates if sink is None else rates * (sinks == sink), self.lattice.size)
+
+    def outflow(self, masses: Array) -> Array:
+        """Into each sink."""
+        cells, sinks, rates = self.drains
+        return np.bincount(sinks, rates * masses[cells], self.sinks)
 
     @cached_property
     def stencil(self) -> tuple[Any, ...]:
         """The operator as `combine` takes it."""
-        return self.forward, self.backward, *self.lattice.faces, self.lattice.strides
+        return self.forward, self.backward, *self.faces, self.lattice.strides
 
     def __matmul__(self, masses: Array) -> Array:
         pad = self.lattice.strides[0]
         x, change = np.zeros((2, len(masses) + 2 * pad))
         x[pad:-pad] = masses
-        combine(self.stencil, len(masses), 1.0, x, 0.0, x, 0.0, change, 0, len(masses))
+        combine(self.stencil, self.lattice.size, 1.0, x, 0.0, x, 0.0, change, 0, len(masses))
         return change[pad:-pad]
 
 
@@ -97,10 +148,12 @@ def combine(
     begin: int,
     end: int,
 ) -> None:
-    """out = a·A x + b·x + c·y on the cells [begin, end). The vectors have a layer of zeros before and after."""
+    """out = a·A x + b·x + c·y on [begin, end), for `size` cells. The vectors have a layer of zeros before and after."""
     forward, backward, below, above, strides = stencil
     pad = strides[0]
-    for i in range(unsigned(begin + pad), unsigned(end + pad)):
+    for i in range(unsigned(max(begin, size) + pad), unsigned(end + pad)):
+        out[i] = b * x[i] + c * y[i]
+    for i in range(unsigned(begin + pad), unsigned(min(end, size) + pad)):
         here, flow = x[i], 0.0
         for axis in range(len(strides)):  # unrolled, since a tuple's length is part of its type
             step, upper = unsigned(strides[axis]), unsigned(axis * size) + i

@@ -12,7 +12,7 @@ from fpsolve.errors import InputError
 from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
-from fpsolve.model.options import SpatialValue
+from fpsolve.model.coefficients import Function, Placed
 
 # Takes one coordinate array per axis, and returns values of the shape that they broadcast to.
 PointFunction = Callable[[Sequence[Array]], Array]
@@ -22,37 +22,35 @@ _BISECTIONS = 24
 _HUGE = 1e290  # stands for inf, and can still be summed and subtracted
 
 
-def at_points(value: SpatialValue, names: Sequence[str], points: Sequence[Array]) -> Array:
-    shape = np.broadcast_shapes(*(x.shape for x in points))
+def sample(value: Placed, names: Sequence[str], points: Sequence[Array], time: Any = 0.0) -> Array:
+    """Values that broadcast to the points' shape. A formula's stay small along the axes that it does not use."""
     if isinstance(value, Formula):
-        return np.broadcast_to(value({"t": 0.0, **dict(zip(names, points, strict=True))}), shape)
-    assert callable(value)
+        values = value({"t": time, **dict(zip(names, points, strict=True))})
+        return values if np.ndim(values) else np.full((1,) * points[0].ndim, values, float)
+    assert isinstance(value, Function)
+    shape = np.broadcast_shapes(*(x.shape for x in points))
     try:
         with np.errstate(all="ignore"):
-            values = np.asarray(called(value, names, [np.broadcast_to(x, shape).copy() for x in points]))
+            values = np.asarray(value([np.broadcast_to(x, shape).copy() for x in points], time))
         return np.broadcast_to(values.astype(float, casting="same_kind"), shape)
     except (TypeError, ValueError) as error:
         wanted = f"the function must take the arrays ({', '.join(names)}) and return a real array like them"
         raise InputError(f"{wanted}, but: {error}") from error
 
 
-def called(function: Callable[..., Any], names: Sequence[str], points: Sequence[Array]) -> Any:
-    """The axes go in order, unless the function's arguments are their very names in another."""
-    code = getattr(function, "__code__", None)
-    arguments = code.co_varnames[: code.co_argcount] if code else ()
-    order = arguments if sorted(arguments) == sorted(names) else names
-    return function(*(points[names.index(name)] for name in order))
+def at_points(value: Placed, names: Sequence[str], points: Sequence[Array], time: float = 0.0) -> Array:
+    return np.broadcast_to(sample(value, names, points, time), np.broadcast_shapes(*(x.shape for x in points)))
 
 
-def at_centres(value: SpatialValue, lattice: Lattice) -> Array:
+def at_centres(value: Placed, lattice: Lattice) -> Array:
     if isinstance(value, Table):
         return value.on(lattice)
     return at_points(value, lattice.names, lattice.centres).flatten()
 
 
-def may_jump(value: SpatialValue | None) -> bool:
+def may_jump(value: Placed | None) -> bool:
     """Whether looking between the cell centres can reveal a jump."""
-    return value.may_jump if isinstance(value, Formula) else callable(value)
+    return value.may_jump if isinstance(value, Formula) else isinstance(value, Function)
 
 
 def refuse_where(wrong: Array, lattice: Lattice, complaint: str) -> None:

@@ -12,14 +12,14 @@ from fpsolve.errors import InputError, located
 from fpsolve.geometry.interpolation import Interpolator, rebin
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.table import Table
+from fpsolve.model.coefficients import Placed
 from fpsolve.model.densities import Density, Gaussian
-from fpsolve.model.options import SpatialValue
 
 _NEXT_TO_NONE = 1e-6
 
 
 def sample_masses(
-    density: Density, placed: SpatialValue | None, landscape: Landscape, *, smooth_point: bool = False
+    density: Density, placed: Placed | None, landscape: Landscape, *, smooth_point: bool = False
 ) -> Array:
     """Masses that sum to 1. `placed` is the density's formula, function or table, checked against the grid.
 
@@ -40,13 +40,13 @@ def sample_masses(
     return kept / kept.sum()
 
 
-def cells_cut_by_jumps(placed: SpatialValue | None, lattice: Lattice) -> Array:
+def cells_cut_by_jumps(placed: Placed | None, lattice: Lattice) -> Array:
     if placed is None or not may_jump(placed):
         return np.zeros(0, np.int64)
     return cut_cells(lambda points: at_points(placed, lattice.names, points), lattice)
 
 
-def _function(value: SpatialValue, landscape: Landscape) -> Array:
+def _function(value: Placed, landscape: Landscape) -> Array:
     lattice = landscape.lattice
     values = at_centres(value, lattice)
     if len(cells := cells_cut_by_jumps(value, lattice)):

@@ -25,44 +25,57 @@ from fpsolve.geometry.interpolation import nearest
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
+from fpsolve.model.coefficients import ZERO, Coefficients, Placed, depends_on_time
 
 _SINGULAR = 1e200  # stands for the inf at a singular point, which unlike a wall may be crossed
 _PATCHES = 6  # per axis
 
 
-def sample_landscape(case: Case, lattice: Lattice) -> Landscape:
-    inside = np.ones(lattice.size, bool)
+def sample_landscape(case: Case, lattice: Lattice, times: Sequence[float] = (0.0,)) -> Landscape:
+    """Where exp(−φ/β²) means nothing, the landscape is flat but for its walls. `times` sample the run."""
+    terms, inside = case.terms, np.ones(lattice.size, bool)
     if case.inside is not None:
         with located("grid.inside"):
-            given = case.inside
-            values = nearest(given.values, given.lattice, lattice) if isinstance(given, Table) else None
-            values = at_centres(given, lattice) if values is None else values
-            refuse_where(np.isnan(values), lattice, "is not a number")
-            if not (inside := values != 0).any():
-                raise InputError("holds at no cell's centre")
+            inside = sample_set(case.inside, lattice)
     with located("equation.potential"):
-        potential = at_centres(case.potential, lattice)
-        unbounded = "inf" in case.potential.words if isinstance(case.potential, Formula) else np.isinf(potential).any()
+        potential = at_centres(terms.potential, lattice)
+        unbounded = (
+            "inf" in terms.potential.words if isinstance(terms.potential, Formula) else np.isinf(potential).any()
+        )
+        for time in times if unbounded and depends_on_time(terms.potential) else ():
+            later = at_points(terms.potential, lattice.names, lattice.centres, time).ravel()
+            refuse_where(inside & (np.isinf(later) != np.isinf(potential)), lattice, "walls cannot move, but one does")
         potential[~inside] = np.inf
         refuse_where(np.isnan(potential), lattice, "is not a number")
         refuse_where(potential == -np.inf, lattice, "is -inf")
         if potential.min() == np.inf:
             raise InputError("is inf everywhere, which leaves no domain")
-        _check_seams(case, lattice, potential)
-    landscape = Landscape(lattice, potential, case.temperature)
+        for time in times if depends_on_time(terms.potential) else times[:1]:
+            _check_seams(terms, lattice, potential < np.inf, time)
+    landscape = surveyed = Landscape(lattice, potential, terms.temperature)
     between = _between_centres(case, has_walls=bool(unbounded))
-    jumps = may_jump(case.inside) or may_jump(case.potential)
-    if isinstance(case.potential, Table):  # so only walls are looked for
-        flat = replace(landscape, potential=np.where(landscape.inside, 0.0, np.inf))
-        faces, openings = hidden_barriers(flat, between, jumps) if jumps else (landscape.hindered, landscape.openings)
-    else:
-        faces, openings = hidden_barriers(landscape, between, jumps)
+    jumps = may_jump(case.inside) or may_jump(terms.potential)
+    if not _is_known_between(terms):  # so only walls are looked for
+        surveyed = Landscape(lattice, np.where(landscape.inside, 0.0, np.inf), 1.0)
+        landscape = landscape if terms.is_thermal else surveyed
+        if not jumps:
+            return landscape
+    faces, openings = hidden_barriers(surveyed, between, jumps)
     return replace(landscape, hindered=faces, openings=openings, between_centres=None if openings.all() else between)
+
+
+def sample_set(given: Placed, lattice: Lattice) -> Array:
+    """The cells at whose centre a value is not 0."""
+    values = nearest(given.values, given.lattice, lattice) if isinstance(given, Table) else at_centres(given, lattice)
+    refuse_where(np.isnan(values), lattice, "is not a number")
+    if not values.any():
+        raise InputError("holds at no cell's centre")
+    return values != 0
 
 
 def cells_cut_by_walls(case: Case, lattice: Lattice) -> Array:
     """The cells within which a wall stands or the potential jumps."""
-    if may_jump(case.inside) or may_jump(case.potential):
+    if may_jump(case.inside) or may_jump(case.terms.potential):
         return cut_cells(_between_centres(case), lattice)
     return np.zeros(0, np.int64)
 
@@ -97,13 +110,20 @@ def misplacement(case: Case, landscape: Landscape) -> Callable[[Array], Array | 
     return lambda masses: np.array([np.abs(np.bincount(patches, gain * frame[hosts])).sum() for frame in masses])
 
 
+def _is_known_between(terms: Coefficients) -> bool:
+    """Whether the Gibbs weight is, between the centres. Tables know nothing between their points."""
+    return terms.is_thermal and not isinstance(terms.potential, Table)
+
+
 def _between_centres(case: Case, has_walls: bool = True) -> PointFunction:
-    """The potential at any points, inf outside the domain. Tables know nothing between their points."""
-    names = case.lattice.names
+    """The landscape's potential at any points, inf outside the domain."""
+    names, terms = case.lattice.names, case.terms
 
     def potential(points: Sequence[Array]) -> Array:
-        values = at_points(Formula("0") if isinstance(case.potential, Table) else case.potential, names, points)
+        values = at_points(ZERO if isinstance(terms.potential, Table) else terms.potential, names, points)
         values = np.fmin(values, np.inf) if has_walls else np.where(values == np.inf, _SINGULAR, values)
+        if not terms.is_thermal:
+            values = np.where(values == np.inf, np.inf, 0.0)
         if case.inside is not None and not isinstance(case.inside, Table):
             values = np.where(at_points(case.inside, names, points) != 0, values, np.inf)
         return values
@@ -111,20 +131,21 @@ def _between_centres(case: Case, has_walls: bool = True) -> PointFunction:
     return potential
 
 
-def _check_seams(case: Case, lattice: Lattice, potential: Array) -> None:
+def _check_seams(terms: Coefficients, lattice: Lattice, inside: Array, time: float) -> None:
     for axis, line in enumerate(lattice.lines):
-        if not line.periodic or isinstance(case.potential, Table):
+        if not line.periodic or isinstance(terms.potential, Table):
             continue
         points = lattice.centres
-        points[axis] = lattice.along(axis, line.edges[[0, -1]])
-        low, high = np.moveaxis(at_points(case.potential, lattice.names, points), axis, 0)
-        first, last = np.moveaxis(np.take(potential.reshape(lattice.shape), [0, -1], axis), axis, 0)
+        points[axis] = lattice.along(axis, np.append(line.edges[[0, -1]], line.centres))
+        low, high, *values = np.moveaxis(at_points(terms.potential, lattice.names, points, time), axis, 0)
+        joined = np.take(inside.reshape(lattice.shape), [0, -1], axis).all(axis=axis)
         with np.errstate(invalid="ignore"):
             # The allowance is for ends typed with few digits, such as 3.1416.
-            allowed = 1e-3 * case.temperature + 0.02 * (np.abs(first - low) + np.abs(last - high))
-            jumps = np.abs(high - low)[np.abs(high - low) > allowed]
+            scale = terms.temperature or np.ptp(values, axis=0) / 10
+            allowed = 1e-3 * scale + 0.02 * (np.abs(values[0] - low) + np.abs(values[-1] - high))
+            jumps = np.abs(high - low)[(np.abs(high - low) > allowed) & joined]
         if jumps.size:
             raise InputError(
                 f"differs by {jumps.max():.3g} between the two ends of the periodic axis {line.name}; "
-                "a steady force round a ring is a drift, not a potential"
+                "a steady force round a ring is not a potential, so give it as equation.drift"
             )

@@ -5,10 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from fpsolve.arrays import Array
+
+
+class Edge(NamedTuple):
+    """One side of the box: `side` is −1 at the low end of the axis, and 1 at the high."""
+
+    name: str
+    axis: int
+    side: int
+
+    @property
+    def layer(self) -> int:
+        return 0 if self.side < 0 else -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +47,10 @@ class Line:
     @cached_property
     def widths(self) -> Array:
         return np.diff(self.edges)
+
+    @cached_property
+    def is_even(self) -> bool:
+        return bool(np.ptp(self.widths) <= 1e-9 * self.widths[0])
 
     @cached_property
     def next_widths(self) -> Array:
@@ -130,6 +147,23 @@ class Lattice:
             for mine, theirs in zip(self.lines, other.lines, strict=True)
         )
 
+    @property
+    def sides(self) -> list[Edge]:
+        ends = (("low", -1), ("high", 1))
+        return [Edge(f"{name}_{end}", axis, side) for axis, name in enumerate(self.names) for end, side in ends]
+
+    def cells_at(self, edge: Edge) -> Array:
+        return np.take(np.arange(self.size).reshape(self.shape), edge.layer, edge.axis).ravel()
+
+    def slopes(self, values: Array, axis: int) -> Array:
+        """Of values in the lattice's shape: central, but one-sided at an end or beside a NaN."""
+        line = self.lines[axis]
+        ahead = (np.roll(values, -1, axis) - values) / self.along(axis, line.gaps)
+        if not line.periodic:
+            ahead.swapaxes(0, axis)[-1] = np.nan
+        behind = np.roll(ahead, 1, axis)
+        return np.nan_to_num(np.fmin(ahead, behind) / 2 + np.fmax(ahead, behind) / 2)
+
     def describe_cell(self, cell: int) -> str:
         index = np.unravel_index(cell, self.shape)
         return ", ".join(f"{line.name} = {line.centres[i]:.6g}" for line, i in zip(self.lines, index, strict=True))
@@ -153,6 +187,11 @@ class Lattice:
         if seams:
             values[last:] = np.concatenate(seams, axis=None)
         return values
+
+    @property
+    def face_names(self) -> Array:
+        """axis · cells + cell for a cell's upper face, whatever the order in memory. Empty slots hold −1."""
+        return self.on_faces(list(np.arange(1, self.ndim * self.size + 1).reshape(-1, *self.shape))) - 1
 
     @property
     def _seams(self) -> list[int]:

@@ -1,38 +1,125 @@
-"""A relaxation under the Fokker–Planck equation, or its steady state alone."""
+"""An equation followed in time, its steady state, and its analysis."""
 
-from collections.abc import Generator
+import math
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 import numpy as np
 
-from fpsolve.analysis.observables import Observer
+from fpsolve.analysis.observables import SMALLEST, Observer, SteadyObserver
+from fpsolve.arrays import Array
+from fpsolve.discrete.fields import instant
+from fpsolve.discrete.sampling import at_centres
+from fpsolve.errors import InputError
 from fpsolve.jobs.job import Job, Series
+from fpsolve.jobs.rates import analyse
 from fpsolve.model.case import Case
+from fpsolve.model.coefficients import depends_on_time
+from fpsolve.result import ABOUT_EQUILIBRIUM, SERIES, chain_datasets
 from fpsolve.solvers.accurate import solve_to_accuracy
 from fpsolve.solvers.estimated import solve_on_grid
-from fpsolve.solvers.level import Solution
+from fpsolve.solvers.ladder import Ladder
+from fpsolve.solvers.level import Level, Solution
+from fpsolve.solvers.steady import current, net_flows
+
+_IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
 
 
 def prepare(case: Case) -> Job:
     times = np.zeros(1) if case.times is None else case.times
-    solution = (solve_to_accuracy if case.solver.accuracy else solve_on_grid)(case, times)
-    landscape, lattice = solution.landscape, solution.landscape.lattice
-    datasets = {
-        "potential": landscape.potential.reshape(lattice.shape),
-        "equilibrium": (case.mass * solution.equilibrium.masses / lattice.volumes).reshape(lattice.shape),
-        "current": np.zeros((*lattice.shape, lattice.ndim)),  # detailed balance
+    solution, ladder = (solve_to_accuracy if case.solver.accuracy else solve_on_grid)(case, times)
+    level, terms = solution.level, case.terms
+    if not case.time and solution.equilibrium is None and not case.absorbing:
+        raise InputError(
+            "this is required, since the noise does not reach every axis, and so there is no steady state", "time"
+        )
+    kind, datasets = _kind(case, solution), analyse(case, ladder) | _steady_state(case, solution, ladder)
+    if not depends_on_time(terms.potential):
+        potential = level.landscape.potential if terms.is_thermal else at_centres(terms.potential, level.lattice)
+        datasets["potential"] = np.where(level.landscape.inside, potential, np.inf).reshape(level.lattice.shape)
+    if kind == "reversible":
+        datasets |= chain_datasets(level.dynamics.operator)
+    attributes = {
+        "method": solution.method,
+        "equation": kind,
+        "noise": "diffusion" if terms.is_ito else "temperature" if terms.has_noise else "none",
+        "temperature": terms.temperature,
+        "gibbs": int(level.gibbs is not None),
     }
-    attributes = {"method": solution.method, "temperature": case.temperature}
     if case.claimed_rate is not None:
+        if solution.equilibrium is None:
+            raise InputError("has no meaning where the density has no steady state", "check.rate")
         attributes["claimed_rate"] = case.claimed_rate
-    return Job(landscape, datasets, attributes, [solution.start], _frames(solution, case.mass))
+    series = [*SERIES["evolution"], *ABOUT_EQUILIBRIUM * (solution.equilibrium is not None)]
+    series += ["free_energy"] * (level.gibbs is not None)
+    series += [f"{what}_{edge.name}" for edge in case.absorbing for what in ("absorbed", "outflow")]
+    inputs = _inputs(case, level, datasets)
+    return Job(level.landscape, datasets, attributes, inputs, _frames(case, solution), series)
 
 
-def _frames(solution: Solution, mass: float) -> Generator[Series, None, None]:
-    lattice = solution.landscape.lattice
-    to_density = mass / lattice.volumes
-    observe = Observer(solution.landscape, solution.equilibrium)
+def _kind(case: Case, solution: Solution) -> str:
+    """Which theorems apply."""
+    level = solution.level
+    if solution.equilibrium is None:
+        return "driven" if case.terms.is_driven else "absorbing" if case.absorbing else "unsettled"
+    if level.gibbs and case.terms.tensor is None:
+        return "gradient"
+    if level.dynamics.carried or solution.method == "refined":
+        return "general"
+    flows, traffic = net_flows(level.dynamics.operator, solution.equilibrium)
+    is_known = solution.equilibrium[level.landscape.inside].min() > SMALLEST
+    return "reversible" if level.gibbs or (is_known and (np.abs(flows) <= _IMBALANCE * traffic).all()) else "general"
+
+
+def _steady_state(case: Case, solution: Solution, ladder: Ladder) -> dict[str, Array]:
+    level, lattice = solution.level, solution.level.lattice
+    if solution.equilibrium is None:
+        return {}
+    datasets = {"equilibrium": (case.mass * solution.equilibrium / lattice.volumes).reshape(lattice.shape)}
+    if level.gibbs:  # in detailed balance
+        return datasets | {"current": np.zeros((*lattice.shape, lattice.ndim))}
+    masses, chain = level.steady()
+    error = ladder.distances()([each.steady()[0][None] for each in ladder.levels])[0]
+    if solution.method == "refined" and not case.time:
+        error = next(solution.blocks()).error[0]
+    return datasets | {"current": case.mass * current(chain, masses), "equilibrium_error": np.array(case.mass * error)}
+
+
+def _inputs(case: Case, level: Level, datasets: dict[str, Array]) -> Iterator[Array]:
+    yield from (level.start, *(values for name, values in datasets.items() if name.startswith("sets/")))
+    for time in level.timetable.samples:
+        operator = level.dynamics.operator_at(instant(time))
+        yield from (operator.forward, operator.backward, level.dynamics.speeds(time))
+
+
+def _frames(case: Case, solution: Solution) -> Generator[Series, None, None]:
+    level, mass, lattice = solution.level, case.mass, solution.level.lattice
+    to_density, observe = mass / lattice.volumes, _observer(case, solution)
     with closing(solution.blocks()) as blocks:
-        for masses, error in blocks:
-            density = (masses * to_density).reshape(-1, *lattice.shape)
-            yield observe(masses, mass) | {"density": density, "mass": mass * masses.sum(axis=1), "error": mass * error}
+        for masses, absorbed, outflow, error in blocks:
+            totals = masses.sum(axis=1)
+            series = {
+                "density": (masses * to_density).reshape(-1, *lattice.shape),
+                "mass": mass * totals,
+                "error": mass * error,
+            }
+            for sink, edge in enumerate(level.dynamics.edges):
+                series |= {
+                    f"absorbed_{edge.name}": mass * absorbed[:, sink],
+                    f"outflow_{edge.name}": mass * outflow[:, sink],
+                }
+            if observe:
+                yield series | observe(masses, mass)
+            else:  # the moments of what is left
+                mean, covariance = lattice.moments(masses / np.where(totals > 0, totals, math.nan)[:, None])
+                yield series | {"mean": mean, "covariance": covariance}
+
+
+def _observer(case: Case, solution: Solution) -> Observer | None:
+    level = solution.level
+    if solution.equilibrium is None:
+        return None
+    if level.gibbs is None:
+        return SteadyObserver(level.landscape, solution.equilibrium)
+    gibbs = level.gibbs_of(solution.equilibrium) if solution.method == "refined" and case.initial else level.gibbs
+    return Observer(level.landscape, gibbs or level.gibbs)

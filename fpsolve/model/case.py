@@ -11,11 +11,13 @@ import numpy as np
 from pydantic import Field, StrictStr, model_validator
 
 from fpsolve.arrays import Array
-from fpsolve.errors import InputError, located
-from fpsolve.formula import CONSTANTS, NAME, Formula
-from fpsolve.geometry.lattice import Lattice
+from fpsolve.errors import InputError, located, suggestion
+from fpsolve.formula import CONSTANTS, NAME
+from fpsolve.geometry.lattice import Edge, Lattice
 from fpsolve.geometry.table import Table
 from fpsolve.machine import require_memory
+from fpsolve.model.analysis import Analysis
+from fpsolve.model.coefficients import Coefficients, Placed, place
 from fpsolve.model.densities import Density
 from fpsolve.model.equation import Equation
 from fpsolve.model.grid import Grid
@@ -94,9 +96,13 @@ class Case(Options):
     parameters: dict[str, Number] = Field(default={}, description="Names for use in any formula, and in one another.")
     grid: Grid = Field(default_factory=Grid, description="Optional where the potential is a table.")
     equation: Equation | None = Field(default=None, description="Required, except in a geodesic, which has none.")
+    boundary: dict[str, Literal["reflecting", "absorbing"]] = Field(
+        default={}, description='`x_low = "absorbing"`, and so on for each end of an axis. Otherwise they reflect.'
+    )
     initial: Density | None = Field(default=None, description="The density at t = 0. Optional without `[time]`.")
     target: Density | None = Field(default=None, description="A geodesic's density at t = 1.")
-    time: Time | None = Field(default=None, description="Without it, only the steady state is found.")
+    time: Time | None = Field(default=None, description="Without it, only the steady state and `analysis` are found.")
+    analysis: Analysis = Field(default_factory=Analysis, description="Rates and rare events.")
     solver: Solver = Field(default_factory=Solver, description="The accuracy asked for.")
     check: Claims = Field(default_factory=Claims, description="Claims to test.")
 
@@ -117,8 +123,25 @@ class Case(Options):
             key, place = ("gaussian.mean", end.gaussian.mean) if end and end.gaussian else ("point", end and end.point)
             if isinstance(place, tuple) and len(place) != len(names):
                 raise InputError(f"needs one number per axis ({', '.join(names)}), not {len(place)}", f"{name}.{key}")
-        _ = self.potential, self.inside, self.start_density, self.target_density, self.claimed_rate
+        _ = (
+            self.terms,
+            self.absorbing,
+            self.sets,
+            self.inside,
+            self.start_density,
+            self.target_density,
+            self.claimed_rate,
+        )
+        if not self.terms.has_noise or self.terms.is_driven:
+            self._check_unsettled()
         return self
+
+    def _check_unsettled(self) -> None:
+        cause = "whose coefficients depend on t" if self.terms.is_driven else "with no noise"
+        if not self.time:
+            raise InputError(f"this is required, since an equation {cause} has no steady state", "time")
+        asked = {"analysis.eigenvalues": self.analysis.eigenvalues, "analysis.target": self.analysis.target}
+        self._refuse(asked | {"check.rate": self.check.rate}, f"has no meaning for an equation {cause}")
 
     def _check_evolution(self) -> None:
         self._refuse({"target": self.target, "solver.method": self.solver.method}, 'needs kind = "geodesic"')
@@ -131,7 +154,12 @@ class Case(Options):
                 raise InputError("a run in time needs a start: give gaussian, density or point", "initial")
 
     def _check_geodesic(self) -> None:
-        unused = {"equation": self.equation, "solver.accuracy": self.solver.accuracy, "check.rate": self.check.rate}
+        unused: dict[str, Any] = {
+            "equation": self.equation,
+            "solver.accuracy": self.solver.accuracy,
+            "check.rate": self.check.rate,
+        }
+        unused |= {"boundary": self.boundary or None, "analysis": self.analysis.as_table() or None}
         self._refuse(unused, "has no meaning for a geodesic")
         if not self.initial or not self.target:
             raise InputError("a geodesic needs both its ends", "target" if self.initial else "initial")
@@ -171,11 +199,6 @@ class Case(Options):
     def mass(self) -> float:
         return self.initial.mass if self.initial else 1.0
 
-    @property
-    def temperature(self) -> float:
-        """β². A geodesic's domain is taken as a flat potential at 1."""
-        return self.equation.noise if self.equation else 1.0
-
     @cached_property
     def times(self) -> Array | None:
         """Of the frames; None if only the steady state is wanted."""
@@ -185,8 +208,8 @@ class Case(Options):
         return np.linspace(0, time.end or 1, time.frames or DEFAULT_FRAMES[self.kind])
 
     @property
-    def _stated_potential(self) -> SpatialValue:
-        return self.equation.potential if self.equation else Formula("0")
+    def _stated_potential(self) -> SpatialValue | None:
+        return self.equation.potential if self.equation else None
 
     @cached_property
     def lattice(self) -> Lattice:
@@ -196,44 +219,52 @@ class Case(Options):
             return self.grid.lattice()
 
     @cached_property
-    def potential(self) -> SpatialValue:
-        return self._placed(self._stated_potential, "equation.potential")
+    def terms(self) -> Coefficients:
+        """A geodesic's domain is taken as a flat potential at the temperature 1."""
+        if self.equation is None:
+            return Coefficients()
+        lattice = self.lattice
+        with located("equation"):
+            return Coefficients.of(self.equation, lattice, has_cells=not self.free_axes)
 
     @cached_property
-    def inside(self) -> SpatialValue | None:
-        return None if self.grid.inside is None else self._placed(self.grid.inside, "grid.inside")
+    def absorbing(self) -> list[Edge]:
+        sides = {edge.name: edge for edge in self.lattice.sides}
+        for name in self.boundary:
+            if name not in sides:
+                raise InputError(f"unknown key; {suggestion(name, sides)}", f"boundary.{name}")
+            if self.lattice.lines[sides[name].axis].periodic:
+                raise InputError("a periodic axis has no ends", f"boundary.{name}")
+        return [edge for name, edge in sides.items() if self.boundary.get(name) == "absorbing"]
 
     @cached_property
-    def start_density(self) -> SpatialValue | None:
-        given = self.initial.density if self.initial else None
-        return None if given is None else self._placed(given, "initial.density", "t")
+    def sets(self) -> dict[str, Placed]:
+        """The target and the source, where they are given."""
+        given = {"target": self.analysis.target, "source": self.analysis.source}
+        return {name: value for name in given if (value := self._placed(given[name], f"analysis.{name}"))}
 
     @cached_property
-    def target_density(self) -> SpatialValue | None:
-        given = self.target.density if self.target else None
-        return None if given is None else self._placed(given, "target.density")
+    def inside(self) -> Placed | None:
+        return self._placed(self.grid.inside, "grid.inside")
+
+    @cached_property
+    def start_density(self) -> Placed | None:
+        return self._placed(self.initial.density if self.initial else None, "initial.density", timed=True)
+
+    @cached_property
+    def target_density(self) -> Placed | None:
+        return self._placed(self.target.density if self.target else None, "target.density")
 
     @cached_property
     def claimed_rate(self) -> float | None:
         if self.check.rate is None:
             return None
         with located("check.rate"):
-            return to_number(self.check.rate({"beta": math.sqrt(self.temperature)}))
+            return to_number(self.check.rate({} if self.terms.is_ito else {"beta": math.sqrt(self.terms.temperature)}))
 
-    def _placed(self, value: SpatialValue, key: str, *more_variables: str) -> SpatialValue:
-        """A value checked against the grid; an array becomes a table on it."""
+    def _placed(self, value: SpatialValue | None, key: str, *, timed: bool = False) -> Placed | None:
         with located(key):
-            if isinstance(value, Formula):
-                if "t" in value.variables.difference(more_variables):
-                    raise InputError("this version cannot solve cases that depend on the time t")
-                value.require_variables([*self.lattice.names, *more_variables])
-            elif isinstance(value, Table):
-                return value.covering(self.lattice)
-            elif isinstance(value, np.ndarray):
-                if self.free_axes or value.shape != self.lattice.shape:
-                    raise InputError(f"the array's shape is {value.shape}, but the grid's cells are not the same")
-                return Table(self.lattice, value)
-        return value
+            return None if value is None else place(value, self.lattice, has_cells=not self.free_axes, timed=timed)
 
 
 def _resolve(parameters: Any) -> dict[str, float]:

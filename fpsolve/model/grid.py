@@ -18,7 +18,8 @@ RESERVED_NAMES = frozenset(CONSTANTS).union(
     ("t", "and", "or", "not", "inside", "time", "axis", "axis2", "grid", "frames_done", "volume", "potential"),
     ("density", "error", "equilibrium", "current", "mass", "kl", "l1", "fisher", "free_energy", "mean", "covariance"),
     ("velocity", "map", "brenier_potential", "w2", "w2_squared", "w2_squared_error", "ends"),
-    ("axes", "attrs", "names", "save", "datasets", "masses", "landscape", "dimensions"),
+    ("mode", "modes", "eigenvalues", "frequencies", "passage_time", "committor", "rate", "sets", "chain"),
+    ("axes", "attrs", "names", "save", "datasets", "masses", "landscape", "dimensions", "absorbing"),
 )
 
 
@@ -93,4 +94,5 @@ class Grid(Options):
 
 
 def is_axis_name(name: str) -> bool:
-    return name not in RESERVED_NAMES and re.fullmatch(NAME, name) is not None
+    is_taken = name in RESERVED_NAMES or name.startswith(("absorbed_", "outflow_")) or name.endswith("_error")
+    return not is_taken and re.fullmatch(NAME, name) is not None

@@ -75,10 +75,10 @@ class Options(BaseModel):
         inner = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Options)]
         return inner[0].rivals(path[1:]) if inner else []
 
-    def require_one_way(self) -> None:
+    def require_one_way(self, *, optional: bool = False) -> None:
         names = [keys[0] for keys in self.alternatives]
         given = [name for name in names if getattr(self, name) is not None]
-        if len(given) != 1:
+        if len(given) > 1 or not (given or optional):
             found = f", not {' and '.join(given)} together" if given else ""
             raise InputError(f"give one of {', '.join(names[:-1])} or {names[-1]}{found}")
 
@@ -132,6 +132,12 @@ def _positive(number: float) -> float:
     return number
 
 
+def _not_negative(number: float) -> float:
+    if number < 0:
+        raise InputError(f"must be positive or 0, not {number:g}")
+    return number
+
+
 def _count(value: Any) -> int:
     number = _positive(to_number(value))
     if abs(number - round(number)) > 1e-9 * number:
@@ -167,6 +173,14 @@ def _spatial(value: Any) -> Any:
     return value if isinstance(value, Table) or callable(value) else to_formula(value)
 
 
+def _spatials(value: Any, depth: int = 0) -> Any:
+    if not isinstance(value, list | tuple):
+        return _spatial(value)
+    if depth == 2:
+        raise InputError("its lists are nested deeper than a matrix's")
+    return tuple(_spatials(item, depth + 1) for item in value)
+
+
 @dataclass(frozen=True)
 class Kind:
     """How the case reference describes a type."""
@@ -177,9 +191,12 @@ class Kind:
 SpatialValue = Formula | Table | Callable[..., Any] | Array
 Number = Annotated[float, PlainValidator(to_number), Kind("number")]
 Positive = Annotated[Number, AfterValidator(_positive), Kind("number > 0")]
+NotNegative = Annotated[Number, AfterValidator(_not_negative), Kind("number ≥ 0")]
 Count = Annotated[int, PlainValidator(_count), Kind("whole number")]
 Flag = Annotated[bool, PlainValidator(_flag), Kind("true or false")]
 Numbers = Annotated[tuple[Number, ...], BeforeValidator(_sequence), Kind("list of numbers")]
 Matrix = Annotated[tuple[Numbers, ...], BeforeValidator(_sequence), Kind("list of rows")]
 Expression = Annotated[Formula, PlainValidator(to_formula), Kind("formula")]
 Spatial = Annotated[SpatialValue, PlainValidator(_spatial), Kind("formula")]
+Vector = Annotated[Any, PlainValidator(_spatials), Kind("list of formulas")]
+Tensor = Annotated[Any, PlainValidator(_spatials), Kind("formula, list or matrix")]

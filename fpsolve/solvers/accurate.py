@@ -15,10 +15,9 @@ from fpsolve.formula import Formula
 from fpsolve.geometry.table import Table
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
-from fpsolve.solvers.estimated import has_rough_start
-from fpsolve.solvers.level import Level, Relaxations, Solution
-from fpsolve.solvers.relaxation import TIME_TOLERANCE
-from fpsolve.solvers.transfer import FARTHEST, Transfer, distance, remaining_error
+from fpsolve.solvers.ladder import Ladder, has_rough_start
+from fpsolve.solvers.level import Frames, Level, Relaxations, Solution
+from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error
 
 BEST_ACCURACY = 1e-9
 MOST_CELLS = (2_000_000, 10_000_000, 20_000_000, 20_000_000)  # by dimension
@@ -32,14 +31,13 @@ _SMOOTH, _ROUGH = (8, 6, 4, 3), (4, 2, 1)
 
 @dataclass(frozen=True)
 class _Block:
-    masses: Array
-    solving: Array  # the error of the levels, per frame
-    storing: Array  # the error of holding mass 1 in point values on the stored grid
+    frames: Frames  # with the error of the levels
+    storing: Array  # the error of holding the mass in point values on the stored grid
     doubt: Array  # how much of that may be the levels' doing after all
 
     @property
-    def error(self) -> Array:
-        return np.minimum(self.solving + self.storing + TIME_TOLERANCE, FARTHEST)
+    def whole(self) -> Frames:
+        return self.frames._replace(error=np.minimum(self.frames.error + self.storing, FARTHEST))
 
 
 class _Trial:
@@ -47,36 +45,52 @@ class _Trial:
 
     def __init__(self, case: Case, base: Array, multiples: tuple[int, ...], stored_shape: Array) -> None:
         self._extrapolates = multiples == _SMOOTH
-        self._multiples = multiples
-        self.stored = Level.of(case, case.lattice.with_shape(stored_shape))
+        self._multiples, self._best_order = multiples, 2 if case.terms.has_noise else 5
+        self.stored, self._follows = Level(case, case.lattice.with_shape(stored_shape)), case.time is not None
         lattices = [case.lattice.with_shape(multiple * base) for multiple in multiples]
-        self._levels = [Level.of(case, lattice, smooth_point=self._extrapolates) for lattice in lattices]
-        self._transfers = [Transfer(at.landscape, at.equilibrium, self.stored.landscape) for at in self._levels]
+        self._levels = [Level(case, lattice, smooth_point=self._extrapolates) for lattice in lattices]
+        self._transfers = [level.transfer_to(self.stored) for level in self._levels]
         self._misplaced = misplacement(case, self._levels[0].landscape)
 
     def blocks(self, times: Array) -> Generator[_Block, None, None]:
         with Relaxations(times, max(self._levels[0].lattice.size, self.stored.lattice.size)) as relaxations:
-            for count, masses in enumerate(zip(*map(relaxations.start, self._levels), strict=True)):
-                approximations = self._approximations(masses)
+            for count, frames in enumerate(zip(*map(relaxations.start, self._levels), strict=True)):
+                absorbed, outflow = (
+                    self._best(*(getattr(f, name) for f in frames[:2])) for name in ("absorbed", "outflow")
+                )
+                absorbed /= np.maximum(absorbed.sum(axis=1, keepdims=True), 1)
+                left = 1 - absorbed.sum(axis=1)
+                approximations = self._approximations(tuple(each.masses for each in frames))
                 totals = [np.maximum(each.sum(axis=1), 1e-300) for each in approximations]
+                # Scaling hides the error in a mass that is the same on every level, but not in one that drains.
+                wanted = [left, *(total / totals[0] * left if absorbed.size else left for total in totals[1:])]
                 best, second, third = (
-                    each / total[:, None] for each, total in zip(approximations, totals, strict=True)
+                    each * (mass / total)[:, None]
+                    for each, mass, total in zip(approximations, wanted, totals, strict=True)
                 )
                 gaps = distance(best, second), distance(second, third)
                 if self._extrapolates:
-                    solving = remaining_error(*gaps, (2**0.5, 2**0.5), 4, erratic=True)
+                    solving = remaining_error(*gaps, (2**0.5, 2**0.5), (1, 4), erratic=True)
                 else:
-                    solving = remaining_error(*gaps, (2, 2), 2, erratic=True)
+                    solving = remaining_error(*gaps, (2, 2), (0.5, self._best_order), erratic=True)
+                solving += self._misplaced(frames[0].masses) + frames[0].error
                 # Extrapolated, the totals are what the true density's values at these centres sum to.
                 drift = (totals[0] - totals[1]) / 3
-                if count == 0 and times[0] == 0:
+                if count == 0 and times[0] == 0 and self._follows:
                     best[0] = self.stored.start
-                yield _Block(best, solving + self._misplaced(masses[0]), np.abs(totals[0] + drift - 1), np.abs(drift))
+                yield _Block(Frames(best, absorbed, outflow, solving), np.abs(totals[0] + drift - left), np.abs(drift))
 
-    def limit(self) -> Array:
-        """Masses whose total in each region is that of the late frames."""
-        masses = self._approximations(tuple(level.equilibrium.masses[None] for level in self._levels))[0][0]
+    def limit(self) -> Array | None:
+        """That of the late frames."""
+        limits = [limit[None] for level in self._levels if (limit := level.equilibrium) is not None]
+        if not limits:
+            return None
+        masses = self._approximations(tuple(limits))[0][0]
         return masses / masses.sum()
+
+    def _best(self, fine: Array, coarse: Array) -> Array:
+        weight = self._extrapolates / ((self._multiples[0] / self._multiples[1]) ** 2 - 1)
+        return np.maximum(fine + weight * (fine - coarse), 0)
 
     def _approximations(self, masses: tuple[Array, ...]) -> list[Array]:
         logs = [move.log_density(frames) for move, frames in zip(self._transfers, masses, strict=True)]
@@ -86,17 +100,17 @@ class _Trial:
         return [self._transfers[0].masses_of(log) for log in logs]
 
 
-def solve_to_accuracy(case: Case, times: Array) -> Solution:
+def solve_to_accuracy(case: Case, times: Array) -> tuple[Solution, Ladder]:
     assert case.solver.accuracy
     trial, kept = _Search(case, case.solver.accuracy / case.mass, times[times > 0].min(initial=math.inf)).run(times)
 
-    def blocks() -> Generator[tuple[Array, Array], None, None]:
-        for block in kept or trial.blocks(times):
-            yield block.masses, block.error
+    def blocks() -> Generator[Frames, None, None]:
+        yield from (block.whole for block in kept or trial.blocks(times))
 
-    landscape = trial.stored.landscape
-    equilibrium = landscape.equilibrium(trial.limit() if case.initial else None)
-    return Solution("refined", landscape, trial.stored.start, equilibrium, blocks)
+    equilibrium = trial.limit()
+    if gibbs := trial.stored.gibbs_of(equilibrium if case.initial else None):
+        equilibrium = gibbs.masses
+    return Solution("refined", trial.stored, equilibrium, blocks), Ladder(case, trial.stored)
 
 
 class _Search:
@@ -112,10 +126,18 @@ class _Search:
             or probe.landscape.has_walls
             or len(cells_cut_by_walls(case, probe.lattice)) > 0
         )
-        kinked = any(isinstance(value, Formula) and value.may_kink for value in (case.potential, case.start_density))
-        rough = walled or kinked or len(cells_cut_by_jumps(case.start_density, probe.lattice)) > 0
+        values = [case.start_density, *(value for _, value in case.terms.by_key)]
+        kinked = any(isinstance(value, Formula) and value.may_kink for value in values)
+        kinked |= any(len(cells_cut_by_jumps(value, probe.lattice)) > 0 for value in values[2:])
+        rough = (
+            walled
+            or kinked
+            or not case.terms.has_noise
+            or case.terms.is_coupled
+            or len(cells_cut_by_jumps(case.start_density, probe.lattice)) > 0
+        )
         self._multiples: tuple[int, ...] = _ROUGH if rough else _SMOOTH
-        self._order = 2.0 if rough else 4.0
+        self._order = 2.0 if rough and case.terms.has_noise else 4.0
         self._accuracy, self._trust = accuracy, 0.5 if rough else 0.75  # the estimate is itself uncertain
         self._skips_start = has_rough_start(case, probe)
         self._first_cells = _first_cells(probe, first_time if self._skips_start else 0)
@@ -124,9 +146,9 @@ class _Search:
         lattice = self._case.lattice
         count = _PROBE_CELLS[lattice.ndim - 1]
         try:
-            return Level.of(self._case, lattice.with_shape([count] * lattice.ndim))
+            return Level(self._case, lattice.with_shape([count] * lattice.ndim))
         except InputError:  # a centre on a singularity, or none under a narrow start
-            return Level.of(self._case, lattice.with_shape([4 * count + 2] * lattice.ndim))
+            return Level(self._case, lattice.with_shape([4 * count + 2] * lattice.ndim))
 
     def run(self, times: Array) -> tuple[_Trial, list[_Block]]:
         """The first trial that meets the goal, and its frames if they were few enough to keep."""
@@ -147,12 +169,12 @@ class _Search:
                 continue
             kept, errors = [], []
             for block in trial.blocks(times):
-                errors.append([block.solving, block.storing, block.doubt])
+                errors.append([block.frames.error, block.storing, block.doubt])
                 if len(times) * stored.prod() <= _KEPT:
                     kept.append(block)
             solving, storing, doubt = np.hstack(errors)[:, binding].max(axis=1, initial=0)
             solving += doubt
-            if solving / self._trust + storing + TIME_TOLERANCE <= self._accuracy:
+            if solving / self._trust + storing <= self._accuracy:
                 return trial, kept
             history.append((cells[0], solving))
             room = self._accuracy - min(storing, self._accuracy / 2)
@@ -200,7 +222,7 @@ class _Search:
             step = np.select([base >= 50, base >= 15], [60, 20], 4)
             given = np.array(self._case.lattice.shape)
             step = np.where(self._free, step, given // np.gcd(given, 4))
-            if isinstance(table := self._case.potential, Table):
+            if isinstance(table := self._case.terms.potential, Table):
                 step = np.array(table.lattice.shape)
             base = step * np.ceil(base / step)
         return base.astype(int)
@@ -210,8 +232,13 @@ def _first_cells(probe: Level, blur_time: float) -> Array:
     """A few cells per axis across the narrower of the equilibrium and the start, once diffusion has blurred that."""
     lattice = probe.lattice
     lengths = np.array([line.length for line in lattice.lines])
-    start, steady = (probe.sharpness(masses) * lattice.shape for masses in (probe.start, probe.equilibrium.masses))
+    start, steady = (
+        probe.sharpness(masses) * lattice.shape
+        for masses in (probe.start, probe.gibbs.masses if probe.gibbs else probe.start)
+    )
     if blur_time:
-        start = np.minimum(start, lengths / math.sqrt(2 * probe.landscape.temperature * blur_time))
+        steady = steady if probe.gibbs else 0 * steady
+        blur = math.sqrt(2 * probe.dynamics.terms.temperature * blur_time)
+        start = np.minimum(start, lengths / blur) if blur else 0 * start
     cells = np.maximum(2.5 * np.maximum(start, steady), 256 if lattice.ndim == 1 else 24)
     return cells * min(1, (3e5 / cells.prod()) ** (1 / lattice.ndim))

@@ -1,12 +1,13 @@
 """Slowing the cells that the density will never visit, so that they do not set an explicit method's pace.
 
 The fastest cells are often far up a steep slope. Slowing both directions of their faces keeps the equilibrium, and
-changes only the paths that reach them. In a reversible chain, a path from cell i is in a set F with a chance of at
+changes only the paths that reach them. A path from cell i is in a set F with a chance of at
 most q(F)/q(i), which bounds how many do.
 """
 
 import math
 from bisect import bisect_left
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,10 +33,10 @@ def lowest_cap(operator: Operator, equilibrium: Array, deviation: Array, span: f
 
 
 def capped(operator: Operator, cap: float) -> Operator:
-    below, above = operator.lattice.faces
+    below, above = operator.faces
     slowing = cap / np.maximum(operator.exit_rates, cap)
     factors = np.minimum(slowing.take(below), slowing.take(above))
-    return Operator(operator.lattice, operator.forward * factors, operator.backward * factors)
+    return replace(operator, forward=operator.forward * factors, backward=operator.backward * factors)
 
 
 @kernel

@@ -26,13 +26,17 @@ _CELLS_PER_THREAD = 25_000
 
 
 class Chebyshev:
-    def __init__(self, operator: Operator, equilibrium: Array) -> None:
+    """With an `equilibrium`, states are deviations from it, and cells that they cannot reach are slowed."""
+
+    def __init__(self, operator: Operator, equilibrium: Array | None) -> None:
         lattice = operator.lattice
         self._operator, self._equilibrium = operator, equilibrium
-        self._size, self._pad = lattice.size, lattice.strides[0]
+        self._size, self._pad = operator.size, lattice.strides[0]
         self._frames = 2 * int(np.clip(4e6 // self._size, 1, 12))
-        self._threads = int(np.clip(min(self._size // _CELLS_PER_THREAD, lattice.shape[0] // 4), 1, CORES))
-        self._term_cost = 3e-7 + self._size * (0.6 + 0.3 * lattice.ndim) * 1e-9 / self._threads**0.7
+        links = len(operator.links[0]) if operator.links else 0  # which may join any two slabs
+        most = 1 if operator.links else CORES
+        self._threads = int(np.clip(min(self._size // _CELLS_PER_THREAD, lattice.shape[0] // 4), 1, most))
+        self._term_cost = 3e-7 + 2e-9 * links + self._size * (0.6 + 0.3 * lattice.ndim) * 1e-9 / self._threads**0.7
         # Λ: of the operator, for the coming pass, and at best, once the mass has slid down the slopes.
         self._top_rate = self._rate = self._best_rate = float(operator.exit_rates.max()) or 1.0
         self._steady_reach = math.inf  # how far a pass gets before its terms grow too much
@@ -43,7 +47,7 @@ class Chebyshev:
         """Fit Λ to the cells that this state can reach, where that can repay the search."""
         self._rate = self._best_rate = self._top_rate
         span = float(times[-1])
-        if self._size > 2000 and 200 < self._top_rate * span < math.inf:
+        if self._equilibrium is not None and self._size > 2000 and 200 < self._top_rate * span < math.inf:
             self._rate = lowest_cap(self._operator, self._equilibrium, state, span)
             self._best_rate = min(self._rate, lowest_cap(self._operator, self._equilibrium, 0 * state, span))
 
@@ -115,7 +119,7 @@ class Chebyshev:
         The wedges between the slabs are filled in afterwards.
         """
         size, layer = self._size, self._pad
-        run = partial(_recur, operator.stencil, size, self._rate, ring, weights, frames)
+        run = partial(_recur, operator.stencil, operator.lattice.size, self._rate, ring, weights, frames)
         if self._threads == 1:
             return run(first, last, np.array([[0, 0, size, 0]]))
         cuts = np.arange(self._threads + 1) * (size // layer) // self._threads * layer
@@ -182,8 +186,8 @@ def _recur(
     """Tₖ = 2M Tₖ₋₁ − Tₖ₋₂ on `spans` of cells: rows of (begin, its move per term, end, its move per term)."""
     layer, norm = stencil[-1][0], 0.0
     # With no seams, a term needs only the layers next door. The terms then sweep the cells together, in cache.
-    has_seams = len(stencil[0]) > layer + len(stencil[-1]) * size
-    width = 2 * size + (last - first) * layer if has_seams else max(layer, 4 * _TILE)
+    has_seams = len(stencil[0]) > layer + len(stencil[-1]) * size or spans[0, 2] > size
+    width = 1 << 40 if has_seams else max(layer, 4 * _TILE)
     for front in range(0, size + (last - first) * layer, width):
         for k in range(first, last):
             term, previous, older = ring[k % _RING], ring[(k - 1) % _RING], ring[(k - 2) % _RING]

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from fpsolve.arrays import Array, kernel
-from fpsolve.discrete.dissection import Fronts, Links, dissect, forecast
-from fpsolve.discrete.elimination import Factors
-from fpsolve.discrete.operator import Operator
-from fpsolve.machine import fits_in_memory, stop_if_abandoned
+from fpsolve.discrete.resolvent import Eliminator, Resolvent
+from fpsolve.machine import stop_if_abandoned
 from fpsolve.solvers.chebyshev import within_reach
 
 _TOLERANCE = 1e-10
@@ -28,23 +26,16 @@ _RESIDUES = np.array([2, 1]) * np.polyval([1 / 20, 2 / 5, 1], _POLES) / np.polyv
 
 
 class Krylov:
-    def __init__(self, operator: Operator, share_inside: float) -> None:
-        self._operator, self._size = operator, operator.lattice.size
-        work, storage = forecast(operator.lattice, share_inside)
-        self.factor_cost = 1e-4 + 1.5e-8 * storage + 6e-11 * work
-        self._pass_cost = 1e-3 + 35 * (6e-10 * storage + 1.5e-8 * self._size)
-        self.memory = 8 * (1.3 * storage + (_MOST_VECTORS + 40) * self._size)
-        self._factors: Factors | None = None
-        self._shift = 0.0
+    def __init__(self, eliminator: Eliminator) -> None:
+        self._eliminator, self._size = eliminator, eliminator.operator.size
+        self._pass_cost = 1e-3 + 35 * (6e-10 * eliminator.storage + 1.5e-8 * self._size)
+        self.memory = eliminator.memory(_MOST_VECTORS)
+        self._resolvent: Resolvent | None = None
         self.reach = math.inf
 
     @cached_property
     def fits(self) -> bool:
-        return fits_in_memory(self.memory)
-
-    @cached_property
-    def dissection(self) -> tuple[Links, Fronts]:
-        return dissect(self._operator)
+        return self._eliminator.fits(_MOST_VECTORS)
 
     @staticmethod
     def window(times: Array) -> Array:
@@ -57,17 +48,17 @@ class Krylov:
         """Rough seconds to deliver one window, when `repeats` like it will share the factors."""
         if not self.fits:
             return math.inf
-        factoring = 0 if self._suits(times) else self.factor_cost / repeats
+        factoring = 0 if self._suits(times) else self._eliminator.seconds / repeats
         return factoring + self._pass_cost * (1 + 2 * math.log2(max(1, times[-1] / self.reach)) ** 2)
 
     def advance(self, state: Array, times: Array) -> Iterator[tuple[float, Array]]:
         """The state at some first few `times`, or at a time before them, or nothing if the pass must be shorter."""
         times = within_reach(times, self.reach)
         if not self._suits(times):
-            self._factors, self._shift = None, _best_shift(times)  # free the old factors first
-            self._factors = Factors.of(*self.dissection, self._shift)
-        assert self._factors
-        basis, weights = _arnoldi(partial(self._factors.solve, scale=self._shift), state, self._shift * times)
+            self._resolvent = None  # free the old factors first
+            self._resolvent = self._eliminator.resolvent(_best_shift(times))
+        assert self._resolvent
+        basis, weights = _arnoldi(self._resolvent, state, self._resolvent.shift * times)
         if len(weights) < len(times):
             self.reach = times[len(weights)] / 2 if len(weights) else times[0] / 4
             self.reach = max(self.reach, times[len(weights) - 1]) if len(weights) else self.reach
@@ -78,7 +69,7 @@ class Krylov:
             yield from zip(times[first:].tolist(), weights[first : first + rows] @ basis, strict=False)
 
     def _suits(self, times: Array) -> bool:
-        return 0.3 < self._shift / _best_shift(times) < 3
+        return self._resolvent is not None and 0.3 < self._resolvent.shift / _best_shift(times) < 3
 
 
 def _best_shift(times: Array) -> float:

@@ -2,44 +2,108 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.landscape import Equilibrium, Landscape
+from fpsolve.discrete.dynamics import Dynamics
+from fpsolve.discrete.landscape import Equilibrium
+from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import sample_landscape
+from fpsolve.discrete.timetable import STEADY, survey
 from fpsolve.errors import located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.machine import CORES, ahead
 from fpsolve.model.case import Case
-from fpsolve.solvers.relaxation import relax
+from fpsolve.solvers.driven import drive
+from fpsolve.solvers.marching import march
+from fpsolve.solvers.relaxation import TIME_TOLERANCE, relax
+from fpsolve.solvers.steady import steady_masses
+from fpsolve.solvers.transfer import Transfer
 
 _BLOCK = 1 << 17  # numbers in a block of frames
 _AHEAD = 1 << 20  # numbers that a level may get ahead of its reader
 _WORTH_A_THREAD = 4000  # cells
 
 
-@dataclass(frozen=True, eq=False)
-class Level:
-    landscape: Landscape
-    start: Array
-    equilibrium: Equilibrium
+class Frames(NamedTuple):
+    """For a start of mass 1. Each has the frame as its first axis."""
 
-    @classmethod
-    def of(cls, case: Case, lattice: Lattice, *, smooth_point: bool = False) -> "Level":
-        landscape = sample_landscape(case, lattice)
-        if case.initial is None:
-            gibbs = landscape.equilibrium()
-            return cls(landscape, gibbs.masses, gibbs)
-        with located("initial"):
-            start = sample_masses(case.initial, case.start_density, landscape, smooth_point=smooth_point)
-        return cls(landscape, start, landscape.equilibrium(start))
+    masses: Array
+    absorbed: Array  # per absorbing edge
+    outflow: Array
+    error: Array  # in L1; of a single level, only that in time
+
+
+class Level:
+    def __init__(self, case: Case, lattice: Lattice, *, smooth_point: bool = False) -> None:
+        self._case, self.lattice, end = case, lattice, 0.0 if case.times is None else float(case.times[-1])
+        self.timetable = survey(case.terms, case.lattice, end) if case.terms.is_driven and end else STEADY
+        self.landscape = sample_landscape(case, lattice, self.timetable.samples)
+        self.dynamics = Dynamics(case.terms, self.landscape, case.absorbing, self.timetable.samples)
+        self._given = self.landscape.volumes / self.landscape.volumes.sum()
+        if case.initial:
+            with located("initial"):
+                self._given = sample_masses(case.initial, case.start_density, self.landscape, smooth_point=smooth_point)
+        self._steady: tuple[Array, Operator] | None = None
+        self.gibbs = self.gibbs_of(self._given if case.initial else None)
+
+    def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
+        """The limit of these masses, where that is a Gibbs density."""
+        if not self.dynamics.keeps_gibbs:
+            return None
+        mobile = None if self._case.terms.tensor is None else self.dynamics.operator
+        return (replace(self.landscape, mobile=mobile) if mobile else self.landscape).equilibrium(masses)
+
+    def steady(self) -> tuple[Array, Operator]:
+        """The limit of an equation that settles, and its chain."""
+        if self.gibbs:
+            return self.gibbs.masses, self.dynamics.operator
+        self._steady = self._steady or steady_masses(self.dynamics, self._given)
+        return self._steady
 
     @property
-    def lattice(self) -> Lattice:
-        return self.landscape.lattice
+    def equilibrium(self) -> Array | None:
+        return self.gibbs.masses if self.gibbs else self.steady()[0] if self.dynamics.settles else None
+
+    @property
+    def start(self) -> Array:
+        """Where only the steady state is wanted, it is that."""
+        return self._given if self._case.time or (equilibrium := self.equilibrium) is None else equilibrium
+
+    def follow(self, times: Array, block: int) -> Iterator[Frames]:
+        dynamics, cells = self.dynamics, self.lattice.size
+        start = np.append(self.start, np.zeros(len(dynamics.edges)))
+        if dynamics.carried:
+            frames = march(dynamics, start, self.equilibrium, times, self.timetable)
+        elif dynamics.terms.is_driven:
+            frames = drive(dynamics, start, times, self.timetable, self._time_tolerance())
+        else:
+            for masses in relax(dynamics.operator, start, self.equilibrium, times, block):
+                outflow = (
+                    np.array([dynamics.operator.outflow(frame) for frame in masses])
+                    if dynamics.edges
+                    else masses[:, :0]
+                )
+                yield Frames(masses[:, :cells], masses[:, cells:], outflow, np.full(len(masses), TIME_TOLERANCE))
+            return
+        while rows := list(islice(frames, block)):
+            masses, outflow, errors = map(np.array, zip(*rows, strict=True))
+            yield Frames(masses[:, :cells], masses[:, cells:], outflow, errors + TIME_TOLERANCE)
+
+    def transfer_to(self, other: "Level") -> Transfer:
+        vanishes = bool(self.dynamics.edges or self.dynamics.carried)
+        return Transfer(self.landscape, self.gibbs, other.landscape, vanishes=vanishes)
+
+    def _time_tolerance(self) -> float:
+        """Well under the error that such a grid usually has."""
+        if accuracy := self._case.solver.accuracy:
+            return accuracy / self._case.mass / 10
+        return min(3 / max(self.lattice.shape) ** 2, 3e-4)
 
     def sharpness(self, masses: Array) -> Array:
         """Per axis, about a cell's width over that of the density's peaks."""
@@ -56,13 +120,12 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """For a density of mass 1. `blocks` yields masses (frame, cell) with each frame's estimated L1 error."""
+    """On the cells of `level`. `blocks` yields frames with their whole estimated error."""
 
     method: str
-    landscape: Landscape
-    start: Array
-    equilibrium: Equilibrium
-    blocks: Callable[[], Generator[tuple[Array, Array], None, None]]
+    level: Level
+    equilibrium: Array | None
+    blocks: Callable[[], Generator[Frames, None, None]]
 
 
 class Relaxations(ExitStack):
@@ -72,8 +135,8 @@ class Relaxations(ExitStack):
         super().__init__()
         self._times, self._cells, self._block = times, cells, max(1, _BLOCK // cells)
 
-    def start(self, level: Level) -> Iterator[Array]:
-        blocks = relax(level.landscape, level.start, level.equilibrium.masses, self._times, self._block)
+    def start(self, level: Level) -> Iterator[Frames]:
+        blocks = level.follow(self._times, self._block)
         if CORES == 1 or self._cells < _WORTH_A_THREAD:
             return blocks
         return self.enter_context(closing(ahead(blocks, max(1, _AHEAD // (self._block * self._cells)))))

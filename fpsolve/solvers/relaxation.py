@@ -6,49 +6,63 @@ from collections.abc import Iterator
 import numpy as np
 
 from fpsolve.arrays import Array, kernel
-from fpsolve.discrete.landscape import Landscape
+from fpsolve.discrete.operator import Operator
+from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.errors import SolverError
 from fpsolve.solvers.chebyshev import Chebyshev, within_reach
 from fpsolve.solvers.krylov import Krylov
 
 TIME_TOLERANCE = 1e-10
-_MOST_NEGATIVE = 5e-10  # the total that may be zeroed
+MOST_NEGATIVE = 5e-10  # the total that may be zeroed
 _SETTLED = 1e-12  # the L1 distance to equilibrium never grows, so from here on every frame is the equilibrium
+_DRAINED = 1e-40  # mass that counts as none
 _MOST_SETBACKS = 60  # passes in a row that got nowhere
 _PATIENCE, _HOPELESS = 60, 1e6  # seconds by the cost model
 
 
-def relax(landscape: Landscape, start: Array, equilibrium: Array, times: Array, block: int) -> Iterator[Array]:
-    """Blocks of `block` frames of masses (frame, cell), each frame non-negative and of sum 1."""
-    frames = _frames(landscape, start, equilibrium, times)
+def relax(operator: Operator, start: Array, equilibrium: Array | None, times: Array, block: int) -> Iterator[Array]:
+    """Blocks of `block` frames of masses (frame, cell and sink), each frame non-negative and of sum 1."""
+    frames, limit = _frames(operator, start, equilibrium, times), 0 * start if equilibrium is None else equilibrium
     for first in range(0, len(times), block):
         masses = np.empty((min(block, len(times) - first), len(start)))
         for row, time, deviation in zip(masses, times[first:], frames, strict=False):
             if time == 0:
                 row[:] = start
-            elif not (defect := _restore(deviation, equilibrium, row)) < _MOST_NEGATIVE:
+            elif not (defect := _restore(deviation, limit, row)) < MOST_NEGATIVE:
                 raise SolverError(f"at t = {time:g} the solver lost mass or positivity by {defect:.1e}")
         yield masses
 
 
-def _frames(landscape: Landscape, start: Array, equilibrium: Array, times: Array) -> Iterator[Array]:
-    """The deviation from equilibrium at each time. It has no mass, so the methods' errors add none."""
-    state, now, done = start - equilibrium, 0.0, 0
-    methods, setbacks = None, 0
+def _frames(operator: Operator, start: Array, equilibrium: Array | None, times: Array) -> Iterator[Array]:
+    """The deviation from equilibrium at each time. It has no mass, so the methods' errors add none.
+
+    What sinks have taken is set aside before each pass, so that the tolerance is a share of the mass that is left.
+    """
+    state, now, done = start if equilibrium is None else start - equilibrium, 0.0, 0
+    methods, setbacks, cells, taken = None, 0, operator.lattice.size, np.zeros(len(start))
     while done < len(times):
-        if times[done] <= now or np.abs(state).sum() < _SETTLED:
-            yield state if times[done] <= now else np.zeros_like(state)
+        if operator.sinks:
+            taken[cells:] += state[cells:]
+            state = np.append(state[:cells], np.zeros(operator.sinks))
+        left = np.abs(state[:cells]).sum()
+        if times[done] <= now or left < (_DRAINED if operator.sinks else _SETTLED):
+            yield taken + state * (times[done] <= now)
             done += 1
             continue
-        methods = methods or _Methods(landscape, equilibrium)
+        methods = methods or _Methods(operator, equilibrium)
         origin, spans, setbacks = now, times[done : done + 4096] - now, setbacks + 1
         for count, (span, reached) in enumerate(methods.advance(state, spans)):
             state, setbacks = reached, 0
+            kept = state[:cells].sum() / left if operator.sinks else 1.0
+            if kept < TIME_TOLERANCE:  # so all of it is noise
+                state[:cells] = 0
             if span == spans[count]:
                 now, done = times[done], done + 1
-                yield state
+                yield state + taken if operator.sinks else state
             else:
                 now = origin + span
+            if kept < 1e-5:
+                break
         if setbacks > _MOST_SETBACKS:
             raise SolverError(f"the solver did not converge after t = {now:g}")
 
@@ -56,9 +70,9 @@ def _frames(landscape: Landscape, start: Array, equilibrium: Array, times: Array
 class _Methods:
     """Picks the method for each pass. Costs are modelled, not clocked, so a run repeats to the last digit."""
 
-    def __init__(self, landscape: Landscape, equilibrium: Array) -> None:
-        self._series = Chebyshev(landscape.operator, equilibrium)
-        self._krylov = Krylov(landscape.operator, float(landscape.inside.mean()))
+    def __init__(self, operator: Operator, equilibrium: Array | None) -> None:
+        self._series = Chebyshev(operator, equilibrium)
+        self._krylov = Krylov(Eliminator(operator))
         self._waited = self._gambled = 0.0
 
     def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:

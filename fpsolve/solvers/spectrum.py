@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -9,10 +10,9 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.elimination import Factors
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.operator import Operator
-from fpsolve.solvers.krylov import Krylov
+from fpsolve.discrete.resolvent import Eliminator
 
 RELATIVE_ERROR = 1e-5
 _MOST_STEPS = 20_000
@@ -29,15 +29,15 @@ def spectral_gap(landscape: Landscape) -> float | None:
     def deflate(x: Array) -> Array:
         return (x - null * landscape.region_totals(null * x)) * landscape.inside
 
-    krylov = Krylov(operator, float(landscape.inside.mean()))
-    if krylov.factor_cost > 0.3 or not krylov.fits:
-        steps = min(_MOST_STEPS, krylov.factor_cost / (1e-8 * len(null))) if krylov.fits else _MOST_STEPS
-        if (gap := _by_stencil(operator, deflate, int(steps))) is not None or not krylov.fits:
+    eliminator = Eliminator(operator)
+    if not (fits := eliminator.fits()) or eliminator.seconds > 0.3:
+        steps = min(_MOST_STEPS, eliminator.seconds / (1e-8 * len(null))) if fits else _MOST_STEPS
+        if (gap := _by_stencil(operator, deflate, int(steps))) is not None or not fits:
             return gap
     # A shift far below the gap is harmless, but one far above it hides it. So go down until the gap shows.
-    shift = 1e-9 * landscape.temperature / max(line.length for line in landscape.lattice.lines) ** 2
+    shift = 1e-10 * float(operator.exit_rates @ null**2) / max(landscape.lattice.shape) ** 2
     while shift > 1e-280:
-        factors = Factors.of(*krylov.dissection, shift)
+        factors = eliminator.resolvent(shift).factors
         factors.symmetrise()
         ritz = islice(_lanczos(partial(factors.solve, scale=shift), deflate, len(null)), _MOST_STEPS)
         kept = next((value for value, residual in ritz if residual <= 1e-8 * value), None)
@@ -50,7 +50,7 @@ def spectral_gap(landscape: Landscape) -> float | None:
 def _by_stencil(operator: Operator, deflate: Callable[[Array], Array], steps: int) -> float | None:
     """Without elimination, which serves if the gap stands clear of the round-off in the fastest rate."""
     rates = np.sqrt(operator.forward) * np.sqrt(operator.backward)
-    symmetric = Operator(operator.lattice, rates, rates)
+    symmetric = replace(operator, forward=rates, backward=rates)
     diagonal = symmetric.exit_rates - operator.exit_rates
     for value, residual in islice(_lanczos(lambda x: symmetric @ x + diagonal * x, deflate, len(diagonal)), steps):
         if -value < 1e-9 * operator.exit_rates.max():

@@ -10,34 +10,42 @@ FARTHEST = 2.0  # the L1 distance of densities with no overlap
 
 
 class Transfer:
-    """Interpolates log(P + floor), which keeps P positive and is exact for Gaussians.
+    """Interpolates log(P + floor), which keeps P positive and is exact for Gaussians; or P itself, if it `vanishes`.
 
-    Wherever P is not far above equilibrium, the error that this makes on the equilibrium is taken out. So an
+    Wherever P is not far above a `gibbs` equilibrium, the error that this makes on that is taken out. So an
     equilibrium carries over exactly, even where the potential is rough.
     """
 
-    def __init__(self, source: Landscape, equilibrium: Equilibrium, target: Landscape) -> None:
-        self._interpolate = Interpolator(source.lattice, target.lattice, allowance=0.02)
+    def __init__(
+        self, source: Landscape, gibbs: Equilibrium | None, target: Landscape, *, vanishes: bool = False
+    ) -> None:
+        self._interpolate = Interpolator(source.lattice, target.lattice, allowance=0.003 if vanishes else 0.02)
         self._to_density = np.where(source.inside, 1 / source.lattice.volumes, np.nan)
-        self._target = target
+        self._target, self._vanishes, self._defect = target, vanishes, None
         self.floor = 1e-12 / np.prod([line.length for line in target.lattice.lines])
-        level = np.where(source.inside & np.isfinite(equilibrium.level), equilibrium.level, np.nan)
-        level = self._interpolate(level[None]) if source.has_walls else equilibrium.level
+        if gibbs is None:
+            return
+        level = np.where(source.inside & np.isfinite(gibbs.level), gibbs.level, np.nan)
+        level = self._interpolate(level[None]) if len(level) == len(gibbs.level) > 1 else gibbs.level
         with np.errstate(invalid="ignore", over="ignore"):
             log_gibbs = np.fmax(level - target.potential / target.temperature, -np.inf)
-        interpolated = self._plain(equilibrium.masses[None])
+        interpolated = self._plain(gibbs.masses[None])
         self._near_equilibrium = interpolated + 5
         self._defect = np.clip(np.logaddexp(log_gibbs, np.log(self.floor)) - interpolated, -50, 50)
 
     def _plain(self, masses: Array) -> Array:
         density = masses * self._to_density
         density += self.floor
+        if self._vanishes:
+            peaks = np.nanmax(density, axis=1, keepdims=True)
+            return np.log(np.fmax(self._interpolate(density / peaks) * peaks, self.floor))
         logs = self._interpolate(np.log(density, out=density))
         return np.fmax(logs, np.log(self.floor), out=logs)
 
     def log_density(self, masses: Array) -> Array:
         logs = self._plain(masses)
-        logs += self._defect * (logs < self._near_equilibrium)
+        if self._defect is not None:
+            logs += self._defect * (logs < self._near_equilibrium)
         return logs
 
     def masses_of(self, log_density: Array) -> Array:
@@ -56,14 +64,14 @@ def distance(a: Array, b: Array) -> Array:
 
 
 def remaining_error(
-    gap: Array, coarser_gap: Array, ratios: tuple[float, float], best_order: float, *, erratic: bool
+    gap: Array, coarser_gap: Array, ratios: tuple[float, float], orders: tuple[float, float], *, erratic: bool
 ) -> Array:
     """The error of the finest of three approximations, from the gaps between them and their `ratios` of cell size.
 
-    Errors are taken to keep falling at the observed order, held between the scheme's own and a quarter of that.
+    Errors are taken to keep falling at the observed order, held between the two `orders`.
     Where they are `erratic` the finer gap may be small by luck, and the coarser one bounds it from below.
     """
-    fine, coarse = np.power.outer(ratios, np.linspace(best_order / 4, best_order, 16))
+    fine, coarse = np.power.outer(ratios, np.linspace(*orders, 16))
     expected = fine * (coarse - 1) / (fine - 1)  # coarser_gap / gap, which rises with the order
     shrink = np.interp(coarser_gap / np.maximum(gap, 1e-300), expected, fine)
     return np.maximum(gap, erratic * coarser_gap / expected[-1]) / (shrink - 1)

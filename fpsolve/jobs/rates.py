@@ -1,0 +1,94 @@
+"""Decay rates, passage times, committors and transition rates, each with its error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.resolvent import Eliminator
+from fpsolve.errors import FpsolveError
+from fpsolve.geometry.interpolation import Interpolator
+from fpsolve.model.case import Case
+from fpsolve.solvers.ladder import Ladder
+from fpsolve.solvers.level import Level
+from fpsolve.solvers.passage import passages, sample_sets
+
+Answers = dict[str, Array]
+
+_UNASKED_SECONDS = 1  # for the passage times to absorbing edges beside a run in time
+
+
+def analyse(case: Case, ladder: Ladder) -> Answers:
+    own, shape = ladder.own, ladder.own.lattice.shape
+    datasets = {
+        f"sets/{name}": 1.0 * cells.reshape(shape) for name, cells in sample_sets(own.dynamics, case.sets).items()
+    }
+    for solve in _wanted(case, own):
+        answers = _on_every_level(ladder, solve)
+        mine = answers[ladder.levels.index(own)]
+        datasets |= {
+            name: values.reshape(*values.shape[:-1], *shape) if name in _FIELDS else values
+            for name, values in mine.items()
+        }
+        datasets |= {
+            f"{name}_error": _error(name, ladder, answers) for name in mine.keys() - {"mode", "modes", "frequencies"}
+        }
+    return dict(sorted(datasets.items()))
+
+
+_FIELDS = ("modes", "passage_time", "committor")
+
+
+def _wanted(case: Case, own: Level) -> Iterator[Callable[[Level], Answers]]:
+    if count := case.analysis.eigenvalues:
+        yield lambda level: _spectrum(level, count)
+    comes_free = bool(case.absorbing) and not (case.terms.is_driven or own.dynamics.carried)
+    if (
+        case.sets
+        or (case.absorbing and not case.time)
+        or (comes_free and Eliminator(own.dynamics.operator).seconds < _UNASKED_SECONDS)
+    ):
+        yield lambda level: passages(level.dynamics, case.sets, level.equilibrium if "source" in case.sets else None)
+
+
+def _spectrum(level: Level, count: int) -> Answers:
+    from fpsolve.solvers.modes import slowest_modes
+
+    rates, modes = slowest_modes(level.dynamics, count)
+    return {
+        "mode": np.arange(float(count)),
+        "eigenvalues": rates.real,
+        "frequencies": rates.imag,
+        "modes": modes / level.lattice.volumes,
+    }
+
+
+def _on_every_level(ladder: Ladder, solve: Callable[[Level], Answers]) -> list[Answers]:
+    """A small set can fall between the centres of another grid. That one then has no answers."""
+
+    def attempt(level: Level) -> Answers:
+        with suppress(*[FpsolveError] * (level is not ladder.own)):
+            return solve(level)
+        return {}
+
+    return ladder.each(attempt)
+
+
+def _error(name: str, ladder: Ladder, answers: list[Answers]) -> Array:
+    """Of each number; of a field, the mean over the domain."""
+    mine = answers[ladder.levels.index(ladder.own)][name]
+    if not all(answers) or len(answers) == 1:
+        return np.full(() if name in _FIELDS else mine.shape, np.inf)
+
+    def gap(a: int, b: int) -> Array:
+        if name not in _FIELDS:
+            return np.abs(answers[a][name] - answers[b][name])
+        source, target = ladder.levels[a], ladder.levels[b]
+        values, others = (np.where(np.isfinite(v), v, np.nan) for v in (answers[a][name], answers[b][name]))
+        scale = float(np.nanmax(values, initial=0))
+        misses = np.abs(Interpolator(source.lattice, target.lattice, 0.003 * scale)(values[None])[0] - others)
+        volumes = target.lattice.volumes * np.isfinite(misses)
+        return np.array(np.nan_to_num(misses) @ volumes / (volumes.sum() or 1))
+
+    return np.asarray(ladder.error(gap, erratic=True))

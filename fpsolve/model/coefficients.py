@@ -1,0 +1,181 @@
+"""An equation's terms, checked against a grid."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError, located
+from fpsolve.formula import Formula
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.table import Table
+from fpsolve.model.equation import Equation
+from fpsolve.model.options import SpatialValue, to_formula
+
+ZERO = Formula("0")
+
+
+class Function:
+    """A user's function of the axes and perhaps of `t`; or the part `index` of what it returns."""
+
+    def __init__(self, function: Callable[..., Any], names: Sequence[str], index: tuple[int, ...] = ()) -> None:
+        self.function, self._names, self._index = function, names, index
+        try:
+            parameters = inspect.signature(function).parameters
+        except (TypeError, ValueError):
+            parameters = {}  # type: ignore[assignment]
+        required = [name for name, p in parameters.items() if p.default is p.empty or name == "t" or name in names]
+        self.takes_time = "t" in parameters
+        spatial = [name for name in required if name != "t"]
+        # The axes go in order, unless the function's arguments are their very names in another.
+        self._order = [names.index(name) for name in (spatial if sorted(spatial) == sorted(names) else names)]
+        by_place = self.takes_time and parameters["t"].kind is not inspect.Parameter.KEYWORD_ONLY
+        self._time_place = list(parameters).index("t") if by_place else None
+
+    def __call__(self, points: Sequence[Array], time: float = 0.0) -> Any:
+        arguments: list[Any] = [points[axis] for axis in self._order]
+        if self._time_place is not None and self._time_place <= len(arguments):
+            values = self.function(*arguments[: self._time_place], time, *arguments[self._time_place :])
+        else:
+            values = self.function(*arguments, **({"t": time} if self.takes_time else {}))
+        for part in self._index:
+            values = values[part]
+        return values
+
+    def part(self, index: int) -> "Function":
+        return Function(self.function, self._names, (*self._index, index))
+
+
+Placed = Formula | Table | Function
+
+
+def place(value: SpatialValue | Function, lattice: Lattice, *, has_cells: bool = True, timed: bool = False) -> Placed:
+    """A value checked against the grid; an array becomes a table on it."""
+    placed: Placed
+    if isinstance(value, Formula):
+        value.require_variables([*lattice.names, "t"])
+        placed = value
+    elif isinstance(value, Table):
+        placed = value.covering(lattice)
+    elif isinstance(value, np.ndarray):
+        if not has_cells or value.shape != lattice.shape:
+            raise InputError(f"the array's shape is {value.shape}, but the grid's cells are not the same")
+        placed = Table(lattice, value)
+    else:
+        placed = value if isinstance(value, Function) else Function(value, lattice.names)
+    if depends_on_time(placed) and not timed:
+        raise InputError("cannot depend on the time t")
+    return placed
+
+
+def depends_on_time(value: Placed) -> bool:
+    return "t" in value.variables if isinstance(value, Formula) else isinstance(value, Function) and value.takes_time
+
+
+def constant_value(value: Placed) -> float | None:
+    return float(value({})) if isinstance(value, Formula) and not value.variables else None
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """∂tP = −∇·J, where J = bP − M (P∇φ + β²∇P); or if `is_ito`, J = (b − ∇φ) P − ∇·(DP).
+
+    `tensor` holds the entries of M or D by (row, column), without those that are plainly 0. None is the identity.
+    """
+
+    potential: Placed = ZERO
+    temperature: float = 1.0
+    drift: tuple[Placed, ...] = ()
+    tensor: dict[tuple[int, int], Placed] | None = None
+    is_ito: bool = False
+
+    @classmethod
+    def of(cls, equation: Equation, lattice: Lattice, *, has_cells: bool) -> "Coefficients":
+        def placed(value: Any) -> Placed:
+            return place(value, lattice, has_cells=has_cells, timed=True)
+
+        with located("potential"):
+            terms = cls(placed(equation.potential), equation.noise)
+        if equation.drift is not None:
+            with located("drift"):
+                parts = _parts(equation.drift, lattice) or ([equation.drift] if lattice.ndim == 1 else [])
+                drift = tuple(map(placed, _one_per_axis(parts, lattice, "formula")))
+            terms = replace(terms, drift=drift if any(constant_value(part) != 0 for part in drift) else ())
+        if (given := equation.mobility if equation.diffusion is None else equation.diffusion) is None:
+            return terms
+        terms = replace(terms, is_ito=equation.diffusion is not None)
+        with located(terms.tensor_key):
+            entries = {index: placed(value) for index, value in _entries(given, lattice).items()}
+        tensor = {index: value for index, value in entries.items() if constant_value(value) != 0}
+        level, *others = {constant_value(tensor.get((axis, axis), ZERO)) for axis in range(lattice.ndim)}
+        is_uniform = level is not None and not others and all(row == column for row, column in tensor)
+        if is_uniform and terms.is_ito and (level == 0 or 1e-150 < (level or 0) < 1e150):
+            return replace(terms, temperature=level or 0.0, is_ito=False)
+        return terms if is_uniform and level == 1 else replace(terms, tensor=tensor)
+
+    @property
+    def tensor_key(self) -> str:
+        return "diffusion" if self.is_ito else "mobility"
+
+    @cached_property
+    def by_key(self) -> list[tuple[str, Placed]]:
+        tensor = [(self.tensor_key, value) for value in (self.tensor or {}).values()]
+        return [("potential", self.potential), *(("drift", part) for part in self.drift), *tensor]
+
+    @cached_property
+    def is_driven(self) -> bool:
+        return any(depends_on_time(value) for _, value in self.by_key)
+
+    @property
+    def is_thermal(self) -> bool:
+        """Whether exp(−φ/β²) means something."""
+        return self.temperature > 0 and not depends_on_time(self.potential)
+
+    @property
+    def has_noise(self) -> bool:
+        return self.is_ito or self.temperature > 0
+
+    @property
+    def is_coupled(self) -> bool:
+        return any(row != column for row, column in self.tensor or ())
+
+
+def _parts(value: Any, lattice: Lattice) -> list[Any] | None:
+    """The items of a list, of an array's axis beyond the grid's, or of what a function returns. None for one field."""
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, np.ndarray) and value.shape != lattice.shape:
+        beyond = lattice.ndim if value.shape[: lattice.ndim] == lattice.shape else 0
+        return [part if part.ndim else to_formula(part) for part in np.moveaxis(value, beyond, 0)]
+    if callable(value) and not isinstance(value, Formula):
+        function = value if isinstance(value, Function) else Function(value, lattice.names)
+        try:
+            with np.errstate(all="ignore"):
+                returned = function([np.full(7, line.centres[0]) for line in lattice.lines])
+        except (TypeError, ValueError):
+            return None  # sampling it gives the message
+        if isinstance(returned, list | tuple) or np.shape(returned) not in ((), (7,)):
+            return [function.part(index) for index in range(len(returned))]
+    return None
+
+
+def _one_per_axis(parts: list[Any], lattice: Lattice, what: str) -> list[Any]:
+    if len(parts) != lattice.ndim:
+        raise InputError(f"needs one {what} per axis ({', '.join(lattice.names)}), not {len(parts) or 1}")
+    if what == "formula" and any(_parts(part, lattice) is not None for part in parts):
+        raise InputError("has a list where a formula belongs, or an array that is not of the grid's shape")
+    return parts
+
+
+def _entries(value: Any, lattice: Lattice) -> dict[tuple[int, int], Any]:
+    if (parts := _parts(value, lattice)) is None:
+        return {(axis, axis): value for axis in range(lattice.ndim)}
+    rows = [_parts(part, lattice) for part in parts]
+    if not any(rows):
+        return {(axis, axis): part for axis, part in enumerate(_one_per_axis(parts, lattice, "formula"))}
+    checked = [_one_per_axis(row or [], lattice, "formula") for row in _one_per_axis(rows, lattice, "row")]
+    return {(i, j): entry for i, row in enumerate(checked) for j, entry in enumerate(row)}

@@ -1,0 +1,100 @@
+"""The steady state of a Markov chain too large to eliminate, by iterative aggregation and disaggregation.
+
+Sweeps settle the shape within small blocks of cells, and an exact elimination settles the mass between the blocks. Both
+only add positive numbers, so high barriers and far tails keep their relative accuracy.
+"""
+
+import numpy as np
+from scipy.sparse import csgraph, csr_array
+
+from fpsolve.arrays import Array, kernel, unsigned
+from fpsolve.discrete.dissection import Links, dissect_graph, link, links_of
+from fpsolve.discrete.elimination import Factors
+from fpsolve.discrete.operator import Operator
+from fpsolve.errors import SolverError
+from fpsolve.machine import stop_if_abandoned
+
+_TOLERANCE = 1e-11
+_MOST_CYCLES = 2000
+_MEMORY = 8  # cycles that Anderson's mixing looks back on
+_FLOOR = 1e-280
+
+
+def aggregated_limit(operator: Operator, start: Array, shift: float) -> Array:
+    """σ(σ − A)⁻¹ start, for a shift σ far below every rate."""
+    links = links_of(operator)
+    blocks = _Blocks(operator, links)
+    sources, exits = shift * start, operator.exit_rates + shift
+    logs, tried, moves = np.zeros(len(start)), list[Array](), list[Array]()
+    for _ in range(_MOST_CYCLES):
+        stop_if_abandoned()
+        before = np.exp(logs - logs.max())
+        before /= before.sum()
+        masses = np.maximum(before, _FLOOR)
+        _sweep(links.starts, links.neighbours, links.inward, exits, sources, masses, blocks.sweeps)
+        masses = blocks.balanced(np.maximum(masses, _FLOOR), start, shift)
+        _sweep(links.starts, links.neighbours, links.inward, exits, sources, masses, blocks.sweeps)
+        masses /= masses.sum()
+        logs = np.log(np.maximum(masses, _FLOOR))
+        move = logs - np.log(np.maximum(before, _FLOOR))
+        if np.abs(masses - before).sum() < _TOLERANCE / 10 and np.abs(move).max() < 1e-7:
+            return masses
+        if np.abs(move).max() > 1:
+            tried, moves = [], []
+            continue
+        tried, moves = [*tried[-_MEMORY:], logs], [*moves[-_MEMORY:], move]
+        logs = logs - _mixing(np.diff(moves, axis=0), move) @ np.diff(tried, axis=0)
+    raise SolverError("the steady state did not converge")
+
+
+def _mixing(changes: Array, move: Array) -> Array:
+    sizes = np.linalg.norm(changes, axis=1) + 1e-300
+    return np.linalg.lstsq(changes @ changes.T / np.outer(sizes, sizes), changes @ move / sizes, 1e-12)[0] / sizes
+
+
+class _Blocks:
+    """No block joins cells that cannot each reach the other, so separate regions keep their own mass."""
+
+    def __init__(self, operator: Operator, links: Links) -> None:
+        lattice = operator.lattice
+        most = max(2000, 2 * lattice.size**0.6) if lattice.ndim == 3 else max(1300, lattice.size**0.55)
+        side = next(n for n in range(2, 999) if np.prod([-(-count // n) for count in lattice.shape]) <= 1.2 * most)
+        self.sweeps = side
+        places = np.indices(lattice.shape, np.int32).reshape(lattice.ndim, -1) // side
+        graph = csr_array((links.outward, links.neighbours, links.starts), (lattice.size,) * 2, copy=True)
+        graph.eliminate_zeros()
+        classes = csgraph.connected_components(graph, connection="strong")[1].astype(np.int64)
+        keys = classes * lattice.size + np.ravel_multi_index(tuple(places), lattice.shape)
+        _, firsts, self._block = np.unique(keys, return_index=True, return_inverse=True)
+        self._count = len(firsts)
+        below, above = (cells[operator.open_faces] for cells in operator.faces)
+        between = self._block[below] != self._block[above]
+        self._cells = below[between], above[between]
+        self._rates = operator.forward[operator.open_faces[between]], operator.backward[operator.open_faces[between]]
+        pairs = self._block[self._cells[0]] * self._count + self._block[self._cells[1]]
+        pairs, self._pair = np.unique(pairs, return_inverse=True)
+        self._pairs = (pairs // self._count).astype(np.int32), (pairs % self._count).astype(np.int32)
+        self._fronts = dissect_graph(*self._pairs, np.ones(len(pairs)), np.ones(len(pairs)), places[:, firsts])[1]
+
+    def balanced(self, masses: Array, start: Array, shift: float) -> Array:
+        shares = masses / np.bincount(self._block, masses)[self._block]
+        forward, backward = (
+            np.bincount(self._pair, rates * shares[cells])
+            for rates, cells in zip(self._rates, self._cells, strict=True)
+        )
+        links = Links(*link(*self._pairs, forward + 1e-307, backward, self._count))
+        return (
+            shares * Factors.of(links, self._fronts, shift).solve(np.bincount(self._block, start), shift)[self._block]
+        )
+
+
+@kernel
+def _sweep(starts: Array, neighbours: Array, inward: Array, exits: Array, sources: Array, x: Array, count: int) -> None:
+    """Gauss–Seidel, there and back."""
+    for turn in range(2 * count):
+        for k in range(len(x)):
+            cell = unsigned(len(x) - 1 - k if turn % 2 else k)
+            inflow = sources[cell]
+            for each in range(unsigned(starts[cell]), unsigned(starts[cell + unsigned(1)])):
+                inflow += inward[each] * x[unsigned(neighbours[each])]
+            x[cell] = inflow / exits[cell]

@@ -1,0 +1,149 @@
+"""Explicit steps, for equations with axes that have no noise.
+
+Ketcheson's ten-stage method is of fourth order, and a mean of Euler steps, so it keeps P ≥ 0 as they do. Its step is in
+proportion to the cells, so comparing grids measures its error too.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.dynamics import Dynamics
+from fpsolve.discrete.fields import instant
+from fpsolve.discrete.operator import Operator, combine
+from fpsolve.discrete.timetable import Timetable
+from fpsolve.errors import SolverError
+from fpsolve.machine import stop_if_abandoned
+
+_COURANT, _NOISE_COURANT = 0.4, 0.85  # of an Euler step, which is a sixth of a whole one
+_MARGIN = 1.15  # by which the rates may rise within a step
+_PATIENCE, _HOPELESS = 60, 1e5  # seconds by the cost model
+
+
+class _Rates(NamedTuple):
+    operator: Operator | None
+    speeds: Array
+    pace: float  # the fewest steps per unit time
+
+
+class Marcher:
+    def __init__(self, dynamics: Dynamics, start: Array, timetable: Timetable) -> None:
+        self._dynamics, self._timetable, self.now = dynamics, timetable, 0.0
+        self._pad, self._size = dynamics.lattice.strides[0], len(start)
+        self._state, self._stage, self._spare = np.zeros((3, self._size + 2 * self._pad))
+        self.masses[:] = start
+        self._rates_at = lru_cache(8)(self._find_rates)
+
+    @property
+    def masses(self) -> Array:
+        return self._within(self._state)
+
+    def seconds_for(self, span: float) -> float:
+        return span * self._rates(self.now).pace * (1e-4 + 3e-8 * self._size * self._dynamics.lattice.ndim)
+
+    def first_span(self) -> float:
+        """About the time to cross the grid."""
+        return max(self._dynamics.lattice.shape) / max(self._rates(self.now).pace, 1e-300)
+
+    def outflow(self) -> Array:
+        cells = self._dynamics.lattice.size
+        if cells == self._size:
+            return np.zeros(0)
+        rates = self._rates(self.now)
+        step = 1 / (6 * rates.pace or 1)
+        self._stage[:] = self._state
+        self._within(self._stage)[cells:] = 0
+        return self._within(self._euler(self._stage, rates, step, self._spare))[cells:] / step
+
+    def advance(self, end: float) -> None:
+        pace = 0.0
+        while self.now < end:
+            stop_if_abandoned()
+            first, last = self._timetable.piece_at(self.now)
+            pace = max(pace, self._rates(self._timetable.clear_of_ends(self.now, first, last)).pace)
+            if self._dynamics.terms.is_driven:  # so that the steps follow the coefficients, whatever the speeds
+                pace = max(pace, max(3, max(self._dynamics.lattice.shape) / 32) / (last - first))
+            stop = min(end, last)
+            count = max(1, math.ceil((stop - self.now) * pace - 1e-9))
+            if not (pace := self._step((stop - self.now) / count, first, last)):
+                self.now = stop if count == 1 else self.now + (stop - self.now) / count
+
+    def _step(self, step: float, first: float, last: float) -> float:
+        """Returns 0; or without taking the step, the pace that it turned out to need."""
+        times = [self._timetable.clear_of_ends(self.now + step * sixths / 6, first, last) for sixths in range(7)]
+        rates = [self._rates(time) for time in times]
+        if (pace := max(each.pace for each in rates)) * step > _MARGIN:
+            return pace
+        state, stage, spare = self._state, self._euler(self._state, rates[0], step / 6, self._stage), self._spare
+        for sixths in (1, 2, 3, 4):
+            stage, spare = self._euler(stage, rates[sixths], step / 6, spare), stage
+        kept = 0.04 * state + 0.36 * stage
+        stage *= 0.4
+        stage += 0.6 * state
+        for sixths in (2, 3, 4, 5, 6):
+            stage, spare = self._euler(stage, rates[sixths], step / 6, spare), stage
+        np.add(kept, 0.6 * stage, out=state)
+        return 0.0
+
+    def _euler(self, state: Array, rates: _Rates, step: float, out: Array) -> Array:
+        if rates.operator:
+            combine(
+                rates.operator.stencil, rates.operator.lattice.size, step, state, 1.0, state, 0.0, out, 0, self._size
+            )
+        else:
+            out[:] = state
+        self._dynamics.carriage.carry(rates.speeds, self._within(state), step, self._within(out))
+        return out
+
+    def _within(self, padded: Array) -> Array:
+        return padded[self._pad : self._pad + self._size]
+
+    def _rates(self, time: float) -> _Rates:
+        return self._rates_at(time if self._dynamics.terms.is_driven else 0.0)
+
+    def _find_rates(self, time: float) -> _Rates:
+        dynamics, operator = self._dynamics, None
+        speeds = dynamics.speeds(time)
+        demand = np.abs(speeds).sum(axis=0) / _COURANT
+        if dynamics.terms.has_noise:
+            operator = dynamics.operator_at(instant(time)) if dynamics.terms.is_driven else dynamics.operator
+            demand += operator.exit_rates[: len(demand)] / _NOISE_COURANT
+        return _Rates(operator, speeds, float(demand.max()) / 6)
+
+
+def march(
+    dynamics: Dynamics, start: Array, equilibrium: Array | None, times: Array, timetable: Timetable
+) -> Iterator[tuple[Array, Array, float]]:
+    """Each frame's masses, its outflow, and what stopping early may have cost. Steps end once nothing moves."""
+    marcher, doubt = Marcher(dynamics, start, timetable), None
+    look, before = math.inf if dynamics.terms.is_driven else marcher.first_span(), start
+    for time in times.tolist():
+        while doubt is None and marcher.now < time:
+            _require_hope(marcher, look, times[-1])
+            marcher.advance(min(time, look))
+            if marcher.now == look:
+                doubt = _doubt_if_settled(marcher.masses, before, equilibrium, times[-1] / look)
+                look, before = 2 * look, marcher.masses.copy()
+        yield marcher.masses / marcher.masses.sum(), marcher.outflow(), doubt or 0.0
+
+
+def _doubt_if_settled(masses: Array, before: Array, equilibrium: Array | None, spans_left: float) -> float | None:
+    change = np.abs(masses - before).sum()
+    if change * spans_left < 1e-9 or change < 1e-15:
+        return 0.0
+    # The limited flux settles a little way from the unlimited one. Farther off, a slow process may be under way.
+    away = math.inf if equilibrium is None else float(np.abs(masses - equilibrium).sum())
+    return away if away < 1e-2 and change < 1e-2 * away + 1e-10 and spans_left > 8 else None
+
+
+def _require_hope(marcher: Marcher, look: float, end: float) -> None:
+    if marcher.seconds_for(end - marcher.now) > _HOPELESS and marcher.seconds_for(look) > _PATIENCE:
+        raise SolverError(
+            f"an axis without noise needs explicit steps, and to t = {end:g} they would take days; "
+            "use an earlier end or fewer cells",
+            "time",
+        )

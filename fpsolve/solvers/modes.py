@@ -1,0 +1,143 @@
+"""The slowest decay rates of any chain, with their frequencies and modes.
+
+Arnoldi's method on the resolvent σ(σ − A)⁻¹ finds the rates nearest 0. Those far below σ are lost in its round-off, so
+σ is lowered until each one shows, and keeps its relative accuracy.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.dynamics import Dynamics
+from fpsolve.discrete.elimination import Factors
+from fpsolve.discrete.resolvent import Eliminator
+from fpsolve.errors import InputError, SolverError
+from fpsolve.solvers.steady import net_flows
+
+Linear = Callable[[Array], Array]
+
+_KEY = "analysis.eigenvalues"
+_UNRESOLVED = 1e-7  # a rate below this share of σ
+_MOST_FILTERS = 60
+
+
+def slowest_modes(dynamics: Dynamics, count: int) -> tuple[Array, Array]:
+    """Complex rates by rising real part, and modes (mode, cell) as masses of L1 norm 1.
+
+    Of a conjugate pair, the first mode is the real part and the second the imaginary.
+    """
+    if count > (cells := int(dynamics.landscape.inside.sum())):
+        raise InputError(f"is more than the {cells} cells of the domain can have", _KEY)
+    search = _Search(dynamics, count)
+    rates, vectors = search.run(search.scale)
+    modes = vectors * search.scale
+    if np.abs(modes).sum(axis=1).min() < 1e-6:  # a mode whose home is so rarely visited that the scaling hides the rest
+        plain_rates, plain = search.run(np.ones(cells))
+        modes = np.where((np.abs(plain_rates - rates) <= 1e-4 * np.abs(rates))[:, None], plain, modes)
+    modes /= np.take_along_axis(modes, np.abs(modes).argmax(axis=1)[:, None], axis=1)
+    masses = np.zeros((count, dynamics.lattice.size))
+    masses[:, dynamics.landscape.inside] = np.where(rates.imag[:, None] < 0, modes.imag, modes.real)
+    rates.imag[np.abs(rates.imag) < 1e-9 * np.abs(rates)] = 0
+    return rates, masses / np.abs(masses).sum(axis=1, keepdims=True)
+
+
+class _Search:
+    """It works on m/√q, in which a reversible chain is symmetric and any other about as normal as it gets."""
+
+    def __init__(self, dynamics: Dynamics, count: int) -> None:
+        landscape, self._count = dynamics.landscape, count
+        self._chain = chain = dynamics.linear(np.zeros(dynamics.lattice.size, bool))
+        self._inside, self._eliminator = landscape.inside, Eliminator(chain)
+        self._eliminator.require_memory("decay rates need", _KEY, vectors=12 * count)
+        closed = Factors.of(*self._eliminator.dissection, least := self._eliminator.least_shift)
+        steady = np.abs(closed.solve(landscape.volumes / landscape.volumes.sum(), least))
+        self.scale = np.sqrt(np.maximum(steady[self._inside], 1e-6 * steady.max() if dynamics.carried else 1e-300))
+        flows, traffic = net_flows(chain, steady)
+        # About the entropy production K. A mode that decays at the rate a turns no faster than √(Ka).
+        self._turning = 2 * float(np.sum(flows / np.maximum(traffic, 1e-300) * flows))
+        rates = np.abs(chain.exit_rates[: len(steady)])
+        self._first_shift = float(rates @ steady or rates.max() or 1) / max(dynamics.lattice.shape) ** 2
+        self._zeros = 0 if chain.sinks else int(landscape.regions.max()) + 1  # at least
+
+    def run(self, scale: Array) -> tuple[Array, Array]:
+        shift, count, rates, vectors = self._first_shift, self._count, list[Array](), list[Array]()
+        while count:
+            resolvent = self._resolvent(shift, scale)
+            found, modes = _ritz(resolvent, _dominant(resolvent, len(scale), count), shift, count)
+            slowest = float(found.real.max())
+            if not rates and self._turning > 0.1 * slowest > _UNRESOLVED * shift:
+                basis = _dominant(self._filter(slowest, scale), len(scale), count + 4)
+                found, modes = _ritz(resolvent, basis, shift, count)
+            hidden = np.abs(found) < _UNRESOLVED * shift
+            shift, count = shift * _UNRESOLVED, int(hidden.sum())
+            if count <= self._zeros or shift < self._eliminator.least_shift:
+                found[hidden], hidden[:], count = 0, False, 0
+            rates.insert(0, found[~hidden])
+            vectors.insert(0, modes[~hidden])
+        return np.concatenate(rates), np.concatenate(vectors)
+
+    def _resolvent(self, shift: float, scale: Array) -> Linear:
+        factors, masses = self._eliminator.resolvent(shift).factors, np.zeros(len(self._inside))
+
+        def apply(vector: Array) -> Array:
+            masses[self._inside] = vector * scale
+            return factors.solve(masses, shift)[self._inside] / scale
+
+        return apply
+
+    def _filter(self, rate: float, scale: Array) -> Linear:
+        """About exp(2A / rate), by Crank–Nicolson steps. It ranks modes by decay alone, however fast they turn."""
+        steps = min(math.ceil(3 + 2 * math.sqrt(self._turning / rate)), _MOST_FILTERS)
+        resolvent = self._resolvent(max(steps * rate, math.sqrt(self._turning * rate)), scale)
+
+        def apply(vector: Array) -> Array:
+            for _ in range(steps):
+                vector = 2 * resolvent(vector) - vector
+            return resolvent(resolvent(vector))
+
+        return apply
+
+
+def _ritz(resolvent: Linear, basis: Array, shift: float, count: int) -> tuple[Array, Array]:
+    """The slowest rates and their vectors within an invariant subspace."""
+    values, mixtures = np.linalg.eig(_projected(resolvent, basis))
+    rates = shift * (1 / np.where(np.abs(values) > 1e-15, values, 1e-15) - 1).astype(complex)
+    order = np.lexsort((-rates.imag, np.abs(rates.imag), rates.real))[:count]
+    return rates[order], mixtures.T[order] @ basis
+
+
+def _projected(apply: Linear, basis: Array) -> Array:
+    return np.column_stack([basis @ apply(vector) for vector in basis])
+
+
+def _dominant(apply: Linear, size: int, count: int) -> Array:
+    """Orthonormal rows that span the `count` largest eigenvalues at least.
+
+    One run can miss a repeated eigenvalue, so what is left is searched again until it holds nothing larger.
+    """
+    if size <= 4 * count + 60:
+        return np.eye(size)
+    basis, least, random = np.zeros((0, size)), 0.0, np.random.default_rng(0)
+
+    def outside(vectors: Array) -> Array:
+        return vectors - vectors @ basis.T @ basis
+
+    for _ in range(count + 5):
+        rest = LinearOperator((size, size), lambda vector: outside(apply(vector)), dtype=float)
+        try:
+            wanted, first = max(count - len(basis), 2), outside(random.standard_normal(size))
+            if least and np.abs(eigs(rest, 1, v0=first, ncv=12, tol=1e-3, maxiter=300)[0]).max() < 0.99 * least:
+                return basis
+            values, vectors = eigs(rest, wanted, v0=first, ncv=max(2 * wanted + 8, 24), tol=1e-13, maxiter=300)
+        except ArpackError:
+            break
+        if np.abs(values).max() <= least * (1 + 1e-9):
+            return basis
+        _, sizes, rows = np.linalg.svd(outside(np.vstack([vectors.real.T, vectors.imag.T])), full_matrices=False)
+        basis = np.vstack([basis, outside(rows[sizes > 1e-6])])
+        if len(basis) >= count:
+            least = float(np.sort(np.abs(np.linalg.eigvals(_projected(apply, basis))))[-count])
+    raise SolverError("the decay rates did not converge", _KEY)

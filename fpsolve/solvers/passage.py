@@ -1,0 +1,120 @@
+"""Mean passage times, committors and transition rates, by eliminations that keep their relative accuracy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.dynamics import Dynamics
+from fpsolve.discrete.elimination import Factors
+from fpsolve.discrete.operator import Operator
+from fpsolve.discrete.resolvent import Eliminator
+from fpsolve.discrete.sampling import at_points
+from fpsolve.discrete.terrain import sample_set
+from fpsolve.errors import InputError, located
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.table import Table
+from fpsolve.model.coefficients import Placed
+from fpsolve.solvers.steady import within_bounds
+
+_BISECTIONS = 20
+_OVERSHOOT = 1e-9  # of a chance past 0 or 1
+
+
+def sample_sets(dynamics: Dynamics, sets: Mapping[str, Placed]) -> dict[str, Array]:
+    cells = {}
+    for name, value in sets.items():
+        with located(f"analysis.{name}"):
+            cells[name] = sample_set(value, dynamics.lattice) & dynamics.landscape.inside
+            if not cells[name].any():
+                raise InputError("lies wholly outside the domain")
+    if "source" in cells:
+        chain = dynamics.linear(np.ones(dynamics.lattice.size, bool))
+        labels = np.append(cells["source"] + 2 * cells["target"], np.zeros(chain.sinks, int))
+        below, above = (ends[chain.open_faces] for ends in chain.faces)
+        if len(meeting := np.append(np.flatnonzero(labels == 3), below[labels[below] * labels[above] == 2])):
+            place = dynamics.lattice.describe_cell(int(meeting[0]))
+            raise InputError(f"meets the target at {place}; there must be cells between the two", "analysis.source")
+    return cells
+
+
+def passages(dynamics: Dynamics, sets: Mapping[str, Placed], equilibrium: Array | None) -> dict[str, Array]:
+    """`passage_time`; with a source, `committor`; and with an equilibrium too, `rate`. Walls hold NaN."""
+    cells, nowhere = sample_sets(dynamics, sets), np.zeros(dynamics.lattice.size, bool)
+    target = {name: (value, cells[name]) for name, value in sets.items() if name == "target"}
+
+    def waits(chain: Operator) -> tuple[dict[str, Array], Array]:
+        stopped = _Stopped(chain, target)
+        times = stopped.factors.solve(1.0 * stopped.free, transposed=True)
+        return {"passage_time": np.where(times * stopped.shift > 1e-40, np.inf, times)}, ~(times >= 0)
+
+    def transitions(chain: Operator) -> tuple[dict[str, Array], Array]:
+        stopped = _Stopped(chain, {name: (value, cells[name]) for name, value in sets.items()})
+        chances = stopped.factors.solve(stopped.leaks["target"], transposed=True) + cells["target"]
+        found, wrong = {"committor": np.clip(chances, 0, 1)}, ~(np.abs(chances - 0.5) <= 0.5 + _OVERSHOOT)
+        if equilibrium is not None:  # the part of the equilibrium that was last in the source
+            since_source = stopped.factors.solve(stopped.entering("source", equilibrium))
+            with np.errstate(invalid="ignore"):
+                share = since_source.sum() + equilibrium[cells["source"]].sum()
+                found["rate"] = stopped.leaks["target"] @ since_source / share
+            wrong |= since_source < -_OVERSHOOT * equilibrium.max()
+        return found, wrong
+
+    found = within_bounds(dynamics, waits, cells.get("target", nowhere))
+    if "source" in sets:
+        found |= within_bounds(dynamics, transitions, cells["source"] | cells["target"])
+    inside = dynamics.landscape.inside
+    return {name: np.where(inside, values, np.nan) if np.ndim(values) else values for name, values in found.items()}
+
+
+class _Stopped:
+    """A chain that stops on reaching a set. A jump into one is cut short where the set really begins."""
+
+    def __init__(self, chain: Operator, sets: Mapping[str, tuple[Placed, Array]]) -> None:
+        lattice, (below, above) = chain.lattice, chain.faces
+        self.free = ~np.logical_or.reduce([np.zeros(lattice.size, bool), *(cells for _, cells in sets.values())])
+        free, self._entries, self.leaks = np.append(self.free, np.zeros(chain.sinks, bool)), {}, {}
+        here, there = np.append(below, above), np.append(above, below)
+        out, back = np.append(chain.forward, chain.backward), np.append(chain.backward, chain.forward)
+        for name, (value, cells) in sets.items():
+            jumps = np.flatnonzero(
+                free[here] & np.append(cells, np.zeros(chain.sinks, bool))[there] & (out + back != 0)
+            )
+            i, j = here[jumps], there[jumps]
+            ways = out[jumps] * lattice.volumes[i], back[jumps] * lattice.volumes[j]
+            rates = out[jumps] * _speed_up(*ways, _share_outside(value, lattice, i, j))
+            self.leaks[name] = np.bincount(i, rates, lattice.size).astype(float)
+            self._entries[name] = i, j, rates - out[jumps], back[jumps]
+        kept = free[below] & free[above]
+        eliminator = Eliminator(replace(chain, forward=chain.forward * kept, backward=chain.backward * kept))
+        eliminator.require_memory("passage times need", "analysis")
+        self.shift = Eliminator(chain).least_shift
+        self.factors = Factors.of(
+            *eliminator.dissection, self.shift + chain.leaks() * self.free + sum(self.leaks.values())
+        )
+
+    def entering(self, name: str, equilibrium: Array) -> Array:
+        """The steady flow out of a set. What the shortened jumps take in addition comes straight back."""
+        i, j, extra, back = self._entries[name]
+        return np.bincount(i, extra * equilibrium[i] + back * equilibrium[j], len(equilibrium)).astype(float)
+
+
+def _speed_up(there: Array, back: Array, share: Array) -> Array:
+    """The Scharfetter–Gummel flux over a share of the way, as a multiple of that over all of it."""
+    with np.errstate(all="ignore"):
+        rise = np.clip(np.log(back / there), -700, 700)
+        return np.where(np.abs(rise) > 1e-12, np.expm1(rise) / np.expm1(share * rise), 1 / share)
+
+
+def _share_outside(value: Placed, lattice: Lattice, outer: Array, inner: Array) -> Array:
+    """How much of the way from each outer cell's centre to the inner one's lies outside the set."""
+    share, step = np.full(len(outer), 0.5), 0.25
+    ends = zip(
+        lattice.lines, np.unravel_index(outer, lattice.shape), np.unravel_index(inner, lattice.shape), strict=True
+    )
+    ways = [(line, line.centres[i], line.nearest_image(line.centres[j] - line.centres[i])) for line, i, j in ends]
+    for _ in range(0 if isinstance(value, Table) else _BISECTIONS):
+        within = at_points(value, lattice.names, [line.wrap(x + share * way) for line, x, way in ways]) != 0
+        share, step = share + np.where(within, -step, step), step / 2
+    return share

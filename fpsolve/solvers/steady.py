@@ -1,0 +1,112 @@
+"""The steady state of any equation that has one, and its current."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.dynamics import Dynamics
+from fpsolve.discrete.operator import Operator
+from fpsolve.discrete.resolvent import Eliminator
+from fpsolve.discrete.timetable import STEADY
+from fpsolve.errors import SolverError
+from fpsolve.solvers.marching import Marcher
+from fpsolve.solvers.relaxation import MOST_NEGATIVE
+
+Answer = TypeVar("Answer")
+
+_WORTH_ELIMINATING = {False: 0.3, True: 10}  # seconds in 3D and 4D, by whether an axis is carried
+_MARCHING_TOLERANCE = 1e-5
+
+
+def steady_masses(dynamics: Dynamics, start: Array) -> tuple[Array, Operator]:
+    """The limit of `start`, and the chain whose steady state it is."""
+    nowhere = np.zeros(len(start), bool)
+    if not dynamics.carried:
+        return _markov_limit(dynamics.operator, start), dynamics.operator
+    if not _is_affordable(eliminator := Eliminator(dynamics.linear(nowhere)), carried=True):
+        return _marched_limit(dynamics, _markov_limit(dynamics.linear(~nowhere), start)), eliminator.operator
+
+    def solve(chain: Operator) -> tuple[tuple[Array, Operator], Array]:
+        masses = (eliminator := Eliminator(chain)).resolvent(eliminator.least_shift)(start)
+        return (masses, chain), ~(masses >= 0)
+
+    masses, chain = within_bounds(dynamics, solve, nowhere)
+    if not abs(np.abs(masses).sum() - 1) < MOST_NEGATIVE:
+        raise SolverError("the steady state did not converge")
+    return np.maximum(masses, 0) / np.maximum(masses, 0).sum(), chain
+
+
+def within_bounds(dynamics: Dynamics, solve: Callable[[Operator], tuple[Answer, Array]], rough: Array) -> Answer:
+    """`solve` gives an answer, and the cells where it is out of bounds. The flux drops to first order near those.
+
+    That region grows until none is left, at worst to a whole Markov chain, whose answers are always in bounds.
+    """
+    for attempt in range(12):
+        answer, wrong = solve(dynamics.linear(rough))
+        if not wrong.any() or not dynamics.carried:
+            return answer
+        wrong = wrong.reshape(dynamics.lattice.shape)
+        for axis in list(range(wrong.ndim)) * attempt:
+            wrong = wrong | np.roll(wrong, 1, axis) | np.roll(wrong, -1, axis)
+        rough = rough | wrong.ravel()
+    return solve(dynamics.linear(np.ones_like(rough)))[0]
+
+
+def _is_affordable(eliminator: Eliminator, *, carried: bool) -> bool:
+    is_flat = sum(count > 1 for count in eliminator.operator.lattice.shape) <= 2
+    return (is_flat or eliminator.seconds < _WORTH_ELIMINATING[carried]) and eliminator.fits()
+
+
+def _markov_limit(operator: Operator, start: Array) -> Array:
+    eliminator = Eliminator(operator)
+    if _is_affordable(eliminator, carried=False):
+        masses = eliminator.resolvent(eliminator.least_shift)(start)
+    else:
+        from fpsolve.solvers.aggregation import aggregated_limit
+
+        masses = aggregated_limit(operator, start, eliminator.least_shift)
+    return masses / masses.sum()
+
+
+def _marched_limit(dynamics: Dynamics, guess: Array) -> Array:
+    """From the first-order limit. What is too slow to be put right stays of first order, and grids differ by it."""
+    marcher = Marcher(dynamics, guess, STEADY)
+    span, before = marcher.first_span(), guess
+    for _ in range(24):
+        marcher.advance(marcher.now + span)
+        if np.abs(marcher.masses - before).sum() < _MARCHING_TOLERANCE:
+            break
+        span, before = max(span, marcher.now / 4), marcher.masses.copy()
+    else:
+        raise SolverError("the steady state did not converge")
+    return marcher.masses / marcher.masses.sum()
+
+
+def net_flows(operator: Operator, masses: Array) -> tuple[Array, Array]:
+    """Along each link between cells: the net flow, and the sum of the flows both ways."""
+    below, above = operator.faces
+    padded = np.append(masses, np.zeros(operator.sinks))
+    there, back = operator.forward * padded[below], operator.backward * padded[above]
+    within = above < len(masses)
+    return (there - back) * within, (np.abs(there) + np.abs(back)) * within
+
+
+def current(operator: Operator, masses: Array) -> Array:
+    """The flux (space, axis) of a steady state. Each link gives half of what it moves to each of its two ends."""
+    lattice, (below, above), (flows, traffic) = operator.lattice, operator.faces, net_flows(operator, masses)
+    names, used = lattice.face_names, traffic > 0
+    if lattice.ndim == 1 and operator.links is None and used.any():
+        # One flow goes all round a ring. Where the traffic is heavy, round-off swamps it.
+        flows = used * flows[used][traffic[used].argmin()] * (used.sum() == lattice.size)
+    fluxes = np.empty((*lattice.shape, lattice.ndim))
+    for axis, line in enumerate(lattice.lines):
+        moved = flows.copy()
+        moved[: len(names)] *= names // lattice.size == axis
+        if operator.links:
+            steps = np.subtract(*(cells // lattice.strides[axis] % line.cells for cells in operator.links[::-1]))
+            moved[len(names) :] *= steps - line.periodic * line.cells * np.round(steps / line.cells)
+        halves = (np.bincount(below, moved, lattice.size) + np.bincount(above, moved, lattice.size)) / 2
+        fluxes[..., axis] = (halves / lattice.volumes).reshape(lattice.shape) * lattice.along(axis, line.widths)
+    return fluxes
