@@ -23,6 +23,7 @@ docs: $(READY)
 benchmarks: $(READY)
 	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
 	$(BIN)/python benchmarks/fokker_planck.py
+	$(BIN)/python benchmarks/drift.py
 	$(BIN)/python benchmarks/transport.py
 
 $(READY): pyproject.toml

@@ -3,6 +3,10 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+Answer = TypeVar("Answer")
 
 
 def side_by_side(*runs: Callable[[], object], seconds: float = 6) -> list[float]:
@@ -16,6 +20,16 @@ def side_by_side(*runs: Callable[[], object], seconds: float = 6) -> list[float]
             times.append(time.perf_counter() - began)
             time.sleep(0.12)  # for BLAS's idle threads to stop spinning
     return [statistics.median(times[1:]) for times in samples]
+
+
+def once(run: Callable[[], Answer]) -> tuple[Answer, float]:
+    began = time.perf_counter()
+    return run(), time.perf_counter() - began
+
+
+def peak_memory() -> float:
+    """Linux's high-water mark. That of getrusage is inherited from the parent process."""
+    return 1024 * float(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def duration(seconds: float) -> str:

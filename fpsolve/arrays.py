@@ -13,7 +13,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 unsigned: Any = numba.uintp
 
 
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+
+
 def kernel(function: Function) -> Function:
     """Compile a loop over arrays once per installation. It releases the GIL, and keeps inf and NaN."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-    return cast(Function, cast(Any, numba.njit)(**options)(function))
+    return cast(Function, cast(Any, numba.njit)(**_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """For a function of numbers in a kernel's loop, which a call would stop from being vectorised."""
+    return cast(Function, cast(Any, numba.njit)(**_OPTIONS, forceinline=True)(function))

@@ -4,6 +4,7 @@ Work is spread over plain threads that call kernels without the GIL. Unlike Open
 and do not spin, so runs can share a machine.
 """
 
+import itertools
 import os
 import queue
 import threading
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import psutil
 from threadpoolctl import ThreadpoolController
@@ -79,6 +80,31 @@ def in_parallel(function: Callable[[Item], Any], items: Sequence[Item]) -> list[
     """`function` of each item, the first on this thread. It must not call `in_parallel` itself."""
     others = [_pool(os.getpid()).submit(function, item) for item in items[1:]]
     return [function(items[0]), *(other.result() for other in others)]
+
+
+class Shared(Generic[Item]):
+    """Items that several threads each read in full. Whichever needs one first makes it."""
+
+    def __init__(self, items: Iterator[Item]) -> None:
+        self._items, self._lock = items, threading.Lock()
+        self._made: list[Item] = []
+        self._ending: BaseException | None = None
+
+    def __iter__(self) -> Iterator[Item]:
+        for place in itertools.count():
+            if place == len(self._made):
+                with self._lock:
+                    try:
+                        if place == len(self._made) and not self._ending:
+                            self._made.append(next(self._items))
+                    except BaseException as error:
+                        self._ending = error
+            if place < len(self._made):
+                yield self._made[place]
+            elif self._ending and not isinstance(self._ending, StopIteration):
+                raise self._ending
+            else:
+                return
 
 
 def stop_if_abandoned() -> None:

@@ -1,6 +1,7 @@
 """Answers that owe nothing to fpsolve's code."""
 
 import numpy as np
+import scipy.integrate
 import scipy.linalg
 import scipy.special
 
@@ -64,3 +65,26 @@ def transitions(rates, t):
         total = total @ total if count else total
         total /= total.sum(axis=1, keepdims=True)
     return total
+
+
+def linear_sde(matrix, diffusion, mean, variance, t):
+    """Mean and covariance of dX = A X dt + √(2D) dB, by Van Loan's block exponential."""
+    matrix, size = np.atleast_2d(matrix), len(mean)
+    blocks = scipy.linalg.expm(t * np.block([[-matrix, 2 * np.atleast_2d(diffusion)], [0 * matrix, matrix.T]]))
+    flow = blocks[size:, size:].T
+    return flow @ mean, variance * flow @ flow.T + flow @ blocks[:size, size:]
+
+
+def passage_time(potential, temperature, wall, start, goal):
+    """On a line, from `start` to `goal` with a wall behind, by quadrature."""
+    x = np.linspace(wall, goal, 200_001)
+    behind = scipy.integrate.cumulative_trapezoid(np.exp(-potential(x) / temperature), x, initial=0)
+    ahead = scipy.integrate.cumulative_trapezoid((behind * np.exp(potential(x) / temperature))[::-1], -x[::-1], initial=0)
+    return np.interp(start, x, ahead[::-1]) / temperature
+
+
+def exit_density(t, drift, diffusion, length, start):
+    """Of leaving [0, length] through 0, by the method of images."""
+    images = start + 2 * length * np.arange(-30, 31)[:, None]
+    free = images / np.sqrt(4 * np.pi * diffusion * t**3) * np.exp(-(images**2) / (4 * diffusion * t))
+    return free.sum(axis=0) * np.exp(-drift * (2 * start + drift * t) / (4 * diffusion))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpsolve.arrays import Array, kernel, unsigned
+from fpsolve.arrays import Array, inlined, kernel, unsigned
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.geometry.lattice import Edge
 
@@ -100,13 +100,13 @@ class Carriage:
         return near, signs
 
 
-@kernel
+@inlined
 def _least(a: float, b: float) -> float:
     """The one nearer to 0, or 0 if their signs differ."""
     return max(min(a, b), min(max(a, b), 0.0))
 
 
-@kernel
+@inlined
 def _flux(behind: float, before: float, f0: float, f1: float, f2: float, f3: float, f4: float, f5: float) -> float:
     """Between the cells 2 and 3, whose speeds are `behind` and `before`."""
     onward = behind + before >= 0

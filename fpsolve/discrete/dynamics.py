@@ -15,6 +15,7 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.geometry.lattice import Edge
 from fpsolve.model.coefficients import Coefficients
 
+_NEARLY_SINGULAR = 0.15  # the least eigenvalue of the correlations; below it, noisy jumps would smear a drift across them
 _SILENT_SHARE = 0.1  # of the cells; with so many silent along an axis, it counts as one without noise
 
 
@@ -90,7 +91,7 @@ class Dynamics:
         silent = [axis for axis in axes if self._is_common(fields.noise(axis) == 0)]
         if self.terms.is_coupled and (noisy := [axis for axis in axes if axis not in silent]):
             lowest = np.linalg.eigvalsh(correlations(fields.matrix)[..., noisy, :][..., noisy])[..., 0]
-            return axes if self._is_common(lowest < 1e-9) else silent
+            return axes if self._is_common(lowest < _NEARLY_SINGULAR) else silent
         return silent
 
     def _is_common(self, holds: Array) -> bool:

@@ -53,7 +53,8 @@ class _Trial:
         self._misplaced = misplacement(case, self._levels[0].landscape)
 
     def blocks(self, times: Array) -> Generator[_Block, None, None]:
-        with Relaxations(times, max(self._levels[0].lattice.size, self.stored.lattice.size)) as relaxations:
+        steps = self._levels[-1].plan_steps(self._levels[0], self.stored, times)
+        with Relaxations(times, max(self._levels[0].lattice.size, self.stored.lattice.size), steps) as relaxations:
             for count, frames in enumerate(zip(*map(relaxations.start, self._levels), strict=True)):
                 absorbed, outflow = (
                     self._best(*(getattr(f, name) for f in frames[:2])) for name in ("absorbed", "outflow")

@@ -1,11 +1,13 @@
 """Steps in time, for noisy equations whose coefficients change.
 
-Two solutions run side by side, one with half the steps of the other. Their gap is the error so far, with all that the
-equation has since forgotten taken off, and it sets the steps.
+The coarsest grid of a run picks the steps for all, since the error in time hardly depends on the cells. On it two solutions
+run side by side, one with half the steps of the other. Their gap is the error so far, less all that the equation has since
+forgotten.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from fpsolve.errors import SolverError
 from fpsolve.solvers.chebyshev import Chebyshev
 from fpsolve.solvers.relaxation import TIME_TOLERANCE, relax
 
-_GAP_PER_ERROR = 6  # 15 at fourth order, and less where stiffness lowers that
+_ERROR_PER_GAP = 1.4  # 16/15 at fourth order, and 2 at the first, to which stiffness can lower it
 _MOST_REJECTIONS = 60  # in a row
 # Blanes and Moan's commutator-free Magnus method: two exponentials, each of a mean over the Gauss points.
 _NODES, _WEIGHTS = (0.5 - 3**0.5 / 6, 0.5 + 3**0.5 / 6), (0.5 + 3**-0.5, 0.5 - 3**-0.5)
@@ -33,11 +35,23 @@ _STAGES = (
 )
 
 
-def drive(
-    dynamics: Dynamics, start: Array, times: Array, timetable: Timetable, tolerance: float
-) -> Iterator[tuple[Array, Array, float]]:
-    """Each frame's masses, its outflow, and its error in time, which stays under about `tolerance`."""
-    stepper, allowed = _Stepper(dynamics, timetable), tolerance * _GAP_PER_ERROR / 3
+class Step(NamedTuple):
+    begin: float
+    end: float
+    is_implicit: bool
+    error: float  # at its end
+
+
+def plan_steps(
+    coarse: Dynamics, start: Array, finest: Dynamics, times: Array, timetable: Timetable, tolerance: float
+) -> Iterator[Step]:
+    """Steps that end on every frame, with an error of about `tolerance`, by the method that costs `finest` less.
+
+    Exponentials keep P ≥ 0 and are cheap on a large grid. Implicit steps stay long where the density lags little.
+    """
+    stepper, eliminator = _Stepper(coarse, timetable), Eliminator(finest.operator)
+    implicit = len(_STAGES) * eliminator.seconds if eliminator.fits() else math.inf
+    series = Chebyshev(finest.operator, None)
     fine = rough = start
     now, gap, wish, rejections = 0.0, 0.0, math.inf, 0
     for time in times.tolist():
@@ -45,48 +59,56 @@ def drive(
             first, last = timetable.piece_at(now)
             stop, wish = min(time, last), min(wish, last - first)
             count = max(1, math.ceil((stop - now) / wish - 0.05))
-            step = (stop - now) / count
-            halved, whole = stepper.both(fine, rough, now, step)
+            end = stop if count == 1 else now + (stop - now) / count
+            step = Step(now, end, implicit < 4 * series.cost(np.array([(end - now) / 2])), 0.0)
+            whole, step = stepper.take(rough, step)
+            middle = (now + end) / 2
+            halved = stepper.take(stepper.take(fine, step._replace(end=middle))[0], step._replace(begin=middle))[0]
             new_gap = float(np.abs(halved - whole).sum())
             # A step passes if the gap is small, or else if it grows no faster than the run can afford.
-            growth = (new_gap - gap - 3 * TIME_TOLERANCE) / (allowed * step / times[-1])
-            strain = min(2 * new_gap / allowed, max(growth, 0.25))
-            proposal = step * float(np.clip(0.9 * max(strain, 1e-9) ** -0.25, 0.2, 3))
+            growth = (new_gap - gap - 3 * TIME_TOLERANCE) / (tolerance / 2 * (end - now) / times[-1])
+            strain = min(2 * new_gap / tolerance, max(growth, 0.25))
+            proposal = (end - now) * float(np.clip(0.9 * max(strain, 1e-9) ** -0.25, 0.2, 3))
             if strain <= 2:
-                fine, rough, gap, now, rejections = halved, whole, new_gap, stop if count == 1 else now + step, 0
-                wish = max(wish, proposal) if proposal > step else proposal
-            elif (rejections := rejections + 1) < _MOST_REJECTIONS and now + proposal > now:
+                wish = max(wish, proposal) if proposal > end - now else proposal
+                fine, rough, gap, now, rejections = halved, whole, new_gap, end, 0
+                yield step._replace(error=_ERROR_PER_GAP * gap)
+            elif (rejections := rejections + 1) < _MOST_REJECTIONS and now + proposal / 4 > now:
                 wish = proposal
             else:
                 raise SolverError(f"the steps in time did not converge after t = {now:g}")
-        outflow = dynamics.operator_at(instant(time)).outflow(fine) if dynamics.edges else np.zeros(0)
-        yield fine, outflow, gap / _GAP_PER_ERROR
+
+
+def drive(
+    dynamics: Dynamics, masses: Array, times: Array, timetable: Timetable, steps: Iterable[Step]
+) -> Iterator[tuple[Array, Array, float]]:
+    """Each frame's masses, its outflow, and its error in time."""
+    stepper, coming, step = _Stepper(dynamics, timetable), iter(steps), Step(0.0, 0.0, False, 0.0)
+    for time in times.tolist():
+        while step.end < time:
+            masses, step = stepper.take(masses, next(coming))
+        outflow = dynamics.operator_at(instant(time)).outflow(masses) if dynamics.edges else np.zeros(0)
+        yield masses, outflow, step.error
 
 
 class _Stepper:
-    """Exponentials keep P ≥ 0 and are cheap on a large grid. Implicit steps stay long where the density lags little."""
-
     def __init__(self, dynamics: Dynamics, timetable: Timetable) -> None:
         self._dynamics, self._timetable = dynamics, timetable
-        self._eliminator, self._series = Eliminator(dynamics.operator), Chebyshev(dynamics.operator, None)
-        self._can_factor = self._eliminator.fits()
+        self._eliminator: Eliminator | None = None
 
-    def both(self, fine: Array, rough: Array, now: float, step: float) -> tuple[Array, Array]:
-        """`fine` after two half steps, and `rough` after a whole one."""
-        explicit = 2 * self._series.cost(np.array([step / 4]))
-        if self._can_factor and len(_STAGES) * self._eliminator.seconds < 2 * explicit:
-            halved = self._implicit(self._implicit(fine, now, step / 2), now + step / 2, step / 2)
-            if -halved[halved < 0].sum() < TIME_TOLERANCE / 10:
-                return np.maximum(halved, 0) / np.maximum(halved, 0).sum(), self._implicit(rough, now, step)
-        halved = self._exponential(self._exponential(fine, now, step / 2), now + step / 2, step / 2)
-        return halved, self._exponential(np.maximum(rough, 0) / np.maximum(rough, 0).sum(), now, step)
+    def take(self, state: Array, step: Step) -> tuple[Array, Step]:
+        """The new state, and the step as it was taken: by exponentials, if an implicit one goes negative."""
+        if step.is_implicit:
+            reached = self._implicit(state, step.begin, step.end - step.begin)
+            if -reached[reached < 0].sum() < TIME_TOLERANCE / 10:
+                return np.maximum(reached, 0) / np.maximum(reached, 0).sum(), step
+        return self._exponential(state, step.begin, step.end - step.begin), step._replace(is_implicit=False)
 
     def _exponential(self, state: Array, now: float, step: float) -> Array:
         times = [now + node * step for node in _NODES]
         for weights in (_WEIGHTS, _WEIGHTS[::-1]):
             operator = self._dynamics.operator_at(tuple(zip(times, weights, strict=True)))
             state = next(relax(operator, state, None, np.array([step / 2]), block=1))[0]
-        self._series = Chebyshev(operator, None)
         return state
 
     def _implicit(self, state: Array, now: float, step: float) -> Array:

@@ -46,8 +46,6 @@ class Krylov:
 
     def cost(self, times: Array, repeats: float) -> float:
         """Rough seconds to deliver one window, when `repeats` like it will share the factors."""
-        if not self.fits:
-            return math.inf
         factoring = 0 if self._suits(times) else self._eliminator.seconds / repeats
         return factoring + self._pass_cost * (1 + 2 * math.log2(max(1, times[-1] / self.reach)) ** 2)
 

@@ -23,6 +23,7 @@ Answer = TypeVar("Answer")
 
 _CHEAP = 20_000  # cells, up to which a grid twice as fine is solved as well
 _CHEAP_FOR_WALLED_TABLES = 300_000  # which lose their narrow passages when coarsened
+_CHEAP_FOR_STEPS = 4200
 _FEW = 15  # cells on an axis, below which it is refined rather than coarsened
 
 
@@ -80,6 +81,7 @@ class Ladder:
 
 def can_refine(case: Case, own: Level) -> bool:
     cheap = _CHEAP_FOR_WALLED_TABLES if own.landscape.has_walls and isinstance(case.terms.potential, Table) else _CHEAP
+    cheap = _CHEAP_FOR_STEPS if own.dynamics.carried or case.terms.is_driven else cheap
     return own.lattice.size * (1 << own.lattice.ndim) <= cheap or max(own.lattice.shape) < _FEW
 
 

@@ -1,6 +1,6 @@
 """A case on one lattice, and what every way of solving it delivers."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -17,9 +17,9 @@ from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.discrete.timetable import STEADY, survey
 from fpsolve.errors import located
 from fpsolve.geometry.lattice import Lattice
-from fpsolve.machine import CORES, ahead
+from fpsolve.machine import CORES, Shared, ahead
 from fpsolve.model.case import Case
-from fpsolve.solvers.driven import drive
+from fpsolve.solvers.driven import Step, drive, plan_steps
 from fpsolve.solvers.marching import march
 from fpsolve.solvers.relaxation import TIME_TOLERANCE, relax
 from fpsolve.solvers.steady import steady_masses
@@ -75,13 +75,22 @@ class Level:
         """Where only the steady state is wanted, it is that."""
         return self._given if self._case.time or (equilibrium := self.equilibrium) is None else equilibrium
 
-    def follow(self, times: Array, block: int) -> Iterator[Frames]:
-        dynamics, cells = self.dynamics, self.lattice.size
-        start = np.append(self.start, np.zeros(len(dynamics.edges)))
+    def plan_steps(self, finest: "Level", own: "Level", times: Array) -> Iterator[Step]:
+        """With an error well under that which a grid like `own` usually has, and less still where that is cheap."""
+        tolerance = min((1 if own.lattice.size < 20_000 else 8) / max(own.lattice.shape) ** 2, 3e-4)
+        if accuracy := self._case.solver.accuracy:
+            tolerance = accuracy / self._case.mass / 8
+        yield from plan_steps(self.dynamics, self._with_sinks(), finest.dynamics, times, self.timetable, tolerance)
+
+    def _with_sinks(self) -> Array:
+        return np.append(self.start, np.zeros(len(self.dynamics.edges)))
+
+    def follow(self, times: Array, block: int, steps: Iterable[Step] = ()) -> Iterator[Frames]:
+        dynamics, cells, start = self.dynamics, self.lattice.size, self._with_sinks()
         if dynamics.carried:
             frames = march(dynamics, start, self.equilibrium, times, self.timetable)
         elif dynamics.terms.is_driven:
-            frames = drive(dynamics, start, times, self.timetable, self._time_tolerance())
+            frames = drive(dynamics, start, times, self.timetable, steps)
         else:
             for masses in relax(dynamics.operator, start, self.equilibrium, times, block):
                 outflow = (
@@ -98,12 +107,6 @@ class Level:
     def transfer_to(self, other: "Level") -> Transfer:
         vanishes = bool(self.dynamics.edges or self.dynamics.carried)
         return Transfer(self.landscape, self.gibbs, other.landscape, vanishes=vanishes)
-
-    def _time_tolerance(self) -> float:
-        """Well under the error that such a grid usually has."""
-        if accuracy := self._case.solver.accuracy:
-            return accuracy / self._case.mass / 10
-        return min(3 / max(self.lattice.shape) ** 2, 3e-4)
 
     def sharpness(self, masses: Array) -> Array:
         """Per axis, about a cell's width over that of the density's peaks."""
@@ -129,14 +132,18 @@ class Solution:
 
 
 class Relaxations(ExitStack):
-    """Levels of at most `cells` cells, cut into the same blocks of frames. Large ones run side by side."""
+    """Levels of at most `cells` cells, cut into the same blocks of frames. Large ones run side by side.
 
-    def __init__(self, times: Array, cells: int) -> None:
+    `steps` are planned only if a level asks for them.
+    """
+
+    def __init__(self, times: Array, cells: int, steps: Iterator[Step]) -> None:
         super().__init__()
         self._times, self._cells, self._block = times, cells, max(1, _BLOCK // cells)
+        self._steps = Shared(steps)
 
     def start(self, level: Level) -> Iterator[Frames]:
-        blocks = level.follow(self._times, self._block)
+        blocks = level.follow(self._times, self._block, self._steps)
         if CORES == 1 or self._cells < _WORTH_A_THREAD:
             return blocks
         return self.enter_context(closing(ahead(blocks, max(1, _AHEAD // (self._block * self._cells)))))

@@ -80,6 +80,8 @@ class _Methods:
         series.plan(state, window)
         repeats = np.count_nonzero(np.diff(spans, prepend=0) < 8 * window[0]) / len(window)
         explicit, implicit = series.cost(window), self._krylov.cost(window, max(1, repeats))
+        if explicit > min(implicit, _HOPELESS) and not self._krylov.fits:
+            implicit = math.inf
         if explicit <= min(implicit, _HOPELESS):
             return series.advance(state, window)
         # The series gets cheap once the mass has slid down the slopes. Stake a share of an elimination on that.
