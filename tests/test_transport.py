@@ -170,6 +170,20 @@ def test_a_wall_thinner_than_a_cell_and_a_round_obstacle():
         assert fp.wasserstein(grid, *ends).w2 == approx(way - 0.02, rel=0.03)  # each half starts nearer its own side
 
 
+@pytest.mark.parametrize("long", ["way", "domain"])
+def test_the_bracket_closes_on_a_long_way_and_in_a_winding_domain(long, monkeypatch):
+    """The haze that makes a path feasible must not cost more than the bracket allows."""
+    monkeypatch.setattr(dynamic, "MOST_ITERATIONS", 600)
+    if long == "way":
+        found = fp.wasserstein(box(800, "x"), "abs(x - 0.2) < 0.1", "abs(x - 0.8) < 0.05", method="dynamic")
+        assert abs(found.w2_squared - 0.36 - 0.01 / 12) < found.w2_squared_error < 3e-3 * found.w2_squared
+    else:
+        walls = " or ".join(f"abs(x - {k / 8}) < 0.016 and y {'< 0.9' if k % 2 else '> 0.1'}" for k in range(1, 8))
+        ends = (f"abs(x - 0.0625) < 0.03125 and abs(y - {y}) < 0.125" for y in (0.25, 0.5))
+        found = fp.wasserstein(box(64, inside=f"not ({walls})"), *ends)
+        assert abs(found.w2_squared - 0.0625) < found.w2_squared_error < 0.02 * found.w2_squared
+
+
 def test_separate_regions_with_their_own_mass():
     grid = box(200, "x", inside="abs(x - 0.5) > 0.1")
     found = fp.wasserstein(grid, "(x < 0.1) + 3*(0.6 < x < 0.7)", "(0.3 < x < 0.4) + 3*(0.8 < x < 0.9)")

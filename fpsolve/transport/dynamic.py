@@ -104,13 +104,12 @@ def _solve(
     guess = Path(density, _at(guess.potential, (np.arange(steps) + 0.5) * before / steps - 0.5))
 
     solver, done = SpaceTime(elements, guess, scale), 0
-    tolerance = TOLERANCE * max(1, steps / 20)  # making the path feasible costs a little in every step
     while True:
         solver.iterate(count := max(30, done // 5))
         done += count
         lower, estimate = solver.dual()
         grid_error = abs(estimate - coarser[0]) if coarser else estimate
-        allowed = max(min(grid_error / 3, 5 * TOLERANCE * estimate), tolerance * estimate) * (1 + depth)
+        allowed = max(min(2 * grid_error / 3, 5 * TOLERANCE * estimate), TOLERANCE * estimate) * (1 + depth)
         last = done >= MOST_ITERATIONS / (1 + 3 * depth)
         if estimate - lower < allowed or last:  # only then is the upper end worth its cost
             flow = solver.feasible()

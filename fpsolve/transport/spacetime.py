@@ -16,7 +16,7 @@ from fpsolve.machine import CORES, in_parallel
 from fpsolve.transport.corners import Elements
 
 _RELAXATION = 1.9
-_HAZE = 1e-4  # its mass, where the paths are as long as the domain
+_HAZE = 2e-4  # its first mass at mid-time, where the paths are as long as the domain
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,26 +93,41 @@ class SpaceTime:
         """
         masses, potential = self.path.density * self._elements.vertex_volumes[:, None], self.path.potential
         steps = potential.shape[1]
-        kinetic = self._elements.kinetic(potential) / (2 * steps)
+        kinetic, breach = self._constraint(potential)
         value = masses[:, -1] @ (potential[:, -1] - kinetic[:, -1]) - masses[:, 0] @ (potential[:, 0] + kinetic[:, 0])
-        breach = np.diff(potential) + kinetic[:, 1:] + kinetic[:, :-1]
         regions = self._elements.regions
         worst = np.full((regions.max() + 1, steps - 1), -np.inf)
         np.maximum.at(worst, regions, breach)
         lowering = np.bincount(regions, masses[:, 0]) @ worst.sum(axis=1)
         return 2 * float(value - lowering), 2 * float(value - np.vdot(masses[:, 1:-1], breach))
 
+    def _constraint(self, potential: Array) -> tuple[Array, Array]:
+        """|∇φ|²/2 over each half step, and ∂tφ + |∇φ|²/2 across each inner layer."""
+        kinetic = self._elements.kinetic(potential) / (2 * potential.shape[1])
+        return kinetic, np.diff(potential) + kinetic[:, 1:] + kinetic[:, :-1]
+
     def feasible(self) -> Flow:
-        """The present densities, under the best flux that carries them."""
+        """The present densities, under the best flux that carries them.
+
+        A faint haze gives every flux something to move through. It gathers gradually, since to spread it in one step
+        would cost in proportion to the steps. Too much of it keeps the bracket open, as does too little, so each call
+        moves its mass the way that lowers the action.
+        """
         elements, volumes = self._elements, self._elements.vertex_volumes
         masses = self.path.density * volumes[:, None]
         totals = np.bincount(elements.regions, masses[:, 0])[elements.regions]
-        # A faint haze gives every flux something to move through.
         haze = self._haze * volumes * self._penalty / (volumes @ self._penalty)
-        for layer in masses.T[1:-1]:
-            layer += haze
+        times = np.linspace(0, 1, masses.shape[1])[1:-1]
+        shares = 4 * times * (1 - times)
+        for share, layer in zip(shares, masses.T[1:-1], strict=True):
+            layer += share * haze
             layer *= totals / np.bincount(elements.regions, layer)[elements.regions]
-        return best_flow(elements, masses)
+        flow = best_flow(elements, masses)
+        # The action's slope in each mass is −2 × its breach. The haze takes its mass from the rest of its region.
+        taken = np.bincount(elements.regions, haze)[elements.regions] / np.maximum(totals, 1e-200)
+        moved = haze[:, None] * (totals > 0)[:, None] - taken[:, None] * masses[:, 1:-1]
+        self._haze *= 3 if np.vdot(moved * shares, self._constraint(flow.potential)[1]) > 0 else 1 / 3
+        return flow
 
 
 def best_flow(elements: Elements, masses: Array) -> Flow:
