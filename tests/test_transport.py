@@ -106,6 +106,13 @@ def test_a_shift_of_a_third_of_a_cell(shape, method):
     assert_cost(fp.wasserstein(box(64), *ends, method=method), 192.0**-2, 0.03 if "<" in shape else 3e-3)
 
 
+def test_time_steps_follow_the_cells_along_the_way():
+    grid = fp.Grid(x=fp.Axis(0, 1000, cells=24), y=fp.Axis(0, 1, cells=48))
+    result = fp.geodesic(grid, *(f"exp(-(y - {y})^2/0.005)" for y in (0.3, 0.6)), method="dynamic")
+    assert_cost(result, 0.09, 5e-3)
+    assert fp.check(result).passed
+
+
 @pytest.mark.parametrize("inside", [None, WALL])
 def test_equal_ends_stay_put(inside):
     result = fp.geodesic(box(32, inside=inside), "(1 + x*y)*(x < 0.8)", "(1 + x*y)*(x < 0.8)", frames=3)

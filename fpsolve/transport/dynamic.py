@@ -91,12 +91,13 @@ def _solve(
 ) -> tuple[Path, Flow, Bracket]:
     volumes, coarser = elements.vertex_volumes, tuple[float, ...]()
     guess = Path(np.full((len(volumes), 2), 1 / volumes.sum()), np.zeros((len(volumes), 1)))
+    cells = math.sqrt(scale) / elements.widths.mean(axis=1).min()  # that the mass may cross
     if max(elements.lattice.shape) > 3 and (elements.count > _COARSEST or depth == 0):
         coarse, parents, spread = elements.halved()
-        path, _, found = _solve(coarse, tuple(np.bincount(parents, masses) for masses in ends), scale, 1, depth + 1)
+        path, flow, found = _solve(coarse, tuple(np.bincount(parents, masses) for masses in ends), scale, 1, depth + 1)
         guess, coarser = Path(spread @ path.density, spread @ path.potential), (found.value,)
-        scale = max(found.value, scale / 2)
-    steps = _steps(elements, scale, intervals, 8 if depth else 16)
+        scale, cells = max(found.value, scale / 2), 2 * _cells_crossed(coarse, flow)
+    steps = _steps(cells, intervals, 8 if depth else 16)
     _require_memory(elements, steps)
     before = guess.potential.shape[1]
     density = _at(guess.density, np.linspace(0, before, steps + 1))
@@ -122,8 +123,13 @@ def _solve(
             solver = SpaceTime(elements, path, scale)
 
 
-def _steps(elements: Elements, cost: float, intervals: int, fewest: int) -> int:
-    cells = math.sqrt(cost) / elements.widths.mean()  # that the mass crosses
+def _cells_crossed(elements: Elements, flow: Flow) -> float:
+    """The root of the action, with each edge as the unit of its own length: cells may be oblong or uneven."""
+    actions = np.vecdot(flow.fluxes.T, elements.laplacians.rises(flow.potential))
+    return math.sqrt(np.abs(actions) @ elements.edges.lengths**-2)
+
+
+def _steps(cells: float, intervals: int, fewest: int) -> int:
     steps = int(np.clip(cells / _CELLS_PER_STEP, np.clip(cells * fewest / 8, 2, fewest), _MOST_STEPS))
     return math.ceil(steps / intervals) * intervals if 1 <= intervals <= 2 * steps else steps
 
