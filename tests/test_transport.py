@@ -106,6 +106,21 @@ def test_a_shift_of_a_third_of_a_cell(shape, method):
     assert_cost(fp.wasserstein(box(64), *ends, method=method), 192.0**-2, 0.03 if "<" in shape else 3e-3)
 
 
+@pytest.mark.parametrize("method", [None, "dynamic"])
+@pytest.mark.parametrize("cells", [47, 50, 70])
+def test_the_error_covers_a_sharp_edge_that_moves_within_its_cell(cells, method):
+    shift = 0.3 / cells
+    found = fp.wasserstein(box(cells, "x"), "abs(x - 0.5) < 0.2", f"abs(x - 0.5 - {shift}) < 0.2", method=method)
+    assert abs(found.w2_squared - shift**2) < found.w2_squared_error < 0.2 * shift**2
+
+
+@pytest.mark.parametrize("cells", [24, 31, 48])
+def test_the_error_covers_mass_that_rests_on_a_staircase(cells):
+    grid = box(cells, inside="(x - 0.5)^2 + (y - 0.5)^2 < 0.25")
+    found = fp.wasserstein(grid, "1", "(x - 0.5)^2 + (y - 0.5)^2 < 0.0625")
+    assert abs(found.w2_squared - 1 / 32) < found.w2_squared_error < 0.06 / 32
+
+
 def test_time_steps_follow_the_cells_along_the_way():
     grid = fp.Grid(x=fp.Axis(0, 1000, cells=24), y=fp.Axis(0, 1, cells=48))
     result = fp.geodesic(grid, *(f"exp(-(y - {y})^2/0.005)" for y in (0.3, 0.6)), method="dynamic")

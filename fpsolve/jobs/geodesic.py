@@ -26,9 +26,9 @@ def solve(case: Case) -> tuple[Landscape, list[Array], Route, Distance]:
     ):
         with located(key):
             ends.append(sample_masses(end, placed, landscape))
-    cut = landscape.has_walls and len(cells_cut_by_walls(case, case.lattice)) > 0
+    cut = cells_cut_by_walls(case, case.lattice)
     frames = 2 if case.time and case.time.at else len(case.times)
-    route, unit = find_route(landscape, *ends, dynamic=case.solver.method == "dynamic", frames=frames, cut=cut)
+    route, unit = find_route(landscape, ends[0], ends[1], cut, dynamic=case.solver.method == "dynamic", frames=frames)
     return landscape, ends, route, Distance(case.mass * unit.w2_squared, case.mass * unit.w2_squared_error)
 
 

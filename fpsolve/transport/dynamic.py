@@ -37,6 +37,15 @@ class DynamicRoute:
     def displacement(self) -> Array:
         return self._on_cells(trace(self.elements, self.flow.masses, self.flow.fluxes))
 
+    def staircase_error(self, cut: Array) -> float:
+        """Each cell that a wall cuts has too much or too little mass, by chance. φ is the price of that mass."""
+        landscape, change = self.landscape, np.zeros(self.landscape.lattice.size)
+        for sign, end, potential in zip((-1, 1), self.ends, self.velocity_potential.T[[0, -1]], strict=True):
+            masses, prices = self._on_cells(end), self._on_cells(potential[self.elements.corners].mean(axis=1))
+            mean = landscape.region_totals(masses * prices) / np.maximum(landscape.region_totals(masses), 1e-300)
+            change += sign * masses * (prices - mean)
+        return 2 * float(np.linalg.norm(change[cut]))
+
     def frame(self, time: float) -> tuple[Array, Array]:
         steps = self.velocity_potential.shape[1]
         potential = _at(self.velocity_potential, np.array([time * steps - 0.5]))

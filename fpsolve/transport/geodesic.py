@@ -32,12 +32,15 @@ class Distance:
 
 
 def find_route(
-    landscape: Landscape, source: Array, target: Array, *, dynamic: bool = False, frames: int = 2, cut: bool = False
+    landscape: Landscape, source: Array, target: Array, cut: Array, *, dynamic: bool = False, frames: int = 2
 ) -> tuple[Route, Distance]:
-    """For masses that each sum to 1. `cut` says that the true walls pass through cells."""
+    """For masses that each sum to 1. `cut` lists the cells that the true walls pass through."""
     lattice = landscape.lattice
     target = _balanced(landscape, source, target)
-    straight, unresolved = solve_static(lattice, source, target), _unresolved(lattice, source, target)
+    straight = solve_static(lattice, source, target)
+    unresolved = _unresolved(lattice, source, target) + min(
+        _moved_edges(lattice, source, target), straight.bracket.value
+    )
     route: Route = straight
     grid_error = _grid_error(straight) + unresolved
     # Ends that are rough from cell to cell can stall the static route. The space-time solver does not mind them.
@@ -53,7 +56,9 @@ def find_route(
             cost = route.bracket.value
             # Corners cost first order. So does a staircase, as far as walls lengthen the way at all.
             grid_error = unresolved + (abs(cost - route.bracket.coarser[0]) if route.bracket.coarser else cost / 2)
-            grid_error += cut * math.sqrt(max(cost - straight.bracket.value, 0)) * lattice.cell_size / 2
+            if len(cut):
+                grid_error += math.sqrt(max(cost - straight.bracket.value, 0)) * lattice.cell_size / 2
+                grid_error += route.staircase_error(cut)
     bracket = route.bracket
     if not _converged(route, grid_error, lattice):
         raise SolverError(f"the transport solver did not converge: W₂² is {bracket.value:.6g} ± {bracket.gap:.2g}")
@@ -92,6 +97,19 @@ def _unresolved(lattice: Lattice, source: Array, target: Array) -> float:
     )
     widest, narrowest = np.sqrt(variances + cells / 12), np.sqrt(variances * (variances > 0.3 * cells))
     return float(np.abs(np.diff(widest, axis=0) ** 2 - np.diff(narrowest, axis=0) ** 2).sum())
+
+
+def _moved_edges(lattice: Lattice, source: Array, target: Array) -> float:
+    """A sharp edge that moves by less than a cell changes one cell alone, and that mass is spread right across it."""
+    change, total = (np.abs(target - source) / lattice.volumes).reshape(lattice.shape), 0.0
+    for axis, line in enumerate(lattice.lines):
+        below, above = (
+            change.take(np.arange(line.cells) + step, axis, mode="wrap" if line.periodic else "clip")
+            for step in (-1, 1)
+        )
+        spikes = np.maximum(change - below - above, 0) * lattice.along(axis, line.widths**2 / 3)
+        total += float(spikes.ravel() @ lattice.volumes)
+    return total
 
 
 def _balanced(landscape: Landscape, source: Array, target: Array) -> Array:
