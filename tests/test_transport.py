@@ -293,6 +293,14 @@ def test_each_check_can_fail(spoil, name, inside):
     assert fp.check(result).checks[name].passed is False
 
 
+def test_the_figure_shows_the_motion_and_keeps_its_arrows_short():
+    grid = fp.Grid(x=fp.Axis(0, 1000, cells=8), y=fp.Axis(0, 1000, cells=8), z=fp.Axis(0, 1, cells=16))
+    panel = fp.plot(fp.geodesic(grid, "z < 0.25", "z > 0.5", frames=3)).axes[-2]
+    arrows = panel.collections[-1]
+    assert panel.get_ylabel() == "z"
+    assert 0.02 < np.max(arrows.V) / arrows.scale < 0.1
+
+
 @pytest.mark.parametrize("axes", ["x", "xy", "xyz"])
 def test_files_and_figures(axes, program):
     fp.geodesic(box(12, axes, inside="x < 0.9"), "x < 0.3", "x > 0.5", frames=3, output="a.h5")

@@ -28,10 +28,11 @@ def draw(result: Result) -> Figure:
         rows = figure.add_gridspec(2, 1, height_ratios=[2.1 * len(views), 4.2])
         panels.draw_tiles(figure.add_subfigure(rows[0]), result, panels.labelled(result, frames), len(views))
         moving, mapping = figure.add_subfigure(rows[1]).subplots(1, 2)
-        _draw_velocity(moving, result, middle)
-        _draw_bent_grid(mapping, result)
+        view = _busiest_plane(result, middle)
+        _draw_velocity(moving, result, middle, view)
+        _draw_bent_grid(mapping, result, view)
     moving.set_title(f"velocity at $t$ = {result.time[middle]:.3g}")
-    mapping.set_title(f"map $T$;  $W_2^2$ = {result.w2_squared:.5g} ± {result.w2_squared_error:.1g}")
+    mapping.set_title(f"map $T$;  $W_2^2$ = {result.w2_squared:.5g} ± {result.w2_squared_error:.2g}")
     return figure
 
 
@@ -54,43 +55,49 @@ def _draw_on_a_line(moving: Axes, mapping: Axes, result: Result, frame: int) -> 
     mapping.plot(line.edges[[0, -1]], line.edges[[0, -1]], color="0.6", linewidth=0.6)
 
 
-def _in_plane(result: Result, density: Array, field: Array) -> tuple[Array, Array]:
-    """The marginal over the first two axes, and the field's mean there; NaN where there is next to no mass."""
-    marginal = panels.marginal(result, density, [0, 1])
-    sums = np.stack([panels.marginal(result, density * field[..., axis], [0, 1]) for axis in (0, 1)], axis=-1)
+def _busiest_plane(result: Result, frame: int) -> list[int]:
+    """The two axes along which the mass moves most."""
+    energies = np.tensordot(result.density[frame] * result.volume, result.velocity[frame] ** 2, len(result.axes))
+    return sorted(np.argsort(-energies, kind="stable")[:2].tolist())
+
+
+def _in_plane(result: Result, density: Array, field: Array, view: list[int]) -> tuple[Array, Array]:
+    """The marginal over two axes, and the field's mean there; NaN where there is next to no mass."""
+    marginal = panels.marginal(result, density, view)
+    sums = np.stack([panels.marginal(result, density * field[..., axis], view) for axis in view], axis=-1)
     return marginal, sums / np.where(marginal > _VISIBLE * np.nanmax(marginal), marginal, np.nan)[..., None]
 
 
-def _every(visible: Array, count: int) -> list[slice]:
-    """Per axis, about `count` even picks across the visible part."""
-    spans = [(int(index.min()), int(index.max())) for index in np.nonzero(visible)]
-    step = max(1, round(max(high - low + 1 for low, high in spans) / count))
-    return [slice(low + (high - low) % step // 2, high + 1, step) for low, high in spans]
+def _every(visible: Array, count: int) -> list[Array]:
+    """Per axis, about `count` even picks among the rows that hold something visible."""
+    rows = [np.unique(index) for index in np.nonzero(visible)]
+    spacing = max(len(index) / cells for index, cells in zip(rows, visible.shape, strict=True)) / count
+    steps = (max(1, round(spacing * cells)) for cells in visible.shape)
+    return [index[(len(index) - 1) % step // 2 :: step] for index, step in zip(rows, steps, strict=True)]
 
 
-def _draw_velocity(panel: Axes, result: Result, frame: int) -> None:
-    panels.draw_map(panel, result, result.density[frame], [0, 1], faint=True)
-    _, velocity = _in_plane(result, result.density[frame], result.velocity[frame])
-    across, up = _every(np.isfinite(velocity[..., 0]), 14)
-    x, y = (result[name][picks] for name, picks in zip(result.axes, (across, up), strict=False))
-    if (fastest := np.nanmax(np.linalg.norm(velocity, axis=-1))) > 0:
-        lattice = result.landscape.lattice
-        scale = fastest / max(across.step * lattice.cell_size, max(line.length for line in lattice.lines[:2]) / 25)
-        panel.quiver(x, y, *velocity[across, up].T, angles="xy", scale_units="xy", scale=scale, width=0.004)
+def _draw_velocity(panel: Axes, result: Result, frame: int, view: list[int]) -> None:
+    panels.draw_map(panel, result, result.density[frame], view, faint=True)
+    _, velocity = _in_plane(result, result.density[frame], result.velocity[frame], view)
+    lines, picks = [result.landscape.lattice.lines[axis] for axis in view], _every(np.isfinite(velocity[..., 0]), 14)
+    # Lengths are shares of the panel, since its two axes may differ in scale.
+    if (fastest := np.nanmax(np.linalg.norm(velocity / [line.length for line in lines], axis=-1))) > 0:
+        x, y = (line.centres[index] for line, index in zip(lines, picks, strict=True))
+        panel.quiver(x, y, *velocity[np.ix_(*picks)].T, angles="xy", scale_units="xy", scale=18 * fastest, width=0.004)
 
 
-def _draw_bent_grid(panel: Axes, result: Result) -> None:
+def _draw_bent_grid(panel: Axes, result: Result, view: list[int]) -> None:
     """Straight lines over the start, in grey, and their images over the target."""
-    lines = result.landscape.lattice.lines[:2]
-    panels.draw_map(panel, result, result["ends/target"], [0, 1], faint=True)
-    _, images = _in_plane(result, result["ends/initial"], result.map)
+    lines = [result.landscape.lattice.lines[axis] for axis in view]
+    panels.draw_map(panel, result, result["ends/target"], view, faint=True)
+    _, images = _in_plane(result, result["ends/initial"], result.map, view)
     visible = np.isfinite(images[..., 0])
     straight = np.where(
         visible[..., None], np.stack(np.meshgrid(*(a.centres for a in lines), indexing="ij"), -1), np.nan
     )
     for points, colour in ((straight, "0.6"), (images, "#D55E00")):
         for axis, picks in enumerate(_every(visible, _RULES)):
-            rules = np.moveaxis(points, axis, 0)[picks].copy()
+            rules = np.moveaxis(points, axis, 0)[picks]
             steps = np.linalg.norm(np.diff(rules, axis=1), axis=-1)
             if np.isfinite(steps).any():  # break a line where the map tears
                 rules[:, 1:][steps > 6 * np.nanmedian(steps) + 2 * result.landscape.lattice.cell_size] = np.nan
