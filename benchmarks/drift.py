@@ -98,7 +98,9 @@ def decision() -> None:
     for method, steps in (("implicit", (4, 8, 16, 32, 64, 128, 256, 512)), ("cn", (4, 6, 8, 12, 16, 32, 64))):
         trials = [(peers.pyddm(method, dx, times, count), dx, count) for dx in (0.02, 0.01, 0.005) for count in steps]
         found = [(once(run), run, dx, count) for run, dx, count in trials]
-        good = [(taken, dx, count, run) for (values, taken), run, dx, count in found if abs(values - exact).max() < 1e-3]
+        good = [
+            (taken, dx, count, run) for (values, taken), run, dx, count in found if abs(values - exact).max() < 1e-3
+        ]
         _, dx, count, run = min(good)
         label = f"PyDDM, {method}, {round(2 / dx)} cells, {100 * count} steps"
         theirs(label, abs(run() - exact).max(), side_by_side(run, seconds=1)[0], seconds)

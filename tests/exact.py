@@ -79,7 +79,9 @@ def passage_time(potential, temperature, wall, start, goal):
     """On a line, from `start` to `goal` with a wall behind, by quadrature."""
     x = np.linspace(wall, goal, 200_001)
     behind = scipy.integrate.cumulative_trapezoid(np.exp(-potential(x) / temperature), x, initial=0)
-    ahead = scipy.integrate.cumulative_trapezoid((behind * np.exp(potential(x) / temperature))[::-1], -x[::-1], initial=0)
+    ahead = scipy.integrate.cumulative_trapezoid(
+        (behind * np.exp(potential(x) / temperature))[::-1], -x[::-1], initial=0
+    )
     return np.interp(start, x, ahead[::-1]) / temperature
 
 

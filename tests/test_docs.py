@@ -10,14 +10,22 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pytest import approx
 
 import fpsolve as fp
 
 ROOT = Path(__file__).parent.parent
-# Each case's last KL, or its W₂², which pins the examples against drift.
+# Each case's first dataset among HEADLINES, or its last value, which pins the examples against drift.
+HEADLINES = ("w2_squared", "rate", "absorbed_x_low", "kl", "eigenvalues", "covariance")
 PINNED = {
+    "decision": 0.204,
+    "kramers": 0.154,
+    "moving_trap": 0.5,
+    "mueller_brown_committor": 5.043e-3,
+    "rotating_blob": 0.09,
+    "tilted_ring": 1.667,
     "four_squares": 0.09291,
     "maze": 2.706,
     "over_a_wall": 1.06,
@@ -36,7 +44,7 @@ def test_bundled_case(name, program):
     assert "All checks passed" in program("run", f"{name}.toml", "--check", "--plot")
     assert Path(f"output/{name}.png").exists()
     result = fp.load(f"output/{name}.h5")
-    assert (result.w2_squared if result.is_geodesic else result.kl[-1]) == approx(PINNED[name], rel=2e-3)
+    assert next(np.ravel(result[key])[-1] for key in HEADLINES if key in result) == approx(PINNED[name], rel=2e-3)
 
 
 @pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])

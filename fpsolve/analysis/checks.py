@@ -86,7 +86,7 @@ def _relaxation(result: Result, claim: float | None, *, with_transport: bool) ->
         bounds = decay.convexity_bounds(history, landscape, curvature)
         checks |= inequalities.check_inequalities(result, history, curvature) if with_transport else {}
     if equation == "general":
-        checks["dissipation"] = Verdict.skipped("the stored grid's equation is not a chain in detailed balance")
+        checks["dissipation"] = Verdict.skipped("it needs detailed balance on the stored grid")
         bounds["spectral"] = decay.Bound(checks["dissipation"])
     else:
         checks["dissipation"] = check_dissipation(result, landscape, history, step_slack)

@@ -60,9 +60,7 @@ def overall(bounds: dict[str, Bound]) -> Verdict:
     verdicts = {key: bound.verdict for key, bound in bounds.items()}
     applying = {key: verdict for key, verdict in verdicts.items() if verdict.passed is not None}
     if not applying:
-        return Verdict.skipped(
-            "no theorem applies: " + str(verdicts["spectral"].reason), rate=None, theorem=None, bounds=verdicts
-        )
+        return Verdict.skipped("no theorem applies", rate=None, theorem=None, bounds=verdicts)
     top = max(verdict.rate for verdict in applying.values())
     fastest = next(key for key, verdict in applying.items() if verdict.rate >= _TIE * top)
     shown = next((verdict for verdict in applying.values() if not verdict.passed), applying[fastest])

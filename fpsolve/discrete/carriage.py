@@ -174,5 +174,5 @@ def _carry(
         out[i] = out[i] + gain if out[i] + gain > 1e-290 else 0.0  # since denormal numbers are slow
     for face in range(len(rows)):
         flux = others[face] * shares[pad + unsigned(cells[face, 2] if others[face] >= 0 else ahead[face])]
-        out[cells[face, 2]] -= flux
-        out[ahead[face]] += flux
+        out[cells[face, 2]] = max(out[cells[face, 2]] - flux, 0.0)  # which only undoes that rounding to 0
+        out[ahead[face]] = max(out[ahead[face]] + flux, 0.0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -12,10 +13,14 @@ from fpsolve.discrete.fields import Fields, Moment, correlations, instant
 from fpsolve.discrete.jumps import assemble, axis_jumps
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.operator import Operator
+from fpsolve.discrete.sampling import finite_jump
+from fpsolve.errors import InputError
 from fpsolve.geometry.lattice import Edge
 from fpsolve.model.coefficients import Coefficients
 
-_NEARLY_SINGULAR = 0.15  # the least eigenvalue of the correlations; below it, noisy jumps would smear a drift across them
+_NEARLY_SINGULAR = (
+    0.15  # the least eigenvalue of the correlations; below it, noisy jumps would smear a drift across them
+)
 _SILENT_SHARE = 0.1  # of the cells; with so many silent along an axis, it counts as one without noise
 
 
@@ -26,9 +31,10 @@ class Dynamics:
         self, terms: Coefficients, landscape: Landscape, edges: Sequence[Edge], times: Sequence[float]
     ) -> None:
         self.terms, self.landscape, self.lattice, self.edges = terms, landscape, landscape.lattice, edges
-        self.carried = sorted({axis for time in times for axis in self._silent_axes(instant(time))})
+        self.carried = sorted({axis for time in times[1:] or times for axis in self._silent_axes(instant(time))})
         moving = (a for a in self.carried if any(free_velocity(self._fields(instant(t)), a).any() for t in times))
         self.carried = self.carried if terms.is_driven else list(moving)
+        self._refuse_jumps(times[:: max(1, len(times) // 4)])
 
     @property
     def keeps_gibbs(self) -> bool:
@@ -83,6 +89,16 @@ class Dynamics:
 
     def _fields(self, moment: Moment) -> Fields:
         return Fields(self.terms, self.landscape, moment)
+
+    def _refuse_jumps(self, times: Sequence[float]) -> None:
+        """Where a velocity comes from a slope at the centres, a jump between them would go unseen."""
+        terms, is_sloped = self.terms, self.terms.is_ito and self.terms.is_coupled
+        values = [("diffusion", entry) for entry in (terms.tensor or {}).values()] * is_sloped
+        values += [("potential", terms.potential)] * (is_sloped or not terms.has_noise)
+        for (key, value), time in product(values, times):
+            if place := finite_jump(value, self.lattice, time):
+                need = "noise" if not terms.has_noise else "a diffusion without entries off the diagonal"
+                raise InputError(f"jumps near {place}, which needs {need}; smooth it", f"equation.{key}")
 
     def _silent_axes(self, moment: Moment) -> list[int]:
         axes, fields = list(range(self.lattice.ndim)), self._fields(moment)

@@ -111,9 +111,13 @@ class Operator:
         return np.bincount(cells, rates if sink is None else rates * (sinks == sink), self.lattice.size)
 
     def outflow(self, masses: Array) -> Array:
-        """Into each sink."""
-        cells, sinks, rates = self.drains
-        return np.bincount(sinks, rates * masses[cells], self.sinks)
+        """Into each sink, from masses (…, cell)."""
+        return masses.take(self.drains[0], -1) @ self._drain_rates
+
+    @cached_property
+    def _drain_rates(self) -> Array:
+        _, sinks, rates = self.drains
+        return rates[:, None] * (sinks[:, None] == np.arange(self.sinks))
 
     @cached_property
     def stencil(self) -> tuple[Any, ...]:

@@ -17,6 +17,7 @@ from fpsolve.model.coefficients import Function, Placed
 # Takes one coordinate array per axis, and returns values of the shape that they broadcast to.
 PointFunction = Callable[[Sequence[Array]], Array]
 
+PROBE_CELLS = (32749, 181, 31, 13)  # by dimension: primes, so that a jump at a round number cuts a cell
 _BATCH = 1 << 18  # points evaluated at once
 _BISECTIONS = 24
 _HUGE = 1e290  # stands for inf, and can still be summed and subtracted
@@ -72,6 +73,17 @@ def cut_cells(function: PointFunction, lattice: Lattice) -> Array:
         suspects = _far_from_linear(bounded, lattice, centre)
     batches = _batches(suspects, len(probes))
     return np.concatenate([_confirm_jumps(bounded, lattice, cells, centre[cells], probes) for cells in batches])
+
+
+def finite_jump(value: Placed, lattice: Lattice, time: float) -> str | None:
+    """A place where the value jumps, on a face or not. Walls do not count."""
+    if not may_jump(value):
+        return None
+    probe = lattice.with_shape([PROBE_CELLS[lattice.ndim - 1]] * lattice.ndim)
+    cells = cut_cells(lambda points: at_points(value, lattice.names, points, time), probe)
+    corners = _within(probe, cells, 0.5 * np.array(list(product((-1, 1), repeat=lattice.ndim))))
+    cells = cells[np.isfinite(at_points(value, lattice.names, corners, time)).all(axis=1)]
+    return probe.describe_cell(int(cells[0])) if len(cells) else None
 
 
 def cell_means(function: Callable[[Sequence[Array], Array], Array], lattice: Lattice, cells: Array) -> Array:

@@ -25,7 +25,7 @@ from fpsolve.geometry.interpolation import nearest
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
-from fpsolve.model.coefficients import ZERO, Coefficients, Placed, depends_on_time
+from fpsolve.model.coefficients import ZERO, Coefficients, Placed, constant_value, depends_on_time
 
 _SINGULAR = 1e200  # stands for the inf at a singular point, which unlike a wall may be crossed
 _PATCHES = 6  # per axis
@@ -58,8 +58,8 @@ def sample_landscape(case: Case, lattice: Lattice, times: Sequence[float] = (0.0
     if not _is_known_between(terms):  # so only walls are looked for
         surveyed = Landscape(lattice, np.where(landscape.inside, 0.0, np.inf), 1.0)
         landscape = landscape if terms.is_thermal else surveyed
-        if not jumps:
-            return landscape
+    if not jumps and (not _is_known_between(terms) or constant_value(terms.potential) is not None):
+        return landscape
     faces, openings = hidden_barriers(surveyed, between, jumps)
     return replace(landscape, hindered=faces, openings=openings, between_centres=None if openings.all() else between)
 

@@ -166,7 +166,10 @@ class Lattice:
 
     def describe_cell(self, cell: int) -> str:
         index = np.unravel_index(cell, self.shape)
-        return ", ".join(f"{line.name} = {line.centres[i]:.6g}" for line, i in zip(self.lines, index, strict=True))
+        return ", ".join(
+            f"{line.name} = {line.centres[i] * (abs(line.centres[i]) > 1e-9 * line.widths[i]) + 0:.6g}"
+            for line, i in zip(self.lines, index, strict=True)
+        )
 
     @cached_property
     def faces(self) -> tuple[Array, Array]:

@@ -42,7 +42,11 @@ def prepare(case: Case) -> Job:
     attributes = {
         "method": solution.method,
         "equation": kind,
-        "noise": "diffusion" if terms.is_ito else "temperature" if terms.has_noise else "none",
+        "noise": "diffusion"
+        if case.equation and case.equation.diffusion is not None
+        else "temperature"
+        if terms.has_noise
+        else "none",
         "temperature": terms.temperature,
         "gibbs": int(level.gibbs is not None),
     }

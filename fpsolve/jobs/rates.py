@@ -16,6 +16,7 @@ from fpsolve.solvers.passage import passages, sample_sets
 
 Answers = dict[str, Array]
 
+_FIELDS = ("modes", "passage_time", "committor")
 _UNASKED_SECONDS = 1  # for the passage times to absorbing edges beside a run in time
 
 
@@ -37,9 +38,6 @@ def analyse(case: Case, ladder: Ladder) -> Answers:
     return dict(sorted(datasets.items()))
 
 
-_FIELDS = ("modes", "passage_time", "committor")
-
-
 def _wanted(case: Case, own: Level) -> Iterator[Callable[[Level], Answers]]:
     if count := case.analysis.eigenvalues:
         yield lambda level: _spectrum(level, count)
@@ -49,7 +47,7 @@ def _wanted(case: Case, own: Level) -> Iterator[Callable[[Level], Answers]]:
         or (case.absorbing and not case.time)
         or (comes_free and Eliminator(own.dynamics.operator).seconds < _UNASKED_SECONDS)
     ):
-        yield lambda level: passages(level.dynamics, case.sets, level.equilibrium if "source" in case.sets else None)
+        yield lambda level: passages(level.dynamics, case.sets, level.steady() if level.dynamics.settles else None)
 
 
 def _spectrum(level: Level, count: int) -> Answers:
@@ -83,7 +81,7 @@ def _error(name: str, ladder: Ladder, answers: list[Answers]) -> Array:
 
     def gap(a: int, b: int) -> Array:
         if name not in _FIELDS:
-            return np.abs(answers[a][name] - answers[b][name])
+            return np.abs(np.log(np.maximum(answers[a][name], 1e-300) / np.maximum(answers[b][name], 1e-300)))
         source, target = ladder.levels[a], ladder.levels[b]
         values, others = (np.where(np.isfinite(v), v, np.nan) for v in (answers[a][name], answers[b][name]))
         scale = float(np.nanmax(values, initial=0))
@@ -91,4 +89,5 @@ def _error(name: str, ladder: Ladder, answers: list[Answers]) -> Array:
         volumes = target.lattice.volumes * np.isfinite(misses)
         return np.array(np.nan_to_num(misses) @ volumes / (volumes.sum() or 1))
 
-    return np.asarray(ladder.error(gap, erratic=True))
+    error = ladder.error(gap, erratic=True)  # a rate's is in its logarithm, as it comes of an error in a barrier
+    return np.asarray(error if name in _FIELDS else mine * np.expm1(np.minimum(error, 50)))

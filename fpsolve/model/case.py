@@ -249,7 +249,9 @@ class Case(Options):
 
     @cached_property
     def start_density(self) -> Placed | None:
-        return self._placed(self.initial.density if self.initial else None, "initial.density", timed=True)
+        return self._placed(
+            self.initial.density if self.initial else None, "initial.density", timed=self.kind == "evolution"
+        )
 
     @cached_property
     def target_density(self) -> Placed | None:

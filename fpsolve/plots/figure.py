@@ -1,26 +1,65 @@
-"""The default figure: the density over time, and KL between its bounds."""
+"""The default figure: the density over time beside its course, and below them whatever else was found."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
 from fpsolve.analysis.checks import decay_report
 from fpsolve.analysis.report import Report
-from fpsolve.plots import panels
+from fpsolve.errors import InputError
+from fpsolve.plots import findings, panels
 from fpsolve.result import Result
+
+_ROW = 3.2  # inches, for findings
 
 
 def draw(result: Result, report: Report | None = None) -> Figure:
-    views = panels.views(result)
-    if not result.frames_done:
-        figure = panels.new_figure(result, 1 + 3.6 * len(views), 3.6)
-        _draw_densities(figure.add_subfigure(figure.add_gridspec()[0]), result, 0)
-        return figure
-    figure = panels.new_figure(result, *[(8.4, 3.9), (10, 4.3), (11, 4.3), (11, 4.3)][len(result.axes) - 1])
-    halves = figure.add_gridspec(1, 2, width_ratios=[[1, 1.5, 1.75, 1.75][len(result.axes) - 1], 1])
-    left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
-    _draw_densities(left, result, 5 if len(result.axes) <= 2 else 3)
-    panels.draw_decay(right.subplots(), result, decay_report(result) if report is None else report)
+    drawings, ndim = findings.wanted(result), len(result.axes)
+    columns = 2 if len(drawings) == 4 else min(len(drawings), 3)
+    rows = -(-len(drawings) // (columns or 1))
+    if result.frames_done:
+        width, height = [(8.4, 3.9), (10, 4.3), (11, 4.3), (11, 4.3)][ndim - 1]
+    elif drawings:
+        width, height = 0.6 + 3.7 * columns, 0
+    elif "equilibrium" in result:
+        width, height = 1 + 3.6 * len(panels.views(result)), 3.6
+    else:
+        raise InputError("this result has no finished frame, and nothing else to draw")
+    figure = panels.new_figure(result, width, height + _ROW * rows + 0.3 * (not height))
+    heights = [part for part in (height, _ROW * rows) if part]
+    parts = figure.add_gridspec(
+        len(heights), 2, height_ratios=heights, width_ratios=[[1, 1.5, 1.75, 1.75][ndim - 1], 1]
+    )
+    if result.frames_done:
+        _draw_densities(figure.add_subfigure(parts[0, 0]), result, 5 if ndim <= 2 else 3)
+        draw_course(figure.add_subfigure(parts[0, 1]).subplots(), result, report)
+    elif height:
+        _draw_densities(figure.add_subfigure(parts[0, :]), result, 0)
+    if drawings:
+        grid = figure.add_subfigure(parts[-1, :]).subplots(rows, columns, squeeze=False).ravel()
+        for place, panel in enumerate(grid):
+            drawings[place](panel) if place < len(drawings) else panel.set_visible(False)
     return figure
+
+
+def draw_course(panel: Axes, result: Result, report: Report | None = None) -> None:
+    """KL between its bounds; or with no equilibrium, the exit times; or else where the density is."""
+    if "equilibrium" in result:
+        panels.draw_decay(panel, result, decay_report(result) if report is None else report)
+        return
+    marker = {"marker": "o" if result.frames_done <= 25 else "", "markersize": 3}
+    for edge in result.absorbing:
+        label = f"through {edge}: {result[f'absorbed_{edge}'][-1]:.3g} in all"
+        panel.plot(result.time, result[f"outflow_{edge}"], label=label, **marker)
+    for axis, name in enumerate([] if result.absorbing else result.axes):
+        mean, spread = result.mean[:, axis], np.sqrt(result.covariance[:, axis, axis])
+        (line,) = panel.plot(
+            result.time, mean, label=f" {name}", **marker
+        )  # Matplotlib hides a label that starts with _
+        panel.fill_between(result.time, mean - spread, mean + spread, color=line.get_color(), alpha=0.2, linewidth=0)
+    panel.set(xlabel="time $t$", ylabel="density of exit times" if result.absorbing else "mean ± standard deviation")
+    panels.scale_time(panel, result.time)
+    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=1)
 
 
 def _telling_frames(result: Result, count: int) -> list[int]:
@@ -28,7 +67,7 @@ def _telling_frames(result: Result, count: int) -> list[int]:
     if result.frames_done <= count:
         return list(range(result.frames_done))
     way = np.linspace(0, 0.05, result.frames_done)
-    for series in (result.l1, np.log1p(result.kl)):
+    for series in (result.l1, np.log1p(result.kl)) if "kl" in result else (result.mass,) * bool(result.absorbing):
         travelled = np.append(0, np.cumsum(np.abs(np.diff(np.nan_to_num(series)))))
         way += travelled / (travelled[-1] or 1)
     frames = [0]
@@ -39,9 +78,10 @@ def _telling_frames(result: Result, count: int) -> list[int]:
 
 
 def _draw_densities(figure: SubFigure, result: Result, count: int) -> None:
-    shown = panels.labelled(result, _telling_frames(result, count))
+    limit = [("equilibrium", result.equilibrium)] if "equilibrium" in result else []
+    shown = panels.labelled(result, _telling_frames(result, count + (len(result.axes) > 1 and not limit)))
     if len(result.axes) == 1:
         panels.draw_curves(figure.subplots(), result, shown)
     else:
         rows = 1 + (len(shown) > 2 or (len(result.axes) > 2 and len(shown) > 0))
-        panels.draw_tiles(figure, result, [*shown, ("equilibrium", result.equilibrium)], rows)
+        panels.draw_tiles(figure, result, shown + limit, rows)

@@ -1,4 +1,4 @@
-"""The density as a movie, beside KL in a relaxation."""
+"""The density as a movie, beside its course in an evolution."""
 
 import shutil
 from contextlib import suppress
@@ -8,9 +8,9 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib import animation
 
-from fpsolve.analysis.checks import decay_report
 from fpsolve.errors import InputError
 from fpsolve.plots import panels
+from fpsolve.plots.figure import draw_course
 from fpsolve.result import Result
 
 MOST_FRAMES = 300  # longer runs are thinned evenly
@@ -50,8 +50,8 @@ class _Scene:
         self._panels = list(self.figure.subplots(1, count, squeeze=False)[0])
         self._cursor = None
         if not result.is_geodesic:
-            panels.draw_decay(decay := self._panels.pop(), result, decay_report(result))
-            self._cursor = decay.axvline(result.time[0], color="k", linewidth=0.6)
+            draw_course(course := self._panels.pop(), result)
+            self._cursor = course.axvline(result.time[0], color="k", linewidth=0.6)
         first = result.density[0]
         if len(result.axes) == 1:
             goal = panels.draw_line_setting(self._panels[0], result)

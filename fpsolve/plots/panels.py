@@ -7,6 +7,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
+from matplotlib.colors import Colormap
 from matplotlib.figure import Figure, SubFigure
 
 from fpsolve.analysis.report import THEOREMS, Report
@@ -68,14 +69,20 @@ def labelled(result: Result, frames: Sequence[int]) -> list[tuple[str, Array]]:
 
 def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int], *, faint: bool = False) -> QuadMesh:
     """A two-dimensional marginal as a share of its peak; `faint` as a ground for lines and arrows."""
+    colours, top = (_FAINT_COLOURS, 1.6) if faint else (_DENSITY_COLOURS, 1)
+    return draw_values(panel, result, relative(marginal(result, density, view)), view, colours, 0, top)
+
+
+def draw_values(
+    panel: Axes, result: Result, values: Array, view: Sequence[int], colours: Colormap, low: float, high: float
+) -> QuadMesh:
     lattice = result.landscape.lattice
     across, up = (lattice.lines[axis] for axis in view)
-    values = relative(marginal(result, density, view))
     panel.set(xlabel=across.name, ylabel=up.name, xlim=across.edges[[0, -1]], ylim=up.edges[[0, -1]])
-    if 1 / 3 < up.length / across.length < 3:
+    most = 3 if {across.name, up.name} <= set("xyz") else 1.5  # other axes may well differ in their units
+    if 1 / most < up.length / across.length < most:
         panel.set_aspect("equal")
-    colours, top = (_FAINT_COLOURS, 1.6) if faint else (_DENSITY_COLOURS, 1)
-    image = panel.pcolormesh(across.edges, up.edges, values.T, cmap=colours, vmin=0, vmax=top, rasterized=True)
+    image = panel.pcolormesh(across.edges, up.edges, values.T, cmap=colours, vmin=low, vmax=high, rasterized=True)
     if lattice.ndim == 2 and "grid/faces" in result:  # walls thinner than a cell
         axis, i, j = np.unravel_index(result["grid/faces"][result["grid/openings"] == 0], (2, *lattice.shape))
         panel.plot(across.edges[[i + 1 - axis, i + 1]], up.edges[[j + axis, j + 1]], color=WALL_COLOUR, linewidth=1.2)
@@ -105,10 +112,13 @@ def draw_line_setting(panel: Axes, result: Result) -> Array:
     line = result.landscape.lattice.lines[0]
     if (walls := result.volume == 0).any():
         panel.stairs(walls, line.edges, fill=True, color=WALL_COLOUR, transform=panel.get_xaxis_transform())
-    label, goal = ("target", result["ends/target"]) if result.is_geodesic else ("equilibrium", result.equilibrium)
-    panel.plot(line.centres, marginal(result, goal, [0]), "k--", linewidth=1, label=label, zorder=3)
     panel.set(xlabel=line.name, ylabel="density $P$", xlim=line.edges[[0, -1]])
-    return goal
+    name = "ends/target" if result.is_geodesic else "equilibrium"
+    if name not in result:
+        return result.density[-1]
+    goal = marginal(result, result[name], [0])
+    panel.plot(line.centres, goal, "k--", linewidth=1, label=name.removeprefix("ends/"), zorder=3)
+    return result[name]
 
 
 def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> None:
@@ -119,7 +129,7 @@ def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> 
     for (label, _), curve, colour in zip(shown, curves, colours, strict=True):
         panel.plot(result[result.axes[0]], curve, color=colour, linewidth=1.4, marker=dots, markersize=3, label=label)
     # A point start would dwarf everything after it.
-    later = max(np.nanmax(curve) for curve in [*curves[1:], goal])
+    later = max(np.nanmax(curve) for curve in [*curves[1:], goal]) or np.nanmax(curves[0])
     panel.set_ylim(0, 1.05 * min(max([later, *map(np.nanmax, curves)]), 4 * later))
     panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=3, columnspacing=1)
 
@@ -151,9 +161,13 @@ def draw_decay(panel: Axes, result: Result, report: Report) -> None:
     bottom = max(curves["pinsker"][finite].min(initial=top), _KL_FLOOR)
     panel.set(ylim=(bottom / 3, top * 4), xlabel="time $t$", ylabel="divergence from equilibrium")
     panel.set_yscale("log")
+    scale_time(panel, time)
+    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=1)
+
+
+def scale_time(panel: Axes, time: Array) -> None:
     if len(time) > 2 and np.diff(time).max() > 50 * np.diff(time).min():
         panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(time[time > 0][0])))
         panel.xaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
     if len(time) > 1:
         panel.set_xlim(time[0], time[-1])
-    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=1)

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.sampling import PROBE_CELLS
 from fpsolve.discrete.start import cells_cut_by_jumps
 from fpsolve.discrete.terrain import cells_cut_by_walls, misplacement
 from fpsolve.errors import InputError, SolverError
@@ -21,7 +22,6 @@ from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error
 
 BEST_ACCURACY = 1e-9
 MOST_CELLS = (2_000_000, 10_000_000, 20_000_000, 20_000_000)  # by dimension
-_PROBE_CELLS = (32749, 181, 31, 13)  # primes, so that a jump at a round number cuts a cell
 _MOST_TRIALS = 20
 _KEPT = 1 << 23  # numbers of a trial that are kept, which spares solving it again
 # Cells per axis, as multiples of a base. The extrapolants of neighbouring smooth levels have errors in the ratio
@@ -145,7 +145,7 @@ class _Search:
 
     def _probe(self) -> Level:
         lattice = self._case.lattice
-        count = _PROBE_CELLS[lattice.ndim - 1]
+        count = PROBE_CELLS[lattice.ndim - 1]
         try:
             return Level(self._case, lattice.with_shape([count] * lattice.ndim))
         except InputError:  # a centre on a singularity, or none under a narrow start

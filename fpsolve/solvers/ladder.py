@@ -103,7 +103,7 @@ def _levels(case: Case, own: Level, rough: bool) -> list[Level] | None:
             [[_scaled(n, scale, walled) for n in lattice.shape] for scale in (top, top / 2, top / 4)] for top in (2, 4)
         ]
     if max(lattice.shape) >= _FEW:
-        for step in (_step(own, rough), 0.7, 0.85):
+        for step in (_step(case, own, rough), 0.7, 0.85):
             shapes = [[n if n < _FEW else _scaled(n, step**k, walled) for n in lattice.shape] for k in range(3)]
             doubled = [2 * n if n < _FEW else coarse for n, coarse in zip(lattice.shape, shapes[1], strict=True)]
             ladders.append(shapes + [doubled] * (min(lattice.shape) < _FEW))
@@ -114,11 +114,11 @@ def _levels(case: Case, own: Level, rough: bool) -> list[Level] | None:
     return None
 
 
-def _step(own: Level, rough: bool) -> float:
+def _step(case: Case, own: Level, rough: bool) -> float:
     """Halving keeps walls and jumps on faces. A barely resolved smooth case needs smaller steps to stay meaningful."""
     if not own.dynamics.terms.has_noise:
         return 2 / 3
-    if rough:
+    if rough or not (own.gibbs or case.time):
         return 1 / 2
     many = np.array(own.lattice.shape) >= _FEW
     strain = np.array(

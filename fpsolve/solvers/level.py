@@ -93,11 +93,7 @@ class Level:
             frames = drive(dynamics, start, times, self.timetable, steps)
         else:
             for masses in relax(dynamics.operator, start, self.equilibrium, times, block):
-                outflow = (
-                    np.array([dynamics.operator.outflow(frame) for frame in masses])
-                    if dynamics.edges
-                    else masses[:, :0]
-                )
+                outflow = dynamics.operator.outflow(masses)
                 yield Frames(masses[:, :cells], masses[:, cells:], outflow, np.full(len(masses), TIME_TOLERANCE))
             return
         while rows := list(islice(frames, block)):

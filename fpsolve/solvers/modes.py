@@ -6,6 +6,7 @@ Arnoldi's method on the resolvent σ(σ − A)⁻¹ finds the rates nearest 0. T
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
@@ -66,10 +67,11 @@ class _Search:
         shift, count, rates, vectors = self._first_shift, self._count, list[Array](), list[Array]()
         while count:
             resolvent = self._resolvent(shift, scale)
-            found, modes = _ritz(resolvent, _dominant(resolvent, len(scale), count), shift, count)
+            basis = _dominant(resolvent, np.zeros((0, len(scale))), count)
+            found, modes = _ritz(resolvent, basis, shift, count)
             slowest = float(found.real.max())
             if not rates and self._turning > 0.1 * slowest > _UNRESOLVED * shift:
-                basis = _dominant(self._filter(slowest, scale), len(scale), count + 4)
+                basis = _dominant(self._filter(slowest, scale), basis, count, margin=0.75)
                 found, modes = _ritz(resolvent, basis, shift, count)
             hidden = np.abs(found) < _UNRESOLVED * shift
             shift, count = shift * _UNRESOLVED, int(hidden.sum())
@@ -113,31 +115,33 @@ def _projected(apply: Linear, basis: Array) -> Array:
     return np.column_stack([basis @ apply(vector) for vector in basis])
 
 
-def _dominant(apply: Linear, size: int, count: int) -> Array:
-    """Orthonormal rows that span the `count` largest eigenvalues at least.
+def _dominant(apply: Linear, basis: Array, count: int, margin: float = 1 + 1e-9) -> Array:
+    """Extend the orthonormal rows of an invariant subspace, to hold the `count` largest eigenvalues.
 
-    One run can miss a repeated eigenvalue, so what is left is searched again until it holds nothing larger.
+    One run can miss a repeated eigenvalue. So the rest is searched until it has none above `margin` times the last wanted.
     """
+    size, random = basis.shape[1], np.random.default_rng(0)
     if size <= 4 * count + 60:
         return np.eye(size)
-    basis, least, random = np.zeros((0, size)), 0.0, np.random.default_rng(0)
 
     def outside(vectors: Array) -> Array:
         return vectors - vectors @ basis.T @ basis
 
-    for _ in range(count + 5):
+    def largest(wanted: int, tolerance: float) -> tuple[Array, Array]:
         rest = LinearOperator((size, size), lambda vector: outside(apply(vector)), dtype=float)
-        try:
-            wanted, first = max(count - len(basis), 2), outside(random.standard_normal(size))
-            if least and np.abs(eigs(rest, 1, v0=first, ncv=12, tol=1e-3, maxiter=300)[0]).max() < 0.99 * least:
+        room = 2 * wanted + (10 if tolerance > 1e-6 else 20)
+        return eigs(rest, wanted, v0=outside(random.standard_normal(size)), ncv=room, tol=tolerance, maxiter=200)
+
+    with suppress(ArpackError):
+        for _ in range(count + 20):
+            least, wanted = 0.0, count - len(basis)
+            if wanted <= 0:
+                least = margin * np.sort(np.abs(np.linalg.eigvals(_projected(apply, basis))))[-count]
+                if not (wanted := int(np.sum(np.abs(largest(min(count, 6), 2e-2)[0]) > 0.95 * least))):
+                    return basis
+            values, vectors = largest(wanted, 1e-13)
+            if np.abs(values).max() <= least:
                 return basis
-            values, vectors = eigs(rest, wanted, v0=first, ncv=max(2 * wanted + 8, 24), tol=1e-13, maxiter=300)
-        except ArpackError:
-            break
-        if np.abs(values).max() <= least * (1 + 1e-9):
-            return basis
-        _, sizes, rows = np.linalg.svd(outside(np.vstack([vectors.real.T, vectors.imag.T])), full_matrices=False)
-        basis = np.vstack([basis, outside(rows[sizes > 1e-6])])
-        if len(basis) >= count:
-            least = float(np.sort(np.abs(np.linalg.eigvals(_projected(apply, basis))))[-count])
+            _, sizes, rows = np.linalg.svd(outside(np.vstack([vectors.real.T, vectors.imag.T])), full_matrices=False)
+            basis = np.vstack([basis, outside(rows[sizes > 1e-6])])
     raise SolverError("the decay rates did not converge", _KEY)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.discrete.sampling import at_points
 from fpsolve.discrete.terrain import sample_set
-from fpsolve.errors import InputError, located
+from fpsolve.errors import InputError, SolverError, located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
 from fpsolve.model.coefficients import Placed
@@ -39,39 +40,47 @@ def sample_sets(dynamics: Dynamics, sets: Mapping[str, Placed]) -> dict[str, Arr
     return cells
 
 
-def passages(dynamics: Dynamics, sets: Mapping[str, Placed], equilibrium: Array | None) -> dict[str, Array]:
-    """`passage_time`; with a source, `committor`; and with an equilibrium too, `rate`. Walls hold NaN."""
-    cells, nowhere = sample_sets(dynamics, sets), np.zeros(dynamics.lattice.size, bool)
-    target = {name: (value, cells[name]) for name, value in sets.items() if name == "target"}
+def passages(dynamics: Dynamics, sets: Mapping[str, Placed], steady: tuple[Array, Operator] | None) -> dict[str, Array]:
+    """`passage_time`; with a source, `committor`; and with the `steady` masses and their chain, `rate`. Walls hold NaN."""
+    cells = sample_sets(dynamics, sets)
 
-    def waits(chain: Operator) -> tuple[dict[str, Array], Array]:
-        stopped = _Stopped(chain, target)
+    @lru_cache(1)
+    def stop(chain: Operator, *names: str) -> _Stopped:
+        return _Stopped(chain, {name: (sets[name], cells[name]) for name in names if name in sets}, dynamics.operator)
+
+    def waits(chain: Operator) -> tuple[Array, Array]:
+        stopped = stop(chain, "target")
         times = stopped.factors.solve(1.0 * stopped.free, transposed=True)
-        return {"passage_time": np.where(times * stopped.shift > 1e-40, np.inf, times)}, ~(times >= 0)
+        return np.where(times * stopped.shift > 1e-40, np.inf, times), ~(times >= 0)
 
-    def transitions(chain: Operator) -> tuple[dict[str, Array], Array]:
-        stopped = _Stopped(chain, {name: (value, cells[name]) for name, value in sets.items()})
-        chances = stopped.factors.solve(stopped.leaks["target"], transposed=True) + cells["target"]
-        found, wrong = {"committor": np.clip(chances, 0, 1)}, ~(np.abs(chances - 0.5) <= 0.5 + _OVERSHOOT)
-        if equilibrium is not None:  # the part of the equilibrium that was last in the source
-            since_source = stopped.factors.solve(stopped.entering("source", equilibrium))
-            with np.errstate(invalid="ignore"):
-                share = since_source.sum() + equilibrium[cells["source"]].sum()
-                found["rate"] = stopped.leaks["target"] @ since_source / share
-            wrong |= since_source < -_OVERSHOOT * equilibrium.max()
-        return found, wrong
+    def chances(chain: Operator) -> tuple[Array, Array]:
+        stopped = stop(chain, "target", "source")
+        committor = stopped.factors.solve(stopped.leaks["target"], transposed=True) + cells["target"]
+        return np.clip(committor, 0, 1), ~(np.abs(committor - 0.5) <= 0.5 + _OVERSHOOT)
 
-    found = within_bounds(dynamics, waits, cells.get("target", nowhere))
+    found = {"passage_time": within_bounds(dynamics, waits, cells.get("target", np.zeros(dynamics.lattice.size, bool)))}
     if "source" in sets:
-        found |= within_bounds(dynamics, transitions, cells["source"] | cells["target"])
-    inside = dynamics.landscape.inside
-    return {name: np.where(inside, values, np.nan) if np.ndim(values) else values for name, values in found.items()}
+        found["committor"] = within_bounds(dynamics, chances, cells["source"] | cells["target"])
+    found = {name: np.where(dynamics.landscape.inside, values, np.nan) for name, values in found.items()}
+    if "source" in sets and steady:
+        found["rate"] = np.array(_rate(stop(steady[1], "target", "source"), steady[0], cells["source"]))
+    return found
+
+
+def _rate(stopped: "_Stopped", equilibrium: Array, source: Array) -> float:
+    """The flux into the target of the part of the equilibrium that was last in the source, over that part's mass."""
+    since_source = stopped.factors.solve(stopped.entering("source", equilibrium))
+    if (share := since_source.sum() + equilibrium[source].sum()) < 1e-280:
+        raise SolverError("the steady state has no mass there, or too little for double precision", "analysis.source")
+    if not (rate := float(stopped.leaks["target"] @ since_source / share)) >= 0:
+        raise SolverError("the cells are too few to resolve the rate", "analysis")
+    return rate
 
 
 class _Stopped:
-    """A chain that stops on reaching a set. A jump into one is cut short where the set really begins."""
+    """A chain that stops on reaching a set. A jump of its `noisy` part is cut short where the set really begins."""
 
-    def __init__(self, chain: Operator, sets: Mapping[str, tuple[Placed, Array]]) -> None:
+    def __init__(self, chain: Operator, sets: Mapping[str, tuple[Placed, Array]], noisy: Operator) -> None:
         lattice, (below, above) = chain.lattice, chain.faces
         self.free = ~np.logical_or.reduce([np.zeros(lattice.size, bool), *(cells for _, cells in sets.values())])
         free, self._entries, self.leaks = np.append(self.free, np.zeros(chain.sinks, bool)), {}, {}
@@ -79,11 +88,12 @@ class _Stopped:
         out, back = np.append(chain.forward, chain.backward), np.append(chain.backward, chain.forward)
         for name, (value, cells) in sets.items():
             jumps = np.flatnonzero(
-                free[here] & np.append(cells, np.zeros(chain.sinks, bool))[there] & (out + back != 0)
+                free[here] & np.append(cells, np.zeros(chain.sinks, bool))[there] & ((out != 0) | (back != 0))
             )
             i, j = here[jumps], there[jumps]
             ways = out[jumps] * lattice.volumes[i], back[jumps] * lattice.volumes[j]
-            rates = out[jumps] * _speed_up(*ways, _share_outside(value, lattice, i, j))
+            factors = _speed_up(*ways, _share_outside(value, lattice, i, j))
+            rates = out[jumps] * np.where(jumps % len(below) < len(noisy.forward), factors, 1)
             self.leaks[name] = np.bincount(i, rates, lattice.size).astype(float)
             self._entries[name] = i, j, rates - out[jumps], back[jumps]
         kept = free[below] & free[above]

@@ -30,12 +30,13 @@ def steady_masses(dynamics: Dynamics, start: Array) -> tuple[Array, Operator]:
 
     def solve(chain: Operator) -> tuple[tuple[Array, Operator], Array]:
         masses = (eliminator := Eliminator(chain)).resolvent(eliminator.least_shift)(start)
-        return (masses, chain), ~(masses >= 0)
+        return (masses, chain), ~(masses >= -MOST_NEGATIVE / 10 / len(masses))
 
     masses, chain = within_bounds(dynamics, solve, nowhere)
     if not abs(np.abs(masses).sum() - 1) < MOST_NEGATIVE:
         raise SolverError("the steady state did not converge")
-    return np.maximum(masses, 0) / np.maximum(masses, 0).sum(), chain
+    # What is negative is far below the tolerance. Its size is a better guess than 0, beside which KL is infinite.
+    return np.abs(masses) / np.abs(masses).sum(), chain
 
 
 def within_bounds(dynamics: Dynamics, solve: Callable[[Operator], tuple[Answer, Array]], rough: Array) -> Answer:

@@ -1,0 +1,147 @@
+"""Panels for what is found without stepping in time: the steady current, modes, committors and passage times."""
+
+from collections.abc import Callable
+from functools import partial
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+
+from fpsolve.arrays import Array
+from fpsolve.plots import panels
+from fpsolve.result import Result
+
+_MOST_MODES = 3  # as maps; twice as many as curves
+_ARROWS = 18  # along a side
+_SET_COLOURS = {"source": "#0072B2", "target": "#D55E00"}
+
+
+def wanted(result: Result) -> list[Callable[[Axes], None]]:
+    drawings: list[Callable[[Axes], None]] = []
+    flows = result.attrs["equation"] == "general" and bool(result.current.any())
+    if "eigenvalues" in result:
+        drawings.append(partial(_draw_spectrum, result))
+        modes = [k for k, rate in enumerate(result.eigenvalues) if rate > 0 and result.frequencies[k] >= 0]
+        if len(result.axes) > 1:
+            drawings += [partial(_draw_mode, result, mode) for mode in modes[:_MOST_MODES]]
+        elif modes:
+            drawings.append(partial(_draw_mode_curves, result, modes[: 2 * _MOST_MODES]))
+    if "committor" in result:
+        title = f"committor; rate {result.rate:.4g}" if "rate" in result else "committor"
+        drawings.append(partial(_draw_field, result, "committor", title, "coolwarm"))
+    if "passage_time" in result and ("sets/target" in result or not result.frames_done):
+        drawings.append(partial(_draw_field, result, "passage_time", "mean passage time", "viridis"))
+    if flows or (drawings and "equilibrium" in result and not result.frames_done):
+        drawings.insert(0, partial(_draw_steady_state, result, flows))
+    return drawings
+
+
+def _draw_steady_state(result: Result, flows: bool, panel: Axes) -> None:
+    view = panels.views(result)[0]
+    panel.set_title("steady state" + " and its current" * flows)
+    if len(view) == 1:
+        panels.draw_line_setting(panel, result)
+        panel.set_ylim(0, None)
+        if flows:
+            panel.set_title(f"steady state; current {np.abs(result.current).max() * np.sign(result.current.sum()):.4g}")
+        return
+    image = panels.draw_map(panel, result, result.equilibrium, view, faint=flows)
+    if not flows:
+        panel.figure.colorbar(image, ax=panel, label="density / its peak", shrink=0.8)
+        return
+    lines = [result.landscape.lattice.lines[axis] for axis in view]
+    parts = [np.nan_to_num(panels.marginal(result, result.current[..., axis], view)) for axis in view]
+    lengths = np.hypot(*(part / line.length for part, line in zip(parts, lines, strict=True)))
+    strong = lengths > 0.03 * lengths.max()
+    if not strong.any():
+        return
+    spans = [(cells.min(), cells.max()) for cells in np.nonzero(strong)]
+    cells = [np.unique(np.linspace(*span, _ARROWS).round().astype(int)) for span in spans]
+    places = [line.centres[chosen] for line, chosen in zip(lines, cells, strict=True)]
+    share = max((last - first + 1) / line.cells for (first, last), line in zip(spans, lines, strict=True))
+    arrows = (np.where(strong, part, np.nan)[np.ix_(*cells)].T for part in parts)
+    scale = _ARROWS * lengths.max() / (1.5 * share)
+    panel.quiver(*places, *arrows, angles="xy", scale_units="xy", scale=scale, pivot="middle", width=0.005)
+
+
+def _draw_spectrum(result: Result, panel: Axes) -> None:
+    rates, turns = result.eigenvalues, result.frequencies
+    if turns.any():
+        panel.axhline(0, color="0.8", linewidth=0.8)
+        panel.plot(rates, turns, "o", color="#0072B2", markersize=4)
+        panel.set(xlabel="decay rate", ylabel="frequency", title="slowest modes")
+        return
+    panel.plot(result.mode, rates, "o", color="#0072B2", markersize=4)
+    panel.set(xlabel="mode", ylabel="decay rate", title="slowest modes")
+    panel.locator_params(axis="x", integer=True)
+    if (rates > 0).any() and rates.max() > 100 * rates[rates > 0].min():
+        panel.set_yscale("log", nonpositive="mask")
+
+
+def _mode_label(result: Result, mode: int) -> str:
+    turn = result.frequencies[mode]
+    return f"rate {result.eigenvalues[mode]:.3g}" + f", frequency {turn:.3g}" * bool(turn)
+
+
+def _draw_mode_curves(result: Result, modes: list[int], panel: Axes) -> None:
+    for mode in modes:
+        panel.plot(
+            result[result.axes[0]], panels.marginal(result, result.modes[mode], [0]), label=_mode_label(result, mode)
+        )
+    panel.set(xlabel=result.axes[0], title="modes")
+    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=1 + (not result.frequencies.any()))
+
+
+def _draw_mode(result: Result, mode: int, panel: Axes) -> None:
+    values = result.modes[mode]
+    peak = np.unravel_index(np.abs(values).argmax(), values.shape)  # a marginal could cancel, so cut through this
+    plane = np.where(result.volume > 0, values / values[peak], np.nan)[:, :, *peak[2:]]
+    image = panels.draw_values(panel, result, plane, (0, 1), mpl.colormaps["RdBu_r"].with_extremes(bad="0.6"), -1, 1)
+    cut = "".join(f", {name} = {result[name][i]:.3g}" for name, i in zip(result.axes[2:], peak[2:], strict=True))
+    panel.set_title(f"mode {mode}: {_mode_label(result, mode)}{cut}")
+    panel.figure.colorbar(image, ax=panel, shrink=0.8)
+
+
+def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes) -> None:
+    view = panels.views(result)[0]
+    values = _mean_over_rest(result, np.where(np.isfinite(result[name]), result[name], np.nan), view)
+    sets = {
+        key: _mean_over_rest(result, result[f"sets/{key}"], view) > 0.5
+        for key in _SET_COLOURS
+        if f"sets/{key}" in result
+    }
+    lines = [result.landscape.lattice.lines[axis] for axis in view]
+    panel.set_title(title + f", mean over {', '.join(result.axes[2:])}" * (len(result.axes) > 2))
+    if len(view) == 1:
+        panel.plot(lines[0].centres, values, color="k")
+        for key, cells in sets.items():
+            shade = {"color": _SET_COLOURS[key], "alpha": 0.2, "transform": panel.get_xaxis_transform()}
+            panel.stairs(cells, lines[0].edges, fill=True, label=key, **shade)
+        panel.set(xlabel=lines[0].name, xlim=lines[0].edges[[0, -1]])
+    else:
+        top = 1 if name == "committor" else np.nanmax(values, initial=0) or 1
+        palette = mpl.colormaps[colours].with_extremes(bad="0.6")
+        panel.figure.colorbar(panels.draw_values(panel, result, values, view, palette, 0, top), ax=panel, shrink=0.8)
+        if min(values.shape) > 1:
+            _outline(result, panel, sets, values if name == "committor" else None)
+    if sets and panel.get_legend_handles_labels()[0]:
+        panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2)
+
+
+def _outline(result: Result, panel: Axes, sets: dict[str, Array], committor: Array | None) -> None:
+    """The sets; and over a committor, the potential's levels and the line where it is a half."""
+    places = [result[name] for name in result.axes[:2]]
+    for key, cells in sets.items():
+        panel.contour(*places, 1.0 * cells.T, [0.5], colors="w", linestyles="-" if key == "target" else ":")
+    if committor is None:
+        return
+    panel.contour(*places, committor.T, [0.5], colors="k", linestyles="--", linewidths=1)
+    if len(result.axes) == 2 and "potential" in result and np.ptp(heights := result.potential[result.volume > 0]):
+        levels = np.unique(np.linspace(heights.min(), np.quantile(heights, 0.6), 10))
+        panel.contour(*places, result.potential.T, levels, colors="k", linewidths=0.3, alpha=0.5, linestyles="-")
+
+
+def _mean_over_rest(result: Result, values: Array, view: tuple[int, ...]) -> Array:
+    known = np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        return panels.marginal(result, np.where(known, values, 0), view) / panels.marginal(result, 1.0 * known, view)
