@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def trap_py_pde(cells: int, times: Array) -> Callable[[], Array]:
 
     def run() -> Array:
         field.data, frames = start.data, [start.data]
-        for begin, end in zip(times, times[1:], strict=False):
+        for begin, end in pairwise(times):
             stepper(field, begin, end)
             frames.append(field.data.copy())
         return np.array(frames)
@@ -39,7 +40,7 @@ def trap_fipy(cells: int, times: Array, steps_per_frame: int) -> Callable[[], Ar
     """Exponential fitting, with the implicit midpoint rule."""
     import fipy as fp
 
-    mesh = fp.Grid2D(nx=cells, ny=cells, dx=12 / cells, dy=12 / cells) + [[-6], [-6]]
+    mesh = fp.Grid2D(nx=cells, ny=cells, dx=12 / cells, dy=12 / cells) + np.full((2, 1), -6)
     (x, y), force = mesh.cellCenters.value, fp.FaceVariable(mesh=mesh, rank=1)
     density = fp.CellVariable(mesh=mesh, value=np.exp(-((x - 1) ** 2) - y**2) / np.pi)
     equation = fp.TransientTerm() == fp.DiffusionTerm(0.5) + fp.ExponentialConvectionTerm(force)
@@ -63,7 +64,7 @@ def blob_fipy(cells: int) -> Callable[[], Array]:
     """Van Leer's explicit scheme, at a Courant number of 1 in the corners."""
     import fipy as fp
 
-    mesh = fp.Grid2D(nx=cells, ny=cells, dx=8 / cells, dy=8 / cells) + [[-4], [-4]]
+    mesh = fp.Grid2D(nx=cells, ny=cells, dx=8 / cells, dy=8 / cells) + np.full((2, 1), -4)
     (x, y), (across, up) = mesh.cellCenters.value, mesh.faceCenters.value
     density = fp.CellVariable(mesh=mesh, value=np.exp(-((x - 1.5) ** 2 + y**2) / 0.18) / (0.18 * np.pi))
     velocity = fp.FaceVariable(mesh=mesh, rank=1, value=[-up, across])

@@ -5,12 +5,11 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.fft
-from timing import duration, header, row, side_by_side
+from timing import duration, header, peak_memory, row, side_by_side
 
 import fpsolve as fp
 from fpsolve.formula import Formula
@@ -106,14 +105,9 @@ def against_pot() -> None:
 
 def _alone(warm_up: dict[str, Any], stated: dict[str, Any]) -> tuple[float, float]:
     fp.run(warm_up)
-    before, began = _peak_memory(), time.perf_counter()
+    before, began = peak_memory(), time.perf_counter()
     fp.run(stated)
-    return time.perf_counter() - began, _peak_memory() - before
-
-
-def _peak_memory() -> float:
-    """Linux's high-water mark. That of getrusage is inherited from the parent process."""
-    return 1024 * float(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return time.perf_counter() - began, peak_memory() - before
 
 
 def scaling() -> None:

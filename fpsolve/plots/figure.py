@@ -1,5 +1,7 @@
 """The default figure: the density over time beside its course, and below them whatever else was found."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
@@ -47,7 +49,7 @@ def draw_course(panel: Axes, result: Result, report: Report | None = None) -> No
     if "equilibrium" in result:
         panels.draw_decay(panel, result, decay_report(result) if report is None else report)
         return
-    marker = {"marker": "o" if result.frames_done <= 25 else "", "markersize": 3}
+    marker: Any = {"marker": "o" if result.frames_done <= 25 else "", "markersize": 3}
     for edge in result.absorbing:
         label = f"through {edge}: {result[f'absorbed_{edge}'][-1]:.3g} in all"
         panel.plot(result.time, result[f"outflow_{edge}"], label=label, **marker)

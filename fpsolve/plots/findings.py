@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -115,7 +116,7 @@ def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes
     if len(view) == 1:
         panel.plot(lines[0].centres, values, color="k")
         for key, cells in sets.items():
-            shade = {"color": _SET_COLOURS[key], "alpha": 0.2, "transform": panel.get_xaxis_transform()}
+            shade: Any = {"color": _SET_COLOURS[key], "alpha": 0.2, "transform": panel.get_xaxis_transform()}
             panel.stairs(cells, lines[0].edges, fill=True, label=key, **shade)
         panel.set(xlabel=lines[0].name, xlim=lines[0].edges[[0, -1]])
     else:

@@ -1,8 +1,8 @@
 """Steps in time, for noisy equations whose coefficients change.
 
-The coarsest grid of a run picks the steps for all, since the error in time hardly depends on the cells. On it two solutions
-run side by side, one with half the steps of the other. Their gap is the error so far, less all that the equation has since
-forgotten.
+The coarsest grid of a run picks the steps for all, since the error in time hardly depends on the cells. On it two
+solutions run side by side, one with half the steps of the other. Their gap is the error so far, less all that the
+equation has since forgotten.
 """
 
 import math

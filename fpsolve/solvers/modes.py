@@ -118,7 +118,7 @@ def _projected(apply: Linear, basis: Array) -> Array:
 def _dominant(apply: Linear, basis: Array, count: int, margin: float = 1 + 1e-9) -> Array:
     """Extend the orthonormal rows of an invariant subspace, to hold the `count` largest eigenvalues.
 
-    One run can miss a repeated eigenvalue. So the rest is searched until it has none above `margin` times the last wanted.
+    One run can miss a repeated eigenvalue. So the rest is searched until none is above `margin` times the least.
     """
     size, random = basis.shape[1], np.random.default_rng(0)
     if size <= 4 * count + 60:
@@ -130,7 +130,7 @@ def _dominant(apply: Linear, basis: Array, count: int, margin: float = 1 + 1e-9)
     def largest(wanted: int, tolerance: float) -> tuple[Array, Array]:
         rest = LinearOperator((size, size), lambda vector: outside(apply(vector)), dtype=float)
         room = 2 * wanted + (10 if tolerance > 1e-6 else 20)
-        return eigs(rest, wanted, v0=outside(random.standard_normal(size)), ncv=room, tol=tolerance, maxiter=200)
+        return eigs(rest, wanted, v0=outside(random.standard_normal((size,))), ncv=room, tol=tolerance, maxiter=200)
 
     with suppress(ArpackError):
         for _ in range(count + 20):

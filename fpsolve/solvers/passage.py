@@ -41,7 +41,7 @@ def sample_sets(dynamics: Dynamics, sets: Mapping[str, Placed]) -> dict[str, Arr
 
 
 def passages(dynamics: Dynamics, sets: Mapping[str, Placed], steady: tuple[Array, Operator] | None) -> dict[str, Array]:
-    """`passage_time`; with a source, `committor`; and with the `steady` masses and their chain, `rate`. Walls hold NaN."""
+    """`passage_time`; with a source, `committor`; and with `steady` masses and their chain, `rate`. Walls are NaN."""
     cells = sample_sets(dynamics, sets)
 
     @lru_cache(1)
