@@ -90,9 +90,8 @@ def _findings(result: Result) -> dict[str, str]:
     if "eigenvalues" in result:
         pairs = list(zip(result.eigenvalues, result.frequencies, strict=True))
         shown = [f"{rate:.5g}" + f"{turn:+.5g}i" * bool(turn) for rate, turn in pairs[:6]] + ["…"] * (len(pairs) > 6)
-        worst = np.max(
-            result.eigenvalues_error / np.where(result.eigenvalues > 0, result.eigenvalues, np.inf), initial=0
-        )
+        decaying = result.eigenvalues > 0
+        worst = np.max(result.eigenvalues_error[decaying] / result.eigenvalues[decaying], initial=0)
         rows["decay"] = f"{', '.join(shown)}; the rates' relative error is up to {worst:.1e}"
     if "passage_time" in result:
         longest = np.nanmax(result.passage_time)

@@ -19,8 +19,8 @@ from fpsolve.errors import located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.machine import CORES, Shared, ahead
 from fpsolve.model.case import Case
+from fpsolve.solvers.coasting import march
 from fpsolve.solvers.driven import Step, drive, plan_steps
-from fpsolve.solvers.marching import march
 from fpsolve.solvers.relaxation import TIME_TOLERANCE, relax
 from fpsolve.solvers.steady import steady_masses
 from fpsolve.solvers.transfer import Transfer
@@ -88,7 +88,7 @@ class Level:
     def follow(self, times: Array, block: int, steps: Iterable[Step] = ()) -> Iterator[Frames]:
         dynamics, cells, start = self.dynamics, self.lattice.size, self._with_sinks()
         if dynamics.carried:
-            frames = march(dynamics, start, self.equilibrium, times, self.timetable)
+            frames = march(dynamics, start, self.steady() if dynamics.settles else None, times, self.timetable)
         elif dynamics.terms.is_driven:
             frames = drive(dynamics, start, times, self.timetable, steps)
         else:

@@ -5,7 +5,6 @@ proportion to the cells, so comparing grids measures its error too.
 """
 
 import math
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,12 +15,10 @@ from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.discrete.fields import instant
 from fpsolve.discrete.operator import Operator, combine
 from fpsolve.discrete.timetable import Timetable
-from fpsolve.errors import SolverError
 from fpsolve.machine import stop_if_abandoned
 
 _COURANT, _NOISE_COURANT = 0.4, 0.85  # of an Euler step, which is a sixth of a whole one
 _MARGIN = 1.15  # by which the rates may rise within a step
-_PATIENCE, _HOPELESS = 60, 1e5  # seconds by the cost model
 
 
 class _Rates(NamedTuple):
@@ -113,37 +110,3 @@ class Marcher:
             operator = dynamics.operator_at(instant(time)) if dynamics.terms.is_driven else dynamics.operator
             demand += operator.exit_rates[: len(demand)] / _NOISE_COURANT
         return _Rates(operator, speeds, float(demand.max()) / 6)
-
-
-def march(
-    dynamics: Dynamics, start: Array, equilibrium: Array | None, times: Array, timetable: Timetable
-) -> Iterator[tuple[Array, Array, float]]:
-    """Each frame's masses, its outflow, and what stopping early may have cost. Steps end once nothing moves."""
-    marcher, doubt = Marcher(dynamics, start, timetable), None
-    look, before = math.inf if dynamics.terms.is_driven else marcher.first_span(), start
-    for time in times.tolist():
-        while doubt is None and marcher.now < time:
-            _require_hope(marcher, look, times[-1])
-            marcher.advance(min(time, look))
-            if marcher.now == look:
-                doubt = _doubt_if_settled(marcher.masses, before, equilibrium, times[-1] / look)
-                look, before = 2 * look, marcher.masses.copy()
-        yield marcher.masses / marcher.masses.sum(), marcher.outflow(), doubt or 0.0
-
-
-def _doubt_if_settled(masses: Array, before: Array, equilibrium: Array | None, spans_left: float) -> float | None:
-    change = np.abs(masses - before).sum()
-    if change * spans_left < 1e-9 or change < 1e-15:
-        return 0.0
-    # The limited flux settles a little way from the unlimited one. Farther off, a slow process may be under way.
-    away = math.inf if equilibrium is None else float(np.abs(masses - equilibrium).sum())
-    return away if away < 1e-2 and change < 1e-2 * away + 1e-10 and spans_left > 8 else None
-
-
-def _require_hope(marcher: Marcher, look: float, end: float) -> None:
-    if marcher.seconds_for(end - marcher.now) > _HOPELESS and marcher.seconds_for(look) > _PATIENCE:
-        raise SolverError(
-            f"an axis without noise needs explicit steps, and to t = {end:g} they would take days; "
-            "use an earlier end or fewer cells",
-            "time",
-        )

@@ -63,7 +63,10 @@ def passages(dynamics: Dynamics, sets: Mapping[str, Placed], steady: tuple[Array
         found["committor"] = within_bounds(dynamics, chances, cells["source"] | cells["target"])
     found = {name: np.where(dynamics.landscape.inside, values, np.nan) for name, values in found.items()}
     if "source" in sets and steady:
-        found["rate"] = np.array(_rate(stop(steady[1], "target", "source"), steady[0], cells["source"]))
+        is_cut_off = not stop(steady[1], "target", "source").connects(cells["source"])
+        found["rate"] = np.array(
+            0.0 if is_cut_off else _rate(stop(steady[1], "target", "source"), steady[0], cells["source"])
+        )
     return found
 
 
@@ -103,6 +106,10 @@ class _Stopped:
         self.factors = Factors.of(
             *eliminator.dissection, self.shift + chain.leaks() * self.free + sum(self.leaks.values())
         )
+
+    def connects(self, source: Array) -> bool:
+        """Whether any way leads from the source to the target."""
+        return bool(self.leaks["target"] @ self.factors.solve(self.entering("source", 1.0 * source)))
 
     def entering(self, name: str, equilibrium: Array) -> Array:
         """The steady flow out of a set. What the shortened jumps take in addition comes straight back."""

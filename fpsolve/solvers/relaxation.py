@@ -17,12 +17,18 @@ MOST_NEGATIVE = 5e-10  # the total that may be zeroed
 _SETTLED = 1e-12  # the L1 distance to equilibrium never grows, so from here on every frame is the equilibrium
 _DRAINED = 1e-40  # mass that counts as none
 _MOST_SETBACKS = 60  # passes in a row that got nowhere
+_MOST_SHORT_PASSES = 12
 _PATIENCE, _HOPELESS = 60, 1e6  # seconds by the cost model
 
 
-def relax(operator: Operator, start: Array, equilibrium: Array | None, times: Array, block: int) -> Iterator[Array]:
+def relax(
+    operator: Operator, start: Array, equilibrium: Array | None, times: Array, block: int, *, is_markov: bool = True
+) -> Iterator[Array]:
     """Blocks of `block` frames of masses (frame, cell and sink), each frame non-negative and of sum 1."""
-    frames, limit = _frames(operator, start, equilibrium, times), 0 * start if equilibrium is None else equilibrium
+    frames, limit = (
+        _frames(operator, start, equilibrium, times, is_markov),
+        0 * start if equilibrium is None else equilibrium,
+    )
     for first in range(0, len(times), block):
         masses = np.empty((min(block, len(times) - first), len(start)))
         for row, time, deviation in zip(masses, times[first:], frames, strict=False):
@@ -33,7 +39,9 @@ def relax(operator: Operator, start: Array, equilibrium: Array | None, times: Ar
         yield masses
 
 
-def _frames(operator: Operator, start: Array, equilibrium: Array | None, times: Array) -> Iterator[Array]:
+def _frames(
+    operator: Operator, start: Array, equilibrium: Array | None, times: Array, is_markov: bool
+) -> Iterator[Array]:
     """The deviation from equilibrium at each time. It has no mass, so the methods' errors add none.
 
     What sinks have taken is set aside before each pass, so that the tolerance is a share of the mass that is left.
@@ -49,7 +57,7 @@ def _frames(operator: Operator, start: Array, equilibrium: Array | None, times: 
             yield taken + state * (times[done] <= now)
             done += 1
             continue
-        methods = methods or _Methods(operator, equilibrium)
+        methods = methods or (_Methods(operator, equilibrium) if is_markov else _Implicit(operator))
         origin, spans, setbacks = now, times[done : done + 4096] - now, setbacks + 1
         for count, (span, reached) in enumerate(methods.advance(state, spans)):
             state, setbacks = reached, 0
@@ -65,6 +73,20 @@ def _frames(operator: Operator, start: Array, equilibrium: Array | None, times: 
                 break
         if setbacks > _MOST_SETBACKS:
             raise SolverError(f"the solver did not converge after t = {now:g}")
+
+
+class _Implicit:
+    """For an operator with negative rates, on which the series need not converge."""
+
+    def __init__(self, operator: Operator) -> None:
+        self._krylov, self._passes = Krylov(Eliminator(operator)), 0
+
+    def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
+        window = self._krylov.window(spans)
+        self._passes += bool(self._krylov.reach < window[0])
+        if self._passes > _MOST_SHORT_PASSES:
+            raise SolverError("the density still turns too fast for long steps")
+        return self._krylov.advance(state, window)
 
 
 class _Methods:
