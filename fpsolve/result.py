@@ -226,6 +226,8 @@ def _damage(result: Result) -> str | None:
         "its mass, temperature or volumes are not positive": not all(0 < number < np.inf for number in numbers),
         "its chain names cells that it does not have": "chain/cells" in result
         and not ((result["chain/cells"] >= 0) & (result["chain/cells"] < result.volume.size)).all(),
+        "its chain's rates are not rates": "chain/rates" in result and not (result["chain/rates"] >= 0).all(),
+        "its current is not finite": "current" in result and not np.isfinite(result.current).all(),
         "its potential is not finite": "potential" in result
         and not np.isfinite(result.potential[result.volume > 0]).all(),
     }

@@ -139,6 +139,12 @@ def test_a_pulse_between_frames_is_not_stepped_over(pulse, noise):
     assert result.mean[-1, 0] == approx(0.3, rel=1e-3)
 
 
+def test_a_small_pulse_is_seen_beside_a_huge_one():
+    equation = fp.Equation(drift="40*(0.5 < t < 0.502) + 1e5*(t > 0.99999)", diffusion=0.01)
+    result = fp.evolve(box(200, 3, "x"), equation, fp.Gaussian(mean=0, std=0.3), at=[0.9, 1])
+    assert result.mean[0, 0] == approx(0.08, rel=1e-3)
+
+
 def test_exit_times_with_their_far_tail():
     grid, equation = fp.Grid(x=fp.Axis(0, 2, cells=200)), fp.Equation(drift=0.8, diffusion=0.5)
     result = fp.evolve(grid, equation, fp.Point(0.9, mass=3), end=30, frames=151, boundary=BOTH_ENDS)
@@ -203,11 +209,14 @@ def test_functions_and_arrays_state_the_same_equation_as_formulas():
     equations = [
         fp.Equation(drift=["y - x", "-x"], diffusion=matrix),
         fp.Equation(drift=lambda y, x: (y - x, -x), diffusion=lambda x, y: matrix),
+        fp.Equation(
+            drift=lambda x, y: np.stack([y - x, -x], -1), diffusion=lambda x, y: np.multiply.outer(1 + 0 * x, matrix)
+        ),
         fp.Equation(drift=np.stack([y - x, -x], axis=-1), diffusion=np.array(matrix)),
         fp.Equation(drift=[lambda x, y: y - x, -x], diffusion=np.broadcast_to(matrix, (24, 24, 2, 2))),
     ]
     first, *others = (fp.evolve(grid, equation, start, end=1, frames=2).density for equation in equations)
-    assert np.array(others) == approx(np.array([first] * 3), abs=1e-9)
+    assert np.array(others) == approx(np.array([first] * 4), abs=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,79 @@ def test_fixation_where_the_noise_dies_at_the_edge():
     assert result.passage_time[10:-10] == approx(-2 * (x * np.log(x) + (1 - x) * np.log1p(-x)), rel=2e-3)
 
 
+@pytest.mark.parametrize("cells", [200, 201, 77])
+def test_nothing_crosses_a_point_where_the_noise_dies(cells):
+    grid = fp.Grid(x=fp.Axis(-2, 2 + (cells == 77), cells=cells))
+    for equation in ({"drift": "x - x^3", "diffusion": "x^2/4"}, {"potential": "x^2/2", "mobility": "x^2", "beta": 1}):
+        result = fp.steady_state(grid, fp.Equation(**equation), "abs(x - 1) < 0.5")
+        assert not result.equilibrium[result.x < -0.05].any()
+
+
+@pytest.mark.parametrize(
+    "equation",
+    [
+        {"drift": ["-x - y", "-x - y"], "diffusion": [[1, 1], [1, 1]]},
+        {"potential": "(x^2 + y^2)/2", "beta": 1, "mobility": [[1, 0.7], [0.7, 0.49]]},
+    ],
+)
+def test_a_conserved_quantity_off_the_axes_leaves_no_equilibrium(equation):
+    assert "equilibrium" not in fp.evolve(
+        box(24, 5), fp.Equation(**equation), fp.Gaussian(mean=(1, -1), std=0.7), end=0.1
+    )
+
+
+@pytest.mark.parametrize(
+    "equation",
+    [
+        {"mobility": "where(abs(x) < 5e-4, 1e-4, 1)", "beta": 1},
+        {"potential": "log(1e4)*(abs(x) < 5e-4)", "diffusion": "1 + 1e-9*x"},
+    ],
+)
+def test_a_membrane_thinner_than_a_cell_adds_its_resistance(equation):
+    result = fp.steady_state(box(64, 1, "x"), fp.Equation(**equation), boundary={"x_high": "absorbing"})
+    assert result.passage_time[0] == approx(2 + 10, rel=0.03)
+
+
+def test_a_requested_accuracy_refines_the_current_too():
+    equation = fp.Equation(potential="cos(3*x)", drift=1, temperature=0.2)
+    plain, refined, true = (
+        fp.steady_state(ring(n), equation, accuracy=a) for n, a in ((32, None), (32, 1e-6), (8000, None))
+    )
+    assert refined.current == approx(true.current[0, 0], rel=1e-5)
+    assert 0.5 < plain.current_error / abs(plain.current[0, 0] - true.current[0, 0]) < 2
+
+
+def test_a_strongly_correlated_ito_matrix_keeps_a_rare_rate():
+    grid, sets = (
+        fp.Grid(x=fp.Axis(-1.5, 1.5, cells=128), y=fp.Axis(-1, 1, cells=80)),
+        fp.Analysis(source="x < -0.8", target="x > 0.8"),
+    )
+    equation = fp.Equation(
+        drift=["-4*x*(x^2 - 1) - 1.8*y", "-3.6*x*(x^2 - 1) - 2*y"], diffusion=[[0.02, 0.018], [0.018, 0.02]]
+    )
+    unstable = -np.linalg.eigvals(np.array([[1, 0.9], [0.9, 1]]) @ np.diag([-4, 2])).min()
+    assert fp.steady_state(grid, equation, analysis=sets).rate / (
+        unstable * 2**0.5 / (2 * np.pi) * np.exp(-50)
+    ) == approx(1, rel=0.1)
+
+
+def test_long_jumps_do_not_hop_over_a_thin_target():
+    grid = fp.Grid(x=fp.Axis(-1, 1, cells=40), y=fp.Axis(0, 8, cells=40, periodic=True))
+    result = fp.steady_state(
+        grid, fp.Equation(diffusion=[[1, 0.95], [0.95, 1]]), analysis=fp.Analysis(target="abs(x - 0.025) < 0.02")
+    )
+    assert result.passage_time[0] == approx((1.005**2 - 0.025**2) / 2, rel=0.02)
+
+
+def test_passage_times_without_noise_and_past_double_precision():
+    result = fp.steady_state(
+        fp.Grid(x=fp.Axis(0, 1, cells=200)), fp.Equation(drift="1 + x"), boundary={"x_high": "absorbing"}
+    )
+    assert result.passage_time == approx(np.log(2 / (1 + result.x)), abs=4e-3)
+    with pytest.raises(fp.SolverError, match="beyond double precision"):
+        fp.steady_state(box(2000, 1, "x"), fp.Equation(potential="x^2", temperature=0.001), boundary=BOTH_ENDS)
+
+
 def test_a_target_that_cannot_be_reached(program):
     grid = fp.Grid(x=fp.Axis(-3, 3, cells=60), inside="abs(x) > 1")
     result = fp.steady_state(

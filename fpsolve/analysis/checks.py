@@ -17,6 +17,7 @@ from fpsolve.errors import located
 from fpsolve.machine import serial_blas
 from fpsolve.model.options import to_number, using_parameters
 from fpsolve.result import Result, opened
+from fpsolve.solvers.relaxation import TIME_TOLERANCE
 from fpsolve.solvers.spectrum import RELATIVE_ERROR, spectral_gap
 
 MASS_TOLERANCE = 1e-11
@@ -26,7 +27,7 @@ _WHY_NOT = {
     "general": "it needs a potential with constant noise, and no drift or mobility",
     "absorbing": "a boundary absorbs, so there is no steady state",
     "driven": "the coefficients depend on t, so there is no steady state",
-    "unsettled": "noise does not reach every axis, so there is no steady state",
+    "unsettled": "noise does not reach every direction, so there is no steady state",
 }
 
 
@@ -106,6 +107,9 @@ def _without_equilibrium(result: Result) -> dict[str, Verdict]:
     reason = _WHY_NOT[result.attrs["equation"]]
     checks = dict.fromkeys(_NAMES + inequalities.NAMES, Verdict.skipped(reason))
     checks["kl_decay"] = Verdict.skipped(reason, rate=None, theorem=None)
+    if not result.frames_done and "passage_time" in result:
+        checks["positivity"] = _conservation(np.ones(1), np.zeros(0), result)["positivity"]
+        return checks | {"mass": Verdict.skipped("no frames")}
     if not result.frames_done:
         return checks | dict.fromkeys(("mass", "positivity"), Verdict.skipped("no frames"))
     return checks | _frames_conserve(result)
@@ -113,6 +117,9 @@ def _without_equilibrium(result: Result) -> dict[str, Verdict]:
 
 def _frames_conserve(result: Result) -> dict[str, Verdict]:
     mass, least = np.array([(np.sum(frame * result.volume), frame.min()) for frame in result.density]).T
+    for edge in result.absorbing:  # nothing comes back
+        gains = np.diff(result[f"absorbed_{edge}"]) + TIME_TOLERANCE * result.attrs["initial_mass"]
+        least = np.concatenate([least, gains, result[f"outflow_{edge}"]])
     return _conservation(mass + sum(result[f"absorbed_{edge}"] for edge in result.absorbing), least, result)
 
 
@@ -122,6 +129,9 @@ def _stored_gap(result: Result) -> float | None:
 
 
 def _conservation(mass: Array, least: Array, result: Result) -> dict[str, Verdict]:
+    inside = result.volume > 0
+    bounded = [result[name][inside] for name in ("passage_time", "committor") if name in result]
+    least = np.concatenate([least, *bounded, *([1 - bounded[1]] if bounded[1:] else [])])
     drift, lowest = float(np.abs(mass / result.attrs["initial_mass"] - 1).max()), float(least.min())
     return {
         "mass": Verdict(drift <= MASS_TOLERANCE, drift, MASS_TOLERANCE),

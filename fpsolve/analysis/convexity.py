@@ -20,7 +20,7 @@ def why_not_convex(landscape: Landscape) -> str | None:
         return "a domain with a periodic axis is not convex"
     if len(landscape.closed) or landscape.regions.any() or (landscape.has_walls and _hull_holds_walls(landscape)):
         return "the domain is not convex"
-    return None
+    return "a barrier is thinner than the cells, so they do not show its curvature" if len(landscape.hindered) else None
 
 
 def _hull_holds_walls(landscape: Landscape) -> bool:

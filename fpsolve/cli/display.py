@@ -84,9 +84,9 @@ def _findings(result: Result) -> dict[str, str]:
         flow = (
             "in detailed balance"
             if result.attrs["equation"] == "reversible"
-            else f"with a current of up to {strongest:.4g}"
+            else f"a current of up to {strongest:.4g} ± {result.current_error:.1e}"
         )
-        rows["steady"] = f"{flow}; its error is about {result.equilibrium_error:.1e} in L1"
+        rows["steady"] = f"{flow}; the density's error is about {result.equilibrium_error:.1e} in L1"
     if "eigenvalues" in result:
         pairs = list(zip(result.eigenvalues, result.frequencies, strict=True))
         shown = [f"{rate:.5g}" + f"{turn:+.5g}i" * bool(turn) for rate, turn in pairs[:6]] + ["…"] * (len(pairs) > 6)

@@ -5,11 +5,18 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.sampling import PointFunction
+from fpsolve.geometry.lattice import Lattice
 
 _MOST_PROBES = 64  # between two centres
 _FEWEST_FOR_JUMPS = 8
 _BUDGETS = {False: 1 << 13, True: 1 << 17}  # probes in all, by whether the potential may jump
 _POINTS = 512  # across a barrier, once found
+
+
+def affordable_probes(lattice: Lattice, may_jump: bool) -> int:
+    """How many parts to cut the way between two centres into; 0 if too few to be worth it."""
+    probes = min(_BUDGETS[may_jump] // (lattice.size * lattice.ndim), _MOST_PROBES) // 2 * 2
+    return max(probes, _FEWEST_FOR_JUMPS) if may_jump else probes * (probes >= 4)
 
 
 def hidden_barriers(landscape: Landscape, potential: PointFunction, may_jump: bool) -> tuple[Array, Array]:
@@ -18,8 +25,7 @@ def hidden_barriers(landscape: Landscape, potential: PointFunction, may_jump: bo
     The flux takes the potential as linear between centres. A barrier adds to the resistance ∫ exp(φ/β²) instead.
     """
     lattice = landscape.lattice
-    probes = min(_BUDGETS[may_jump] // (lattice.size * lattice.ndim), _MOST_PROBES) // 2 * 2
-    if (probes := max(probes, _FEWEST_FOR_JUMPS * may_jump)) < 4:
+    if not (probes := affordable_probes(lattice, may_jump)):
         return landscape.hindered, landscape.openings
     summits = []
     for axis, line in enumerate(lattice.lines):

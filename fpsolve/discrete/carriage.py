@@ -45,8 +45,10 @@ class Carriage:
         pad = max(lattice.strides[axis] for axis in axes)
         self._room = np.zeros((len(axes), lattice.size + pad)), np.ones(lattice.size + len(edges) + 2 * pad)
 
+    def turnover(self, speeds: Array) -> Array:
+        return np.abs(speeds).sum(axis=0)
+
     def carry(self, speeds: Array, masses: Array, step: float, out: Array) -> None:
-        """Add one Euler step of the flux of `masses` to `out`, and take from no cell more than `out` holds there."""
         _carry(*self._layout, speeds, masses, step, *self._room, out)
 
     def links(self, speeds: Array, rough: Array) -> tuple[Array, Array, Array]:

@@ -15,7 +15,7 @@ from fpsolve.model.coefficients import ZERO, Coefficients, Placed, depends_on_ti
 # Times, each with its weight in the mean that stands for the coefficients.
 Moment = tuple[tuple[float, float], ...]
 
-_GAUSS = 0.5 - 3**0.5 / 6
+GAUSS = 0.5 - 3**0.5 / 6
 _ROUND_OFF = 1e-9
 
 
@@ -40,7 +40,7 @@ class Fields:
         if not self.terms.drift:
             return 0.0
         value, gaps = self.terms.drift[axis], self.lattice.lines[axis].gaps
-        ahead, behind = (self.near(value, "drift", axis, _GAUSS * way) for way in (gaps, -np.roll(gaps, 1)))
+        ahead, behind = (self.near(value, "drift", axis, GAUSS * way) for way in (gaps, -np.roll(gaps, 1)))
         return (ahead + np.roll(behind, -1, axis)) / 2
 
     def slope(self, value: Placed, key: str, axis: int) -> Array:
@@ -77,7 +77,7 @@ class Fields:
         return matrix
 
     def at_centres(self, value: Placed, key: str) -> Array:
-        values = self._mean(value, key, self.lattice.centres)
+        values = self.at(value, key, self.lattice.centres)
         if (finite := np.isfinite(values)).all():
             return values
         moving_wall = "; walls cannot move" * (key == "potential")
@@ -93,12 +93,12 @@ class Fields:
         else:
             points = lattice.centres
             points[axis] = lattice.along(axis, line.wrap(line.centres + offsets))
-            values = self._mean(value, key, points)
+            values = self.at(value, key, points)
         return (
             values if (finite := np.isfinite(values)).all() else np.where(finite, values, self.at_centres(value, key))
         )
 
-    def _mean(self, value: Placed, key: str, points: list[Array]) -> Array:
+    def at(self, value: Placed, key: str, points: list[Array]) -> Array:
         if isinstance(value, Table):
             return value.on(self.lattice).reshape(self.lattice.shape)
         with located(f"equation.{key}"), np.errstate(invalid="ignore"):

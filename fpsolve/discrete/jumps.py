@@ -8,6 +8,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.decomposition import Offset
 from fpsolve.discrete.fields import Fields
+from fpsolve.discrete.narrows import narrow_speeds
 from fpsolve.discrete.operator import Operator, scharfetter_gummel
 from fpsolve.geometry.lattice import Edge, Lattice
 from fpsolve.model.coefficients import Coefficients
@@ -34,7 +35,9 @@ def fitted(conductance: Any, push: Any) -> tuple[Array, Array]:
     return forward.reshape(shape), backward.reshape(shape)
 
 
-def axis_jumps(fields: Fields, carried: Collection[int], edges: Sequence[Edge]) -> tuple[Jumps, list[Exit]]:
+def axis_jumps(
+    fields: Fields, carried: Collection[int], edges: Sequence[Edge], narrows: Mapping[int, Array]
+) -> tuple[Jumps, list[Exit]]:
     """For noise that couples no axes. The drift along `carried` axes is left to the high-order flux."""
     lattice, terms, jumps, exits = fields.lattice, fields.terms, {}, []
     for axis, line in enumerate(lattice.lines):
@@ -43,9 +46,12 @@ def axis_jumps(fields: Fields, carried: Collection[int], edges: Sequence[Edge]) 
         drift = 0.0 if axis in carried else fields.drift_to_next(axis)
         there, back = _speeds(terms, noise, np.roll(noise, -1, axis), climb, drift, lattice.along(axis, line.gaps))
         share = fields.landscape.openness[axis]
+        there, back = there * share, back * share
+        for cells in np.array_split(narrows[axis], 1 + len(narrows[axis]) // 512) if axis in narrows else ():
+            there.flat[cells], back.flat[cells] = narrow_speeds(fields, axis, cells)
         jumps[unit(lattice, axis)] = (
-            there * share / lattice.along(axis, line.widths),
-            back * share / lattice.along(axis, line.next_widths),
+            there / lattice.along(axis, line.widths),
+            back / lattice.along(axis, line.next_widths),
         )
     for sink, edge in enumerate(edges):
         cells = lattice.cells_at(edge)

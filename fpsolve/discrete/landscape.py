@@ -77,13 +77,8 @@ class Landscape:
         size = self.lattice.size
         if not self.may_be_parted:
             return np.zeros(size, np.int32)
-        from scipy.sparse import coo_array, csgraph
-
-        below, above = (cells[self.operator.open_faces] for cells in self.operator.faces)
-        links = coo_array((np.ones(len(below), bool), (below, above)), shape=(size, size))
-        labels = csgraph.connected_components(links, directed=False)[1]
         regions = np.zeros(size, np.int32)
-        regions[self.inside] = np.unique(labels[self.inside], return_inverse=True)[1]
+        regions[self.inside] = np.unique(self.operator.parts()[self.inside], return_inverse=True)[1]
         return regions
 
     def region_totals(self, values: Array) -> Array:

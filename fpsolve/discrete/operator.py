@@ -105,6 +105,19 @@ class Operator:
         links = np.flatnonzero(above >= cells) if self.sinks else np.zeros(0, int)
         return below[links], above[links] - cells, self.forward[links]
 
+    @property
+    def is_two_way(self) -> bool:
+        within = self.faces[1] < self.lattice.size
+        return bool(((self.forward > 0) == (self.backward > 0))[within].all())
+
+    def parts(self) -> Array:
+        """For each cell, a number that it shares with those that links join it to."""
+        from scipy.sparse import coo_array, csgraph
+
+        size, (below, above) = self.lattice.size, (ends[self.open_faces] for ends in self.faces)
+        pairs = below[above < size], above[above < size]
+        return csgraph.connected_components(coo_array((np.ones(len(pairs[0]), bool), pairs), (size, size)), False)[1]
+
     def leaks(self, sink: int | None = None) -> Array:
         """Each cell's rate into one sink, or into all."""
         cells, sinks, rates = self.drains

@@ -20,7 +20,8 @@ _SAMPLES = 2048  # over the whole run, so that two fall within a thousandth of i
 _FEWEST = 17  # in a piece
 _PLACES = 128
 _DEGREE = 5
-_MISFIT = 1e-3  # of a coefficient's range at that place
+_MISFIT = 1e-3  # of a coefficient's range at that place, within the piece
+_FAINT = 1e-5  # of its greatest range; a piece's counts as no less
 _MOST_LOOKS = 300_000
 
 
@@ -73,10 +74,11 @@ class _Signals:
         shares = (np.arange(_PLACES)[:, None] + 0.5) * np.sqrt([2, 3, 5, 7]) % 1
         self._places = [line.edges[0] + line.length * shares[:, axis] for axis, line in enumerate(lattice.lines)]
         self._times = np.linspace(0, end, _SAMPLES + 1)
-        values = self._at(self._times)
-        spread, self._middle = np.ptp(values, axis=0), values.mean(axis=0)
-        self._scale = 1 / np.where(spread > 1e-10 * np.abs(self._middle) + 1e-300, spread, np.inf)
-        self._survey = (values - self._middle) * self._scale
+        parts = self._at(self._times)
+        self._survey = np.hstack(parts)
+        self._faint = np.concatenate(
+            [np.full(part.shape[1], _FAINT * np.ptp(part, axis=0).max() + 1e-300) for part in parts]
+        )
 
     def are_smooth(self, begin: float, end: float) -> bool:
         self._looks += 1
@@ -86,13 +88,14 @@ class _Signals:
         # Unevenly spaced, so that no oscillation looks slow to them.
         fresh = begin + (end - begin) * (1 - np.cos(np.linspace(0, np.pi, _FEWEST))) / 2
         fresh[-1] = end
-        values = np.vstack([self._survey[within], (self._at(fresh) - self._middle) * self._scale])
+        values = np.vstack([self._survey[within], np.hstack(self._at(fresh))])
+        scale = np.maximum(np.ptp(values, axis=0), 1e-3 * np.abs(values[0]) + self._faint)
         shares = (np.append(self._times[within], fresh) - begin) / (end - begin)
         basis = np.linalg.qr(np.polynomial.chebyshev.chebvander(2 * shares - 1, _DEGREE))[0]
         values -= basis @ (basis.T @ values)
-        return bool(np.abs(values, out=values).max() < _MISFIT)
+        return bool((np.abs(values, out=values).max(axis=0) < _MISFIT * scale).all())
 
-    def _at(self, times: Array) -> Array:
+    def _at(self, times: Array) -> list[Array]:
         columns = []
         for key, value in self._values:
             with located(f"equation.{key}"):
@@ -102,4 +105,4 @@ class _Signals:
                 else:
                     rows = [np.broadcast_to(sample(value, self._names, self._places, t), _PLACES) for t in times]
                 columns.append(np.vstack(rows))
-        return np.nan_to_num(np.hstack(columns), copy=False, posinf=1e150, neginf=-1e150)
+        return [np.nan_to_num(part, posinf=1e150, neginf=-1e150) for part in columns]

@@ -164,6 +164,11 @@ class Lattice:
         behind = np.roll(ahead, 1, axis)
         return np.nan_to_num(np.fmin(ahead, behind) / 2 + np.fmax(ahead, behind) / 2)
 
+    def between(self, first: Array, second: Array, share: Array | float) -> list[Array]:
+        """The points this share of the way from some cells' centres to those of others."""
+        ends = zip(self.lines, np.unravel_index(first, self.shape), np.unravel_index(second, self.shape), strict=True)
+        return [a.wrap(a.centres[i] + share * a.nearest_image(a.centres[j] - a.centres[i])) for a, i, j in ends]
+
     def describe_cell(self, cell: int) -> str:
         index = np.unravel_index(cell, self.shape)
         return ", ".join(

@@ -20,7 +20,7 @@ from fpsolve.solvers.accurate import solve_to_accuracy
 from fpsolve.solvers.estimated import solve_on_grid
 from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Level, Solution
-from fpsolve.solvers.steady import current, net_flows
+from fpsolve.solvers.steady import net_flows
 
 _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
 
@@ -29,9 +29,9 @@ def prepare(case: Case) -> Job:
     times = np.zeros(1) if case.times is None else case.times
     solution, ladder = (solve_to_accuracy if case.solver.accuracy else solve_on_grid)(case, times)
     level, terms = solution.level, case.terms
-    if not case.time and solution.equilibrium is None and not case.absorbing:
+    if not case.time and solution.equilibrium is None and not (case.absorbing or case.sets):
         raise InputError(
-            "this is required, since the noise does not reach every axis, and so there is no steady state", "time"
+            "this is required, since the noise does not reach every direction, and so there is no steady state", "time"
         )
     kind, datasets = _kind(case, solution), analyse(case, ladder) | _steady_state(case, solution, ladder)
     if not depends_on_time(terms.potential):
@@ -82,11 +82,12 @@ def _steady_state(case: Case, solution: Solution, ladder: Ladder) -> dict[str, A
     datasets = {"equilibrium": (case.mass * solution.equilibrium / lattice.volumes).reshape(lattice.shape)}
     if level.gibbs:  # in detailed balance
         return datasets | {"current": np.zeros((*lattice.shape, lattice.ndim))}
-    masses, chain = level.steady()
+    current, current_error = solution.current()
     error = ladder.distances()([each.steady()[0][None] for each in ladder.levels])[0]
     if solution.method == "refined" and not case.time:
         error = next(solution.blocks()).error[0]
-    return datasets | {"current": case.mass * current(chain, masses), "equilibrium_error": np.array(case.mass * error)}
+    found = {"current": current, "current_error": current_error, "equilibrium_error": error}
+    return datasets | {name: np.asarray(case.mass * values) for name, values in found.items()}
 
 
 def _inputs(case: Case, level: Level, datasets: dict[str, Array]) -> Iterator[Array]:

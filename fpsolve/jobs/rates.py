@@ -8,7 +8,6 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.errors import FpsolveError
-from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.model.case import Case
 from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Level
@@ -78,16 +77,9 @@ def _error(name: str, ladder: Ladder, answers: list[Answers]) -> Array:
     mine = answers[ladder.levels.index(ladder.own)][name]
     if not all(answers) or len(answers) == 1:
         return np.full(() if name in _FIELDS else mine.shape, np.inf)
-
-    def gap(a: int, b: int) -> Array:
-        if name not in _FIELDS:
-            return np.abs(np.log(np.maximum(answers[a][name], 1e-300) / np.maximum(answers[b][name], 1e-300)))
-        source, target = ladder.levels[a], ladder.levels[b]
-        values, others = (np.where(np.isfinite(v), v, np.nan) for v in (answers[a][name], answers[b][name]))
-        scale = float(np.nanmax(values, initial=0))
-        misses = np.abs(Interpolator(source.lattice, target.lattice, 0.003 * scale)(values[None])[0] - others)
-        volumes = target.lattice.volumes * np.isfinite(misses)
-        return np.array(np.nan_to_num(misses) @ volumes / (volumes.sum() or 1))
-
-    error = ladder.error(gap, erratic=True)  # a rate's is in its logarithm, as it comes of an error in a barrier
-    return np.asarray(error if name in _FIELDS else mine * np.expm1(np.minimum(error, 50)))
+    if name in _FIELDS:
+        return np.array(ladder.mean_error([each[name] for each in answers]))
+    logs = [np.log(np.maximum(each[name], 1e-300)) for each in answers]  # since it comes of an error in a barrier
+    return np.asarray(
+        mine * np.expm1(np.minimum(ladder.error(lambda a, b: np.abs(logs[a] - logs[b]), erratic=True), 50))
+    )

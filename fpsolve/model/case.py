@@ -138,9 +138,13 @@ class Case(Options):
 
     def _check_unsettled(self) -> None:
         cause = "whose coefficients depend on t" if self.terms.is_driven else "with no noise"
-        if not self.time:
+        has_exits = not self.terms.is_driven and bool(self.absorbing or self.sets)
+        if not (self.time or has_exits):
             raise InputError(f"this is required, since an equation {cause} has no steady state", "time")
-        asked = {"analysis.eigenvalues": self.analysis.eigenvalues, "analysis.target": self.analysis.target}
+        asked = {
+            "analysis.eigenvalues": self.analysis.eigenvalues,
+            "analysis.target": None if has_exits else self.analysis.target,
+        }
         self._refuse(asked | {"check.rate": self.check.rate}, f"has no meaning for an equation {cause}")
 
     def _check_evolution(self) -> None:

@@ -22,7 +22,7 @@ ZERO = Formula("0")
 class Function:
     """A user's function of the axes and perhaps of `t`; or the part `index` of what it returns."""
 
-    def __init__(self, function: Callable[..., Any], names: Sequence[str], index: tuple[int, ...] = ()) -> None:
+    def __init__(self, function: Callable[..., Any], names: Sequence[str], index: tuple[Any, ...] = ()) -> None:
         self.function, self._names, self._index = function, names, index
         try:
             parameters = inspect.signature(function).parameters
@@ -46,7 +46,7 @@ class Function:
             values = values[part]
         return values
 
-    def part(self, index: int) -> "Function":
+    def part(self, index: Any) -> "Function":
         return Function(self.function, self._names, (*self._index, index))
 
 
@@ -102,7 +102,8 @@ class Coefficients:
             terms = cls(placed(equation.potential), equation.noise)
         if equation.drift is not None:
             with located("drift"):
-                parts = _parts(equation.drift, lattice) or ([equation.drift] if lattice.ndim == 1 else [])
+                parts = _parts(equation.drift, lattice)
+                parts = [equation.drift] if parts is None else parts
                 drift = tuple(map(placed, _one_per_axis(parts, lattice, "formula")))
             terms = replace(terms, drift=drift if any(constant_value(part) != 0 for part in drift) else ())
         if (given := equation.mobility if equation.diffusion is None else equation.diffusion) is None:
@@ -159,13 +160,18 @@ def _parts(value: Any, lattice: Lattice) -> list[Any] | None:
         except (TypeError, ValueError):
             return None  # sampling it gives the message
         if isinstance(returned, list | tuple) or np.shape(returned) not in ((), (7,)):
+            if isinstance(returned, np.ndarray) and len(returned) == 7:  # the parts come last
+                return [
+                    function.part((..., index, *[slice(None)] * (returned.ndim - 2)))
+                    for index in range(returned.shape[1])
+                ]
             return [function.part(index) for index in range(len(returned))]
     return None
 
 
 def _one_per_axis(parts: list[Any], lattice: Lattice, what: str) -> list[Any]:
     if len(parts) != lattice.ndim:
-        raise InputError(f"needs one {what} per axis ({', '.join(lattice.names)}), not {len(parts) or 1}")
+        raise InputError(f"needs one {what} per axis ({', '.join(lattice.names)}), not {len(parts)}")
     if what == "formula" and any(_parts(part, lattice) is not None for part in parts):
         raise InputError("has a list where a formula belongs, or an array that is not of the grid's shape")
     return parts
@@ -177,5 +183,5 @@ def _entries(value: Any, lattice: Lattice) -> dict[tuple[int, int], Any]:
     rows = [_parts(part, lattice) for part in parts]
     if not any(rows):
         return {(axis, axis): part for axis, part in enumerate(_one_per_axis(parts, lattice, "formula"))}
-    checked = [_one_per_axis(row or [], lattice, "formula") for row in _one_per_axis(rows, lattice, "row")]
+    checked = [_one_per_axis(row or [ZERO], lattice, "formula") for row in _one_per_axis(rows, lattice, "row")]
     return {(i, j): entry for i, row in enumerate(checked) for j, entry in enumerate(row)}

@@ -13,6 +13,7 @@ from fpsolve.discrete.start import cells_cut_by_jumps
 from fpsolve.discrete.terrain import cells_cut_by_walls, misplacement
 from fpsolve.errors import InputError, SolverError
 from fpsolve.formula import Formula
+from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.geometry.table import Table
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
@@ -89,9 +90,21 @@ class _Trial:
         masses = self._approximations(tuple(limits))[0][0]
         return masses / masses.sum()
 
+    def current(self) -> tuple[Array, float]:
+        lattice, volumes, seen = self.stored.lattice, self.stored.landscape.volumes, []
+        for level in self._levels[:3]:
+            parts = np.where(level.landscape.inside, level.current().reshape(-1, lattice.ndim).T, np.nan)
+            seen.append(np.nan_to_num(Interpolator(level.lattice, lattice, 0.003 * np.nanmax(np.abs(parts)))(parts)))
+        best, second = self._extrapolated(seen[0], seen[1], 0), self._extrapolated(seen[1], seen[2], 1)
+        error = np.linalg.norm(best - second, axis=0) @ volumes / volumes.sum() / 2
+        return (best * (volumes > 0)).T.reshape(*lattice.shape, -1), float(error)
+
+    def _extrapolated(self, fine: Array, coarse: Array, place: int) -> Array:
+        ratio = self._multiples[place] / self._multiples[place + 1]
+        return fine + self._extrapolates * (fine - coarse) / (ratio**2 - 1)
+
     def _best(self, fine: Array, coarse: Array) -> Array:
-        weight = self._extrapolates / ((self._multiples[0] / self._multiples[1]) ** 2 - 1)
-        return np.maximum(fine + weight * (fine - coarse), 0)
+        return np.maximum(self._extrapolated(fine, coarse, 0), 0)
 
     def _approximations(self, masses: tuple[Array, ...]) -> list[Array]:
         logs = [move.log_density(frames) for move, frames in zip(self._transfers, masses, strict=True)]
@@ -111,7 +124,7 @@ def solve_to_accuracy(case: Case, times: Array) -> tuple[Solution, Ladder]:
     equilibrium = trial.limit()
     if gibbs := trial.stored.gibbs_of(equilibrium if case.initial else None):
         equilibrium = gibbs.masses
-    return Solution("refined", trial.stored, equilibrium, blocks), Ladder(case, trial.stored)
+    return Solution("refined", trial.stored, equilibrium, blocks, trial.current), Ladder(case, trial.stored)
 
 
 class _Search:
@@ -124,6 +137,7 @@ class _Search:
         probe = self._probe()
         walled = (
             len(probe.landscape.hindered) > 0
+            or bool(probe.dynamics.narrows)
             or probe.landscape.has_walls
             or len(cells_cut_by_walls(case, probe.lattice)) > 0
         )

@@ -30,6 +30,5 @@ def solve_on_grid(case: Case, times: Array) -> tuple[Solution, Ladder]:
                 error = measure([block.masses for block in each]) + mine.error
                 yield mine._replace(error=np.minimum(error, FARTHEST))
 
-    return Solution(
-        "stepped" if own.dynamics.carried or case.terms.is_driven else "exponential", own, ladder.equilibrium(), blocks
-    ), ladder
+    method = "stepped" if own.dynamics.carried or case.terms.is_driven else "exponential"
+    return Solution(method, own, ladder.equilibrium(), blocks, ladder.current), ladder

@@ -13,6 +13,7 @@ from fpsolve.discrete.sampling import may_jump
 from fpsolve.discrete.start import cells_cut_by_jumps
 from fpsolve.discrete.terrain import misplacement
 from fpsolve.errors import InputError
+from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.geometry.table import Table
 from fpsolve.machine import in_parallel
 from fpsolve.model.case import Case
@@ -66,6 +67,29 @@ class Ladder:
         ratios, best = (_ratio(*self.levels[:2]), _ratio(*self.levels[1:3])), 2 if self._case.terms.has_noise else 5
         error = remaining_error(gaps[0], gaps[1], ratios, (0.5, best), erratic=(self._rough or erratic) and place == 0)
         return error + sum(gaps[:place]) + 1.5 * sum(gaps[2:])
+
+    def seen_from(self, values: Array, source: int, target: int) -> Array:
+        """One level's field at the centres of another."""
+        allowance = 0.003 * float(np.nanmax(np.abs(values), initial=0))
+        return Interpolator(self.levels[source].lattice, self.levels[target].lattice, allowance)(values[None])[0]
+
+    def mean_error(self, fields: Sequence[Array]) -> float:
+        """Of the own level's field over the domain, given every level's."""
+        fields = [np.where(np.isfinite(field), field, np.nan) for field in fields]
+
+        def gap(a: int, b: int) -> Array:
+            misses = np.abs(self.seen_from(fields[a], a, b) - fields[b])
+            volumes = self.levels[b].landscape.volumes * np.isfinite(misses)
+            return np.array(np.nan_to_num(misses) @ volumes / (volumes.sum() or 1))
+
+        return float(self.error(gap, erratic=True))
+
+    def current(self) -> tuple[Array, float]:
+        currents = [level.current() for level in self.levels]
+        errors = [
+            self.mean_error([each[..., axis].ravel() for each in currents]) for axis in range(self.own.lattice.ndim)
+        ]
+        return currents[self.levels.index(self.own)], math.hypot(*errors)
 
     def distances(self) -> Callable[[Sequence[Array]], Array]:
         """A function from every level's frames to the L1 error of the own level's."""

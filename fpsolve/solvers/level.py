@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.dynamics import Dynamics
+from fpsolve.discrete.grid_dynamics import GridDynamics
 from fpsolve.discrete.landscape import Equilibrium
 from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.start import sample_masses
@@ -22,7 +22,7 @@ from fpsolve.model.case import Case
 from fpsolve.solvers.coasting import march
 from fpsolve.solvers.driven import Step, drive, plan_steps
 from fpsolve.solvers.relaxation import TIME_TOLERANCE, relax
-from fpsolve.solvers.steady import steady_masses
+from fpsolve.solvers.steady import net_flows, steady_masses
 from fpsolve.solvers.transfer import Transfer
 
 _BLOCK = 1 << 17  # numbers in a block of frames
@@ -44,7 +44,7 @@ class Level:
         self._case, self.lattice, end = case, lattice, 0.0 if case.times is None else float(case.times[-1])
         self.timetable = survey(case.terms, case.lattice, end) if case.terms.is_driven and end else STEADY
         self.landscape = sample_landscape(case, lattice, self.timetable.samples)
-        self.dynamics = Dynamics(case.terms, self.landscape, case.absorbing, self.timetable.samples)
+        self.dynamics = GridDynamics(case.terms, self.landscape, case.absorbing, self.timetable.samples)
         self._given = self.landscape.volumes / self.landscape.volumes.sum()
         if case.initial:
             with located("initial"):
@@ -80,13 +80,16 @@ class Level:
         tolerance = min((1 if own.lattice.size < 20_000 else 8) / max(own.lattice.shape) ** 2, 3e-4)
         if accuracy := self._case.solver.accuracy:
             tolerance = accuracy / self._case.mass / 8
-        yield from plan_steps(self.dynamics, self._with_sinks(), finest.dynamics, times, self.timetable, tolerance)
+        yield from plan_steps(
+            self.dynamics, self.dynamics.begin(self.start), finest.dynamics, times, self.timetable, tolerance
+        )
 
-    def _with_sinks(self) -> Array:
-        return np.append(self.start, np.zeros(len(self.dynamics.edges)))
+    def current(self) -> Array:
+        masses, chain = self.steady()
+        return self.dynamics.current(chain, *net_flows(chain, masses))
 
     def follow(self, times: Array, block: int, steps: Iterable[Step] = ()) -> Iterator[Frames]:
-        dynamics, cells, start = self.dynamics, self.lattice.size, self._with_sinks()
+        dynamics, cells, start = self.dynamics, self.lattice.size, self.dynamics.begin(self.start)
         if dynamics.carried:
             frames = march(dynamics, start, self.steady() if dynamics.settles else None, times, self.timetable)
         elif dynamics.terms.is_driven:
@@ -125,6 +128,7 @@ class Solution:
     level: Level
     equilibrium: Array | None
     blocks: Callable[[], Generator[Frames, None, None]]
+    current: Callable[[], tuple[Array, float]]  # of a steady state that is no Gibbs density, and its mean error
 
 
 class Relaxations(ExitStack):

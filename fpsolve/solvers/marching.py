@@ -14,7 +14,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.discrete.fields import instant
 from fpsolve.discrete.operator import Operator, combine
-from fpsolve.discrete.timetable import Timetable
+from fpsolve.discrete.timetable import STEADY, Timetable
 from fpsolve.machine import stop_if_abandoned
 
 _COURANT, _NOISE_COURANT = 0.4, 0.85  # of an Euler step, which is a sixth of a whole one
@@ -34,6 +34,7 @@ class Marcher:
         self._state, self._stage, self._spare = np.zeros((3, self._size + 2 * self._pad))
         self.masses[:] = start
         self._rates_at = lru_cache(8)(self._find_rates)
+        self._is_still = lru_cache(2)(self._find_stillness)
 
     @property
     def masses(self) -> Array:
@@ -100,12 +101,27 @@ class Marcher:
         return padded[self._pad : self._pad + self._size]
 
     def _rates(self, time: float) -> _Rates:
-        return self._rates_at(time if self._dynamics.terms.is_driven else 0.0)
+        if self._timetable is STEADY:
+            return self._rates_at(0.0)
+        first, last = self._timetable.piece_at(time)
+        return self._rates_at((first + last) / 2 if self._is_still(first, last) else time)
+
+    def _find_stillness(self, first: float, last: float) -> bool:
+        """Whether nothing changes within a piece, as between two switches."""
+        middle, *others = (self._rates_at(first + share * (last - first)) for share in (0.5, 0.03, 0.31, 0.97))
+        return all(
+            np.array_equal(middle.speeds, other.speeds)
+            and (
+                not (middle.operator and other.operator)
+                or np.array_equal(middle.operator.exit_rates, other.operator.exit_rates)
+            )
+            for other in others
+        )
 
     def _find_rates(self, time: float) -> _Rates:
         dynamics, operator = self._dynamics, None
         speeds = dynamics.speeds(time)
-        demand = np.abs(speeds).sum(axis=0) / _COURANT
+        demand = dynamics.carriage.turnover(speeds) / _COURANT
         if dynamics.terms.has_noise:
             operator = dynamics.operator_at(instant(time)) if dynamics.terms.is_driven else dynamics.operator
             demand += operator.exit_rates[: len(demand)] / _NOISE_COURANT

@@ -61,7 +61,8 @@ class _Search:
         self._turning = 2 * float(np.sum(flows / np.maximum(traffic, 1e-300) * flows))
         rates = np.abs(chain.exit_rates[: len(steady)])
         self._first_shift = float(rates @ steady or rates.max() or 1) / max(dynamics.lattice.shape) ** 2
-        self._zeros = 0 if chain.sinks else int(landscape.regions.max()) + 1  # at least
+        parts = chain.parts()
+        self._zeros = len(np.setdiff1d(parts[self._inside], parts[chain.leaks() > 0]))  # at least
 
     def run(self, scale: Array) -> tuple[Array, Array]:
         shift, count, rates, vectors = self._first_shift, self._count, list[Array](), list[Array]()
@@ -75,6 +76,8 @@ class _Search:
                 found, modes = _ritz(resolvent, basis, shift, count)
             hidden = np.abs(found) < _UNRESOLVED * shift
             shift, count = shift * _UNRESOLVED, int(hidden.sum())
+            if count > self._zeros and shift < self._eliminator.least_shift and self._chain.is_two_way:
+                raise SolverError("a barrier is so high that a rate is beyond double precision", _KEY)
             if count <= self._zeros or shift < self._eliminator.least_shift:
                 found[hidden], hidden[:], count = 0, False, 0
             rates.insert(0, found[~hidden])

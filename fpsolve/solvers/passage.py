@@ -51,7 +51,7 @@ def passages(dynamics: Dynamics, sets: Mapping[str, Placed], steady: tuple[Array
     def waits(chain: Operator) -> tuple[Array, Array]:
         stopped = stop(chain, "target")
         times = stopped.factors.solve(1.0 * stopped.free, transposed=True)
-        return np.where(times * stopped.shift > 1e-40, np.inf, times), ~(times >= 0)
+        return np.where(times * stopped.shift > 1e-20, np.inf, times), ~(times >= 0)
 
     def chances(chain: Operator) -> tuple[Array, Array]:
         stopped = stop(chain, "target", "source")
@@ -59,6 +59,7 @@ def passages(dynamics: Dynamics, sets: Mapping[str, Placed], steady: tuple[Array
         return np.clip(committor, 0, 1), ~(np.abs(committor - 0.5) <= 0.5 + _OVERSHOOT)
 
     found = {"passage_time": within_bounds(dynamics, waits, cells.get("target", np.zeros(dynamics.lattice.size, bool)))}
+    _require_representable(dynamics, found["passage_time"])
     if "source" in sets:
         found["committor"] = within_bounds(dynamics, chances, cells["source"] | cells["target"])
     found = {name: np.where(dynamics.landscape.inside, values, np.nan) for name, values in found.items()}
@@ -68,6 +69,16 @@ def passages(dynamics: Dynamics, sets: Mapping[str, Placed], steady: tuple[Array
             0.0 if is_cut_off else _rate(stop(steady[1], "target", "source"), steady[0], cells["source"])
         )
     return found
+
+
+def _require_representable(dynamics: Dynamics, times: Array) -> None:
+    """Where every jump can be undone, a way out of a region is sure to be taken from anywhere in it."""
+    if np.isinf(times).any() and not dynamics.carried and (chain := dynamics.operator).is_two_way:
+        parts = chain.parts()
+        if np.intersect1d(
+            parts[np.isinf(times)], parts[(np.isfinite(times) | (chain.leaks() > 0)) & dynamics.free]
+        ).size:
+            raise SolverError("a barrier is so high that the passage times are beyond double precision", "analysis")
 
 
 def _rate(stopped: "_Stopped", equilibrium: Array, source: Array) -> float:
@@ -86,23 +97,29 @@ class _Stopped:
     def __init__(self, chain: Operator, sets: Mapping[str, tuple[Placed, Array]], noisy: Operator) -> None:
         lattice, (below, above) = chain.lattice, chain.faces
         self.free = ~np.logical_or.reduce([np.zeros(lattice.size, bool), *(cells for _, cells in sets.values())])
-        free, self._entries, self.leaks = np.append(self.free, np.zeros(chain.sinks, bool)), {}, {}
         here, there = np.append(below, above), np.append(above, below)
         out, back = np.append(chain.forward, chain.backward), np.append(chain.backward, chain.forward)
-        for name, (value, cells) in sets.items():
-            jumps = np.flatnonzero(
-                free[here] & np.append(cells, np.zeros(chain.sinks, bool))[there] & ((out != 0) | (back != 0))
-            )
-            i, j = here[jumps], there[jumps]
-            ways = out[jumps] * lattice.volumes[i], back[jumps] * lattice.volumes[j]
-            factors = _speed_up(*ways, _share_outside(value, lattice, i, j))
-            rates = out[jumps] * np.where(jumps % len(below) < len(noisy.forward), factors, 1)
+        free, is_noisy = (
+            np.append(self.free, np.zeros(chain.sinks, bool)),
+            np.tile(np.arange(len(below)) < len(noisy.forward), 2),
+        )
+        jumps = np.flatnonzero(free[here] & (there < lattice.size) & ((out != 0) | (back != 0)))
+        is_long = is_noisy[jumps] & (jumps % len(below) >= len(lattice.faces[0]))
+        met, reach = _first_met(lattice, [cells for _, cells in sets.values()], here[jumps], there[jumps], is_long)
+        self._entries, self.leaks = {}, {}
+        for number, (name, (value, _)) in enumerate(sets.items()):
+            into = jumps[met == number]
+            i, j = here[into], there[into]
+            ways = out[into] * lattice.volumes[i], back[into] * lattice.volumes[j]
+            factors = _speed_up(*ways, _share_outside(value, lattice, i, j, reach[met == number]))
+            rates = out[into] * np.where(is_noisy[into], factors, 1)
             self.leaks[name] = np.bincount(i, rates, lattice.size).astype(float)
-            self._entries[name] = i, j, rates - out[jumps], back[jumps]
+            self._entries[name] = i, j, rates - out[into], back[into]
         kept = free[below] & free[above]
+        kept[jumps[met >= 0] % len(below)] = False
         eliminator = Eliminator(replace(chain, forward=chain.forward * kept, backward=chain.backward * kept))
         eliminator.require_memory("passage times need", "analysis")
-        self.shift = Eliminator(chain).least_shift
+        self.shift = max(1e-90 * Eliminator(chain).least_shift, 1e-300)
         self.factors = Factors.of(
             *eliminator.dissection, self.shift + chain.leaks() * self.free + sum(self.leaks.values())
         )
@@ -124,14 +141,28 @@ def _speed_up(there: Array, back: Array, share: Array) -> Array:
         return np.where(np.abs(rise) > 1e-12, np.expm1(rise) / np.expm1(share * rise), 1 / share)
 
 
-def _share_outside(value: Placed, lattice: Lattice, outer: Array, inner: Array) -> Array:
-    """How much of the way from each outer cell's centre to the inner one's lies outside the set."""
-    share, step = np.full(len(outer), 0.5), 0.25
-    ends = zip(
-        lattice.lines, np.unravel_index(outer, lattice.shape), np.unravel_index(inner, lattice.shape), strict=True
-    )
-    ways = [(line, line.centres[i], line.nearest_image(line.centres[j] - line.centres[i])) for line, i, j in ends]
+def _first_met(
+    lattice: Lattice, sets: list[Array], origins: Array, goals: Array, is_long: Array
+) -> tuple[Array, Array]:
+    """The number of the set that each jump meets first, or −1; and a share of its way at which it is within that."""
+    labels = np.select(sets, range(len(sets)), -1) if sets else np.full(lattice.size, -1)
+    met, reach, long = labels[goals], np.ones(len(goals)), np.flatnonzero(is_long)
+    for share in (np.arange(11, 0, -1) + 0.01) / 12 if sets and len(long) else ():
+        points = lattice.between(origins[long], goals[long], share)
+        passed = labels[
+            np.ravel_multi_index(
+                [line.cell_of(x) for line, x in zip(lattice.lines, points, strict=True)], lattice.shape
+            )
+        ]
+        is_new = (passed >= 0) & (passed != met[long])
+        met[long[is_new]], reach[long[is_new]] = passed[is_new], share
+    return met, reach
+
+
+def _share_outside(value: Placed, lattice: Lattice, outer: Array, inner: Array, reach: Array) -> Array:
+    """How much of the way from each outer cell's centre to the inner one's lies before the set."""
+    share, step = reach / 2, reach / 4
     for _ in range(0 if isinstance(value, Table) else _BISECTIONS):
-        within = at_points(value, lattice.names, [line.wrap(x + share * way) for line, x, way in ways]) != 0
+        within = at_points(value, lattice.names, lattice.between(outer, inner, share)) != 0
         share, step = share + np.where(within, -step, step), step / 2
     return share

@@ -92,22 +92,3 @@ def net_flows(operator: Operator, masses: Array) -> tuple[Array, Array]:
     there, back = operator.forward * padded[below], operator.backward * padded[above]
     within = above < len(masses)
     return (there - back) * within, (np.abs(there) + np.abs(back)) * within
-
-
-def current(operator: Operator, masses: Array) -> Array:
-    """The flux (space, axis) of a steady state. Each link gives half of what it moves to each of its two ends."""
-    lattice, (below, above), (flows, traffic) = operator.lattice, operator.faces, net_flows(operator, masses)
-    names, used = lattice.face_names, traffic > 0
-    if lattice.ndim == 1 and operator.links is None and used.any():
-        # One flow goes all round a ring. Where the traffic is heavy, round-off swamps it.
-        flows = used * flows[used][traffic[used].argmin()] * (used.sum() == lattice.size)
-    fluxes = np.empty((*lattice.shape, lattice.ndim))
-    for axis, line in enumerate(lattice.lines):
-        moved = flows.copy()
-        moved[: len(names)] *= names // lattice.size == axis
-        if operator.links:
-            steps = np.subtract(*(cells // lattice.strides[axis] % line.cells for cells in operator.links[::-1]))
-            moved[len(names) :] *= steps - line.periodic * line.cells * np.round(steps / line.cells)
-        halves = (np.bincount(below, moved, lattice.size) + np.bincount(above, moved, lattice.size)) / 2
-        fluxes[..., axis] = (halves / lattice.volumes).reshape(lattice.shape) * lattice.along(axis, line.widths)
-    return fluxes
