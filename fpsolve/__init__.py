@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from fpsolve.analysis.report import Report
     from fpsolve.api import evolve, geodesic, run, steady_state
     from fpsolve.exporting import export
+    from fpsolve.fipy_variables import to_fipy
+    from fpsolve.geometry.mesh import Mesh
+    from fpsolve.io.meshes import read_mesh
     from fpsolve.io.plumed import read_table
     from fpsolve.model.analysis import Analysis
     from fpsolve.model.densities import Density, Gaussian, Point
@@ -30,6 +33,7 @@ __all__ = [
     "Gaussian",
     "Grid",
     "InputError",
+    "Mesh",
     "Point",
     "Report",
     "Result",
@@ -45,9 +49,11 @@ __all__ = [
     "otto_inner",
     "plot",
     "push_forward",
+    "read_mesh",
     "read_table",
     "run",
     "steady_state",
+    "to_fipy",
     "wasserstein",
 ]
 
@@ -57,6 +63,9 @@ _HOMES = {
     "analysis.report": ("Report",),
     "api": ("evolve", "geodesic", "run", "steady_state"),
     "exporting": ("export",),
+    "fipy_variables": ("to_fipy",),
+    "geometry.mesh": ("Mesh",),
+    "io.meshes": ("read_mesh",),
     "io.plumed": ("read_table",),
     "model.analysis": ("Analysis",),
     "model.densities": ("Density", "Gaussian", "Point"),

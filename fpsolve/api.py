@@ -8,6 +8,7 @@ from typing import Any
 
 from fpsolve.arrays import Array
 from fpsolve.errors import located
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.io.case_file import read_case
 from fpsolve.model.analysis import Analysis
 from fpsolve.model.case import Case
@@ -18,19 +19,20 @@ from fpsolve.result import Result
 from fpsolve.running import run_in_memory, run_to_file
 
 PathLike = str | os.PathLike[str]
+Domain = Any  # a Grid, a Mesh, a FiPy mesh, or None where the potential is a table
 
 
-def run(case: PathLike | Mapping[str, Any], *, output: PathLike | None = None) -> Result:
+def run(case: PathLike | Mapping[str, Any], *, output: PathLike | None = None, engine: str | None = None) -> Result:
     """Solve a case file, or a dictionary of the same shape.
 
     Nothing is written unless `output` names a file. Frames then stream to it, and need not fit in memory.
     """
     with located(file="" if isinstance(case, Mapping) else case):
-        return _solve(read_case(case), output)
+        return _solve(read_case(case, [f"solver.engine={engine}"] if engine else []), output)
 
 
 def evolve(
-    grid: Grid | None,
+    grid: Domain,
     equation: Equation,
     initial: Any,
     *,
@@ -40,6 +42,7 @@ def evolve(
     boundary: Mapping[str, str] | None = None,
     analysis: Analysis | None = None,
     accuracy: float | None = None,
+    engine: str | None = None,
     title: str = "",
     output: PathLike | None = None,
 ) -> Result:
@@ -48,12 +51,16 @@ def evolve(
     Give `end` and perhaps `frames`, or else `at`. `grid` may be None where the potential is a table.
     """
     time = {"end": end, "frames": frames, "at": at}
-    options = {"boundary": boundary or {}, "analysis": analysis or {}, "solver": {"accuracy": accuracy}}
+    options = {
+        "boundary": boundary or {},
+        "analysis": analysis or {},
+        "solver": {"accuracy": accuracy, "engine": engine},
+    }
     return _solve(_case(grid, equation, initial, time=time, title=title, **options), output)
 
 
 def steady_state(
-    grid: Grid | None,
+    grid: Domain,
     equation: Equation,
     initial: Any = None,
     *,
@@ -68,7 +75,7 @@ def steady_state(
 
 
 def geodesic(
-    grid: Grid,
+    grid: Domain,
     initial: Any,
     target: Any,
     *,
@@ -82,16 +89,21 @@ def geodesic(
     return _solve(geodesic_case(grid, initial, target, method, time={"frames": frames, "at": at}, title=title), output)
 
 
-def geodesic_case(grid: Grid, initial: Any, target: Any, method: str | None = None, **options: Any) -> Case:
+def geodesic_case(grid: Domain, initial: Any, target: Any, method: str | None = None, **options: Any) -> Case:
     with located("target"):
         end = Density.of(target)
     return _case(grid, None, initial, kind="geodesic", target=end, solver={"method": method}, **options)
 
 
-def _case(grid: Grid | None, equation: Equation | None, initial: Any, **options: Any) -> Case:
+def _case(grid: Domain, equation: Equation | None, initial: Any, **options: Any) -> Case:
     with located("initial"):
         start = None if initial is None else Density.of(initial)
-    return Case(grid=grid or Grid(), equation=equation, initial=start, **options)
+    if hasattr(grid, "vertexCoords"):
+        from fpsolve.io.meshes import from_fipy
+
+        grid = from_fipy(grid)
+    where: dict[str, Any] = {"mesh": {"file": grid}} if isinstance(grid, Mesh) else {"grid": grid or Grid()}
+    return Case(**where, equation=equation, initial=start, **options)
 
 
 def _solve(case: Case, output: PathLike | None) -> Result:

@@ -3,6 +3,8 @@
 import csv
 import os
 import zipfile
+from collections.abc import Callable
+from functools import partial
 from itertools import combinations_with_replacement
 from pathlib import Path
 
@@ -10,17 +12,43 @@ import numpy as np
 
 from fpsolve.errors import InputError
 from fpsolve.io.files import replacing
+from fpsolve.io.paraview import Scene, write_vtkhdf, write_xdmf
 from fpsolve.result import Result, opened
 
 
 def export(result: Result | str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
-    """By suffix: `.csv` holds the time series, and `.npz` every dataset."""
+    """By suffix: `.csv` holds the time series, `.npz` every dataset, and `.vtkhdf` or `.xdmf` the fields."""
     path = Path(path)
-    writers = {".csv": _write_csv, ".npz": _write_npz}
+    writers: dict[str, Callable[[Result, Path], None]] = {
+        ".csv": _write_csv,
+        ".npz": _write_npz,
+        ".vtkhdf": _write_vtkhdf,
+        ".xdmf": partial(_write_xdmf, path),
+    }
     if path.suffix.lower() not in writers:
         raise InputError(f"cannot export to '{path.suffix}'; choose from {', '.join(writers)}", file=str(path))
     with replacing(path) as scratch:
         writers[path.suffix.lower()](opened(result), scratch)
+
+
+def _scene(result: Result) -> Scene:
+    space, fields = tuple(result.space_dimensions), {}
+    for name in set(result.names()) - {"points", "cell", *result.axes}:
+        fields[name] = tuple(part for part in result.dimensions(name) if part != "axis")
+    fixed = {name: result[name] for name in sorted(fields) if fields[name] == space}
+    fixed |= {f"mode_{number}": mode for number, mode in enumerate(result.datasets.get("modes", ()))}
+    moving = {name: result[name] for name in sorted(fields) if fields[name] == ("time", *space) and result.frames_done}
+    return Scene(result.landscape.space, result.time if moving else np.zeros(0), fixed, moving)
+
+
+def _write_vtkhdf(result: Result, path: Path) -> None:
+    write_vtkhdf(_scene(result), path)
+
+
+def _write_xdmf(final: Path, result: Result, path: Path) -> None:
+    numbers = final.with_name(final.name.replace(":", "_") + ".data")  # XDMF parts a name from a dataset at a colon
+    with replacing(numbers) as scratch:
+        write_xdmf(_scene(result), path, scratch, numbers.name)
 
 
 def _write_csv(result: Result, path: Path) -> None:
@@ -37,7 +65,10 @@ def _write_csv(result: Result, path: Path) -> None:
 
 def _write_npz(result: Result, path: Path) -> None:
     # Not np.savez, which takes names as keywords, and so fails on an axis called `file`.
-    arrays = {name: result[name] for name in result.names()} | {"axes": result.axes, "case": result.attrs["case"]}
+    arrays = {name: result[name] for name in [*result.names(), *["mesh/simplices"] * ("points" in result)]} | {
+        "axes": result.axes,
+        "case": result.attrs["case"],
+    }
     with zipfile.ZipFile(path, "w") as archive:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -14,14 +14,18 @@ from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, suggestion
 from fpsolve.geometry.lattice import Lattice, Line
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.space import Space
 from fpsolve.io import hdf5
 from fpsolve.version import FORMAT_VERSION
 
-SPACE = "space"  # stands for the grid's axes
+SPACE = "space"  # stands for a grid's axes, or a mesh's cell
 DIMENSIONS = {
     "time": ("time",),
     "axis": ("axis",),
     "axis2": ("axis2",),
+    "cell": ("cell",),
+    "points": (SPACE, "axis"),
     "volume": (SPACE,),
     "potential": (SPACE,),
     "equilibrium": (SPACE,),
@@ -56,6 +60,7 @@ _BY_EQUATION = {
     "general": ("equilibrium", "current"),
     **dict.fromkeys(("absorbing", "driven", "unsettled"), ()),
 }
+_MESH = ("mesh/simplices", "mesh/links", "mesh/weights")
 _ATTRIBUTES = ("kind", "axes", "periodic", "title", "initial_mass", "method", "status", "case", "fpsolve_version")
 
 
@@ -106,30 +111,41 @@ class Result:
     def axes(self) -> list[str]:
         return [str(name) for name in self.attrs["axes"]]
 
+    @property
+    def space_dimensions(self) -> list[str]:
+        return ["cell"] if "points" in self else self.axes
+
     def dimensions(self, name: str) -> tuple[str, ...]:
         parts = (name,) if name in self.axes else _dimensions(name)
-        return tuple(axis for part in parts for axis in (self.axes if part == SPACE else [part]))
+        return tuple(axis for part in parts for axis in (self.space_dimensions if part == SPACE else [part]))
 
     @cached_property
     def landscape(self) -> Landscape:
         """The cells, potential and temperature, from which a gradient's operator follows. It is flat without β."""
-        lines = zip(self.axes, self.attrs["periodic"], strict=True)
-        lattice = Lattice(tuple(Line(name, self[f"grid/edges_{name}"], bool(periodic)) for name, periodic in lines))
         temperature = float(self.attrs.get("temperature", 0))
         potential = np.where(self.volume > 0, self.datasets.get("potential", 0.0) if temperature else 0.0, np.inf)
-        landscape = Landscape(lattice, potential.ravel(), temperature or 1.0)
+        landscape = Landscape(self._space(), potential.ravel(), temperature or 1.0)
         if "grid/faces" not in self:
             return landscape
-        faces = np.flatnonzero(np.isin(names := lattice.face_names, self["grid/faces"]))
+        faces = np.flatnonzero(np.isin(names := landscape.lattice.face_names, self["grid/faces"]))
         order = np.argsort(self["grid/faces"])
         openings = self["grid/openings"][order][np.searchsorted(self["grid/faces"][order], names[faces])]
         return replace(landscape, hindered=faces, openings=openings)
 
+    def _space(self) -> Space:
+        if "points" in self:
+            below, above = np.array(self["mesh/links"], np.int32)
+            return Mesh.of_clean(
+                np.array(self.points), self["mesh/simplices"], {}, (below, above, self["mesh/weights"])
+            )
+        lines = zip(self.axes, self.attrs["periodic"], strict=True)
+        return Lattice(tuple(Line(name, self[f"grid/edges_{name}"], bool(periodic)) for name, periodic in lines))
+
     def chain(self) -> Operator:
         """The operator of a reversible equation that is no plain gradient."""
-        lattice = self.landscape.lattice
-        nothing = np.zeros(len(lattice.faces[0]))
-        return Operator(lattice, nothing, nothing).with_links([(*self["chain/cells"], *self["chain/rates"])], 0)
+        return Operator.without_faces(self.landscape.space).with_links(
+            [(*self["chain/cells"], *self["chain/rates"])], 0
+        )
 
     def masses(self) -> Iterator[Array]:
         """The mass in each cell, one frame at a time."""
@@ -164,10 +180,18 @@ def printable(text: str) -> str:
 
 def landscape_datasets(landscape: Landscape) -> dict[str, Array]:
     """The cells and walls, as `Result.landscape` reads them back."""
+    space = landscape.space
+    datasets = {"axis": np.arange(float(space.ndim)), "axis2": np.arange(float(space.ndim))}
+    datasets["volume"] = landscape.volumes.reshape(space.shape)
+    if isinstance(space, Mesh):
+        parts = space.simplices, np.array(space.links[:2], np.int64), space.links[2]
+        return (
+            {"cell": np.arange(float(space.size)), "points": space.points}
+            | datasets
+            | dict(zip(_MESH, parts, strict=True))
+        )
     lattice = landscape.lattice
-    datasets = {line.name: line.centres for line in lattice.lines}
-    datasets |= {"axis": np.arange(float(lattice.ndim)), "axis2": np.arange(float(lattice.ndim))}
-    datasets["volume"] = landscape.volumes.reshape(lattice.shape)
+    datasets = {line.name: line.centres for line in lattice.lines} | datasets
     datasets |= {f"grid/edges_{line.name}": line.edges for line in lattice.lines}
     if len(landscape.hindered):
         datasets |= {"grid/faces": lattice.face_names[landscape.hindered], "grid/openings": landscape.openings}
@@ -204,7 +228,8 @@ def _damage(result: Result) -> str | None:
             return f"the attribute '{name}' is missing"
     if kind not in SERIES:
         return f"its kind, {kind!r}, is unknown"
-    names = ["frames_done", "axis", "axis2", *result.axes, *(f"grid/edges_{axis}" for axis in result.axes), "volume"]
+    names = ["frames_done", "axis", "axis2", *result.space_dimensions, "volume"]
+    names += _MESH if "points" in result else [f"grid/edges_{axis}" for axis in result.axes]
     if (equation := result.attrs.get("equation", "unsettled")) not in _BY_EQUATION:
         return f"its equation, {equation!r}, is unknown"
     names += _FIXED[kind] + _BY_EQUATION[equation] + ("mode",) * ("eigenvalues" in result)
@@ -224,8 +249,11 @@ def _damage(result: Result) -> str | None:
         "frames_done is out of range": not 0 <= result.frames_done <= len(result.datasets.get("time", ())),
         "its times do not rise": not (np.diff(result.datasets.get("time", ())) > 0).all(),
         "its mass, temperature or volumes are not positive": not all(0 < number < np.inf for number in numbers),
-        "its chain names cells that it does not have": "chain/cells" in result
-        and not ((result["chain/cells"] >= 0) & (result["chain/cells"] < result.volume.size)).all(),
+        "it names cells that it does not have": any(
+            not ((result[name] >= 0) & (result[name] < result.volume.size)).all()
+            for name in ("chain/cells", *_MESH[:2])
+            if name in result
+        ),
         "its chain's rates are not rates": "chain/rates" in result and not (result["chain/rates"] >= 0).all(),
         "its current is not finite": "current" in result and not np.isfinite(result.current).all(),
         "its potential is not finite": "potential" in result

@@ -59,7 +59,7 @@ def run_to_file(
 def _prepare(case: Case) -> tuple[Job, Result]:
     """The job, before its first frame, and its result with NaN for every frame."""
     job: Job = import_module(f"fpsolve.jobs.{case.kind}").prepare(case)  # a run loads only its own solvers
-    lattice, text = job.landscape.lattice, tomli_w.dumps(case.as_table())
+    space, text = job.landscape.space, tomli_w.dumps(case.as_table())
     attributes = {
         "format_version": FORMAT_VERSION,
         "fpsolve_version": VERSION,
@@ -68,8 +68,8 @@ def _prepare(case: Case) -> tuple[Job, Result]:
         "title": case.title,
         "case": text,
         "fingerprint": _fingerprint(case, text, job),
-        "axes": list(lattice.names),
-        "periodic": [int(line.periodic) for line in lattice.lines],
+        "axes": list(space.names),
+        "periodic": [int(joined) for joined in space.periodic],
         "initial_mass": case.mass,
     }
     datasets = landscape_datasets(job.landscape) | job.datasets | {"frames_done": np.array(0, np.int64)}
@@ -90,6 +90,12 @@ def _fingerprint(case: Case, text: str, job: Job) -> str:
     if isinstance(table := case.terms.potential, Table):
         for values in (table.values, *(np.append(line.edges, line.periodic) for line in table.lattice.lines)):
             digest.update(values.tobytes())
+    for values in (
+        (mesh.points, mesh.simplices, *mesh.boundaries.values()) if (mesh := case.mesh and case.mesh.file) else ()
+    ):
+        digest.update(values.tobytes())
+    if case.mesh:  # where a table has become a function
+        digest.update(job.landscape.potential.tobytes())
     return digest.hexdigest()
 
 

@@ -1,11 +1,9 @@
 """Distances, maps and Otto's metric from Python. Densities are given as for `evolve`, and scaled in the same way."""
 
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.interpolate import RegularGridInterpolator
 
 from fpsolve.api import geodesic_case
 from fpsolve.arrays import Array
@@ -16,6 +14,7 @@ from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.errors import InputError, located
 from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
 from fpsolve.jobs import geodesic
 from fpsolve.machine import serial_blas
 from fpsolve.model.coefficients import Function
@@ -35,41 +34,42 @@ def wasserstein(grid: Grid, initial: Any, target: Any, *, method: str | None = N
 class BrenierMap:
     """A geodesic's map T, and its potential ψ, at any points (…, axis). On a line, plain numbers do as well.
 
-    Past the outermost cell centres, both go on in straight lines.
+    Past a grid's outermost cell centres, both go on in straight lines.
     """
 
     def __init__(self, result: Result) -> None:
         if not result.is_geodesic:
             raise InputError("a Brenier map comes from a geodesic, and this result is an evolution")
-        self._result, self._lattice = result, result.landscape.lattice
-        moves = _nearest_image(result.map - self._lattice.points, self._lattice)
+        self._result, self._space = result, result.landscape.space
+        moves = _nearest_image(result.map - self._space.points, self._space)
         if (walls := result.volume == 0).any():  # so that a point beside a wall is not held back by it
             from scipy.ndimage import distance_transform_edt
 
             moves = moves[tuple(distance_transform_edt(walls, return_distances=False, return_indices=True))]
-        self._moves = _interpolant(self._lattice, moves)
+        self._moves = moves
 
     def __call__(self, points: Any) -> Array:
         x = self._points(points)
-        return self._wrapped(x + self._moves(x).reshape(x.shape)).reshape(np.shape(points))
+        return self._space.wrap(x + self._at(self._moves, x)).reshape(np.shape(points))
 
     def potential(self, points: Any) -> Array:
         if "brenier_potential" not in self._result:
             raise InputError("there is a convex potential only on a plain box, by the static route")
         # ψ − |x|²/2 bends less than ψ, and so interpolates better.
-        rest = self._result.brenier_potential - np.sum(self._lattice.points**2, axis=-1) / 2
+        rest = self._result.brenier_potential - np.sum(self._space.points**2, axis=-1) / 2
         x = self._points(points)
-        return _interpolant(self._lattice, rest)(x).reshape(x.shape[:-1]) + np.sum(x**2, axis=-1) / 2
+        return self._at(rest, x) + np.sum(x**2, axis=-1) / 2
 
     def _points(self, points: Any) -> Array:
-        x, ndim = np.asarray(points, float), self._lattice.ndim
+        x, ndim = np.asarray(points, float), self._space.ndim
         x = x[..., None] if ndim == 1 and (x.ndim < 2 or x.shape[-1] != 1) else x
         if x.shape[-1:] != (ndim,):
             raise InputError(f"points must have the shape (…, {ndim}), not {x.shape}")
-        return self._wrapped(x)
+        return self._space.wrap(x)
 
-    def _wrapped(self, x: Array) -> Array:
-        return np.stack([line.wrap(x[..., axis]) for axis, line in enumerate(self._lattice.lines)], axis=-1)
+    def _at(self, values: Array, x: Array) -> Array:
+        found = self._space.interpolate(values, x.reshape(-1, x.shape[-1]))
+        return found.reshape(x.shape[:-1] + found.shape[1:])
 
 
 def push_forward(grid: Grid, density: Any, transport: Any, *, onto: Grid | None = None) -> Array:
@@ -127,7 +127,7 @@ def action(result: Result) -> float:
     """∫ ⟨∂tP, ∂tP⟩ dt along a result's frames, by the midpoint rule. Neighbouring frames must overlap well."""
     if result.frames_done < 2:
         raise InputError("an action needs two frames or more")
-    metric, volumes, total = Metric(result.landscape), result.landscape.lattice.volumes, 0.0
+    metric, volumes, total = Metric(_on_a_grid(result.landscape)), result.landscape.lattice.volumes, 0.0
     for step, (before, after) in zip(np.diff(result.time), pairwise(result.masses()), strict=True):
         total += (after - before) @ metric.potentials((before + after) / (2 * volumes), after - before)[0] / step
     return float(total)
@@ -136,7 +136,7 @@ def action(result: Result) -> float:
 def _sampled(grid: Grid, density: Any) -> tuple[Landscape, Array]:
     case = geodesic_case(grid, density, density)
     assert case.initial
-    landscape = sample_landscape(case, case.lattice)
+    landscape = _on_a_grid(sample_landscape(case, case.space))
     return landscape, case.mass * sample_masses(case.initial, case.start_density, landscape) / case.lattice.volumes
 
 
@@ -163,15 +163,12 @@ def _field(value: Any, lattice: Lattice, needed: Array) -> Array:
     return np.column_stack([_scalar(component, lattice, needed) for component in value])
 
 
-def _nearest_image(moves: Array, lattice: Lattice) -> Array:
-    return np.stack([line.nearest_image(moves[..., axis]) for axis, line in enumerate(lattice.lines)], axis=-1)
+def _nearest_image(moves: Array, space: Space) -> Array:
+    lengths = np.where(space.periodic, np.ptp(space.bounds, axis=1), 1)
+    return moves - lengths * np.round(moves / lengths) * space.periodic
 
 
-def _interpolant(lattice: Lattice, values: Array) -> Callable[[Array], Array]:
-    nodes = []
-    for axis, line in enumerate(lattice.lines):
-        ends = line.periodic or line.cells == 1
-        turns, cells = np.divmod(np.arange(-ends, line.cells + ends), line.cells)
-        nodes.append(line.centres[cells] + turns * line.length)
-        values = values.take(cells, axis)
-    return RegularGridInterpolator(nodes, values, bounds_error=False, fill_value=None)
+def _on_a_grid(landscape: Landscape) -> Landscape:
+    if not isinstance(landscape.space, Lattice):
+        raise InputError("this needs a grid, and not a mesh")
+    return landscape

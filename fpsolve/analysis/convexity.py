@@ -7,14 +7,18 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.spatial import ConvexHull, QhullError
 
+from fpsolve.analysis import mesh_convexity
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.legendre import legendre
+from fpsolve.geometry.mesh import Mesh
 
 
 def why_not_convex(landscape: Landscape) -> str | None:
     """None if the domain is convex: no wall cell lies within the hull of its cells."""
+    if isinstance(landscape.space, Mesh):
+        return mesh_convexity.why_not_convex(landscape.space, landscape)
     lattice = landscape.lattice
     if any(line.periodic for line in lattice.lines):
         return "a domain with a periodic axis is not convex"
@@ -55,6 +59,8 @@ def _hull_holds_walls(landscape: Landscape) -> bool:
 
 def least_curvature(landscape: Landscape) -> float | None:
     """λ with ∇²φ ⪰ λ, less its own grid error and round-off. None if there are too few cells to tell."""
+    if isinstance(landscape.space, Mesh):
+        return mesh_convexity.least_curvature(landscape.space, landscape.potential)
     lattice = landscape.lattice
     potential = np.where(landscape.inside, landscape.potential, np.nan).reshape(lattice.shape)
     fine, coarse = (_least_eigenvalue(potential, lattice, reach) for reach in (1, 2))
@@ -98,6 +104,8 @@ def best_convex_split(landscape: Landscape, curvature: float) -> tuple[float, fl
 
     For each λ the best convex part is the convex envelope of φ − λ|x|²/2. Its oscillation is convex in λ.
     """
+    if isinstance(landscape.space, Mesh):
+        return mesh_convexity.best_convex_split(landscape.space, landscape, curvature)
     lattice, temperature = landscape.lattice, landscape.temperature
     points = [line.centres - line.centres.mean() for line in lattice.lines]
     bowl = sum(lattice.along(axis, x**2 / 2) for axis, x in enumerate(points))

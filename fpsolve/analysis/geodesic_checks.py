@@ -7,7 +7,7 @@ import numpy as np
 
 from fpsolve.analysis.report import Verdict
 from fpsolve.arrays import Array
-from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
 from fpsolve.result import Result
 
 _STILL = 0.03  # cells; a shorter path is judged as if it were this long
@@ -34,10 +34,10 @@ def _speed(result: Result) -> Verdict:
     landscape, cost = result.landscape, float(result.w2_squared)
     if (roughness := _roughness(result)) >= 1:
         return Verdict.skipped("the ends are rough from cell to cell, so one velocity per cell misses the energy")
-    below, above = (cells[landscape.operator.open_faces] for cells in landscape.lattice.faces)
+    below, above = (cells[landscape.operator.open_faces] for cells in landscape.operator.faces)
     rows = []
     for frame, masses in enumerate(result.masses()):
-        if masses.max() < masses.sum() / 2**landscape.lattice.ndim / 2 or not math.isfinite(masses.sum()):
+        if masses.max() < masses.sum() / 2**landscape.space.ndim / 2 or not math.isfinite(masses.sum()):
             velocity = result.velocity[frame].reshape(len(masses), -1)
             spread = np.minimum(masses[below], masses[above]) @ np.sum((velocity[below] - velocity[above]) ** 2, axis=1)
             energy = masses @ np.sum(velocity**2, axis=1)
@@ -47,7 +47,7 @@ def _speed(result: Result) -> Verdict:
     if not rows:
         return Verdict.skipped("every frame lies within a few cells")
     misses, spreads, times = np.array(rows).T
-    scale = max(cost, _STILL**2 * result.attrs["initial_mass"] * landscape.lattice.cell_size**2)
+    scale = max(cost, _STILL**2 * result.attrs["initial_mass"] * landscape.space.cell_size**2)
     limits = 0.02 + roughness / 2 + (2 * result.w2_squared_error + spreads) / scale
     return Verdict.at_most(misses / scale, limits, times)
 
@@ -55,6 +55,10 @@ def _speed(result: Result) -> Verdict:
 def _roughness(result: Result) -> float:
     """The share of the rougher end that lies in features as small as a cell."""
     ends, axes = [result["ends/initial"], result["ends/target"]], range(len(result.axes))
+    if "points" in result:  # the mean over a cell's neighbours stands in for a second difference
+        diffusion = result.landscape.operator
+        masses = [end * result.volume for end in ends]
+        return max(float(np.abs(diffusion @ end / diffusion.exit_rates).sum() / end.sum()) for end in masses)
     shares = [np.abs(np.diff(end, 2, axis)).sum() / end.sum() / 2 for end in ends for axis in axes]
     return float(max(shares) + (2 in result.volume.shape))
 
@@ -66,26 +70,26 @@ def _continuity(result: Result) -> Verdict:
     """
     if result.frames_done < 2:
         return Verdict.skipped("too few frames")
-    landscape, lattice, mass = result.landscape, result.landscape.lattice, result.attrs["initial_mass"]
-    points = lattice.points.reshape(lattice.size, -1)
-    points -= points.mean(axis=0)
-    waves, steps, misses = _waves(lattice), np.diff(result.time), []
+    landscape, space, mass = result.landscape, result.landscape.space, result.attrs["initial_mass"]
+    points = space.points.reshape(space.size, -1)
+    points = points - points.mean(axis=0)
+    waves, steps, misses = _waves(space), np.diff(result.time), []
 
     def seen(frame: int, masses: Array, span: float) -> Array:
-        cells = np.flatnonzero(~(np.abs(masses) < 1e-9 * mass / lattice.size))
+        cells = np.flatnonzero(~(np.abs(masses) < 1e-9 * mass / space.size))
         places = points[cells] + span * result.velocity[frame].reshape(points.shape)[cells]
         return np.array([masses[cells] @ np.exp(1j * (places @ wave)) for wave in waves]) / mass
 
     for frame, (before, after) in enumerate(pairwise(result.masses())):
         gaps = seen(frame, before, steps[frame] / 2) - seen(frame + 1, after, -steps[frame] / 2)
         misses.append(np.max(np.abs(gaps) / np.linalg.norm(waves, axis=1)))
-    cell = lattice.cell_size
+    cell = space.cell_size
     distance = max(math.sqrt(result.w2_squared / mass), _STILL * cell)
     # Paths bend at walls. Cells blur a frame, by a length that does not shrink with the step.
     bending = (
         0.05
         + _roughness(result) ** 2 / 2
-        + 0.4 * landscape.has_walls
+        + 0.4 * (landscape.has_walls or "points" in result)
         + 2 * result.w2_squared_error / mass / distance**2
     )
     travel = steps * distance
@@ -93,9 +97,13 @@ def _continuity(result: Result) -> Verdict:
     return Verdict.at_most(np.array(misses) / travel, bending + blur / travel, result.time[1:])
 
 
-def _waves(lattice: Lattice) -> Array:
+def _waves(space: Space) -> Array:
     """Wave vectors along each axis and the diagonal, from the longest to about eight cells."""
-    lowest = np.array([np.pi * (1 + line.periodic) / line.length for line in lattice.lines])
-    directions = np.unique(np.vstack([np.eye(lattice.ndim), np.ones(lattice.ndim)]), axis=0) * lowest
-    multiples = [count for count in (1, 3, 8) if count == 1 or 8 * count <= max(lattice.shape)]
+    lowest = (
+        np.pi
+        * (1 + np.array(space.periodic))
+        / np.ptp(space.bounds, axis=1).clip(space.cell_size * (len(space.shape) < space.ndim))
+    )
+    directions = np.unique(np.vstack([np.eye(space.ndim), np.ones(space.ndim)]), axis=0) * lowest
+    multiples = [count for count in (1, 3, 8) if count == 1 or 8 * count <= max(space.extent)]
     return np.vstack([count * directions for count in multiples])

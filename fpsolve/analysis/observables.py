@@ -18,7 +18,7 @@ class Observer:
 
     def __init__(self, landscape: Landscape, equilibrium: Equilibrium) -> None:
         self._landscape, self._equilibrium = landscape, equilibrium.masses
-        log_volumes = np.log(landscape.lattice.volumes)
+        log_volumes = np.log(landscape.space.volumes)
         self._log_equilibrium = equilibrium.log_density + log_volumes
         self._cell_energy = landscape.potential - landscape.temperature * log_volumes
 
@@ -36,7 +36,7 @@ class Observer:
         _sum_cells(masses, logs, self._equilibrium, self._log_equilibrium, self._cell_energy, sums)
         _sum_faces(masses, logs, operator.stencil, sums[4])
         kl, l1, energy, entropy, dissipation = sums
-        mean, covariance = landscape.lattice.moments(masses)
+        mean, covariance = landscape.space.moments(masses)
         free_energy = total * (energy + temperature * (entropy + math.log(total)))
         fisher = dissipation / temperature
         return {
@@ -51,7 +51,7 @@ class Observer:
 
 def steady_landscape(landscape: Landscape, steady: Array) -> Landscape:
     """The landscape whose Gibbs state at the temperature 1 has these masses."""
-    potential = np.log(landscape.lattice.volumes) - np.log(np.maximum(steady, SMALLEST))
+    potential = np.log(landscape.space.volumes) - np.log(np.maximum(steady, SMALLEST))
     return replace(landscape, potential=np.where(landscape.inside, potential, np.inf), temperature=1.0)
 
 

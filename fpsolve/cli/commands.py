@@ -10,14 +10,14 @@ import fpsolve as fp
 from fpsolve.errors import InputError, located, suggestion
 
 
-def run(case: Path, output: Path | None, settings: list[str], check: bool, plot: bool) -> int:
+def run(case: Path, output: Path | None, settings: list[str], engine: str | None, check: bool, plot: bool) -> int:
     from fpsolve.cli.display import progress_bar, summary
     from fpsolve.io.case_file import read_case
     from fpsolve.running import run_to_file
 
     output = output or Path("output", case.stem + ".h5")
     with located(file=case):
-        stated = read_case(case, settings)
+        stated = read_case(case, settings + [f"solver.engine={engine}"] * bool(engine))
         began = time.perf_counter()
         with progress_bar(0 if stated.times is None else len(stated.times)) as advance:
             result = run_to_file(stated, output, lambda moved: print(f"The earlier {output} is now {moved}"), advance)
@@ -67,9 +67,13 @@ def examples(name: str | None) -> None:
         raise InputError(f"no example is called '{name}'; {suggestion(name, cases)}")
     from fpsolve.io.files import replacing
 
-    path = Path(f"{name}.toml")
-    with replacing(path) as scratch:
-        if path.exists() and path.read_bytes() != cases[name]:
-            raise InputError("exists and differs from the example; move it away first", file=str(path))
-        scratch.write_bytes(cases[name])
-    print(f"Wrote {path}. Run it with: fpsolve run {path} --check --plot")
+    contents = {f"{name}.toml": cases[name]}
+    if mesh := tomllib.loads(cases[name].decode()).get("mesh"):
+        contents[mesh["file"]] = resources.files("fpsolve.cases").joinpath(mesh["file"]).read_bytes()
+    for file, content in contents.items():
+        if Path(file).is_file() and Path(file).read_bytes() != content:
+            raise InputError("exists and differs from the example; move it away first", file=file)
+    for file, content in contents.items():
+        with replacing(Path(file)) as scratch:
+            scratch.write_bytes(content)
+    print(f"Wrote {' and '.join(contents)}. Run it with: fpsolve run {name}.toml --check --plot")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.result import Result, printable
 
 _QUIET_SECONDS = 1.0
@@ -36,19 +37,21 @@ def progress_bar(frames: int) -> Iterator[Callable[[int], None]]:
 
 
 def summary(result: Result) -> str:
-    lattice = result.landscape.lattice
-    axes = ", ".join(line.name + " (periodic)" * line.periodic for line in lattice.lines)
-    walls = int(np.count_nonzero(result.volume == 0))
-    rows = {
-        "grid": f"{' × '.join(map(str, lattice.shape))} cells in {axes}" + f"; {walls:,} are walls" * (walls > 0),
-    }
+    space, walls = result.landscape.space, int(np.count_nonzero(result.volume == 0))
+    axes = ", ".join(name + " (periodic)" * joined for name, joined in zip(space.names, space.periodic, strict=True))
+    key, cells = (
+        ("mesh", space.describe())
+        if isinstance(space, Mesh)
+        else ("grid", " × ".join(map(str, space.shape)) + " cells")
+    )
+    rows = {key: f"{cells} in {axes}" + f"; {walls:,} are walls" * (walls > 0)}
     if not result.is_geodesic:
         rows["noise"] = _noise(result)
     else:
         rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
         rows["W₂"] = f"{result.w2:.6g}; W₂² = {result.w2_squared:.7g} ± {result.w2_squared_error:.1e}"
-    if walls and (regions := result.landscape.regions.max() + 1) > 1:
-        rows["grid"] += f", which leave {regions} separate regions"
+    if (walls or key == "mesh") and (regions := result.landscape.regions.max() + 1) > 1:
+        rows[key] += f", {'which leave' if walls else 'in'} {regions} separate regions"
     if "time" not in result:
         rows["frames"] = "none"
     elif result.frames_done < len(planned := result.datasets["time"]):
@@ -62,7 +65,7 @@ def summary(result: Result) -> str:
         if "kl" in result:
             rows["KL"] = f"{result.kl[0]:.4g} at first, {result.kl[-1]:.4g} at last"
         if result.absorbing:
-            lost = (f"{result[f'absorbed_{edge}'][-1]:.6g} through {edge}" for edge in result.absorbing)
+            lost = (f"{result[f'absorbed_{edge}'][-1]:.6g} through {printable(edge)}" for edge in result.absorbing)
             rows["lost"] = f"{', '.join(lost)}; {result.mass[-1]:.3g} is left"
     rows |= _findings(result)
     title = [printable(result.attrs["title"])] * bool(result.attrs["title"])
@@ -106,7 +109,7 @@ def _error(result: Result) -> str:
     worst = first + int(result.error[first:].argmax())
     text = f"about {result.error[worst]:.1e} in L1 at worst (t = {result.time[worst]:.4g})"
     coarse = result.error[worst] > 0.1 * result.attrs["initial_mass"]
-    return text + "; the grid is too coarse: add cells, or set solver.accuracy" * bool(coarse)
+    return text + "; the cells are too coarse: add more, or set solver.accuracy" * bool(coarse)
 
 
 def contents(result: Result) -> str:

@@ -33,13 +33,18 @@ def _parser() -> argparse.ArgumentParser:
     output(run, "the result file (default: output/CASE.h5)")
     run.add_argument("--set", action="append", default=[], dest="settings", metavar="KEY=VALUE",
                      help="change one value, as in --set equation.beta=0.5")  # fmt: skip
+    run.add_argument("--engine", choices=["fipy"], help="step through time with FiPy, for a second opinion")
     run.add_argument("--check", action="store_true", help="then check the result")
     run.add_argument("--plot", action="store_true", help="then write a figure beside it")
     check = command("check", "test a result's frames against the analytic bounds")
     check.add_argument("--json", action="store_true", help="print JSON")
     command("info", "say what a result holds")
     output(command("plot", "draw a figure or a movie"), ".png, .pdf, .svg, .gif or .mp4 (default: RESULT.png)")
-    output(command("export", "write a result for other programs"), ".csv (the time series) or .npz", required=True)
+    output(
+        command("export", "write a result for other programs"),
+        ".csv (the time series), .npz, or for ParaView .vtkhdf or .xdmf",
+        required=True,
+    )
     examples = command("examples", "list the bundled cases, or write one into this folder", None)
     examples.add_argument("name", nargs="?", metavar="NAME")
     return parser

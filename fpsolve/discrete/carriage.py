@@ -11,7 +11,7 @@ import numpy as np
 
 from fpsolve.arrays import Array, inlined, kernel, unsigned
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.geometry.lattice import Edge
+from fpsolve.geometry.space import Edge
 
 _UPWIND = (2 / 60, -13 / 60, 47 / 60, 27 / 60, -3 / 60)
 _CENTRAL = (-1 / 12, 7 / 12, 7 / 12, -1 / 12)  # where the flow parts or meets at a face

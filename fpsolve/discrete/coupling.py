@@ -12,7 +12,8 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.decomposition import Offset, decompose
 from fpsolve.discrete.fields import Fields
 from fpsolve.discrete.jumps import Exit, Jumps, fitted, shifted, unit
-from fpsolve.geometry.lattice import Edge, Lattice
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Edge
 
 _LEAST_SHARE = 1e-6  # of the trace, with which an axis bids for the drift that no noisy direction can carry
 

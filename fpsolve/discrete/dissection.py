@@ -36,25 +36,27 @@ class Fronts(NamedTuple):
 
 
 def dissect(operator: Operator) -> tuple[Links, Fronts]:
-    lattice = operator.lattice
-    places = np.indices(lattice.shape, np.int32).reshape(lattice.ndim, -1)
-    return dissect_graph(*operator.faces, operator.forward, operator.backward, places)
+    return dissect_graph(*operator.faces, operator.forward, operator.backward, operator.space.places)
 
 
 def links_of(operator: Operator) -> Links:
     """Between cells; sinks are left out."""
-    return Links(*link(*operator.faces, operator.forward, operator.backward, operator.lattice.size))
+    return Links(*link(*operator.faces, operator.forward, operator.backward, operator.space.size))
 
 
 def dissect_graph(below: Array, above: Array, forward: Array, backward: Array, places: Array) -> tuple[Links, Fronts]:
-    """`places` (axis, cell) are whole coordinates, which guide the cuts."""
+    """`places` (axis, cell) guide the cuts: whole coordinates on a grid, and otherwise any."""
     ndim, size = places.shape
-    links = Links(*link(below, above, forward, backward, size))
+    links, is_grid = Links(*link(below, above, forward, backward, size)), places.dtype.kind == "i"
     # A cut along a diagonal parts a lattice with fewer cells than one along an axis.
-    diagonals = [(1, *signs) for signs in product((1, -1), repeat=ndim - 1) if signs]
-    heights = np.einsum("da,ac->dc", np.array([*np.eye(ndim), *diagonals], np.int32), places, order="C")
+    diagonals = [(1, *signs) for signs in product((1, -1), repeat=ndim - 1) if signs and is_grid]
+    if not is_grid:
+        places = (places - places.min(axis=1, keepdims=True)) * (2e9 / np.ptp(places, axis=1).max())
+    heights = np.einsum(
+        "da,ac->dc", np.array([*np.eye(ndim), *diagonals], np.int32), places.astype(np.int32), order="C"
+    )
     order = np.flatnonzero(np.diff(links.starts))
-    pivots, children = _bisect(links.starts, links.neighbours, heights, order)
+    pivots, children = _bisect(links.starts, links.neighbours, heights, order, is_grid)
     rank = np.zeros(size, np.int64)
     rank[order] = np.arange(len(order))
     fronts = _gather_fronts(links.starts, links.neighbours, order, rank, pivots, children)
@@ -63,11 +65,13 @@ def dissect_graph(below: Array, above: Array, forward: Array, backward: Array, p
 
 def forecast(operator: Operator) -> tuple[float, float]:
     """Rough counts of the multiplications and of the stored numbers that elimination takes, with no work done."""
-    lattice = operator.lattice
+    space = operator.space
     share_inside = max(int(np.count_nonzero(operator.exit_rates)), 1) / operator.size
     thickness = 0.8 * _usual_reach(operator)
-    sides = [max(1.0, n * share_inside ** (1 / lattice.ndim)) for n in lattice.shape]
-    cut_sides = [2.0 * line.periodic for line in lattice.lines]  # how many of a box's two sides border other cells
+    sides = [max(1.0, n * share_inside ** (1 / len(space.extent))) for n in space.extent]
+    cut_sides = [
+        2.0 * joined for joined in space.periodic[: len(sides)]
+    ]  # how many of a box's two sides border other cells
     work = storage = widest = 0.0
     boxes = 1
     while (cells := math.prod(sides)) > _LEAF:
@@ -80,19 +84,19 @@ def forecast(operator: Operator) -> tuple[float, float]:
         sides[axis] /= 2
         cut_sides[axis] = 1 + cut_sides[axis] / 2
         boxes *= 2
-    return work, storage + 16 * lattice.size * share_inside + 2 * widest**2
+    return work, storage + 16 * space.size * share_inside + 2 * widest**2
 
 
 def _usual_reach(operator: Operator) -> float:
     """How many layers of cells a cut must take. Long links thicken it."""
-    lattice = operator.lattice
-    if operator.links is None or np.count_nonzero(within := operator.links[1] < lattice.size) < lattice.size / 4:
+    space = operator.space
+    if len(space.shape) < space.ndim:  # a mesh
+        return 0.7 * len(space.extent)
+    if operator.links is None or np.count_nonzero(within := operator.links[1] < space.size) < space.size / 4:
         return 1.0
-    below, above = (
-        np.unravel_index(cells[within][:: 1 + len(cells) // 1000], lattice.shape) for cells in operator.links
-    )
+    below, above = (np.unravel_index(cells[within][:: 1 + len(cells) // 1000], space.shape) for cells in operator.links)
     steps = np.abs(np.subtract(above, below))
-    return 0.25 + float(np.quantile(np.minimum(steps, np.c_[list(lattice.shape)] - steps), 0.9, axis=1).clip(1).mean())
+    return 0.25 + float(np.quantile(np.minimum(steps, np.c_[list(space.shape)] - steps), 0.9, axis=1).clip(1).mean())
 
 
 @kernel
@@ -133,7 +137,22 @@ def _best_cut(heights: Array, order: Array, begin: int, end: int) -> tuple[int, 
 
 
 @kernel
-def _bisect(starts: Array, neighbours: Array, heights: Array, order: Array) -> tuple[Array, Array]:
+def _widest_cut(heights: Array, order: Array, begin: int, end: int) -> tuple[int, int]:
+    """The direction in which the cells spread most, and their mean along it."""
+    best, best_level, widest = 0, 0, -1.0
+    for direction in range(len(heights)):
+        total, spread = 0, 0.0
+        for k in range(begin, end):
+            total += heights[direction, order[k]]
+        for k in range(begin, end):
+            spread += abs(heights[direction, order[k]] - total // (end - begin))
+        if spread > widest:
+            best, best_level, widest = direction, total // (end - begin), spread
+    return best, best_level
+
+
+@kernel
+def _bisect(starts: Array, neighbours: Array, heights: Array, order: Array, is_grid: bool) -> tuple[Array, Array]:
     """Rearrange `order` into (one half, other half, separator), again and again. Returns the tree."""
     pivots, children = np.empty(2 * len(order) + 1, np.int64), np.zeros(2 * len(order) + 1, np.int64)
     far_in = np.full(len(starts), -1)  # the last node at which a cell lay beyond the cut
@@ -146,7 +165,7 @@ def _bisect(starts: Array, neighbours: Array, heights: Array, order: Array) -> t
         pivots[node] = end - begin
         if end - begin <= _LEAF:
             continue
-        direction, level = _best_cut(heights, order, begin, end)
+        direction, level = _best_cut(heights, order, begin, end) if is_grid else _widest_cut(heights, order, begin, end)
         height = heights[direction]
         for k in range(begin, end):
             if height[order[k]] > level:

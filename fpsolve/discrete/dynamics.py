@@ -11,7 +11,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.fields import Fields, Moment, instant
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.operator import Operator
-from fpsolve.geometry.lattice import Edge
+from fpsolve.geometry.space import Edge
 from fpsolve.model.coefficients import Coefficients
 
 
@@ -27,7 +27,7 @@ class Dynamics(ABC):
     """The drift along the `carried` axes goes by the high-order flux. Each of the `edges` absorbs, into a sink."""
 
     def __init__(self, terms: Coefficients, landscape: Landscape, edges: Sequence[Edge]) -> None:
-        self.terms, self.landscape, self.lattice, self.edges = terms, landscape, landscape.lattice, edges
+        self.terms, self.landscape, self.space, self.edges = terms, landscape, landscape.space, edges
         self.carried: list[int] = []
 
     @cached_property

@@ -1,4 +1,4 @@
-"""An equation's coefficients at one moment, as checked arrays that broadcast to a lattice's shape."""
+"""An equation's coefficients at one moment, as checked arrays that broadcast to the cells' shape."""
 
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.sampling import sample
 from fpsolve.errors import InputError, located
+from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
 from fpsolve.model.coefficients import ZERO, Coefficients, Placed, depends_on_time
 
@@ -25,7 +26,11 @@ def instant(time: float) -> Moment:
 
 class Fields:
     def __init__(self, terms: Coefficients, landscape: Landscape, moment: Moment) -> None:
-        self.terms, self.landscape, self.lattice, self._moment = terms, landscape, landscape.lattice, moment
+        self.terms, self.landscape, self.space, self._moment = terms, landscape, landscape.space, moment
+
+    @property
+    def lattice(self) -> Lattice:
+        return self.landscape.lattice
 
     @cached_property
     def potential(self) -> Array:
@@ -55,7 +60,7 @@ class Fields:
     def noise(self, axis: int) -> Array:
         """The diagonal entry of the diffusion or the mobility."""
         if self.terms.tensor is None:
-            return np.ones((1,) * self.lattice.ndim)
+            return np.ones((1,) * len(self.space.shape))
         values = self.at_centres(self.entry(axis, axis), self.terms.tensor_key)
         if len(self._moment) == 1:
             self._refuse(values < -1e-14 * values.max(initial=0), self.terms.tensor_key, "is negative")
@@ -77,7 +82,7 @@ class Fields:
         return matrix
 
     def at_centres(self, value: Placed, key: str) -> Array:
-        values = self.at(value, key, self.lattice.centres)
+        values = self.at(value, key, self.space.centres)
         if (finite := np.isfinite(values)).all():
             return values
         moving_wall = "; walls cannot move" * (key == "potential")
@@ -103,14 +108,14 @@ class Fields:
             return value.on(self.lattice).reshape(self.lattice.shape)
         with located(f"equation.{key}"), np.errstate(invalid="ignore"):
             if len(self._moment) == 1 or not depends_on_time(value):
-                return sample(value, self.lattice.names, points, self._moment[0][0])
-            first, *others = (weight * sample(value, self.lattice.names, points, time) for time, weight in self._moment)
+                return sample(value, self.space.names, points, self._moment[0][0])
+            first, *others = (weight * sample(value, self.space.names, points, time) for time, weight in self._moment)
             return sum(others, first)
 
     def _refuse(self, wrong: Array, key: str, complaint: str, hint: str = "") -> None:
-        if wrong.any() and (cells := np.broadcast_to(wrong, self.lattice.shape).ravel() & self.landscape.inside).any():
+        if wrong.any() and (cells := np.broadcast_to(wrong, self.space.shape).ravel() & self.landscape.inside).any():
             when = f", t = {self._moment[0][0]:.6g}" * self.terms.is_driven
-            place = self.lattice.describe_cell(int(cells.argmax()))
+            place = self.space.describe_cell(int(cells.argmax()))
             raise InputError(f"{complaint} at {place}{when}{hint}", f"equation.{key}")
 
 

@@ -18,7 +18,7 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.sampling import finite_jump
 from fpsolve.discrete.silence import noise_spreads, silent_axes
 from fpsolve.errors import InputError
-from fpsolve.geometry.lattice import Edge
+from fpsolve.geometry.space import Edge
 from fpsolve.model.coefficients import Coefficients
 
 
@@ -91,8 +91,10 @@ class GridDynamics(Dynamics):
         """Where a velocity comes from a slope at the centres, a jump between them would go unseen."""
         terms, is_sloped = self.terms, self.terms.is_ito and self.terms.is_coupled
         values = [("diffusion", entry) for entry in (terms.tensor or {}).values()] * is_sloped
-        values += [("potential", terms.potential)] * (is_sloped or not terms.has_noise)
+        values += [("potential", terms.potential)] * (
+            is_sloped or not terms.has_noise or (terms.is_ito and bool(self.carried))
+        )
         for (key, value), time in product(values, times):
             if place := finite_jump(value, self.lattice, time):
-                need = "noise" if not terms.has_noise else "a diffusion without entries off the diagonal"
+                need = "a diffusion without entries off the diagonal" if is_sloped else "noise along every axis"
                 raise InputError(f"jumps near {place}, which needs {need}; smooth it", f"equation.{key}")

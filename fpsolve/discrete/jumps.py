@@ -10,7 +10,8 @@ from fpsolve.discrete.decomposition import Offset
 from fpsolve.discrete.fields import Fields
 from fpsolve.discrete.narrows import narrow_speeds
 from fpsolve.discrete.operator import Operator, scharfetter_gummel
-from fpsolve.geometry.lattice import Edge, Lattice
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Edge
 from fpsolve.model.coefficients import Coefficients
 
 # For each lattice vector e: the rate from each cell to the one e further on, and the rate back.
@@ -44,7 +45,7 @@ def axis_jumps(
         noise, potential = fields.noise(axis), fields.potential * (axis not in carried or not terms.is_ito)
         climb = np.roll(potential, -1, axis) - potential
         drift = 0.0 if axis in carried else fields.drift_to_next(axis)
-        there, back = _speeds(terms, noise, np.roll(noise, -1, axis), climb, drift, lattice.along(axis, line.gaps))
+        there, back = flux_factors(terms, noise, np.roll(noise, -1, axis), climb, drift, lattice.along(axis, line.gaps))
         share = fields.landscape.openness[axis]
         there, back = there * share, back * share
         for cells in np.array_split(narrows[axis], 1 + len(narrows[axis]) // 512) if axis in narrows else ():
@@ -60,7 +61,9 @@ def axis_jumps(
     return jumps, exits
 
 
-def _speeds(terms: Coefficients, here: Array, there: Array, climb: Any, drift: Any, gap: Any) -> tuple[Array, Array]:
+def flux_factors(
+    terms: Coefficients, here: Array, there: Array, climb: Any, drift: Any, gap: Any
+) -> tuple[Array, Array]:
     """The flux over a gap is the first times the density here, less the second times that there."""
     with np.errstate(divide="ignore", invalid="ignore"):
         if terms.is_ito:  # with the logarithmic mean, D P is constant wherever nothing drifts, across jumps too
@@ -86,7 +89,7 @@ def _exit_rates(fields: Fields, edge: Edge, is_carried: bool) -> Array:
     climb = last(fields.near(terms.potential, "potential", axis, way) - fields.potential)
     drift = last(fields.near(terms.drift[axis], "drift", axis, way / 2)) if terms.drift and not is_carried else 0.0
     gap = abs(way[edge.layer])
-    return _speeds(terms, here, there, climb * (not (is_carried and terms.is_ito)), edge.side * drift, gap)[0] / (
+    return flux_factors(terms, here, there, climb * (not (is_carried and terms.is_ito)), edge.side * drift, gap)[0] / (
         2 * gap
     )
 

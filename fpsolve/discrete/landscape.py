@@ -9,6 +9,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,13 +21,19 @@ class Landscape:
     operator, where a mobility changes that.
     """
 
-    lattice: Lattice
+    space: Space
     potential: Array
     temperature: float
     hindered: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     openings: Array = field(default_factory=lambda: np.zeros(0))
     between_centres: Callable[[Sequence[Array]], Array] | None = None
     mobile: Operator | None = None
+
+    @property
+    def lattice(self) -> Lattice:
+        """For what only a grid can do."""
+        assert isinstance(self.space, Lattice)
+        return self.space
 
     @property
     def closed(self) -> Array:
@@ -42,7 +49,7 @@ class Landscape:
 
     @property
     def may_be_parted(self) -> bool:
-        return self.has_walls or self.mobile is not None
+        return self.has_walls or self.mobile is not None or not isinstance(self.space, Lattice)
 
     @cached_property
     def openness(self) -> Array:
@@ -57,7 +64,7 @@ class Landscape:
 
     @cached_property
     def volumes(self) -> Array:
-        return self.lattice.volumes * self.inside if self.has_walls else self.lattice.volumes
+        return self.space.volumes * self.inside if self.has_walls else self.space.volumes
 
     @cached_property
     def operator(self) -> Operator:
@@ -66,7 +73,7 @@ class Landscape:
     def operator_of(self, potential: Array, temperature: float) -> Operator:
         """For any potential within these walls."""
         walled = np.where(self.inside, potential, np.inf) if self.has_walls else potential
-        operator = Operator.of_potential(self.lattice, walled, temperature)
+        operator = Operator.of_potential(self.space, walled, temperature)
         operator.forward[self.hindered] *= self.openings
         operator.backward[self.hindered] *= self.openings
         return operator
@@ -74,7 +81,7 @@ class Landscape:
     @cached_property
     def regions(self) -> Array:
         """For each cell, the number of its connected region. Cells outside count as part of region 0."""
-        size = self.lattice.size
+        size = self.space.size
         if not self.may_be_parted:
             return np.zeros(size, np.int32)
         regions = np.zeros(size, np.int32)
@@ -94,7 +101,7 @@ class Landscape:
             floor = floor[self.regions]
         with np.errstate(divide="ignore", over="ignore"):
             log_density = (floor - self.potential) / self.temperature
-            weights = np.exp(log_density) * self.lattice.volumes
+            weights = np.exp(log_density) * self.space.volumes
             if start is None:
                 scale = 1 / weights.sum(keepdims=True)
             else:

@@ -13,7 +13,7 @@ class Laplacians:
     def __init__(self, below: Array, above: Array, places: Array, regions: Array) -> None:
         self._ends = below.astype(np.int32), above.astype(np.int32)
         numbers = np.arange(1.0, len(below) + 1)  # as rates, so that each link tells which edge it is
-        self._links, self._fronts = dissect_graph(*self._ends, numbers, numbers, places.astype(np.int32))
+        self._links, self._fronts = dissect_graph(*self._ends, numbers, numbers, places)
         self._edges = self._links.outward.astype(np.int64) - 1
         linked = self._fronts.order
         self._grounds = linked[np.unique(regions[linked], return_index=True)[1]]

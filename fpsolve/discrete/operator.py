@@ -9,6 +9,8 @@ import numpy as np
 
 from fpsolve.arrays import Array, kernel, unsigned
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.space import Space
 
 _STEEPEST, _FASTEST = 1e150, 1e290  # so that sums of rates stay finite
 
@@ -36,29 +38,44 @@ def _tilt(rise: Array, boltzmann: Array, forward: Array, backward: Array) -> Non
 class Operator:
     """The generator A of a Markov chain on cell masses, dm/dt = A m, as two jump rates per face.
 
-    After the lattice's own faces may come `links` between any two cells. The masses may go on past the cells, with
+    After a grid's own faces may come `links` between any two cells. The masses may go on past the cells, with
     `sinks` that links lead into and never out of.
     """
 
-    lattice: Lattice
+    space: Space
     forward: Array
     backward: Array
     links: tuple[Array, Array] | None = None
     sinks: int = 0
 
     @classmethod
-    def of_potential(cls, lattice: Lattice, potential: Array, temperature: float) -> "Operator":
+    def without_faces(cls, space: Space) -> "Operator":
+        return cls(space, np.zeros(len(space.faces[0])), np.zeros(len(space.faces[0])))
+
+    @classmethod
+    def of_diffusion(cls, space: Space, diffusion: float) -> "Operator":
+        if isinstance(space, Mesh):
+            below, above, weights = space.links
+            rates = (diffusion * weights / space.volumes[ends] for ends in (below, above))
+            return cls.without_faces(space).with_links([(below, above, *rates)], 0)
+        assert isinstance(space, Lattice)
+        lines = list(enumerate(space.lines))
+        forward = space.on_faces([space.along(a, diffusion / line.gaps / line.widths) for a, line in lines])
+        backward = space.on_faces([space.along(a, diffusion / line.gaps / line.next_widths) for a, line in lines])
+        return cls(space, forward, backward)
+
+    @classmethod
+    def of_potential(cls, space: Space, potential: Array, temperature: float) -> "Operator":
         """Nothing crosses the faces of a cell whose potential is inf."""
-        lines, (below, above) = list(enumerate(lattice.lines)), lattice.faces
-        forward = lattice.on_faces([lattice.along(a, temperature / line.gaps / line.widths) for a, line in lines])
-        backward = lattice.on_faces([lattice.along(a, temperature / line.gaps / line.next_widths) for a, line in lines])
+        operator = cls.of_diffusion(space, temperature)
+        (below, above), forward, backward = operator.faces, operator.forward, operator.backward
         field = np.where(np.isfinite(potential), potential, np.nan)
         for first in range(0, len(forward), 1 << 14):  # in pieces that stay in cache
             faces = slice(first, first + (1 << 14))
             with np.errstate(over="ignore"):
                 rise = (field.take(above[faces]) - field.take(below[faces])) / temperature
             scharfetter_gummel(rise, forward[faces], backward[faces])
-        return cls(lattice, forward, backward)
+        return operator
 
     def with_links(self, links: Sequence[Sequence[Array]], sinks: int) -> "Operator":
         """With more of (below, above, forward, backward)."""
@@ -66,7 +83,7 @@ class Operator:
         below, above, forward, backward = map(
             np.concatenate, zip((below, above, self.forward, self.backward), *links, strict=True)
         )
-        return Operator(self.lattice, forward, backward, (below.astype(np.int32), above.astype(np.int32)), sinks)
+        return Operator(self.space, forward, backward, (below.astype(np.int32), above.astype(np.int32)), sinks)
 
     def with_rates(self, origins: Array, goals: Array, rates: Array) -> "Operator":
         """With more one-way rates, which are merged into one link per pair of cells."""
@@ -80,11 +97,11 @@ class Operator:
 
     @property
     def size(self) -> int:
-        return self.lattice.size + self.sinks
+        return self.space.size + self.sinks
 
     @cached_property
     def faces(self) -> tuple[Array, Array]:
-        below, above = self.lattice.faces
+        below, above = self.space.faces
         return (np.append(below, self.links[0]), np.append(above, self.links[1])) if self.links else (below, above)
 
     @cached_property
@@ -101,27 +118,27 @@ class Operator:
     @cached_property
     def drains(self) -> tuple[Array, Array, Array]:
         """The links into sinks, as (cell, sink, rate)."""
-        (below, above), cells = self.faces, self.lattice.size
+        (below, above), cells = self.faces, self.space.size
         links = np.flatnonzero(above >= cells) if self.sinks else np.zeros(0, int)
         return below[links], above[links] - cells, self.forward[links]
 
     @property
     def is_two_way(self) -> bool:
-        within = self.faces[1] < self.lattice.size
+        within = self.faces[1] < self.space.size
         return bool(((self.forward > 0) == (self.backward > 0))[within].all())
 
     def parts(self) -> Array:
         """For each cell, a number that it shares with those that links join it to."""
         from scipy.sparse import coo_array, csgraph
 
-        size, (below, above) = self.lattice.size, (ends[self.open_faces] for ends in self.faces)
+        size, (below, above) = self.space.size, (ends[self.open_faces] for ends in self.faces)
         pairs = below[above < size], above[above < size]
         return csgraph.connected_components(coo_array((np.ones(len(pairs[0]), bool), pairs), (size, size)), False)[1]
 
     def leaks(self, sink: int | None = None) -> Array:
         """Each cell's rate into one sink, or into all."""
         cells, sinks, rates = self.drains
-        return np.bincount(cells, rates if sink is None else rates * (sinks == sink), self.lattice.size)
+        return np.bincount(cells, rates if sink is None else rates * (sinks == sink), self.space.size)
 
     def outflow(self, masses: Array) -> Array:
         """Into each sink, from masses (…, cell)."""
@@ -135,13 +152,13 @@ class Operator:
     @cached_property
     def stencil(self) -> tuple[Any, ...]:
         """The operator as `combine` takes it."""
-        return self.forward, self.backward, *self.faces, self.lattice.strides
+        return self.forward, self.backward, *self.faces, self.space.strides
 
     def __matmul__(self, masses: Array) -> Array:
-        pad = self.lattice.strides[0]
+        pad = self.space.strides[0]
         x, change = np.zeros((2, len(masses) + 2 * pad))
         x[pad:-pad] = masses
-        combine(self.stencil, self.lattice.size, 1.0, x, 0.0, x, 0.0, change, 0, len(masses))
+        combine(self.stencil, self.space.size, 1.0, x, 0.0, x, 0.0, change, 0, len(masses))
         return change[pad:-pad]
 
 

@@ -59,7 +59,7 @@ class Resolvent:
 
     def __call__(self, masses: Array) -> Array:
         """Where these masses are after a random time of mean 1/σ."""
-        cells = self._operator.lattice.size
+        cells = self._operator.space.size
         left = self.factors.solve(masses[:cells], self.shift)
         if len(masses) == cells:
             return left

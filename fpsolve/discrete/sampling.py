@@ -11,6 +11,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.coefficients import Function, Placed
 
@@ -43,20 +44,20 @@ def at_points(value: Placed, names: Sequence[str], points: Sequence[Array], time
     return np.broadcast_to(sample(value, names, points, time), np.broadcast_shapes(*(x.shape for x in points)))
 
 
-def at_centres(value: Placed, lattice: Lattice) -> Array:
-    if isinstance(value, Table):
-        return value.on(lattice)
-    return at_points(value, lattice.names, lattice.centres).flatten()
+def at_centres(value: Placed, space: Space) -> Array:
+    if isinstance(value, Table) and isinstance(space, Lattice):
+        return value.on(space)
+    return at_points(value, space.names, space.centres).flatten()
 
 
 def may_jump(value: Placed | None) -> bool:
     """Whether looking between the cell centres can reveal a jump."""
-    return value.may_jump if isinstance(value, Formula) else isinstance(value, Function)
+    return isinstance(value, Formula | Function) and value.may_jump
 
 
-def refuse_where(wrong: Array, lattice: Lattice, complaint: str) -> None:
+def refuse_where(wrong: Array, space: Space, complaint: str) -> None:
     if wrong.any():
-        raise InputError(f"{complaint} at {lattice.describe_cell(int(wrong.argmax()))}")
+        raise InputError(f"{complaint} at {space.describe_cell(int(wrong.argmax()))}")
 
 
 def cut_cells(function: PointFunction, lattice: Lattice) -> Array:

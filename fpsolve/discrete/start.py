@@ -7,10 +7,13 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
+from fpsolve.discrete.mesh_start import cell_values, gaussian_values, point_masses
 from fpsolve.discrete.sampling import at_centres, at_points, cell_means, cut_cells, may_jump, refuse_where
 from fpsolve.errors import InputError, located
 from fpsolve.geometry.interpolation import Interpolator, rebin
 from fpsolve.geometry.lattice import Lattice, Line
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.coefficients import Placed
 from fpsolve.model.densities import Density, Gaussian
@@ -26,7 +29,9 @@ def sample_masses(
     With `smooth_point` a point is spread so that its error depends smoothly on the cell size, as extrapolation needs.
     """
     with located("gaussian" if density.gaussian else "density" if placed is not None else "point"):
-        if density.gaussian:
+        if isinstance(landscape.space, Mesh):
+            masses = _on_mesh(density, placed, landscape.space, landscape.inside)
+        elif density.gaussian:
             masses = _gaussian(density.gaussian, landscape)
         elif isinstance(placed, Table):
             masses = _table(placed, landscape)
@@ -46,6 +51,14 @@ def cells_cut_by_jumps(placed: Placed | None, lattice: Lattice) -> Array:
     return cut_cells(lambda points: at_points(placed, lattice.names, points), lattice)
 
 
+def _on_mesh(density: Density, placed: Placed | None, mesh: Mesh, inside: Array) -> Array:
+    if placed is not None:
+        return _masses(cell_values(placed, mesh), mesh, inside)
+    if density.gaussian and ((values := gaussian_values(density.gaussian, mesh)) * inside).max() > _NEXT_TO_NONE:
+        return values * mesh.volumes
+    return point_masses(np.array(density.gaussian.mean if density.gaussian else density.point), mesh)
+
+
 def _function(value: Placed, landscape: Landscape) -> Array:
     lattice = landscape.lattice
     values = at_centres(value, lattice)
@@ -55,12 +68,12 @@ def _function(value: Placed, landscape: Landscape) -> Array:
     return _masses(values, lattice, landscape.inside)
 
 
-def _masses(values: Array, lattice: Lattice, inside: Array) -> Array:
-    refuse_where(~np.isfinite(values) & inside, lattice, "is not a finite number")
+def _masses(values: Array, space: Space, inside: Array) -> Array:
+    refuse_where(~np.isfinite(values) & inside, space, "is not a finite number")
     values = np.where(np.isfinite(values), values, 0)
     values /= np.abs(values).max() or 1
-    refuse_where((values < -1e-13) & inside, lattice, "is negative")
-    return np.maximum(values, 0) * lattice.volumes
+    refuse_where((values < -1e-13) & inside, space, "is negative")
+    return np.maximum(values, 0) * space.volumes
 
 
 def _table(table: Table, landscape: Landscape) -> Array:

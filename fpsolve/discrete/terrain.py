@@ -1,4 +1,4 @@
-"""A case's potential and domain, sampled on a lattice."""
+"""A case's potential and domain, sampled on its cells."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -23,6 +23,7 @@ from fpsolve.errors import InputError, located
 from fpsolve.formula import Formula
 from fpsolve.geometry.interpolation import nearest
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
 from fpsolve.model.coefficients import ZERO, Coefficients, Placed, constant_value, depends_on_time
@@ -31,32 +32,35 @@ _SINGULAR = 1e200  # stands for the inf at a singular point, which unlike a wall
 _PATCHES = 6  # per axis
 
 
-def sample_landscape(case: Case, lattice: Lattice, times: Sequence[float] = (0.0,)) -> Landscape:
+def sample_landscape(case: Case, space: Space, times: Sequence[float] = (0.0,)) -> Landscape:
     """Where exp(−φ/β²) means nothing, the landscape is flat but for its walls. `times` sample the run."""
-    terms, inside = case.terms, np.ones(lattice.size, bool)
+    terms, inside = case.terms, np.ones(space.size, bool)
     if case.inside is not None:
         with located("grid.inside"):
-            inside = sample_set(case.inside, lattice)
+            inside = sample_set(case.inside, space)
     with located("equation.potential"):
-        potential = at_centres(terms.potential, lattice)
+        potential = at_centres(terms.potential, space)
         unbounded = (
             "inf" in terms.potential.words if isinstance(terms.potential, Formula) else np.isinf(potential).any()
         )
         for time in times if unbounded and depends_on_time(terms.potential) else ():
-            later = at_points(terms.potential, lattice.names, lattice.centres, time).ravel()
-            refuse_where(inside & (np.isinf(later) != np.isinf(potential)), lattice, "walls cannot move, but one does")
+            later = at_points(terms.potential, space.names, space.centres, time).ravel()
+            refuse_where(inside & (np.isinf(later) != np.isinf(potential)), space, "walls cannot move, but one does")
         potential[~inside] = np.inf
-        refuse_where(np.isnan(potential), lattice, "is not a number")
-        refuse_where(potential == -np.inf, lattice, "is -inf")
+        refuse_where(np.isnan(potential), space, "is not a number")
+        refuse_where(potential == -np.inf, space, "is -inf")
         if potential.min() == np.inf:
             raise InputError("is inf everywhere, which leaves no domain")
+    if not isinstance(space, Lattice):
+        return Landscape(space, potential, terms.temperature) if terms.is_thermal else _flat(space, potential)
+    with located("equation.potential"):
         for time in times if depends_on_time(terms.potential) else times[:1]:
-            _check_seams(terms, lattice, potential < np.inf, time)
-    landscape = surveyed = Landscape(lattice, potential, terms.temperature)
+            _check_seams(terms, space, potential < np.inf, time)
+    landscape = surveyed = Landscape(space, potential, terms.temperature)
     between = _between_centres(case, has_walls=bool(unbounded))
     jumps = may_jump(case.inside) or may_jump(terms.potential)
     if not _is_known_between(terms):  # so only walls are looked for
-        surveyed = Landscape(lattice, np.where(landscape.inside, 0.0, np.inf), 1.0)
+        surveyed = _flat(space, potential)
         landscape = landscape if terms.is_thermal else surveyed
     if not jumps and (not _is_known_between(terms) or constant_value(terms.potential) is not None):
         return landscape
@@ -64,10 +68,17 @@ def sample_landscape(case: Case, lattice: Lattice, times: Sequence[float] = (0.0
     return replace(landscape, hindered=faces, openings=openings, between_centres=None if openings.all() else between)
 
 
-def sample_set(given: Placed, lattice: Lattice) -> Array:
+def _flat(space: Space, potential: Array) -> Landscape:
+    return Landscape(space, np.where(np.isfinite(potential), 0.0, np.inf), 1.0)
+
+
+def sample_set(given: Placed, space: Space) -> Array:
     """The cells at whose centre a value is not 0."""
-    values = nearest(given.values, given.lattice, lattice) if isinstance(given, Table) else at_centres(given, lattice)
-    refuse_where(np.isnan(values), lattice, "is not a number")
+    if isinstance(given, Table) and isinstance(space, Lattice):
+        values = nearest(given.values, given.lattice, space)
+    else:
+        values = at_centres(given, space)
+    refuse_where(np.isnan(values), space, "is not a number")
     if not values.any():
         raise InputError("holds at no cell's centre")
     return values != 0

@@ -12,7 +12,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.sampling import sample
 from fpsolve.errors import SolverError, located
 from fpsolve.formula import Formula
-from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
 from fpsolve.model.coefficients import Coefficients, depends_on_time
 
 _SHORTEST = 1e-12  # as a share of the run; a jump is placed this finely
@@ -51,8 +51,8 @@ STEADY = Timetable(np.array([0, np.inf]))
 
 
 @lru_cache(maxsize=1)  # every level of a run asks
-def survey(terms: Coefficients, lattice: Lattice, end: float) -> Timetable:
-    signals, cuts, pending = _Signals(terms, lattice, end), [0.0], [end]
+def survey(terms: Coefficients, space: Space, end: float) -> Timetable:
+    signals, cuts, pending = _Signals(terms, space, end), [0.0], [end]
     while pending:
         if pending[-1] - cuts[-1] > _SHORTEST * end and not signals.are_smooth(cuts[-1], pending[-1]):
             pending.append((cuts[-1] + pending[-1]) / 2)
@@ -68,11 +68,13 @@ def survey(terms: Coefficients, lattice: Lattice, end: float) -> Timetable:
 class _Signals:
     """The coefficients in time, at places spread through the box; and any part of a formula that has only `t` in it."""
 
-    def __init__(self, terms: Coefficients, lattice: Lattice, end: float) -> None:
-        self._names, self._looks = lattice.names, 0
+    def __init__(self, terms: Coefficients, space: Space, end: float) -> None:
+        self._names, self._looks = space.names, 0
         self._values = [(key, value) for key, value in terms.by_key if depends_on_time(value)]
         shares = (np.arange(_PLACES)[:, None] + 0.5) * np.sqrt([2, 3, 5, 7]) % 1
-        self._places = [line.edges[0] + line.length * shares[:, axis] for axis, line in enumerate(lattice.lines)]
+        self._places = [low + (high - low) * shares[:, axis] for axis, (low, high) in enumerate(space.bounds)]
+        if len(space.shape) < space.ndim:  # a mesh may fill little of its box
+            self._places = list(space.points[(shares[:, 0] * space.size).astype(int)].T)
         self._times = np.linspace(0, end, _SAMPLES + 1)
         parts = self._at(self._times)
         self._survey = np.hstack(parts)

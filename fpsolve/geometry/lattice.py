@@ -1,27 +1,14 @@
 """The cells and faces of a tensor-product grid."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
 from fpsolve.arrays import Array
-
-
-class Edge(NamedTuple):
-    """One side of the box: `side` is −1 at the low end of the axis, and 1 at the high."""
-
-    name: str
-    axis: int
-    side: int
-
-    @property
-    def layer(self) -> int:
-        return 0 if self.side < 0 else -1
+from fpsolve.geometry.space import Edge, Space
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +66,7 @@ class Line:
 
 
 @dataclass(frozen=True, eq=False)
-class Lattice:
+class Lattice(Space):
     """Cells are numbered in C order.
 
     Faces are laid out so that a stencil can stream through them: one layer of padding; then, for each axis, one slot
@@ -97,17 +84,21 @@ class Lattice:
     def shape(self) -> tuple[int, ...]:
         return tuple(line.cells for line in self.lines)
 
+    @cached_property
+    def extent(self) -> tuple[int, ...]:
+        return self.shape
+
     @property
-    def ndim(self) -> int:
-        return len(self.lines)
+    def places(self) -> Array:
+        return np.indices(self.shape, np.int32).reshape(self.ndim, -1)
 
-    @cached_property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    @property
+    def bounds(self) -> Array:
+        return np.array([line.edges[[0, -1]] for line in self.lines])
 
-    @cached_property
-    def strides(self) -> tuple[int, ...]:
-        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim))
+    @property
+    def periodic(self) -> tuple[bool, ...]:
+        return tuple(line.periodic for line in self.lines)
 
     @cached_property
     def volumes(self) -> Array:
@@ -119,13 +110,7 @@ class Lattice:
         return max(line.length / line.cells for line in self.lines)
 
     @property
-    def points(self) -> Array:
-        """The centres as (space, axis)."""
-        return np.stack(np.broadcast_arrays(*self.centres), axis=-1)
-
-    @property
     def centres(self) -> list[Array]:
-        """One coordinate array per axis; together they broadcast to the lattice's shape."""
         return [self.along(axis, line.centres) for axis, line in enumerate(self.lines)]
 
     def along(self, axis: int, values: Array) -> Array:
@@ -165,9 +150,19 @@ class Lattice:
         return np.nan_to_num(np.fmin(ahead, behind) / 2 + np.fmax(ahead, behind) / 2)
 
     def between(self, first: Array, second: Array, share: Array | float) -> list[Array]:
-        """The points this share of the way from some cells' centres to those of others."""
         ends = zip(self.lines, np.unravel_index(first, self.shape), np.unravel_index(second, self.shape), strict=True)
         return [a.wrap(a.centres[i] + share * a.nearest_image(a.centres[j] - a.centres[i])) for a, i, j in ends]
+
+    def interpolate(self, values: Array, points: Array) -> Array:
+        from scipy.interpolate import RegularGridInterpolator
+
+        nodes = []
+        for axis, line in enumerate(self.lines):
+            ends = line.periodic or line.cells == 1
+            turns, cells = np.divmod(np.arange(-ends, line.cells + ends), line.cells)
+            nodes.append(line.centres[cells] + turns * line.length)
+            values = values.take(cells, axis)
+        return RegularGridInterpolator(nodes, values, bounds_error=False, fill_value=None)(self.wrap(points))
 
     def describe_cell(self, cell: int) -> str:
         index = np.unravel_index(cell, self.shape)
@@ -178,7 +173,6 @@ class Lattice:
 
     @cached_property
     def faces(self) -> tuple[Array, Array]:
-        """The cell below and the cell above each face."""
         cells = np.arange(self.size, dtype=np.int32).reshape(self.shape)
         above = [np.roll(cells, -1, axis) for axis in range(self.ndim)]
         return self.on_faces([cells] * self.ndim), self.on_faces(above)
@@ -210,7 +204,6 @@ class Lattice:
         return np.einsum(masses.reshape(-1, *self.shape), [self.ndim, *range(self.ndim)], [self.ndim, *axes])
 
     def moments(self, masses: Array) -> tuple[Array, Array]:
-        """The mean (frame, axis) and covariance (frame, axis, axis) of frames that each sum to 1."""
         mean, covariance = np.empty((len(masses), self.ndim)), np.empty((len(masses), self.ndim, self.ndim))
         offsets = []
         for axis, line in enumerate(self.lines):

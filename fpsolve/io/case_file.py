@@ -3,11 +3,11 @@
 import os
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fpsolve.errors import InputError, located, suggestion
+from fpsolve.errors import InputError, suggestion
 from fpsolve.formula import NAME
 from fpsolve.io.files import read_text
 from fpsolve.io.plumed import read_table
@@ -26,6 +26,10 @@ def read_case(source: str | os.PathLike[str] | Mapping[str, Any], settings: Iter
     equation = table.get("equation")
     if isinstance(equation, Mapping) and isinstance(given := equation.get("potential"), Mapping):
         table = _with(table, ["equation", "potential"], _table(given, folder))
+    if isinstance(mesh := table.get("mesh"), Mapping) and isinstance(mesh.get("file"), str | os.PathLike):
+        from fpsolve.io.meshes import read_mesh
+
+        table = _with(table, ["mesh", "file"], _read(read_mesh, mesh["file"], folder, "mesh.file"))
     return Case(**{str(key): value for key, value in table.items()})
 
 
@@ -87,10 +91,13 @@ def _with(table: Any, path: list[str], value: Any, rivals: Collection[str] = ())
 def _table(given: Mapping[str, Any], folder: Path) -> Any:
     for key in given.keys() - {"file"}:
         raise InputError(f"unknown key; {suggestion(str(key), ['file'])}", f"equation.potential.{key}")
-    with located("equation.potential"):
-        if not isinstance(file := given.get("file"), str | os.PathLike):
-            raise InputError('a table is given as { file = "fes.dat" }')
-        try:
-            return read_table(folder / os.path.expanduser(file))  # noqa: PTH111  (Path's raises on a stray ~)
-        except InputError as error:
-            raise InputError(str(error)) from None
+    if not isinstance(file := given.get("file"), str | os.PathLike):
+        raise InputError('a table is given as { file = "fes.dat" }', "equation.potential")
+    return _read(read_table, file, folder, "equation.potential")
+
+
+def _read(reader: Callable[[Path], Any], file: str | os.PathLike[str], folder: Path, key: str) -> Any:
+    try:
+        return reader(folder / os.path.expanduser(file))  # noqa: PTH111  (Path's raises on a stray ~)
+    except InputError as error:
+        raise InputError(str(error), key) from None

@@ -17,7 +17,8 @@ from fpsolve.model.case import Case
 from fpsolve.model.coefficients import depends_on_time
 from fpsolve.result import ABOUT_EQUILIBRIUM, SERIES, chain_datasets
 from fpsolve.solvers.accurate import solve_to_accuracy
-from fpsolve.solvers.estimated import solve_on_grid
+from fpsolve.solvers.estimated import refine_to_accuracy, solve_on
+from fpsolve.solvers.fipy_engine import solve_with_fipy
 from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Level, Solution
 from fpsolve.solvers.steady import net_flows
@@ -27,7 +28,7 @@ _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
 
 def prepare(case: Case) -> Job:
     times = np.zeros(1) if case.times is None else case.times
-    solution, ladder = (solve_to_accuracy if case.solver.accuracy else solve_on_grid)(case, times)
+    solution, ladder = _solve(case, times)
     level, terms = solution.level, case.terms
     if not case.time and solution.equilibrium is None and not (case.absorbing or case.sets):
         raise InputError(
@@ -35,8 +36,8 @@ def prepare(case: Case) -> Job:
         )
     kind, datasets = _kind(case, solution), analyse(case, ladder) | _steady_state(case, solution, ladder)
     if not depends_on_time(terms.potential):
-        potential = level.landscape.potential if terms.is_thermal else at_centres(terms.potential, level.lattice)
-        datasets["potential"] = np.where(level.landscape.inside, potential, np.inf).reshape(level.lattice.shape)
+        potential = level.landscape.potential if terms.is_thermal else at_centres(terms.potential, level.space)
+        datasets["potential"] = np.where(level.landscape.inside, potential, np.inf).reshape(level.space.shape)
     if kind == "reversible":
         datasets |= chain_datasets(level.dynamics.operator)
     attributes = {
@@ -61,6 +62,13 @@ def prepare(case: Case) -> Job:
     return Job(level.landscape, datasets, attributes, inputs, _frames(case, solution), series)
 
 
+def _solve(case: Case, times: Array) -> tuple[Solution, Ladder]:
+    if case.solver.accuracy:
+        return refine_to_accuracy(case, case.mesh.file, times) if case.mesh else solve_to_accuracy(case, times)
+    solution, ladder = solve_on(case, case.space, times)
+    return solve_with_fipy(solution, times) if case.solver.engine else solution, ladder
+
+
 def _kind(case: Case, solution: Solution) -> str:
     """Which theorems apply."""
     level = solution.level
@@ -76,12 +84,12 @@ def _kind(case: Case, solution: Solution) -> str:
 
 
 def _steady_state(case: Case, solution: Solution, ladder: Ladder) -> dict[str, Array]:
-    level, lattice = solution.level, solution.level.lattice
+    level, space = solution.level, solution.level.space
     if solution.equilibrium is None:
         return {}
-    datasets = {"equilibrium": (case.mass * solution.equilibrium / lattice.volumes).reshape(lattice.shape)}
+    datasets = {"equilibrium": (case.mass * solution.equilibrium / space.volumes).reshape(space.shape)}
     if level.gibbs:  # in detailed balance
-        return datasets | {"current": np.zeros((*lattice.shape, lattice.ndim))}
+        return datasets | {"current": np.zeros((*space.shape, space.ndim))}
     current, current_error = solution.current()
     error = ladder.distances()([each.steady()[0][None] for each in ladder.levels])[0]
     if solution.method == "refined" and not case.time:
@@ -98,13 +106,13 @@ def _inputs(case: Case, level: Level, datasets: dict[str, Array]) -> Iterator[Ar
 
 
 def _frames(case: Case, solution: Solution) -> Generator[Series, None, None]:
-    level, mass, lattice = solution.level, case.mass, solution.level.lattice
-    to_density, observe = mass / lattice.volumes, _observer(case, solution)
+    level, mass, space = solution.level, case.mass, solution.level.space
+    to_density, observe = mass / space.volumes, _observer(case, solution)
     with closing(solution.blocks()) as blocks:
         for masses, absorbed, outflow, error in blocks:
             totals = masses.sum(axis=1)
             series = {
-                "density": (masses * to_density).reshape(-1, *lattice.shape),
+                "density": (masses * to_density).reshape(-1, *space.shape),
                 "mass": mass * totals,
                 "error": mass * error,
             }
@@ -116,7 +124,7 @@ def _frames(case: Case, solution: Solution) -> Generator[Series, None, None]:
             if observe:
                 yield series | observe(masses, mass)
             else:  # the moments of what is left
-                mean, covariance = lattice.moments(masses / np.where(totals > 0, totals, math.nan)[:, None])
+                mean, covariance = space.moments(masses / np.where(totals > 0, totals, math.nan)[:, None])
                 yield series | {"mean": mean, "covariance": covariance}
 
 

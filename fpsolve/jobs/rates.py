@@ -20,7 +20,7 @@ _UNASKED_SECONDS = 1  # for the passage times to absorbing edges beside a run in
 
 
 def analyse(case: Case, ladder: Ladder) -> Answers:
-    own, shape = ladder.own, ladder.own.lattice.shape
+    own, shape = ladder.own, ladder.own.space.shape
     datasets = {
         f"sets/{name}": 1.0 * cells.reshape(shape) for name, cells in sample_sets(own.dynamics, case.sets).items()
     }
@@ -57,7 +57,7 @@ def _spectrum(level: Level, count: int) -> Answers:
         "mode": np.arange(float(count)),
         "eigenvalues": rates.real,
         "frequencies": rates.imag,
-        "modes": modes / level.lattice.volumes,
+        "modes": modes / level.space.volumes,
     }
 
 

@@ -13,14 +13,15 @@ from pydantic import Field, StrictStr, model_validator
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located, suggestion
 from fpsolve.formula import CONSTANTS, NAME
-from fpsolve.geometry.lattice import Edge, Lattice
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Edge, Space
 from fpsolve.geometry.table import Table
 from fpsolve.machine import require_memory
 from fpsolve.model.analysis import Analysis
 from fpsolve.model.coefficients import Coefficients, Placed, place
 from fpsolve.model.densities import Density
 from fpsolve.model.equation import Equation
-from fpsolve.model.grid import Grid
+from fpsolve.model.grid import Grid, MeshFile
 from fpsolve.model.options import (
     Count,
     Expression,
@@ -79,6 +80,9 @@ class Solver(Options):
     accuracy: Positive | None = Field(
         default=None, description="The L1 error allowed in each frame. It picks the grid."
     )
+    engine: Literal["fipy"] | None = Field(
+        default=None, description="Step through time with FiPy, for a second opinion."
+    )
     method: Literal["dynamic"] | None = Field(
         default=None, description="For a geodesic: the space-time solver, even on a plain box."
     )
@@ -95,9 +99,13 @@ class Case(Options):
     kind: Literal["evolution", "geodesic"] = Field(default="evolution", description="What to solve.")
     parameters: dict[str, Number] = Field(default={}, description="Names for use in any formula, and in one another.")
     grid: Grid = Field(default_factory=Grid, description="Optional where the potential is a table.")
+    mesh: MeshFile | None = Field(
+        default=None, description="In place of `grid`. Its axes are `x`, `y` and, unless it is flat, `z`."
+    )
     equation: Equation | None = Field(default=None, description="Required, except in a geodesic, which has none.")
     boundary: dict[str, Literal["reflecting", "absorbing"]] = Field(
-        default={}, description='`x_low = "absorbing"`, and so on for each end of an axis. Otherwise they reflect.'
+        default={},
+        description='`x_low = "absorbing"`, and so on for each side, or name in a mesh. Others reflect.',
     )
     initial: Density | None = Field(default=None, description="The density at t = 0. Optional without `[time]`.")
     target: Density | None = Field(default=None, description="A geodesic's density at t = 1.")
@@ -115,8 +123,8 @@ class Case(Options):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._check_geodesic() if self.kind == "geodesic" else self._check_evolution()
-        self._check_cells()
-        names = self.lattice.names
+        self._check_mesh() if self.mesh else self._check_cells()
+        names = self.space.names
         for name in self.parameters.keys() & set(names):
             raise InputError("an axis has this name too", f"parameters.{name}")
         for name, end in (("initial", self.initial), ("target", self.target)):
@@ -134,11 +142,15 @@ class Case(Options):
         )
         if not self.terms.has_noise or self.terms.is_driven:
             self._check_unsettled()
+        if self.solver.engine:
+            self._check_engine()
         return self
 
     def _check_unsettled(self) -> None:
         cause = "whose coefficients depend on t" if self.terms.is_driven else "with no noise"
         has_exits = not self.terms.is_driven and bool(self.absorbing or self.sets)
+        if has_exits and self.mesh and (self.sets or not self.time):
+            raise InputError("on a mesh, passage times need noise", "analysis" if self.sets else "time")
         if not (self.time or has_exits):
             raise InputError(f"this is required, since an equation {cause} has no steady state", "time")
         asked = {
@@ -146,6 +158,25 @@ class Case(Options):
             "analysis.target": None if has_exits else self.analysis.target,
         }
         self._refuse(asked | {"check.rate": self.check.rate}, f"has no meaning for an equation {cause}")
+
+    def _check_engine(self) -> None:
+        beyond = {
+            "a geodesic": self.kind == "geodesic",
+            "a case without [time]": not self.time,
+            "[analysis]": self.analysis.as_table(),
+            "solver.accuracy": self.solver.accuracy,
+            "an equation with no noise": not self.terms.has_noise,
+            "a matrix with entries off its diagonal": self.terms.is_coupled,
+        }
+        for name in (name for name, is_asked in beyond.items() if is_asked):
+            raise InputError(f"FiPy cannot do {name}; use the default engine", "solver.engine")
+
+    def _check_mesh(self) -> None:
+        assert self.mesh
+        if self.grid.axes or self.grid.inside is not None:
+            raise InputError("give a grid or a mesh, not both", "mesh")
+        if self.kind == "geodesic" and self.mesh.file.dimension == 3:
+            raise InputError("a geodesic needs triangles or a grid; it cannot run on tetrahedra", "mesh")
 
     def _check_evolution(self) -> None:
         self._refuse({"target": self.target, "solver.method": self.solver.method}, 'needs kind = "geodesic"')
@@ -215,6 +246,10 @@ class Case(Options):
     def _stated_potential(self) -> SpatialValue | None:
         return self.equation.potential if self.equation else None
 
+    @property
+    def space(self) -> Space:
+        return self.mesh.file if self.mesh else self.lattice
+
     @cached_property
     def lattice(self) -> Lattice:
         if not self.grid.axes and isinstance(table := self._stated_potential, Table):
@@ -227,17 +262,17 @@ class Case(Options):
         """A geodesic's domain is taken as a flat potential at the temperature 1."""
         if self.equation is None:
             return Coefficients()
-        lattice = self.lattice
+        space = self.space
         with located("equation"):
-            return Coefficients.of(self.equation, lattice, has_cells=not self.free_axes)
+            return Coefficients.of(self.equation, space, has_cells=not self.free_axes)
 
     @cached_property
     def absorbing(self) -> list[Edge]:
-        sides = {edge.name: edge for edge in self.lattice.sides}
+        sides = {edge.name: edge for edge in self.space.sides}
         for name in self.boundary:
             if name not in sides:
                 raise InputError(f"unknown key; {suggestion(name, sides)}", f"boundary.{name}")
-            if self.lattice.lines[sides[name].axis].periodic:
+            if self.space.periodic[sides[name].axis]:
                 raise InputError("a periodic axis has no ends", f"boundary.{name}")
         return [edge for name, edge in sides.items() if self.boundary.get(name) == "absorbing"]
 
@@ -270,7 +305,7 @@ class Case(Options):
 
     def _placed(self, value: SpatialValue | None, key: str, *, timed: bool = False) -> Placed | None:
         with located(key):
-            return None if value is None else place(value, self.lattice, has_cells=not self.free_axes, timed=timed)
+            return None if value is None else place(value, self.space, has_cells=not self.free_axes, timed=timed)
 
 
 def _resolve(parameters: Any) -> dict[str, float]:

@@ -11,7 +11,9 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located
 from fpsolve.formula import Formula
-from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.lattice import Lattice, Line
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.equation import Equation
 from fpsolve.model.options import SpatialValue, to_formula
@@ -22,7 +24,10 @@ ZERO = Formula("0")
 class Function:
     """A user's function of the axes and perhaps of `t`; or the part `index` of what it returns."""
 
-    def __init__(self, function: Callable[..., Any], names: Sequence[str], index: tuple[Any, ...] = ()) -> None:
+    def __init__(
+        self, function: Callable[..., Any], names: Sequence[str], index: tuple[Any, ...] = (), *, may_jump: bool = True
+    ) -> None:
+        self.may_jump = may_jump
         self.function, self._names, self._index = function, names, index
         try:
             parameters = inspect.signature(function).parameters
@@ -53,23 +58,38 @@ class Function:
 Placed = Formula | Table | Function
 
 
-def place(value: SpatialValue | Function, lattice: Lattice, *, has_cells: bool = True, timed: bool = False) -> Placed:
-    """A value checked against the grid; an array becomes a table on it."""
+def interpolant(space: Space, values: Array) -> Function:
+    def at(*coordinates: Array) -> Array:
+        found = space.interpolate(values, np.stack(coordinates, axis=-1).reshape(-1, space.ndim))
+        return np.where(np.isnan(found) & np.isinf(values).any(), np.inf, found).reshape(coordinates[0].shape)
+
+    return Function(at, space.names, may_jump=False)
+
+
+def place(value: SpatialValue | Function, space: Space, *, has_cells: bool = True, timed: bool = False) -> Placed:
+    """A value checked against the cells. An array becomes a table on a grid, and a function on a mesh."""
     placed: Placed
     if isinstance(value, Formula):
-        value.require_variables([*lattice.names, "t"])
+        value.require_variables([*space.names, "t"])
         placed = value
     elif isinstance(value, Table):
-        placed = value.covering(lattice)
+        box = zip(space.names, space.bounds, strict=True)
+        table = value.covering(space if isinstance(space, Lattice) else Lattice(tuple(Line(*side) for side in box)))
+        placed = table if isinstance(space, Lattice) else interpolant(table.lattice, table.values)
     elif isinstance(value, np.ndarray):
-        if not has_cells or value.shape != lattice.shape:
-            raise InputError(f"the array's shape is {value.shape}, but the grid's cells are not the same")
-        placed = Table(lattice, value)
+        if (value := _on_kept_points(value, space)).shape != space.shape or not has_cells:
+            cells = "the grid's cells" if isinstance(space, Lattice) else f"the mesh's {space.size} vertices"
+            raise InputError(f"the array's shape is {value.shape}, but {cells} are not the same")
+        placed = Table(space, value) if isinstance(space, Lattice) else interpolant(space, value)
     else:
-        placed = value if isinstance(value, Function) else Function(value, lattice.names)
+        placed = value if isinstance(value, Function) else Function(value, space.names)
     if depends_on_time(placed) and not timed:
         raise InputError("cannot depend on the time t")
     return placed
+
+
+def _on_kept_points(values: Array, space: Space) -> Array:
+    return values[space.kept] if isinstance(space, Mesh) and len(values) == space.given_count else values
 
 
 def depends_on_time(value: Placed) -> bool:
@@ -94,25 +114,27 @@ class Coefficients:
     is_ito: bool = False
 
     @classmethod
-    def of(cls, equation: Equation, lattice: Lattice, *, has_cells: bool) -> "Coefficients":
+    def of(cls, equation: Equation, space: Space, *, has_cells: bool) -> "Coefficients":
         def placed(value: Any) -> Placed:
-            return place(value, lattice, has_cells=has_cells, timed=True)
+            return place(value, space, has_cells=has_cells, timed=True)
 
         with located("potential"):
             terms = cls(placed(equation.potential), equation.noise)
         if equation.drift is not None:
             with located("drift"):
-                parts = _parts(equation.drift, lattice)
+                parts = _parts(equation.drift, space)
                 parts = [equation.drift] if parts is None else parts
-                drift = tuple(map(placed, _one_per_axis(parts, lattice, "formula")))
+                drift = tuple(map(placed, _one_per_axis(parts, space, "formula")))
             terms = replace(terms, drift=drift if any(constant_value(part) != 0 for part in drift) else ())
         if (given := equation.mobility if equation.diffusion is None else equation.diffusion) is None:
             return terms
         terms = replace(terms, is_ito=equation.diffusion is not None)
         with located(terms.tensor_key):
-            entries = {index: placed(value) for index, value in _entries(given, lattice).items()}
+            if isinstance(space, Mesh) and _parts(given, space) is not None:
+                raise InputError("must be a single formula on a mesh; a matrix, or one per axis, needs a grid")
+            entries = {index: placed(value) for index, value in _entries(given, space).items()}
         tensor = {index: value for index, value in entries.items() if constant_value(value) != 0}
-        level, *others = {constant_value(tensor.get((axis, axis), ZERO)) for axis in range(lattice.ndim)}
+        level, *others = {constant_value(tensor.get((axis, axis), ZERO)) for axis in range(space.ndim)}
         is_uniform = level is not None and not others and all(row == column for row, column in tensor)
         if is_uniform and terms.is_ito and (level == 0 or 1e-150 < (level or 0) < 1e150):
             return replace(terms, temperature=level or 0.0, is_ito=False)
@@ -145,18 +167,18 @@ class Coefficients:
         return any(row != column for row, column in self.tensor or ())
 
 
-def _parts(value: Any, lattice: Lattice) -> list[Any] | None:
+def _parts(value: Any, space: Space) -> list[Any] | None:
     """The items of a list, of an array's axis beyond the grid's, or of what a function returns. None for one field."""
     if isinstance(value, tuple):
         return list(value)
-    if isinstance(value, np.ndarray) and value.shape != lattice.shape:
-        beyond = lattice.ndim if value.shape[: lattice.ndim] == lattice.shape else 0
+    if isinstance(value, np.ndarray) and (value := _on_kept_points(value, space)).shape != space.shape:
+        beyond = len(space.shape) if value.shape[: len(space.shape)] == space.shape else 0
         return [part if part.ndim else to_formula(part) for part in np.moveaxis(value, beyond, 0)]
     if callable(value) and not isinstance(value, Formula):
-        function = value if isinstance(value, Function) else Function(value, lattice.names)
+        function = value if isinstance(value, Function) else Function(value, space.names)
         try:
             with np.errstate(all="ignore"):
-                returned = function([np.full(7, line.centres[0]) for line in lattice.lines])
+                returned = function([np.full(7, x.flat[0]) for x in space.centres])
         except (TypeError, ValueError):
             return None  # sampling it gives the message
         if isinstance(returned, list | tuple) or np.shape(returned) not in ((), (7,)):
@@ -169,19 +191,19 @@ def _parts(value: Any, lattice: Lattice) -> list[Any] | None:
     return None
 
 
-def _one_per_axis(parts: list[Any], lattice: Lattice, what: str) -> list[Any]:
-    if len(parts) != lattice.ndim:
-        raise InputError(f"needs one {what} per axis ({', '.join(lattice.names)}), not {len(parts)}")
-    if what == "formula" and any(_parts(part, lattice) is not None for part in parts):
-        raise InputError("has a list where a formula belongs, or an array that is not of the grid's shape")
+def _one_per_axis(parts: list[Any], space: Space, what: str) -> list[Any]:
+    if len(parts) != space.ndim:
+        raise InputError(f"needs one {what} per axis ({', '.join(space.names)}), not {len(parts)}")
+    if what == "formula" and any(_parts(part, space) is not None for part in parts):
+        raise InputError("has a list where a formula belongs, or an array that is not of the cells' shape")
     return parts
 
 
-def _entries(value: Any, lattice: Lattice) -> dict[tuple[int, int], Any]:
-    if (parts := _parts(value, lattice)) is None:
-        return {(axis, axis): value for axis in range(lattice.ndim)}
-    rows = [_parts(part, lattice) for part in parts]
+def _entries(value: Any, space: Space) -> dict[tuple[int, int], Any]:
+    if (parts := _parts(value, space)) is None:
+        return {(axis, axis): value for axis in range(space.ndim)}
+    rows = [_parts(part, space) for part in parts]
     if not any(rows):
-        return {(axis, axis): part for axis, part in enumerate(_one_per_axis(parts, lattice, "formula"))}
-    checked = [_one_per_axis(row or [ZERO], lattice, "formula") for row in _one_per_axis(rows, lattice, "row")]
+        return {(axis, axis): part for axis, part in enumerate(_one_per_axis(parts, space, "formula"))}
+    checked = [_one_per_axis(row or [ZERO], space, "formula") for row in _one_per_axis(rows, space, "row")]
     return {(i, j): entry for i, row in enumerate(checked) for j, entry in enumerate(row)}

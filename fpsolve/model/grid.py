@@ -1,7 +1,7 @@
 """Where the density lives."""
 
 import re
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -10,7 +10,8 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.formula import CONSTANTS, NAME
 from fpsolve.geometry.lattice import Lattice, Line
-from fpsolve.model.options import Count, Flag, Numbers, Options, Spatial
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.model.options import Count, Flag, Kind, Numbers, Options, Spatial
 
 MAX_AXES = 4
 # An axis's name is also that of a dataset in the result and of a variable in formulas.
@@ -19,7 +20,19 @@ RESERVED_NAMES = frozenset(CONSTANTS).union(
     ("density", "error", "equilibrium", "current", "mass", "kl", "l1", "fisher", "free_energy", "mean", "covariance"),
     ("velocity", "map", "brenier_potential", "w2", "w2_squared", "w2_squared_error", "ends"),
     ("mode", "modes", "eigenvalues", "frequencies", "passage_time", "committor", "rate", "sets", "chain"),
-    ("axes", "attrs", "names", "save", "datasets", "masses", "landscape", "dimensions", "absorbing"),
+    ("mesh", "cell", "points"),
+    (
+        "axes",
+        "attrs",
+        "names",
+        "save",
+        "datasets",
+        "masses",
+        "landscape",
+        "dimensions",
+        "space_dimensions",
+        "absorbing",
+    ),
 )
 
 
@@ -91,6 +104,14 @@ class Grid(Options):
     def centres(self) -> tuple[Array, ...]:
         """One array of the grid's shape per axis, for building potentials and densities."""
         return np.meshgrid(*(line.centres for line in self.lattice().lines), indexing="ij")
+
+
+class MeshFile(Options):
+    """In place of a grid."""
+
+    file: Annotated[Mesh, Kind("path")] = Field(
+        description="Gmsh `.msh`, `.vtk`, `.vtu`, `.obj`, `.ply`, `.off` or `.stl`."
+    )
 
 
 def is_axis_name(name: str) -> bool:

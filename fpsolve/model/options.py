@@ -17,6 +17,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Pla
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, suggestion
 from fpsolve.formula import Formula
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.table import Table
 
 _parameters: ContextVar[Mapping[str, float] | None] = ContextVar("parameters", default=None)
@@ -60,6 +61,8 @@ class Options(BaseModel):
                 return InputError(f"unknown key; {suggestion(key, cls.model_fields)}", key)
             case "missing":
                 return InputError("this is required", key)
+            case "is_instance_of":
+                return InputError(f"must be the path of a file, not {brief(error['input'])}", key)
             case "model_type" | "dict_type":
                 return InputError(f"must be a table of keys, not {brief(error['input'])}", key)
         return InputError(f"{error['msg'].replace('Input should', 'must')}, not {brief(error['input'])}", key)
@@ -103,7 +106,9 @@ def _plain(value: Any) -> Any:
             return value.text
         case Table(file=str(file)):
             return {"file": file}
-        case Table() | np.ndarray():
+        case Mesh(file=str(file)):
+            return file
+        case Table() | Mesh() | np.ndarray():
             return "<array>"
     return "<function>" if callable(value) else value
 

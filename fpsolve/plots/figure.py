@@ -10,7 +10,7 @@ from fpsolve.analysis.checks import decay_report
 from fpsolve.analysis.report import Report
 from fpsolve.errors import InputError
 from fpsolve.plots import findings, panels
-from fpsolve.result import Result
+from fpsolve.result import Result, printable
 
 _ROW = 3.2  # inches, for findings
 
@@ -51,7 +51,7 @@ def draw_course(panel: Axes, result: Result, report: Report | None = None) -> No
         return
     marker: Any = {"marker": "o" if result.frames_done <= 25 else "", "markersize": 3}
     for edge in result.absorbing:
-        label = f"through {edge}: {result[f'absorbed_{edge}'][-1]:.3g} in all"
+        label = f"through {printable(edge).replace('$', ' ')}: {result[f'absorbed_{edge}'][-1]:.3g} in all"
         panel.plot(result.time, result[f"outflow_{edge}"], label=label, **marker)
     for axis, name in enumerate([] if result.absorbing else result.axes):
         mean, spread = result.mean[:, axis], np.sqrt(result.covariance[:, axis, axis])

@@ -9,7 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fpsolve.arrays import Array
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots import panels
+from fpsolve.plots.meshes import picture
 from fpsolve.result import Result
 
 _MOST_MODES = 3  # as maps; twice as many as curves
@@ -49,6 +51,9 @@ def _draw_steady_state(result: Result, flows: bool, panel: Axes) -> None:
     image = panels.draw_map(panel, result, result.equilibrium, view, faint=flows)
     if not flows:
         panel.figure.colorbar(image, ax=panel, label="density / its peak", shrink=0.8)
+        return
+    if isinstance(mesh := result.landscape.space, Mesh):
+        picture(mesh, view).arrows(panel, result.current, np.linalg.norm(result.current, axis=1))
         return
     lines = [result.landscape.lattice.lines[axis] for axis in view]
     parts = [np.nan_to_num(panels.marginal(result, result.current[..., axis], view)) for axis in view]
@@ -96,9 +101,9 @@ def _draw_mode_curves(result: Result, modes: list[int], panel: Axes) -> None:
 def _draw_mode(result: Result, mode: int, panel: Axes) -> None:
     values = result.modes[mode]
     peak = np.unravel_index(np.abs(values).argmax(), values.shape)  # a marginal could cancel, so cut through this
-    plane = np.where(result.volume > 0, values / values[peak], np.nan)[:, :, *peak[2:]]
+    plane = np.where(result.volume > 0, values / values[peak], np.nan)[..., *peak[2:]]
     image = panels.draw_values(panel, result, plane, (0, 1), mpl.colormaps["RdBu_r"].with_extremes(bad="0.6"), -1, 1)
-    cut = "".join(f", {name} = {result[name][i]:.3g}" for name, i in zip(result.axes[2:], peak[2:], strict=True))
+    cut = "".join(f", {name} = {result[name][i]:.3g}" for name, i in zip(result.axes[2:], peak[2:], strict=False))
     panel.set_title(f"mode {mode}: {_mode_label(result, mode)}{cut}")
     panel.figure.colorbar(image, ax=panel, shrink=0.8)
 
@@ -111,9 +116,9 @@ def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes
         for key in _SET_COLOURS
         if f"sets/{key}" in result
     }
-    lines = [result.landscape.lattice.lines[axis] for axis in view]
-    panel.set_title(title + f", mean over {', '.join(result.axes[2:])}" * (len(result.axes) > 2))
+    panel.set_title(title + f", mean over {', '.join(result.axes[2:])}" * (result.volume.ndim > 2))
     if len(view) == 1:
+        lines = result.landscape.lattice.lines
         panel.plot(lines[0].centres, values, color="k")
         for key, cells in sets.items():
             shade: Any = {"color": _SET_COLOURS[key], "alpha": 0.2, "transform": panel.get_xaxis_transform()}
@@ -123,7 +128,7 @@ def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes
         top = 1 if name == "committor" else np.nanmax(values, initial=0) or 1
         palette = mpl.colormaps[colours].with_extremes(bad="0.6")
         panel.figure.colorbar(panels.draw_values(panel, result, values, view, palette, 0, top), ax=panel, shrink=0.8)
-        if min(values.shape) > 1:
+        if values.ndim == 2 and min(values.shape) > 1:
             _outline(result, panel, sets, values if name == "committor" else None)
     if sets and panel.get_legend_handles_labels()[0]:
         panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2)

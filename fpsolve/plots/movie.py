@@ -69,8 +69,8 @@ class _Scene:
         if len(result.axes) == 1:
             self._line.set_ydata(marginals[0])
         else:
-            for image, values in zip(self._maps, marginals, strict=True):
-                image.set_array(panels.relative(values).T)
+            for image, values, view in zip(self._maps, marginals, self._views, strict=True):
+                panels.redraw(image, result, panels.relative(values), view)
         self._panels[0].set_title(f"$t$ = {result.time[frame]:.4g}")
         if self._cursor:
             self._cursor.set_xdata([result.time[frame]] * 2)

@@ -12,6 +12,8 @@ from matplotlib.figure import Figure, SubFigure
 
 from fpsolve.analysis.report import THEOREMS, Report
 from fpsolve.arrays import Array
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.plots.meshes import picture
 from fpsolve.result import Result, printable
 
 STYLE: Any = {
@@ -47,12 +49,16 @@ def new_figure(result: Result, width: float, height: float) -> Figure:
 
 def views(result: Result) -> list[tuple[int, ...]]:
     """Which marginals to show, so that every axis is in one."""
+    if isinstance(mesh := result.landscape.space, Mesh):
+        return [(0, axis) for axis in range(1, mesh.ndim)]
     by_dimension: list[list[tuple[int, ...]]] = [[(0,)], [(0, 1)], [(0, 1), (0, 2)], [(0, 1), (2, 3)]]
     return by_dimension[len(result.axes) - 1]
 
 
 def marginal(result: Result, density: Array, view: Sequence[int]) -> Array:
-    """The density over the axes in `view`, with NaN where all is wall."""
+    """The density over the axes in `view`, with NaN where all is wall. A mesh's is shown whole."""
+    if "points" in result:
+        return np.where(result.volume > 0, density, np.nan)
     lattice = result.landscape.lattice
     masses, volumes = lattice.marginal(np.stack([density * result.volume, result.volume]), view)
     widths = np.prod(np.meshgrid(*(lattice.lines[axis].widths for axis in view), indexing="ij"), axis=0)
@@ -76,6 +82,8 @@ def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int], *
 def draw_values(
     panel: Axes, result: Result, values: Array, view: Sequence[int], colours: Colormap, low: float, high: float
 ) -> QuadMesh:
+    if isinstance(mesh := result.landscape.space, Mesh):
+        return picture(mesh, tuple(view)).draw(panel, values, colours, low, high)
     lattice = result.landscape.lattice
     across, up = (lattice.lines[axis] for axis in view)
     panel.set(xlabel=across.name, ylabel=up.name, xlim=across.edges[[0, -1]], ylim=up.edges[[0, -1]])
@@ -87,6 +95,11 @@ def draw_values(
         axis, i, j = np.unravel_index(result["grid/faces"][result["grid/openings"] == 0], (2, *lattice.shape))
         panel.plot(across.edges[[i + 1 - axis, i + 1]], up.edges[[j + axis, j + 1]], color=WALL_COLOUR, linewidth=1.2)
     return image
+
+
+def redraw(image: QuadMesh, result: Result, values: Array, view: Sequence[int]) -> None:
+    mesh = result.landscape.space
+    image.set_array(picture(mesh, tuple(view)).values(values) if isinstance(mesh, Mesh) else values.T)
 
 
 def draw_tiles(figure: SubFigure, result: Result, shown: list[tuple[str, Array]], rows: int) -> None:
@@ -103,7 +116,7 @@ def draw_tiles(figure: SubFigure, result: Result, shown: list[tuple[str, Array]]
             panel.tick_params(labelleft=False)
     for spare in grid[len(tiles) :]:
         spare.set_visible(False)
-    what = "density" if len(result.axes) == 2 else "marginal density"
+    what = "density" if len(result.axes) == 2 or "points" in result else "marginal density"
     figure.colorbar(image, ax=list(grid), label=f"{what} / its peak", shrink=0.7, aspect=12 * rows, pad=0.02)
 
 

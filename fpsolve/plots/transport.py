@@ -6,7 +6,9 @@ from matplotlib.figure import Figure
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots import panels
+from fpsolve.plots.meshes import picture
 from fpsolve.result import Result
 
 _STRIP = 5  # frames
@@ -28,9 +30,12 @@ def draw(result: Result) -> Figure:
         rows = figure.add_gridspec(2, 1, height_ratios=[2.1 * len(views), 4.2])
         panels.draw_tiles(figure.add_subfigure(rows[0]), result, panels.labelled(result, frames), len(views))
         moving, mapping = figure.add_subfigure(rows[1]).subplots(1, 2)
-        view = _busiest_plane(result, middle)
-        _draw_velocity(moving, result, middle, view)
-        _draw_bent_grid(mapping, result, view)
+        if isinstance(mesh := result.landscape.space, Mesh):
+            _draw_on_a_mesh(moving, mapping, result, middle, mesh)
+        else:
+            view = _busiest_plane(result, middle)
+            _draw_velocity(moving, result, middle, view)
+            _draw_bent_grid(mapping, result, view)
     moving.set_title(f"velocity at $t$ = {result.time[middle]:.3g}")
     mapping.set_title(f"map $T$;  $W_2^2$ = {result.w2_squared:.5g} ± {result.w2_squared_error:.2g}")
     return figure
@@ -53,6 +58,14 @@ def _draw_on_a_line(moving: Axes, mapping: Axes, result: Result, frame: int) -> 
         panel.set(xlabel=line.name, ylabel=label, xlim=line.edges[[0, -1]])
     moving.axhline(0, color="0.6", linewidth=0.6)
     mapping.plot(line.edges[[0, -1]], line.edges[[0, -1]], color="0.6", linewidth=0.6)
+
+
+def _draw_on_a_mesh(moving: Axes, mapping: Axes, result: Result, frame: int, mesh: Mesh) -> None:
+    """The map is arrows from the start to where its mass goes."""
+    for panel, density in ((moving, result.density[frame]), (mapping, result["ends/target"])):
+        panels.draw_map(panel, result, density, (0, 1), faint=True)
+    picture(mesh, (0, 1)).arrows(moving, result.velocity[frame], result.density[frame])
+    picture(mesh, (0, 1)).arrows(mapping, result.map - mesh.points, result["ends/initial"], to_scale=True)
 
 
 def _busiest_plane(result: Result, frame: int) -> list[int]:

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.grid_dynamics import GridDynamics
 from fpsolve.discrete.sampling import PROBE_CELLS
 from fpsolve.discrete.start import cells_cut_by_jumps
 from fpsolve.discrete.terrain import cells_cut_by_walls, misplacement
@@ -17,7 +18,8 @@ from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.geometry.table import Table
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
-from fpsolve.solvers.ladder import Ladder, has_rough_start
+from fpsolve.solvers.grid_ladder import GridLadder, has_rough_start
+from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Frames, Level, Relaxations, Solution
 from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error
 
@@ -124,7 +126,7 @@ def solve_to_accuracy(case: Case, times: Array) -> tuple[Solution, Ladder]:
     equilibrium = trial.limit()
     if gibbs := trial.stored.gibbs_of(equilibrium if case.initial else None):
         equilibrium = gibbs.masses
-    return Solution("refined", trial.stored, equilibrium, blocks, trial.current), Ladder(case, trial.stored)
+    return Solution("refined", trial.stored, equilibrium, blocks, trial.current), GridLadder(case, trial.stored)
 
 
 class _Search:
@@ -137,7 +139,7 @@ class _Search:
         probe = self._probe()
         walled = (
             len(probe.landscape.hindered) > 0
-            or bool(probe.dynamics.narrows)
+            or (isinstance(probe.dynamics, GridDynamics) and bool(probe.dynamics.narrows))
             or probe.landscape.has_walls
             or len(cells_cut_by_walls(case, probe.lattice)) > 0
         )

@@ -56,15 +56,22 @@ class _Blocks:
     """No block joins cells that cannot each reach the other, so separate regions keep their own mass."""
 
     def __init__(self, operator: Operator, links: Links) -> None:
-        lattice = operator.lattice
-        most = max(2000, 2 * lattice.size**0.6) if lattice.ndim == 3 else max(1300, lattice.size**0.55)
-        side = next(n for n in range(2, 999) if np.prod([-(-count // n) for count in lattice.shape]) <= 1.2 * most)
-        self.sweeps = side
-        places = np.indices(lattice.shape, np.int32).reshape(lattice.ndim, -1) // side
-        graph = csr_array((links.outward, links.neighbours, links.starts), (lattice.size,) * 2, copy=True)
+        space = operator.space
+        most = max(2000, 2 * space.size**0.6) if space.ndim == 3 else max(1300, space.size**0.55)
+        side = next(n for n in range(2, 999) if np.prod([-(-count // n) for count in space.extent]) <= 1.2 * most)
+        self.sweeps, places = side, space.places
+        if places.dtype.kind == "f":
+            places = (
+                (places - places.min(axis=1, keepdims=True)) / np.median(space.volumes) ** (1 / len(space.extent))
+            ).astype(np.int32)
+        places //= side
+        graph = csr_array((links.outward, links.neighbours, links.starts), (space.size,) * 2, copy=True)
         graph.eliminate_zeros()
         classes = csgraph.connected_components(graph, connection="strong")[1].astype(np.int64)
-        keys = classes * lattice.size + np.ravel_multi_index(tuple(places), lattice.shape)
+        keys = (
+            classes * space.size
+            + np.unique(np.ravel_multi_index(tuple(places), places.max(axis=1) + 1), return_inverse=True)[1]
+        )
         _, firsts, self._block = np.unique(keys, return_index=True, return_inverse=True)
         self._count = len(firsts)
         below, above = (cells[operator.open_faces] for cells in operator.faces)

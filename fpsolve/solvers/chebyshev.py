@@ -29,14 +29,14 @@ class Chebyshev:
     """With an `equilibrium`, states are deviations from it, and cells that they cannot reach are slowed."""
 
     def __init__(self, operator: Operator, equilibrium: Array | None) -> None:
-        lattice = operator.lattice
+        space = operator.space
         self._operator, self._equilibrium = operator, equilibrium
-        self._size, self._pad = operator.size, lattice.strides[0]
+        self._size, self._pad = operator.size, space.strides[0]
         self._frames = 2 * int(np.clip(4e6 // self._size, 1, 12))
         links = len(operator.links[0]) if operator.links else 0  # which may join any two slabs
         most = 1 if operator.links else CORES
-        self._threads = int(np.clip(min(self._size // _CELLS_PER_THREAD, lattice.shape[0] // 4), 1, most))
-        self._term_cost = 3e-7 + 2e-9 * links + self._size * (0.6 + 0.3 * lattice.ndim) * 1e-9 / self._threads**0.7
+        self._threads = int(np.clip(min(self._size // _CELLS_PER_THREAD, space.shape[0] // 4), 1, most))
+        self._term_cost = 3e-7 + 2e-9 * links + self._size * (0.6 + 0.3 * len(space.shape)) * 1e-9 / self._threads**0.7
         # Λ: of the operator, for the coming pass, and at best, once the mass has slid down the slopes.
         self._top_rate = self._rate = self._best_rate = float(operator.exit_rates.max()) or 1.0
         self._steady_reach = math.inf  # how far a pass gets before its terms grow too much
@@ -119,11 +119,11 @@ class Chebyshev:
         The wedges between the slabs are filled in afterwards.
         """
         size, layer = self._size, self._pad
-        run = partial(_recur, operator.stencil, operator.lattice.size, self._rate, ring, weights, frames)
+        run = partial(_recur, operator.stencil, operator.space.size, self._rate, ring, weights, frames)
         if self._threads == 1:
             return run(first, last, np.array([[0, 0, size, 0]]))
         cuts = np.arange(self._threads + 1) * (size // layer) // self._threads * layer
-        moves = layer * ((cuts % size > 0) | self._operator.lattice.lines[0].periodic)
+        moves = layer * ((cuts % size > 0) | self._operator.space.periodic[0])
         slabs = np.column_stack([cuts[:-1], moves[:-1], cuts[1:], -moves[1:]])[:, None].copy()
         wedges = np.column_stack([cuts, -moves * (cuts > 0), cuts, moves * (cuts < size)])
         depth = max(2, int(cuts[1] // layer // 3))

@@ -46,7 +46,7 @@ def _coast(
     dynamics: Dynamics, marcher: Marcher, steady: tuple[Array, Operator] | None, times: Array
 ) -> Generator[Frame, None, int]:
     """Exponentials of the unlimited flux, if those cost less and for as long as P stays ≥ 0. Returns their number."""
-    equilibrium, chain = steady or (None, dynamics.linear(np.zeros(dynamics.lattice.size, bool)))
+    equilibrium, chain = steady or (None, dynamics.linear(np.zeros(dynamics.space.size, bool)))
     eliminator, done = Eliminator(chain), 0
     if 0.1 + 10 * eliminator.seconds < marcher.seconds_for(times[-1] - marcher.now) and eliminator.fits(vectors=80):
         with suppress(SolverError):

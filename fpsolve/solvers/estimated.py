@@ -1,27 +1,32 @@
-"""The solution on the grid that the case gives, with its error estimated from two other grids."""
+"""The solution on given cells, with its error estimated from others."""
 
 from collections.abc import Generator, Iterator
 
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.mesh_start import beside_jumps
+from fpsolve.errors import SolverError
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.space import Space
 from fpsolve.model.case import Case
 from fpsolve.solvers.driven import Step
-from fpsolve.solvers.ladder import Ladder, can_refine
+from fpsolve.solvers.grid_ladder import GridLadder
+from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Frames, Level, Relaxations, Solution
+from fpsolve.solvers.mesh_ladder import MeshLadder, can_refine
 from fpsolve.solvers.transfer import FARTHEST
 
 
-def solve_on_grid(case: Case, times: Array) -> tuple[Solution, Ladder]:
-    own = Level(case, case.lattice)
-    ladder = Ladder(case, own)
+def solve_on(case: Case, space: Space, times: Array) -> tuple[Solution, Ladder]:
+    own = Level(case, space)
+    ladder = (MeshLadder if case.mesh else GridLadder)(case, own)
 
     def steps() -> Iterator[Step]:
         yield from ladder.levels[:3][-1].plan_steps(ladder.levels[0], own, times)
 
     def blocks() -> Generator[Frames, None, None]:
-        cells = own.lattice.size * (2**own.lattice.ndim if can_refine(case, own) else 1)
-        with Relaxations(times, cells, steps()) as relaxations:
+        with Relaxations(times, ladder.most_cells, steps()) as relaxations:
             frames = relaxations.start(own)
             streams = [frames if level is own else relaxations.start(level) for level in ladder.levels]
             measure = ladder.distances()
@@ -32,3 +37,18 @@ def solve_on_grid(case: Case, times: Array) -> tuple[Solution, Ladder]:
 
     method = "stepped" if own.dynamics.carried or case.terms.is_driven else "exponential"
     return Solution(method, own, ladder.equilibrium(), blocks, ladder.current), ladder
+
+
+def refine_to_accuracy(case: Case, mesh: Mesh, times: Array) -> tuple[Solution, Ladder]:
+    """On the first refinement of the mesh that meets the figure."""
+    goal = 0.8 * (case.solver.accuracy or 0) / case.mass  # since the estimate is itself uncertain
+    is_rough = bool(case.initial and case.initial.point) or beside_jumps(case.start_density, mesh).any()
+    while True:
+        solution, ladder = solve_on(case, mesh, times)
+        errors = np.concatenate([frames.error for frames in solution.blocks()])
+        if (error := errors[(times > 0) | (not (is_rough and case.time))].max(initial=0)) <= goal:
+            return solution, ladder
+        if not can_refine(mesh, times=int(np.ceil(np.log2(error / goal) / 2.2)) + 1):
+            cause = f"cannot be met in the free memory; {mesh.size:,} vertices gave {error * case.mass:.1e}"
+            raise SolverError(cause, "solver.accuracy")
+        mesh = mesh.refined

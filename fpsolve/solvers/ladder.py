@@ -1,77 +1,56 @@
-"""Two more grids beside a level's own, from whose answers its error follows."""
+"""Other cells beside a level's own, from whose answers its error follows."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.sampling import may_jump
-from fpsolve.discrete.start import cells_cut_by_jumps
-from fpsolve.discrete.terrain import misplacement
-from fpsolve.errors import InputError
-from fpsolve.geometry.interpolation import Interpolator
-from fpsolve.geometry.table import Table
 from fpsolve.machine import in_parallel
 from fpsolve.model.case import Case
 from fpsolve.solvers.level import Level
-from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error
 
 Answer = TypeVar("Answer")
 
-_CHEAP = 20_000  # cells, up to which a grid twice as fine is solved as well
-_CHEAP_FOR_WALLED_TABLES = 300_000  # which lose their narrow passages when coarsened
-_CHEAP_FOR_STEPS = 4200
-_FEW = 15  # cells on an axis, below which it is refined rather than coarsened
+_WORTH_THREADS = 20_000  # cells
 
 
-class Ladder:
-    """`levels` is `own` alone where no other grid can hold the case."""
-
+class Ladder(ABC):
     def __init__(self, case: Case, own: Level) -> None:
         self._case, self.own = case, own
 
     @cached_property
+    @abstractmethod
     def levels(self) -> list[Level]:
-        return _levels(self._case, self.own, self._rough) or [self.own]
-
-    @cached_property
-    def _rough(self) -> bool:
-        return (
-            self.own.landscape.has_walls
-            or has_rough_start(self._case, self.own)
-            or any(may_jump(value) for key, value in self._case.terms.by_key if key != "potential")
-        )
+        """From fine to coarse; `own` alone where no other cells can hold the case."""
 
     @property
-    def _pairs(self) -> list[tuple[int, int]]:
-        return [(0, 1), (1, 2), (3, 1)][: len(self.levels) - 1]
+    @abstractmethod
+    def most_cells(self) -> int: ...
+
+    @abstractmethod
+    def error(self, gap: Callable[[int, int], Array], *, erratic: bool = False) -> Array:
+        """Of an answer on the own level, from the `gap` between the answers on any two."""
+
+    @abstractmethod
+    def seen_from(self, values: Array, source: int, target: int) -> Array:
+        """One level's field at the centres of another."""
+
+    @abstractmethod
+    def distances(self) -> Callable[[Sequence[Array]], Array]:
+        """A function from every level's frames to the L1 error of the own level's."""
 
     def each(self, solve: Callable[[Level], Answer]) -> list[Answer]:
         """The answer on every level, side by side where that pays."""
-        return in_parallel(solve, self.levels) if self.own.lattice.size > _CHEAP else list(map(solve, self.levels))
+        return in_parallel(solve, self.levels) if self.most_cells > _WORTH_THREADS else list(map(solve, self.levels))
 
     def equilibrium(self) -> Array | None:
         if not self.own.gibbs and self.own.dynamics.settles:
             self.each(lambda level: level.equilibrium)
         return self.own.equilibrium
-
-    def error(self, gap: Callable[[int, int], Array], *, erratic: bool = False) -> Array:
-        """Of an answer on the own level, from the `gap` between the answers on any two."""
-        if len(self.levels) == 1:
-            return np.array(np.inf)
-        place, gaps = self.levels.index(self.own), [gap(a, b) for a, b in self._pairs]
-        ratios, best = (_ratio(*self.levels[:2]), _ratio(*self.levels[1:3])), 2 if self._case.terms.has_noise else 5
-        error = remaining_error(gaps[0], gaps[1], ratios, (0.5, best), erratic=(self._rough or erratic) and place == 0)
-        return error + sum(gaps[:place]) + 1.5 * sum(gaps[2:])
-
-    def seen_from(self, values: Array, source: int, target: int) -> Array:
-        """One level's field at the centres of another."""
-        allowance = 0.003 * float(np.nanmax(np.abs(values), initial=0))
-        return Interpolator(self.levels[source].lattice, self.levels[target].lattice, allowance)(values[None])[0]
 
     def mean_error(self, fields: Sequence[Array]) -> float:
         """Of the own level's field over the domain, given every level's."""
@@ -87,77 +66,6 @@ class Ladder:
     def current(self) -> tuple[Array, float]:
         currents = [level.current() for level in self.levels]
         errors = [
-            self.mean_error([each[..., axis].ravel() for each in currents]) for axis in range(self.own.lattice.ndim)
+            self.mean_error([each[..., axis].ravel() for each in currents]) for axis in range(self.own.space.ndim)
         ]
         return currents[self.levels.index(self.own)], math.hypot(*errors)
-
-    def distances(self) -> Callable[[Sequence[Array]], Array]:
-        """A function from every level's frames to the L1 error of the own level's."""
-        transfers = {(a, b): self.levels[a].transfer_to(self.levels[b]) for a, b in self._pairs}
-        misplaced, place = misplacement(self._case, self.own.landscape), self.levels.index(self.own)
-
-        def measure(masses: Sequence[Array]) -> Array:
-            error = self.error(lambda a, b: distance(transfers[a, b](masses[a]), masses[b]))
-            return np.minimum(error + misplaced(masses[place]) + np.zeros(len(masses[place])), FARTHEST)
-
-        return measure
-
-
-def can_refine(case: Case, own: Level) -> bool:
-    cheap = _CHEAP_FOR_WALLED_TABLES if own.landscape.has_walls and isinstance(case.terms.potential, Table) else _CHEAP
-    cheap = _CHEAP_FOR_STEPS if own.dynamics.carried or case.terms.is_driven else cheap
-    return own.lattice.size * (1 << own.lattice.ndim) <= cheap or max(own.lattice.shape) < _FEW
-
-
-def has_rough_start(case: Case, level: Level) -> bool:
-    is_point = case.initial is not None and case.initial.point is not None
-    return is_point or len(cells_cut_by_jumps(case.start_density, level.lattice)) > 0
-
-
-def _levels(case: Case, own: Level, rough: bool) -> list[Level] | None:
-    """Three levels from fine to coarse, `own` among them. A narrow start or a singularity can make a grid unusable.
-
-    A finer grid tells most, but is affordable only for small cases. Axes with few cells cannot be coarsened either, so
-    a fourth level doubles those on the second.
-    """
-    lattice, walled = own.lattice, own.landscape.has_walls
-    ladders = []
-    if can_refine(case, own):
-        ladders += [
-            [[_scaled(n, scale, walled) for n in lattice.shape] for scale in (top, top / 2, top / 4)] for top in (2, 4)
-        ]
-    if max(lattice.shape) >= _FEW:
-        for step in (_step(case, own, rough), 0.7, 0.85):
-            shapes = [[n if n < _FEW else _scaled(n, step**k, walled) for n in lattice.shape] for k in range(3)]
-            doubled = [2 * n if n < _FEW else coarse for n, coarse in zip(lattice.shape, shapes[1], strict=True)]
-            ladders.append(shapes + [doubled] * (min(lattice.shape) < _FEW))
-    for shapes in ladders:
-        with suppress(InputError):
-            first = shapes.index(list(lattice.shape))
-            return [own if i == first else Level(case, lattice.with_shape(s)) for i, s in enumerate(shapes)]
-    return None
-
-
-def _step(case: Case, own: Level, rough: bool) -> float:
-    """Halving keeps walls and jumps on faces. A barely resolved smooth case needs smaller steps to stay meaningful."""
-    if not own.dynamics.terms.has_noise:
-        return 2 / 3
-    if rough or not (own.gibbs or case.time):
-        return 1 / 2
-    many = np.array(own.lattice.shape) >= _FEW
-    strain = np.array(
-        [own.sharpness(own.start), own.sharpness(own.gibbs.masses if own.gibbs else own.start), own.peclet()]
-    )[:, many].max()
-    return float(np.clip(math.sqrt(max(strain / 1.7, 10 / np.array(own.lattice.shape)[many].min())), 1 / 2, 3 / 4))
-
-
-def _ratio(fine: Level, coarse: Level) -> float:
-    """Of the cell sizes, over the axes that differ."""
-    ratios = [a / b for a, b in zip(fine.lattice.shape, coarse.lattice.shape, strict=True) if a > b] or [2]
-    return float(math.prod(ratios) ** (1 / len(ratios)))
-
-
-def _scaled(cells: int, scale: float, walled: bool) -> int:
-    if scale >= 1 or walled or cells % 2 or cells * scale < 8:
-        return max(1, int(cells * scale))
-    return 2 * round(cells * scale / 2)  # an even count keeps centres off the middle, where singularities sit

@@ -1,4 +1,4 @@
-"""A case on one lattice, and what every way of solving it delivers."""
+"""A case on one grid or mesh, and what every way of solving it delivers."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -9,14 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.discrete.grid_dynamics import GridDynamics
 from fpsolve.discrete.landscape import Equilibrium
+from fpsolve.discrete.mesh_dynamics import MeshDynamics
 from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.discrete.timetable import STEADY, survey
 from fpsolve.errors import located
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
 from fpsolve.machine import CORES, Shared, ahead
 from fpsolve.model.case import Case
 from fpsolve.solvers.coasting import march
@@ -40,17 +43,25 @@ class Frames(NamedTuple):
 
 
 class Level:
-    def __init__(self, case: Case, lattice: Lattice, *, smooth_point: bool = False) -> None:
-        self._case, self.lattice, end = case, lattice, 0.0 if case.times is None else float(case.times[-1])
-        self.timetable = survey(case.terms, case.lattice, end) if case.terms.is_driven and end else STEADY
-        self.landscape = sample_landscape(case, lattice, self.timetable.samples)
-        self.dynamics = GridDynamics(case.terms, self.landscape, case.absorbing, self.timetable.samples)
+    def __init__(self, case: Case, space: Space, *, smooth_point: bool = False) -> None:
+        self._case, self.space, end = case, space, 0.0 if case.times is None else float(case.times[-1])
+        self.timetable = survey(case.terms, case.space, end) if case.terms.is_driven and end else STEADY
+        self.landscape = sample_landscape(case, space, self.timetable.samples)
+        self.dynamics: Dynamics = (
+            GridDynamics(case.terms, self.landscape, case.absorbing, self.timetable.samples)
+            if isinstance(space, Lattice)
+            else MeshDynamics(case.terms, self.landscape, case.absorbing)
+        )
         self._given = self.landscape.volumes / self.landscape.volumes.sum()
         if case.initial:
             with located("initial"):
                 self._given = sample_masses(case.initial, case.start_density, self.landscape, smooth_point=smooth_point)
         self._steady: tuple[Array, Operator] | None = None
         self.gibbs = self.gibbs_of(self._given if case.initial else None)
+
+    @property
+    def lattice(self) -> Lattice:
+        return self.landscape.lattice
 
     def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
         """The limit of these masses, where that is a Gibbs density."""
@@ -77,7 +88,7 @@ class Level:
 
     def plan_steps(self, finest: "Level", own: "Level", times: Array) -> Iterator[Step]:
         """With an error well under that which a grid like `own` usually has, and less still where that is cheap."""
-        tolerance = min((1 if own.lattice.size < 20_000 else 8) / max(own.lattice.shape) ** 2, 3e-4)
+        tolerance = min((1 if own.space.size < 20_000 else 8) / max(own.space.extent) ** 2, 3e-4)
         if accuracy := self._case.solver.accuracy:
             tolerance = accuracy / self._case.mass / 8
         yield from plan_steps(
@@ -89,7 +100,13 @@ class Level:
         return self.dynamics.current(chain, *net_flows(chain, masses))
 
     def follow(self, times: Array, block: int, steps: Iterable[Step] = ()) -> Iterator[Frames]:
-        dynamics, cells, start = self.dynamics, self.lattice.size, self.dynamics.begin(self.start)
+        for count, frames in enumerate(self._blocks(times, block, steps)):
+            if count == 0 and times[0] == 0 and self.dynamics.edges:  # before any mass on the boundary has gone
+                frames.masses[0], frames.absorbed[0] = self.start, 0
+            yield frames
+
+    def _blocks(self, times: Array, block: int, steps: Iterable[Step]) -> Iterator[Frames]:
+        dynamics, cells, start = self.dynamics, self.space.size, self.dynamics.begin(self.start)
         if dynamics.carried:
             frames = march(dynamics, start, self.steady() if dynamics.settles else None, times, self.timetable)
         elif dynamics.terms.is_driven:

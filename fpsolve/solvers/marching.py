@@ -30,7 +30,7 @@ class _Rates(NamedTuple):
 class Marcher:
     def __init__(self, dynamics: Dynamics, start: Array, timetable: Timetable) -> None:
         self._dynamics, self._timetable, self.now = dynamics, timetable, 0.0
-        self._pad, self._size = dynamics.lattice.strides[0], len(start)
+        self._pad, self._size = dynamics.space.strides[0], len(start)
         self._state, self._stage, self._spare = np.zeros((3, self._size + 2 * self._pad))
         self.masses[:] = start
         self._rates_at = lru_cache(8)(self._find_rates)
@@ -41,14 +41,14 @@ class Marcher:
         return self._within(self._state)
 
     def seconds_for(self, span: float) -> float:
-        return span * self._rates(self.now).pace * (1e-4 + 3e-8 * self._size * self._dynamics.lattice.ndim)
+        return span * self._rates(self.now).pace * (1e-4 + 3e-8 * self._size * self._dynamics.space.ndim)
 
     def first_span(self) -> float:
         """About the time to cross the grid."""
-        return max(self._dynamics.lattice.shape) / max(self._rates(self.now).pace, 1e-300)
+        return max(self._dynamics.space.extent) / max(self._rates(self.now).pace, 1e-300)
 
     def outflow(self) -> Array:
-        cells = self._dynamics.lattice.size
+        cells = self._dynamics.space.size
         if cells == self._size:
             return np.zeros(0)
         rates = self._rates(self.now)
@@ -64,7 +64,7 @@ class Marcher:
             first, last = self._timetable.piece_at(self.now)
             pace = max(pace, self._rates(self._timetable.clear_of_ends(self.now, first, last)).pace)
             if self._dynamics.terms.is_driven:  # so that the steps follow the coefficients, whatever the speeds
-                pace = max(pace, max(3, max(self._dynamics.lattice.shape) / 32) / (last - first))
+                pace = max(pace, max(3, max(self._dynamics.space.extent) / 32) / (last - first))
             stop = min(end, last)
             count = max(1, math.ceil((stop - self.now) * pace - 1e-9))
             if not (pace := self._step((stop - self.now) / count, first, last)):
@@ -89,9 +89,7 @@ class Marcher:
 
     def _euler(self, state: Array, rates: _Rates, step: float, out: Array) -> Array:
         if rates.operator:
-            combine(
-                rates.operator.stencil, rates.operator.lattice.size, step, state, 1.0, state, 0.0, out, 0, self._size
-            )
+            combine(rates.operator.stencil, rates.operator.space.size, step, state, 1.0, state, 0.0, out, 0, self._size)
         else:
             out[:] = state
         self._dynamics.carriage.carry(rates.speeds, self._within(state), step, self._within(out))

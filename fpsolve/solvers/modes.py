@@ -30,7 +30,7 @@ def slowest_modes(dynamics: Dynamics, count: int) -> tuple[Array, Array]:
 
     Of a conjugate pair, the first mode is the real part and the second the imaginary.
     """
-    if count > (cells := int(dynamics.landscape.inside.sum())):
+    if count > (cells := int(dynamics.free.sum())):
         raise InputError(f"is more than the {cells} cells of the domain can have", _KEY)
     search = _Search(dynamics, count)
     rates, vectors = search.run(search.scale)
@@ -39,8 +39,8 @@ def slowest_modes(dynamics: Dynamics, count: int) -> tuple[Array, Array]:
         plain_rates, plain = search.run(np.ones(cells))
         modes = np.where((np.abs(plain_rates - rates) <= 1e-4 * np.abs(rates))[:, None], plain, modes)
     modes /= np.take_along_axis(modes, np.abs(modes).argmax(axis=1)[:, None], axis=1)
-    masses = np.zeros((count, dynamics.lattice.size))
-    masses[:, dynamics.landscape.inside] = np.where(rates.imag[:, None] < 0, modes.imag, modes.real)
+    masses = np.zeros((count, dynamics.space.size))
+    masses[:, dynamics.free] = np.where(rates.imag[:, None] < 0, modes.imag, modes.real)
     rates.imag[np.abs(rates.imag) < 1e-9 * np.abs(rates)] = 0
     return rates, masses / np.abs(masses).sum(axis=1, keepdims=True)
 
@@ -50,17 +50,17 @@ class _Search:
 
     def __init__(self, dynamics: Dynamics, count: int) -> None:
         landscape, self._count = dynamics.landscape, count
-        self._chain = chain = dynamics.linear(np.zeros(dynamics.lattice.size, bool))
-        self._inside, self._eliminator = landscape.inside, Eliminator(chain)
+        self._chain = chain = dynamics.linear(np.zeros(dynamics.space.size, bool))
+        self._inside, self._eliminator = dynamics.free, Eliminator(chain)
         self._eliminator.require_memory("decay rates need", _KEY, vectors=12 * count)
         closed = Factors.of(*self._eliminator.dissection, least := self._eliminator.least_shift)
-        steady = np.abs(closed.solve(landscape.volumes / landscape.volumes.sum(), least))
+        steady = np.abs(closed.solve(self._inside * landscape.volumes / landscape.volumes.sum(), least))
         self.scale = np.sqrt(np.maximum(steady[self._inside], 1e-6 * steady.max() if dynamics.carried else 1e-300))
         flows, traffic = net_flows(chain, steady)
         # About the entropy production K. A mode that decays at the rate a turns no faster than √(Ka).
         self._turning = 2 * float(np.sum(flows / np.maximum(traffic, 1e-300) * flows))
         rates = np.abs(chain.exit_rates[: len(steady)])
-        self._first_shift = float(rates @ steady or rates.max() or 1) / max(dynamics.lattice.shape) ** 2
+        self._first_shift = float(rates @ steady or rates.max() or 1) / max(dynamics.space.extent) ** 2
         parts = chain.parts()
         self._zeros = len(np.setdiff1d(parts[self._inside], parts[chain.leaks() > 0]))  # at least
 

@@ -15,6 +15,7 @@ from fpsolve.discrete.sampling import at_points
 from fpsolve.discrete.terrain import sample_set
 from fpsolve.errors import InputError, SolverError, located
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.coefficients import Placed
 from fpsolve.solvers.steady import within_bounds
@@ -27,15 +28,15 @@ def sample_sets(dynamics: Dynamics, sets: Mapping[str, Placed]) -> dict[str, Arr
     cells = {}
     for name, value in sets.items():
         with located(f"analysis.{name}"):
-            cells[name] = sample_set(value, dynamics.lattice) & dynamics.landscape.inside
+            cells[name] = sample_set(value, dynamics.space) & dynamics.landscape.inside
             if not cells[name].any():
                 raise InputError("lies wholly outside the domain")
     if "source" in cells:
-        chain = dynamics.linear(np.ones(dynamics.lattice.size, bool))
+        chain = dynamics.linear(np.ones(dynamics.space.size, bool))
         labels = np.append(cells["source"] + 2 * cells["target"], np.zeros(chain.sinks, int))
         below, above = (ends[chain.open_faces] for ends in chain.faces)
         if len(meeting := np.append(np.flatnonzero(labels == 3), below[labels[below] * labels[above] == 2])):
-            place = dynamics.lattice.describe_cell(int(meeting[0]))
+            place = dynamics.space.describe_cell(int(meeting[0]))
             raise InputError(f"meets the target at {place}; there must be cells between the two", "analysis.source")
     return cells
 
@@ -50,7 +51,7 @@ def passages(dynamics: Dynamics, sets: Mapping[str, Placed], steady: tuple[Array
 
     def waits(chain: Operator) -> tuple[Array, Array]:
         stopped = stop(chain, "target")
-        times = stopped.factors.solve(1.0 * stopped.free, transposed=True)
+        times = stopped.factors.solve(1.0 * (stopped.free & dynamics.free), transposed=True)
         return np.where(times * stopped.shift > 1e-20, np.inf, times), ~(times >= 0)
 
     def chances(chain: Operator) -> tuple[Array, Array]:
@@ -58,7 +59,7 @@ def passages(dynamics: Dynamics, sets: Mapping[str, Placed], steady: tuple[Array
         committor = stopped.factors.solve(stopped.leaks["target"], transposed=True) + cells["target"]
         return np.clip(committor, 0, 1), ~(np.abs(committor - 0.5) <= 0.5 + _OVERSHOOT)
 
-    found = {"passage_time": within_bounds(dynamics, waits, cells.get("target", np.zeros(dynamics.lattice.size, bool)))}
+    found = {"passage_time": within_bounds(dynamics, waits, cells.get("target", np.zeros(dynamics.space.size, bool)))}
     _require_representable(dynamics, found["passage_time"])
     if "source" in sets:
         found["committor"] = within_bounds(dynamics, chances, cells["source"] | cells["target"])
@@ -95,25 +96,25 @@ class _Stopped:
     """A chain that stops on reaching a set. A jump of its `noisy` part is cut short where the set really begins."""
 
     def __init__(self, chain: Operator, sets: Mapping[str, tuple[Placed, Array]], noisy: Operator) -> None:
-        lattice, (below, above) = chain.lattice, chain.faces
-        self.free = ~np.logical_or.reduce([np.zeros(lattice.size, bool), *(cells for _, cells in sets.values())])
+        space, (below, above) = chain.space, chain.faces
+        self.free = ~np.logical_or.reduce([np.zeros(space.size, bool), *(cells for _, cells in sets.values())])
         here, there = np.append(below, above), np.append(above, below)
         out, back = np.append(chain.forward, chain.backward), np.append(chain.backward, chain.forward)
         free, is_noisy = (
             np.append(self.free, np.zeros(chain.sinks, bool)),
             np.tile(np.arange(len(below)) < len(noisy.forward), 2),
         )
-        jumps = np.flatnonzero(free[here] & (there < lattice.size) & ((out != 0) | (back != 0)))
-        is_long = is_noisy[jumps] & (jumps % len(below) >= len(lattice.faces[0]))
-        met, reach = _first_met(lattice, [cells for _, cells in sets.values()], here[jumps], there[jumps], is_long)
+        jumps = np.flatnonzero(free[here] & (there < space.size) & ((out != 0) | (back != 0)))
+        is_long = is_noisy[jumps] & (jumps % len(below) >= len(space.faces[0]))
+        met, reach = _first_met(space, [cells for _, cells in sets.values()], here[jumps], there[jumps], is_long)
         self._entries, self.leaks = {}, {}
         for number, (name, (value, _)) in enumerate(sets.items()):
             into = jumps[met == number]
             i, j = here[into], there[into]
-            ways = out[into] * lattice.volumes[i], back[into] * lattice.volumes[j]
-            factors = _speed_up(*ways, _share_outside(value, lattice, i, j, reach[met == number]))
+            ways = out[into] * space.volumes[i], back[into] * space.volumes[j]
+            factors = _speed_up(*ways, _share_outside(value, space, i, j, reach[met == number]))
             rates = out[into] * np.where(is_noisy[into], factors, 1)
-            self.leaks[name] = np.bincount(i, rates, lattice.size).astype(float)
+            self.leaks[name] = np.bincount(i, rates, space.size).astype(float)
             self._entries[name] = i, j, rates - out[into], back[into]
         kept = free[below] & free[above]
         kept[jumps[met >= 0] % len(below)] = False
@@ -141,28 +142,26 @@ def _speed_up(there: Array, back: Array, share: Array) -> Array:
         return np.where(np.abs(rise) > 1e-12, np.expm1(rise) / np.expm1(share * rise), 1 / share)
 
 
-def _first_met(
-    lattice: Lattice, sets: list[Array], origins: Array, goals: Array, is_long: Array
-) -> tuple[Array, Array]:
+def _first_met(space: Space, sets: list[Array], origins: Array, goals: Array, is_long: Array) -> tuple[Array, Array]:
     """The number of the set that each jump meets first, or −1; and a share of its way at which it is within that."""
-    labels = np.select(sets, range(len(sets)), -1) if sets else np.full(lattice.size, -1)
+    labels = np.select(sets, range(len(sets)), -1) if sets else np.full(space.size, -1)
     met, reach, long = labels[goals], np.ones(len(goals)), np.flatnonzero(is_long)
-    for share in (np.arange(11, 0, -1) + 0.01) / 12 if sets and len(long) else ():
-        points = lattice.between(origins[long], goals[long], share)
+    if not (isinstance(space, Lattice) and sets and len(long)):
+        return met, reach
+    for share in (np.arange(11, 0, -1) + 0.01) / 12:
+        points = space.between(origins[long], goals[long], share)
         passed = labels[
-            np.ravel_multi_index(
-                [line.cell_of(x) for line, x in zip(lattice.lines, points, strict=True)], lattice.shape
-            )
+            np.ravel_multi_index([line.cell_of(x) for line, x in zip(space.lines, points, strict=True)], space.shape)
         ]
         is_new = (passed >= 0) & (passed != met[long])
         met[long[is_new]], reach[long[is_new]] = passed[is_new], share
     return met, reach
 
 
-def _share_outside(value: Placed, lattice: Lattice, outer: Array, inner: Array, reach: Array) -> Array:
+def _share_outside(value: Placed, space: Space, outer: Array, inner: Array, reach: Array) -> Array:
     """How much of the way from each outer cell's centre to the inner one's lies before the set."""
     share, step = reach / 2, reach / 4
     for _ in range(0 if isinstance(value, Table) else _BISECTIONS):
-        within = at_points(value, lattice.names, lattice.between(outer, inner, share)) != 0
+        within = at_points(value, space.names, space.between(outer, inner, share)) != 0
         share, step = share + np.where(within, -step, step), step / 2
     return share

@@ -1,4 +1,4 @@
-"""The masses at given times on one lattice, exact in time to about 1e-10, by whichever method costs less."""
+"""The masses at given times on one set of cells, exact in time to about 1e-10, by whichever method costs less."""
 
 import math
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def _frames(
     What sinks have taken is set aside before each pass, so that the tolerance is a share of the mass that is left.
     """
     state, now, done = start if equilibrium is None else start - equilibrium, 0.0, 0
-    methods, setbacks, cells, taken = None, 0, operator.lattice.size, np.zeros(len(start))
+    methods, setbacks, cells, taken = None, 0, operator.space.size, np.zeros(len(start))
     while done < len(times):
         if operator.sinks:
             taken[cells:] += state[cells:]

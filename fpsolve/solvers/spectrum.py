@@ -35,7 +35,7 @@ def spectral_gap(landscape: Landscape) -> float | None:
         if (gap := _by_stencil(operator, deflate, int(steps))) is not None or not fits:
             return gap
     # A shift far below the gap is harmless, but one far above it hides it. So go down until the gap shows.
-    shift = 1e-10 * float(operator.exit_rates @ null**2) / max(landscape.lattice.shape) ** 2
+    shift = 1e-10 * float(operator.exit_rates @ null**2) / max(landscape.space.extent) ** 2
     while shift > 1e-280:
         factors = eliminator.resolvent(shift).factors
         factors.symmetrise()

@@ -48,7 +48,7 @@ def within_bounds(dynamics: Dynamics, solve: Callable[[Operator], tuple[Answer, 
         answer, wrong = solve(dynamics.linear(rough))
         if not wrong.any() or not dynamics.carried:
             return answer
-        wrong = wrong.reshape(dynamics.lattice.shape)
+        wrong = wrong.reshape(dynamics.space.shape)
         for axis in list(range(wrong.ndim)) * attempt:
             wrong = wrong | np.roll(wrong, 1, axis) | np.roll(wrong, -1, axis)
         rough = rough | wrong.ravel()
@@ -56,7 +56,7 @@ def within_bounds(dynamics: Dynamics, solve: Callable[[Operator], tuple[Answer, 
 
 
 def _is_affordable(eliminator: Eliminator, *, carried: bool) -> bool:
-    is_flat = sum(count > 1 for count in eliminator.operator.lattice.shape) <= 2
+    is_flat = sum(count > 1 for count in eliminator.operator.space.extent) <= 2
     return (is_flat or eliminator.seconds < _WORTH_ELIMINATING[carried]) and eliminator.fits()
 
 

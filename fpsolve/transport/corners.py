@@ -9,12 +9,12 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph, csr_array
+from scipy.sparse import csr_array
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.discrete.laplacian import Laplacians
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.transport.network import Network, components
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Elements:
         for axis, (below, above) in enumerate(self.joins):
             lower, upper = self._across(axis)
             glued.append([own[below][:, upper].ravel(), own[above][:, lower].ravel()])
-        return _components(np.hstack(glued), own.size).reshape(own.shape)
+        return components(np.hstack(glued), own.size).reshape(own.shape)
 
     @cached_property
     def vertex_volumes(self) -> Array:
@@ -92,30 +92,17 @@ class Elements:
         return Edges(*map(np.concatenate, zip(*parts, strict=True)))
 
     @cached_property
-    def regions(self) -> Array:
-        """Per vertex, its connected part."""
-        return _components(np.array([self.edges.below, self.edges.above]), len(self.vertex_volumes))
-
-    @cached_property
-    def laplacians(self) -> Laplacians:
-        places = np.empty((self.lattice.ndim, len(self.vertex_volumes)), np.int32)
+    def network(self) -> Network:
+        edges, count = self.edges, len(self.vertex_volumes)
+        places = np.empty((self.lattice.ndim, count), np.int32)
         places[:, self.corners] = self.places[:, :, None] + self.sides.T[:, None]
-        return Laplacians(self.edges.below, self.edges.above, places, self.regions)
+        slots = np.append(edges.below, edges.above), np.tile(np.arange(len(edges.below)), 2)
+        shares, span = csr_array((np.tile(edges.conductances / 4, 2), slots)), max(a.length for a in self.lattice.lines)
+        return Network(edges.below, edges.above, shares, self.vertex_volumes, places, span)
 
     def gradient(self, potential: Array) -> Array:
         """(element, axis), at the centre."""
         return potential[self.corners] @ (2 * self.sides - 1) * 2 / len(self.sides) / self.widths.T
-
-    def kinetic(self, potential: Array) -> Array:
-        """|∇φ|²/2 around each vertex, for each column of `potential`."""
-        edges = self.edges
-        energies = edges.conductances[:, None] * (potential[edges.above] - potential[edges.below]) ** 2 / 4
-        return self._ends @ energies / self.vertex_volumes[:, None]
-
-    @cached_property
-    def _ends(self) -> csr_array:
-        ends, count = np.append(self.edges.below, self.edges.above), len(self.edges.below)
-        return csr_array((np.ones(2 * count), (ends, np.tile(np.arange(count), 2))))
 
     def halved(self) -> tuple["Elements", Array, csr_array]:
         """Coarser elements that keep every wall; each element's parent; and the interpolation of vertex values."""
@@ -123,7 +110,7 @@ class Elements:
         lattice, places = self.lattice.halved(axes), self.places.copy()
         places[axes] //= 2
         within = [places[axis, below] == places[axis, above] for axis, (below, above) in enumerate(self.joins)]
-        parents = _components(
+        parents = components(
             np.hstack([pairs[:, same] for pairs, same in zip(self.joins, within, strict=True)]), self.count
         )
         joins = [np.unique(parents[pairs[:, ~same]], axis=1) for pairs, same in zip(self.joins, within, strict=True)]
@@ -138,8 +125,3 @@ class Elements:
         rows = np.repeat(np.arange(len(element)), len(self.sides))
         shape = len(element), len(coarse.vertex_volumes)
         return coarse, parents, csr_array((weights.ravel(), (rows, coarse.corners[parents[element]].ravel())), shape)
-
-
-def _components(pairs: Array, count: int) -> Array:
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
-    return csgraph.connected_components(graph, directed=False)[1].astype(np.int64)

@@ -1,4 +1,4 @@
-"""The geodesic on any domain, by the space-time solver, from coarse cells to fine."""
+"""The geodesic on any domain of a grid, by the space-time solver, from coarse cells to fine."""
 
 import math
 from dataclasses import dataclass
@@ -7,17 +7,20 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.machine import require_memory
+from fpsolve.transport.converging import (
+    NEAR,
+    converge,
+    cross_fade,
+    over_steps,
+    require_steps,
+    step_count,
+    velocity_potential,
+)
 from fpsolve.transport.corners import Elements
 from fpsolve.transport.route import Bracket
-from fpsolve.transport.spacetime import Flow, Path, SpaceTime, best_flow
+from fpsolve.transport.spacetime import Flow, Path, between_columns
 from fpsolve.transport.tracing import trace
 
-TOLERANCE = 2e-3  # the bracket's width as a share of the cost, unless the grid's error is much more
-MOST_ITERATIONS = 6000
-_CELLS_PER_STEP = 4.5  # how far the mass may go in one time step
-_NEAR = 0.05  # cells
-_MOST_STEPS = 128
 _COARSEST = 300  # cells
 
 
@@ -47,11 +50,7 @@ class DynamicRoute:
         return 2 * float(np.linalg.norm(change[cut]))
 
     def frame(self, time: float) -> tuple[Array, Array]:
-        steps = self.velocity_potential.shape[1]
-        potential = _at(self.velocity_potential, np.array([time * steps - 0.5]))
-        # Within half a step of an end, ∂tφ = −|∇φ|²/2 takes it the rest of the way.
-        potential -= (time - np.clip(time, 0.5 / steps, 1 - 0.5 / steps)) * self.elements.kinetic(potential)
-        velocity = self.elements.gradient(potential[:, 0])
+        velocity = self.elements.gradient(velocity_potential(self.elements.network, self.velocity_potential, time))
         masses = self.ends[int(time)] if time in (0, 1) else self._from_vertices(time)
         return self._on_cells(masses), self._on_cells(velocity)
 
@@ -62,7 +61,7 @@ class DynamicRoute:
         does not move is not blurred.
         """
         elements = self.elements
-        masses = _at(self.flow.masses, np.array([time * len(self.flow.fluxes)]))[:, 0]
+        masses = between_columns(self.flow.masses, np.array([time * len(self.flow.fluxes)]))[:, 0]
         faded = (1 - time) * self.ends[0] + time * self.ends[1]
         expected = elements.to_vertices(faded)
         kept = np.minimum(masses, expected)
@@ -78,8 +77,8 @@ class DynamicRoute:
 def solve_dynamic(landscape: Landscape, source: Array, target: Array, at_least: float, frames: int) -> DynamicRoute:
     """`at_least` is the cost with no walls. Time steps fall on `frames` even frames, if those are not too many."""
     elements, ends = Elements.of(landscape), (source[landscape.inside], target[landscape.inside])
-    _require_memory(elements, 16)
-    if at_least < (_NEAR * elements.widths.min()) ** 2 and (near := _cross_fade(elements, ends)):
+    require_steps(elements.network, 16)
+    if at_least < (NEAR * elements.widths.min()) ** 2 and (near := _cross_fade(elements, ends)):
         coarse, parents, _ = elements.halved()
         coarser = _cross_fade(coarse, tuple(np.bincount(parents, masses) for masses in ends)) or near
         return DynamicRoute(landscape, elements, ends, near, near.potential, Bracket(near.action, 0, (coarser.action,)))
@@ -88,11 +87,11 @@ def solve_dynamic(landscape: Landscape, source: Array, target: Array, at_least: 
 
 
 def _cross_fade(elements: Elements, ends: tuple[Array, ...]) -> Flow | None:
-    """Between ends that nearly coincide, one time step is enough, and its best flux solves the problem outright."""
-    masses = np.column_stack([elements.to_vertices(end) for end in ends])
-    haze = 1e-13 * elements.vertex_volumes / elements.vertex_volumes.sum()  # for round-off to cross empty cells
-    flow = best_flow(elements, masses + haze[:, None])
-    return flow if flow.action < (_NEAR * elements.widths.min()) ** 2 else None
+    return cross_fade(elements.network, _on_vertices(elements, ends), elements.widths.min())
+
+
+def _on_vertices(elements: Elements, ends: tuple[Array, ...]) -> Array:
+    return np.column_stack([elements.to_vertices(end) for end in ends])
 
 
 def _solve(
@@ -106,51 +105,13 @@ def _solve(
         path, flow, found = _solve(coarse, tuple(np.bincount(parents, masses) for masses in ends), scale, 1, depth + 1)
         guess, coarser = Path(spread @ path.density, spread @ path.potential), (found.value,)
         scale, cells = max(found.value, scale / 2), 2 * _cells_crossed(coarse, flow)
-    steps = _steps(cells, intervals, 8 if depth else 16)
-    _require_memory(elements, steps)
-    before = guess.potential.shape[1]
-    density = _at(guess.density, np.linspace(0, before, steps + 1))
-    density[:, 0], density[:, -1] = (elements.to_vertices(masses) / volumes for masses in ends)
-    guess = Path(density, _at(guess.potential, (np.arange(steps) + 0.5) * before / steps - 0.5))
-
-    solver, done = SpaceTime(elements, guess, scale), 0
-    while True:
-        solver.iterate(count := max(30, done // 5))
-        done += count
-        lower, estimate = solver.dual()
-        grid_error = abs(estimate - coarser[0]) if coarser else estimate
-        allowed = max(min(2 * grid_error / 3, 5 * TOLERANCE * estimate), TOLERANCE * estimate) * (1 + depth)
-        last = done >= MOST_ITERATIONS / (1 + 3 * depth)
-        if estimate - lower < allowed or last:  # only then is the upper end worth its cost
-            flow = solver.feasible()
-            if flow.action - lower <= allowed or last:
-                value = float(np.clip(estimate, max(lower, 0), flow.action))
-                return solver.path, flow, Bracket(value, max(flow.action - value, value - lower), coarser)
-        if estimate > 4 * solver.scale:  # walls have made the way much longer
-            path, scale = solver.path, min(estimate, 100 * solver.scale)
-            del solver  # free its factors first
-            solver = SpaceTime(elements, path, scale)
+    guess = over_steps(
+        elements.network, guess, _on_vertices(elements, ends), step_count(cells, intervals, 8 if depth else 16)
+    )
+    return converge(elements.network, guess, scale, coarser, depth)
 
 
 def _cells_crossed(elements: Elements, flow: Flow) -> float:
     """The root of the action, with each edge as the unit of its own length: cells may be oblong or uneven."""
-    actions = np.vecdot(flow.fluxes.T, elements.laplacians.rises(flow.potential))
+    actions = np.vecdot(flow.fluxes.T, elements.network.laplacians.rises(flow.potential))
     return math.sqrt(np.abs(actions) @ elements.edges.lengths**-2)
-
-
-def _steps(cells: float, intervals: int, fewest: int) -> int:
-    steps = int(np.clip(cells / _CELLS_PER_STEP, np.clip(cells * fewest / 8, 2, fewest), _MOST_STEPS))
-    return math.ceil(steps / intervals) * intervals if 1 <= intervals <= 2 * steps else steps
-
-
-def _require_memory(elements: Elements, steps: int) -> None:
-    each = elements.laplacians.bytes_each + (100 + 120 * elements.lattice.ndim) * len(elements.vertex_volumes)
-    require_memory((steps + 4) * each, f"{elements.count:,} cells over {steps} steps of the space-time solver", "grid")
-
-
-def _at(values: Array, positions: Array) -> Array:
-    """Linear interpolation between the columns."""
-    positions = np.clip(positions, 0, values.shape[1] - 1)
-    low = positions.astype(int)
-    share = positions - low
-    return np.ascontiguousarray(values[:, low] * (1 - share) + values[:, low + (share > 0)] * share)

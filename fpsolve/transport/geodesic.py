@@ -9,6 +9,8 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.errors import InputError, SolverError
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.space import Space
 from fpsolve.transport.route import Route
 from fpsolve.transport.static import StaticRoute, coarser_cost, halved, solve_static
 
@@ -59,15 +61,27 @@ def find_route(
             if len(cut):
                 grid_error += math.sqrt(max(cost - straight.bracket.value, 0)) * lattice.cell_size / 2
                 grid_error += route.staircase_error(cut)
+    return _accepted(route, grid_error, lattice)
+
+
+def find_route_on_mesh(
+    landscape: Landscape, mesh: Mesh, source: Array, target: Array, frames: int
+) -> tuple[Route, Distance]:
+    from fpsolve.transport.triangles import solve_on_mesh
+
+    return _accepted(*solve_on_mesh(mesh, source, _balanced(landscape, source, target), frames), mesh)
+
+
+def _accepted(route: Route, grid_error: float, space: Space) -> tuple[Route, Distance]:
     bracket = route.bracket
-    if not _converged(route, grid_error, lattice):
+    if not _converged(route, grid_error, space):
         raise SolverError(f"the transport solver did not converge: W₂² is {bracket.value:.6g} ± {bracket.gap:.2g}")
     return route, Distance(bracket.value, bracket.gap + grid_error)
 
 
-def _converged(route: Route, grid_error: float, lattice: Lattice) -> bool:
+def _converged(route: Route, grid_error: float, space: Space) -> bool:
     widest = _WIDEST_BRACKET[route.method] * route.bracket.value
-    return route.bracket.gap <= max(widest, grid_error, 1e-4 * lattice.cell_size**2)
+    return route.bracket.gap <= max(widest, grid_error, 1e-4 * space.cell_size**2)
 
 
 def straight_distance(lattice: Lattice, source: Array, target: Array) -> Distance:
@@ -120,8 +134,8 @@ def _balanced(landscape: Landscape, source: Array, target: Array) -> Array:
     if (excess := np.abs(have - wanted) * landscape.inside).max() > 1e-10:
         cell = int(excess.argmax())
         raise InputError(
-            f"the domain's regions do not connect, and the one at {landscape.lattice.describe_cell(cell)} holds "
+            f"the domain's regions do not connect, and the one at {landscape.space.describe_cell(cell)} holds "
             f"{have[cell]:.6g} of the initial mass but {wanted[cell]:.6g} of the target's",
-            "grid.inside",
+            "grid.inside" if isinstance(landscape.space, Lattice) else "mesh",
         )
     return np.where(wanted > 0, target * have / np.maximum(wanted, 1e-300), source)

@@ -26,7 +26,7 @@ class Metric:
         )
         self._areas = lattice.volumes[self._ends[0]] / widths
         self._upper_share = widths / (2 * self._gaps)
-        places = np.indices(lattice.shape).reshape(lattice.ndim, -1)
+        places = lattice.places
         self._laplacians = Laplacians(self._ends[0], self._ends[1], places, landscape.regions)
         require_memory(2 * self._laplacians.bytes_each, f"{lattice.size:,} cells in Otto's metric", "grid")
 

@@ -13,7 +13,7 @@ import scipy.fft
 
 from fpsolve.arrays import Array, kernel
 from fpsolve.machine import CORES, in_parallel
-from fpsolve.transport.corners import Elements
+from fpsolve.transport.network import Network
 
 _RELAXATION = 1.9
 _HAZE = 2e-4  # its first mass at mid-time, where the paths are as long as the domain
@@ -38,35 +38,35 @@ class Flow:
 class SpaceTime:
     """`guess` holds the two ends, and `scale` is about W₂²."""
 
-    def __init__(self, elements: Elements, guess: Path, scale: float) -> None:
-        self._elements, self.path, self.scale = elements, guess, scale
-        self._haze = _HAZE * min(1, scale / max(line.length for line in elements.lattice.lines) ** 2)
-        edges, volumes, steps = elements.edges, elements.vertex_volumes, guess.potential.shape[1]
-        # A slot is an edge seen from one of its ends. Slots are listed by vertex.
-        ends, others = np.append(edges.below, edges.above), np.append(edges.above, edges.below)
-        order = np.argsort(ends, kind="stable")
-        starts = np.append(0, np.cumsum(np.bincount(ends)))
-        self._slots = starts, others[order], np.tile(edges.conductances / 4, 2)[order], volumes
+    def __init__(self, network: Network, guess: Path, scale: float) -> None:
+        self._network, self.path, self.scale = network, guess, scale
+        self._haze = _HAZE * min(1, scale / network.span**2)
+        volumes, steps, shares = network.volumes, guess.potential.shape[1], network.shares
+        # A slot is an edge in one vertex's energy. Slots are listed by vertex.
+        starts, below, above = (
+            shares.indptr.astype(np.int64),
+            network.below[shares.indices],
+            network.above[shares.indices],
+        )
+        owners = np.repeat(np.arange(len(volumes)), np.diff(starts))
+        self._slots = starts, below, above, shares.data, volumes
         # The penalty should match the density. It must not vary in time, so it takes each vertex's busiest moment.
         peaks = guess.density.max(axis=1)
         for _ in range(2):
-            peaks = (peaks + np.maximum.reduceat(peaks[others[order]], starts[:-1])) / 2
+            peaks = (peaks + np.maximum.reduceat(peaks[np.where(above == owners, below, above)], starts[:-1])) / 2
         self._penalty = 0.8 * (peaks + 0.01 * float(np.mean(volumes @ guess.density**2)))
         self._in_time = 1 / scale
 
         relative = guess.density / self._penalty[:, None]
         self._rates = np.zeros_like(guess.density)
         self._rates[:, 1:-1] = np.diff(guess.potential) * steps + relative[:, 1:-1] / self._in_time
-        rises = guess.potential[others[order]] - guess.potential[ends[order]]
-        stretch = 1 + relative[ends[order]]
+        rises = guess.potential[above] - guess.potential[below]
+        stretch = 1 + relative[owners]
         self._rises = np.stack([rises * stretch[:, :-1], rises * stretch[:, 1:]], axis=1)
 
         self._cosines = scipy.fft.dct(np.eye(steps), norm="ortho", axis=0)
         stiffness = self._in_time * (2 * steps * np.sin(np.pi * np.arange(steps) / (2 * steps))) ** 2
-        factor = partial(
-            elements.laplacians.factor,
-            edges.conductances * (self._penalty[edges.below] + self._penalty[edges.above]) / 2,
-        )
+        factor = partial(network.laplacians.factor, network.conductances(self._penalty))
         self._modes = in_parallel(
             lambda each: factor(each * self._penalty * volumes if each else None), stiffness.tolist()
         )
@@ -91,11 +91,11 @@ class SpaceTime:
 
         Lowering φ at each step by the worst breach of its constraint makes it feasible.
         """
-        masses, potential = self.path.density * self._elements.vertex_volumes[:, None], self.path.potential
+        masses, potential = self.path.density * self._network.volumes[:, None], self.path.potential
         steps = potential.shape[1]
         kinetic, breach = self._constraint(potential)
         value = masses[:, -1] @ (potential[:, -1] - kinetic[:, -1]) - masses[:, 0] @ (potential[:, 0] + kinetic[:, 0])
-        regions = self._elements.regions
+        regions = self._network.regions
         worst = np.full((regions.max() + 1, steps - 1), -np.inf)
         np.maximum.at(worst, regions, breach)
         lowering = np.bincount(regions, masses[:, 0]) @ worst.sum(axis=1)
@@ -103,7 +103,7 @@ class SpaceTime:
 
     def _constraint(self, potential: Array) -> tuple[Array, Array]:
         """|∇φ|²/2 over each half step, and ∂tφ + |∇φ|²/2 across each inner layer."""
-        kinetic = self._elements.kinetic(potential) / (2 * potential.shape[1])
+        kinetic = self._network.kinetic(potential) / (2 * potential.shape[1])
         return kinetic, np.diff(potential) + kinetic[:, 1:] + kinetic[:, :-1]
 
     def feasible(self) -> Flow:
@@ -113,33 +113,40 @@ class SpaceTime:
         would cost in proportion to the steps. Too much of it keeps the bracket open, as does too little, so each call
         moves its mass the way that lowers the action.
         """
-        elements, volumes = self._elements, self._elements.vertex_volumes
+        network, volumes = self._network, self._network.volumes
         masses = self.path.density * volumes[:, None]
-        totals = np.bincount(elements.regions, masses[:, 0])[elements.regions]
+        totals = np.bincount(network.regions, masses[:, 0])[network.regions]
         haze = self._haze * volumes * self._penalty / (volumes @ self._penalty)
         times = np.linspace(0, 1, masses.shape[1])[1:-1]
         shares = 4 * times * (1 - times)
         for share, layer in zip(shares, masses.T[1:-1], strict=True):
             layer += share * haze
-            layer *= totals / np.bincount(elements.regions, layer)[elements.regions]
-        flow = best_flow(elements, masses)
+            layer *= totals / np.bincount(network.regions, layer)[network.regions]
+        flow = best_flow(network, masses)
         # The action's slope in each mass is −2 × its breach. The haze takes its mass from the rest of its region.
-        taken = np.bincount(elements.regions, haze)[elements.regions] / np.maximum(totals, 1e-200)
+        taken = np.bincount(network.regions, haze)[network.regions] / np.maximum(totals, 1e-200)
         moved = haze[:, None] * (totals > 0)[:, None] - taken[:, None] * masses[:, 1:-1]
         self._haze *= 3 if np.vdot(moved * shares, self._constraint(flow.potential)[1]) > 0 else 1 / 3
         return flow
 
 
-def best_flow(elements: Elements, masses: Array) -> Flow:
+def between_columns(values: Array, positions: Array) -> Array:
+    positions = np.clip(positions, 0, values.shape[1] - 1)
+    low = positions.astype(int)
+    share = positions - low
+    return np.ascontiguousarray(values[:, low] * (1 - share) + values[:, low + (share > 0)] * share)
+
+
+def best_flow(network: Network, masses: Array) -> Flow:
     """The flux of least action that carries these masses (vertex, step + 1)."""
-    edges, steps = elements.edges, masses.shape[1] - 1
+    steps = masses.shape[1] - 1
 
     def carry(step: int) -> tuple[Array, Array, float]:
-        density = np.maximum(masses[:, step] + masses[:, step + 1], 1e-200) / (2 * elements.vertex_volumes)
-        conductances = edges.conductances * (density[edges.below] + density[edges.above]) / 2
+        density = np.maximum(masses[:, step] + masses[:, step + 1], 1e-200) / (2 * network.volumes)
+        conductances = network.conductances(density)
         change = masses[:, step + 1] - masses[:, step]
-        drive = elements.laplacians.factor(conductances).solve(change)
-        return conductances * elements.laplacians.rises(drive), drive, float(change @ drive)
+        drive = network.laplacians.factor(conductances).solve(change)
+        return conductances * network.laplacians.rises(drive), drive, float(change @ drive)
 
     fluxes, drives, actions = zip(*in_parallel(carry, range(steps)), strict=True)
     return Flow(masses, np.array(fluxes), steps * np.column_stack(drives), steps * sum(actions))
@@ -161,7 +168,7 @@ def _project(
     The state is `rates` for ∂tφ, and `rises` (slot, side, step) for ∇φ as the layers before and after a step see it.
     Its projection is (rate − ρ/in_time, rise / (1 + ρ/in_space)), so ρ alone records that.
     """
-    starts, others, weights, volumes = slots
+    starts, below, above, weights, volumes = slots
     steps = potential.shape[1]
     shrink, energy = np.empty(steps + 1), np.empty(steps + 1)
     sources[:] = 0
@@ -170,11 +177,11 @@ def _project(
         for k in range(steps + 1):
             shrink[k], energy[k] = in_space / (in_space + density[v, k]), 0.0
         for slot in range(starts[v], starts[v + 1]):
-            other, weight = others[slot], weights[slot] / (2 * volumes[v])
+            low, high, weight = below[slot], above[slot], weights[slot] / (2 * volumes[v])
             for side in range(2):
                 for k in range(steps):
                     rise = rises[slot, side, k]
-                    rise += _RELAXATION * (potential[other, k] - potential[v, k] - rise * shrink[k + side])
+                    rise += _RELAXATION * (potential[high, k] - potential[low, k] - rise * shrink[k + side])
                     rises[slot, side, k] = rise
                     energy[k + side] += weight * rise * rise
         for k in range(1, steps):
@@ -192,8 +199,8 @@ def _project(
         for k in range(steps):
             sources[v, k] += steps * volumes[v] * (energy[k] - energy[k + 1])
         for slot in range(starts[v], starts[v + 1]):
-            other, weight = others[slot], in_space * weights[slot]
+            low, high, weight = below[slot], above[slot], in_space * weights[slot]
             for k in range(steps):
                 flow = weight * (rises[slot, 0, k] * (2 * shrink[k] - 1) + rises[slot, 1, k] * (2 * shrink[k + 1] - 1))
-                sources[other, k] += flow
-                sources[v, k] -= flow
+                sources[high, k] += flow
+                sources[low, k] -= flow

@@ -1,0 +1,91 @@
+"""The flux on a mesh with no noise: third-order upwinding along each edge, limited so that P stays ≥ 0.
+
+It crosses the faces of the cells that give the volumes, so a flow with no divergence keeps a uniform density.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fpsolve.arrays import Array, kernel
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.simplices import MIDPOINTS
+
+
+class MeshCarriage:
+    """`speeds` are volumes per unit time: along each edge, and then out through each of the `outlets`' vertices."""
+
+    def __init__(self, mesh: Mesh, inside: Array, outlets: Sequence[Array]) -> None:
+        below, above, numbers = mesh.edges
+        first, second = np.transpose(MIDPOINTS[mesh.dimension + 1])
+        signs = (
+            np.sign(mesh.simplices[:, second] - mesh.simplices[:, first])
+            * mesh.measures[:, None]
+            / (mesh.dimension + 1)
+        )
+        pieces = (mesh.gradients[:, second] - mesh.gradients[:, first]) * signs[..., None]
+        normals = np.column_stack([np.bincount(numbers.ravel(), part.ravel()) for part in np.moveaxis(pieces, -1, 0)])
+        outward = np.column_stack(
+            [np.bincount(above, n, mesh.size) - np.bincount(below, n, mesh.size) for n in normals.T]
+        )
+        exits = np.concatenate([np.zeros(0, int), *outlets])
+        sinks = mesh.size + np.repeat(np.arange(len(outlets)), [len(vertices) for vertices in outlets]).astype(int)
+        self._mesh, self._ends = mesh, (np.append(below, exits), np.append(above, sinks))
+        self._normals = np.vstack(
+            [normals * (inside[below] & inside[above])[:, None], outward[exits] * inside[exits, None]]
+        )
+        self._ways = mesh.points[above] - mesh.points[below]
+
+    def speeds(self, velocity: Array) -> Array:
+        """From a velocity (vertex, axis)."""
+        (below, above), count = self._ends, len(self._ways)
+        speeds = np.vecdot(self._normals, velocity[below] + velocity[np.append(above[:count], below[count:])]) / 2
+        speeds[count:] = np.maximum(speeds[count:], 0)
+        return speeds
+
+    def turnover(self, speeds: Array) -> Array:
+        """How often per unit time each cell's content is replaced."""
+        totals = sum(np.bincount(ends, np.abs(speeds), self._mesh.size)[: self._mesh.size] for ends in self._ends)
+        return totals / (2 * self._mesh.volumes)
+
+    def carry(self, speeds: Array, masses: Array, step: float, out: Array) -> None:
+        """Add one Euler step of the flux of `masses` to `out`, and take from no cell more than `out` holds there."""
+        _carry(*self._ends, self._normals, self._ways, self._mesh.volumes, speeds, masses, step, out)
+
+
+@kernel
+def _carry(
+    below: Array,
+    above: Array,
+    normals: Array,
+    ways: Array,
+    volumes: Array,
+    speeds: Array,
+    masses: Array,
+    step: float,
+    out: Array,
+) -> None:
+    density, slopes = masses[: len(volumes)] / volumes, np.zeros((len(volumes), ways.shape[1]))
+    for edge in range(len(ways)):
+        i, j = below[edge], above[edge]
+        for axis in range(ways.shape[1]):
+            part = normals[edge, axis] * (density[j] - density[i]) / 2
+            slopes[i, axis] += part
+            slopes[j, axis] += part
+    moved, spent = np.empty(len(speeds)), np.zeros(len(volumes))
+    for edge in range(len(speeds)):
+        source, sign = (below[edge], 1) if speeds[edge] >= 0 else (above[edge], -1)
+        value = density[source]
+        if edge < len(ways):
+            rise = (density[above[edge]] - density[below[edge]]) / 6
+            for axis in range(ways.shape[1]):
+                rise += slopes[source, axis] * ways[edge, axis] / (3 * volumes[source])
+            value = min(max(value + sign * rise, 0.0), 3 * value)
+        moved[edge] = step * abs(speeds[edge]) * value
+        spent[source] += moved[edge]
+    for i in range(len(volumes)):
+        share = min(1.0, out[i] / spent[i]) if spent[i] > 0 else 1.0
+        out[i], spent[i] = max(out[i] - share * spent[i], 0.0), share
+    for edge in range(len(speeds)):
+        source, goal = (below[edge], above[edge]) if speeds[edge] >= 0 else (above[edge], below[edge])
+        out[goal] += moved[edge] * spent[source] if moved[edge] > 1e-290 else 0.0

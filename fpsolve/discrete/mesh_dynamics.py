@@ -1,0 +1,134 @@
+"""A case's equation on a mesh."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.dynamics import Dynamics
+from fpsolve.discrete.fields import GAUSS, Fields, Moment, instant
+from fpsolve.discrete.jumps import flux_factors
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.discrete.mesh_carriage import MeshCarriage
+from fpsolve.discrete.operator import Operator
+from fpsolve.errors import InputError
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.space import Edge
+from fpsolve.model.coefficients import Coefficients
+
+
+class MeshDynamics(Dynamics):
+    """With noise, P = 0 at the vertices of an absorbing boundary, and the links to them lead into its sink."""
+
+    def __init__(self, terms: Coefficients, landscape: Landscape, edges: Sequence[Edge]) -> None:
+        super().__init__(terms, landscape, edges)
+        assert isinstance(landscape.space, Mesh)
+        self._mesh = mesh = landscape.space
+        self.carried = [] if terms.has_noise else list(range(mesh.ndim))
+        self._sinks = np.full(mesh.size, -1)
+        for sink, edge in reversed(list(enumerate(edges))):
+            self._sinks[mesh.boundary(edge.name)] = sink
+        self._goals = np.where(self._sinks >= 0, mesh.size + self._sinks, np.arange(mesh.size))
+        if not self.free.any():
+            raise InputError("every vertex lies on an absorbing boundary; refine the mesh", "boundary")
+
+    @cached_property
+    def free(self) -> Array:
+        return self.landscape.inside & ((self._sinks < 0) | (not self.terms.has_noise))
+
+    def begin(self, masses: Array) -> Array:
+        return (
+            super().begin(masses) if self.carried else np.bincount(self._goals, masses, len(masses) + len(self.edges))
+        )
+
+    def operator_at(self, moment: Moment) -> Operator:
+        mesh, fields, inside = self._mesh, self.fields(moment), self.landscape.inside
+        if self.carried:
+            return Operator.without_faces(mesh).with_links([], len(self.edges))
+        below, above, weights = (np.append(*parts) for parts in zip(mesh.links, self._shortcuts, strict=True))
+        turned = self._sinks[below] >= 0
+        below, above = np.where(turned, above, below), np.where(turned, below, above)
+        used = self.free[below] & inside[above]
+        below, above, weights = below[used], above[used], weights[used]
+        noise, potential = (np.broadcast_to(values, mesh.size) for values in (fields.noise(0), fields.potential))
+        climb, work = potential[above] - potential[below], self._work(fields, below, above)
+        there, back = flux_factors(self.terms, noise[below], noise[above], climb, work, 1.0)
+        rates = weights * there / mesh.volumes[below], weights * back / mesh.volumes[above] * self.free[above]
+        return Operator.without_faces(mesh).with_links([(below, self._goals[above], *rates)], len(self.edges))
+
+    def _work(self, fields: Fields, below: Array, above: Array) -> Array | float:
+        """∫ b·dx along each link. On a surface that leaves out the normal part of b."""
+        mesh, total = self._mesh, 0.0
+        for share in (GAUSS, 1 - GAUSS) if self.terms.drift else ():
+            points = mesh.between(below, above, share)
+            for axis, (value, x) in enumerate(zip(self.terms.drift, mesh.centres, strict=True)):
+                values = fields.at(value, "drift", points)
+                if not np.isfinite(values).all():
+                    ends = np.broadcast_to(fields.drift(axis), mesh.size)
+                    values = np.where(np.isfinite(values), values, (ends[below] + ends[above]) / 2)
+                total = total + values * (x[above] - x[below]) / 2
+        return total
+
+    @cached_property
+    def _shortcuts(self) -> tuple[Array, Array, Array]:
+        """Links for inner cells that touch an absorbing boundary, as they do behind an obtuse angle.
+
+        A cell's faces enclose it, so what its links' faces leave over is the area that it has on the boundary.
+        """
+        mesh = self._mesh
+        if not self.edges:
+            return np.zeros(0, int), np.zeros(0, int), np.zeros(0)
+        (below, above, weights), (facets, tips) = mesh.links, mesh.rim
+        wanted = (self._sinks[facets] >= 0).all(axis=1) & ~np.isin(tips, facets)
+        facets, tips = facets[wanted], tips[wanted]
+        arms, down = (
+            mesh.points[facets[:, 1:]] - mesh.points[facets[:, :1]],
+            mesh.points[facets[:, 0]] - mesh.points[tips],
+        )
+        down -= (np.linalg.pinv(arms) @ (arms @ down[..., None]))[..., 0]
+        squares = np.maximum(np.vecdot(down, down), 1e-12 * np.sum(arms**2, axis=(1, 2)))
+        faces = (mesh.link_ways() * weights[:, None]).T
+        left = np.column_stack(
+            [np.bincount(above, part, mesh.size) - np.bincount(below, part, mesh.size) for part in faces]
+        )
+        extra, order = np.vecdot(left[tips], down) / squares, np.argsort(squares)
+        nearest = order[np.unique(tips[order], return_index=True)[1]]
+        nearest = nearest[extra[nearest] > 1e-6 * np.median(weights)]
+        return (
+            np.repeat(tips[nearest], mesh.dimension),
+            facets[nearest].ravel(),
+            np.repeat(extra[nearest] / mesh.dimension, mesh.dimension),
+        )
+
+    @cached_property
+    def carriage(self) -> MeshCarriage:
+        outlets = [np.flatnonzero(self._sinks == sink) for sink in range(len(self.edges))]
+        return MeshCarriage(self._mesh, self.landscape.inside, outlets)
+
+    def speeds(self, time: float) -> Array:
+        if not self.carried:
+            return np.zeros(0)
+        mesh, fields = self._mesh, self.fields(instant(time))
+        drift = np.column_stack([np.broadcast_to(fields.drift(axis), mesh.size) for axis in range(mesh.ndim)])
+        force = mesh.slopes(np.broadcast_to(fields.potential, mesh.size)) * fields.noise(0)[:, None]
+        beside_walls = mesh.to_vertices(np.sum(~self.landscape.inside[mesh.simplices], axis=1)) > 0
+        return self.carriage.speeds(drift - force * ~beside_walls[:, None])
+
+    def current(self, operator: Operator, flows: Array, traffic: Array) -> Array:
+        """The vector at each vertex that best fits the flows through its faces."""
+        mesh, (below, above, weights) = self._mesh, self._mesh.links
+
+        def gathered(ends: Sequence[Array], values: Array) -> Array:
+            columns = values.reshape(len(values), -1).T
+            return np.column_stack([sum(np.bincount(end, column, mesh.size) for end in ends) for column in columns])
+
+        ways, (first, second) = mesh.link_ways(), operator.faces
+        spreads = gathered((below, above), weights[:, None, None] * ways[:, None] * ways[..., None])
+        sizes, axes = (
+            part[..., -mesh.dimension :] for part in np.linalg.eigh(spreads.reshape(-1, mesh.ndim, mesh.ndim))
+        )
+        moved = gathered((first, second), flows[:, None] * (mesh.points[second] - mesh.points[first]))
+        return np.einsum(
+            "vak,vk->va", axes, np.einsum("vak,va->vk", axes, moved) / (sizes + 1e-12 * sizes[:, -1:] + 1e-300)
+        )

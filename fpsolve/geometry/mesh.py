@@ -1,0 +1,264 @@
+"""Triangles or tetrahedra, with a cell round each vertex."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError
+from fpsolve.geometry.simplices import MIDPOINTS, PIECES, SAME, checked, clean, guess_kind, lone_facets
+from fpsolve.geometry.space import Edge, Space
+from fpsolve.machine import require_memory
+
+WHOLE_BOUNDARY = "all"
+MAX_ELEMENTS = 50_000_000
+BYTES_PER_SIMPLEX = {2: 900, 3: 1500}  # by dimension, for a run
+
+Boundaries = Mapping[str, Array | Callable[..., Any]]
+
+
+class Mesh(Space):
+    """`points` are (point, axis), and `cells` rows of their numbers, or a dictionary of such by kind, as "quad".
+
+    Each of `boundaries` is rows of facets, or a function of the coordinates that is true on them. Unused points are
+    dropped and repeated ones merged; `kept` tells which of the given points remain.
+    """
+
+    def __init__(
+        self, points: Any, cells: Any, boundaries: Boundaries | None = None, *, file: str | None = None
+    ) -> None:
+        given = np.asarray(points)
+        if given.ndim != 2 or given.shape[1] not in (2, 3) or given.dtype.kind not in "iuf":
+            raise InputError("the points must be rows of 2 or 3 numbers")
+        given = given.astype(float)
+        blocks = (
+            {kind: checked(rows, len(given), "the cells") for kind, rows in cells.items()}
+            if isinstance(cells, Mapping)
+            else {}
+        )
+        if not isinstance(cells, Mapping) and len(rows := checked(cells, len(given), "the cells")):
+            blocks[guess_kind(given, rows)] = rows
+        if (count := sum(map(len, blocks.values()))) > MAX_ELEMENTS:
+            raise InputError(f"its {count:,} cells are more than the limit of {MAX_ELEMENTS:,}")
+        require_memory(count * BYTES_PER_SIMPLEX[2], f"{count:,} cells", "")
+        kept, simplices, numbers = clean(given, blocks)
+        if not len(simplices):
+            raise InputError("every cell has collapsed to a line or a point")
+        span = np.ptp(given[kept], axis=0)
+        if not 1e-60 < span.max() < 1e60:
+            raise InputError(f"its size, {span.max():.3g}, is beyond double precision; scale it")
+        is_flat = simplices.shape[1] == 3 and (len(span) == 2 or span[2] <= SAME * span.max())
+        if not is_flat and len(span) == 2:
+            raise InputError("tetrahedra need three coordinates")
+        self._set(given[kept, : 2 if is_flat else 3], simplices, {})
+        self.file, self.kept, self.given_count = file, kept, len(given)
+        if self.measures.sum() < 1e-12 * span.max() ** self.dimension:
+            raise InputError(f"its cells have no {'area' if self.dimension == 2 else 'volume'}")
+        for name, part in (boundaries or {}).items():
+            self.boundaries[str(name).replace("/", "_")] = self._facets(str(name), part, numbers)
+
+    @classmethod
+    def of_clean(cls, points: Array, simplices: Array, boundaries: Mapping[str, Array], links: Any = None) -> "Mesh":
+        mesh = cls.__new__(cls)
+        mesh._set(points, simplices, boundaries)
+        vars(mesh).update({"links": links} if links else {})
+        return mesh
+
+    def _set(self, points: Array, simplices: Array, boundaries: Mapping[str, Array]) -> None:
+        self._points, self.simplices, self.boundaries = np.ascontiguousarray(points), simplices, dict(boundaries)
+        self.file, self.kept, self.given_count = None, np.arange(len(points)), len(points)
+        self.dimension = simplices.shape[1] - 1
+        arms = [self._points[simplices[:, k]] - self._points[simplices[:, 0]] for k in range(1, self.dimension + 1)]
+        if self.ndim == 2:
+            self.measures = np.abs(arms[0][:, 0] * arms[1][:, 1] - arms[0][:, 1] * arms[1][:, 0]) / 2
+        else:
+            normals = np.cross(*arms[:2])
+            self.measures = np.abs(np.vecdot(normals, arms[2])) / 6 if arms[2:] else np.linalg.norm(normals, axis=1) / 2
+
+    def _facets(self, name: str, part: Any, numbers: Array) -> Array:
+        if callable(part):
+            facets = self.rim[0]
+            return facets[np.broadcast_to(part(*self.centres), self.size).astype(bool)[facets].all(axis=1)]
+        facets = numbers[checked(part, len(numbers), f"the facets of '{name}'")]
+        if facets.shape[1] != self.dimension:
+            raise InputError(f"the facets of '{name}' need {self.dimension} points each")
+        return facets[(np.diff(np.sort(facets), prepend=-1) > 0).all(axis=1)]
+
+    def __repr__(self) -> str:
+        return f"<Mesh: {self.describe()}>"
+
+    def describe(self) -> str:
+        kind = "tetrahedra" if self.dimension == 3 else "triangles" + " on a surface" * self.is_surface
+        return f"{self.size:,} vertices of {len(self.simplices):,} {kind}"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("x", "y", "z")[: self._points.shape[1]]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self._points),)
+
+    @property
+    def extent(self) -> tuple[int, ...]:
+        return (math.ceil(self.size ** (1 / self.dimension)),) * self.dimension
+
+    @cached_property
+    def volumes(self) -> Array:
+        return np.maximum(self.to_vertices(self.measures), 1e-14 * self.measures.mean())
+
+    @cached_property
+    def faces(self) -> tuple[Array, Array]:
+        return np.zeros(self.size + 1, np.int32), np.zeros(self.size + 1, np.int32)
+
+    @property
+    def is_surface(self) -> bool:
+        return self.dimension < self.ndim
+
+    @property
+    def points(self) -> Array:
+        return self._points
+
+    @property
+    def centres(self) -> list[Array]:
+        return list(self._points.T)
+
+    @property
+    def places(self) -> Array:
+        return self._points.T
+
+    @property
+    def bounds(self) -> Array:
+        return np.column_stack([self._points.min(axis=0), self._points.max(axis=0)])
+
+    @property
+    def cell_size(self) -> float:
+        return float(self.volumes @ self.volumes ** (1 / self.dimension) / self.volumes.sum())
+
+    @property
+    def sides(self) -> list[Edge]:
+        return [Edge(name) for name in dict.fromkeys([*self.boundaries, WHOLE_BOUNDARY])]
+
+    def boundary(self, name: str) -> Array:
+        """Its facets."""
+        return self.boundaries[name] if name in self.boundaries else self.rim[0]
+
+    def describe_cell(self, cell: int) -> str:
+        return ", ".join(f"{name} = {x:.6g}" for name, x in zip(self.names, self._points[cell], strict=True))
+
+    def between(self, first: Array, second: Array, share: Array | float) -> list[Array]:
+        return [x[first] + share * (x[second] - x[first]) for x in self.centres]
+
+    def interpolate(self, values: Array, points: Array) -> Array:
+        if np.array_equal(points, self._points):
+            return values
+        if "refined" in vars(self) and np.array_equal(points, self.refined.points):
+            return self.on_refined(values)
+        corners, weights, _ = self.locate(points)
+        weights = weights.reshape(*weights.shape, *[1] * (values.ndim - 1))
+        return np.sum(np.where(weights > 1e-9, values[corners], 0) * weights, axis=1)
+
+    def moments(self, masses: Array) -> tuple[Array, Array]:
+        mean = masses @ self._points
+        offsets = (self._points - centre for centre in mean)
+        return mean, np.array([(offset.T * frame) @ offset for offset, frame in zip(offsets, masses, strict=True)])
+
+    def to_vertices(self, values: Array) -> Array:
+        """Each simplex's value, in equal shares to its corners."""
+        return np.bincount(
+            self.simplices.ravel(), np.repeat(values / (self.dimension + 1), self.dimension + 1), self.size
+        )
+
+    @cached_property
+    def rim(self) -> tuple[Array, Array]:
+        """The facets of the whole boundary, and the vertex opposite each."""
+        return lone_facets(self.simplices)
+
+    def merged(self, first: Array, second: Array) -> tuple[Array, Array, Array]:
+        """The different pairs among these, lower vertex first, and which of them each one is."""
+        keys, pairs = np.unique(
+            np.minimum(first, second).astype(np.int64) * self.size + np.maximum(first, second), return_inverse=True
+        )
+        return keys // self.size, keys % self.size, pairs.reshape(first.shape)
+
+    @cached_property
+    def edges(self) -> tuple[Array, Array, Array]:
+        """Their two ends, and (simplex, pair of `MIDPOINTS`) the edge."""
+        return self.merged(*(self.simplices[:, ends] for ends in zip(*MIDPOINTS[self.dimension + 1], strict=True)))
+
+    @cached_property
+    def links(self) -> tuple[Array, Array, Array]:
+        """The vertices whose Voronoi cells touch, and that face's area over their distance."""
+        if self.dimension == 2:
+            from fpsolve.geometry.delaunay import triangle_faces
+
+            first, second, shares = triangle_faces(self._points, self.simplices)
+        else:
+            from fpsolve.geometry.voronoi import tetrahedron_faces
+
+            first, second, shares = tetrahedron_faces(self._points, self.simplices, self.edges[:2])
+        below, above, pairs = self.merged(first, second)
+        weights = np.bincount(pairs, shares) * (below != above)
+        totals = np.bincount(below, weights, self.size) + np.bincount(above, weights, self.size)
+        real = weights > 1e-8 * np.minimum(totals[below], totals[above]) * (1e-4 if self.dimension == 2 else 1)
+        return below[real].astype(np.int32), above[real].astype(np.int32), weights[real]
+
+    def link_ways(self) -> Array:
+        """(link, axis): from the lower vertex to the other."""
+        return self._points[self.links[1]] - self._points[self.links[0]]
+
+    @cached_property
+    def gradients(self) -> Array:
+        """(simplex, corner, axis): of the function that is 1 at that corner and 0 at the others. A sliver's are 0."""
+        arms = self._points[self.simplices[:, 1:]] - self._points[self.simplices[:, :1]]
+        solid = self.measures > 1e-7 * np.linalg.norm(arms, axis=2).max(axis=1) ** self.dimension
+        others = np.zeros_like(arms)
+        others[solid] = np.linalg.solve(arms[solid] @ arms[solid].mT, arms[solid])
+        return np.concatenate([-others.sum(axis=1, keepdims=True), others], axis=1)
+
+    def slopes(self, values: Array) -> Array:
+        """(vertex, axis): the mean gradient round each vertex."""
+        within = np.einsum("sc,sca->as", values[self.simplices], self.gradients) * self.measures
+        return np.column_stack([self.to_vertices(part) for part in within]) / self.volumes[:, None]
+
+    @cached_property
+    def refined(self) -> "Mesh":
+        """With a vertex more in the middle of each edge. The old vertices come first."""
+        below, above, numbers = self.edges
+        keys, boundaries = below * self.size + above, {}
+        for name, facets in self.boundaries.items():
+            ends = np.sort(facets[:, MIDPOINTS[self.dimension]])
+            wanted = ends[..., 0] * self.size + ends[..., 1]
+            found = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+            middles = np.where(keys[found] == wanted, self.size + found, ends[..., 0])
+            boundaries[name] = np.hstack([facets, middles])[:, PIECES[self.dimension]].reshape(-1, self.dimension)
+        simplices = np.hstack([self.simplices, self.size + numbers])[:, PIECES[self.dimension + 1]]
+        return Mesh.of_clean(self.on_refined(self._points), simplices.reshape(-1, self.dimension + 1), boundaries)
+
+    def on_refined(self, values: Array) -> Array:
+        return np.concatenate([values, (values[self.edges[0]] + values[self.edges[1]]) / 2])
+
+    @cached_property
+    def _tree(self) -> Any:
+        from scipy.spatial import KDTree
+
+        return KDTree(self._points[self.simplices].mean(axis=1), balanced_tree=False)
+
+    def locate(self, points: Array, tries: int = 12) -> tuple[Array, Array, Array]:
+        """For points (point, axis): the corners of the nearest simplex among a few, their weights, and the distance."""
+        if len(points) * tries > 1 << 19:
+            parts = [self.locate(part, tries) for part in np.array_split(points, 1 + (len(points) * tries >> 18))]
+            corners, weights, distances = map(np.concatenate, zip(*parts, strict=True))
+            return corners, weights, distances
+        near = self._tree.query(points, range(1, min(tries, len(self.simplices)) + 1))[1]
+        weights = np.einsum("ptca,pta->ptc", self.gradients[near], points[:, None] - self._tree.data[near])
+        weights = np.maximum(weights + 1 / (self.dimension + 1), 0)
+        weights /= weights.sum(axis=2, keepdims=True)
+        distances = np.linalg.norm(
+            np.einsum("ptc,ptca->pta", weights, self._points[self.simplices[near]]) - points[:, None], axis=2
+        )
+        best = np.arange(len(points)), distances.argmin(axis=1)
+        return self.simplices[near[best]], weights[best], distances[best]

@@ -1,0 +1,137 @@
+"""Elements as people bring them, turned into clean triangles or tetrahedra."""
+
+from collections.abc import Mapping
+from itertools import combinations
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError
+
+SAME = 1e-9  # of the mesh's size; points nearer than this are one
+# Each kind's dimension and corners. The names, and the order of the nodes, are VTK's as meshio has them.
+_KINDS = {"vertex": (0, 1), "line": (1, 2), "triangle": (2, 3), "quad": (2, 4), "polygon": (2, 0), "tetra": (3, 4)}
+# By number of corners: the pairs whose midpoints come after them, and the pieces that all these nodes make.
+MIDPOINTS = {2: [(0, 1)], 3: [(0, 1), (1, 2), (2, 0)], 4: [(0, 1), (1, 2), (2, 0), (0, 3), (1, 3), (2, 3)]}
+PIECES: dict[int, list[tuple[int, ...]]] = {
+    2: [(0, 2), (2, 1)],
+    3: [(0, 3, 5), (3, 1, 4), (5, 4, 2), (3, 4, 5)],
+    4: [(0, 4, 6, 7), (4, 1, 5, 8), (6, 5, 2, 9), (7, 8, 9, 3), (4, 6, 7, 8), (4, 6, 5, 8), (6, 7, 8, 9), (6, 5, 8, 9)],
+}
+
+
+def family(kind: str) -> str:
+    return kind.rstrip("0123456789")
+
+
+def dimension(kind: str) -> int:
+    if family(kind) not in _KINDS:
+        raise InputError(f"it has cells of the kind '{kind}'; use triangles, quadrilaterals or tetrahedra")
+    return _KINDS[family(kind)][0]
+
+
+def guess_kind(points: Array, cells: Array) -> str:
+    """Four corners make a quadrilateral if they are about flat."""
+    if cells.shape[1] == 4 and points.shape[1] == 3:
+        arms = points[cells[:, 1:]] - points[cells[:, :1]]
+        bulk = np.abs(np.linalg.det(arms)) / (np.linalg.norm(arms, axis=2).prod(axis=1) + 1e-300)
+        faces = np.sort(cells[:, list(combinations(range(4), 3))].reshape(-1, 3), axis=1)
+        return "tetra" if len(unique_rows(faces)) < len(faces) or np.median(bulk) > 0.3 else "quad"
+    kinds = {3: "triangle", 4: "quad", 6: "triangle6", 8: "quad8", 9: "quad9", 10: "tetra10"}
+    if cells.shape[1] not in kinds:
+        raise InputError(f"cells have {cells.shape[1]} nodes each; use triangles, quadrilaterals or tetrahedra")
+    return kinds[cells.shape[1]]
+
+
+def split(points: Array, kind: str, cells: Array) -> Array:
+    """Lines, triangles or tetrahedra. The nodes of second order become vertices, and those of a higher are dropped."""
+    nodes, corners = cells.shape[1], _KINDS[family(kind)][1] or cells.shape[1]
+    if nodes < corners:
+        raise InputError(f"a cell of the kind '{kind}' needs {corners} nodes, not {nodes}")
+    if family(kind) == "polygon" and nodes != 4:
+        return cells[:, [(0, k, k + 1) for k in range(1, nodes - 1)]].reshape(-1, 3)
+    if family(kind) not in ("quad", "polygon"):
+        is_quadratic = corners > 1 and nodes == corners + len(MIDPOINTS[corners])
+        return cells[:, PIECES[corners]].reshape(-1, corners) if is_quadratic else cells[:, :corners]
+    if nodes == 8:
+        return np.vstack(
+            [cells[:, [(0, 4, 7), (1, 5, 4), (2, 6, 5), (3, 7, 6)]].reshape(-1, 3), _halved(points, cells[:, 4:])]
+        )
+    quarters = [(0, 4, 8, 7), (4, 1, 5, 8), (8, 5, 2, 6), (7, 8, 6, 3)]
+    return _halved(points, cells[:, quarters].reshape(-1, 4) if nodes == 9 else cells[:, :4])
+
+
+def _halved(points: Array, quads: Array) -> Array:
+    """Along the shorter diagonal, unless that lies outside."""
+    a, b, c, d = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))[quads.T]
+    first_folds = np.vecdot(np.cross(b - a, c - a), np.cross(c - a, d - a)) <= 0
+    second_folds = np.vecdot(np.cross(c - b, d - b), np.cross(d - b, a - b)) <= 0
+    is_shorter = np.vecdot(d - b, d - b) < (1 - 1e-9) * np.vecdot(c - a, c - a)
+    turned = np.where((first_folds | (is_shorter & ~second_folds))[:, None], np.roll(quads, -1, axis=1), quads)
+    return turned[:, [(0, 1, 2), (0, 2, 3)]].reshape(-1, 3)
+
+
+def checked(cells: object, count: int, what: str) -> Array:
+    """Rows of indices into `count` points."""
+    try:
+        rows = np.asarray(cells)
+    except ValueError:
+        raise InputError(
+            f'the rows of {what} differ in length; give each kind apart, as {{"triangle": …, "quad": …}}'
+        ) from None
+    if rows.ndim != 2 or (rows.size and rows.dtype.kind not in "iu"):
+        raise InputError(f"{what} must be rows of whole numbers")
+    if rows.size and not (rows.min() >= 0 and rows.max() < count):
+        raise InputError(f"{what} name points that do not exist: the {count} points count from 0")
+    return rows.astype(np.int64)
+
+
+def clean(points: Array, blocks: Mapping[str, Array]) -> tuple[Array, Array, Array]:
+    """The points to keep, the simplices on them, and each point's new number or −1."""
+    top = max((dimension(kind) for kind, cells in blocks.items() if len(cells)), default=0)
+    if top < 2:
+        raise InputError("it has no triangles, quadrilaterals or tetrahedra")
+    simplices = np.vstack(
+        [split(points, kind, cells) for kind, cells in blocks.items() if len(cells) and dimension(kind) == top]
+    )
+    used = np.flatnonzero(np.bincount(simplices.ravel()))
+    if not np.isfinite(points[used]).all():
+        raise InputError("a point's coordinate is not a finite number")
+    merged = np.arange(len(points))
+    merged[used] = used[_first_copies(points[used])]
+    simplices = merged[simplices]
+    ordered = np.sort(simplices, axis=1)
+    whole = np.flatnonzero((ordered[:, 1:] != ordered[:, :-1]).all(axis=1))
+    simplices = simplices[whole[unique_rows(ordered[whole])]]
+    kept, numbers = np.flatnonzero(np.bincount(simplices.ravel())), np.full(len(points), -1)
+    numbers[kept] = np.arange(len(kept))
+    return kept, numbers[simplices], numbers[merged]
+
+
+def unique_rows(rows: Array) -> Array:
+    """Where each different row first stands, in order."""
+    order = np.lexsort(rows.T)
+    return np.sort(order[np.append(True, np.diff(rows[order], axis=0).any(axis=1))[: len(rows)]])
+
+
+def lone_facets(simplices: Array) -> tuple[Array, Array]:
+    """The facets on the boundary, and the vertex opposite each."""
+    corners = range(simplices.shape[1])
+    facets = np.sort(
+        simplices[:, [[k for k in corners if k != apex] for apex in corners]].reshape(-1, len(corners) - 1), axis=1
+    )
+    order = np.lexsort(facets.T)
+    is_new = np.append(np.append(True, np.diff(facets[order], axis=0).any(axis=1)), True)
+    lone = order[is_new[:-1] & is_new[1:]]
+    return facets[lone], simplices.ravel()[lone]
+
+
+def _first_copies(points: Array) -> Array:
+    from scipy.sparse import coo_array, csgraph
+    from scipy.spatial import KDTree
+
+    pairs = KDTree(points, balanced_tree=False).query_pairs(SAME * np.ptp(points, axis=0).max(), output_type="ndarray")
+    labels = csgraph.connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(points),) * 2), False)[
+        1
+    ]
+    return np.unique(labels, return_index=True)[1][labels]

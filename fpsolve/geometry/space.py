@@ -1,0 +1,112 @@
+"""What a grid and a mesh have in common."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fpsolve.arrays import Array
+
+
+class Edge(NamedTuple):
+    """A named part of the boundary. On a grid, `side` is −1 at the low end of the axis, and 1 at the high."""
+
+    name: str
+    axis: int = 0
+    side: int = 0
+
+    @property
+    def layer(self) -> int:
+        return 0 if self.side < 0 else -1
+
+
+class Space(ABC):
+    """Cells with volumes and centres."""
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    @abstractmethod
+    def extent(self) -> tuple[int, ...]:
+        """About how many cells lie along each direction."""
+
+    @property
+    @abstractmethod
+    def volumes(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def faces(self) -> tuple[Array, Array]:
+        """The cell below and the cell above each face that a stencil streams through. A mesh has only empty slots."""
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.names)
+
+    @property
+    def periodic(self) -> tuple[bool, ...]:
+        return (False,) * self.ndim
+
+    @property
+    @abstractmethod
+    def cell_size(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def centres(self) -> list[Array]:
+        """One coordinate array per axis; together they broadcast to `shape`."""
+
+    @property
+    def points(self) -> Array:
+        """The centres as (space, axis)."""
+        return np.stack(np.broadcast_arrays(*self.centres), axis=-1)
+
+    @property
+    @abstractmethod
+    def places(self) -> Array:
+        """(axis, cell): coordinates that guide a dissection. On a grid they are whole numbers."""
+
+    @property
+    @abstractmethod
+    def bounds(self) -> Array:
+        """(axis, 2): the box round the cells."""
+
+    @property
+    @abstractmethod
+    def sides(self) -> list[Edge]: ...
+
+    def wrap(self, points: Array) -> Array:
+        """Points (…, axis), brought into the range of each periodic axis."""
+        low, high = self.bounds.T
+        return np.where(self.periodic, low + (points - low) % (high - low + (high == low)), points)
+
+    @abstractmethod
+    def describe_cell(self, cell: int) -> str: ...
+
+    @abstractmethod
+    def between(self, first: Array, second: Array, share: Array | float) -> list[Array]:
+        """The points this share of the way from some cells' centres to those of others."""
+
+    @abstractmethod
+    def interpolate(self, values: Array, points: Array) -> Array:
+        """Values (space, …) at any points (point, axis), linearly."""
+
+    @abstractmethod
+    def moments(self, masses: Array) -> tuple[Array, Array]:
+        """The mean (frame, axis) and covariance (frame, axis, axis) of frames that each sum to 1."""

@@ -1,0 +1,141 @@
+"""A second opinion: the same cells and coefficients, with FiPy's terms, matrices and solvers."""
+
+import math
+import warnings
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.fields import instant
+from fpsolve.discrete.operator import Operator
+from fpsolve.errors import InputError, SolverError
+from fpsolve.solvers.level import Frames, Level, Solution
+from fpsolve.solvers.transfer import FARTHEST, distance
+
+_TOLERANCE = 3e-4  # between one implicit step and two; what is kept is their extrapolation, which is far closer
+_MOST_NEGATIVE, _MOST_DRIFT = 1e-12, 1e-9  # in one step
+
+
+def solve_with_fipy(ours: Solution, times: Array) -> Solution:
+    """Its error is bounded by its distance from our own solution, plus the error of that."""
+    if ours.level.dynamics.carried:
+        raise InputError("FiPy needs noise along every axis with a drift", "solver.engine")
+
+    def blocks() -> Generator[Frames, None, None]:
+        theirs, cells = _frames(ours.level, ours.equilibrium, times), ours.level.space.size
+        with closing(ours.blocks()) as references:
+            for reference in references:
+                masses, outflow = map(np.array, zip(*(next(theirs) for _ in reference.error), strict=True))
+                error = np.minimum(distance(masses[:, :cells], reference.masses) + reference.error, FARTHEST)
+                yield Frames(masses[:, :cells], masses[:, cells:], outflow, error)
+
+    return replace(ours, method="fipy", blocks=blocks)
+
+
+def _frames(level: Level, equilibrium: Array | None, times: Array) -> Iterator[tuple[Array, Array]]:
+    stepper, state, now = _Stepper(level), level.dynamics.begin(level.start), 0.0
+    wish = 1 / (float(level.dynamics.operator.exit_rates.max()) or 1 / (times[-1] or 1))
+    for time in times.tolist():
+        while now < time and not _has_settled(state[: level.space.size], equilibrium):
+            first, last = level.timetable.piece_at(now)
+            stop = min(time, last)
+            count = math.ceil((stop - now) / min(wish, (last - first) / 4))
+            step = (stop - now) / count
+            whole, halves = stepper(state, now, step), stepper(stepper(state, now, step / 2), now + step / 2, step / 2)
+            strain = float(np.abs(halves - whole).sum()) / _TOLERANCE
+            if strain < 2:
+                state = 2 * halves - whole
+                state = np.maximum(state if -state[state < 0].sum() < _MOST_NEGATIVE else halves, 0)
+                if not abs(state.sum() - 1) < _MOST_DRIFT:
+                    raise SolverError(f"FiPy lost mass after t = {now:g}; so long a time needs the default engine")
+                state, now = state / state.sum(), stop if count == 1 else now + step
+            elif not now + step / 16 > now:
+                raise SolverError(f"FiPy's steps did not converge after t = {now:g}")
+            proposal = step * float(np.clip(0.9 / math.sqrt(strain + 1e-9), 0.2, 2))
+            wish = max(wish, proposal) if proposal > step else proposal
+        yield (
+            state if time else np.append(level.start, 0 * state[level.space.size :]),
+            stepper.operator(time).outflow(state),
+        )
+
+
+def _has_settled(masses: Array, equilibrium: Array | None) -> bool:
+    return bool(np.abs(masses - (0 if equilibrium is None else equilibrium)).sum() < 1e-10)
+
+
+class _Stepper:
+    """Implicit Euler steps."""
+
+    def __init__(self, level: Level) -> None:
+        with warnings.catch_warnings(action="ignore"):
+            import fipy
+
+        self._level, operator, space = level, level.dynamics.operator, level.space
+        below, above = operator.faces
+        self._links = np.flatnonzero((below != above) & (above < space.size))
+        mesh = _graph_mesh(below[self._links], above[self._links], space.volumes)
+        self._signs = np.where(mesh.faceCellIDs[0, : len(self._links)] == below[self._links], 1, -1)
+        self._density, self._leaks = fipy.CellVariable(mesh, value=0.0), fipy.CellVariable(mesh, value=0.0)
+        self._diffusion, self._velocity = fipy.FaceVariable(mesh, value=0.0), fipy.FaceVariable(mesh, value=0.0, rank=1)
+        flux = fipy.ExponentialConvectionTerm(self._velocity) + fipy.ImplicitSourceTerm(self._leaks)
+        self._equation = fipy.TransientTerm() + flux == fipy.DiffusionTerm(self._diffusion)
+        # With its default tolerance FiPy skips any step that changes little. This one is never met at the start.
+        self._solver = fipy.LinearLUSolver(tolerance=1e-300, iterations=1)
+        self._set(operator)
+
+    def operator(self, time: float) -> Operator:
+        dynamics = self._level.dynamics
+        return dynamics.operator_at(instant(time)) if dynamics.terms.is_driven else dynamics.operator
+
+    def __call__(self, state: Array, now: float, step: float) -> Array:
+        timetable, volumes = self._level.timetable, self._level.space.volumes
+        operator = self.operator(timetable.clear_of_ends(now + step, *timetable.piece_at(now)))
+        if self._level.dynamics.terms.is_driven:
+            self._set(operator)
+        self._density.value = state[: len(volumes)] / volumes
+        with warnings.catch_warnings(action="ignore"):
+            self._equation.solve(self._density, self._solver, dt=step)
+        masses = self._density.value * volumes
+        return np.append(masses, state[len(volumes) :] + step * operator.outflow(masses))
+
+    def _set(self, operator: Operator) -> None:
+        """Each face's diffusion and velocity, times its area and over its distance, follow from its two rates."""
+        volumes, rest = self._level.space.volumes, np.zeros(self._level.space.size)
+        there, back = (
+            rates[self._links] * volumes[ends[self._links]]
+            for rates, ends in zip((operator.forward, operator.backward), operator.faces, strict=True)
+        )
+        peclet = np.log(there + 1e-300) - np.log(back + 1e-300)
+        diffusion = np.divide(there - back, peclet, out=(there + back) / 2, where=np.abs(peclet) > 1e-6)
+        self._diffusion.value, self._velocity.value = (
+            np.append(diffusion, rest),
+            np.append(self._signs * (there - back), rest)[None],
+        )
+        self._leaks.value = operator.leaks()
+
+
+def _graph_mesh(below: Array, above: Array, volumes: Array) -> Any:
+    """A FiPy mesh of any cells, with faces of unit area and distance. Each cell also has one wall, so none is bare."""
+    from fipy.meshes.mesh1D import Mesh1D
+
+    count, size = len(below) + len(volumes), len(volumes)
+    owners, faces = np.concatenate([below, above, np.arange(size)]), np.append(np.arange(len(below)), np.arange(count))
+    order, degrees = np.argsort(owners, kind="stable"), np.bincount(owners)
+    table = np.full((degrees.max(), size), -1)
+    table[np.arange(len(order)) - np.repeat(np.cumsum(degrees) - degrees, degrees), owners[order]] = faces[order]
+    ones = np.ones((1, count))
+    geometry = {
+        "_calcCellVolumes": lambda _: volumes,
+        "_calcCellDistAndVec": lambda _: (ones[0], ones),
+        "_calcFaceToCellDistAndVec": lambda _: (
+            np.ma.array(np.full((2, count), 0.5)),
+            np.ma.array(np.full((1, 2, count), 0.5)),
+        ),
+        "_calcFaceNormals": lambda _: ones,
+        "_calcFaceCellToCellNormals": lambda _: ones,
+    }
+    return type("GraphMesh", (Mesh1D,), geometry)(np.arange(float(count))[None], np.arange(count)[None], table)

@@ -1,0 +1,46 @@
+"""Vertices and edges with a kinetic energy: all that the space-time solver needs of a grid or a mesh."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import coo_array, csgraph, csr_array
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.laplacian import Laplacians
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """The energy round a vertex is Σ share · (rise of φ along the edge)², over its row of `shares` (vertex, edge).
+
+    A share may be negative, as behind an obtuse angle, but no such sum is.
+    """
+
+    below: Array
+    above: Array
+    shares: csr_array
+    volumes: Array
+    places: Array  # (axis, vertex), which guide a dissection
+    span: float  # about the longest way
+
+    def conductances(self, density: Array) -> Array:
+        return 2 * (density @ self.shares)
+
+    def kinetic(self, potential: Array) -> Array:
+        """|∇φ|²/2 around each vertex, for each column of `potential`."""
+        return self.shares @ (potential[self.above] - potential[self.below]) ** 2 / self.volumes[:, None]
+
+    @cached_property
+    def regions(self) -> Array:
+        """Per vertex, its connected part."""
+        return components(np.array([self.below, self.above]), len(self.volumes))
+
+    @cached_property
+    def laplacians(self) -> Laplacians:
+        return Laplacians(self.below, self.above, self.places, self.regions)
+
+
+def components(pairs: Array, count: int) -> Array:
+    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
+    return csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
