@@ -25,6 +25,7 @@ benchmarks: $(READY)
 	$(BIN)/python benchmarks/fokker_planck.py
 	$(BIN)/python benchmarks/drift.py
 	$(BIN)/python benchmarks/transport.py
+	$(BIN)/python benchmarks/meshes.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

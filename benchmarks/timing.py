@@ -6,7 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+import scipy.fft
+
 Answer = TypeVar("Answer")
+
+_IMAGE = np.random.default_rng(0).random((512, 512))
 
 
 def side_by_side(*runs: Callable[[], object], seconds: float = 6) -> list[float]:
@@ -30,6 +35,12 @@ def once(run: Callable[[], Answer]) -> tuple[Answer, float]:
 def peak_memory() -> float:
     """Linux's high-water mark. That of getrusage is inherited from the parent process."""
     return 1024 * float(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
+def transform_pairs() -> None:
+    """Twenty of the unit in which transport is timed."""
+    for _ in range(20):
+        scipy.fft.idctn(scipy.fft.dctn(_IMAGE))
 
 
 def duration(seconds: float) -> str:

@@ -8,8 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.fft
-from timing import duration, header, peak_memory, row, side_by_side
+from timing import duration, header, peak_memory, row, side_by_side, transform_pairs
 
 import fpsolve as fp
 from fpsolve.formula import Formula
@@ -63,16 +62,10 @@ def problems() -> list[tuple[str, dict[str, Any], float]]:
 
 
 def in_transform_pairs() -> None:
-    image = np.random.default_rng(0).random((512, 512))
-
-    def pairs() -> None:
-        for _ in range(20):
-            scipy.fft.idctn(scipy.fft.dctn(image))
-
     header("Problem", "Error in W₂²", "Its estimate", "Time", "Pairs")
     for name, stated, exact in problems():
         result = fp.run(stated)
-        ours, unit = side_by_side(partial(fp.run, stated), pairs)
+        ours, unit = side_by_side(partial(fp.run, stated), transform_pairs)
         errors = (f"{value / exact:.1e}" for value in (abs(result.w2_squared - exact), result.w2_squared_error))
         row([name, *errors, duration(ours), f"{20 * ours / unit:.0f}"])
 

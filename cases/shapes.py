@@ -30,7 +30,9 @@ def block(*counts: int, shake: float = 0.0) -> tuple[Array, Array]:
     moves = np.random.default_rng(0).uniform(-shake, shake, index.shape) * (index % counts > 0)
     firsts = np.flatnonzero((index < counts).all(axis=1))
     strides = [int(np.prod(np.add(counts[axis + 1 :], 1))) for axis in range(len(counts))]
-    return (index + moves) / counts, np.vstack([firsts[:, None] + np.cumsum([0, *path]) for path in permutations(strides)])
+    return (index + moves) / counts, np.vstack(
+        [firsts[:, None] + np.cumsum([0, *path]) for path in permutations(strides)]
+    )
 
 
 def channel() -> tuple[Array, Array, dict[str, Array]]:
@@ -46,7 +48,9 @@ def write_gmsh(path: Path, points: Array, cells: Array, boundaries: dict[str, Ar
     """Triangles in format 2.2, as text."""
     named = list((boundaries or {}).items())
     groups = [(1, tag, facets) for tag, (_, facets) in enumerate(named, 1)] + [(2, 99, cells)]
-    rows = [f"{kind} 2 {tag} {tag} {' '.join(map(str, row))}" for kind, tag, part in groups for row in (part + 1).tolist()]
+    rows = [
+        f"{kind} 2 {tag} {tag} {' '.join(map(str, row))}" for kind, tag, part in groups for row in (part + 1).tolist()
+    ]
     sections = {
         "PhysicalNames": [f'1 {tag} "{name}"' for tag, (name, _) in enumerate(named, 1)],
         "Nodes": [f"{n} {x:.9g} {y:.9g} {sum(z):.9g}" for n, (x, y, *z) in enumerate(points.tolist(), 1)],

@@ -18,8 +18,11 @@ import fpsolve as fp
 
 ROOT = Path(__file__).parent.parent
 # Each case's first dataset among HEADLINES, or its last value, which pins the examples against drift.
-HEADLINES = ("w2_squared", "rate", "absorbed_x_low", "kl", "eigenvalues", "covariance")
+HEADLINES = ("w2_squared", "rate", "absorbed_x_low", "outflow_outlet", "kl", "eigenvalues", "covariance")
 PINNED = {
+    "channel": 1.715e-5,
+    "disc": 9.32e-5,
+    "sphere": 1.865,
     "decision": 0.204,
     "kramers": 0.154,
     "moving_trap": 0.5,

@@ -30,7 +30,10 @@ class MeshCarriage:
         )
         exits = np.concatenate([np.zeros(0, int), *outlets])
         sinks = mesh.size + np.repeat(np.arange(len(outlets)), [len(vertices) for vertices in outlets]).astype(int)
-        self._mesh, self._ends = mesh, (np.append(below, exits), np.append(above, sinks))
+        self._mesh, self._ends = (
+            mesh,
+            (np.append(below, exits).astype(np.uint32), np.append(above, sinks).astype(np.uint32)),
+        )
         self._normals = np.vstack(
             [normals * (inside[below] & inside[above])[:, None], outward[exits] * inside[exits, None]]
         )
@@ -44,13 +47,21 @@ class MeshCarriage:
         return speeds
 
     def turnover(self, speeds: Array) -> Array:
-        """How often per unit time each cell's content is replaced."""
         totals = sum(np.bincount(ends, np.abs(speeds), self._mesh.size)[: self._mesh.size] for ends in self._ends)
         return totals / (2 * self._mesh.volumes)
 
     def carry(self, speeds: Array, masses: Array, step: float, out: Array) -> None:
-        """Add one Euler step of the flux of `masses` to `out`, and take from no cell more than `out` holds there."""
-        _carry(*self._ends, self._normals, self._ways, self._mesh.volumes, speeds, masses, step, out)
+        _carry(
+            *self._ends,
+            self._normals,
+            self._ways,
+            self._mesh.volumes,
+            tuple(range(self._mesh.ndim)),
+            speeds,
+            masses,
+            step,
+            out,
+        )
 
 
 @kernel
@@ -60,32 +71,35 @@ def _carry(
     normals: Array,
     ways: Array,
     volumes: Array,
+    axes: tuple[int, ...],
     speeds: Array,
     masses: Array,
     step: float,
     out: Array,
 ) -> None:
-    density, slopes = masses[: len(volumes)] / volumes, np.zeros((len(volumes), ways.shape[1]))
+    """Only the length of `axes` counts. It is part of their type, so the loops over them unroll."""
+    density, slopes = masses[: len(volumes)] / volumes, np.zeros((len(volumes), len(axes)))
     for edge in range(len(ways)):
         i, j = below[edge], above[edge]
-        for axis in range(ways.shape[1]):
-            part = normals[edge, axis] * (density[j] - density[i]) / 2
+        for axis in range(len(axes)):
+            part = normals[edge, axis] * (density[j] - density[i])
             slopes[i, axis] += part
             slopes[j, axis] += part
-    moved, spent = np.empty(len(speeds)), np.zeros(len(volumes))
+    moved, spent, sixths = np.empty(len(speeds)), np.zeros(len(volumes)), 1 / (6 * volumes)
     for edge in range(len(speeds)):
-        source, sign = (below[edge], 1) if speeds[edge] >= 0 else (above[edge], -1)
-        value = density[source]
+        source = below[edge] if speeds[edge] >= 0 else above[edge]
+        value, rise = density[source], 0.0
         if edge < len(ways):
-            rise = (density[above[edge]] - density[below[edge]]) / 6
-            for axis in range(ways.shape[1]):
-                rise += slopes[source, axis] * ways[edge, axis] / (3 * volumes[source])
-            value = min(max(value + sign * rise, 0.0), 3 * value)
-        moved[edge] = step * abs(speeds[edge]) * value
+            for axis in range(len(axes)):
+                rise += slopes[source, axis] * ways[edge, axis]
+            rise = rise * sixths[source] + (density[above[edge]] - density[below[edge]]) * (1 / 6)
+        moved[edge] = step * min(
+            max(abs(speeds[edge]) * value + speeds[edge] * rise, 0.0), 3 * abs(speeds[edge]) * value
+        )
         spent[source] += moved[edge]
     for i in range(len(volumes)):
-        share = min(1.0, out[i] / spent[i]) if spent[i] > 0 else 1.0
+        share = min(1.0, out[i] / spent[i]) if spent[i] > 1e-290 else 0.0
         out[i], spent[i] = max(out[i] - share * spent[i], 0.0), share
     for edge in range(len(speeds)):
         source, goal = (below[edge], above[edge]) if speeds[edge] >= 0 else (above[edge], below[edge])
-        out[goal] += moved[edge] * spent[source] if moved[edge] > 1e-290 else 0.0
+        out[goal] += moved[edge] * spent[source]

@@ -79,26 +79,19 @@ class MeshDynamics(Dynamics):
         mesh = self._mesh
         if not self.edges:
             return np.zeros(0, int), np.zeros(0, int), np.zeros(0)
-        (below, above, weights), (facets, tips) = mesh.links, mesh.rim
-        wanted = (self._sinks[facets] >= 0).all(axis=1) & ~np.isin(tips, facets)
-        facets, tips = facets[wanted], tips[wanted]
-        arms, down = (
-            mesh.points[facets[:, 1:]] - mesh.points[facets[:, :1]],
-            mesh.points[facets[:, 0]] - mesh.points[tips],
-        )
-        down -= (np.linalg.pinv(arms) @ (arms @ down[..., None]))[..., 0]
-        squares = np.maximum(np.vecdot(down, down), 1e-12 * np.sum(arms**2, axis=(1, 2)))
-        faces = (mesh.link_ways() * weights[:, None]).T
+        (below, above, weights), (near, facets, down) = mesh.links, _near_rim(mesh)
+        wanted = (self._sinks[facets] >= 0).all(axis=1)
+        near, facets, down = near[wanted], facets[wanted], down[wanted]
+        faces = ((mesh.points[above] - mesh.points[below]) * weights[:, None]).T
         left = np.column_stack(
             [np.bincount(above, part, mesh.size) - np.bincount(below, part, mesh.size) for part in faces]
         )
-        extra, order = np.vecdot(left[tips], down) / squares, np.argsort(squares)
-        nearest = order[np.unique(tips[order], return_index=True)[1]]
-        nearest = nearest[extra[nearest] > 1e-6 * np.median(weights)]
+        extra = np.vecdot(left[near], down) / np.maximum(np.vecdot(down, down), (1e-6 * mesh.cell_size) ** 2)
+        real = extra > 1e-6 * np.median(weights)
         return (
-            np.repeat(tips[nearest], mesh.dimension),
-            facets[nearest].ravel(),
-            np.repeat(extra[nearest] / mesh.dimension, mesh.dimension),
+            np.repeat(near[real], mesh.dimension),
+            facets[real].ravel(),
+            np.repeat(extra[real] / mesh.dimension, mesh.dimension),
         )
 
     @cached_property
@@ -123,7 +116,7 @@ class MeshDynamics(Dynamics):
             columns = values.reshape(len(values), -1).T
             return np.column_stack([sum(np.bincount(end, column, mesh.size) for end in ends) for column in columns])
 
-        ways, (first, second) = mesh.link_ways(), operator.faces
+        ways, (first, second) = mesh.points[above] - mesh.points[below], operator.faces
         spreads = gathered((below, above), weights[:, None, None] * ways[:, None] * ways[..., None])
         sizes, axes = (
             part[..., -mesh.dimension :] for part in np.linalg.eigh(spreads.reshape(-1, mesh.ndim, mesh.ndim))
@@ -132,3 +125,28 @@ class MeshDynamics(Dynamics):
         return np.einsum(
             "vak,vk->va", axes, np.einsum("vak,va->vk", axes, moved) / (sizes + 1e-12 * sizes[:, -1:] + 1e-300)
         )
+
+
+def _near_rim(mesh: Mesh) -> tuple[Array, Array, Array]:
+    """The inner vertices whose cells may touch the boundary, each with the nearest facet and the way straight to it."""
+    from scipy.spatial import KDTree
+
+    corners = mesh.points[mesh.rim]
+    middles = corners.mean(axis=1)
+    balls = KDTree(mesh.points).query_ball_point(
+        middles, 1.5 * np.linalg.norm(corners - middles[:, None], axis=2).max(axis=1)
+    )
+    near, facets = (
+        np.concatenate([[], *balls]).astype(int),
+        np.repeat(np.arange(len(balls)), [len(ball) for ball in balls]).astype(int),
+    )
+    inner = ~np.isin(near, mesh.rim)
+    near, facets = near[inner], facets[inner]
+    arms, offsets = corners[facets, 1:] - corners[facets, :1], mesh.points[near] - corners[facets, 0]
+    shares = offsets[:, None] @ np.linalg.pinv(corners[:, 1:] - corners[:, :1])[facets]
+    down = (shares @ arms)[:, 0] - offsets
+    shares = np.maximum(shares, 0)
+    misses = (shares / np.maximum(shares.sum(axis=2, keepdims=True), 1) @ arms)[:, 0] - offsets
+    order = np.argsort(np.vecdot(misses, misses))
+    nearest = order[np.unique(near[order], return_index=True)[1]]
+    return near[nearest], mesh.rim[facets[nearest]], down[nearest]

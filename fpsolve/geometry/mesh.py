@@ -80,7 +80,7 @@ class Mesh(Space):
 
     def _facets(self, name: str, part: Any, numbers: Array) -> Array:
         if callable(part):
-            facets = self.rim[0]
+            facets = self.rim
             return facets[np.broadcast_to(part(*self.centres), self.size).astype(bool)[facets].all(axis=1)]
         facets = numbers[checked(part, len(numbers), f"the facets of '{name}'")]
         if facets.shape[1] != self.dimension:
@@ -144,7 +144,7 @@ class Mesh(Space):
 
     def boundary(self, name: str) -> Array:
         """Its facets."""
-        return self.boundaries[name] if name in self.boundaries else self.rim[0]
+        return self.boundaries.get(name, self.rim)
 
     def describe_cell(self, cell: int) -> str:
         return ", ".join(f"{name} = {x:.6g}" for name, x in zip(self.names, self._points[cell], strict=True))
@@ -173,8 +173,8 @@ class Mesh(Space):
         )
 
     @cached_property
-    def rim(self) -> tuple[Array, Array]:
-        """The facets of the whole boundary, and the vertex opposite each."""
+    def rim(self) -> Array:
+        """The facets of the whole boundary."""
         return lone_facets(self.simplices)
 
     def merged(self, first: Array, second: Array) -> tuple[Array, Array, Array]:
@@ -205,10 +205,6 @@ class Mesh(Space):
         totals = np.bincount(below, weights, self.size) + np.bincount(above, weights, self.size)
         real = weights > 1e-8 * np.minimum(totals[below], totals[above]) * (1e-4 if self.dimension == 2 else 1)
         return below[real].astype(np.int32), above[real].astype(np.int32), weights[real]
-
-    def link_ways(self) -> Array:
-        """(link, axis): from the lower vertex to the other."""
-        return self._points[self.links[1]] - self._points[self.links[0]]
 
     @cached_property
     def gradients(self) -> Array:

@@ -114,16 +114,15 @@ def unique_rows(rows: Array) -> Array:
     return np.sort(order[np.append(True, np.diff(rows[order], axis=0).any(axis=1))[: len(rows)]])
 
 
-def lone_facets(simplices: Array) -> tuple[Array, Array]:
-    """The facets on the boundary, and the vertex opposite each."""
+def lone_facets(simplices: Array) -> Array:
+    """The facets that only one simplex has."""
     corners = range(simplices.shape[1])
     facets = np.sort(
         simplices[:, [[k for k in corners if k != apex] for apex in corners]].reshape(-1, len(corners) - 1), axis=1
     )
     order = np.lexsort(facets.T)
     is_new = np.append(np.append(True, np.diff(facets[order], axis=0).any(axis=1)), True)
-    lone = order[is_new[:-1] & is_new[1:]]
-    return facets[lone], simplices.ravel()[lone]
+    return facets[order[is_new[:-1] & is_new[1:]]]
 
 
 def _first_copies(points: Array) -> Array:

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from fpsolve.arrays import Array, kernel
+from fpsolve.arrays import Array, inlined, kernel
 from fpsolve.errors import InputError
 from fpsolve.machine import CORES, in_parallel
 
@@ -25,7 +25,7 @@ def tetrahedron_faces(points: Array, tetrahedra: Array, edges: tuple[Array, Arra
     squares = np.sum((points[ends] - points[others]) ** 2, axis=1)[order]
     # Slight weights break the ties of a regular mesh, in which a face could be counted twice or not at all.
     nudges = 1e-9 * np.random.default_rng(0).random(len(points)) * np.minimum.reduceat(squares, starts[:-1])
-    section = partial(_sections, points, nudges, starts, others[order])
+    section = partial(_sections, points, (nudges, starts, others[order]))
     batches = np.array_split(tetrahedra, max(CORES, len(tetrahedra) // _BATCH))
     below, above, weights = map(np.concatenate, zip(*in_parallel(section, batches), strict=True))
     if np.isnan(weights).any():
@@ -34,14 +34,13 @@ def tetrahedron_faces(points: Array, tetrahedra: Array, edges: tuple[Array, Arra
 
 
 @kernel
-def _sections(
-    points: Array, nudges: Array, starts: Array, neighbours: Array, tetrahedra: Array
-) -> tuple[Array, Array, Array]:
+def _sections(points: Array, graph: tuple[Array, ...], tetrahedra: Array) -> tuple[Array, Array, Array]:
+    queue = np.empty(len(points), np.int64)
     below, above, weights = [0][:0], [0][:0], [0.0][:0]
     seen, sites, heights = np.full(len(points), -1), np.empty(_MOST_SITES + 1, np.int64), np.empty((_MOST_SITES + 1, 4))
     polygons, levels = np.empty((2, _MOST_SITES + 8, 4)), np.empty(_MOST_SITES + 8)
     for number, corners in enumerate(tetrahedra):
-        count = _find_sites(points, nudges, starts, neighbours, corners, number, seen, sites, heights)
+        count = _find_sites(points, graph, corners, number, seen, queue, sites, heights)
         for i in range(count):
             for j in range(i):
                 size, side = _cross_section(heights, i, j, polygons[0]), 0
@@ -52,13 +51,13 @@ def _sections(
                     below.append(sites[i])
                     above.append(sites[j])
                     area = _area(points, corners, polygons[side], size) if count < _MOST_SITES else math.nan
-                    weights.append(area / math.sqrt(_square(points, sites[i], sites[j])))
+                    weights.append(area / math.sqrt(_square(points[sites[i]], points[sites[j]])))
     return np.array(below), np.array(above), np.array(weights)
 
 
-@kernel
-def _square(points: Array, a: int, b: int) -> float:
-    return (points[a, 0] - points[b, 0]) ** 2 + (points[a, 1] - points[b, 1]) ** 2 + (points[a, 2] - points[b, 2]) ** 2
+@inlined
+def _square(a: Array, b: Array) -> float:
+    return (a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2 + (a[2] - b[2]) ** 2
 
 
 @kernel
@@ -74,29 +73,41 @@ def _is_beaten(heights: Array, site: int, count: int) -> bool:
 @kernel
 def _find_sites(
     points: Array,
-    nudges: Array,
-    starts: Array,
-    neighbours: Array,
+    graph: tuple[Array, ...],
     corners: Array,
     mark: int,
     seen: Array,
+    queue: Array,
     sites: Array,
     heights: Array,
 ) -> int:
-    """The vertices that may own a part, with their squared distances from the four corners."""
-    count = done = 0
+    """The vertices that may own a part, with their squared distances from the four corners.
+
+    No point of the tetrahedron is farther from every corner than its radius, so they lie within twice that of its middle.
+    """
+    nudges, starts, neighbours = graph
+    middle = (points[corners[0]] + points[corners[1]] + points[corners[2]] + points[corners[3]]) / 4
+    reach, count, queued, done = 0.0, 0, 0, 0
+    for corner in corners:
+        reach = max(reach, 4 * _square(points[corner], middle))
     candidates = corners
     while True:
         for site in candidates:
-            if seen[site] != mark and count < _MOST_SITES:
-                seen[site], sites[count] = mark, site
+            if seen[site] != mark and _square(points[site], middle) <= reach and count < _MOST_SITES:
+                queue[queued], sites[count] = site, site
                 for k in range(4):
-                    heights[count, k] = _square(points, site, corners[k]) + nudges[site]
-                count += not _is_beaten(heights, count, count)
-        if done == count:
-            return count
-        candidates = neighbours[starts[sites[done]] : starts[sites[done] + 1]]
+                    heights[count, k] = _square(points[site], points[corners[k]]) + nudges[site]
+                count, queued = count + (not _is_beaten(heights, count, count)), queued + 1
+            seen[site] = mark
+        if done == queued:
+            break
+        candidates = neighbours[starts[queue[done]] : starts[queue[done] + 1]]
         done += 1
+    for site in range(count - 1, 3, -1):  # some were beaten by later ones
+        if count < _MOST_SITES and _is_beaten(heights, site, count):
+            count -= 1
+            sites[site], heights[site] = sites[count], heights[count]
+    return count
 
 
 @kernel

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import re
 import threading
 import warnings
 from collections import defaultdict
@@ -22,6 +23,7 @@ from fpsolve.machine import require_memory
 
 MAX_BYTES = 4_000_000_000
 _BY_MESHIO, _BY_TRIMESH = {".msh": "gmsh", ".vtk": "vtk", ".vtu": "vtu"}, (".obj", ".off", ".ply", ".stl")
+_FACE_COUNTS = {".ply": rb"element face (\d+)", ".off": rb"OFF(?:\s|#.*)*\d+\s+(\d+)"}
 _reading = threading.Lock()
 
 
@@ -63,6 +65,9 @@ def _by_trimesh(path: Path, suffix: str) -> tuple[Array, dict[str, Array], None]
     logging.getLogger("trimesh").setLevel(logging.CRITICAL)
     data = path.read_bytes() if suffix in (".ply", ".stl") else read_text(path, MAX_BYTES).encode("ascii", "replace")
     mesh = trimesh.load_mesh(io.BytesIO(data), suffix[1:], process=False, skip_materials=True, maintain_order=True)
+    promised = re.search(_FACE_COUNTS[suffix], data[:10_000]) if suffix in _FACE_COUNTS else None
+    if promised and len(mesh.faces) < int(promised[1]):  # trimesh reads what is there
+        raise InputError(f"it is cut short: its header counts {int(promised[1]):,} faces")
     return np.asarray(mesh.vertices).reshape(-1, 3), {"triangle": np.asarray(mesh.faces).reshape(-1, 3)}, None
 
 
@@ -102,14 +107,27 @@ def _named_facets(found: Any, rank: int) -> dict[str, Array]:
 
 def from_fipy(mesh: Any) -> Mesh:
     """Its vertices become our cells, and the `physicalFaces` of a Gmsh mesh our boundaries."""
-    points, corners = np.asarray(mesh.vertexCoords).T, np.ma.filled(mesh._orderedCellVertexIDs, -1).T
-    counts = (corners >= 0).sum(axis=1)
-    if mesh.dim == 1 or (faces := len(mesh.faceVertexIDs)) > 3 or (faces == 3 and counts.max() > 4):
+    points, facets = np.asarray(mesh.vertexCoords).T, np.ma.filled(mesh.faceVertexIDs, 0).T
+    faces = np.ma.filled(mesh.cellFaceIDs, -1).T
+    counts, rank = (faces >= 0).sum(axis=1), facets.shape[1]
+    if rank not in (2, 3) or (rank == 3 and counts.max() > 4):
         raise InputError("a FiPy mesh must have polygons or tetrahedra; for lines and bricks, use Grid")
     cells = {}
     for count in np.unique(counts).tolist():
-        rows = corners[counts == count]
-        cells["tetra" if faces == 3 else f"polygon{count}"] = rows[rows >= 0].reshape(-1, count)
-    facets = np.ma.filled(mesh.faceVertexIDs, 0).T
+        rows = faces[counts == count]
+        sides = facets[rows[rows >= 0].reshape(-1, count)]
+        if rank == 3:  # each corner is in three faces
+            cells["tetra"] = np.sort(sides.reshape(len(sides), -1))[:, ::3]
+        else:
+            cells[f"polygon{count}"] = _rings(sides)
     named = {name: facets[np.asarray(mask, bool)] for name, mask in getattr(mesh, "physicalFaces", {}).items()}
     return Mesh(points, cells, named)
+
+
+def _rings(sides: Array) -> Array:
+    """Each polygon's corners in order, from its sides (polygon, side, end) in any."""
+    ring, rows = [sides[:, 0, 0], sides[:, 0, 1]], np.arange(len(sides))
+    while len(ring) < sides.shape[1]:
+        leaves = (sides == ring[-1][:, None, None]).any(axis=2) & (sides != ring[-2][:, None, None]).all(axis=2)
+        ring.append(sides[rows, leaves.argmax(axis=1)].sum(axis=1) - ring[-1])
+    return np.column_stack(ring)

@@ -102,7 +102,10 @@ def _draw_mode(result: Result, mode: int, panel: Axes) -> None:
     values = result.modes[mode]
     peak = np.unravel_index(np.abs(values).argmax(), values.shape)  # a marginal could cancel, so cut through this
     plane = np.where(result.volume > 0, values / values[peak], np.nan)[..., *peak[2:]]
-    image = panels.draw_values(panel, result, plane, (0, 1), mpl.colormaps["RdBu_r"].with_extremes(bad="0.6"), -1, 1)
+    view: tuple[int, ...] = (0, 1)
+    if isinstance(mesh := result.landscape.space, Mesh):  # one slice may be the mode's node
+        view = max(panels.views(result), key=lambda each: np.abs(picture(mesh, each).values(values)).mean())
+    image = panels.draw_values(panel, result, plane, view, mpl.colormaps["RdBu_r"].with_extremes(bad="0.6"), -1, 1)
     cut = "".join(f", {name} = {result[name][i]:.3g}" for name, i in zip(result.axes[2:], peak[2:], strict=False))
     panel.set_title(f"mode {mode}: {_mode_label(result, mode)}{cut}")
     panel.figure.colorbar(image, ax=panel, shrink=0.8)

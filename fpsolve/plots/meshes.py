@@ -78,7 +78,7 @@ class Picture:
         if self._mesh.is_surface:
             panel.set_axis_off()
         elif self._mesh.ndim == 2:
-            panel.add_collection(LineCollection(list(self.places[self._mesh.rim[0]]), colors="0.5", linewidths=0.4))
+            panel.add_collection(LineCollection(list(self.places[self._mesh.rim]), colors="0.5", linewidths=0.4))
         if self.caption:
             panel.text(0.03, 0.03, self.caption, transform=panel.transAxes, color="0.6", fontsize=7)
         return image

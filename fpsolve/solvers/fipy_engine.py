@@ -77,7 +77,7 @@ class _Stepper:
         self._level, operator, space = level, level.dynamics.operator, level.space
         below, above = operator.faces
         self._links = np.flatnonzero((below != above) & (above < space.size))
-        mesh = _graph_mesh(below[self._links], above[self._links], space.volumes)
+        mesh = graph_mesh(below[self._links], above[self._links], space.volumes)
         self._signs = np.where(mesh.faceCellIDs[0, : len(self._links)] == below[self._links], 1, -1)
         self._density, self._leaks = fipy.CellVariable(mesh, value=0.0), fipy.CellVariable(mesh, value=0.0)
         self._diffusion, self._velocity = fipy.FaceVariable(mesh, value=0.0), fipy.FaceVariable(mesh, value=0.0, rank=1)
@@ -118,7 +118,7 @@ class _Stepper:
         self._leaks.value = operator.leaks()
 
 
-def _graph_mesh(below: Array, above: Array, volumes: Array) -> Any:
+def graph_mesh(below: Array, above: Array, volumes: Array) -> Any:
     """A FiPy mesh of any cells, with faces of unit area and distance. Each cell also has one wall, so none is bare."""
     from fipy.meshes.mesh1D import Mesh1D
 
