@@ -11,11 +11,11 @@ from pathlib import Path
 import meshio
 import numpy as np
 from fpsolve.cases import shapes
-from fpsolve.solvers.fipy_engine import graph_mesh
 from timing import duration, header, once, peak_memory, row, side_by_side, transform_pairs
 
 import fpsolve as fp
 from fpsolve.arrays import Array
+from fpsolve.solvers.fipy_engine import graph_mesh
 
 TIMES = np.linspace(0, 2, 21)
 PATIENCE = 200  # seconds for one run of FiPy

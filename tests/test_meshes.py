@@ -45,14 +45,14 @@ def test_second_order_on_skewed_triangles(shear):
 
 def test_second_order_on_shaken_tetrahedra():
     found = []
-    for cells in (4, 8):
+    for cells in (6, 12):
         mesh = fp.Mesh(*shapes.block(cells, cells, cells, shake=0.2), {"back": lambda x, y, z: x == 0})
         result = fp.steady_state(
             mesh, fp.Equation(beta=1), boundary={"back": "absorbing"}, analysis=fp.Analysis(eigenvalues=1)
         )
         found.append(np.pi**2 / 4 - result.eigenvalues[0])
         assert result.eigenvalues_error[0] == approx(found[-1], rel=0.15)
-        assert result.passage_time == approx(result.points[:, 0] * (1 - result.points[:, 0] / 2), abs=0.6 / cells**2)
+        assert result.passage_time == approx(result.points[:, 0] * (1 - result.points[:, 0] / 2), abs=0.8 / cells**2)
     assert np.log2(found[0] / found[1]) == approx(2, abs=0.15)
 
 

@@ -139,7 +139,7 @@ def test_a_start_on_a_very_steep_wall_leaves_no_trace_in_kl():
 
 def test_a_large_grid_settles_without_an_elimination(monkeypatch):
     sizes, dissect = [], resolvent.dissect
-    monkeypatch.setattr(resolvent, "dissect", lambda operator: sizes.append(operator.lattice.size) or dissect(operator))
+    monkeypatch.setattr(resolvent, "dissect", lambda operator: sizes.append(operator.size) or dissect(operator))
     grid = fp.Grid(**dict.fromkeys("xyzw", fp.Axis(-3, 3, cells=16)))
     result = fp.evolve(grid, fp.Equation(potential="x^2 + y^2 + z^2 + w^2", beta=1), "x > 0", at=[1e20])
     assert result.l1[0] < 1e-11

@@ -10,7 +10,7 @@ from pytest import approx
 from scipy.optimize import linear_sum_assignment
 
 import fpsolve as fp
-from fpsolve.transport import dynamic, geodesic, static
+from fpsolve.transport import converging, geodesic, static
 
 MEANS = np.array([[0.32, 0.36], [0.66, 0.6]])
 SPREADS = np.array([[[0.004, 0.0015], [0.0015, 0.003]], [[0.002, -0.001], [-0.001, 0.005]]])
@@ -195,7 +195,7 @@ def test_a_wall_thinner_than_a_cell_and_a_round_obstacle():
 @pytest.mark.parametrize("long", ["way", "domain"])
 def test_the_bracket_closes_on_a_long_way_and_in_a_winding_domain(long, monkeypatch):
     """The haze that makes a path feasible must not cost more than the bracket allows."""
-    monkeypatch.setattr(dynamic, "MOST_ITERATIONS", 600)
+    monkeypatch.setattr(converging, "MOST_ITERATIONS", 600)
     if long == "way":
         found = fp.wasserstein(box(800, "x"), "abs(x - 0.2) < 0.1", "abs(x - 0.8) < 0.05", method="dynamic")
         assert abs(found.w2_squared - 0.36 - 0.01 / 12) < found.w2_squared_error < 3e-3 * found.w2_squared
@@ -235,7 +235,7 @@ def test_any_ends_match_an_assignment_and_keep_their_mass(seed, ndim, periodic, 
 
 
 def test_a_solver_that_has_not_converged_says_so(monkeypatch):
-    monkeypatch.setattr(dynamic, "MOST_ITERATIONS", 1)
+    monkeypatch.setattr(converging, "MOST_ITERATIONS", 1)
     monkeypatch.setattr(geodesic, "_WIDEST_BRACKET", {"static": 0, "dynamic": 0})
     with pytest.raises(fp.SolverError, match="did not converge"):
         fp.wasserstein(box(64), *GAUSSIANS, method="dynamic")

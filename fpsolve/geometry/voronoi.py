@@ -83,7 +83,7 @@ def _find_sites(
 ) -> int:
     """The vertices that may own a part, with their squared distances from the four corners.
 
-    No point of the tetrahedron is farther from every corner than its radius, so they lie within twice that of its middle.
+    No point in it is farther from every corner than its radius, so they lie within twice that of its middle.
     """
     nudges, starts, neighbours = graph
     middle = (points[corners[0]] + points[corners[1]] + points[corners[2]] + points[corners[3]]) / 4
