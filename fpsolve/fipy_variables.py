@@ -8,6 +8,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.simplices import facets_of
 from fpsolve.result import Result
 
 
@@ -42,9 +43,8 @@ def _of_simplices(mesh: Mesh) -> Any:
     from fipy.meshes.mesh import Mesh as Solid
     from fipy.meshes.mesh2D import Mesh2D
 
-    corners = range(mesh.dimension + 1)
-    facets = np.sort(mesh.simplices[:, [[k for k in corners if k != apex] for apex in corners]], axis=2)
+    facets = np.sort(facets_of(mesh.simplices), axis=2)
     faces, numbers = np.unique(facets.reshape(-1, mesh.dimension), axis=0, return_inverse=True)
     return (Mesh2D if mesh.dimension == 2 else Solid)(
-        mesh.points.T.copy(), faces.T, numbers.reshape(-1, len(corners)).T
+        mesh.points.T.copy(), faces.T, numbers.reshape(-1, mesh.dimension + 1).T
     )

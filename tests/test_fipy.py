@@ -11,7 +11,7 @@ from test_meshes import box
 
 import fpsolve as fp
 
-LINE = {"x": {"range": [0, 2], "cells": 40}}
+LINE = {"x": {"range": [0, 2], "cells": 24}}
 
 
 def test_fipy_follows_a_well_on_our_voronoi_cells():
@@ -29,13 +29,13 @@ def test_fipy_follows_a_well_on_our_voronoi_cells():
 @pytest.mark.parametrize(
     "case",
     [
-        {"equation": {"drift": ["cos(3*t)"], "diffusion": "0.2 + x/5"}, "boundary": {"x_low": "absorbing"}},
+        {"equation": {"drift": ["cos(3*t)"], "diffusion": "0.2 + x*t/5"}, "boundary": {"x_low": "absorbing"}},
         {"grid": {"x": LINE["x"] | {"periodic": True}}, "equation": {"drift": [2], "beta": 0.4}},
         {"equation": {"beta": 1e-3}},  # whose steps change so little that FiPy would skip them
     ],
 )
 def test_fipy_agrees_on_a_grid(case):
-    case = {"grid": LINE, "initial": {"point": [0.9]}, "time": {"end": 1, "frames": 3}} | case
+    case = {"grid": LINE, "initial": {"point": [0.9]}, "time": {"end": 0.3, "frames": 3}} | case
     ours, theirs = fp.run(case), fp.run(case, engine="fipy")
     change = np.abs(ours.density[-1] - ours.density[0]).sum()
     assert np.abs(ours.density[-1] - theirs.density[-1]).sum() < 2e-3 * change
@@ -76,3 +76,10 @@ def test_a_variable_on_the_result_s_own_cells(where):
     linear = 9 + variable.mesh.x.value - 2 * variable.mesh.y.value
     assert variable.value == approx(linear / (linear @ np.asarray(variable.mesh.cellVolumes)))
     assert fp.steady_state(variable.mesh, fp.Equation(beta=1)).volume.sum() == approx(result.volume.sum())
+
+
+@pytest.mark.parametrize("kind", [fipy.Grid1D, fipy.Grid3D, fipy.PeriodicGrid2D, fipy.CylindricalGrid2D])
+def test_meshes_that_would_be_misread_are_refused(kind):
+    sizes = {"nx": 3} | ({} if kind is fipy.Grid1D else {"ny": 3}) | ({"nz": 3} if kind is fipy.Grid3D else {})
+    with pytest.raises(fp.InputError, match="use Grid"):
+        fp.steady_state(kind(**sizes), fp.Equation(beta=1))

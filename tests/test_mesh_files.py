@@ -11,16 +11,19 @@ from fpsolve.cases import shapes
 from pytest import approx
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline
+from vtkmodules.vtkFiltersSources import vtkCubeSource
 from vtkmodules.vtkFiltersVerdict import vtkCellSizeFilter
 from vtkmodules.vtkIOHDF import vtkHDFReader
+from vtkmodules.vtkIOLegacy import vtkPolyDataWriter
 from vtkmodules.vtkIOXdmf2 import vtkXdmfReader
+from vtkmodules.vtkIOXML import vtkXMLPolyDataWriter
 
 import fpsolve as fp
 
-# A square in Gmsh 4.1, in which the surface has no physical group and one side has two.
+# A square in Gmsh 4.1, in which the surface has no physical group and one side has three, one with no name.
 PARTLY_TAGGED = """$MeshFormat\n4.1 0 8\n$EndMeshFormat
 $PhysicalNames\n2\n1 1 "the floor"\n1 2 "cold"\n$EndPhysicalNames
-$Entities\n0 1 1 0\n1 0 0 0 1 0 0 2 1 2 0\n1 0 0 0 1 1 0 0 0\n$EndEntities
+$Entities\n0 1 1 0\n1 0 0 0 1 0 0 3 1 2 7 0\n1 0 0 0 1 1 0 0 0\n$EndEntities
 $Nodes\n1 4 1 4\n2 1 0 4\n1\n2\n3\n4\n0 0 0\n1 0 0\n1 1 0\n0 1 0\n$EndNodes
 $Elements\n2 2 1 2\n1 1 1 1\n1 1 2\n2 1 3 1\n2 1 2 3 4\n$EndElements
 """
@@ -80,11 +83,30 @@ def test_texture_seams_and_polygons_in_an_obj():
     assert (mesh.size, mesh.volumes.sum(), len(mesh.rim)) == (8, approx(6), 0)
 
 
+def test_relative_indices_and_concave_faces_in_an_obj():
+    ell = "".join(f"v\t{x}\t{y}\t0\n" for x, y in [(2, 0), (2, 1), (1, 1), (1, 2), (0, 2), (0, 0)])
+    Path("m.obj").write_text(f"o a\n{ell}f -6 -5 -4 -3 -2 -1\no b\nv 5 0 0\nv 7 0 0\nv 5 1 0\nf -3 -2 -1\n")
+    assert fp.read_mesh("m.obj").volumes.sum() == approx(4)
+
+
+@pytest.mark.parametrize(("writer", "name"), [(vtkPolyDataWriter, "m.vtk"), (vtkXMLPolyDataWriter, "m.vtp")])
+def test_polydata(writer, name):
+    cube, writer = vtkCubeSource(), writer()
+    writer.SetInputConnection(cube.GetOutputPort())
+    writer.SetFileName(name)
+    writer.Write()
+    assert (fp.read_mesh(name).size, fp.read_mesh(name).volumes.sum()) == (8, approx(6))
+    Path(name).write_bytes(Path(name).read_bytes()[:220])
+    with pytest.raises(fp.InputError, match="damaged"):
+        fp.read_mesh(name)
+
+
 def test_a_partly_tagged_gmsh_file():
     Path("m.msh").write_text(PARTLY_TAGGED)
     assert {name: facets.tolist() for name, facets in fp.read_mesh("m.msh").boundaries.items()} == {
         "the floor": [[0, 1]],
         "cold": [[0, 1]],
+        "7": [[0, 1]],
     }
 
 

@@ -83,6 +83,38 @@ def test_the_flux_of_a_linear_density_is_exact_on_any_mesh(ndim, shear, across, 
         assert (np.bincount(above, flows, len(x)) - np.bincount(below, flows, len(x)))[inner] == approx(0, abs=1e-7)
 
 
+def test_a_rim_does_not_drain_a_sheet_that_lies_beside_it():
+    points, triangles = shapes.block(120, 4)
+    angles = 3 * np.pi * points[:, 0]
+    rolled = (1 + angles / 300) * np.exp(1j * angles)
+    ends = np.flatnonzero(points[:, 0] == 1)
+    mesh = fp.Mesh(np.c_[rolled.real, rolled.imag, points[:, 1]], triangles, {"end": np.c_[ends[1:], ends[:-1]]})
+    waits = fp.steady_state(mesh, fp.Equation(beta=1), boundary={"end": "absorbing"}).passage_time
+    assert waits.max() == approx(mesh.volumes.sum() ** 2 / 2, rel=2e-3)
+
+
+def test_no_link_crosses_a_thin_slit_in_a_solid():
+    points, tetrahedra = shapes.block(8, 8, 2)
+    upper = points[tetrahedra, 1].mean(axis=1) > 0.5
+    lips = (points[:, 1] == 0.5) & (points[:, 0] > 0.2)
+    moved = points + np.outer(lips, [0, 1e-3, 0]) + np.outer(lips & (points[:, 0] < 1), [0.05, 0, 0])
+    mesh = fp.Mesh(np.vstack([points, moved]), tetrahedra + len(points) * upper[:, None])
+    first, second = (mesh.points[ends] for ends in mesh.links[:2])
+    assert not (((first[:, 1] > 0.5) != (second[:, 1] > 0.5)) & (np.minimum(first[:, 0], second[:, 0]) > 0.3)).any()
+
+
+def test_hanging_nodes_make_no_wall_and_long_elements_hide_no_point():
+    (coarse, first), (fine, second) = shapes.block(6, 6), shapes.block(18, 18)
+    mesh = fp.Mesh(np.vstack([coarse, fine + np.array([1, 0])]), np.vstack([first, second + len(coarse)]))
+    asked = {"boundary": {"all": "absorbing"}, "analysis": fp.Analysis(eigenvalues=1)}
+    assert fp.steady_state(mesh, fp.Equation(beta=1), **asked).eigenvalues[0] == approx(1.25 * np.pi**2, rel=0.03)
+    points, triangles = shapes.block(4, 300)
+    points[:, 1] = np.where(points[:, 1] < 1, points[:, 1] / 10, 1)
+    assert fp.evolve(fp.Mesh(points, triangles), fp.Equation(beta=1), fp.Point(0.4, 0.15), at=[0]).mean[0] == approx(
+        [0.4, 0.15]
+    )
+
+
 def test_survival_in_a_disc():
     result = fp.evolve(
         fp.Mesh(*shapes.disc(25)), fp.Equation(beta=1), "1", boundary={"all": "absorbing"}, end=0.2, frames=3
@@ -188,6 +220,11 @@ def test_a_geodesic_on_a_sphere():
         (lambda: fp.helmholtz(box(4, 1), "1", ["x", "y"]), "needs a grid"),
         (lambda: fp.Mesh([[0, 0], [1, 0], [0, 1]], [[1, 2, 3]]), "count from 0"),
         (lambda: fp.Mesh([[0, 0], [1, 0], [2, 0]], [[0, 1, 2]]), "no area"),
+        (lambda: fp.Mesh(np.indices((2, 2, 2)).reshape(3, -1).T, [range(8)]), "hexahedra and prisms"),
+        (
+            lambda: fp.steady_state(fp.Mesh(*shapes.sphere(20)), fp.Equation(beta=1), boundary={"all": "absorbing"}),
+            "no facets",
+        ),
         (lambda: fp.Mesh(np.eye(8, 3), {"hexahedron": [range(8)]}), "'hexahedron'"),
     ],
 )

@@ -28,7 +28,9 @@ class MeshDynamics(Dynamics):
         self.carried = [] if terms.has_noise else list(range(mesh.ndim))
         self._sinks = np.full(mesh.size, -1)
         for sink, edge in reversed(list(enumerate(edges))):
-            self._sinks[mesh.boundary(edge.name)] = sink
+            if not len(facets := mesh.boundary(edge.name)):
+                raise InputError("has no facets, so it would absorb nothing", f"boundary.{edge.name}")
+            self._sinks[facets] = sink
         self._goals = np.where(self._sinks >= 0, mesh.size + self._sinks, np.arange(mesh.size))
         if not self.free.any():
             raise InputError("every vertex lies on an absorbing boundary; refine the mesh", "boundary")
@@ -128,18 +130,23 @@ class MeshDynamics(Dynamics):
 
 
 def _near_rim(mesh: Mesh) -> tuple[Array, Array, Array]:
-    """The inner vertices whose cells may touch the boundary, each with the nearest facet and the way straight to it."""
-    from scipy.spatial import KDTree
+    """The inner vertices whose cells may touch the boundary, each with the nearest facet and the way straight to it.
 
-    corners = mesh.points[mesh.rim]
+    They are sought along the links, so that no other sheet of a surface is among them.
+    """
+    from scipy.sparse import csr_array
+
+    corners, (below, above, _) = mesh.points[mesh.rim], mesh.links
     middles = corners.mean(axis=1)
-    balls = KDTree(mesh.points).query_ball_point(
-        middles, 1.5 * np.linalg.norm(corners - middles[:, None], axis=2).max(axis=1)
-    )
-    near, facets = (
-        np.concatenate([[], *balls]).astype(int),
-        np.repeat(np.arange(len(balls)), [len(ball) for ball in balls]).astype(int),
-    )
+    radii = mesh.dimension / 2 * np.linalg.norm(corners - middles[:, None], axis=2).max(axis=1)
+    ends = np.concatenate([below, above, np.arange(mesh.size)]), np.concatenate([above, below, np.arange(mesh.size)])
+    steps = csr_array((np.ones(len(ends[0])), ends))
+    facets, near, count = np.repeat(np.arange(len(corners)), mesh.dimension), mesh.rim.ravel(), 0
+    while len(near) > count:
+        count = len(near)
+        facets, near = (csr_array((np.ones(count), (facets, near)), (len(corners), mesh.size)) @ steps).nonzero()
+        within = np.linalg.norm(mesh.points[near] - middles[facets], axis=1) <= 1.001 * radii[facets]
+        facets, near = facets[within], near[within]
     inner = ~np.isin(near, mesh.rim)
     near, facets = near[inner], facets[inner]
     arms, offsets = corners[facets, 1:] - corners[facets, :1], mesh.points[near] - corners[facets, 0]

@@ -22,7 +22,7 @@ def gaussian_values(gaussian: Gaussian, mesh: Mesh) -> Array:
 
 
 def point_masses(point: Array, mesh: Mesh) -> Array:
-    (corners,), (weights,), (distance,) = mesh.locate(point[None], tries=200)
+    (corners,), (weights,), (distance,) = mesh.find(point[None])
     if distance > 0.3 * np.ptp(mesh.points[corners], axis=0).max():
         raise InputError(f"lies {distance:.3g} away from the mesh")
     return np.bincount(corners, weights, mesh.size)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
-from fpsolve.geometry.simplices import MIDPOINTS, PIECES, SAME, checked, clean, guess_kind, lone_facets
+from fpsolve.geometry.simplices import MIDPOINTS, PIECES, SAME, checked, clean, facets_of, guess_kind, neighbours
 from fpsolve.geometry.space import Edge, Space
 from fpsolve.machine import require_memory
 
@@ -157,7 +157,7 @@ class Mesh(Space):
             return values
         if "refined" in vars(self) and np.array_equal(points, self.refined.points):
             return self.on_refined(values)
-        corners, weights, _ = self.locate(points)
+        corners, weights, _ = self.find(points)
         weights = weights.reshape(*weights.shape, *[1] * (values.ndim - 1))
         return np.sum(np.where(weights > 1e-9, values[corners], 0) * weights, axis=1)
 
@@ -175,7 +175,7 @@ class Mesh(Space):
     @cached_property
     def rim(self) -> Array:
         """The facets of the whole boundary."""
-        return lone_facets(self.simplices)
+        return facets_of(self.simplices)[neighbours(self.simplices) < 0]
 
     def merged(self, first: Array, second: Array) -> tuple[Array, Array, Array]:
         """The different pairs among these, lower vertex first, and which of them each one is."""
@@ -243,13 +243,27 @@ class Mesh(Space):
 
         return KDTree(self._points[self.simplices].mean(axis=1), balanced_tree=False)
 
+    def find(self, points: Array) -> tuple[Array, Array, Array]:
+        """As `locate`; but for points left off the mesh, as beside long thin simplices, it tries ever more."""
+        corners, weights, distances = self.locate(points)
+        for tries in (100, 2000, len(self.simplices)):
+            allowed = 0.05 * self.is_surface + 1e-6
+            off = np.flatnonzero(distances > allowed * self.volumes[corners].min(axis=1) ** (1 / self.dimension))
+            if 0 < len(off) * tries <= max(2e7, len(self.simplices)):
+                corners[off], weights[off], distances[off] = self.locate(points[off], tries)
+        return corners, weights, distances
+
     def locate(self, points: Array, tries: int = 12) -> tuple[Array, Array, Array]:
         """For points (point, axis): the corners of the nearest simplex among a few, their weights, and the distance."""
-        if len(points) * tries > 1 << 19:
-            parts = [self.locate(part, tries) for part in np.array_split(points, 1 + (len(points) * tries >> 18))]
+        tries = min(tries, len(self.simplices))
+        if len(points) > 1 and len(points) * tries > 1 << 19:
+            parts = [
+                self.locate(part, tries)
+                for part in np.array_split(points, min(len(points), 1 + (len(points) * tries >> 18)))
+            ]
             corners, weights, distances = map(np.concatenate, zip(*parts, strict=True))
             return corners, weights, distances
-        near = self._tree.query(points, range(1, min(tries, len(self.simplices)) + 1))[1]
+        near = self._tree.query(points, range(1, tries + 1))[1]
         weights = np.einsum("ptca,pta->ptc", self.gradients[near], points[:, None] - self._tree.data[near])
         weights = np.maximum(weights + 1 / (self.dimension + 1), 0)
         weights /= weights.sum(axis=2, keepdims=True)

@@ -1,7 +1,6 @@
 """Elements as people bring them, turned into clean triangles or tetrahedra."""
 
 from collections.abc import Mapping
-from itertools import combinations
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 
 SAME = 1e-9  # of the mesh's size; points nearer than this are one
+_MOST_HANGING = 24  # rounds of splitting
 # Each kind's dimension and corners. The names, and the order of the nodes, are VTK's as meshio has them.
 _KINDS = {"vertex": (0, 1), "line": (1, 2), "triangle": (2, 3), "quad": (2, 4), "polygon": (2, 0), "tetra": (3, 4)}
 # By number of corners: the pairs whose midpoints come after them, and the pieces that all these nodes make.
@@ -35,11 +35,22 @@ def guess_kind(points: Array, cells: Array) -> str:
     if cells.shape[1] == 4 and points.shape[1] == 3:
         arms = points[cells[:, 1:]] - points[cells[:, :1]]
         bulk = np.abs(np.linalg.det(arms)) / (np.linalg.norm(arms, axis=2).prod(axis=1) + 1e-300)
-        faces = np.sort(cells[:, list(combinations(range(4), 3))].reshape(-1, 3), axis=1)
+        faces = np.sort(facets_of(cells).reshape(-1, 3), axis=1)
         return "tetra" if len(unique_rows(faces)) < len(faces) or np.median(bulk) > 0.3 else "quad"
     kinds = {3: "triangle", 4: "quad", 6: "triangle6", 8: "quad8", 9: "quad9", 10: "tetra10"}
     if cells.shape[1] not in kinds:
         raise InputError(f"cells have {cells.shape[1]} nodes each; use triangles, quadrilaterals or tetrahedra")
+    if cells.shape[1] > 4:  # the node after the corners must lie between the first two
+        first, second, middle = points[cells[:, [0, 1, 3 if cells.shape[1] == 6 else 4]].T]
+        if (
+            np.median(
+                np.linalg.norm(2 * middle - first - second, axis=1) - 0.8 * np.linalg.norm(second - first, axis=1)
+            )
+            > 0
+        ):
+            raise InputError(
+                f"cells of {cells.shape[1]} nodes must be of second order; hexahedra and prisms are not supported"
+            )
     return kinds[cells.shape[1]]
 
 
@@ -49,7 +60,7 @@ def split(points: Array, kind: str, cells: Array) -> Array:
     if nodes < corners:
         raise InputError(f"a cell of the kind '{kind}' needs {corners} nodes, not {nodes}")
     if family(kind) == "polygon" and nodes != 4:
-        return cells[:, [(0, k, k + 1) for k in range(1, nodes - 1)]].reshape(-1, 3)
+        return _fanned(points, cells)
     if family(kind) not in ("quad", "polygon"):
         is_quadratic = corners > 1 and nodes == corners + len(MIDPOINTS[corners])
         return cells[:, PIECES[corners]].reshape(-1, corners) if is_quadratic else cells[:, :corners]
@@ -59,6 +70,21 @@ def split(points: Array, kind: str, cells: Array) -> Array:
         )
     quarters = [(0, 4, 8, 7), (4, 1, 5, 8), (8, 5, 2, 6), (7, 8, 6, 3)]
     return _halved(points, cells[:, quarters].reshape(-1, 4) if nodes == 9 else cells[:, :4])
+
+
+def _fanned(points: Array, polygons: Array) -> Array:
+    """From a corner that sees all the others."""
+    fan, polygons = [(0, k, k + 1) for k in range(1, polygons.shape[1] - 1)], polygons.copy()
+    spatial, folded = np.pad(points, ((0, 0), (0, 3 - points.shape[1]))), np.arange(len(polygons) * (len(fan) > 1))
+    for _ in range(polygons.shape[1]):
+        arms = spatial[polygons[folded, 1:]] - spatial[polygons[folded, :1]]
+        normals = np.cross(arms[:, :-1], arms[:, 1:])
+        total = normals.sum(axis=1, keepdims=True)
+        folded = folded[(np.vecdot(normals, total) < -1e-9 * np.vecdot(total, total)).any(axis=1)]
+        if not len(folded):
+            return polygons[:, fan].reshape(-1, 3)
+        polygons[folded] = np.roll(polygons[folded], 1, axis=1)
+    raise InputError(f"a polygon of {polygons.shape[1]} corners is too far from convex; save the mesh as triangles")
 
 
 def _halved(points: Array, quads: Array) -> Array:
@@ -82,7 +108,7 @@ def checked(cells: object, count: int, what: str) -> Array:
     if rows.ndim != 2 or (rows.size and rows.dtype.kind not in "iu"):
         raise InputError(f"{what} must be rows of whole numbers")
     if rows.size and not (rows.min() >= 0 and rows.max() < count):
-        raise InputError(f"{what} name points that do not exist: the {count} points count from 0")
+        raise InputError(f"{what} name points that do not exist; there are {count}, and in Python they count from 0")
     return rows.astype(np.int64)
 
 
@@ -105,7 +131,11 @@ def clean(points: Array, blocks: Mapping[str, Array]) -> tuple[Array, Array, Arr
     simplices = simplices[whole[unique_rows(ordered[whole])]]
     kept, numbers = np.flatnonzero(np.bincount(simplices.ravel())), np.full(len(points), -1)
     numbers[kept] = np.arange(len(kept))
-    return kept, numbers[simplices], numbers[merged]
+    return (
+        kept,
+        _mended(points[kept], numbers[simplices]) if top == 2 and len(kept) else numbers[simplices],
+        numbers[merged],
+    )
 
 
 def unique_rows(rows: Array) -> Array:
@@ -114,15 +144,48 @@ def unique_rows(rows: Array) -> Array:
     return np.sort(order[np.append(True, np.diff(rows[order], axis=0).any(axis=1))[: len(rows)]])
 
 
-def lone_facets(simplices: Array) -> Array:
-    """The facets that only one simplex has."""
-    corners = range(simplices.shape[1])
-    facets = np.sort(
-        simplices[:, [[k for k in corners if k != apex] for apex in corners]].reshape(-1, len(corners) - 1), axis=1
+def neighbours(simplices: Array) -> Array:
+    """(simplex, corner): the simplex beyond the facet opposite that corner, or −1 on the boundary."""
+    facets = np.sort(facets_of(simplices).reshape(-1, simplices.shape[1] - 1), axis=1)
+    order, beyond = np.lexsort(facets.T), np.full(len(facets), -1)
+    same = np.flatnonzero(~np.diff(facets[order], axis=0).any(axis=1))
+    beyond[order[same]], beyond[order[same + 1]] = (
+        order[same + 1] // simplices.shape[1],
+        order[same] // simplices.shape[1],
     )
-    order = np.lexsort(facets.T)
-    is_new = np.append(np.append(True, np.diff(facets[order], axis=0).any(axis=1)), True)
-    return facets[order[is_new[:-1] & is_new[1:]]]
+    return beyond.reshape(simplices.shape)
+
+
+def facets_of(simplices: Array) -> Array:
+    """(simplex, corner, vertex): the facet opposite each corner."""
+    corners = range(simplices.shape[1])
+    return simplices[:, [[k for k in corners if k != apex] for apex in corners]]
+
+
+def _mended(points: Array, triangles: Array) -> Array:
+    """With each triangle split at any vertex that hangs on one of its sides, which would otherwise be a wall."""
+    from scipy.spatial import KDTree
+
+    for _ in range(_MOST_HANGING):
+        owners, apexes = np.nonzero(neighbours(triangles) < 0)
+        tips, first, second = (triangles[owners, (apexes + k) % 3] for k in range(3))
+        if not len(rim := np.union1d(first, second)):
+            break
+        ways = points[second] - points[first]
+        squares = np.vecdot(ways, ways)
+        nodes = rim[KDTree(points[rim]).query(points[first] + ways / 2, range(1, min(len(rim), 6) + 1))[1]]
+        offsets = points[nodes] - points[first, None]
+        shares = np.vecdot(offsets, ways[:, None]) / squares[:, None]
+        misses = offsets - shares[..., None] * ways[:, None]
+        hangs = (np.vecdot(misses, misses) < 1e-12 * squares[:, None]) & (np.abs(shares - 0.5) < 0.499)
+        hangs &= ~(hangs & (nodes == tips[:, None])).any(axis=1, keepdims=True)  # a sliver joins them already
+        sides = np.flatnonzero(hangs.any(axis=1))
+        if not len(sides := sides[np.unique(owners[sides], return_index=True)[1]]):
+            break
+        middles = nodes[sides, hangs[sides].argmax(axis=1)]
+        triangles[owners[sides]] = np.column_stack([tips[sides], first[sides], middles])
+        triangles = np.vstack([triangles, np.column_stack([tips[sides], middles, second[sides]])])
+    return triangles
 
 
 def _first_copies(points: Array) -> Array:

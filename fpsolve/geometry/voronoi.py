@@ -1,7 +1,7 @@
 """The faces between the Voronoi cells of a tetrahedral mesh's vertices, clipped to the domain.
 
-Each tetrahedron is shared out among the vertices that are nearest to some part of it. They are sought along the mesh's
-edges, so nothing reaches across a gap. In barycentric coordinates a vertex's squared distance is, but for a common
+Each tetrahedron is shared out among the vertices that are nearest to some part of it. They must be in sight of it,
+so nothing reaches across a gap. In barycentric coordinates a vertex's squared distance is, but for a common
 term, linear; so a face is a plane section of the tetrahedron, clipped by the other vertices' planes.
 """
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from fpsolve.arrays import Array, inlined, kernel
 from fpsolve.errors import InputError
+from fpsolve.geometry.simplices import neighbours
 from fpsolve.machine import CORES, in_parallel
 
 _MOST_SITES = 400  # near one tetrahedron
@@ -25,8 +26,8 @@ def tetrahedron_faces(points: Array, tetrahedra: Array, edges: tuple[Array, Arra
     squares = np.sum((points[ends] - points[others]) ** 2, axis=1)[order]
     # Slight weights break the ties of a regular mesh, in which a face could be counted twice or not at all.
     nudges = 1e-9 * np.random.default_rng(0).random(len(points)) * np.minimum.reduceat(squares, starts[:-1])
-    section = partial(_sections, points, (nudges, starts, others[order]))
-    batches = np.array_split(tetrahedra, max(CORES, len(tetrahedra) // _BATCH))
+    section = partial(_sections, points, (nudges, starts, others[order], tetrahedra, neighbours(tetrahedra)))
+    batches = np.array_split(np.arange(len(tetrahedra)), max(CORES, len(tetrahedra) // _BATCH))
     below, above, weights = map(np.concatenate, zip(*in_parallel(section, batches), strict=True))
     if np.isnan(weights).any():
         raise InputError(f"a tetrahedron is so long and thin that it passes over {_MOST_SITES} other vertices", "mesh")
@@ -34,12 +35,13 @@ def tetrahedron_faces(points: Array, tetrahedra: Array, edges: tuple[Array, Arra
 
 
 @kernel
-def _sections(points: Array, graph: tuple[Array, ...], tetrahedra: Array) -> tuple[Array, Array, Array]:
+def _sections(points: Array, graph: tuple[Array, ...], numbers: Array) -> tuple[Array, Array, Array]:
     queue = np.empty(len(points), np.int64)
     below, above, weights = [0][:0], [0][:0], [0.0][:0]
     seen, sites, heights = np.full(len(points), -1), np.empty(_MOST_SITES + 1, np.int64), np.empty((_MOST_SITES + 1, 4))
     polygons, levels = np.empty((2, _MOST_SITES + 8, 4)), np.empty(_MOST_SITES + 8)
-    for number, corners in enumerate(tetrahedra):
+    for number in numbers:
+        corners = graph[3][number]
         count = _find_sites(points, graph, corners, number, seen, queue, sites, heights)
         for i in range(count):
             for j in range(i):
@@ -70,6 +72,42 @@ def _is_beaten(heights: Array, site: int, count: int) -> bool:
     return False
 
 
+@inlined
+def _bulk(a: Array, b: Array, c: Array, d: Array) -> float:
+    """Six times the signed volume."""
+    bx, by, bz, cx, cy, cz = b[0] - a[0], b[1] - a[1], b[2] - a[2], c[0] - a[0], c[1] - a[1], c[2] - a[2]
+    return (
+        (by * cz - bz * cy) * (d[0] - a[0]) + (bz * cx - bx * cz) * (d[1] - a[1]) + (bx * cy - by * cx) * (d[2] - a[2])
+    )
+
+
+@kernel
+def _is_in_sight(points: Array, tetrahedra: Array, beyond: Array, here: int, site: int) -> bool:
+    """Whether the straight way to it from within this tetrahedron stays in the mesh."""
+    eye = np.zeros(3)
+    for k, share in enumerate((0.2467, 0.2511, 0.2543, 0.2479)):  # off the middle, whose ways graze edges
+        for axis in range(3):
+            eye[axis] += share * points[tetrahedra[here, k], axis]
+    for _ in range(_MOST_SITES):
+        first, leaving = math.inf, -1
+        for k in range(4):
+            if tetrahedra[here, k] == site:
+                return True
+            a, b, c = (
+                points[tetrahedra[here, (k + 1) % 4]],
+                points[tetrahedra[here, (k + 2) % 4]],
+                points[tetrahedra[here, (k + 3) % 4]],
+            )
+            inward = _bulk(a, b, c, points[tetrahedra[here, k]])
+            start, end = _bulk(a, b, c, eye) / inward, _bulk(a, b, c, points[site]) / inward
+            if end < min(start, -1e-9) and start / (start - end) < first:
+                first, leaving = start / (start - end), k
+        if leaving < 0 or beyond[here, leaving] < 0:
+            return leaving < 0
+        here = beyond[here, leaving]
+    return True
+
+
 @kernel
 def _find_sites(
     points: Array,
@@ -85,7 +123,7 @@ def _find_sites(
 
     No point in it is farther from every corner than its radius, so they lie within twice that of its middle.
     """
-    nudges, starts, neighbours = graph
+    nudges, starts, adjacent, tetrahedra, beyond = graph
     middle = (points[corners[0]] + points[corners[1]] + points[corners[2]] + points[corners[3]]) / 4
     reach, count, queued, done = 0.0, 0, 0, 0
     for corner in corners:
@@ -97,11 +135,12 @@ def _find_sites(
                 queue[queued], sites[count] = site, site
                 for k in range(4):
                     heights[count, k] = _square(points[site], points[corners[k]]) + nudges[site]
-                count, queued = count + (not _is_beaten(heights, count, count)), queued + 1
+                queued += 1
+                count += not _is_beaten(heights, count, count) and _is_in_sight(points, tetrahedra, beyond, mark, site)
             seen[site] = mark
         if done == queued:
             break
-        candidates = neighbours[starts[queue[done]] : starts[queue[done] + 1]]
+        candidates = adjacent[starts[queue[done]] : starts[queue[done] + 1]]
         done += 1
     for site in range(count - 1, 3, -1):  # some were beaten by later ones
         if count < _MOST_SITES and _is_beaten(heights, site, count):

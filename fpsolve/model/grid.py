@@ -110,7 +110,7 @@ class MeshFile(Options):
     """In place of a grid."""
 
     file: Annotated[Mesh, Kind("path")] = Field(
-        description="Gmsh `.msh`, `.vtk`, `.vtu`, `.obj`, `.ply`, `.off` or `.stl`."
+        description="Gmsh `.msh`, `.vtk`, `.vtu`, `.vtp`, `.obj`, `.ply`, `.off` or `.stl`."
     )
 
 

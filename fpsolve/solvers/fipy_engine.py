@@ -79,10 +79,7 @@ class _Stepper:
         self._links = np.flatnonzero((below != above) & (above < space.size))
         mesh = graph_mesh(below[self._links], above[self._links], space.volumes)
         self._signs = np.where(mesh.faceCellIDs[0, : len(self._links)] == below[self._links], 1, -1)
-        self._density, self._leaks = fipy.CellVariable(mesh, value=0.0), fipy.CellVariable(mesh, value=0.0)
-        self._diffusion, self._velocity = fipy.FaceVariable(mesh, value=0.0), fipy.FaceVariable(mesh, value=0.0, rank=1)
-        flux = fipy.ExponentialConvectionTerm(self._velocity) + fipy.ImplicitSourceTerm(self._leaks)
-        self._equation = fipy.TransientTerm() + flux == fipy.DiffusionTerm(self._diffusion)
+        self._density = fipy.CellVariable(mesh, value=0.0)
         # With its default tolerance FiPy skips any step that changes little. This one is never met at the start.
         self._solver = fipy.LinearLUSolver(tolerance=1e-300, iterations=1)
         self._set(operator)
@@ -104,6 +101,8 @@ class _Stepper:
 
     def _set(self, operator: Operator) -> None:
         """Each face's diffusion and velocity, times its area and over its distance, follow from its two rates."""
+        import fipy
+
         volumes, rest = self._level.space.volumes, np.zeros(self._level.space.size)
         there, back = (
             rates[self._links] * volumes[ends[self._links]]
@@ -111,11 +110,15 @@ class _Stepper:
         )
         peclet = np.log(there + 1e-300) - np.log(back + 1e-300)
         diffusion = np.divide(there - back, peclet, out=(there + back) / 2, where=np.abs(peclet) > 1e-6)
-        self._diffusion.value, self._velocity.value = (
-            np.append(diffusion, rest),
-            np.append(self._signs * (there - back), rest)[None],
+        mesh = self._density.mesh
+        velocity = fipy.FaceVariable(mesh, value=np.append(self._signs * (there - back), rest)[None], rank=1)
+        flux = fipy.ExponentialConvectionTerm(velocity) + fipy.ImplicitSourceTerm(
+            fipy.CellVariable(mesh, value=operator.leaks())
         )
-        self._leaks.value = operator.leaks()
+        # A new equation each time, since a term keeps the Péclet numbers that it first saw.
+        self._equation = fipy.TransientTerm() + flux == fipy.DiffusionTerm(
+            fipy.FaceVariable(mesh, value=np.append(diffusion, rest))
+        )
 
 
 def graph_mesh(below: Array, above: Array, volumes: Array) -> Any:
