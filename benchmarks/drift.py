@@ -37,7 +37,7 @@ def ours(name: str, case: dict[str, Any], error: Callable[[Any], float]) -> tupl
 
 
 def theirs(name: str, reached: float, seconds: float, our_seconds: float) -> None:
-    row(["", name, f"{reached:.1e}", duration(seconds), f"{seconds / our_seconds:.0f}×"])
+    row(["", name, f"{reached:.1e}", duration(seconds), f"{seconds / our_seconds:.{int(seconds < 10 * our_seconds)}f}×"])
 
 
 def trap() -> None:
@@ -88,13 +88,13 @@ def decision() -> None:
     free = images / np.sqrt(2 * np.pi * times[1:] ** 3) * np.exp(-(images**2) / (2 * times[1:]))
     exact = np.append(0, free.sum(axis=0) * np.exp(-0.72 - 0.32 * times[1:]))
     case = {
-        "grid": {"x": {"range": [0, 2], "cells": 200}},
+        "grid": {"x": {"range": [0, 2], "cells": 80}},
         "equation": {"drift": [0.8], "diffusion": 0.5},
         "boundary": {"x_low": "absorbing", "x_high": "absorbing"},
         "initial": {"point": [0.9]},
         "time": {"at": times},
     }
-    _, seconds = ours("Exit times, 200 cells", case, lambda result: np.abs(result.outflow_x_low - exact).max())
+    _, seconds = ours("Exit times, 80 cells", case, lambda result: np.abs(result.outflow_x_low - exact).max())
     for method, steps in (("implicit", (4, 8, 16, 32, 64, 128, 256, 512)), ("cn", (4, 6, 8, 12, 16, 32, 64))):
         trials = [(peers.pyddm(method, dx, times, count), dx, count) for dx in (0.02, 0.01, 0.005) for count in steps]
         found = [(once(run), run, dx, count) for run, dx, count in trials]
