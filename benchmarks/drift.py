@@ -37,7 +37,9 @@ def ours(name: str, case: dict[str, Any], error: Callable[[Any], float]) -> tupl
 
 
 def theirs(name: str, reached: float, seconds: float, our_seconds: float) -> None:
-    row(["", name, f"{reached:.1e}", duration(seconds), f"{seconds / our_seconds:.{int(seconds < 10 * our_seconds)}f}×"])
+    row(
+        ["", name, f"{reached:.1e}", duration(seconds), f"{seconds / our_seconds:.{int(seconds < 10 * our_seconds)}f}×"]
+    )
 
 
 def trap() -> None:

@@ -121,7 +121,7 @@ def scaling() -> None:
                     name,
                     f"{cells}{'²³'[len(axes) - 2]}",
                     duration(seconds),
-                    f"{seconds / size * 1e6:.2g} µs",
+                    f"{seconds / size * 1e6:.3g} µs",
                     f"{memory / size:.0f}",
                 ]
             )
