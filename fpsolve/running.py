@@ -90,12 +90,10 @@ def _fingerprint(case: Case, text: str, job: Job) -> str:
     if isinstance(table := case.terms.potential, Table):
         for values in (table.values, *(np.append(line.edges, line.periodic) for line in table.lattice.lines)):
             digest.update(values.tobytes())
-    for values in (
-        (mesh.points, mesh.simplices, *mesh.boundaries.values()) if (mesh := case.mesh and case.mesh.file) else ()
-    ):
-        digest.update(values.tobytes())
-    if case.mesh:  # where a table has become a function
-        digest.update(job.landscape.potential.tobytes())
+    if case.mesh:  # the potential too, since on a mesh a table has become a function
+        mesh = case.mesh.file
+        for values in (mesh.points, mesh.simplices, *mesh.boundaries.values(), job.landscape.potential):
+            digest.update(values.tobytes())
     return digest.hexdigest()
 
 

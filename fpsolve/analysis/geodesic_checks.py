@@ -7,6 +7,7 @@ import numpy as np
 
 from fpsolve.analysis.report import Verdict
 from fpsolve.arrays import Array
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.result import Result
 
@@ -99,11 +100,8 @@ def _continuity(result: Result) -> Verdict:
 
 def _waves(space: Space) -> Array:
     """Wave vectors along each axis and the diagonal, from the longest to about eight cells."""
-    lowest = (
-        np.pi
-        * (1 + np.array(space.periodic))
-        / np.ptp(space.bounds, axis=1).clip(space.cell_size * (len(space.shape) < space.ndim))
-    )
+    lengths = np.ptp(space.bounds, axis=1).clip(space.cell_size if isinstance(space, Mesh) else 0)
+    lowest = np.pi * (1 + np.array(space.periodic)) / lengths
     directions = np.unique(np.vstack([np.eye(space.ndim), np.ones(space.ndim)]), axis=0) * lowest
     multiples = [count for count in (1, 3, 8) if count == 1 or 8 * count <= max(space.extent)]
     return np.vstack([count * directions for count in multiples])

@@ -8,6 +8,7 @@ import numpy as np
 
 from fpsolve.arrays import Array, kernel, unsigned
 from fpsolve.discrete.operator import Operator
+from fpsolve.geometry.mesh import Mesh
 
 _LEAF = 8
 
@@ -69,9 +70,8 @@ def forecast(operator: Operator) -> tuple[float, float]:
     share_inside = max(int(np.count_nonzero(operator.exit_rates)), 1) / operator.size
     thickness = 0.8 * _usual_reach(operator)
     sides = [max(1.0, n * share_inside ** (1 / len(space.extent))) for n in space.extent]
-    cut_sides = [
-        2.0 * joined for joined in space.periodic[: len(sides)]
-    ]  # how many of a box's two sides border other cells
+    # How many of a box's two sides border other cells.
+    cut_sides = [2.0 * joined for joined in space.periodic[: len(sides)]]
     work = storage = widest = 0.0
     boxes = 1
     while (cells := math.prod(sides)) > _LEAF:
@@ -90,7 +90,7 @@ def forecast(operator: Operator) -> tuple[float, float]:
 def _usual_reach(operator: Operator) -> float:
     """How many layers of cells a cut must take. Long links thicken it."""
     space = operator.space
-    if len(space.shape) < space.ndim:  # a mesh
+    if isinstance(space, Mesh):
         return 0.7 * len(space.extent)
     if operator.links is None or np.count_nonzero(within := operator.links[1] < space.size) < space.size / 4:
         return 1.0

@@ -49,6 +49,9 @@ class Dynamics(ABC):
             return self.landscape.operator
         return self.operator_at(instant(0))
 
+    def operator_when(self, time: float) -> Operator:
+        return self.operator_at(instant(time)) if self.terms.is_driven else self.operator
+
     @abstractmethod
     def operator_at(self, moment: Moment) -> Operator:
         """All but the drift along the `carried` axes."""

@@ -86,9 +86,9 @@ def narrow_speeds(fields: Fields, axis: int, cells: Array) -> tuple[Array, Array
 def _is_impassable(fields: Fields, axis: int, cells: Array) -> Array:
     """Where the noise dies, and the drift with it. Any leak there would in the end carry mass across."""
     shares, rows = np.tile(np.linspace(0, 1, _POINTS + 1), (len(cells), 1)), np.arange(len(cells))
+    gaps = fields.lattice.lines[axis].gaps[np.unravel_index(cells, fields.lattice.shape)[axis], None]
     for zoom in range(4):
         potential, drift, noise = _along(fields, axis, cells, shares)
-        gaps = fields.lattice.lines[axis].gaps[np.unravel_index(cells, fields.lattice.shape)[axis], None]
         least = noise.argmin(axis=1)
         if zoom == 0:
             pushes = np.abs(drift - fields.terms.is_ito * np.gradient(potential, axis=1) * _POINTS / gaps)

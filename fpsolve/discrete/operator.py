@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Array, kernel, unsigned
+from fpsolve.geometry.graph import components, distinct_pairs
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
@@ -89,11 +90,9 @@ class Operator:
         """With more one-way rates, which are merged into one link per pair of cells."""
         moving = (origins != goals) & (rates != 0)
         origins, goals, rates = origins[moving], goals[moving], rates[moving]
-        pairs, link = np.unique(
-            np.minimum(origins, goals) * self.size + np.maximum(origins, goals), return_inverse=True
-        )
-        sums = (np.bincount(link, rates * way, len(pairs)) for way in (origins < goals, origins > goals))
-        return self.with_links([(*np.divmod(pairs, self.size), *sums)], self.sinks)
+        below, above, link = distinct_pairs(origins, goals, self.size)
+        sums = (np.bincount(link, rates * way, len(below)) for way in (origins < goals, origins > goals))
+        return self.with_links([(below, above, *sums)], self.sinks)
 
     @property
     def size(self) -> int:
@@ -129,11 +128,8 @@ class Operator:
 
     def parts(self) -> Array:
         """For each cell, a number that it shares with those that links join it to."""
-        from scipy.sparse import coo_array, csgraph
-
         size, (below, above) = self.space.size, (ends[self.open_faces] for ends in self.faces)
-        pairs = below[above < size], above[above < size]
-        return csgraph.connected_components(coo_array((np.ones(len(pairs[0]), bool), pairs), (size, size)), False)[1]
+        return components(below[above < size], above[above < size], size)
 
     def leaks(self, sink: int | None = None) -> Array:
         """Each cell's rate into one sink, or into all."""

@@ -12,6 +12,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.sampling import sample
 from fpsolve.errors import SolverError, located
 from fpsolve.formula import Formula
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.model.coefficients import Coefficients, depends_on_time
 
@@ -73,7 +74,7 @@ class _Signals:
         self._values = [(key, value) for key, value in terms.by_key if depends_on_time(value)]
         shares = (np.arange(_PLACES)[:, None] + 0.5) * np.sqrt([2, 3, 5, 7]) % 1
         self._places = [low + (high - low) * shares[:, axis] for axis, (low, high) in enumerate(space.bounds)]
-        if len(space.shape) < space.ndim:  # a mesh may fill little of its box
+        if isinstance(space, Mesh):  # which may fill little of its box
             self._places = list(space.points[(shares[:, 0] * space.size).astype(int)].T)
         self._times = np.linspace(0, end, _SAMPLES + 1)
         parts = self._at(self._times)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
+from fpsolve.geometry.graph import distinct_pairs
 from fpsolve.geometry.simplices import MIDPOINTS, PIECES, SAME, checked, clean, facets_of, guess_kind, neighbours
 from fpsolve.geometry.space import Edge, Space
 from fpsolve.machine import require_memory
@@ -177,17 +178,11 @@ class Mesh(Space):
         """The facets of the whole boundary."""
         return facets_of(self.simplices)[neighbours(self.simplices) < 0]
 
-    def merged(self, first: Array, second: Array) -> tuple[Array, Array, Array]:
-        """The different pairs among these, lower vertex first, and which of them each one is."""
-        keys, pairs = np.unique(
-            np.minimum(first, second).astype(np.int64) * self.size + np.maximum(first, second), return_inverse=True
-        )
-        return keys // self.size, keys % self.size, pairs.reshape(first.shape)
-
     @cached_property
     def edges(self) -> tuple[Array, Array, Array]:
         """Their two ends, and (simplex, pair of `MIDPOINTS`) the edge."""
-        return self.merged(*(self.simplices[:, ends] for ends in zip(*MIDPOINTS[self.dimension + 1], strict=True)))
+        first, second = np.transpose(MIDPOINTS[self.dimension + 1])
+        return distinct_pairs(self.simplices[:, first], self.simplices[:, second], self.size)
 
     @cached_property
     def links(self) -> tuple[Array, Array, Array]:
@@ -200,7 +195,7 @@ class Mesh(Space):
             from fpsolve.geometry.voronoi import tetrahedron_faces
 
             first, second, shares = tetrahedron_faces(self._points, self.simplices, self.edges[:2])
-        below, above, pairs = self.merged(first, second)
+        below, above, pairs = distinct_pairs(first, second, self.size)
         weights = np.bincount(pairs, shares) * (below != above)
         totals = np.bincount(below, weights, self.size) + np.bincount(above, weights, self.size)
         real = weights > 1e-8 * np.minimum(totals[below], totals[above]) * (1e-4 if self.dimension == 2 else 1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
+from fpsolve.geometry.graph import components
 
 SAME = 1e-9  # of the mesh's size; points nearer than this are one
 _MOST_HANGING = 24  # rounds of splitting
@@ -189,11 +190,8 @@ def _mended(points: Array, triangles: Array) -> Array:
 
 
 def _first_copies(points: Array) -> Array:
-    from scipy.sparse import coo_array, csgraph
     from scipy.spatial import KDTree
 
     pairs = KDTree(points, balanced_tree=False).query_pairs(SAME * np.ptp(points, axis=0).max(), output_type="ndarray")
-    labels = csgraph.connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(points),) * 2), False)[
-        1
-    ]
+    labels = components(pairs[:, 0], pairs[:, 1], len(points))
     return np.unique(labels, return_index=True)[1][labels]

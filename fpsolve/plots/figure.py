@@ -55,13 +55,12 @@ def draw_course(panel: Axes, result: Result, report: Report | None = None) -> No
         panel.plot(result.time, result[f"outflow_{edge}"], label=label, **marker)
     for axis, name in enumerate([] if result.absorbing else result.axes):
         mean, spread = result.mean[:, axis], np.sqrt(result.covariance[:, axis, axis])
-        (line,) = panel.plot(
-            result.time, mean, label=f" {name}", **marker
-        )  # Matplotlib hides a label that starts with _
+        # The space is there since Matplotlib hides a label that starts with _.
+        (line,) = panel.plot(result.time, mean, label=f" {name}", **marker)
         panel.fill_between(result.time, mean - spread, mean + spread, color=line.get_color(), alpha=0.2, linewidth=0)
     panel.set(xlabel="time $t$", ylabel="density of exit times" if result.absorbing else "mean ± standard deviation")
     panels.scale_time(panel, result.time)
-    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=1)
+    panels.legend_below(panel, ncols=2, columnspacing=1)
 
 
 def _telling_frames(result: Result, count: int) -> list[int]:

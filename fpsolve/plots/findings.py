@@ -95,7 +95,7 @@ def _draw_mode_curves(result: Result, modes: list[int], panel: Axes) -> None:
             result[result.axes[0]], panels.marginal(result, result.modes[mode], [0]), label=_mode_label(result, mode)
         )
     panel.set(xlabel=result.axes[0], title="modes")
-    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=1 + (not result.frequencies.any()))
+    panels.legend_below(panel, ncols=1 + (not result.frequencies.any()))
 
 
 def _draw_mode(result: Result, mode: int, panel: Axes) -> None:
@@ -134,7 +134,7 @@ def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes
         if values.ndim == 2 and min(values.shape) > 1:
             _outline(result, panel, sets, values if name == "committor" else None)
     if sets and panel.get_legend_handles_labels()[0]:
-        panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2)
+        panels.legend_below(panel, ncols=2)
 
 
 def _outline(result: Result, panel: Axes, sets: dict[str, Array], committor: Array | None) -> None:

@@ -144,7 +144,7 @@ def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> 
     # A point start would dwarf everything after it.
     later = max(np.nanmax(curve) for curve in [*curves[1:], goal]) or np.nanmax(curves[0])
     panel.set_ylim(0, 1.05 * min(max([later, *map(np.nanmax, curves)]), 4 * later))
-    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=3, columnspacing=1)
+    legend_below(panel, ncols=3, columnspacing=1)
 
 
 def draw_decay(panel: Axes, result: Result, report: Report) -> None:
@@ -175,7 +175,11 @@ def draw_decay(panel: Axes, result: Result, report: Report) -> None:
     panel.set(ylim=(bottom / 3, top * 4), xlabel="time $t$", ylabel="divergence from equilibrium")
     panel.set_yscale("log")
     scale_time(panel, time)
-    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=1)
+    legend_below(panel, ncols=2, columnspacing=1)
+
+
+def legend_below(panel: Axes, **layout: Any) -> None:
+    panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), **layout)
 
 
 def scale_time(panel: Axes, time: Array) -> None:

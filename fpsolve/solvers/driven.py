@@ -13,7 +13,6 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.dynamics import Dynamics
-from fpsolve.discrete.fields import instant
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.discrete.timetable import Timetable
 from fpsolve.errors import SolverError
@@ -87,7 +86,7 @@ def drive(
     for time in times.tolist():
         while step.end < time:
             masses, step = stepper.take(masses, next(coming))
-        outflow = dynamics.operator_at(instant(time)).outflow(masses) if dynamics.edges else np.zeros(0)
+        outflow = dynamics.operator_when(time).outflow(masses) if dynamics.edges else np.zeros(0)
         yield masses, outflow, step.error
 
 
@@ -115,7 +114,7 @@ class _Stepper:
         changes: list[Array] = []
         for row in _STAGES:
             time = self._timetable.clear_of_ends(now + (sum(row) + _DIAGONAL) * step, *self._timetable.piece_at(now))
-            self._eliminator = Eliminator(self._dynamics.operator_at(instant(time)), like=self._eliminator)
+            self._eliminator = Eliminator(self._dynamics.operator_when(time), like=self._eliminator)
             known = sum((weight * change for weight, change in zip(row, changes, strict=True)), state)
             stage = self._eliminator.resolvent(1 / (_DIAGONAL * step))(known)
             changes.append((stage - known) / _DIAGONAL)

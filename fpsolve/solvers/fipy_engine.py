@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.fields import instant
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, SolverError
 from fpsolve.solvers.level import Frames, Level, Solution
@@ -59,7 +58,7 @@ def _frames(level: Level, equilibrium: Array | None, times: Array) -> Iterator[t
             wish = max(wish, proposal) if proposal > step else proposal
         yield (
             state if time else np.append(level.start, 0 * state[level.space.size :]),
-            stepper.operator(time).outflow(state),
+            level.dynamics.operator_when(time).outflow(state),
         )
 
 
@@ -84,13 +83,9 @@ class _Stepper:
         self._solver = fipy.LinearLUSolver(tolerance=1e-300, iterations=1)
         self._set(operator)
 
-    def operator(self, time: float) -> Operator:
-        dynamics = self._level.dynamics
-        return dynamics.operator_at(instant(time)) if dynamics.terms.is_driven else dynamics.operator
-
     def __call__(self, state: Array, now: float, step: float) -> Array:
         timetable, volumes = self._level.timetable, self._level.space.volumes
-        operator = self.operator(timetable.clear_of_ends(now + step, *timetable.piece_at(now)))
+        operator = self._level.dynamics.operator_when(timetable.clear_of_ends(now + step, *timetable.piece_at(now)))
         if self._level.dynamics.terms.is_driven:
             self._set(operator)
         self._density.value = state[: len(volumes)] / volumes

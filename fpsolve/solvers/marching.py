@@ -12,7 +12,6 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.dynamics import Dynamics
-from fpsolve.discrete.fields import instant
 from fpsolve.discrete.operator import Operator, combine
 from fpsolve.discrete.timetable import STEADY, Timetable
 from fpsolve.machine import stop_if_abandoned
@@ -121,6 +120,6 @@ class Marcher:
         speeds = dynamics.speeds(time)
         demand = dynamics.carriage.turnover(speeds) / _COURANT
         if dynamics.terms.has_noise:
-            operator = dynamics.operator_at(instant(time)) if dynamics.terms.is_driven else dynamics.operator
+            operator = dynamics.operator_when(time)
             demand += operator.exit_rates[: len(demand)] / _NOISE_COURANT
         return _Rates(operator, speeds, float(demand.max()) / 6)

@@ -65,10 +65,8 @@ def passages(dynamics: Dynamics, sets: Mapping[str, Placed], steady: tuple[Array
         found["committor"] = within_bounds(dynamics, chances, cells["source"] | cells["target"])
     found = {name: np.where(dynamics.landscape.inside, values, np.nan) for name, values in found.items()}
     if "source" in sets and steady:
-        is_cut_off = not stop(steady[1], "target", "source").connects(cells["source"])
-        found["rate"] = np.array(
-            0.0 if is_cut_off else _rate(stop(steady[1], "target", "source"), steady[0], cells["source"])
-        )
+        stopped, source = stop(steady[1], "target", "source"), cells["source"]
+        found["rate"] = np.array(_rate(stopped, steady[0], source) if stopped.connects(source) else 0.0)
     return found
 
 

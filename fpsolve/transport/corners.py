@@ -13,8 +13,9 @@ from scipy.sparse import csr_array
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
+from fpsolve.geometry.graph import components
 from fpsolve.geometry.lattice import Lattice
-from fpsolve.transport.network import Network, components
+from fpsolve.transport.network import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,8 @@ class Elements:
         for axis, (below, above) in enumerate(self.joins):
             lower, upper = self._across(axis)
             glued.append([own[below][:, upper].ravel(), own[above][:, lower].ravel()])
-        return components(np.hstack(glued), own.size).reshape(own.shape)
+        first, second = np.hstack(glued)
+        return components(first, second, own.size).reshape(own.shape)
 
     @cached_property
     def vertex_volumes(self) -> Array:
@@ -110,9 +112,8 @@ class Elements:
         lattice, places = self.lattice.halved(axes), self.places.copy()
         places[axes] //= 2
         within = [places[axis, below] == places[axis, above] for axis, (below, above) in enumerate(self.joins)]
-        parents = components(
-            np.hstack([pairs[:, same] for pairs, same in zip(self.joins, within, strict=True)]), self.count
-        )
+        first, second = np.hstack([pairs[:, same] for pairs, same in zip(self.joins, within, strict=True)])
+        parents = components(first, second, self.count)
         joins = [np.unique(parents[pairs[:, ~same]], axis=1) for pairs, same in zip(self.joins, within, strict=True)]
         coarse = Elements(lattice, places[:, np.unique(parents, return_index=True)[1]], joins)
 

@@ -18,7 +18,7 @@ from fpsolve.transport.converging import (
 )
 from fpsolve.transport.corners import Elements
 from fpsolve.transport.route import Bracket
-from fpsolve.transport.spacetime import Flow, Path, between_columns
+from fpsolve.transport.spacetime import Flow, Path
 from fpsolve.transport.tracing import trace
 
 _COARSEST = 300  # cells
@@ -61,7 +61,7 @@ class DynamicRoute:
         does not move is not blurred.
         """
         elements = self.elements
-        masses = between_columns(self.flow.masses, np.array([time * len(self.flow.fluxes)]))[:, 0]
+        masses = self.flow.masses_at(time)
         faded = (1 - time) * self.ends[0] + time * self.ends[1]
         expected = elements.to_vertices(faded)
         kept = np.minimum(masses, expected)
@@ -97,8 +97,7 @@ def _on_vertices(elements: Elements, ends: tuple[Array, ...]) -> Array:
 def _solve(
     elements: Elements, ends: tuple[Array, ...], scale: float, intervals: int, depth: int
 ) -> tuple[Path, Flow, Bracket]:
-    volumes, coarser = elements.vertex_volumes, tuple[float, ...]()
-    guess = Path(np.full((len(volumes), 2), 1 / volumes.sum()), np.zeros((len(volumes), 1)))
+    guess, coarser = Path.uniform(elements.vertex_volumes), tuple[float, ...]()
     cells = math.sqrt(scale) / elements.widths.mean(axis=1).min()  # that the mass may cross
     if max(elements.lattice.shape) > 3 and (elements.count > _COARSEST or depth == 0):
         coarse, parents, spread = elements.halved()

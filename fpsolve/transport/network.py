@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-from scipy.sparse import coo_array, csgraph, csr_array
+from scipy.sparse import csr_array
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.laplacian import Laplacians
+from fpsolve.geometry.graph import components
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +34,8 @@ class Network:
     @cached_property
     def regions(self) -> Array:
         """Per vertex, its connected part."""
-        return components(np.array([self.below, self.above]), len(self.volumes))
+        return components(self.below, self.above, len(self.volumes))
 
     @cached_property
     def laplacians(self) -> Laplacians:
         return Laplacians(self.below, self.above, self.places, self.regions)
-
-
-def components(pairs: Array, count: int) -> Array:
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
-    return csgraph.connected_components(graph, directed=False)[1].astype(np.int64)

@@ -24,6 +24,11 @@ class Path:
     density: Array  # (vertex, step + 1)
     potential: Array  # (vertex, step)
 
+    @classmethod
+    def uniform(cls, volumes: Array) -> "Path":
+        """One step in which nothing moves, as a first guess."""
+        return cls(np.full((len(volumes), 2), 1 / volumes.sum()), np.zeros((len(volumes), 1)))
+
 
 @dataclass(frozen=True, eq=False)
 class Flow:
@@ -33,6 +38,9 @@ class Flow:
     fluxes: Array  # (step, edge): the mass that crosses in that step
     potential: Array  # (vertex, step), whose gradient is their velocity
     action: float
+
+    def masses_at(self, time: float) -> Array:
+        return between_columns(self.masses, np.array([time * len(self.fluxes)]))[:, 0]
 
 
 class SpaceTime:

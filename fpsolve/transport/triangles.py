@@ -12,7 +12,7 @@ from fpsolve.geometry.simplices import MIDPOINTS
 from fpsolve.transport.converging import converge, cross_fade, over_steps, require_steps, step_count, velocity_potential
 from fpsolve.transport.network import Network
 from fpsolve.transport.route import Bracket
-from fpsolve.transport.spacetime import Flow, Path, SpaceTime, between_columns
+from fpsolve.transport.spacetime import Flow, Path, SpaceTime
 
 _CHECKING_ITERATIONS = 20  # on the refined mesh, from this one's solution
 
@@ -31,8 +31,7 @@ class MeshRoute:
         return None
 
     def frame(self, time: float) -> tuple[Array, Array]:
-        masses = between_columns(self.flow.masses, np.array([time * len(self.flow.fluxes)]))[:, 0]
-        return self.ends[int(time)] if time in (0, 1) else masses, self._velocity(time)
+        return self.ends[int(time)] if time in (0, 1) else self.flow.masses_at(time), self._velocity(time)
 
     def _velocity(self, time: float) -> Array:
         return self.mesh.slopes(velocity_potential(self.network, self.potentials, time))
@@ -84,7 +83,7 @@ def solve_on_mesh(mesh: Mesh, source: Array, target: Array, frames: int) -> tupl
             finer.action - near.action
         )
 
-    path = Path(np.full((mesh.size, 2), 1 / mesh.volumes.sum()), np.zeros((mesh.size, 1)))
+    path = Path.uniform(mesh.volumes)
     path, _, rough = converge(network, over_steps(network, path, ends, 4), max(at_least, cell**2 / 100), (), 9)
     steps = step_count(math.sqrt(rough.value) / cell, frames - 1, 12)
     path, _, half = converge(
