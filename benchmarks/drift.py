@@ -1,16 +1,14 @@
 """Prints the drift tables of docs/benchmarks.md. Name the problems wanted, or none for all."""
 
 import math
-import multiprocessing
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
 import drift_peers as peers
 import numpy as np
-from timing import duration, header, once, peak_memory, row, side_by_side
+from timing import duration, header, in_own_process, once, peak_memory, row, side_by_side
 
 import fpsolve as fp
 from fpsolve.arrays import Array
@@ -122,8 +120,7 @@ def _steady_alone(cells: int, axes: str) -> float:
 def steady() -> None:
     """A rotating drift, whose steady state is the standard Gaussian. SciPy gets the same flux, ready assembled."""
     for cells, axes, theirs_cells in ((512, "xy", 512), (64, "xyz", 40)):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:  # for a peak memory of its own
-            memory = pool.submit(_steady_alone, cells, axes).result() / cells ** len(axes)
+        memory = in_own_process(_steady_alone, cells, axes) / cells ** len(axes)
         power = "²³"[len(axes) - 2]
         name = f"Steady current, {cells}{power}, in {memory:.0f} bytes a cell"
         _, seconds = ours(name, _steady_case(cells, axes), lambda result: _steady_error(result.equilibrium))

@@ -1,17 +1,15 @@
 """Prints the mesh tables of docs/benchmarks.md. Name the problems wanted, or none for all."""
 
-import multiprocessing
 import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import meshio
 import numpy as np
 from fpsolve.cases import shapes
-from timing import duration, header, once, peak_memory, row, side_by_side, transform_pairs
+from timing import duration, header, in_own_process, once, peak_memory, row, side_by_side, transform_pairs
 
 import fpsolve as fp
 from fpsolve.arrays import Array
@@ -115,8 +113,7 @@ def loading() -> None:
         with tempfile.TemporaryDirectory() as folder:
             shapes.write_gmsh(path := Path(folder, "square.msh"), *shapes.block(side, side, shake=0.3))
             ours, theirs = side_by_side(partial(_load, path), partial(meshio.gmsh.read, path), seconds=0)
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:  # for a peak memory of its own
-                memory = pool.submit(_memory, path).result() / (2 * side**2)
+            memory = in_own_process(_memory, path) / (2 * side**2)
         row([f"{2 * side**2:,}", duration(ours), duration(theirs), f"{ours / theirs:.1f}×", f"{memory:.0f}"])
 
 

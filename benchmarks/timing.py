@@ -1,10 +1,12 @@
 """Timing side by side, and tables in Markdown."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.fft
@@ -30,6 +32,12 @@ def side_by_side(*runs: Callable[[], object], seconds: float = 6) -> list[float]
 def once(run: Callable[[], Answer]) -> tuple[Answer, float]:
     began = time.perf_counter()
     return run(), time.perf_counter() - began
+
+
+def in_own_process(run: Callable[..., Answer], *arguments: Any) -> Answer:
+    """So that it has a peak memory of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(run, *arguments).result()
 
 
 def peak_memory() -> float:

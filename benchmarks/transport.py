@@ -1,14 +1,12 @@
 """Prints the transport tables of docs/benchmarks.md. Name the tables wanted, or none for all."""
 
-import multiprocessing
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
-from timing import duration, header, peak_memory, row, side_by_side, transform_pairs
+from timing import duration, header, in_own_process, peak_memory, row, side_by_side, transform_pairs
 
 import fpsolve as fp
 from fpsolve.formula import Formula
@@ -113,8 +111,7 @@ def scaling() -> None:
         ("Over a wall", WALL, "xy", wall, (64, 128, 256)),
     ):
         for cells in sizes:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:  # for a peak memory of its own
-                seconds, memory = pool.submit(_alone, *(case(n, ends, 3, axes, **grid) for n in (16, cells))).result()
+            seconds, memory = in_own_process(_alone, *(case(n, ends, 3, axes, **grid) for n in (16, cells)))
             size = cells ** len(axes)
             row(
                 [
