@@ -8,8 +8,10 @@ from fpsolve.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from fpsolve.analysis.checks import check
+    from fpsolve.analysis.comparison import Comparison
     from fpsolve.analysis.report import Report
     from fpsolve.api import evolve, geodesic, run, steady_state
+    from fpsolve.comparing import compare, divergence
     from fpsolve.exporting import export
     from fpsolve.fipy_variables import to_fipy
     from fpsolve.geometry.mesh import Mesh
@@ -27,6 +29,7 @@ __all__ = [
     "Analysis",
     "Axis",
     "BrenierMap",
+    "Comparison",
     "Density",
     "Equation",
     "FpsolveError",
@@ -41,6 +44,8 @@ __all__ = [
     "__version__",
     "action",
     "check",
+    "compare",
+    "divergence",
     "evolve",
     "export",
     "geodesic",
@@ -60,8 +65,10 @@ __all__ = [
 # Each name loads its module on first use, so that the program starts at once.
 _HOMES = {
     "analysis.checks": ("check",),
+    "analysis.comparison": ("Comparison",),
     "analysis.report": ("Report",),
     "api": ("evolve", "geodesic", "run", "steady_state"),
+    "comparing": ("compare", "divergence"),
     "exporting": ("export",),
     "fipy_variables": ("to_fipy",),
     "geometry.mesh": ("Mesh",),

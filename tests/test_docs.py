@@ -21,6 +21,8 @@ ROOT = Path(__file__).parent.parent
 HEADLINES = ("w2_squared", "rate", "absorbed_x_low", "outflow_outlet", "kl", "eigenvalues", "covariance")
 PINNED = {
     "channel": 1.715e-5,
+    "heat_narrow": 1.274,
+    "heat_wide": 1.210,
     "disc": 9.32e-5,
     "sphere": 1.865,
     "decision": 0.204,

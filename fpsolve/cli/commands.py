@@ -38,6 +38,11 @@ def check(result: Path, json: bool) -> int:
     return int(not report.passed)
 
 
+def compare(a: Path, b: Path, f: str | None, json: bool) -> None:
+    comparison = fp.compare(a, b, f)
+    print(json_format.dumps(comparison.as_dict(), indent=2) if json else comparison)
+
+
 def info(result: Path) -> None:
     from fpsolve.cli.display import contents, summary
 

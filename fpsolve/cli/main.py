@@ -38,6 +38,10 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--plot", action="store_true", help="then write a figure beside it")
     check = command("check", "test a result's frames against the analytic bounds")
     check.add_argument("--json", action="store_true", help="print JSON")
+    compare = command("compare", "give the divergences of result A from result B, frame by frame", "a")
+    compare.add_argument("b", type=Path, metavar="B")
+    compare.add_argument("--f", metavar="FORMULA", help="add the divergence of this convex formula in x")
+    compare.add_argument("--json", action="store_true", help="print JSON, with null for infinity")
     command("info", "say what a result holds")
     output(command("plot", "draw a figure or a movie"), ".png, .pdf, .svg, .gif or .mp4 (default: RESULT.png)")
     output(
@@ -51,7 +55,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = vars(_parser().parse_args(arguments))
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["compare"] and "--f" in words[:-1]:  # or argparse would take -log(x) for an option
+        place = words.index("--f")
+        words[place : place + 2] = [f"--f={words[place + 1]}"]
+    options = vars(_parser().parse_args(words))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has β
     try:

@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from fpsolve.analysis.observables import SMALLEST, Observer, SteadyObserver
+from fpsolve.analysis.stored_equation import equation_datasets
 from fpsolve.arrays import Array
 from fpsolve.discrete.fields import instant
 from fpsolve.discrete.sampling import at_centres
@@ -40,6 +41,8 @@ def prepare(case: Case) -> Job:
         datasets["potential"] = np.where(level.landscape.inside, potential, np.inf).reshape(level.space.shape)
     if kind == "reversible":
         datasets |= chain_datasets(level.dynamics.operator)
+    if not case.absorbing:
+        datasets |= equation_datasets(terms, level.landscape, times, has_chain=kind in ("gradient", "reversible"))
     attributes = {
         "method": solution.method,
         "equation": kind,

@@ -1,0 +1,47 @@
+"""What `compare` finds, as an object, JSON and text."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from fpsolve.arrays import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """`divergence` and `dissipation` map each name to a value per time. Without the second, `reason` says why."""
+
+    time: Array
+    divergence: dict[str, Array]
+    dissipation: dict[str, Array] | None
+    reason: str | None
+    notes: list[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `compare --json` prints. JSON has no inf, so that is None."""
+        found = {"time": _plain(self.time)} | {
+            title: {name: _plain(values) for name, values in columns.items()} for title, columns in self._tables.items()
+        }
+        return found | ({"reason": self.reason} if self.reason else {}) | {"notes": self.notes}
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {len(self.time)} frames, {'with' if self.dissipation else 'no'} dissipation>"
+
+    def __str__(self) -> str:
+        titles, parts = {"divergence": "Divergence D_f(A‖B)", "dissipation": "Dissipation −d/dt D_f(A‖B)"}, []
+        for title, columns in self._tables.items():
+            texts = [["time", *(f"{time:.8g}" for time in self.time)]]
+            texts += [[name, *(f"{value:.5g}" for value in values)] for name, values in columns.items()]
+            widths = [max(map(len, column)) for column in texts]
+            rows = ("  ".join(map(str.rjust, row, widths)) for row in zip(*texts, strict=True))
+            parts.append("\n".join([titles[title], *rows]))
+        remarks = [f"No dissipation: {self.reason}."] * bool(self.reason) + self.notes
+        return "\n\n".join(parts + ["\n".join(remarks)] * bool(remarks))
+
+    @property
+    def _tables(self) -> dict[str, dict[str, Array]]:
+        return {"divergence": self.divergence} | ({"dissipation": self.dissipation} if self.dissipation else {})
+
+
+def _plain(values: Array) -> list[float | None]:
+    return [value if math.isfinite(value) else None for value in values.tolist()]

@@ -1,0 +1,160 @@
+"""Two results, frame by frame on common cells."""
+
+import mmap
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from fpsolve.analysis.divergences import ROUND_OFF, Links, Masses
+from fpsolve.analysis.regridding import Regridding, regridding
+from fpsolve.analysis.stored_equation import links_by_frame, own_chain, why_no_identity, why_not_the_same
+from fpsolve.analysis.tails import Tails
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.errors import InputError
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.result import Result
+
+
+class Side:
+    """One result, with its axes in the order of the `host`'s. Without frames, its steady state stands at all times."""
+
+    def __init__(self, name: str, result: Result, host: Result) -> None:
+        self.name, self.result, self.is_steady = name, result, "time" not in result
+        if self.is_steady and "equilibrium" not in result:
+            raise InputError(f"{name} has neither frames nor a steady state")
+        if not (self.is_steady or result.frames_done):
+            raise InputError(f"{name} has no finished frames")
+        self._order = [0] if "points" in result else [result.axes.index(axis) for axis in host.axes]
+        self.landscape = _transposed(result.landscape, self._order)
+        self.move = (Regridding if result is host else regridding)(self.landscape, host.landscape)
+        self._spreads = not result.is_geodesic and result.attrs["equation"] not in ("unsettled", "nonlinear")
+        self._spreads &= result.attrs.get("noise") != "none"
+
+    def mass(self, frames: Array) -> Array:
+        return np.full(len(frames), self.result.attrs["initial_mass"]) if self.is_steady else self.result.mass[frames]
+
+    def masses(self, frame: int, *, with_tails: bool = False) -> Masses:
+        """Frames `with_tails` must be asked for in order. They are exact if that can be had."""
+        result = self.result
+        exact = self.is_steady or (result.time[frame] == 0 and not result.is_geodesic)
+        found = self._tails.at(result.time[frame]) if with_tails and not exact and self._tails else None
+        exact |= found is not None
+        masses = (self._read(frame) if found is None else found.reshape(result.volume.shape)).transpose(self._order)
+        return Masses(self.move(masses.ravel(), 0 if exact else ROUND_OFF / masses.size), bool(exact), self._reached)
+
+    def _read(self, frame: int) -> Array:
+        stored = self.result.equilibrium if self.is_steady else self.result.density[frame]
+        masses = stored * self.result.volume
+        _release(stored)
+        if not (0 < (total := masses.sum()) < np.inf and masses.min() >= -1e-12 * total):
+            raise InputError(f"{self.name} is damaged: frame {frame} is no density")
+        masses /= total
+        return masses
+
+    @cached_property
+    def _tails(self) -> Tails | None:
+        chain = own_chain(self.result)
+        return Tails(chain, self._read(0).ravel()) if chain and self.result.time[0] == 0 else None
+
+    @cached_property
+    def _reached(self) -> Array:
+        """The cells to which noise takes some mass at once."""
+        landscape, cells = self.landscape, self.landscape.inside & self._spreads
+        if self._spreads and landscape.has_walls:
+            cells &= landscape.region_totals(self._read(0).transpose(self._order).ravel()) > 0
+        return self.move.covered(cells)
+
+
+class Pair:
+    """The `frames` (frame, 2) are those at the common `times`. The coarser cells hold both, or a mesh's if any."""
+
+    def __init__(self, a: Result, b: Result) -> None:
+        if sorted(a.axes) != sorted(b.axes):
+            raise InputError(f"their axes differ: A has {', '.join(a.axes)}, and B has {', '.join(b.axes)}")
+        self._host = int(_coarseness(b) > _coarseness(a))
+        self.sides = Side("A", a, (a, b)[self._host]), Side("B", b, (a, b)[self._host])
+        self._guest, self.notes = self.sides[1 - self._host], list[str]()
+        self.times, self.frames = self._common_frames()
+        if not self._guest.move.keeps_cells:
+            self.notes.append(f"{self._guest.name} is interpolated to the cells of {self.sides[self._host].name}.")
+        masses = np.array([side.mass(frames) for side, frames in zip(self.sides, self.frames.T, strict=True)])
+        if not np.allclose(masses, 1, rtol=0, atol=1e-8):
+            self.notes.append("Each frame is scaled to mass 1.")
+        if not (left := (masses != 0).all(axis=0)).all():
+            if not left.any():
+                raise InputError("one of them has no mass left at any time that they share")
+            self.notes.append(f"From t = {self.times[left.argmin()]:.6g} on, one of them has no mass left.")
+            self.times, self.frames = self.times[left], self.frames[left]
+        self.reason = self._why_no_identity()
+
+    def masses(self, row: int, *, with_tails: bool = False) -> tuple[Masses, Masses]:
+        (a, b), (i, j) = self.sides, self.frames[row]
+        return a.masses(i, with_tails=with_tails), b.masses(j, with_tails=with_tails)
+
+    def links(self, row: int) -> Links | None:
+        return self._links(self.frames[row, self._host]) if not self.reason and self._links else None
+
+    @cached_property
+    def _links(self) -> Callable[[int], Links] | None:
+        return links_by_frame(self.sides[self._host].result)
+
+    def _common_frames(self) -> tuple[Array, Array]:
+        for side in self.sides:
+            if side.is_steady:
+                self.notes.append(f"{side.name} has no frames, so its steady state stands for it.")
+            elif (done := side.result.frames_done) < (planned := len(side.result.datasets["time"])):
+                self.notes.append(f"{side.name} is not complete: {done} of its {planned} frames are done.")
+        moving = [side.result.time for side in self.sides if not side.is_steady]
+        if len(moving) < 2:
+            times = moving[0] if moving else np.array([np.inf])
+            return times, np.arange(len(times))[:, None] * [not side.is_steady for side in self.sides]
+        ours, theirs = moving
+        nearest = np.searchsorted((theirs[:-1] + theirs[1:]) / 2, ours)
+        gaps = np.diff(ours, append=np.inf)
+        slack = np.minimum(1e-9 * ours, np.minimum(gaps, np.roll(gaps, 1)) / 4)
+        if not len(shared := np.flatnonzero(np.abs(theirs[nearest] - ours) <= slack)):
+            spans = (f"{len(times)} from t = {times[0]:.6g} to {times[-1]:.6g}" for times in moving)
+            raise InputError("no two frames are at the same time: A has {}, and B has {}".format(*spans))
+        if len(shared) < max(len(ours), len(theirs)):
+            self.notes.append(f"They share {len(shared)} of their times; A has {len(ours)}, and B has {len(theirs)}.")
+        return ours[shared], np.column_stack([shared, nearest[shared]])
+
+    def _why_no_identity(self) -> str | None:
+        for side in self.sides:
+            if reason := why_no_identity(side.result):
+                return f"{side.name} {reason}"
+        if not self._guest.move.keeps_domain:
+            return "their walls are not in the same places"
+        a, b = self.sides
+        plain = self._guest.move.keeps_cells and all(s.result.attrs["equation"] == "gradient" for s in self.sides)
+        reason = why_not_the_same(a.result, b.result, self.frames, (a.landscape, b.landscape) if plain else None)
+        return reason or (None if self._links else f"{self.sides[self._host].name} does not hold its diffusion")
+
+
+def _coarseness(result: Result) -> tuple[bool, float]:
+    return "points" in result, float(f"{result.volume.sum() / np.count_nonzero(result.volume):.6g}")
+
+
+def _transposed(landscape: Landscape, order: list[int]) -> Landscape:
+    if order == sorted(order):
+        return landscape
+    lattice = Lattice(tuple(landscape.lattice.lines[axis] for axis in order))
+    openings = lattice.on_faces([landscape.openness[axis].transpose(order) for axis in order])
+    potential = landscape.potential.reshape(landscape.space.shape).transpose(order).ravel()
+    inside = np.isfinite(potential)
+    hindered = np.flatnonzero(
+        (openings < 1) & (lattice.face_names >= 0) & inside[lattice.faces[0]] & inside[lattice.faces[1]]
+    )
+    return replace(landscape, space=lattice, potential=potential, hindered=hindered, openings=openings[hindered])
+
+
+def _release(values: Array) -> None:
+    """Pages of a mapped file count as the process's memory until they are handed back."""
+    source: object = values
+    while isinstance(source, np.ndarray):
+        if isinstance(source, np.memmap) and source.mode == "r" and isinstance(source.base, mmap.mmap):
+            source.base.madvise(mmap.MADV_DONTNEED)
+        source = source.base

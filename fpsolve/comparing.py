@@ -1,0 +1,87 @@
+"""f-divergences between two results, or two densities."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fpsolve.analysis.comparison import Comparison
+from fpsolve.analysis.convex_function import ConvexFunction
+from fpsolve.analysis.divergences import NAMES, Masses, measure
+from fpsolve.analysis.pairing import Pair
+from fpsolve.errors import InputError, located, suggestion
+from fpsolve.machine import CORES, in_parallel
+from fpsolve.model.equation import Equation
+from fpsolve.result import Result, opened
+
+Source = Result | str | os.PathLike[str]
+Convex = str | Callable[..., Any]
+
+_WORTH_A_THREAD = 20_000  # cells
+_MOST_THREADS = 4  # since each holds a few frames
+_BATCH = 1 << 22  # cells that a thread works through before an interrupt is noticed
+
+
+def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
+    """D_f(A‖B) at each time that two results share, and its dissipation if they follow one linear equation.
+
+    `f` adds a divergence of your own: a convex formula in `x`, or a function of an array.
+    """
+    with located("f"):
+        given = None if f is None else ConvexFunction(f)
+    results = opened(a), opened(b)
+    with located(file=" and ".join(str(each) for each in (a, b) if not isinstance(each, Result))):
+        pair, names = Pair(*results), [*NAMES, *["f"] * bool(given)]
+        found, cells = np.empty((3, len(names), len(pair.times))), max(result.volume.size for result in results)
+
+        def fill(rows: range) -> None:
+            for row in rows:
+                found[..., row] = measure(*pair.masses(row), given, pair.links(row))
+
+        threads = min(CORES, _MOST_THREADS) if cells > _WORTH_A_THREAD else 1
+        for first in range(0, len(pair.times), batch := threads * (1 + _BATCH // cells)):
+            rows = range(first, min(first + batch, len(pair.times)))
+            in_parallel(fill, [rows[thread::threads] for thread in range(threads)])
+        for row in np.flatnonzero(found[2].any(axis=0)).tolist():
+            unsure = found[2, :, row] > 0
+            found[:, unsure, row] = np.array(measure(*pair.masses(row, with_tails=True), given, pair.links(row)))[
+                :, unsure
+            ]
+    divergence, dissipation, doubtful = (dict(zip(names, table, strict=True)) for table in found)
+    notes = pair.notes + [
+        f"{name} is unsure at {int(flags.sum())} of the times, first at t = {pair.times[flags.argmax()]:.6g}: "
+        "it rests on a tail that is below the solver's round-off."
+        for name, flags in doubtful.items()
+        if flags.any()
+    ]
+    return Comparison(pair.times, divergence, None if pair.reason else dissipation, pair.reason, notes)
+
+
+def divergence(grid: Any, p: Any, q: Any, f: Convex = "kl") -> float:
+    """D_f(P‖Q) on a grid or a mesh. Each density is given as for `evolve`, and scaled to mass 1.
+
+    `f` is one of the names that `compare` gives, a convex formula in `x`, or a function of an array.
+    """
+    from fpsolve.api import _case
+    from fpsolve.discrete.start import sample_masses
+    from fpsolve.discrete.terrain import sample_landscape
+
+    with located("f"):
+        if isinstance(f, str) and f.isidentifier() and f not in (*NAMES, "x"):
+            raise InputError(f"no divergence is called '{f}'; {suggestion(f, NAMES)}")
+        given = None if f in NAMES else ConvexFunction(f)
+    pair, landscape = [], None
+    for key, density in (("p", p), ("q", q)):
+        try:
+            case = _case(grid, Equation(beta=1), density)
+            assert case.initial
+            landscape = landscape or sample_landscape(case, case.space)
+            with located("initial"):
+                masses = sample_masses(case.initial, case.start_density, landscape)
+        except InputError as error:
+            error.key = error.key.replace("initial", key, 1)
+            raise
+        # An array may be a computed frame, with round-off in its tails.
+        pair.append(Masses(masses, not isinstance(case.initial.density, np.ndarray), np.zeros(len(masses), bool)))
+    return float(measure(pair[0], pair[1], given).divergence[-1 if given else NAMES.index(str(f))])
