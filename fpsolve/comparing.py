@@ -75,7 +75,8 @@ def divergence(grid: Any, p: Any, q: Any, f: Convex = "kl") -> float:
     for key, density in (("p", p), ("q", q)):
         try:
             case = _case(grid, Equation(beta=1), density)
-            assert case.initial
+            if case.initial is None:
+                raise InputError("this is required", key)
             landscape = landscape or sample_landscape(case, case.space)
             with located("initial"):
                 masses = sample_masses(case.initial, case.start_density, landscape)

@@ -4,6 +4,7 @@ import json
 import math
 
 import numpy as np
+import psutil
 import pytest
 from fpsolve.cases import shapes
 from hypothesis import given
@@ -84,6 +85,7 @@ def test_zeros_follow_the_mathematics():
     assert [fp.divergence(FOUR, half, half[::-1], name) for name in NAMES[3:]] == approx([2, 1, math.log(2)])
     assert fp.divergence(FOUR, whole, half, lambda x: np.hypot(x, 1)) == approx(math.hypot(0.5, 1) + 0.5)
     assert fp.divergence(FOUR, whole, half, "-x^0.99") == approx(-(0.5**0.99))
+    assert fp.divergence(FOUR, whole, half, "log(cosh(x - 1))") == approx(math.log(math.cosh(0.5)) + 0.5)
     assert fp.divergence(FOUR, whole, half, "x^1.01") == math.inf
     assert fp.divergence(FOUR, np.array([1, 1, 1e-9, 0]), half, "chi2") < 1e-9
     assert fp.divergence(FOUR, np.array([1, 1, 3e-9, 0]), half, "kl") == math.inf
@@ -92,6 +94,12 @@ def test_zeros_follow_the_mathematics():
 def test_round_off_in_the_tails_does_not_count():
     p, q = np.array([1, 2, 1e-13, 1e-200]), np.array([2, 1, 1e-200, 1e-13])
     assert fp.divergence(FOUR, p, q, "chi2") == approx(0.5)
+
+
+def test_round_off_stays_out_of_the_dissipation():
+    found = fp.compare(*(flow(fp.Point(x), grid=line(600, -6, 6), end=0.2) for x in (0.3, -0.3)))
+    times = found.time[1:]
+    assert found.dissipation["chi2"][1:] == approx(0.18 / times**2 * np.exp(0.18 / times), rel=0.015)
 
 
 def test_tails_below_round_off_are_found_again():
@@ -266,6 +274,18 @@ def test_an_interrupted_run(heat):
 def test_what_cannot_be_compared_is_refused(heat, options, complaint):
     with pytest.raises(fp.InputError, match=complaint):
         fp.compare(heat[0], flow("1", **options))
+
+
+def test_frames_are_streamed():
+    axis, resident = fp.Axis(-7, 7, cells=140), []
+    flow((0, 0), grid=fp.Grid(x=axis, y=axis), end=0.01, frames=200, output="a.h5")  # of 31 MB
+
+    def f(x):
+        resident.append(psutil.Process().memory_info().rss)
+        return x * x
+
+    assert fp.compare("a.h5", "a.h5", f).divergence["f"] == approx(1)
+    assert max(resident) - resident[len(resident) // 4] < 15e6
 
 
 def test_the_program(program, heat):

@@ -33,6 +33,8 @@ class ConvexFunction:
             self._function = given
         else:
             raise InputError(f"must be a formula in x or a function, not {brief(given)}")
+        self._straight: tuple[float, float, float] | None = None
+        self._straight = self._asymptote()
         near_one = self(np.array([0.5, 1, 2]))
         self._scale = float(np.abs(near_one[np.isfinite(near_one)]).max(initial=0))
         self._require_convex()
@@ -46,12 +48,25 @@ class ConvexFunction:
     def __call__(self, ratios: Array) -> Array:
         try:
             with np.errstate(all="ignore"):
-                return np.broadcast_to(np.asarray(self._function(ratios), float), ratios.shape)
+                values = np.broadcast_to(np.asarray(self._function(ratios), float), ratios.shape)
         except (TypeError, ValueError) as error:
             raise InputError(f"must take an array of ratios, and return one number for each: {error}") from error
+        if not self._straight:
+            return values
+        start, value, slope = self._straight
+        return np.where(ratios > start, value + slope * (ratios - start), values)
 
     def slope(self, ratios: Array) -> Array:
         return (self(ratios * (1 + _STEP)) - self(ratios * (1 - _STEP))) / (2 * _STEP * ratios)
+
+    def _asymptote(self) -> tuple[float, float, float] | None:
+        """Where only a part of f overflows, as in log(cosh(x)): a point before that, f there, and its settled slope."""
+        x = 2.0 ** np.arange(5, 1000)
+        values = self(x)
+        if (count := int(np.isfinite(values).argmin())) < 3:
+            return None
+        before, slope = (np.diff(values[count - 3 : count]) / np.diff(x[count - 3 : count])).tolist()
+        return (x[count - 1], values[count - 1], slope) if slope and math.isclose(before, slope, rel_tol=1e-9) else None
 
     def _require_convex(self) -> None:
         x = np.union1d(np.geomspace(1e-12, 1e12, 1 << 14), np.linspace(0, 16, 1 << 14)[1:])

@@ -33,7 +33,7 @@ _FAINT = 3e-11  # a cell's mass below this may be the solver's noise
 _SLIGHT = 1e-3  # of a divergence may rest on such tails
 _PIECE = 1 << 14  # cells that stay in cache
 _MARGIN = 300  # round-off can still show this far above its usual level
-_RAISED, _SHAKY, _SUSPECT = 1, 2, 4
+_RAISED, _SHAKY = 1, 2
 
 
 class Masses(NamedTuple):
@@ -82,7 +82,7 @@ def measure(first: Masses, second: Masses, f: ConvexFunction | None = None, link
         muted = np.zeros(len(p), bool)
         for own, state, (bare, _, shaky) in zip(pair, states, tails, strict=True):
             # A tail that holds much of the other mass is no accident, as far up the side of a cold well.
-            muted |= (state & (_RAISED if shaky > _SLIGHT else _RAISED | _SHAKY)) > 0
+            muted |= state == _RAISED if shaky > _SLIGHT else state > 0
             muted |= (own == 0) & ((p == q) | (bare <= NEGLIGIBLE))
         _flow(links.below, links.above, links.forward, links.backward, muted, p, q, changes)
     divergence, dissipation = _sums(p, q, changes, f)
@@ -102,7 +102,8 @@ def measure(first: Masses, second: Masses, f: ConvexFunction | None = None, link
             is_edge = inflow > NEGLIGIBLE * links.forward.mean() if inflow else False
             dissipation -= np.where(unbounded, 0, present) * growth
             dissipation -= np.where(np.isinf(absent) & (not is_edge), 0, absent) * inflow
-    dissipation[np.isinf(divergence) | np.isnan(dissipation)] = math.inf
+    if links and len(links.forward):  # without noise, even an infinite divergence keeps its value
+        dissipation[np.isinf(divergence) | np.isnan(dissipation)] = math.inf
     return Measured(divergence, np.maximum(dissipation, 0), doubtful)
 
 
@@ -117,7 +118,7 @@ def _sums(p: Array, q: Array, changes: Array, f: ConvexFunction | None) -> Array
             _add_named(*piece, ratios, np.log(ratios), np.log((1 + ratios) / 2), sums)
             if f:
                 slopes = f.slope(ratios) if changes[:, cells].any() else ratios
-                sums[:, -1] += _sum_given(*piece, ratios, np.array(f(ratios)), slopes, f.without_q.present)
+                sums[:, -1] += _sum_given(*piece, ratios, np.array(f(ratios)), slopes)
     return sums
 
 
@@ -143,7 +144,7 @@ def _mend(
             own[i], states[i] = min(level, mass), _RAISED
         elif not exact:
             shaky += mass
-            states[i] = _SHAKY if own[i] < level else _SUSPECT
+            states[i] = _SHAKY
     return bare, filled, shaky
 
 
@@ -202,13 +203,11 @@ def _add_named(
 
 @kernel
 def _sum_given(
-    p: Array, q: Array, dp: Array, dq: Array, ratios: Array, values: Array, slopes: Array, last_slope: float
+    p: Array, q: Array, dp: Array, dq: Array, ratios: Array, values: Array, slopes: Array
 ) -> tuple[float, float]:
     divergence = dissipation = 0.0
     for i in range(len(p)):
         if p[i] > 0 and q[i] > 0:
-            if ratios[i] > 1e12 and not math.isfinite(values[i]):  # a part of the formula may have overflowed
-                values[i] = last_slope * ratios[i]
             divergence += q[i] * values[i]
             if dp[i] != 0 or dq[i] != 0:
                 dissipation -= slopes[i] * (dp[i] - ratios[i] * dq[i]) + values[i] * dq[i]
