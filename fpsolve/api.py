@@ -56,7 +56,7 @@ def evolve(
         "analysis": analysis or {},
         "solver": {"accuracy": accuracy, "engine": engine},
     }
-    return _solve(_case(grid, equation, initial, time=time, title=title, **options), output)
+    return _solve(case_of(grid, equation, initial, time=time, title=title, **options), output)
 
 
 def steady_state(
@@ -71,7 +71,7 @@ def steady_state(
 ) -> Result:
     """The equilibrium and the `analysis`, with no frames. `initial` matters only if there are separate regions."""
     options = {"boundary": boundary or {}, "analysis": analysis or {}, "solver": {"accuracy": accuracy}}
-    return _solve(_case(grid, equation, initial, title=title, **options), None)
+    return _solve(case_of(grid, equation, initial, title=title, **options), None)
 
 
 def geodesic(
@@ -92,10 +92,10 @@ def geodesic(
 def geodesic_case(grid: Domain, initial: Any, target: Any, method: str | None = None, **options: Any) -> Case:
     with located("target"):
         end = Density.of(target)
-    return _case(grid, None, initial, kind="geodesic", target=end, solver={"method": method}, **options)
+    return case_of(grid, None, initial, kind="geodesic", target=end, solver={"method": method}, **options)
 
 
-def _case(grid: Domain, equation: Equation | None, initial: Any, **options: Any) -> Case:
+def case_of(grid: Domain, equation: Equation | None, initial: Any, **options: Any) -> Case:
     with located("initial"):
         start = None if initial is None else Density.of(initial)
     if hasattr(grid, "vertexCoords"):

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class FpsolveError(Exception):
@@ -28,6 +29,13 @@ class SolverError(FpsolveError, RuntimeError):
     """The input is valid, but the solver could not deliver what it asks."""
 
     exit_status = 3
+    result: Any = None  # the frames that a run in memory had finished
+
+
+class BlowUpError(SolverError):
+    """The density gathers into a point at about this `time`."""
+
+    time: float
 
 
 @contextmanager

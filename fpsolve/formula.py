@@ -42,6 +42,7 @@ FUNCTIONS: dict[str, tuple[Operation, int | None]] = {
     **{name: (getattr(np, name), 1) for name in _NUMPY_NAMES.split()},
     **{prefix + name: (getattr(np, "arc" + name), 1) for name in _INVERSES for prefix in ("a", "arc")},
     **{name: (_special(name), 1) for name in ("erf", "erfc", "gamma")},
+    "digamma": (_special("digamma"), 1),
     "ln": (np.log, 1),
     "atan2": (np.arctan2, 2),
     "arctan2": (np.arctan2, 2),
@@ -53,7 +54,7 @@ FUNCTIONS: dict[str, tuple[Operation, int | None]] = {
 }
 _JUMPING_WORDS = {"<", ">", "<=", ">=", "==", "!=", "and", "or", "not"}
 _JUMPING_WORDS |= {"where", "sign", "floor", "ceil", "mod", "atan2", "arctan2"}
-_OPERATORS: dict[type, Operation] = {
+OPERATORS: dict[type, Operation] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
@@ -99,6 +100,12 @@ class Formula:
     def __reduce__(self) -> tuple[Any, ...]:
         return Formula, (self.text, self._constants)
 
+    def with_program(self, program: list[Any]) -> "Formula":
+        """Other numbers, names and (operation, argument count) in the order of evaluation, under this one's text."""
+        other = Formula.__new__(Formula)
+        vars(other).update(vars(self), _program=program, variables={s for s in program if isinstance(s, str)})
+        return other
+
     @property
     def may_jump(self) -> bool:
         return not self.words.isdisjoint(_JUMPING_WORDS)
@@ -123,14 +130,15 @@ class Formula:
             parts.extend(argument for argument in arguments if np.ndim(argument))
             return None
 
-        self._run(dict.fromkeys(self.variables) | {name: values}, apply)
+        self.fold(dict.fromkeys(self.variables) | {name: values}, apply)
         return parts
 
     def __call__(self, variables: Mapping[str, Any]) -> Any:
         self.require_variables(variables)
-        return self._run(variables, lambda operation, arguments: operation(*arguments))
+        return self.fold(variables, lambda operation, arguments: operation(*arguments))
 
-    def _run(self, variables: Mapping[str, Any], apply: Callable[[Operation, list[Any]], Any]) -> Any:
+    def fold(self, variables: Mapping[str, Any], apply: Callable[[Operation, list[Any]], Any]) -> Any:
+        """The formula's value, where `apply` says what an operation does to its arguments."""
         stack: list[Any] = []
         with np.errstate(all="ignore"):
             for step in self._program:
@@ -160,14 +168,14 @@ class Formula:
 
     def _operation(self, node: ast.expr) -> tuple[Operation, list[ast.expr]]:
         match node:
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)], [left, right]
+            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
+                return OPERATORS[type(op)], [left, right]
             case ast.UnaryOp(op, operand):
-                return _OPERATORS[type(op)], [operand]
+                return OPERATORS[type(op)], [operand]
             case ast.BoolOp(op, values):
-                return _OPERATORS[type(op)], values
+                return OPERATORS[type(op)], values
             case ast.Compare(left, ops, others):
-                return _chain([_OPERATORS[type(op)] for op in ops]), [left, *others]
+                return _chain([OPERATORS[type(op)] for op in ops]), [left, *others]
             case ast.Call(ast.Name(placeholder), arguments, []) if isinstance(name := self._leaves[placeholder], str):
                 return _function(name, len(arguments)), arguments
             case ast.Call():

@@ -1,9 +1,10 @@
 """What a run gives: named arrays, the same in memory and in an HDF5 file."""
 
 import os
+import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ _BY_EQUATION = {
     "gradient": ("potential", "equilibrium", "current"),
     "reversible": ("equilibrium", "current", "chain/cells", "chain/rates"),
     "general": ("equilibrium", "current"),
-    **dict.fromkeys(("absorbing", "driven", "unsettled"), ()),
+    **dict.fromkeys(("nonlinear", "absorbing", "driven", "unsettled"), ()),
 }
 _MESH = ("mesh/simplices", "mesh/links", "mesh/weights")
 _ATTRIBUTES = ("kind", "axes", "periodic", "title", "initial_mass", "method", "status", "case", "fpsolve_version")
@@ -93,6 +94,10 @@ class Result:
     def __repr__(self) -> str:
         cells = " × ".join(map(str, self.volume.shape))
         return f"<Result {self.attrs['title']!r}: {cells} cells, {self.frames_done} frames, {self.attrs['status']}>"
+
+    def stated(self, *keys: str) -> Any:
+        """What the case says under these keys; None if it says nothing."""
+        return reduce(lambda table, key: (table or {}).get(key), keys, tomllib.loads(self.attrs["case"]))
 
     def names(self) -> list[str]:
         """The datasets at the file's root."""
@@ -226,6 +231,8 @@ def _damage(result: Result) -> str | None:
     for name in _ATTRIBUTES + ("temperature", "equation", "noise", "gibbs") * (kind == "evolution"):
         if name not in result.attrs:
             return f"the attribute '{name}' is missing"
+    if result.attrs.get("equation") == "nonlinear" and "descends" not in result.attrs:
+        return "the attribute 'descends' is missing"
     if kind not in SERIES:
         return f"its kind, {kind!r}, is unknown"
     names = ["frames_done", "axis", "axis2", *result.space_dimensions, "volume"]
@@ -233,7 +240,8 @@ def _damage(result: Result) -> str | None:
     if (equation := result.attrs.get("equation", "unsettled")) not in _BY_EQUATION:
         return f"its equation, {equation!r}, is unknown"
     names += _FIXED[kind] + _BY_EQUATION[equation] + ("mode",) * ("eigenvalues" in result)
-    names += (SERIES[kind] + ABOUT_EQUILIBRIUM * ("equilibrium" in names)) * ("time" in result)
+    series = SERIES[kind] + ABOUT_EQUILIBRIUM * ("equilibrium" in names) + ("free_energy",) * (equation == "nonlinear")
+    names += series * ("time" in result)
     for name in names + [name for name in result.names() if _dimensions(name)]:
         if missing := [part for part in (name, *result.dimensions(name)) if part not in result]:
             return f"the dataset '{missing[0]}' is missing"

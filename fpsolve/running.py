@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 
+from fpsolve.errors import SolverError
 from fpsolve.geometry.table import Table
 from fpsolve.jobs.job import Job, Series
 from fpsolve.machine import require_memory, serial_blas
@@ -25,10 +26,14 @@ def run_in_memory(case: Case) -> Result:
         size = sum(blank.nbytes for blank in blanks.values())
         require_memory(size, "kept in memory rather than written to an output file, the frames", "time")
         result.datasets |= {name: np.empty(blank.shape) for name, blank in blanks.items()}
-        for first, series in _numbered(case, job):
-            for name, values in series.items():
-                result.datasets[name][first : first + len(values)] = values
-    result.datasets["frames_done"] = np.array(len(result.datasets.get("time", ())))[()]
+        try:
+            for first, series in _numbered(case, job):
+                for name, values in series.items():
+                    result.datasets[name][first : first + len(values)] = values
+                result.datasets["frames_done"] = np.array(first + len(series["density"]))[()]
+        except SolverError as error:
+            error.result, result.attrs["status"] = result, "failed"
+            raise
     result.attrs["status"] = "complete"
     return result
 
@@ -58,7 +63,8 @@ def run_to_file(
 
 def _prepare(case: Case) -> tuple[Job, Result]:
     """The job, before its first frame, and its result with NaN for every frame."""
-    job: Job = import_module(f"fpsolve.jobs.{case.kind}").prepare(case)  # a run loads only its own solvers
+    kind = "flow" if case.terms.nonlinear else case.kind
+    job: Job = import_module(f"fpsolve.jobs.{kind}").prepare(case)  # a run loads only its own solvers
     space, text = job.landscape.space, tomli_w.dumps(case.as_table())
     attributes = {
         "format_version": FORMAT_VERSION,
@@ -72,7 +78,7 @@ def _prepare(case: Case) -> tuple[Job, Result]:
         "periodic": [int(joined) for joined in space.periodic],
         "initial_mass": case.mass,
     }
-    datasets = landscape_datasets(job.landscape) | job.datasets | {"frames_done": np.array(0, np.int64)}
+    datasets = landscape_datasets(job.landscape) | job.datasets | {"frames_done": np.array(0, np.int64)[()]}
     result = Result(datasets, attributes | job.attributes)
     if case.times is not None:
         datasets["time"] = case.times

@@ -49,7 +49,7 @@ class BrenierMap:
         self._moves = moves
 
     def __call__(self, points: Any) -> Array:
-        x = self._points(points)
+        x = self._space.as_points(points)
         return self._space.wrap(x + self._at(self._moves, x)).reshape(np.shape(points))
 
     def potential(self, points: Any) -> Array:
@@ -57,15 +57,8 @@ class BrenierMap:
             raise InputError("there is a convex potential only on a plain box, by the static route")
         # ψ − |x|²/2 bends less than ψ, and so interpolates better.
         rest = self._result.brenier_potential - np.sum(self._space.points**2, axis=-1) / 2
-        x = self._points(points)
+        x = self._space.as_points(points)
         return self._at(rest, x) + np.sum(x**2, axis=-1) / 2
-
-    def _points(self, points: Any) -> Array:
-        x, ndim = np.asarray(points, float), self._space.ndim
-        x = x[..., None] if ndim == 1 and (x.ndim < 2 or x.shape[-1] != 1) else x
-        if x.shape[-1:] != (ndim,):
-            raise InputError(f"points must have the shape (…, {ndim}), not {x.shape}")
-        return self._space.wrap(x)
 
     def _at(self, values: Array, x: Array) -> Array:
         found = self._space.interpolate(values, x.reshape(-1, x.shape[-1]))

@@ -9,6 +9,7 @@ import numpy as np
 from fpsolve.analysis import decay, inequalities
 from fpsolve.analysis.convexity import least_curvature, why_not_convex
 from fpsolve.analysis.dissipation import check_dissipation
+from fpsolve.analysis.energy_check import check_energy
 from fpsolve.analysis.geodesic_checks import check_geodesic
 from fpsolve.analysis.history import History, balanced_landscape, coarsened, follows_finer_grids, measure
 from fpsolve.analysis.report import Report, Verdict
@@ -21,10 +22,11 @@ from fpsolve.solvers.relaxation import TIME_TOLERANCE
 from fpsolve.solvers.spectrum import RELATIVE_ERROR, spectral_gap
 
 MASS_TOLERANCE = 1e-11
-_NAMES = ("mass", "positivity", "kl_monotone", "pinsker", "dissipation", "kl_decay", "claimed_rate")
+_NAMES = ("mass", "positivity", "kl_monotone", "pinsker", "dissipation", "kl_decay", "claimed_rate", "energy_monotone")
 _WHY_NOT = {
     "reversible": "it needs a potential with constant noise, and no drift or mobility",
     "general": "it needs a potential with constant noise, and no drift or mobility",
+    "nonlinear": "it needs a linear equation",
     "absorbing": "a boundary absorbs, so there is no steady state",
     "driven": "the coefficients depend on t, so there is no steady state",
     "unsettled": "noise does not reach every direction, so there is no steady state",
@@ -56,8 +58,10 @@ def _geodesic(result: Result) -> Report:
 
 def _relaxation(result: Result, claim: float | None, *, with_transport: bool) -> Report:
     equation, beta = result.attrs["equation"], math.sqrt(result.attrs["temperature"]) or None
+    if equation == "nonlinear":
+        return _flow(result, claim)
     if "equilibrium" not in result:
-        return Report(_without_equilibrium(result))
+        return Report(_without_equilibrium(result) | {"energy_monotone": check_energy(result)})
     landscape = balanced_landscape(result)
     gap = spectral_gap(landscape) if equation != "general" else _stored_gap(result)
     checks = dict.fromkeys(_NAMES + inequalities.NAMES, Verdict.skipped("too few frames"))
@@ -68,9 +72,7 @@ def _relaxation(result: Result, claim: float | None, *, with_transport: bool) ->
 
     history = measure(result, landscape)
     checks |= _conservation(np.append(history.mass, mass), history.least, result)
-    pinsker = history.l1**2 / 2
-    checks["pinsker"] = Verdict.at_most(pinsker, history.kl * (1 + 1e-9) + 1e-20, history.time)
-    curves = {"kl": history.kl, "pinsker": pinsker}
+    checks["pinsker"], curves = _pinsker(history), {"kl": history.kl, "pinsker": history.l1**2 / 2}
     if result.frames_done == 1:
         return Report(checks, None, gap, None, beta, curves)
 
@@ -78,6 +80,10 @@ def _relaxation(result: Result, claim: float | None, *, with_transport: bool) ->
     slack = history.kl_error * (result.attrs["method"] != "exponential")
     step_slack = history.kl_noise[1:] + 1e-9 * history.kl[1:] + slack[1:] + slack[:-1]
     checks["kl_monotone"] = Verdict.at_most(np.diff(history.kl), step_slack, history.time[1:])
+    checks["energy_monotone"] = Verdict.skipped("there is no free energy without a Gibbs equilibrium")
+    if result.attrs["gibbs"]:  # F is β² KL and a constant
+        scale = result.attrs["temperature"] * result.attrs["initial_mass"]
+        checks["energy_monotone"] = Verdict.at_most(scale * np.diff(history.kl), scale * step_slack, history.time[1:])
     reason = _WHY_NOT.get(equation) or why_not_convex(landscape)
     if reason or (curvature := least_curvature(landscape)) is None:
         skipped = Verdict.skipped(reason or "too few cells to measure the curvature")
@@ -101,6 +107,29 @@ def _relaxation(result: Result, claim: float | None, *, with_transport: bool) ->
         chain = bool(checks["pinsker"].passed and bounds["rate_beta"].verdict.passed)
     curves |= {key: bound.curve for key, bound in bounds.items() if bound.curve is not None}
     return Report(checks, decay.fitted_rate(history), gap, chain, beta, curves)
+
+
+def _flow(result: Result, claim: float | None) -> Report:
+    """Where only the mobility is nonlinear, KL still falls to the Gibbs state, though at no proved rate."""
+    checks = _without_equilibrium(result) | {"energy_monotone": check_energy(result)}
+    if not result.frames_done and "equilibrium" in result:
+        checks |= _conservation(np.sum(result.equilibrium * result.volume)[None], result.equilibrium.ravel(), result)
+    if not result.attrs["gibbs"] or result.frames_done < 2:
+        return Report(checks)
+    history = measure(result, result.landscape)
+    curves = {"kl": history.kl, "pinsker": history.l1**2 / 2}
+    slack = history.kl_noise + history.kl_error * follows_finer_grids(result)
+    checks["kl_monotone"] = Verdict.at_most(np.diff(history.kl), slack[1:] + slack[:-1], history.time[1:])
+    checks["pinsker"] = _pinsker(history)
+    if claim is not None:
+        bound = decay.exponential_bound(history, claim)
+        checks["claimed_rate"] = bound.verdict
+        curves |= {} if bound.curve is None else {"claimed": bound.curve}
+    return Report(checks, decay.fitted_rate(history), curves=curves)
+
+
+def _pinsker(history: History) -> Verdict:
+    return Verdict.at_most(history.l1**2 / 2, history.kl * (1 + 1e-9) + 1e-20, history.time)
 
 
 def _without_equilibrium(result: Result) -> dict[str, Verdict]:

@@ -48,6 +48,19 @@ class Fields:
         ahead, behind = (self.near(value, "drift", axis, GAUSS * way) for way in (gaps, -np.roll(gaps, 1)))
         return (ahead + np.roll(behind, -1, axis)) / 2
 
+    def work(self, below: Array, above: Array) -> Array | float:
+        """∫ b·dx along links of a mesh. On a surface that leaves out the normal part of b."""
+        mesh, total = self.space, 0.0
+        for share in (GAUSS, 1 - GAUSS) if self.terms.drift else ():
+            points = mesh.between(below, above, share)
+            for axis, (value, x) in enumerate(zip(self.terms.drift, mesh.centres, strict=True)):
+                values = self.at(value, "drift", points)
+                if not np.isfinite(values).all():
+                    ends = np.broadcast_to(self.drift(axis), mesh.size)
+                    values = np.where(np.isfinite(values), values, (ends[below] + ends[above]) / 2)
+                total = total + values * (x[above] - x[below]) / 2
+        return total
+
     def slope(self, value: Placed, key: str, axis: int) -> Array:
         step = 1e-3 * self.lattice.lines[axis].widths
         rise = self.near(value, key, axis, step) - self.near(value, key, axis, -step)

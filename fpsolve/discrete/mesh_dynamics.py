@@ -7,7 +7,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.dynamics import Dynamics
-from fpsolve.discrete.fields import GAUSS, Fields, Moment, instant
+from fpsolve.discrete.fields import Moment, instant
 from fpsolve.discrete.jumps import flux_factors
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.mesh_carriage import MeshCarriage
@@ -54,23 +54,10 @@ class MeshDynamics(Dynamics):
         used = self.free[below] & inside[above]
         below, above, weights = below[used], above[used], weights[used]
         noise, potential = (np.broadcast_to(values, mesh.size) for values in (fields.noise(0), fields.potential))
-        climb, work = potential[above] - potential[below], self._work(fields, below, above)
+        climb, work = potential[above] - potential[below], fields.work(below, above)
         there, back = flux_factors(self.terms, noise[below], noise[above], climb, work, 1.0)
         rates = weights * there / mesh.volumes[below], weights * back / mesh.volumes[above] * self.free[above]
         return Operator.without_faces(mesh).with_links([(below, self._goals[above], *rates)], len(self.edges))
-
-    def _work(self, fields: Fields, below: Array, above: Array) -> Array | float:
-        """∫ b·dx along each link. On a surface that leaves out the normal part of b."""
-        mesh, total = self._mesh, 0.0
-        for share in (GAUSS, 1 - GAUSS) if self.terms.drift else ():
-            points = mesh.between(below, above, share)
-            for axis, (value, x) in enumerate(zip(self.terms.drift, mesh.centres, strict=True)):
-                values = fields.at(value, "drift", points)
-                if not np.isfinite(values).all():
-                    ends = np.broadcast_to(fields.drift(axis), mesh.size)
-                    values = np.where(np.isfinite(values), values, (ends[below] + ends[above]) / 2)
-                total = total + values * (x[above] - x[below]) / 2
-        return total
 
     @cached_property
     def _shortcuts(self) -> tuple[Array, Array, Array]:

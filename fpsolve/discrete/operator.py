@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fpsolve.arrays import Array, kernel, unsigned
+from fpsolve.arrays import Array, inlined, kernel, unsigned
 from fpsolve.geometry.graph import components, distinct_pairs
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
@@ -25,11 +25,17 @@ def scharfetter_gummel(rise: Array, forward: Array, backward: Array) -> None:
     _tilt(rise, np.exp(-np.abs(rise)), forward, backward)
 
 
+@inlined
+def downhill(x: float, ratio: float) -> float:
+    """B(−x) for x ≥ 0, given the ratio exp(−x)."""
+    return x / (1 - ratio) if x > 0.01 else 1 + x / 2 + x * x * (1 / 12 - x * x * (1 / 720 - x * x / 30240))
+
+
 @kernel
 def _tilt(rise: Array, boltzmann: Array, forward: Array, backward: Array) -> None:
     for face in range(len(rise)):
         x, ratio = min(abs(rise[face]), _STEEPEST), boltzmann[face]
-        down = x / (1 - ratio) if x > 0.01 else 1 + x / 2 + x * x * (1 / 12 - x * x * (1 / 720 - x * x / 30240))
+        down = downhill(x, ratio)
         there, back = (down * ratio, down) if rise[face] > 0 else (down, down * ratio)
         forward[face] = min(forward[face] * there, _FASTEST) if ratio >= 0 else 0.0
         backward[face] = min(backward[face] * back, _FASTEST) if ratio >= 0 else 0.0

@@ -3,11 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.errors import InputError
 
 
 class Edge(NamedTuple):
@@ -90,6 +91,14 @@ class Space(ABC):
     @property
     @abstractmethod
     def sides(self) -> list[Edge]: ...
+
+    def as_points(self, points: Any) -> Array:
+        """A user's points as (…, axis). On a line, plain numbers do as well."""
+        x = np.asarray(points, float)
+        x = x[..., None] if self.ndim == 1 and (x.ndim < 2 or x.shape[-1] != 1) else x
+        if x.shape[-1:] != (self.ndim,):
+            raise InputError(f"points must have the shape (…, {self.ndim}), not {x.shape}")
+        return self.wrap(x)
 
     def wrap(self, points: Array) -> Array:
         """Points (…, axis), brought into the range of each periodic axis."""

@@ -12,7 +12,7 @@ from pydantic import Field, StrictStr, model_validator
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located, suggestion
-from fpsolve.formula import CONSTANTS, NAME
+from fpsolve.formula import CONSTANTS, NAME, Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Edge, Space
 from fpsolve.geometry.table import Table
@@ -140,11 +140,32 @@ class Case(Options):
             self.target_density,
             self.claimed_rate,
         )
-        if not self.terms.has_noise or self.terms.is_driven:
+        if self.terms.nonlinear:
+            self._check_nonlinear()
+        elif not self.terms.has_noise or self.terms.is_driven:
             self._check_unsettled()
         if self.solver.engine:
             self._check_engine()
         return self
+
+    def _check_nonlinear(self) -> None:
+        terms, equation = self.terms, self.equation
+        assert equation and terms.nonlinear
+        for name, key, meaning in (("p", "internal_energy", "density"), ("r", "interaction", "distance")):
+            if name in self.parameters and isinstance(law := getattr(equation, key), Formula) and name in law.words:
+                raise InputError(f"in equation.{key} this name is the {meaning}; choose another", f"parameters.{name}")
+        linear: dict[str, Any] = {f"boundary.{edge.name}": True for edge in self.absorbing}
+        linear |= {"analysis": self.analysis.as_table() or None, "solver.engine": self.solver.engine}
+        self._refuse(linear, "needs a linear equation: no internal_energy, no interaction, and no p in the mobility")
+        if terms.is_ito or terms.is_coupled:
+            cause = "must be one constant" if terms.is_ito else "can have no entries off its diagonal"
+            raise InputError(f"{cause} beside an internal energy or an interaction", f"equation.{terms.tensor_key}")
+        if terms.nonlinear.interaction and self.mesh:
+            raise InputError("needs a grid, where it goes by FFT", "equation.interaction")
+        if not self.time and (terms.drift or terms.is_driven):
+            raise InputError("this is required, since a nonlinear flow with a drift or a t need not settle", "time")
+        if not self.initial and terms.nonlinear.interaction:
+            raise InputError("this is required, since with an interaction the steady state depends on it", "initial")
 
     def _check_unsettled(self) -> None:
         cause = "whose coefficients depend on t" if self.terms.is_driven else "with no noise"

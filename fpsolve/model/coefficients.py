@@ -16,6 +16,7 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.equation import Equation
+from fpsolve.model.nonlinear import Nonlinear
 from fpsolve.model.options import SpatialValue, to_formula
 
 ZERO = Formula("0")
@@ -105,6 +106,7 @@ class Coefficients:
     """∂tP = −∇·J, where J = bP − M (P∇φ + β²∇P); or if `is_ito`, J = (b − ∇φ) P − ∇·(DP).
 
     `tensor` holds the entries of M or D by (row, column), without those that are plainly 0. None is the identity.
+    `nonlinear` holds the terms that depend on P.
     """
 
     potential: Placed = ZERO
@@ -112,6 +114,7 @@ class Coefficients:
     drift: tuple[Placed, ...] = ()
     tensor: dict[tuple[int, int], Placed] | None = None
     is_ito: bool = False
+    nonlinear: Nonlinear | None = None
 
     @classmethod
     def of(cls, equation: Equation, space: Space, *, has_cells: bool) -> "Coefficients":
@@ -120,13 +123,15 @@ class Coefficients:
 
         with located("potential"):
             terms = cls(placed(equation.potential), equation.noise)
+        terms = replace(terms, nonlinear=Nonlinear.of(equation, space.names))
         if equation.drift is not None:
             with located("drift"):
                 parts = _parts(equation.drift, space)
                 parts = [equation.drift] if parts is None else parts
                 drift = tuple(map(placed, _one_per_axis(parts, space, "formula")))
             terms = replace(terms, drift=drift if any(constant_value(part) != 0 for part in drift) else ())
-        if (given := equation.mobility if equation.diffusion is None else equation.diffusion) is None:
+        given = equation.mobility if equation.diffusion is None else equation.diffusion
+        if given is None or (terms.nonlinear and terms.nonlinear.mobility):
             return terms
         terms = replace(terms, is_ito=equation.diffusion is not None)
         with located(terms.tensor_key):
@@ -151,12 +156,19 @@ class Coefficients:
 
     @cached_property
     def is_driven(self) -> bool:
-        return any(depends_on_time(value) for _, value in self.by_key)
+        mobility = self.nonlinear and self.nonlinear.mobility
+        return any(depends_on_time(value) for _, value in self.by_key) or bool(mobility and "t" in mobility.variables)
 
     @property
     def is_thermal(self) -> bool:
         """Whether exp(−φ/β²) means something."""
-        return self.temperature > 0 and not depends_on_time(self.potential)
+        pushes = self.nonlinear and (self.nonlinear.internal_energy or self.nonlinear.interaction)
+        return self.temperature > 0 and not depends_on_time(self.potential) and not pushes
+
+    @property
+    def order(self) -> int:
+        """Of the scheme in space, on smooth solutions."""
+        return 2 if self.has_noise or self.nonlinear else 5
 
     @property
     def has_noise(self) -> bool:

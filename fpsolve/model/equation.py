@@ -6,13 +6,14 @@ from pydantic import Field, model_validator
 
 from fpsolve.errors import InputError
 from fpsolve.formula import Formula
-from fpsolve.model.options import NotNegative, Options, Spatial, Tensor, Vector
+from fpsolve.model.options import Law, NotNegative, Options, Spatial, Tensor, Vector
 
 
 class Equation(Options):
     """∂tP = ∇·(M (P∇φ + β²∇P)) − ∇·(bP). β² is the temperature; β is not the inverse temperature.
 
-    With `diffusion`, it is ∂tP = −∇·((b − ∇φ) P) + Σ ∂i∂j (Dij P) instead.
+    With `diffusion`, it is ∂tP = −∇·((b − ∇φ) P) + Σ ∂i∂j (Dij P) instead. An `internal_energy` u and an
+    `interaction` W add u′(P) + W∗P to φ.
     """
 
     alternatives = (("beta",), ("temperature",), ("diffusion",))
@@ -27,9 +28,16 @@ class Equation(Options):
         default=None, description="β², in the potential's units, in place of `beta`."
     )
     drift: Vector | None = Field(default=None, description="The velocity b, with one formula per axis.")
-    mobility: Tensor | None = Field(default=None, description="M, which scales the force and the noise alike.")
+    mobility: Tensor | None = Field(
+        default=None,
+        description="M, which scales the force and the noise alike. A single formula may use the density `p`.",
+    )
     diffusion: Tensor | None = Field(
         default=None, description="D of the Itô equation dX = b dt + √(2D) dB, in place of `beta` and `mobility`."
+    )
+    internal_energy: Law | None = Field(default=None, description="u, as a formula in the density `p`.")
+    interaction: Law | None = Field(
+        default=None, description="W, as a formula in the distance `r`. It may be singular at r = 0."
     )
 
     @model_validator(mode="after")
@@ -37,7 +45,8 @@ class Equation(Options):
         self.require_one_way(optional=True)
         if self.diffusion is not None and self.mobility is not None:
             raise InputError("give diffusion or mobility, not both: a mobility goes with beta or temperature")
-        if all(given is None for given in (self.beta, self.temperature, self.diffusion, self.drift)):
+        movers = self.beta, self.temperature, self.diffusion, self.drift, self.internal_energy, self.interaction
+        if all(given is None for given in movers):
             raise InputError("give one of beta, temperature or diffusion; beta = 0 means no noise")
         if (self.beta or self.temperature) and not 1e-150 < self.noise < 1e150:
             raise InputError("is beyond double precision; choose other units", "beta" if self.beta else "temperature")

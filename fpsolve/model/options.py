@@ -143,8 +143,12 @@ def _not_negative(number: float) -> float:
     return number
 
 
-def _count(value: Any) -> int:
-    number = _positive(to_number(value))
+def to_positive(value: Any) -> float:
+    return _positive(to_number(value))
+
+
+def to_count(value: Any) -> int:
+    number = to_positive(value)
     if abs(number - round(number)) > 1e-9 * number:
         raise InputError(f"must be a whole number, not {number:g}")
     return round(number)
@@ -178,6 +182,10 @@ def _spatial(value: Any) -> Any:
     return value if isinstance(value, Table) or callable(value) else to_formula(value)
 
 
+def _law(value: Any) -> Any:
+    return value if callable(value) else to_formula(value)
+
+
 def _spatials(value: Any, depth: int = 0) -> Any:
     if not isinstance(value, list | tuple):
         return _spatial(value)
@@ -197,11 +205,12 @@ SpatialValue = Formula | Table | Callable[..., Any] | Array
 Number = Annotated[float, PlainValidator(to_number), Kind("number")]
 Positive = Annotated[Number, AfterValidator(_positive), Kind("number > 0")]
 NotNegative = Annotated[Number, AfterValidator(_not_negative), Kind("number ≥ 0")]
-Count = Annotated[int, PlainValidator(_count), Kind("whole number")]
+Count = Annotated[int, PlainValidator(to_count), Kind("whole number")]
 Flag = Annotated[bool, PlainValidator(_flag), Kind("true or false")]
 Numbers = Annotated[tuple[Number, ...], BeforeValidator(_sequence), Kind("list of numbers")]
 Matrix = Annotated[tuple[Numbers, ...], BeforeValidator(_sequence), Kind("list of rows")]
 Expression = Annotated[Formula, PlainValidator(to_formula), Kind("formula")]
 Spatial = Annotated[SpatialValue, PlainValidator(_spatial), Kind("formula")]
+Law = Annotated[Formula | Callable[..., Any], PlainValidator(_law), Kind("formula")]  # of one variable
 Vector = Annotated[Any, PlainValidator(_spatials), Kind("list of formulas")]
 Tensor = Annotated[Any, PlainValidator(_spatials), Kind("formula, list or matrix")]

@@ -45,11 +45,16 @@ def draw(result: Result, report: Report | None = None) -> Figure:
 
 
 def draw_course(panel: Axes, result: Result, report: Report | None = None) -> None:
-    """KL between its bounds; or with no equilibrium, the exit times; or else where the density is."""
+    """KL between its bounds; or with no equilibrium, the free energy or the exit times; or else where it is."""
     if "equilibrium" in result:
         panels.draw_decay(panel, result, decay_report(result) if report is None else report)
         return
     marker: Any = {"marker": "o" if result.frames_done <= 25 else "", "markersize": 3}
+    if result.attrs["equation"] == "nonlinear" and result.attrs["descends"]:
+        panel.plot(result.time, result.free_energy, **marker)
+        panel.set(xlabel="time $t$", ylabel="free energy")
+        panels.scale_time(panel, result.time)
+        return
     for edge in result.absorbing:
         label = f"through {printable(edge).replace('$', ' ')}: {result[f'absorbed_{edge}'][-1]:.3g} in all"
         panel.plot(result.time, result[f"outflow_{edge}"], label=label, **marker)

@@ -18,6 +18,7 @@ from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.geometry.table import Table
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
+from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.grid_ladder import GridLadder, has_rough_start
 from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Frames, Level, Relaxations, Solution
@@ -48,10 +49,12 @@ class _Trial:
 
     def __init__(self, case: Case, base: Array, multiples: tuple[int, ...], stored_shape: Array) -> None:
         self._extrapolates = multiples == _SMOOTH
-        self._multiples, self._best_order = multiples, 2 if case.terms.has_noise else 5
-        self.stored, self._follows = Level(case, case.lattice.with_shape(stored_shape)), case.time is not None
+        self._multiples, self._best_order = multiples, case.terms.order
+        self.stored, self._follows = level_on(case, case.lattice.with_shape(stored_shape)), case.time is not None
         lattices = [case.lattice.with_shape(multiple * base) for multiple in multiples]
-        self._levels = [Level(case, lattice, smooth_point=self._extrapolates) for lattice in lattices]
+        self._levels = [
+            level_on(case, each, leads=each is lattices[0], smooth_point=self._extrapolates) for each in lattices
+        ]
         self._transfers = [level.transfer_to(self.stored) for level in self._levels]
         self._misplaced = misplacement(case, self._levels[0].landscape)
 
@@ -139,7 +142,7 @@ class _Search:
         probe = self._probe()
         walled = (
             len(probe.landscape.hindered) > 0
-            or (isinstance(probe.dynamics, GridDynamics) and bool(probe.dynamics.narrows))
+            or (not case.terms.nonlinear and isinstance(probe.dynamics, GridDynamics) and bool(probe.dynamics.narrows))
             or probe.landscape.has_walls
             or len(cells_cut_by_walls(case, probe.lattice)) > 0
         )
@@ -151,21 +154,22 @@ class _Search:
             or kinked
             or not case.terms.has_noise
             or case.terms.is_coupled
+            or case.terms.nonlinear is not None
             or len(cells_cut_by_jumps(case.start_density, probe.lattice)) > 0
         )
         self._multiples: tuple[int, ...] = _ROUGH if rough else _SMOOTH
-        self._order = 2.0 if rough and case.terms.has_noise else 4.0
+        self._order = 2.0 if rough and case.terms.order == 2 else 4.0
         self._accuracy, self._trust = accuracy, 0.5 if rough else 0.75  # the estimate is itself uncertain
         self._skips_start = has_rough_start(case, probe)
-        self._first_cells = _first_cells(probe, first_time if self._skips_start else 0)
+        self._first_cells = _first_cells(probe, case.terms.temperature, first_time if self._skips_start else 0)
 
     def _probe(self) -> Level:
         lattice = self._case.lattice
         count = PROBE_CELLS[lattice.ndim - 1]
         try:
-            return Level(self._case, lattice.with_shape([count] * lattice.ndim))
+            return level_on(self._case, lattice.with_shape([count] * lattice.ndim))
         except InputError:  # a centre on a singularity, or none under a narrow start
-            return Level(self._case, lattice.with_shape([4 * count + 2] * lattice.ndim))
+            return level_on(self._case, lattice.with_shape([4 * count + 2] * lattice.ndim))
 
     def run(self, times: Array) -> tuple[_Trial, list[_Block]]:
         """The first trial that meets the goal, and its frames if they were few enough to keep."""
@@ -245,7 +249,7 @@ class _Search:
         return base.astype(int)
 
 
-def _first_cells(probe: Level, blur_time: float) -> Array:
+def _first_cells(probe: Level, temperature: float, blur_time: float) -> Array:
     """A few cells per axis across the narrower of the equilibrium and the start, once diffusion has blurred that."""
     lattice = probe.lattice
     lengths = np.array([line.length for line in lattice.lines])
@@ -255,7 +259,7 @@ def _first_cells(probe: Level, blur_time: float) -> Array:
     )
     if blur_time:
         steady = steady if probe.gibbs else 0 * steady
-        blur = math.sqrt(2 * probe.dynamics.terms.temperature * blur_time)
+        blur = math.sqrt(2 * temperature * blur_time)
         start = np.minimum(start, lengths / blur) if blur else 0 * start
     cells = np.maximum(2.5 * np.maximum(start, steady), 256 if lattice.ndim == 1 else 24)
     return cells * min(1, (3e5 / cells.prod()) ** (1 / lattice.ndim))

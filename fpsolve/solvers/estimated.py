@@ -11,15 +11,16 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.model.case import Case
 from fpsolve.solvers.driven import Step
+from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.grid_ladder import GridLadder
 from fpsolve.solvers.ladder import Ladder
-from fpsolve.solvers.level import Frames, Level, Relaxations, Solution
+from fpsolve.solvers.level import Frames, Relaxations, Solution
 from fpsolve.solvers.mesh_ladder import MeshLadder, can_refine
 from fpsolve.solvers.transfer import FARTHEST
 
 
 def solve_on(case: Case, space: Space, times: Array) -> tuple[Solution, Ladder]:
-    own = Level(case, space)
+    own = level_on(case, space, leads=True)
     ladder = (MeshLadder if case.mesh else GridLadder)(case, own)
 
     def steps() -> Iterator[Step]:
@@ -35,7 +36,7 @@ def solve_on(case: Case, space: Space, times: Array) -> tuple[Solution, Ladder]:
                 error = measure([block.masses for block in each]) + mine.error
                 yield mine._replace(error=np.minimum(error, FARTHEST))
 
-    method = "stepped" if own.dynamics.carried or case.terms.is_driven else "exponential"
+    method = "stepped" if own.is_stepped else "exponential"
     return Solution(method, own, ladder.equilibrium(), blocks, ladder.current), ladder
 
 

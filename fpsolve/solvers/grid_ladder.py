@@ -15,6 +15,7 @@ from fpsolve.errors import InputError
 from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
+from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Level
 from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error
@@ -50,7 +51,7 @@ class GridLadder(Ladder):
         if len(self.levels) == 1:
             return np.array(np.inf)
         place, gaps = self.levels.index(self.own), [gap(a, b) for a, b in self._pairs]
-        ratios, best = (_ratio(*self.levels[:2]), _ratio(*self.levels[1:3])), 2 if self._case.terms.has_noise else 5
+        ratios, best = (_ratio(*self.levels[:2]), _ratio(*self.levels[1:3])), self._case.terms.order
         error = remaining_error(gaps[0], gaps[1], ratios, (0.5, best), erratic=(self._rough or erratic) and place == 0)
         return error + sum(gaps[:place]) + 1.5 * sum(gaps[2:])
 
@@ -71,7 +72,7 @@ class GridLadder(Ladder):
 
 def can_refine(case: Case, own: Level) -> bool:
     cheap = _CHEAP_FOR_WALLED_TABLES if own.landscape.has_walls and isinstance(case.terms.potential, Table) else _CHEAP
-    cheap = _CHEAP_FOR_STEPS if own.dynamics.carried or case.terms.is_driven else cheap
+    cheap = _CHEAP_FOR_STEPS if own.is_stepped else cheap
     return own.lattice.size * (1 << own.lattice.ndim) <= cheap or max(own.lattice.shape) < _FEW
 
 
@@ -100,13 +101,13 @@ def _levels(case: Case, own: Level, rough: bool) -> list[Level] | None:
     for shapes in ladders:
         with suppress(InputError):
             first = shapes.index(list(lattice.shape))
-            return [own if i == first else Level(case, lattice.with_shape(s)) for i, s in enumerate(shapes)]
+            return [own if i == first else level_on(case, lattice.with_shape(s)) for i, s in enumerate(shapes)]
     return None
 
 
 def _step(case: Case, own: Level, rough: bool) -> float:
     """Halving keeps walls and jumps on faces. A barely resolved smooth case needs smaller steps to stay meaningful."""
-    if not own.dynamics.terms.has_noise:
+    if case.terms.order > 2:
         return 2 / 3
     if rough or not (own.gibbs or case.time):
         return 1 / 2

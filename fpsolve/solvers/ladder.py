@@ -48,7 +48,7 @@ class Ladder(ABC):
         return in_parallel(solve, self.levels) if self.most_cells > _WORTH_THREADS else list(map(solve, self.levels))
 
     def equilibrium(self) -> Array | None:
-        if not self.own.gibbs and self.own.dynamics.settles:
+        if not self.own.gibbs and self.own.settles:
             self.each(lambda level: level.equilibrium)
         return self.own.equilibrium
 

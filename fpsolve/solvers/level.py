@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -43,21 +44,39 @@ class Frames(NamedTuple):
 
 
 class Level:
-    def __init__(self, case: Case, space: Space, *, smooth_point: bool = False) -> None:
+    """The level that `leads` gives the answer; the others only tell its error."""
+
+    def __init__(self, case: Case, space: Space, *, leads: bool = False, smooth_point: bool = False) -> None:
+        self._leads = leads
         self._case, self.space, end = case, space, 0.0 if case.times is None else float(case.times[-1])
         self.timetable = survey(case.terms, case.space, end) if case.terms.is_driven and end else STEADY
         self.landscape = sample_landscape(case, space, self.timetable.samples)
-        self.dynamics: Dynamics = (
-            GridDynamics(case.terms, self.landscape, case.absorbing, self.timetable.samples)
-            if isinstance(space, Lattice)
-            else MeshDynamics(case.terms, self.landscape, case.absorbing)
-        )
         self._given = self.landscape.volumes / self.landscape.volumes.sum()
         if case.initial:
             with located("initial"):
                 self._given = sample_masses(case.initial, case.start_density, self.landscape, smooth_point=smooth_point)
         self._steady: tuple[Array, Operator] | None = None
         self.gibbs = self.gibbs_of(self._given if case.initial else None)
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        if isinstance(self.space, Lattice):
+            return GridDynamics(self._case.terms, self.landscape, self._case.absorbing, self.timetable.samples)
+        return MeshDynamics(self._case.terms, self.landscape, self._case.absorbing)
+
+    @property
+    def settles(self) -> bool:
+        """Whether there is an `equilibrium`."""
+        return self.dynamics.settles
+
+    @property
+    def is_stepped(self) -> bool:
+        return bool(self.dynamics.carried) or self._case.terms.is_driven
+
+    @property
+    def vanishes(self) -> bool:
+        """Whether P can reach 0 with a slope."""
+        return bool(self.dynamics.edges or self.dynamics.carried)
 
     @property
     def lattice(self) -> Lattice:
@@ -79,7 +98,10 @@ class Level:
 
     @property
     def equilibrium(self) -> Array | None:
-        return self.gibbs.masses if self.gibbs else self.steady()[0] if self.dynamics.settles else None
+        return self.gibbs.masses if self.gibbs else self._limit() if self.settles else None
+
+    def _limit(self) -> Array:
+        return self.steady()[0]
 
     @property
     def start(self) -> Array:
@@ -121,8 +143,7 @@ class Level:
             yield Frames(masses[:, :cells], masses[:, cells:], outflow, errors + TIME_TOLERANCE)
 
     def transfer_to(self, other: "Level") -> Transfer:
-        vanishes = bool(self.dynamics.edges or self.dynamics.carried)
-        return Transfer(self.landscape, self.gibbs, other.landscape, vanishes=vanishes)
+        return Transfer(self.landscape, self.gibbs, other.landscape, vanishes=self.vanishes)
 
     def sharpness(self, masses: Array) -> Array:
         """Per axis, about a cell's width over that of the density's peaks."""

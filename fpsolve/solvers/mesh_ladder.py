@@ -13,6 +13,7 @@ from fpsolve.geometry.mesh import BYTES_PER_SIMPLEX, Mesh
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case
 from fpsolve.model.coefficients import Placed
+from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Level
 from fpsolve.solvers.transfer import FARTHEST, distance
@@ -34,7 +35,7 @@ class MeshLadder(Ladder):
     def levels(self) -> list[Level]:
         with suppress(InputError):  # a new vertex on a singularity
             if can_refine(self._mesh):
-                return [Level(self._case, self._mesh.refined), self.own]
+                return [level_on(self._case, self._mesh.refined), self.own]
         return [self.own]
 
     @property

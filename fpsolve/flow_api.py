@@ -1,0 +1,133 @@
+"""Free energies from Python. The `equation` states one, and densities are given as for `evolve`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fpsolve.api import Domain, case_of
+from fpsolve.arrays import Array
+from fpsolve.discrete.fields import Fields, instant
+from fpsolve.discrete.flow import Flow, State
+from fpsolve.discrete.terrain import cells_cut_by_walls
+from fpsolve.errors import InputError, located
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.machine import serial_blas
+from fpsolve.model.case import Case
+from fpsolve.model.equation import Equation
+from fpsolve.model.options import to_count, to_positive
+from fpsolve.solvers.flow_level import FlowLevel
+from fpsolve.solvers.jko import jko_step
+from fpsolve.solvers.soundness import require_sound
+
+
+def free_energy(grid: Domain, equation: Equation, density: Any) -> float:
+    """F = ∫ φP + β² ∫ P log P + ∫ u(P) + ½ ∫∫ W P P."""
+    flow, state = _state(_energy_case(grid, equation, density))
+    return flow.free_energy(state).total
+
+
+def first_variation(grid: Domain, equation: Equation, density: Any) -> Array:
+    """δF/δP = φ + β² (log P + 1) + u′(P) + W∗P. It is NaN outside the domain."""
+    flow, state = _state(_energy_case(grid, equation, density))
+    variation = flow.energy.variation(state.density, state.setting.potential)
+    return np.where(flow.landscape.inside, variation, np.nan).reshape(flow.space.shape)
+
+
+def wasserstein_gradient(grid: Domain, equation: Equation, density: Any) -> Array:
+    """−∇·(P ∇ δF/δP), by the solver's own flux."""
+    flow, state = _state(_energy_case(grid, equation, density))
+    return (-flow.mass * state.change / flow.space.volumes).reshape(flow.space.shape)
+
+
+def jko(grid: Domain, equation: Equation, initial: Any, *, step: float, steps: int = 1) -> Array:
+    """The densities (steps + 1, space), of which each minimises F(P) + W₂²(P, the one before) / (2 step)."""
+    from fpsolve.transport.geodesic import find_route
+
+    with located("step"):
+        step = to_positive(step)
+    with located("steps"):
+        steps = to_count(steps)
+    if equation.mobility is not None or equation.drift is not None:
+        raise InputError("JKO steps descend in W₂ itself, so leave out the mobility and the drift", "equation")
+    case = _energy_case(grid, equation, initial)
+    if case.mesh or case.space.ndim > 3:
+        raise InputError("JKO steps need a grid of at most 3 axes", "grid")
+    flow, state = _state(case)
+    path, cut = [state.masses], cells_cut_by_walls(case, case.lattice)
+
+    def way_back(masses: Array) -> Array:
+        return find_route(flow.landscape, masses, path[-1], cut)[0].displacement()
+
+    with serial_blas():
+        for _ in range(steps):
+            path.append(jko_step(flow, path[-1], step, way_back))
+    return (flow.mass * np.array(path) / flow.space.volumes).reshape(-1, *flow.space.shape)
+
+
+def flow_map(
+    grid: Domain,
+    equation: Equation,
+    initial: Any,
+    points: Any = None,
+    *,
+    end: float | None = None,
+    frames: int | None = None,
+    at: Sequence[float] | Array | None = None,
+) -> Array:
+    """T_t (time, …, axis): where the flow carries `points` (…, axis), or else the centres. P_t is T_t#P₀."""
+    level = _level(case := case_of(grid, equation, initial, time={"end": end, "frames": frames, "at": at}))
+    space, places = level.space, []
+    given = space.points if points is None else space.as_points(points)
+    x, (low, high) = given.reshape(-1, space.ndim), space.bounds.T
+    if not (inside := ((x >= low) & (x <= high) | space.periodic).all(axis=1)).all():
+        raise InputError(f"{x[inside.argmin()].tolist()} lies outside the domain", "points")
+
+    def kept(x: Array) -> Array:
+        return np.clip(space.wrap(x), low, high)
+
+    assert case.times is not None
+    now, before = 0.0, _velocity(level.flow, level.flow.at(level.start, 0))
+    with serial_blas():
+        for descent, is_frame in level.steps(case.times):
+            if is_frame:
+                places.append(x.reshape(given.shape))
+                continue
+            after, step = _velocity(level.flow, descent.state), descent.now - now
+            middle = kept(x + step / 2 * space.interpolate(before, x))
+            x, now, before = kept(x + step * space.interpolate((before + after) / 2, middle)), descent.now, after
+    return np.array(places)
+
+
+def _velocity(flow: Flow, state: State) -> Array:
+    """b − M ∇δF/δP, as (space, axis). Where there is no mass, only b is left."""
+    space, fields = flow.space, Fields(flow.terms, flow.landscape, instant(state.time))
+    variation = flow.energy.variation(state.density, state.setting.potential).reshape(space.shape)
+    held = (state.density > 1e4 * flow.energy.trace).reshape(space.shape)
+    if isinstance(space, Lattice):
+        slopes = [space.slopes(np.where(held, variation, np.nan), axis) for axis in range(space.ndim)]
+    else:
+        slopes = list(np.nan_to_num(space.slopes(np.where(held, variation, np.nan))).T)  # type: ignore[attr-defined]
+    mobility = 1.0 if state.mobility is None else state.mobility.reshape(space.shape)
+    return np.stack([fields.drift(a) - mobility * fields.noise(a) * slope for a, slope in enumerate(slopes)], axis=-1)
+
+
+def _energy_case(grid: Domain, equation: Equation, density: Any) -> Case:
+    """A mobility or a drift is no part of a free energy."""
+    bare = equation.model_copy(update={"mobility": None, "drift": None})
+    case = case_of(grid, bare, density, time={"end": 1})
+    if case.terms.is_driven:
+        raise InputError("a free energy cannot depend on t", "equation")
+    return case
+
+
+def _level(case: Case) -> FlowLevel:
+    if case.terms.is_ito or case.terms.is_coupled:
+        raise InputError("must be one constant, or a mobility with no entries off its diagonal", "equation")
+    return FlowLevel(case, case.space, leads=True)
+
+
+def _state(case: Case) -> tuple[Flow, State]:
+    level = _level(case)
+    require_sound(level.flow, state := level.flow.at(level.start, 0))
+    return level.flow, state

@@ -1,0 +1,173 @@
+"""Steps in time for a nonlinear flow, each by the method that costs less.
+
+A step's error is held to a share of how far it moves the mass, so a small disturbance grows at the right rate. The
+share follows the grid's own error, and so comparing grids measures both. No step is taken that raises the free energy.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.energy import Value
+from fpsolve.discrete.flow import Flow, State
+from fpsolve.discrete.resolvent import Eliminator
+from fpsolve.discrete.timetable import Timetable
+from fpsolve.errors import SolverError
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.machine import stop_if_abandoned
+from fpsolve.solvers import steppers
+from fpsolve.solvers.soundness import require_sound
+
+ENERGY_ROUND_OFF = 2e-14
+_SHARE_PER_ROUGHNESS, _LOOSEST, _TIGHTEST = 0.4, 5e-3, 1e-9
+_ROUND_OFF = 1e-13  # of the mass
+_STALE = 0.05  # of the mass may move before an explicit step measures the stiffness again
+_MOST_REJECTIONS = 60  # in a row
+
+
+class _Trial(NamedTuple):
+    state: State
+    energy: Value
+    moved: float
+    error: float
+
+
+class Descent:
+    """`error` is that of the steps which frames have cut short, since those are alike on every grid."""
+
+    def __init__(self, flow: Flow, start: Array, timetable: Timetable) -> None:
+        self._flow, self._timetable, self.now, self.error = flow, timetable, 0.0, 0.0
+        self.state = flow.at(start, 0.0)
+        require_sound(flow, self.state)
+        self._totals = flow.landscape.region_totals(start)
+        self._lowest = flow.free_energy(self.state).total
+        self._speed = self._top_speed = float(np.abs(self.state.change).sum())
+        self._probe = np.random.default_rng(0).standard_normal(len(start)) if flow.energy.interaction else None
+        self._eliminator: Eliminator | None = None
+        self._survey()
+        self._wish, self._lag, self._summed, self.is_at_rest = 1 / self._fastest, 0.0, 0.0, False
+
+    def advance(self, end: float) -> Iterator[State]:
+        """The state after each step."""
+        rejections, whole = 0, end - self.now
+        while self.now < end and not self.is_at_rest:
+            stop_if_abandoned()
+            piece = self._timetable.piece_at(self.now)
+            stop, (step, is_implicit) = min(end, piece[1]), self._plan(min(end, piece[1]) - self.now)
+            if self._flow.terms.is_driven and self.now == piece[0]:  # the coefficients may have jumped
+                self.state = self._at(self.state.masses, self.now, piece)
+            if self._moved_since > (0 if is_implicit or rejections else _STALE) or self._flow.terms.is_driven:
+                self._survey()
+                step, is_implicit = self._plan(stop - self.now)
+            with np.errstate(all="ignore"):
+                trial = self._try(step, is_implicit, piece)
+            strain = trial.error / (self._share() * trial.moved + _ROUND_OFF)
+            rises = self._flow.is_descent and trial.energy.total > self._lowest + ENERGY_ROUND_OFF * trial.energy.scale
+            if strain <= 1.5 and not rises:
+                is_cut = step < 0.7 * self._wish and 2.5 * step > whole
+                self._wish = min(
+                    0.9 * step / math.sqrt(strain + 1e-30), max(step, self._wish) * (1 if rejections else 5)
+                )
+                self.now, rejections = stop if step == stop - self.now else self.now + step, 0
+                self._accept(trial, step, trial.error * is_cut)
+                yield self.state
+            else:
+                self._wish = step * (max(0.8 / math.sqrt(strain), 0.2) if strain > 1.5 else 0.3)
+                if (rejections := rejections + 1) > _MOST_REJECTIONS or self.now + self._wish == self.now:
+                    raise SolverError(f"the steps in time did not converge after t = {self.now:.6g}")
+
+    def _plan(self, left: float) -> tuple[float, bool]:
+        """The next step, and whether it is implicit."""
+
+        def fitted(longest: float) -> float:
+            return longest if left > 1e6 * longest else left / max(1, math.ceil(left / longest - 0.05))
+
+        first, last = self._timetable.piece_at(self.now)
+        wish = min(self._wish, (last - first) / 3) if self._flow.terms.is_driven else self._wish
+        stable = min(steppers.longest_explicit(self._fastest), 1 / (self._slopes.sweep or 1e-300))
+        long, short = fitted(wish), fitted(min(wish, stable))
+        size, has_fft = self._flow.space.size, self._flow.energy.interaction is not None
+        each = (5e-5 + 3e-9 * size * self._flow.space.ndim) + has_fft * (
+            3e-5 + 1e-8 * size * 2**self._flow.space.ndim
+        )  # seconds per evaluation
+        explicit = each * (steppers.stages_for(short, self._fastest) + 5) * long / short
+        if explicit < each * 20:
+            return short, False
+        self._eliminator = self._eliminator or Eliminator(self._slopes.chain)
+        implicit = self._eliminator.seconds * (1.5 + 2 * has_fft) + each * (14 + 25 * has_fft)
+        return (long, True) if implicit < explicit and self._eliminator.fits(35 * has_fft) else (short, False)
+
+    def _at(self, masses: Array, time: float, piece: tuple[float, float]) -> State:
+        return self._flow.at(masses, self._timetable.clear_of_ends(time, *piece))
+
+    def _try(self, step: float, is_implicit: bool, piece: tuple[float, float]) -> _Trial:
+        flow, state = self._flow, self.state
+
+        def change(masses: Array, share: float) -> Array:
+            return self._at(masses, self.now + share * step, piece).change
+
+        if is_implicit:
+            self._eliminator = Eliminator(self._slopes.chain, like=self._eliminator)
+            shift, error = steppers.rosenbrock_step(flow, state, change, step, self._slopes, self._eliminator)
+        else:
+            shift = steppers.chebyshev_step(state, change, step, steppers.stages_for(step, self._fastest))
+        # What falls below 0 is put right, and counts in full towards the step's error.
+        masses = np.maximum(state.masses + shift, 0)
+        totals = flow.landscape.region_totals(masses)
+        masses *= self._totals / np.maximum(totals, 1e-300)
+        reached = self._at(masses, self.now + step, piece)
+        if not is_implicit:
+            error = steppers.chebyshev_error(state, reached, shift, step)
+        error = self._lasting(error, step) + float(np.abs(masses - state.masses - shift).sum())
+        energy = flow.free_energy(reached)
+        return _Trial(reached, energy, float(np.abs(shift).sum()), error if math.isfinite(energy.total) else math.nan)
+
+    def _lasting(self, errors: Array, step: float) -> float:
+        """The L1 norm, less what diffusion evens out within a few steps. At a front that is nearly all."""
+        space = self._flow.space
+        reach = min(3 * math.sqrt(step * self._mixing), max(space.extent) / 8)
+        if reach >= 2 and isinstance(space, Lattice):
+            errors = errors.reshape(space.shape)
+            for axis in reversed(range(space.ndim)):
+                errors = np.add.reduceat(errors, np.arange(0, space.shape[axis], int(reach)), axis)
+        return float(np.abs(errors).sum())
+
+    def _accept(self, trial: _Trial, step: float, error: float) -> None:
+        self.state, self._lowest = trial.state, min(self._lowest, trial.energy.total)
+        self._moved_since += trial.moved + 1e-3
+        speed = trial.moved / step
+        self._speed, self._top_speed = speed, self._top_speed if speed < self._speed else speed
+        # An error is mostly a lag in time, which matters less as the flow slows down.
+        self._lag, self._summed = self._lag + error / (speed + 1e-300), self._summed + error
+        self.error = self._summed if self._flow.terms.is_driven else min(self._summed, self._lag * speed)
+        if trial.moved < 1e-10 and not self._flow.terms.is_driven:
+            self.is_at_rest = step * self._fastest > 1e14 or (step * self._fastest > 1e3 and self._is_balanced())
+
+    def _is_balanced(self) -> bool:
+        """Whether the flows to and fro cancel on every face, however faint."""
+        chain, masses = self._slopes.chain, self.state.masses
+        traffic = chain.forward * masses[chain.faces[0]] + chain.backward * masses[chain.faces[1]]
+        return bool((np.abs(self._flow.flux(self.state)) <= 1e-11 * traffic + 1e-28 * traffic.max()).all())
+
+    def _share(self) -> float:
+        """Looser while the flow dies down."""
+        return min(self._base_share * math.sqrt(self._top_speed / (self._speed + 1e-300) + 1e-300), _LOOSEST)
+
+    def _survey(self) -> None:
+        """Measures the stiffness; and the roughness, which is about the grid's relative error."""
+        flow, masses = self._flow, self.state.masses
+        require_sound(flow, self.state)
+        self._slopes, self._moved_since = flow.slopes(self.state), 0.0
+        self._fastest = 2.1 * float(self._slopes.chain.exit_rates.max()) + 1e-200
+        if self._probe is not None:  # one more turn of a power iteration
+            self._probe = flow.attracted(self._slopes, self._probe / (np.linalg.norm(self._probe) or 1))
+            self._fastest += 2 * float(np.linalg.norm(self._probe))
+        self._mixing = float(masses @ self._slopes.chain.exit_rates)
+        volumes = flow.landscape.volumes
+        bends = np.abs(flow.diffusion @ masses) @ (1 / (flow.diffusion.exit_rates + 1e-300))
+        roughness = bends / (np.abs(masses - volumes / volumes.sum()).sum() + 1e-12)
+        floor = max(0.01 / max(flow.space.extent) ** 2, _TIGHTEST)
+        self._base_share = max(_SHARE_PER_ROUGHNESS * float(roughness), floor)

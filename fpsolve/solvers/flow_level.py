@@ -1,0 +1,82 @@
+"""A nonlinear case on one grid or mesh."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Equilibrium
+from fpsolve.errors import SolverError
+from fpsolve.geometry.space import Space
+from fpsolve.model.case import MAX_TIME, Case
+from fpsolve.solvers.driven import Step
+from fpsolve.solvers.level import Frames, Level
+
+if TYPE_CHECKING:
+    from fpsolve.discrete.flow import Flow
+    from fpsolve.solvers.descent import Descent
+
+_MOST_STEPS = 50_000  # towards a steady state
+
+
+def level_on(case: Case, space: Space, *, leads: bool = False, smooth_point: bool = False) -> Level:
+    return (FlowLevel if case.terms.nonlinear else Level)(case, space, leads=leads, smooth_point=smooth_point)
+
+
+class FlowLevel(Level):
+    """Its limit is known if only the mobility is nonlinear. Any other is sought only by a case without frames."""
+
+    is_stepped = vanishes = True
+
+    @cached_property
+    def flow(self) -> "Flow":
+        from fpsolve.discrete.flow import Flow
+
+        return Flow(self._case.terms, self.landscape, self._case.mass)
+
+    @property
+    def settles(self) -> bool:
+        return bool(self.gibbs or not self._case.time)
+
+    def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
+        if not (self._case.terms.is_thermal and self._case.terms.nonlinear and self.flow.is_descent):
+            return None
+        gibbs = self.landscape.equilibrium(masses)
+        mobility = self.flow.mobility(self._case.mass * gibbs.masses / self.space.volumes, 0)
+        return gibbs if mobility is not None and (mobility[self.landscape.inside] > 0).all() else None
+
+    def _limit(self) -> Array:
+        return self._resting
+
+    @cached_property
+    def _resting(self) -> Array:
+        for count, (descent, _) in enumerate(self.steps(np.array([MAX_TIME]))):
+            if count > _MOST_STEPS:
+                raise SolverError(f"the flow has not settled in {_MOST_STEPS:,} steps, by t = {descent.now:.3g}")
+        return descent.state.masses
+
+    def steps(self, times: Array) -> Iterator[tuple["Descent", bool]]:
+        """The descent after each step; and once more, with True, at each of the times."""
+        from fpsolve.solvers.descent import Descent
+        from fpsolve.solvers.soundness import Lookout
+
+        descent = Descent(self.flow, self._given, self.timetable)
+        look = Lookout(self.flow, descent.state)
+        for time in times.tolist():
+            for state in descent.advance(time):
+                if self._leads:
+                    look(state)
+                yield descent, False
+            yield descent, True
+
+    def follow(self, times: Array, block: int, steps: Iterable[Step] = ()) -> Iterator[Frames]:
+        """One frame at a time, so that a blow-up loses none."""
+        nothing = np.zeros((1, 0))
+        if not self._case.time:
+            yield Frames(self.start[None], nothing, nothing, np.zeros(1))
+            return
+        for descent, is_frame in self.steps(times):
+            if is_frame:
+                yield Frames(descent.state.masses[None], nothing, nothing, np.array([descent.error]))
