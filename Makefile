@@ -26,6 +26,8 @@ benchmarks: $(READY)
 	$(BIN)/python benchmarks/drift.py
 	$(BIN)/python benchmarks/transport.py
 	$(BIN)/python benchmarks/meshes.py
+	$(BIN)/python benchmarks/flows.py
+	$(BIN)/python benchmarks/divergences.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fpsolve.comparing import compare, divergence
     from fpsolve.exporting import export
     from fpsolve.fipy_variables import to_fipy
+    from fpsolve.flow_api import first_variation, flow_map, free_energy, jko, wasserstein_gradient
     from fpsolve.geometry.mesh import Mesh
     from fpsolve.io.meshes import read_mesh
     from fpsolve.io.plumed import read_table
@@ -48,8 +49,12 @@ __all__ = [
     "divergence",
     "evolve",
     "export",
+    "first_variation",
+    "flow_map",
+    "free_energy",
     "geodesic",
     "helmholtz",
+    "jko",
     "load",
     "otto_inner",
     "plot",
@@ -60,6 +65,7 @@ __all__ = [
     "steady_state",
     "to_fipy",
     "wasserstein",
+    "wasserstein_gradient",
 ]
 
 # Each name loads its module on first use, so that the program starts at once.
@@ -71,6 +77,7 @@ _HOMES = {
     "comparing": ("compare", "divergence"),
     "exporting": ("export",),
     "fipy_variables": ("to_fipy",),
+    "flow_api": ("first_variation", "flow_map", "free_energy", "jko", "wasserstein_gradient"),
     "geometry.mesh": ("Mesh",),
     "io.meshes": ("read_mesh",),
     "io.plumed": ("read_table",),

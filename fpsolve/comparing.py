@@ -63,7 +63,7 @@ def divergence(grid: Any, p: Any, q: Any, f: Convex = "kl") -> float:
 
     `f` is one of the names that `compare` gives, a convex formula in `x`, or a function of an array.
     """
-    from fpsolve.api import _case
+    from fpsolve.api import case_of
     from fpsolve.discrete.start import sample_masses
     from fpsolve.discrete.terrain import sample_landscape
 
@@ -74,7 +74,7 @@ def divergence(grid: Any, p: Any, q: Any, f: Convex = "kl") -> float:
     pair, landscape = [], None
     for key, density in (("p", p), ("q", q)):
         try:
-            case = _case(grid, Equation(beta=1), density)
+            case = case_of(grid, Equation(beta=1), density)
             if case.initial is None:
                 raise InputError("this is required", key)
             landscape = landscape or sample_landscape(case, case.space)

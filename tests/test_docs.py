@@ -23,6 +23,12 @@ PINNED = {
     "channel": 1.715e-5,
     "heat_narrow": 1.274,
     "heat_wide": 1.210,
+    "barenblatt": 1,
+    "keller_segel": 1,
+    "keller_segel_collapse": 1,
+    "kuramoto": 1,
+    "map_descent": 1,
+    "swarm": 1,
     "disc": 9.32e-5,
     "sphere": 1.865,
     "decision": 0.204,
@@ -46,7 +52,11 @@ PINNED = {
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("cases/*.toml")))
 def test_bundled_case(name, program):
     program("examples", name)
-    assert "All checks passed" in program("run", f"{name}.toml", "--check", "--plot")
+    if name == "keller_segel_collapse":
+        assert "blows up at about t = 0.0" in program("run", f"{name}.toml", status=3)
+        program("plot", f"output/{name}.h5")
+    else:
+        assert "All checks passed" in program("run", f"{name}.toml", "--check", "--plot")
     assert Path(f"output/{name}.png").exists()
     result = fp.load(f"output/{name}.h5")
     assert next(np.ravel(result[key])[-1] for key in HEADLINES if key in result) == approx(PINNED[name], rel=2e-3)
@@ -68,7 +78,9 @@ def test_page(page, program, plumed_text):
         elif language == "text":
             assert block in printed
         for line in re.findall(r"^fpsolve (.*)", block, re.MULTILINE):
-            program(*shlex.split(line, comments=True), status=int(line.endswith("exits 1")))
+            program(
+                *shlex.split(line, comments=True), status=int(line.partition("# exits ")[2] or line.endswith("exits 1"))
+            )
 
 
 def test_the_case_reference_is_up_to_date():

@@ -13,8 +13,8 @@ _ROUND_OFF = 1e-13
 
 def check_energy(result: Result) -> Verdict:
     """Of a nonlinear flow, or of a descent without noise."""
-    if not result.attrs.get("descends"):
-        return Verdict.skipped("it needs a gradient flow: no drift, no absorbing boundary, and no t")
+    if not (result.attrs.get("descends") and "free_energy" in result):
+        return Verdict.skipped("it needs a gradient flow with no drift, no absorbing boundary and no t")
     if result.frames_done < 2:
         return Verdict.skipped("too few frames")
     energy, inside = _energy(result), result.volume.ravel() > 0

@@ -64,6 +64,8 @@ def summary(result: Result) -> str:
         rows["error"] = _error(result)
         if "kl" in result:
             rows["KL"] = f"{result.kl[0]:.4g} at first, {result.kl[-1]:.4g} at last"
+        elif "free_energy" in result:
+            rows["energy"] = f"{result.free_energy[0]:.6g} at first, {result.free_energy[-1]:.6g} at last"
         if result.absorbing:
             lost = (f"{result[f'absorbed_{edge}'][-1]:.6g} through {printable(edge)}" for edge in result.absorbing)
             rows["lost"] = f"{', '.join(lost)}; {result.mass[-1]:.3g} is left"
@@ -86,7 +88,7 @@ def _findings(result: Result) -> dict[str, str]:
         strongest = np.linalg.norm(result.current, axis=-1).max()
         flow = (
             "in detailed balance"
-            if result.attrs["equation"] == "reversible"
+            if result.attrs["equation"] != "general"
             else f"a current of up to {strongest:.4g} ± {result.current_error:.1e}"
         )
         rows["steady"] = f"{flow}; the density's error is about {result.equilibrium_error:.1e} in L1"

@@ -58,11 +58,6 @@ class Flow:
         self._batches, self._to_density = batches(self.diffusion), mass / self.space.volumes
         self._flux, self._setting = np.zeros(len(self._below)), lru_cache(4)(self._find_setting)
 
-    @property
-    def is_descent(self) -> bool:
-        """Whether the free energy must fall."""
-        return not (self.terms.drift or self.terms.is_driven)
-
     def at(self, masses: Array, time: float, setting: Setting | None = None) -> State:
         """A negative mass counts as none."""
         setting, density = setting or self.setting(time), np.empty(len(masses))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
@@ -29,47 +30,61 @@ _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
 
 def prepare(case: Case) -> Job:
     times = np.zeros(1) if case.times is None else case.times
-    solution, ladder = _solve(case, times)
+    solution, ladder = solve(case, times)
     level, terms = solution.level, case.terms
     if not case.time and solution.equilibrium is None and not (case.absorbing or case.sets):
         raise InputError(
             "this is required, since the noise does not reach every direction, and so there is no steady state", "time"
         )
     kind, datasets = _kind(case, solution), analyse(case, ladder) | _steady_state(case, solution, ladder)
-    if not depends_on_time(terms.potential):
-        potential = level.landscape.potential if terms.is_thermal else at_centres(terms.potential, level.space)
-        datasets["potential"] = np.where(level.landscape.inside, potential, np.inf).reshape(level.space.shape)
+    datasets |= stored_potential(case, level)
     if kind == "reversible":
         datasets |= chain_datasets(level.dynamics.operator)
     if not case.absorbing:
         datasets |= equation_datasets(terms, level.landscape, times, has_chain=kind in ("gradient", "reversible"))
-    attributes = {
-        "method": solution.method,
-        "equation": kind,
-        "noise": "diffusion"
-        if case.equation and case.equation.diffusion is not None
-        else "temperature"
-        if terms.has_noise
-        else "none",
-        "temperature": terms.temperature,
-        "gibbs": int(level.gibbs is not None),
-    }
-    if case.claimed_rate is not None:
-        if solution.equilibrium is None:
-            raise InputError("has no meaning where the density has no steady state", "check.rate")
-        attributes["claimed_rate"] = case.claimed_rate
+    attributes = describe(case, solution, kind)
     series = [*SERIES["evolution"], *ABOUT_EQUILIBRIUM * (solution.equilibrium is not None)]
-    series += ["free_energy"] * (level.gibbs is not None)
+    series += ["free_energy"] * (level.gibbs is not None or _slides(case))
     series += [f"{what}_{edge.name}" for edge in case.absorbing for what in ("absorbed", "outflow")]
     inputs = _inputs(case, level, datasets)
     return Job(level.landscape, datasets, attributes, inputs, _frames(case, solution), series)
 
 
-def _solve(case: Case, times: Array) -> tuple[Solution, Ladder]:
+def solve(case: Case, times: Array) -> tuple[Solution, Ladder]:
     if case.solver.accuracy:
         return refine_to_accuracy(case, case.mesh.file, times) if case.mesh else solve_to_accuracy(case, times)
     solution, ladder = solve_on(case, case.space, times)
     return solve_with_fipy(solution, times) if case.solver.engine else solution, ladder
+
+
+def stored_potential(case: Case, level: Level) -> dict[str, Array]:
+    if depends_on_time(given := case.terms.potential):
+        return {}
+    potential = level.landscape.potential if case.terms.is_thermal else at_centres(given, level.space)
+    return {"potential": np.where(level.landscape.inside, potential, np.inf).reshape(level.space.shape)}
+
+
+def describe(case: Case, solution: Solution, kind: str) -> dict[str, Any]:
+    """The result's attributes."""
+    terms, is_ito = case.terms, case.equation and case.equation.diffusion is not None
+    attributes = {
+        "method": solution.method,
+        "equation": kind,
+        "noise": "diffusion" if is_ito else "temperature" if terms.has_noise else "none",
+        "temperature": terms.temperature,
+        "gibbs": int(solution.level.gibbs is not None),
+        "descends": int(terms.is_descent and not case.absorbing),
+    }
+    if case.claimed_rate is not None:
+        if solution.equilibrium is None or (terms.nonlinear and not solution.level.gibbs):
+            raise InputError("has no meaning where the density has no known steady state", "check.rate")
+        attributes["claimed_rate"] = case.claimed_rate
+    return attributes
+
+
+def _slides(case: Case) -> bool:
+    """Whether the free energy is ∫ φP alone."""
+    return case.terms.is_descent and not (case.terms.has_noise or case.absorbing)
 
 
 def _kind(case: Case, solution: Solution) -> str:
@@ -111,6 +126,7 @@ def _inputs(case: Case, level: Level, datasets: dict[str, Array]) -> Iterator[Ar
 def _frames(case: Case, solution: Solution) -> Generator[Series, None, None]:
     level, mass, space = solution.level, case.mass, solution.level.space
     to_density, observe = mass / space.volumes, _observer(case, solution)
+    heights = np.nan_to_num(stored_potential(case, level)["potential"].ravel(), posinf=0) if _slides(case) else None
     with closing(solution.blocks()) as blocks:
         for masses, absorbed, outflow, error in blocks:
             totals = masses.sum(axis=1)
@@ -124,6 +140,8 @@ def _frames(case: Case, solution: Solution) -> Generator[Series, None, None]:
                     f"absorbed_{edge.name}": mass * absorbed[:, sink],
                     f"outflow_{edge.name}": mass * outflow[:, sink],
                 }
+            if heights is not None:
+                series["free_energy"] = mass * masses @ heights
             if observe:
                 yield series | observe(masses, mass)
             else:  # the moments of what is left

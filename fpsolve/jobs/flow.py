@@ -7,11 +7,10 @@ import numpy as np
 
 from fpsolve.analysis.observables import Observer
 from fpsolve.arrays import Array
-from fpsolve.errors import BlowUpError, InputError
-from fpsolve.jobs.evolution import _solve
+from fpsolve.errors import BlowUpError
+from fpsolve.jobs.evolution import describe, solve, stored_potential
 from fpsolve.jobs.job import Job, Series
 from fpsolve.model.case import Case
-from fpsolve.model.coefficients import depends_on_time
 from fpsolve.result import ABOUT_EQUILIBRIUM, SERIES
 from fpsolve.solvers.flow_level import FlowLevel
 from fpsolve.solvers.level import Solution
@@ -23,18 +22,15 @@ _RESOLVABLE = 0.7  # of the time to a blow-up
 def prepare(case: Case) -> Job:
     times, ending = np.zeros(1) if case.times is None else case.times, None
     try:
-        solution, ladder = _solve(case, times)
+        solution, _ = solve(case, times)
     except BlowUpError as error:  # on the way to an accuracy, which the frames well before it can still meet
         if not (case.time and len(times := times[times < _RESOLVABLE * error.time])):
             raise
-        (solution, ladder), ending = _solve(case, times), error
-    level, datasets = solution.level, {}
+        (solution, _), ending = solve(case, times), error
+    level, datasets = solution.level, stored_potential(case, solution.level)
     assert isinstance(level, FlowLevel)
     flow, space = level.flow, level.space
     require_sound(flow, flow.at(level.start, 0))
-    if not depends_on_time(case.terms.potential):
-        potential = 0.0 if (sampled := flow.setting(0).potential) is None else sampled
-        datasets["potential"] = np.where(level.landscape.inside, potential, np.inf).reshape(space.shape)
     if flow.energy.interaction:
         datasets["grid/kernel"] = flow.energy.interaction.kernel
     if solution.equilibrium is not None:
@@ -42,18 +38,7 @@ def prepare(case: Case) -> Job:
         datasets["current"] = np.zeros((*space.shape, space.ndim))
         if not level.gibbs:
             datasets["equilibrium_error"] = case.mass * next(solution.blocks()).error[0]
-    attributes = {
-        "method": solution.method,
-        "equation": "nonlinear",
-        "noise": "temperature" if case.terms.has_noise else "none",
-        "temperature": case.terms.temperature,
-        "gibbs": int(level.gibbs is not None),
-        "descends": int(flow.is_descent),
-    }
-    if case.claimed_rate is not None:
-        if not level.gibbs:
-            raise InputError("needs a Gibbs equilibrium, and this nonlinear flow has none", "check.rate")
-        attributes["claimed_rate"] = case.claimed_rate
+    attributes = describe(case, solution, "nonlinear")
     series = [*SERIES["evolution"], "free_energy", *ABOUT_EQUILIBRIUM * (level.gibbs is not None)]
     return Job(level.landscape, datasets, attributes, _inputs(level), _frames(solution, level, times, ending), series)
 

@@ -166,6 +166,11 @@ class Coefficients:
         return self.temperature > 0 and not depends_on_time(self.potential) and not pushes
 
     @property
+    def is_descent(self) -> bool:
+        """Whether there is a free energy that must fall in a closed domain."""
+        return not (self.drift or self.is_driven or self.is_ito)
+
+    @property
     def order(self) -> int:
         """Of the scheme in space, on smooth solutions."""
         return 2 if self.has_noise or self.nonlinear else 5

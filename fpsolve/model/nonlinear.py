@@ -22,7 +22,7 @@ class Law:
         self.given, self._name = given, name
         if isinstance(given, Formula):
             given.require_variables([name, *others])
-        self.variables = _variables(given) & {name, *others} if others else {name}
+        self.variables = _variables(given) if others else {name}
 
     def __call__(self, values: Array, others: Mapping[str, Any] | None = None) -> Array:
         variables = {**(others or {}), self._name: values}
@@ -73,13 +73,17 @@ class Nonlinear:
                 laws.append(None if (given := getattr(equation, key)) is None else Law(given, name))
         with located("mobility"):
             mobility = equation.mobility
-            uses_density = callable(mobility) and "p" in _variables(mobility) and "p" not in axes
+            names = _variables(mobility) if callable(mobility) else set()
+            # A function with other arguments takes the axes in order, whatever it calls them.
+            uses_density = "p" in names - {*axes} and (isinstance(mobility, Formula) or names <= {*axes, "t", "p"})
             laws.append(Law(mobility, "p", [*axes, "t"]) if uses_density else None)  # type: ignore[arg-type]
         return cls(*laws) if any(laws) else None
 
 
 def _variables(given: Formula | Callable[..., Any]) -> set[str]:
+    if isinstance(given, Formula):
+        return given.variables
     try:
-        return given.variables if isinstance(given, Formula) else set(inspect.signature(given).parameters)
+        return {name for name, each in inspect.signature(given).parameters.items() if each.default is each.empty}
     except (TypeError, ValueError):  # a built-in function
         return set()

@@ -65,7 +65,10 @@ class Descent:
             with np.errstate(all="ignore"):
                 trial = self._try(step, is_implicit, piece)
             strain = trial.error / (self._share() * trial.moved + _ROUND_OFF)
-            rises = self._flow.is_descent and trial.energy.total > self._lowest + ENERGY_ROUND_OFF * trial.energy.scale
+            rises = (
+                self._flow.terms.is_descent
+                and trial.energy.total > self._lowest + ENERGY_ROUND_OFF * trial.energy.scale
+            )
             if strain <= 1.5 and not rises:
                 is_cut = step < 0.7 * self._wish and 2.5 * step > whole
                 self._wish = min(

@@ -41,7 +41,7 @@ class FlowLevel(Level):
         return bool(self.gibbs or not self._case.time)
 
     def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
-        if not (self._case.terms.is_thermal and self._case.terms.nonlinear and self.flow.is_descent):
+        if not ((terms := self._case.terms).is_thermal and terms.nonlinear and terms.is_descent):
             return None
         gibbs = self.landscape.equilibrium(masses)
         mobility = self.flow.mobility(self._case.mass * gibbs.masses / self.space.volumes, 0)
