@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +97,10 @@ class Result:
 
     def stated(self, *keys: str) -> Any:
         """What the case says under these keys; None if it says nothing."""
-        return reduce(lambda table, key: (table or {}).get(key), keys, tomllib.loads(self.attrs["case"]))
+        found: Any = tomllib.loads(self.attrs["case"])
+        for key in keys:
+            found = (found or {}).get(key)
+        return found
 
     def names(self) -> list[str]:
         """The datasets at the file's root."""

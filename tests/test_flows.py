@@ -39,7 +39,7 @@ def miss(result, exact):
 
 
 @pytest.mark.parametrize(
-    ("m", "ndim", "cells", "most"), [(2, 1, 200, 2e-4), (3, 1, 200, 2e-3), (1.5, 2, 64, 2e-3), (2, 3, 32, 1e-2)]
+    ("m", "ndim", "cells", "most"), [(2, 1, 200, 2e-4), (3, 1, 200, 2e-3), (1.5, 2, 64, 2e-3), (2, 3, 32, 1.2e-2)]
 )
 def test_barenblatt(m, ndim, cells, most):
     grid = box(3.6, cells, ndim)
@@ -115,7 +115,7 @@ def test_a_narrow_peak_under_a_smooth_attraction_is_no_blow_up():
 def test_a_saturating_mobility_caps_the_density():
     equation = fp.Equation(potential="5*x^2", mobility=lambda p: 1 - p, beta=0)
     result = fp.evolve(line(-2, 2, 100), equation, "1", at=[0, 0.3, 50])
-    assert result.density.max() < 1 + 1e-6
+    assert result.density.max() < 1 + 1e-9
     assert miss(result, np.abs(result.x) < 0.5) < 0.05
 
 

@@ -27,13 +27,16 @@ class Batch:
     stride: int = 0
     outer: Any = None
 
+    def ends(self, values: Array) -> tuple[Array, Array]:
+        return values[self.below], values[self.above]
+
     def row(self, density: Array) -> tuple[Array, Array, Array, Array]:
         if self.stride:
             first, last, step = self.below.start, self.below.stop, self.stride
             behind, beyond = density[first - step : last - step], density[first + 2 * step : last + 2 * step]
         else:
             behind, beyond = np.maximum(self.outer @ density, 0).reshape(2, -1)
-        return behind, density[self.below], density[self.above], beyond
+        return behind, *self.ends(density), beyond
 
 
 def batches(operator: Operator) -> list[Batch]:
@@ -71,7 +74,8 @@ def _on_lattice(operator: Operator, lattice: Lattice) -> list[Batch]:
     near, far, ratio = (np.concatenate(part) for part in zip(*rows[::2], *rows[1::2], strict=True))
     weights, cells_read = np.column_stack([1 - ratio, ratio]).ravel(), np.column_stack([near, far]).ravel()
     outer = csr_array((weights, cells_read, np.arange(0, len(weights) + 1, 2)), (len(near), size))
-    return [*streams, Batch(np.concatenate(slots), *near.reshape(2, -1), outer=outer)]
+    below, above = near.reshape(2, -1)
+    return [*streams, Batch(np.concatenate(slots), below, above, outer=outer)]
 
 
 def _on_mesh(operator: Operator, mesh: Mesh) -> Batch:

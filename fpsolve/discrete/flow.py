@@ -46,6 +46,7 @@ class Slopes:
 
     chain: Operator
     weights: Array
+    round_off: Array  # in each flux, which comes of that in the potential
     sweep: float  # how often per unit time a drift that no diffusion damps crosses a cell
 
 
@@ -67,7 +68,7 @@ class Flow:
         attraction = self.energy.attraction(density)
         parts = [part for part in (pressure, attraction, setting.potential) if part is not None]
         potential = sum(parts[1:], parts[0]) if parts else np.zeros(len(masses))
-        mobility = None if (given := self.mobility(density, time)) is None else np.maximum(given, 0)
+        mobility = self.mobility(density, time)
         state = State(time, masses, np.empty(len(masses)), density, setting, potential, attraction, mobility)
         for batch, arguments in self._arguments(state):
             flux = self._flux[batch.slots] if batch.stride else np.empty(len(batch.slots))
@@ -98,15 +99,20 @@ class Flow:
 
     def slopes(self, state: State) -> Slopes:
         found, bends = np.zeros((4, len(self._below))), self.bends(state.density)
+        leans, less = bends, self.energy.floored(state.density) * (1 - 1e-6)
+        if (nearby := self.mobility(less, state.time)) is not None:
+            leans = (state.mobility - nearby) / (1e-6 * less)
         for batch, arguments in self._arguments(state):
             rows = np.empty((4, len(arguments[2])))
-            upwinding.slopes(*arguments, (bends[batch.below], bends[batch.above]), rows)
+            upwinding.slopes(*arguments, batch.ends(bends), batch.ends(leans), rows)
             found[:, batch.slots] = rows
         forward, backward, weights, speeds = found
         forward *= self._spans[0]
         backward *= self._spans[1]
         sweep = self.space.ndim * float((speeds * self._spans.max(axis=0)).max())
-        return Slopes(Operator(self.space, forward, backward, self.diffusion.links), weights, sweep)
+        sizes = np.abs(state.potential) + (0 if state.attraction is None else np.abs(state.attraction).max())
+        chain = Operator(self.space, forward, backward, self.diffusion.links)
+        return Slopes(chain, weights, 2e-15 * weights * sizes[self._below], sweep)
 
     def attracted(self, slopes: Slopes, shift: Array) -> Array:
         """The part of the Jacobian that is not in the chain, applied to a shift of the masses."""
@@ -135,15 +141,15 @@ class Flow:
     def _spans(self) -> Array:
         return self._to_density[np.array([self._below, self._above])]
 
-    def _arguments(self, state: State) -> Iterator[tuple[Batch, tuple[Any, ...]]]:
+    def _arguments(self, state: State) -> Iterator[tuple[Batch, tuple[Any, Any, Array, float, Any, Any, Any]]]:
         (_, conductance, drift), temperature = state.setting, self.terms.temperature
         for batch in self._batches:
-            potentials, boltzmann = (state.potential[batch.below], state.potential[batch.above]), None
+            potentials, boltzmann = batch.ends(state.potential), None
             if temperature:
                 boltzmann = np.empty(len(potentials[0]))
                 _steps(*potentials, 1 / temperature, boltzmann)
                 np.exp(boltzmann, out=boltzmann)
-            mobility = None if state.mobility is None else (state.mobility[batch.below], state.mobility[batch.above])
+            mobility = None if state.mobility is None else batch.ends(state.mobility)
             noise = conductance[batch.slots], temperature, boltzmann, mobility
             yield batch, (batch.row(state.density), potentials, *noise, drift if drift is None else drift[batch.slots])
 

@@ -1,8 +1,8 @@
 """The flux of a nonlinear flow, and its slopes.
 
 It is the Scharfetter–Gummel flux in the potential φ + u′(P) + W∗P, times a positive factor. So it runs down the first
-variation on every face, and the free energy falls. Where that flux would tend to plain upwinding, as it does with little
-or no noise, the factor puts a slope-limited value in place of the upwind cell's, which keeps the second order.
+variation on every face, and the free energy falls. Where that flux would tend to plain upwinding, as with little or no
+noise, the factor puts a slope-limited value in place of the upwind cell's, which keeps the second order.
 
 An argument that is None stands for a term that the equation lacks, and costs nothing.
 """
@@ -34,10 +34,11 @@ def _fitted(drop: float, temperature: float, ratio: float, up: float, lift: floa
 
 
 @inlined
-def _mobility(flux: float, low: float, high: float, of_low: float, of_high: float) -> float:
-    """The mean; but nothing enters a denser cell whose mobility has fallen to 0."""
-    mean, entered = (of_low + of_high) / 2, of_high if flux > 0 else of_low
-    return min(mean, 2 * entered) if flux * (high - low) >= 0 else mean
+def _shares(flux: float, low: float, high: float, of_low: float, of_high: float) -> tuple[float, float]:
+    """Of the two mobilities in the face's: their mean, but nothing enters a denser cell whose own has fallen to 0."""
+    if flux > 0 and high >= low and 3 * of_high < of_low:
+        return 0.0, 2.0
+    return (2.0, 0.0) if flux < 0 and low >= high and 3 * of_low < of_high else (0.5, 0.5)
 
 
 @kernel
@@ -61,7 +62,9 @@ def fluxes(
             along, against, _ = _fitted(drop, temperature, boltzmann[face], up, lift)
             flux = along * up - against * down if drop > 0 else against * down - along * up
         if mobilities is not None:
-            flux *= _mobility(flux, low[face], high[face], mobilities[0][face], mobilities[1][face])
+            of_low, of_high = mobilities[0][face], mobilities[1][face]
+            first, second = _shares(flux, low[face], high[face], of_low, of_high)
+            flux *= max(first * of_low + second * of_high, 0.0)
         flux *= conductance[face]
         if drift is not None:
             up, _, lift = _upwind(drift[face], behind[face], low[face], high[face], beyond[face])
@@ -79,11 +82,12 @@ def slopes(
     mobilities: Any,
     drift: Any,
     bends: tuple[Array, Array],
+    leans: tuple[Array, Array],
     out: Array,
 ) -> None:
     """Of the flux: in the density below, in that above (negated) and in the drop. Last, the drift's undamped speed.
 
-    `bends` are u″. The upwind value's and the mobility's own slopes are left out, as they vanish with the flux.
+    `bends` are u″, and `leans` the mobility's slopes. The limiter is left out, as is what would make a rate negative.
     """
     (behind, low, high, beyond), (here, there) = row, potentials
     for face in range(unsigned(len(conductance))):
@@ -94,12 +98,16 @@ def slopes(
             along, against, share = _fitted(drop, temperature, boltzmann[face], up, lift)
             weight = along / (temperature * downhill(abs(drop) / temperature, boltzmann[face]))
             weight *= share * up + (1 - share) * down
-        scale = conductance[face]
-        if mobilities is not None:
-            scale *= (mobilities[0][face] + mobilities[1][face]) / 2
         along, against = (along, against) if drop > 0 else (against, along)
-        forward = scale * max(along + weight * bends[0][face], 0.0)
-        backward = scale * max(against + weight * bends[1][face], 0.0)
+        scale, flux, forward, backward = conductance[face], along * low[face] - against * high[face], 0.0, 0.0
+        if mobilities is not None:
+            of_low, of_high = mobilities[0][face], mobilities[1][face]
+            first, second = _shares(flux, low[face], high[face], of_low, of_high)
+            forward = max(scale * flux * first * leans[0][face], 0.0)
+            backward = max(-scale * flux * second * leans[1][face], 0.0)
+            scale *= max(first * of_low + second * of_high, 0.0)
+        forward += scale * max(along + weight * bends[0][face], 0.0)
+        backward += scale * max(against + weight * bends[1][face], 0.0)
         speed, damping = scale * abs(drop), min(forward, backward)
         if drift is not None:
             forward, backward = forward + max(drift[face], 0.0), backward + max(-drift[face], 0.0)

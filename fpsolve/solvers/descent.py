@@ -21,7 +21,7 @@ from fpsolve.machine import stop_if_abandoned
 from fpsolve.solvers import steppers
 from fpsolve.solvers.soundness import require_sound
 
-ENERGY_ROUND_OFF = 2e-14
+_ENERGY_ROUND_OFF = 2e-14
 _SHARE_PER_ROUGHNESS, _LOOSEST, _TIGHTEST = 0.4, 5e-3, 1e-9
 _ROUND_OFF = 1e-13  # of the mass
 _STALE = 0.05  # of the mass may move before an explicit step measures the stiffness again
@@ -46,6 +46,7 @@ class Descent:
         self._lowest = flow.free_energy(self.state).total
         self._speed = self._top_speed = float(np.abs(self.state.change).sum())
         self._probe = np.random.default_rng(0).standard_normal(len(start)) if flow.energy.interaction else None
+        self._mobility_scale = 0.0 if self.state.mobility is None else float(self.state.mobility.max())
         self._eliminator: Eliminator | None = None
         self._survey()
         self._wish, self._lag, self._summed, self.is_at_rest = 1 / self._fastest, 0.0, 0.0, False
@@ -64,12 +65,10 @@ class Descent:
                 step, is_implicit = self._plan(stop - self.now)
             with np.errstate(all="ignore"):
                 trial = self._try(step, is_implicit, piece)
-            strain = trial.error / (self._share() * trial.moved + _ROUND_OFF)
-            rises = (
-                self._flow.terms.is_descent
-                and trial.energy.total > self._lowest + ENERGY_ROUND_OFF * trial.energy.scale
-            )
-            if strain <= 1.5 and not rises:
+            round_off = _ROUND_OFF + min(step * self._noise, 1e-8) * (not is_implicit)
+            strain = trial.error / (self._share() * trial.moved + round_off)
+            if strain <= 1.5 and self._is_lawful(trial):
+                strain *= trial.moved > round_off  # or else it tells nothing of a longer step
                 is_cut = step < 0.7 * self._wish and 2.5 * step > whole
                 self._wish = min(
                     0.9 * step / math.sqrt(strain + 1e-30), max(step, self._wish) * (1 if rejections else 5)
@@ -81,6 +80,15 @@ class Descent:
                 self._wish = step * (max(0.8 / math.sqrt(strain), 0.2) if strain > 1.5 else 0.3)
                 if (rejections := rejections + 1) > _MOST_REJECTIONS or self.now + self._wish == self.now:
                     raise SolverError(f"the steps in time did not converge after t = {self.now:.6g}")
+
+    def _is_lawful(self, trial: _Trial) -> bool:
+        """Whether the free energy has not risen, and the density has not passed a cap that the mobility sets."""
+        if (mobility := trial.state.mobility) is not None and not self._flow.terms.is_driven:
+            assert self.state.mobility is not None
+            if (mobility < np.minimum(self.state.mobility, 0) - 1e-12 * self._mobility_scale).any():
+                return False
+        highest = self._lowest + _ENERGY_ROUND_OFF * trial.energy.scale
+        return not (self._flow.terms.is_descent and trial.energy.total > highest)
 
     def _plan(self, left: float) -> tuple[float, bool]:
         """The next step, and whether it is implicit."""
@@ -114,7 +122,7 @@ class Descent:
 
         if is_implicit:
             self._eliminator = Eliminator(self._slopes.chain, like=self._eliminator)
-            shift, error = steppers.rosenbrock_step(flow, state, change, step, self._slopes, self._eliminator)
+            shift, errors = steppers.rosenbrock_step(flow, state, change, step, self._slopes, self._eliminator)
         else:
             shift = steppers.chebyshev_step(state, change, step, steppers.stages_for(step, self._fastest))
         # What falls below 0 is put right, and counts in full towards the step's error.
@@ -123,8 +131,8 @@ class Descent:
         masses *= self._totals / np.maximum(totals, 1e-300)
         reached = self._at(masses, self.now + step, piece)
         if not is_implicit:
-            error = steppers.chebyshev_error(state, reached, shift, step)
-        error = self._lasting(error, step) + float(np.abs(masses - state.masses - shift).sum())
+            errors = steppers.chebyshev_error(state, reached, shift, step)
+        error = self._lasting(errors, step) + float(np.abs(masses - state.masses - shift).sum())
         energy = flow.free_energy(reached)
         return _Trial(reached, energy, float(np.abs(shift).sum()), error if math.isfinite(energy.total) else math.nan)
 
@@ -147,13 +155,14 @@ class Descent:
         self._lag, self._summed = self._lag + error / (speed + 1e-300), self._summed + error
         self.error = self._summed if self._flow.terms.is_driven else min(self._summed, self._lag * speed)
         if trial.moved < 1e-10 and not self._flow.terms.is_driven:
-            self.is_at_rest = step * self._fastest > 1e14 or (step * self._fastest > 1e3 and self._is_balanced())
+            self.is_at_rest = step * self._fastest > 1e14 or self._is_balanced()
 
     def _is_balanced(self) -> bool:
         """Whether the flows to and fro cancel on every face, however faint."""
         chain, masses = self._slopes.chain, self.state.masses
         traffic = chain.forward * masses[chain.faces[0]] + chain.backward * masses[chain.faces[1]]
-        return bool((np.abs(self._flow.flux(self.state)) <= 1e-11 * traffic + 1e-28 * traffic.max()).all())
+        noise = 1e-12 * traffic + 100 * self._slopes.round_off
+        return bool((np.abs(self._flow.flux(self.state)) <= noise + 1e-17 * noise.max()).all())
 
     def _share(self) -> float:
         """Looser while the flow dies down."""
@@ -164,6 +173,7 @@ class Descent:
         flow, masses = self._flow, self.state.masses
         require_sound(flow, self.state)
         self._slopes, self._moved_since = flow.slopes(self.state), 0.0
+        self._noise = float(self._slopes.round_off.sum())
         self._fastest = 2.1 * float(self._slopes.chain.exit_rates.max()) + 1e-200
         if self._probe is not None:  # one more turn of a power iteration
             self._probe = flow.attracted(self._slopes, self._probe / (np.linalg.norm(self._probe) or 1))

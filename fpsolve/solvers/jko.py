@@ -24,9 +24,11 @@ def jko_step(flow: Flow, start: Array, step: float, way_back: Callable[[Array], 
     """`way_back` gives the displacement (cell, axis) that takes some masses to the start."""
     lattice, setting = flow.landscape.lattice, flow.setting(0)
     require_sound(flow, flow.at(start, 0))
-    masses, eliminator, points, shifts, best = start, None, [], [], (np.inf, start, 0)
+    masses, eliminator, best = start, None, (np.inf, start, 0)
+    points, shifts = list[Array](), list[Array]()
     for iteration in range(_MOST_ITERATIONS):
-        state, change = flow.at(masses, 0), 0.0
+        state = flow.at(masses, 0)
+        change = state.change
         if iteration:
             velocity = way_back(masses).T.reshape(-1, *lattice.shape) / step
             weights = masses.reshape(lattice.shape) + 1e-300
@@ -37,7 +39,7 @@ def jko_step(flow: Flow, start: Array, step: float, way_back: Callable[[Array], 
             change = flow.at(masses, 0, setting._replace(drift=flow.drift_through_faces(across))).change
         slopes = flow.slopes(state)
         eliminator = Eliminator(slopes.chain, like=eliminator)
-        shift = implicit_solver(flow, slopes, eliminator, step)(step * (change if iteration else state.change))
+        shift = implicit_solver(flow, slopes, eliminator, step)(step * change)
         miss = np.abs(shift).sum() / (np.abs(masses + shift - start).sum() + 1e-9)
         best = (miss, masses, iteration) if miss < best[0] else best
         if not miss > _GOAL or (best[0] < _ENOUGH and iteration > best[2] + 3):

@@ -17,10 +17,12 @@ def require_sound(flow: Flow, state: State) -> None:
     if law:
         floored = flow.energy.floored(density)
         stiffness = floored * flow.bends(density)
-        faults["internal_energy", "or its slope is not a finite number"] = ~np.isfinite(state.potential + stiffness)
+        faults["internal_energy", "or its slope is not a finite number"] = ~np.isfinite(
+            state.potential + stiffness + law(floored)
+        )
         backwards = flow.terms.temperature + stiffness < -1e-6 * np.abs(stiffness).max()
         faults["internal_energy", "makes diffusion run backwards, since β² + p u″(p) < 0,"] = backwards
-    if (mobility := flow.mobility(density, state.time)) is not None:
+    if (mobility := state.mobility) is not None:
         faults["mobility", "is not a finite number"] = ~np.isfinite(mobility)
         faults["mobility", "is negative"] = mobility < -(0.05 if state.time else 1e-12) * np.abs(mobility).max()
     for (key, fault), wrong in faults.items():

@@ -111,7 +111,7 @@ def implicit_solver(flow: Flow, slopes: Slopes, eliminator: Eliminator, step: fl
     whole = LinearOperator((size, size), lambda x: x - resolvent(step * flow.attracted(slopes, x)), dtype=float)
 
     def solve(known: Array) -> Array:
-        found, unfinished = gmres(whole, resolvent(known), rtol=1e-5, restart=30, maxiter=1)
+        found, unfinished = gmres(whole, resolvent(known), rtol=1e-5, restart=30, maxiter=3)
         return found * math.nan if unfinished else found
 
     return solve
