@@ -132,14 +132,15 @@ class Descent:
         reached = self._at(masses, self.now + step, piece)
         if not is_implicit:
             errors = steppers.chebyshev_error(state, reached, shift, step)
-        error = self._lasting(errors, step) + float(np.abs(masses - state.masses - shift).sum())
+        error = self._lasting(errors, step, is_implicit) + float(np.abs(masses - state.masses - shift).sum())
         energy = flow.free_energy(reached)
         return _Trial(reached, energy, float(np.abs(shift).sum()), error if math.isfinite(energy.total) else math.nan)
 
-    def _lasting(self, errors: Array, step: float) -> float:
+    def _lasting(self, errors: Array, step: float, is_implicit: bool) -> float:
         """The L1 norm, less what diffusion evens out within a few steps. At a front that is nearly all."""
         space = self._flow.space
         reach = min(3 * math.sqrt(step * self._mixing), max(space.extent) / 8)
+        reach = min(reach, 8) if is_implicit else reach  # whose errors come smoothed already
         if reach >= 2 and isinstance(space, Lattice):
             errors = errors.reshape(space.shape)
             for axis in reversed(range(space.ndim)):
