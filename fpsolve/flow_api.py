@@ -18,7 +18,7 @@ from fpsolve.model.equation import Equation
 from fpsolve.model.options import to_count, to_positive
 from fpsolve.solvers.flow_level import FlowLevel
 from fpsolve.solvers.jko import jko_step
-from fpsolve.solvers.soundness import require_sound
+from fpsolve.solvers.soundness import require_sound_start
 
 
 def free_energy(grid: Domain, equation: Equation, density: Any) -> float:
@@ -129,5 +129,5 @@ def _level(case: Case) -> FlowLevel:
 
 def _state(case: Case) -> tuple[Flow, State]:
     level = _level(case)
-    require_sound(level.flow, state := level.flow.at(level.start, 0))
+    require_sound_start(level.flow, state := level.flow.at(level.start, 0))
     return level.flow, state

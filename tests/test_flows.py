@@ -107,6 +107,31 @@ def test_keller_segel_on_both_sides_of_the_critical_mass():
     assert kept.frames_done == 4 and kept.attrs["status"] == "failed" and fp.check(kept).passed
 
 
+@pytest.mark.parametrize(
+    ("chi", "start", "latest"), [(6, fp.Gaussian(mean=[0, 0], std=0.1), 0.01), (4.5, fp.Point(0, 0), 1e-3)]
+)
+def test_a_narrow_start_blows_up_by_the_virial_time(chi, start, latest):
+    with pytest.raises(fp.SolverError, match="blows up") as failure:
+        fp.evolve(box(3, 64), fp.Equation(interaction=f"{chi}*log(r)", beta=1), start, end=0.05)
+    assert failure.value.time < latest
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [{"interaction": "4*log(r)", "beta": 1, "mobility": "1 - p/15"}, {"interaction": "1e-9*r", "potential": "x^2/2"}],
+)
+def test_a_cap_or_a_trap_is_no_blow_up(terms):
+    assert fp.evolve(line(-3, 3, 100), fp.Equation(**terms), START, end=5, frames=2).density.max() > 7
+
+
+def test_a_short_pulse_in_a_nonlinear_mobility():
+    pulsed, steady = (
+        fp.evolve(line(-2, 4, 60), fp.Equation(mobility=mobility, beta=1), START, end=1, frames=2)
+        for mobility in ("50*p*(abs(t - 0.537) < 0.01)", "p")
+    )
+    assert miss(pulsed, steady.density[-1]) < 1e-3
+
+
 def test_a_narrow_peak_under_a_smooth_attraction_is_no_blow_up():
     result = fp.evolve(line(-2, 4, 60), fp.Equation(interaction="r^2/2"), START, end=20, frames=3)
     assert result.covariance[-1, 0, 0] < 0.1**2 and result.error[-1] > 0.1
@@ -195,6 +220,8 @@ def test_check_sees_frames_in_the_wrong_order(terms):
         ({"internal_energy": "-p^2"}, {}, "backwards"),
         ({"internal_energy": "x*p"}, {}, "internal_energy: unknown name 'x'"),
         ({"internal_energy": "log(0.1 - p)"}, {}, "internal_energy: .*not a finite"),
+        ({"internal_energy": "p*(p > 0.5)"}, {}, "jumps near p = 0.5"),
+        ({"diffusion": "p"}, {}, "the density p can stand only"),
         ({"interaction": "1/r"}, {}, "less singular"),
         ({"interaction": "sqrt(1 - r)"}, {}, "not a finite number near r = 1"),
         ({"mobility": "0.1 - p", "beta": 1}, {}, "mobility: is negative"),

@@ -13,10 +13,10 @@ _ROUND_OFF = 1e-13
 
 def check_energy(result: Result) -> Verdict:
     """Of a nonlinear flow, or of a descent without noise."""
-    if not (result.attrs.get("descends") and "free_energy" in result):
-        return Verdict.skipped("it needs a gradient flow with no drift, no absorbing boundary and no t")
     if result.frames_done < 2:
         return Verdict.skipped("too few frames")
+    if not (result.attrs.get("descends") and "free_energy" in result):
+        return Verdict.skipped("it needs a gradient flow with no drift, no absorbing boundary and no t")
     energy, inside = _energy(result), result.volume.ravel() > 0
     potential, totals, slack = np.where(inside, result.potential.ravel(), 0), [], []
     # The flows' own steps never raise it. Any other frames hold it only as well as they hold the density.

@@ -14,7 +14,7 @@ from fpsolve.model.case import Case
 from fpsolve.result import ABOUT_EQUILIBRIUM, SERIES
 from fpsolve.solvers.flow_level import FlowLevel
 from fpsolve.solvers.level import Solution
-from fpsolve.solvers.soundness import require_sound
+from fpsolve.solvers.soundness import require_sound_start
 
 _RESOLVABLE = 0.7  # of the time to a blow-up
 
@@ -30,7 +30,7 @@ def prepare(case: Case) -> Job:
     level, datasets = solution.level, stored_potential(case, solution.level)
     assert isinstance(level, FlowLevel)
     flow, space = level.flow, level.space
-    require_sound(flow, flow.at(level.start, 0))
+    require_sound_start(flow, flow.at(level.start, 0))
     if flow.energy.interaction:
         datasets["grid/kernel"] = flow.energy.interaction.kernel
     if solution.equilibrium is not None:

@@ -16,7 +16,7 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.equation import Equation
-from fpsolve.model.nonlinear import Nonlinear
+from fpsolve.model.nonlinear import Law, Nonlinear
 from fpsolve.model.options import SpatialValue, to_formula
 
 ZERO = Formula("0")
@@ -71,6 +71,8 @@ def place(value: SpatialValue | Function, space: Space, *, has_cells: bool = Tru
     """A value checked against the cells. An array becomes a table on a grid, and a function on a mesh."""
     placed: Placed
     if isinstance(value, Formula):
+        if "p" in value.variables.difference(space.names):
+            raise InputError("the density p can stand only in internal_energy, or in a mobility that is one formula")
         value.require_variables([*space.names, "t"])
         placed = value
     elif isinstance(value, Table):
@@ -115,6 +117,7 @@ class Coefficients:
     tensor: dict[tuple[int, int], Placed] | None = None
     is_ito: bool = False
     nonlinear: Nonlinear | None = None
+    sampled_mobility: Function | None = None  # at one density, if it depends on both that and t
 
     @classmethod
     def of(cls, equation: Equation, space: Space, *, has_cells: bool) -> "Coefficients":
@@ -124,6 +127,8 @@ class Coefficients:
         with located("potential"):
             terms = cls(placed(equation.potential), equation.noise)
         terms = replace(terms, nonlinear=Nonlinear.of(equation, space.names))
+        if terms.nonlinear and (law := terms.nonlinear.mobility) and "t" in law.variables:
+            terms = replace(terms, sampled_mobility=_at_low_density(law, space))
         if equation.drift is not None:
             with located("drift"):
                 parts = _parts(equation.drift, space)
@@ -152,12 +157,12 @@ class Coefficients:
     @cached_property
     def by_key(self) -> list[tuple[str, Placed]]:
         tensor = [(self.tensor_key, value) for value in (self.tensor or {}).values()]
+        tensor += [("mobility", self.sampled_mobility)] if self.sampled_mobility else []
         return [("potential", self.potential), *(("drift", part) for part in self.drift), *tensor]
 
     @cached_property
     def is_driven(self) -> bool:
-        mobility = self.nonlinear and self.nonlinear.mobility
-        return any(depends_on_time(value) for _, value in self.by_key) or bool(mobility and "t" in mobility.variables)
+        return any(depends_on_time(value) for _, value in self.by_key)
 
     @property
     def is_thermal(self) -> bool:
@@ -182,6 +187,15 @@ class Coefficients:
     @property
     def is_coupled(self) -> bool:
         return any(row != column for row, column in self.tensor or ())
+
+
+def _at_low_density(mobility: Law, space: Space) -> Function:
+    density = 0.3 / space.volumes.sum()
+
+    def at(*coordinates: Array, t: float) -> Array:
+        return mobility(np.full(coordinates[0].shape, density), dict(zip(space.names, coordinates, strict=True), t=t))
+
+    return Function(at, space.names, may_jump=False)
 
 
 def _parts(value: Any, space: Space) -> list[Any] | None:

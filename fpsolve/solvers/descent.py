@@ -19,12 +19,13 @@ from fpsolve.errors import SolverError
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.machine import stop_if_abandoned
 from fpsolve.solvers import steppers
-from fpsolve.solvers.soundness import require_sound
+from fpsolve.solvers.soundness import require_sound, require_sound_start
 
 _ENERGY_ROUND_OFF = 2e-14
 _SHARE_PER_ROUGHNESS, _LOOSEST, _TIGHTEST = 0.4, 5e-3, 1e-9
 _ROUND_OFF = 1e-13  # of the mass
 _STALE = 0.05  # of the mass may move before an explicit step measures the stiffness again
+_PATIENCE = 20_000  # steps between forecasts of how many are left
 _MOST_REJECTIONS = 60  # in a row
 
 
@@ -38,10 +39,11 @@ class _Trial(NamedTuple):
 class Descent:
     """`error` is that of the steps which frames have cut short, since those are alike on every grid."""
 
-    def __init__(self, flow: Flow, start: Array, timetable: Timetable) -> None:
+    def __init__(self, flow: Flow, start: Array, timetable: Timetable, *, only_the_limit: bool = False) -> None:
+        self._only_the_limit, self._steps, self._milestone = only_the_limit, 0, 0.0
         self._flow, self._timetable, self.now, self.error = flow, timetable, 0.0, 0.0
         self.state = flow.at(start, 0.0)
-        require_sound(flow, self.state)
+        require_sound_start(flow, self.state)
         self._totals = flow.landscape.region_totals(start)
         self._lowest = flow.free_energy(self.state).total
         self._speed = self._top_speed = float(np.abs(self.state.change).sum())
@@ -75,11 +77,20 @@ class Descent:
                 )
                 self.now, rejections = stop if step == stop - self.now else self.now + step, 0
                 self._accept(trial, step, trial.error * is_cut)
+                self._require_progress(end)
                 yield self.state
             else:
                 self._wish = step * (max(0.8 / math.sqrt(strain), 0.2) if strain > 1.5 else 0.3)
                 if (rejections := rejections + 1) > _MOST_REJECTIONS or self.now + self._wish == self.now:
                     raise SolverError(f"the steps in time did not converge after t = {self.now:.6g}")
+
+    def _require_progress(self, end: float) -> None:
+        self._steps += 1
+        if self._steps % _PATIENCE == 0:
+            covered, self._milestone = self.now - self._milestone, self.now
+            if covered < 0.9 * self.now and covered < 1e-3 * (end - self.now):
+                goal = "rest" if self._only_the_limit else f"t = {end:.6g}"
+                raise SolverError(f"the flow would take millions of steps from t = {self.now:.6g} to {goal}")
 
     def _is_lawful(self, trial: _Trial) -> bool:
         """Whether the free energy has not risen, and the density has not passed a cap that the mobility sets."""
@@ -185,3 +196,5 @@ class Descent:
         roughness = bends / (np.abs(masses - volumes / volumes.sum()).sum() + 1e-12)
         floor = max(0.01 / max(flow.space.extent) ** 2, _TIGHTEST)
         self._base_share = max(_SHARE_PER_ROUGHNESS * float(roughness), floor)
+        if self._only_the_limit:  # which forgets most of the path
+            self._base_share = max(math.sqrt(self._base_share), self._base_share)

@@ -8,7 +8,6 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium
-from fpsolve.errors import SolverError
 from fpsolve.geometry.space import Space
 from fpsolve.model.case import MAX_TIME, Case
 from fpsolve.solvers.driven import Step
@@ -17,8 +16,6 @@ from fpsolve.solvers.level import Frames, Level
 if TYPE_CHECKING:
     from fpsolve.discrete.flow import Flow
     from fpsolve.solvers.descent import Descent
-
-_MOST_STEPS = 50_000  # towards a steady state
 
 
 def level_on(case: Case, space: Space, *, leads: bool = False, smooth_point: bool = False) -> Level:
@@ -52,9 +49,7 @@ class FlowLevel(Level):
 
     @cached_property
     def _resting(self) -> Array:
-        for count, (descent, _) in enumerate(self.steps(np.array([MAX_TIME]))):
-            if count > _MOST_STEPS:
-                raise SolverError(f"the flow has not settled in {_MOST_STEPS:,} steps, by t = {descent.now:.3g}")
+        *_, (descent, _) = self.steps(np.array([MAX_TIME]))
         return descent.state.masses
 
     def steps(self, times: Array) -> Iterator[tuple["Descent", bool]]:
@@ -62,7 +57,7 @@ class FlowLevel(Level):
         from fpsolve.solvers.descent import Descent
         from fpsolve.solvers.soundness import Lookout
 
-        descent = Descent(self.flow, self._given, self.timetable)
+        descent = Descent(self.flow, self._given, self.timetable, only_the_limit=not self._case.time)
         look = Lookout(self.flow, descent.state)
         for time in times.tolist():
             for state in descent.advance(time):

@@ -13,7 +13,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.flow import Flow
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.errors import SolverError
-from fpsolve.solvers.soundness import require_sound
+from fpsolve.solvers.soundness import require_sound_start
 from fpsolve.solvers.steppers import implicit_solver
 
 _MOST_ITERATIONS, _MEMORY = 60, 5
@@ -23,7 +23,7 @@ _GOAL, _ENOUGH = 2e-4, 1e-2  # of the step's length; the second where the transp
 def jko_step(flow: Flow, start: Array, step: float, way_back: Callable[[Array], Array]) -> Array:
     """`way_back` gives the displacement (cell, axis) that takes some masses to the start."""
     lattice, setting = flow.landscape.lattice, flow.setting(0)
-    require_sound(flow, flow.at(start, 0))
+    require_sound_start(flow, flow.at(start, 0))
     masses, eliminator, best = start, None, (np.inf, start, 0)
     points, shifts = list[Array](), list[Array]()
     for iteration in range(_MOST_ITERATIONS):
