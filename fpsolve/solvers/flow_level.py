@@ -37,6 +37,10 @@ class FlowLevel(Level):
     def settles(self) -> bool:
         return bool(self.gibbs or not self._case.time)
 
+    @property
+    def start(self) -> Array:
+        return self._given
+
     def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
         if not ((terms := self._case.terms).is_thermal and terms.nonlinear and terms.is_descent):
             return None
@@ -69,8 +73,8 @@ class FlowLevel(Level):
     def follow(self, times: Array, block: int, steps: Iterable[Step] = ()) -> Iterator[Frames]:
         """One frame at a time, so that a blow-up loses none."""
         nothing = np.zeros((1, 0))
-        if not self._case.time:
-            yield Frames(self.start[None], nothing, nothing, np.zeros(1))
+        if not self._case.time and (limit := self.equilibrium) is not None:
+            yield Frames(limit[None], nothing, nothing, np.zeros(1))
             return
         for descent, is_frame in self.steps(times):
             if is_frame:
