@@ -93,12 +93,7 @@ class Space(ABC):
     def sides(self) -> list[Edge]: ...
 
     def as_points(self, points: Any) -> Array:
-        """A user's points as (…, axis). On a line, plain numbers do as well."""
-        x = np.asarray(points, float)
-        x = x[..., None] if self.ndim == 1 and (x.ndim < 2 or x.shape[-1] != 1) else x
-        if x.shape[-1:] != (self.ndim,):
-            raise InputError(f"points must have the shape (…, {self.ndim}), not {x.shape}")
-        return self.wrap(x)
+        return self.wrap(as_points(points, self.ndim))
 
     def wrap(self, points: Array) -> Array:
         """Points (…, axis), brought into the range of each periodic axis."""
@@ -119,3 +114,12 @@ class Space(ABC):
     @abstractmethod
     def moments(self, masses: Array) -> tuple[Array, Array]:
         """The mean (frame, axis) and covariance (frame, axis, axis) of frames that each sum to 1."""
+
+
+def as_points(points: Any, axes: int) -> Array:
+    """A user's points as (…, axis). On a line, plain numbers do as well."""
+    x = np.asarray(points, float)
+    x = x[..., None] if axes == 1 and (x.ndim < 2 or x.shape[-1] != 1) else x
+    if x.shape[-1:] != (axes,):
+        raise InputError(f"points must have the shape (…, {axes}), not {x.shape}")
+    return x

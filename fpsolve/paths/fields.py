@@ -1,0 +1,249 @@
+"""A velocity b(t, x, u) at fixed parameters u, with the derivatives that paths and adjoints need."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.derivatives import derivative
+from fpsolve.errors import InputError, located
+from fpsolve.formula import Formula
+from fpsolve.paths.arguments import Parameters, parts, returned
+from fpsolve.paths.differences import NOISE, WIDENING, best_step, moved, slope, slopes, steps_for
+
+Samples = Sequence[tuple[float, Array]]  # the points at a few times
+
+
+@dataclass(frozen=True)
+class Velocity:
+    """A function b(t, x, u) of points (point, axis), with any of its derivatives. Differences stand in for the rest.
+
+    With no parameters, each function lacks u, and returns the part for x alone.
+    """
+
+    function: Callable[..., Any]
+    _: KW_ONLY
+    divergence: Callable[..., Any] | None = None  # (t, x, u) → ∇·b at each point
+    jvp: Callable[..., Any] | None = None  # (t, x, u, v) → (∇ₓb) v
+    vjp: Callable[..., Any] | None = None  # (t, x, u, p) → the gradients of Σ p·b in x and in u
+    divergence_vjp: Callable[..., Any] | None = None  # (t, x, u, a) → the gradients of Σ a ∇·b in x and in u
+
+
+class Field(ABC):
+    """Points are (point, axis). A pull is the gradients in x and in u of a weighted sum over the points."""
+
+    parameters: Parameters
+    stretch = 1.0  # of the steps of any differences
+
+    @abstractmethod
+    def __call__(self, t: float, x: Array) -> Array: ...
+
+    @abstractmethod
+    def divergence(self, t: float, x: Array) -> Array: ...
+
+    @abstractmethod
+    def probed(self, t: float, x: Array, probe: Array) -> Array:
+        """ξᵀ(∇ₓb)ξ at each point."""
+
+    @abstractmethod
+    def pull(self, t: float, x: Array, p: Array, a: Array | None) -> tuple[Array, Array]:
+        """Of Σ p·b + a ∇·b."""
+
+    def noise(self, *, of_divergence: bool = False) -> float:
+        """The relative error of first derivatives, or of the divergence's."""
+        return 0.0
+
+
+class Sloped:
+    """A formula's exact slopes in some names, without those that are plainly 0."""
+
+    def __init__(self, formula: Formula, names: Sequence[str]) -> None:
+        self.slopes = {i: derivative(formula, name) for i, name in enumerate(names) if name in formula.variables}
+
+    def add_to(self, rows: Array, variables: Mapping[str, Any], weights: Array | float) -> None:
+        for index, formula in self.slopes.items():
+            rows[index] += weights * formula(variables)
+
+
+def parse(text: Any, known: Sequence[str]) -> Formula:
+    if not isinstance(text, str | int | float):
+        raise InputError("must be a formula")
+    formula = Formula(str(text))
+    formula.require_variables(dict.fromkeys([*known, "t"]))
+    return formula
+
+
+class FormulaField(Field):
+    def __init__(self, formulas: Mapping[str, Any], parameters: Parameters) -> None:
+        if parameters.are_given and (parameters.names is None or any(parameters.shapes)):
+            raise InputError("formulas need a dictionary with one number for each name", "parameters")
+        self.parameters, self.axes = parameters, list(formulas)
+        self.names = [*self.axes, *(parameters.names or ())]
+        for name in self.names:
+            if not _is_free(name) or (name in self.axes and name in (parameters.names or ())):
+                raise InputError(f"{name!r} cannot name an axis or a parameter: it is taken, or is no name", "velocity")
+        self._formulas = []
+        for axis, text in formulas.items():
+            with located(f"velocity.{axis}"):
+                self._formulas.append(parse(text, self.names))
+
+    def variables(self, t: float, x: Array) -> dict[str, Any]:
+        return dict(zip(self.names, [*np.ascontiguousarray(x.T), *self.parameters.values], strict=True), t=t)
+
+    @cached_property
+    def _diagonal(self) -> list[Formula]:
+        return [derivative(formula, axis) for formula, axis in zip(self._formulas, self.axes, strict=True)]
+
+    @cached_property
+    def _sloped(self) -> list[Sloped]:
+        return [Sloped(formula, self.names) for formula in self._formulas]
+
+    @cached_property
+    def _sloped_diagonal(self) -> list[Sloped]:
+        return [Sloped(formula, self.names) for formula in self._diagonal]
+
+    def __call__(self, t: float, x: Array) -> Array:
+        variables, found = self.variables(t, x), np.empty_like(x)
+        for axis, formula in enumerate(self._formulas):
+            found[:, axis] = formula(variables)
+        return found
+
+    def divergence(self, t: float, x: Array) -> Array:
+        variables = self.variables(t, x)
+        return sum((formula(variables) for formula in self._diagonal), np.zeros(len(x)))
+
+    def probed(self, t: float, x: Array, probe: Array) -> Array:
+        return np.einsum("ij,ij->i", self.pull(t, x, probe, None)[0], probe)
+
+    def pull(self, t: float, x: Array, p: Array, a: Array | None) -> tuple[Array, Array]:
+        variables, rows = self.variables(t, x), np.zeros((len(self.names), len(x)))
+        for axis, sloped in enumerate(self._sloped):
+            sloped.add_to(rows, variables, p[:, axis])
+            if a is not None:
+                self._sloped_diagonal[axis].add_to(rows, variables, a)
+        return rows[: len(self.axes)].T, rows[len(self.axes) :].sum(axis=1)
+
+
+def _is_free(name: Any) -> bool:
+    try:
+        return isinstance(name, str) and name not in ("t", "log_density") and Formula(name).variables == {name}
+    except InputError:
+        return False
+
+
+class FunctionField(Field):
+    """`survey` gives points along the paths, on which the steps of differences are tried when first needed."""
+
+    survey: Callable[[], Samples]
+
+    def __init__(self, velocity: Velocity, parameters: Parameters) -> None:
+        self.parameters, self._u = parameters, parameters.values
+        self._function = parameters.passed_to(velocity.function, "velocity")
+        more = {"divergence": [], "jvp": ["v"], "vjp": ["p"], "divergence_vjp": ["a"]}
+        given = {key: getattr(velocity, key) for key in more if getattr(velocity, key) is not None}
+        self._given = {key: parameters.passed_to(function, key, *more[key]) for key, function in given.items()}
+
+    def __call__(self, t: float, x: Array) -> Array:
+        return self._velocity(t, x, self._u)
+
+    def noise(self, *, of_divergence: bool = False) -> float:
+        if of_divergence and not self._given.keys() & {"divergence", "jvp", "vjp", "divergence_vjp"}:
+            return NOISE * WIDENING**2
+        return 0.0 if self._given.keys() >= {"vjp", "divergence_vjp" if of_divergence else "vjp"} else NOISE
+
+    def divergence(self, t: float, x: Array) -> Array:
+        return self._divergence(t, x, self._u)
+
+    def probed(self, t: float, x: Array, probe: Array) -> Array:
+        product = self._product(t, x, self._u, probe)
+        if product is None:
+            product = slope(lambda step: self(t, x + step * probe), self.stretch * self._probe_step)
+        return np.einsum("ij,ij->i", product, probe)
+
+    def pull(self, t: float, x: Array, p: Array, a: Array | None) -> tuple[Array, Array]:
+        if "vjp" in self._given:
+            in_x, in_u = self._given_pull("vjp", t, x, self._u, p)
+        else:
+            in_x, in_u = self._differenced_pull(lambda x, u: np.einsum("ij,ij->i", p, self._velocity(t, x, u)), x, 1)
+        if a is None:
+            return in_x, in_u
+        more_x, more_u = self._divergence_pull(t, x, a)
+        return in_x + more_x, in_u + more_u
+
+    def _velocity(self, t: float, x: Array, u: Array) -> Array:
+        return returned(self._function(t, x, u), x.shape, "velocity")
+
+    def _product(self, t: float, x: Array, u: Array, v: Array) -> Array | None:
+        """The Jacobian or its transpose times v, if the user has given either."""
+        if "jvp" in self._given:
+            return returned(self._given["jvp"](t, x, u, v), x.shape, "jvp")
+        return self._given_pull("vjp", t, x, u, v)[0] if "vjp" in self._given else None
+
+    def _divergence(self, t: float, x: Array, u: Array, widening: float = 1) -> Array:
+        if "divergence" in self._given:
+            return returned(self._given["divergence"](t, x, u), x.shape[:1], "divergence")
+
+        def diagonal(axis: int) -> Array:
+            if self._given.keys() & {"jvp", "vjp"}:
+                return self._product(t, x, u, moved(np.zeros_like(x), axis, 1))[:, axis]  # type: ignore[index]
+            step = widening * self.stretch * self._x_steps[axis]
+            return slope(lambda distance: self._velocity(t, moved(x, axis, distance), u)[:, axis], step)
+
+        return sum(map(diagonal, range(x.shape[1])), np.zeros(len(x)))
+
+    def _given_pull(self, key: str, t: float, x: Array, u: Array, weights: Array) -> tuple[Array, Array]:
+        found = self._given[key](t, x, u, weights)
+        in_x, in_u = parts(found, ["for x", "for u"], key) if self.parameters.are_given else (found, None)
+        return returned(in_x, x.shape, key), self.parameters.flat(in_u, key)
+
+    def _differenced_pull(
+        self, terms: Callable[[Array, Array], Array], x: Array, widening: float
+    ) -> tuple[Array, Array]:
+        stretch, u = widening * self.stretch, self._u
+        in_x = slopes(lambda x: terms(x, u), x, stretch * self._x_steps)
+        return in_x, slopes(lambda u: terms(x, u).sum(), u, stretch * self._u_steps)
+
+    def _divergence_pull(self, t: float, x: Array, a: Array) -> tuple[Array, Array]:
+        if "divergence_vjp" in self._given:
+            return self._given_pull("divergence_vjp", t, x, self._u, a)
+        if "vjp" not in self._given:
+            widening = 1 if self._given else WIDENING
+            return self._differenced_pull(lambda x, u: a * self._divergence(t, x, u, widening), x, widening)
+
+        # Derivatives commute, so this is the sum over i of ∂ᵢ of the pull of a bᵢ, whatever the count of parameters.
+        def term(axis: int) -> Array:
+            def pulled(distance: float) -> Array:
+                return np.concatenate(self._given_pull("vjp", t, moved(x, axis, distance), self._u, p), axis=None)
+
+            p = np.zeros_like(x)
+            p[:, axis] = a
+            return slope(pulled, self.stretch * self._x_steps[axis])
+
+        total = sum(map(term, range(x.shape[1])), np.zeros(x.size + self._u.size))
+        return total[: x.size].reshape(x.shape), total[x.size :]
+
+    @cached_property
+    def _samples(self) -> tuple[list[float], Array]:
+        times, points = zip(*self.survey(), strict=True)
+        return list(times), np.array(points)
+
+    def _on_samples(self, points: Array, u: Array) -> Array:
+        return np.array([self._velocity(t, x, u) for t, x in zip(self._samples[0], points, strict=True)])
+
+    @cached_property
+    def _x_steps(self) -> Array:
+        return steps_for(lambda points: self._on_samples(points, self._u), self._samples[1])
+
+    @cached_property
+    def _u_steps(self) -> Array:
+        return steps_for(lambda u: self._on_samples(self._samples[1], u), self._u)
+
+    @cached_property
+    def _probe_step(self) -> float:
+        points = self._samples[1]
+        probe = np.random.default_rng(0).choice([-1.0, 1.0], points.shape[1:])
+        return best_step(lambda step: self._on_samples(points + step * probe, self._u), np.abs(points).max())

@@ -1,0 +1,117 @@
+"""Paths with their log-density, solved ever more tightly until two solves agree."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError, SolverError
+from fpsolve.paths.fields import Field, Samples
+from fpsolve.paths.stepping import Stepper, System
+
+Solution = TypeVar("Solution")
+Divergence = Callable[[float, Array], Array]  # one or more values for each point
+
+TIGHTEST = 3e-14  # SciPy takes no tolerance much below this
+
+
+@dataclass(frozen=True)
+class Journey:
+    """Points (point, axis) that leave at the first of `times`, and stop at each of the others."""
+
+    field: Field
+    points: Array
+    times: Array
+    max_step: float
+
+    def __post_init__(self) -> None:
+        if not (is_finite := np.isfinite(self.field(self.times[0], self.points)).all(axis=1)).all():
+            raise InputError(f"is not finite at the start, for point number {is_finite.argmin()}", "velocity")
+
+    def stepper(self, tolerance: float) -> Stepper:
+        """A tighter solve also samples the time more densely, so that two solves do not miss the same pulse."""
+        span, digits = abs(self.times[-1] - self.times[0]), -np.log10(tolerance)
+        return Stepper(tolerance, span, min(self.max_step, span / max(digits - 2, 1)))
+
+    def system(self, tolerance: float, divergence: Divergence | None = None) -> System:
+        """The points, followed by the change of their log-density by each value of the divergence."""
+        field, shape, size, peak = self.field, self.points.shape, self.points.size, 0.0
+
+        def rate(t: float, state: Array) -> Array:
+            x = state[:size].reshape(shape)
+            return np.concatenate([field(t, x), -divergence(t, x) if divergence else []], axis=None)
+
+        def allowed(state: Array) -> Array:
+            # The measure shrinks with the points, down to the round-off of their largest size so far.
+            nonlocal peak
+            sizes = np.abs(state[:size]).reshape(shape).max(axis=0)
+            peak = max(peak, sizes.max())
+            errors = np.full(state.size, max(tolerance, field.noise()))
+            errors[:size].reshape(shape)[:] = tolerance * (sizes + 1e-3 * sizes.max()) + (1e-14 * peak or tolerance)
+            return errors
+
+        return System(rate, shape, allowed)
+
+    def frames(self, tolerance: float, divergence: Divergence | None = None, values: int = 0) -> Array:
+        """The state at each time."""
+        system, stepper = self.system(tolerance, divergence), self.stepper(tolerance)
+        states = np.zeros((len(self.times), self.points.size + values * len(self.points)))
+        states[0, : self.points.size] = self.points.ravel()
+        for frame, (now, end) in enumerate(pairwise(self.times)):
+            states[frame + 1] = stepper.reach(system, now, states[frame], end)
+        return states
+
+    def survey(self) -> Samples:
+        times = self.times[0] + (self.times[-1] - self.times[0]) * np.array([0, 0.38, 1])
+        states = Journey(self.field, self.points, times, self.max_step).frames(1e-4)
+        return list(zip(times, states.reshape(-1, *self.points.shape), strict=True))
+
+    def converged(
+        self, solve: Callable[[float], Solution], gap: Callable[[Solution, Solution], float], accuracy: float
+    ) -> tuple[Solution, Solution]:
+        """The first solution whose relative gap to a looser one is within the accuracy, and that looser one."""
+        tolerance, self.field.stretch = accuracy / 10, 2.0
+        loose = solve(tolerance)
+        for attempt in count():
+            # Differences change their steps too, so that their error shows in the gap.
+            tolerance, self.field.stretch = max(tolerance / 30, TIGHTEST), 0.5**attempt
+            tight = solve(tolerance)
+            if (reached := gap(tight, loose)) <= accuracy:
+                return tight, loose
+            if tolerance < 5 * TIGHTEST:
+                break
+            loose = tight
+        raise SolverError(
+            f"the tightest two solves differ by {reached:.2g}, which is more than the accuracy {accuracy:g}; the paths "
+            "may be chaotic, or the velocity too rough for differences. Ask for less accuracy or a shorter time"
+        )
+
+
+def relative(change: Array, size: Array | float) -> float:
+    return float(np.max(np.abs(change) / np.maximum(size, 1e-300), initial=0))
+
+
+def state_gap(journey: Journey, tight: Array, loose: Array) -> float:
+    """Points are measured by the largest coordinate, and a log-density's change by itself, or by 1 if that is more."""
+    size, change = journey.points.size, tight - loose
+    extent = max(np.abs(tight[..., :size]).max(), np.abs(journey.points).max())
+    return max(
+        relative(change[..., :size], extent), relative(change[..., size:], np.maximum(abs(tight[..., size:]), 1))
+    )
+
+
+def hutchinson(journey: Journey, probes: int, seed: int) -> Divergence:
+    """Each point keeps its own random signs all the way, so each probe gives an independent, unbiased log-density."""
+    signs = 2 * np.random.default_rng(seed).integers(2, size=(probes, *journey.points.shape), dtype=np.int8) - 1
+    return lambda t, x: np.array([journey.field.probed(t, x, probe.astype(float)) for probe in signs])
+
+
+def follow(journey: Journey, divergence: Divergence | None, values: int, accuracy: float) -> tuple[Array, Array]:
+    """The state at each time, and the estimated error of each entry."""
+    solve = partial(journey.frames, divergence=divergence, values=values)
+    tight, loose = journey.converged(solve, partial(state_gap, journey), accuracy)
+    return tight, np.abs(tight - loose)
