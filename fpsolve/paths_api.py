@@ -79,7 +79,7 @@ def follow(
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError("must be a whole number, and not negative", "seed")
     with serial_blas(), np.errstate(all="ignore"):
-        journey, shape, batch = _journey(velocity, points, parameters, times, max_step)
+        journey, shape, batch = _journey(velocity, points, parameters, times, max_step, int(log_density is not None))
         log, (count, axes) = _log_density(log_density, batch), journey.points.shape
         values = 0 if log is None else probes or 1
         size = 8 * count * (axes + values) * (40 + 4 * len(times)) + 3 * values * count * axes
@@ -116,9 +116,9 @@ def adjoint(
     """
     times = np.array([number(start, "start"), number(end, "end")])
     with serial_blas(), np.errstate(all="ignore"):
-        journey, shape, batch = _journey(velocity, points, parameters, times, max_step)
+        journey, shape, batch = _journey(velocity, points, parameters, times, max_step, 1 if log_density is None else 2)
         field, size, log = journey.field, journey.points.size, _log_density(log_density, batch)
-        require_memory(8 * 450 * (size + np.size(log)), "these paths and their checkpoints", "points")
+        require_memory(8 * 450 * (size + len(journey.points)), "these paths and their checkpoints", "points")
         if isinstance(cost, str):
             terminal = formula_cost(cost, field, times[1], has_log=log is not None)
         else:
@@ -133,7 +133,7 @@ def adjoint(
 
 
 def _journey(
-    velocity: Any, points: Any, parameters: Any, times: Array, max_step: float | None
+    velocity: Any, points: Any, parameters: Any, times: Array, max_step: float | None, derivatives: int
 ) -> tuple[Journey, tuple[int, ...], tuple[int, ...]]:
     """With the shape of the points as given, and that of one number for each."""
     given, field = finite(points, "points"), _field(velocity, Parameters(parameters))
@@ -142,7 +142,8 @@ def _journey(
         raise InputError("there are none", "points")
     if max_step is not None and number(max_step, "max_step") <= 0:
         raise InputError("must be positive", "max_step")
-    journey = Journey(field, x.reshape(-1, x.shape[-1]).copy(), times, max_step or np.inf)
+    journey = Journey(field, x.reshape(-1, x.shape[-1]).copy(), times, max_step or np.inf, derivatives)
+    journey.require_sound_start()
     if isinstance(field, FunctionField):
         field.survey = journey.survey
     return journey, given.shape, x.shape[:-1]

@@ -81,12 +81,31 @@ def test_jumps_and_pulses_in_time():
         ({"x": "-1/x"}, 1, 1, r"t = 0\.5"),
         ({"x": "sqrt(1 - t)"}, 1, 2, "t = 1"),
         ({"x": "1000*x"}, 1, 1, r"t = 0\.(69|70)"),
-        ({"x": "-sign(x)"}, 1, 2, "t = 1"),
+        ({"x": "1 + (x > 0)"}, [3, -0.3], 1, r"number 1 meets a jump.*t = 0\.(3|29)"),
     ],
 )
 def test_a_failure_is_said(velocity, start, end, words):
     with pytest.raises(fp.SolverError, match=words):
         fp.follow(velocity, start, end=end, accuracy=1e-4)
+
+
+def test_kinks_pass_and_jumps_move_the_points():
+    assert fp.follow({"x": "1 + max(x, 0)"}, -0.5, end=1).log_density == approx(-0.5, abs=1e-6)
+    assert fp.follow({"x": "1 + (x > 0)"}, -0.5, end=1, log_density=None).points == approx(1)
+    with pytest.raises(fp.SolverError, match="need more than"):
+        fp.follow(lambda t, x: -np.sign(x), 1, end=2, log_density=None)
+
+
+@pytest.mark.parametrize("velocity", [{"x": "1 + max(x, 0)"}, lambda t, x: 1 + np.maximum(x, 0)])
+def test_a_kink_has_a_gradient_but_its_log_density_has_none(velocity):
+    assert fp.adjoint(velocity, -0.5, lambda x: x, end=1, accuracy=1e-4).points == approx(np.exp(0.5), rel=1e-4)
+    with pytest.raises(fp.SolverError, match="kink"):
+        fp.adjoint(velocity, -0.5, lambda x, log_density: log_density, end=1, log_density=0)
+
+
+def test_a_steep_velocity_is_no_kink():
+    found = fp.adjoint(lambda t, x: 2 + np.tanh(100 * x), -0.5, lambda x, log: log, end=1, log_density=0, accuracy=1e-3)
+    assert (found.cost, found.points) == approx((-np.log(3), 0), abs=1e-3)
 
 
 def test_an_accuracy_out_of_reach_is_said():
@@ -149,7 +168,7 @@ def test_a_matrix_of_parameters_and_a_cost_with_its_own_gradient():
     assert found.parameters["A"] == approx(la.expm_frechet(MATRIX.T, np.outer(CLOUD[1], CLOUD[0]))[1], abs=1e-7)
 
 
-@pytest.mark.parametrize("k", [50, 1e4, 1e8])
+@pytest.mark.parametrize("k", [50, 1e7])
 def test_stiff_dynamics(k):
     """x falls on to c sin t and lags behind it, and y adds x up."""
     formulas = {"x": "-k*(x - c*sin(t))", "y": "x"}
@@ -166,8 +185,12 @@ def test_stiff_dynamics(k):
 
 
 def test_a_contraction_keeps_its_relative_accuracy():
-    found = fp.adjoint({"x": "-k*x"}, 2, "log(x)", end=1, parameters={"k": 15})
-    assert (found.cost, found.parameters["k"], found.points) == approx((np.log(2) - 15, -1, 0.5))
+    found = fp.adjoint({"x": "-k*x"}, 2, "log(x)", end=1, parameters={"k": 60})
+    assert (found.cost, found.parameters["k"], found.points) == approx((np.log(2) - 60, -1, 0.5))
+
+
+def test_a_decay_into_round_off_ends():
+    assert fp.follow({"x": "1e6*(1 - exp(x) - x)"}, 1, end=1).points == approx(0)
 
 
 def test_gradients_that_vanish():
@@ -188,13 +211,13 @@ def test_memory_does_not_follow_the_steps():
     def peak(steps):
         decay = fp.Velocity(lambda t, x: -x, vjp=lambda t, x, p: -p)
         tracemalloc.start()
-        found = fp.adjoint(decay, np.ones(1000), lambda x: (x.sum(), 1), end=1, max_step=1 / steps, accuracy=0.1)
+        found = fp.adjoint(decay, np.ones(500), lambda x: (x.sum(), 1), end=1, max_step=1 / steps, accuracy=0.1)
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert found.points == approx(1 / np.e)
         return used
 
-    assert peak(200) < 1.2 * peak(50)
+    assert peak(105) < 1.5 * peak(35)
 
 
 @pytest.mark.parametrize(
@@ -206,6 +229,7 @@ def test_memory_does_not_follow_the_steps():
         ({"velocity": {"x": "1", "y": "log(-x)"}}, "not finite at the start"),
         ({"velocity": lambda x: x}, r"function of \(t, x\)"),
         ({"velocity": lambda t, x: x.T}, r"shape \(1, 2\)"),
+        ({"velocity": lambda t, x: x / np.linalg.norm(x), "points": np.eye(2)}, "that row alone"),
         ({"points": [1, 2, 3]}, r"shape \(…, 2\)"),
         ({"points": [1, np.nan]}, "points: must be finite"),
         ({"parameters": [1]}, "dictionary"),

@@ -12,7 +12,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError, SolverError
 from fpsolve.paths.checkpoints import Tape
 from fpsolve.paths.costs import Cost, Terminal
-from fpsolve.paths.following import Journey, relative, state_gap
+from fpsolve.paths.following import DEEPEST, Journey, relative, state_gap
 from fpsolve.paths.stepping import System
 
 
@@ -51,7 +51,7 @@ def _sweep(journey: Journey, cost: Cost, log: Array | None, tolerance: float) ->
         nonlocal peak
         peak = max(peak, largest := np.abs(state[:size]).max())
         sizes = floors + np.abs(state)
-        sizes[:size] = floors[0] + largest + 1e-14 / error * peak
+        sizes[:size] = floors[0] + largest + DEEPEST / error * peak
         return error * np.where(sizes > 0, sizes, 1)
 
     state, stepper = np.concatenate([terminal.in_x, terminal.in_u], axis=None), journey.stepper(tolerance)

@@ -85,6 +85,6 @@ class Parameters:
     def passed_to(self, function: Any, key: str, *more: str) -> Callable[..., Any]:
         """A function of (t, x, flat values, more), from the user's, which has no u if there are no parameters."""
         require_arguments(function, ["t", "x", *["u"] * self.are_given, *more], key)
-        if self.are_given:
-            return lambda t, x, u, *rest: function(t, x, self.shaped(u), *rest)
-        return lambda t, x, _, *rest: function(t, x, *rest)
+        if self.are_given:  # x is copied, since the function may write to it
+            return lambda t, x, u, *rest: function(t, x.copy(), self.shaped(u), *rest)
+        return lambda t, x, _, *rest: function(t, x.copy(), *rest)

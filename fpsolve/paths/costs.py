@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.derivatives import derivative
 from fpsolve.errors import InputError, located
 from fpsolve.paths.arguments import parts, require_arguments, returned
 from fpsolve.paths.differences import slopes, steps_for
-from fpsolve.paths.fields import Field, FormulaField, Sloped, parse
+from fpsolve.paths.fields import Field, FormulaField, parse
 
 
 class Terminal(NamedTuple):
@@ -34,13 +35,12 @@ def formula_cost(text: str, field: Field, end: float, *, has_log: bool) -> Cost:
         formula = parse(text, names)
         if "log_density" in formula.variables and not has_log:
             raise InputError("uses log_density, so give its values at the start; log_density=0 carries its change")
-    sloped = Sloped(formula, names)
+    program = field.program([formula, *(derivative(formula, name) for name in names)], "log_density")
 
     def cost(x: Array, log: Array | None) -> Terminal:
-        variables, rows = field.variables(end, x) | {"log_density": log}, np.zeros((len(names), len(x)))
-        sloped.add_to(rows, variables, 1.0)
-        value = np.broadcast_to(formula(variables), len(x)).sum()
-        return Terminal(float(value), rows[:axes].T, rows[-1] if has_log else None, rows[axes:-1].sum(axis=1))
+        value, *rows = (np.broadcast_to(each, len(x)) for each in program(end, *x.T, log))
+        in_u = np.array([row.sum() for row in rows[axes:-1]])
+        return Terminal(float(value.sum()), np.column_stack(rows[:axes]), rows[-1] if has_log else None, in_u)
 
     return cost
 

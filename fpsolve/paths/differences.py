@@ -20,7 +20,7 @@ def slope(shifted: Shifted, step: float) -> Array:
 def best_step(shifted: Shifted, size: float) -> float:
     """The step at which slopes agree best, for an argument of this size. A power of two, which adds exactly."""
     power = int(np.log2(size or 1))
-    steps = 2.0 ** np.arange(max(power, 0) - 8, min(max(power, -100), 0) - 27, -3)
+    steps = 2.0 ** np.arange(max(power, 0) - 13, min(max(power, -100), 0) - 27, -3)
     round_off, errors = 2e-16 * np.abs(shifted(0.0)).max(), []
     longer = slope(shifted, steps[0])
     for step in steps[1:]:

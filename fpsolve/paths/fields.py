@@ -14,6 +14,7 @@ from fpsolve.errors import InputError, located
 from fpsolve.formula import Formula
 from fpsolve.paths.arguments import Parameters, parts, returned
 from fpsolve.paths.differences import NOISE, WIDENING, best_step, moved, slope, slopes, steps_for
+from fpsolve.paths.program import Program
 
 Samples = Sequence[tuple[float, Array]]  # the points at a few times
 
@@ -57,16 +58,9 @@ class Field(ABC):
         """The relative error of first derivatives, or of the divergence's."""
         return 0.0
 
-
-class Sloped:
-    """A formula's exact slopes in some names, without those that are plainly 0."""
-
-    def __init__(self, formula: Formula, names: Sequence[str]) -> None:
-        self.slopes = {i: derivative(formula, name) for i, name in enumerate(names) if name in formula.variables}
-
-    def add_to(self, rows: Array, variables: Mapping[str, Any], weights: Array | float) -> None:
-        for index, formula in self.slopes.items():
-            rows[index] += weights * formula(variables)
+    def blur(self) -> Array | None:
+        """The width along each axis over which the divergence is averaged, if it is differenced."""
+        return None
 
 
 def parse(text: Any, known: Sequence[str]) -> Formula:
@@ -91,41 +85,58 @@ class FormulaField(Field):
             with located(f"velocity.{axis}"):
                 self._formulas.append(parse(text, self.names))
 
-    def variables(self, t: float, x: Array) -> dict[str, Any]:
-        return dict(zip(self.names, [*np.ascontiguousarray(x.T), *self.parameters.values], strict=True), t=t)
+    def program(self, formulas: Sequence[Formula], *more: str) -> Program:
+        """To be called with the time, the axes, and these further variables."""
+        constants = dict(zip(self.parameters.names or (), self.parameters.values, strict=True))
+        return Program(formulas, ["t", *self.axes, *more], constants)
 
     @cached_property
     def _diagonal(self) -> list[Formula]:
         return [derivative(formula, axis) for formula, axis in zip(self._formulas, self.axes, strict=True)]
 
     @cached_property
-    def _sloped(self) -> list[Sloped]:
-        return [Sloped(formula, self.names) for formula in self._formulas]
+    def _velocity(self) -> Program:
+        return self.program(self._formulas)
 
     @cached_property
-    def _sloped_diagonal(self) -> list[Sloped]:
-        return [Sloped(formula, self.names) for formula in self._diagonal]
+    def _divergence(self) -> Program:
+        return self.program(self._diagonal)
+
+    def _slopes(self, formulas: Sequence[Formula]) -> tuple[list[tuple[int, int]], Program]:
+        """Each formula's slope in each name that it has, with the places of the two."""
+        names = self.names
+        places = [(i, j) for i, each in enumerate(formulas) for j, name in enumerate(names) if name in each.variables]
+        return places, self.program([derivative(formulas[i], names[j]) for i, j in places])
+
+    @cached_property
+    def _jacobian(self) -> tuple[list[tuple[int, int]], Program]:
+        return self._slopes(self._formulas)
+
+    @cached_property
+    def _jacobian_with_diagonal(self) -> tuple[list[tuple[int, int]], Program]:
+        return self._slopes(self._formulas + self._diagonal)
 
     def __call__(self, t: float, x: Array) -> Array:
-        variables, found = self.variables(t, x), np.empty_like(x)
-        for axis, formula in enumerate(self._formulas):
-            found[:, axis] = formula(variables)
+        found = np.empty_like(x)
+        for axis, values in enumerate(self._velocity(t, *x.T)):
+            found[:, axis] = values
         return found
 
     def divergence(self, t: float, x: Array) -> Array:
-        variables = self.variables(t, x)
-        return sum((formula(variables) for formula in self._diagonal), np.zeros(len(x)))
+        return sum(self._divergence(t, *x.T), np.zeros(len(x)))
 
     def probed(self, t: float, x: Array, probe: Array) -> Array:
         return np.einsum("ij,ij->i", self.pull(t, x, probe, None)[0], probe)
 
     def pull(self, t: float, x: Array, p: Array, a: Array | None) -> tuple[Array, Array]:
-        variables, rows = self.variables(t, x), np.zeros((len(self.names), len(x)))
-        for axis, sloped in enumerate(self._sloped):
-            sloped.add_to(rows, variables, p[:, axis])
-            if a is not None:
-                self._sloped_diagonal[axis].add_to(rows, variables, a)
-        return rows[: len(self.axes)].T, rows[len(self.axes) :].sum(axis=1)
+        (places, program), axes = self._jacobian if a is None else self._jacobian_with_diagonal, len(self.axes)
+        weights, in_x, in_u = [*p.T, *[a] * axes], np.zeros((axes, len(x))), np.zeros(len(self.names) - axes)
+        for (row, name), values in zip(places, program(t, *x.T), strict=True):
+            if name < axes:
+                in_x[name] += weights[row] * values
+            else:
+                in_u[name - axes] += (weights[row] * values).sum()
+        return in_x.T, in_u
 
 
 def _is_free(name: Any) -> bool:
@@ -154,6 +165,9 @@ class FunctionField(Field):
         if of_divergence and not self._given.keys() & {"divergence", "jvp", "vjp", "divergence_vjp"}:
             return NOISE * WIDENING**2
         return 0.0 if self._given.keys() >= {"vjp", "divergence_vjp" if of_divergence else "vjp"} else NOISE
+
+    def blur(self) -> Array | None:
+        return None if self._given.keys() & {"divergence", "jvp", "vjp"} else 4 * self.stretch * self._x_steps
 
     def divergence(self, t: float, x: Array) -> Array:
         return self._divergence(t, x, self._u)

@@ -1,8 +1,9 @@
 """Paths with their log-density, solved ever more tightly until two solves agree."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import count, pairwise
 from typing import TypeVar
 
@@ -11,12 +12,14 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, SolverError
 from fpsolve.paths.fields import Field, Samples
+from fpsolve.paths.jumps import jumps
 from fpsolve.paths.stepping import Stepper, System
 
 Solution = TypeVar("Solution")
 Divergence = Callable[[float, Array], Array]  # one or more values for each point
 
 TIGHTEST = 3e-14  # SciPy takes no tolerance much below this
+DEEPEST = 1e-50  # the share of its largest size down to which a decay keeps its digits
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,24 @@ class Journey:
     points: Array
     times: Array
     max_step: float
+    derivatives: int = 0  # how many of the velocity's in x the answer rests on
 
-    def __post_init__(self) -> None:
-        if not (is_finite := np.isfinite(self.field(self.times[0], self.points)).all(axis=1)).all():
+    def require_sound_start(self) -> None:
+        speeds = self.field(self.times[0], self.points)
+        if not (is_finite := np.isfinite(speeds).all(axis=1)).all():
             raise InputError(f"is not finite at the start, for point number {is_finite.argmin()}", "velocity")
+        others = self.points.copy()
+        others[0] += 1e-3 * (np.abs(others).max() or 1)
+        if relative(self.field(self.times[0], others)[1:] - speeds[1:], np.abs(speeds).max()) > 1e-9:
+            raise InputError("must give each row of x (point, axis) a velocity from that row alone", "velocity")
+
+    @cached_property
+    def _is_linear_near_zero(self) -> bool:
+        """Then points that shrink keep their digits, which a velocity such as 1 − exp(x) loses to round-off."""
+        with suppress(ArithmeticError, ValueError):  # the function need not be defined there
+            near, nearer = (self.field(self.times[-1], share * self.points) / share for share in (1e-7, 1e-40))
+            return bool(np.abs(near - nearer).max() < 1e-4 * np.abs(near).max())
+        return False
 
     def stepper(self, tolerance: float) -> Stepper:
         """A tighter solve also samples the time more densely, so that two solves do not miss the same pulse."""
@@ -40,6 +57,7 @@ class Journey:
     def system(self, tolerance: float, divergence: Divergence | None = None) -> System:
         """The points, followed by the change of their log-density by each value of the divergence."""
         field, shape, size, peak = self.field, self.points.shape, self.points.size, 0.0
+        round_off = DEEPEST if self._is_linear_near_zero else max(1e-6 * tolerance, 1e-15)
 
         def rate(t: float, state: Array) -> Array:
             x = state[:size].reshape(shape)
@@ -51,10 +69,27 @@ class Journey:
             sizes = np.abs(state[:size]).reshape(shape).max(axis=0)
             peak = max(peak, sizes.max())
             errors = np.full(state.size, max(tolerance, field.noise()))
-            errors[:size].reshape(shape)[:] = tolerance * (sizes + 1e-3 * sizes.max()) + (1e-14 * peak or tolerance)
+            errors[:size].reshape(shape)[:] = tolerance * (sizes + 1e-3 * sizes.max()) + (round_off * peak or tolerance)
             return errors
 
-        return System(rate, shape, allowed)
+        return System(rate, shape, allowed, self._refuse_jumps if self.derivatives else None)
+
+    def _refuse_jumps(self, t: float, *states: Array) -> None:
+        low, high = (state[: self.points.size].reshape(self.points.shape) for state in states)
+        # Where forces cancel, round-off makes jumps too, but those change next to nothing over the whole time.
+        least, extent = 1e-4 / abs(self.times[-1] - self.times[0]), max(np.abs(low).max(), np.abs(self.points).max())
+        if (found := jumps(partial(self.field, t), low, high, least * extent)).any():
+            raise SolverError(
+                f"path number {found.argmax()} meets a jump in the velocity at about t = {t:.6g}, across which there "
+                "is no log-density or gradient; smooth the jump, as with tanh, or follow with log_density=None"
+            )
+        if self.derivatives > 1:
+            found = jumps(lambda x: self.field.divergence(t, x)[:, None], low, high, least, self.field.blur())
+            if found.any():
+                raise SolverError(
+                    f"path number {found.argmax()} meets a kink in the velocity at about t = {t:.6g}, across which "
+                    "the log-density has no gradient; smooth the kink, as with softplus in place of a ReLU"
+                )
 
     def frames(self, tolerance: float, divergence: Divergence | None = None, values: int = 0) -> Array:
         """The state at each time."""
