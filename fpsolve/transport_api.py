@@ -1,6 +1,7 @@
 """Distances, maps and Otto's metric from Python. Densities are given as for `evolve`, and scaled in the same way."""
 
 from itertools import pairwise
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,18 +12,19 @@ from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.sampling import at_centres, refuse_where
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import sample_landscape
-from fpsolve.errors import InputError, located
+from fpsolve.errors import InputError, located, suggestion
 from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
 from fpsolve.jobs import geodesic
-from fpsolve.machine import serial_blas
+from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.coefficients import Function
 from fpsolve.model.grid import Grid
 from fpsolve.result import Result
 from fpsolve.transport.carrying import carry
 from fpsolve.transport.geodesic import Distance
 from fpsolve.transport.otto import Metric
+from fpsolve.transport.ridges import ACTIVATIONS, MAX_RIDGES, MIN_RIDGES, SAMPLE, ConvexPotential, draw, fit_ridges
 
 
 def wasserstein(grid: Grid, initial: Any, target: Any, *, method: str | None = None) -> Distance:
@@ -63,6 +65,33 @@ class BrenierMap:
     def _at(self, values: Array, x: Array) -> Array:
         found = self._space.interpolate(values, x.reshape(-1, x.shape[-1]))
         return found.reshape(x.shape[:-1] + found.shape[1:])
+
+
+def convex_potential(result: Result, *, ridges: int = 400, activation: str = "softplus") -> ConvexPotential:
+    """Σ wᵢ G(uᵢ·x + cᵢ) with wᵢ ≥ 0 and at most that many terms, whose gradient is nearest to a geodesic's map."""
+    if activation not in ACTIVATIONS:
+        raise InputError(f"'{activation}' is unknown; {suggestion(str(activation), ACTIVATIONS)}", "activation")
+    if not isinstance(ridges, Integral) or not MIN_RIDGES <= ridges <= MAX_RIDGES:
+        raise InputError(f"must be a whole number from {MIN_RIDGES} to {MAX_RIDGES}", "ridges")
+    if reason := _why_not_convex(result):
+        raise InputError(f"there is no convex potential to fit: {reason}")
+    require_memory(32 * ridges * (ridges + SAMPLE), "that many ridges", "ridges")
+    masses, transport = (result["ends/initial"] * result.volume).ravel(), BrenierMap(result)
+    sample, unseen = (draw(result.landscape.lattice, masses, transport, seed) for seed in (0, 1))
+    with serial_blas():
+        return fit_ridges(sample, unseen, ridges, activation)
+
+
+def _why_not_convex(result: Result) -> str:
+    if not isinstance(result, Result) or not result.is_geodesic:
+        return "this is not the result of a geodesic"
+    if not isinstance(space := result.landscape.space, Lattice):
+        return "on a mesh, paths follow the surface and bend round its edges; solve on a grid"
+    if np.any(space.periodic):
+        return "on a periodic axis the map wraps round, which no gradient of a convex function does"
+    if (result.volume == 0).any():
+        return "paths bend round walls and obstacles; solve on a plain box"
+    return ""
 
 
 def push_forward(grid: Grid, density: Any, transport: Any, *, onto: Grid | None = None) -> Array:

@@ -1,0 +1,152 @@
+"""A convex potential Σ wᵢ G(uᵢ·x + cᵢ), fitted to a map.
+
+The ridges are laid out beforehand, so the weights solve a non-negative least-squares problem with no false minima.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import SolverError
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import as_points
+
+MIN_RIDGES, MAX_RIDGES = 8, 2000
+_SHARPNESSES = {"softplus": (2, 5), "relu": (1,)}  # the rise of a ridge's argument from one bend to the next
+SAMPLE = 16_000
+_CHUNK = 200_000  # values of ridges held at once
+
+# G and its slope.
+ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
+    "softplus": (lambda z: np.logaddexp(z, 0), lambda z: (1 + np.tanh(z / 2)) / 2),
+    "relu": (lambda z: np.maximum(z, 0), lambda z: 1.0 * (z > 0)),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ConvexPotential:
+    """ψ(x) = Σ weights · G(directions @ x + offsets). Call it on points (…, axis) for the map ∇ψ.
+
+    `error` is the root-mean-square distance from the geodesic's map under the initial density, and `relative_error`
+    is that as a share of the distance which the map moves the mass.
+    """
+
+    weights: Array = field(repr=False)
+    directions: Array = field(repr=False)
+    offsets: Array = field(repr=False)
+    activation: str
+    error: float = np.nan
+    relative_error: float = np.nan
+
+    def __call__(self, points: Any) -> Array:
+        slope = ACTIVATIONS[self.activation][1]
+        return self._sum(slope, self.weights[:, None] * self.directions, points).reshape(np.shape(points))
+
+    def potential(self, points: Any) -> Array:
+        return self._sum(ACTIVATIONS[self.activation][0], self.weights[:, None], points)[..., 0]
+
+    def _sum(self, function: Callable[[Array], Array], factors: Array, points: Any) -> Array:
+        x = as_points(points, self.directions.shape[1])
+        rows = _in_chunks(x.reshape(-1, x.shape[-1]), len(factors))
+        found = np.concatenate([function(each @ self.directions.T + self.offsets) @ factors for each in rows])
+        return found.reshape(*x.shape[:-1], factors.shape[1])
+
+
+def _in_chunks(rows: Array, ridges: int) -> list[Array]:
+    return np.array_split(rows, 1 + len(rows) * ridges // _CHUNK)
+
+
+class Sample(NamedTuple):
+    """Points (point, axis) that stand for a density, their shares of its mass, and where the map takes them."""
+
+    x: Array
+    masses: Array
+    images: Array
+
+
+def draw(lattice: Lattice, masses: Array, transport: Callable[[Array], Array], seed: int) -> Sample:
+    """Anywhere within their cells. Light cells are drawn more often than their mass asks, and weigh less."""
+    random, chances = np.random.default_rng(seed), np.sqrt(masses)
+    marks = (np.arange(SAMPLE) + random.random(SAMPLE)) / SAMPLE
+    cells = np.searchsorted(total := np.cumsum(chances), marks * total[-1])
+    places = zip(lattice.lines, np.unravel_index(cells, lattice.shape), strict=True)
+    x = np.column_stack([line.edges[index] + random.random(SAMPLE) * line.widths[index] for line, index in places])
+    return Sample(x, chances[cells] / chances[cells].sum(), transport(x))
+
+
+def fit_ridges(sample: Sample, unseen: Sample, ridges: int, activation: str) -> ConvexPotential:
+    """Fitted on one sample, and measured on another."""
+    directions, offsets = _layout(*sample, ridges - 1)
+    fits = (_fit(sample, unseen, each * directions, each * offsets, activation) for each in _SHARPNESSES[activation])
+    return min(fits, key=lambda fitted: fitted.error)
+
+
+def _fit(sample: Sample, unseen: Sample, directions: Array, offsets: Array, activation: str) -> ConvexPotential:
+    x, masses, _ = sample
+    weights, shift = _weights(ACTIVATIONS[activation][1](x @ directions.T + offsets), directions, *sample[1:])
+    # One more ridge gives the shift: its bend is so far from the mass that it is linear to round-off.
+    used, centre = weights > 0, masses @ x
+    weight = (np.linalg.norm(shift) * 25 * np.abs(x - centre).max()) or 1.0
+    weights, directions = np.append(weights[used], weight), np.vstack([directions[used], shift / weight])
+    fitted = ConvexPotential(weights, directions, np.append(offsets[used], 80 - directions[-1] @ centre), activation)
+    squares = (np.sum((unseen.images - other) ** 2, axis=1) for other in (fitted(unseen.x), unseen.x))
+    error, moved = (math.sqrt(unseen.masses @ each) for each in squares)
+    return replace(fitted, error=error, relative_error=error / moved if moved else math.inf)
+
+
+def _layout(x: Array, masses: Array, images: Array, ridges: int) -> tuple[Array, Array]:
+    """Directions that are even once the best linear map is the identity, each with a row of bends across the mass."""
+    axes, centred = x.shape[1], x - masses @ x
+    roots = np.sqrt(masses)[:, None]
+    linear = np.linalg.lstsq(roots * centred, roots * (images - masses @ images))[0]
+    stretches, frame = np.linalg.eigh((linear + linear.T) / 2)
+    stretches = np.maximum(stretches, 1e-4 * stretches.max() if stretches.max() > 0 else 1)
+    headings = _half_sphere(axes, 1 if axes == 1 else int(ridges ** (1 - 1 / axes))) * np.sqrt(stretches) @ frame.T
+    bends, directions, offsets = ridges // len(headings), [], []
+    for index, heading in enumerate(headings):
+        order = np.argsort(along := x @ heading)
+        # Bends crowd where the mass is, but less than it does, and those of neighbouring rows are staggered.
+        crowding = np.cumsum(np.cbrt(masses[order]))
+        ends = along[order[[0, -1]]]
+        ranks = 0.8 * crowding / crowding[-1] + 0.2 * (along[order] - ends[0]) / (np.ptp(ends) or 1)
+        places = np.interp((np.arange(bends) + (0.5 + 0.618 * index) % 1) / bends, ranks, along[order])
+        gaps = np.maximum(np.gradient(places), np.ptp(ends) / (10 * bends) or 1)
+        directions.append(heading / gaps[:, None])
+        offsets.append(-places / gaps)
+    return np.concatenate(directions), np.concatenate(offsets)
+
+
+def _half_sphere(axes: int, count: int) -> Array:
+    """G(−z) differs from G(z) by a linear term, so opposite directions add nothing."""
+    turns = np.arange(count)
+    if axes < 3:
+        return np.column_stack([np.cos(np.pi * turns / count), np.sin(np.pi * turns / count)])[:, :axes]
+    heights, angles = (turns + 0.5) / count, np.pi * (3 - np.sqrt(5)) * turns
+    return np.column_stack(
+        [np.sqrt(1 - heights**2) * np.cos(angles), np.sqrt(1 - heights**2) * np.sin(angles), heights]
+    )
+
+
+def _weights(slopes: Array, directions: Array, masses: Array, images: Array) -> tuple[Array, Array]:
+    """The least weighted squares of Σ wᵢ slopeᵢ uᵢ + shift − image, over w ≥ 0 and any shift."""
+    from scipy.linalg import cholesky, solve_triangular
+    from scipy.optimize import nnls
+
+    means, centre, roots = masses @ slopes, masses @ images, np.sqrt(masses)[:, None]
+    slopes -= means
+    slopes *= roots
+    lengths = np.linalg.norm(directions, axis=1)
+    units = directions / lengths[:, None]
+    gram = (slopes.T @ slopes) * (units @ units.T)
+    right = np.sum(slopes.T @ (roots * (images - centre)) * units, axis=1)
+    # A trace of each weight's square picks the smoothest of fits that are equally good.
+    factor = cholesky(gram + 1e-9 * np.eye(len(gram)))
+    try:
+        weights = nnls(factor, solve_triangular(factor, right, trans="T"), maxiter=30 * len(gram))[0] / lengths
+    except RuntimeError:
+        raise SolverError("the fit of the ridges' weights did not converge") from None
+    return weights, centre - (weights * means) @ directions
