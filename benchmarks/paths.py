@@ -27,7 +27,7 @@ def paths() -> None:
     cases = [("Pendulum, as formulas", *pendulum, "x^2 + v^2", (count, 2)) for count in (1, 50_000)]
     cases += [
         (f"Network, {axes**2:,} parameters", *network(axes), lambda x: (np.sum(x**2), 2 * x), (20, axes))
-        for axes in (2, 256)
+        for axes in (2, 64)
     ]
     for name, velocity, parameters, cost, shape in cases:
         given = {"velocity": velocity, "points": RANDOM.normal(size=shape), "parameters": parameters, "end": 2}

@@ -47,8 +47,8 @@ class Field(ABC):
     def divergence(self, t: float, x: Array) -> Array: ...
 
     @abstractmethod
-    def probed(self, t: float, x: Array, probe: Array) -> Array:
-        """ξᵀ(∇ₓb)ξ at each point."""
+    def probed(self, t: float, x: Array, probes: Array) -> Array:
+        """ξᵀ(∇ₓb)ξ as (probe, point), for signs ξ (probe, axis, point)."""
 
     @abstractmethod
     def pull(self, t: float, x: Array, p: Array, a: Array | None) -> tuple[Array, Array]:
@@ -125,8 +125,12 @@ class FormulaField(Field):
     def divergence(self, t: float, x: Array) -> Array:
         return sum(self._divergence(t, *x.T), np.zeros(len(x)))
 
-    def probed(self, t: float, x: Array, probe: Array) -> Array:
-        return np.einsum("ij,ij->i", self.pull(t, x, probe, None)[0], probe)
+    def probed(self, t: float, x: Array, probes: Array) -> Array:
+        (places, program), found = self._jacobian, np.zeros((len(probes), len(x)))
+        for (row, name), values in zip(places, program(t, *x.T), strict=True):
+            if name < len(self.axes):
+                found += probes[:, row] * probes[:, name] * values
+        return found
 
     def pull(self, t: float, x: Array, p: Array, a: Array | None) -> tuple[Array, Array]:
         (places, program), axes = self._jacobian if a is None else self._jacobian_with_diagonal, len(self.axes)
@@ -172,7 +176,10 @@ class FunctionField(Field):
     def divergence(self, t: float, x: Array) -> Array:
         return self._divergence(t, x, self._u)
 
-    def probed(self, t: float, x: Array, probe: Array) -> Array:
+    def probed(self, t: float, x: Array, probes: Array) -> Array:
+        return np.array([self._probed(t, x, probe.T.astype(float, order="C")) for probe in probes])
+
+    def _probed(self, t: float, x: Array, probe: Array) -> Array:
         product = self._product(t, x, self._u, probe)
         if product is None:
             product = slope(lambda step: self(t, x + step * probe), self.stretch * self._probe_step)

@@ -141,8 +141,8 @@ def state_gap(journey: Journey, tight: Array, loose: Array) -> float:
 
 def hutchinson(journey: Journey, probes: int, seed: int) -> Divergence:
     """Each point keeps its own random signs all the way, so each probe gives an independent, unbiased log-density."""
-    signs = 2 * np.random.default_rng(seed).integers(2, size=(probes, *journey.points.shape), dtype=np.int8) - 1
-    return lambda t, x: np.array([journey.field.probed(t, x, probe.astype(float)) for probe in signs])
+    bits = np.random.default_rng(seed).integers(2, size=(probes, *journey.points.T.shape), dtype=np.int8)
+    return partial(journey.field.probed, probes=2 * bits - 1)
 
 
 def follow(journey: Journey, divergence: Divergence | None, values: int, accuracy: float) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ def jumps(
     if blur is not None:
         middle, lengths = (low + high) / 2, np.abs((high - low) / blur).max(axis=1, keepdims=True)
         halvings = int(np.log2(max(lengths.max(), 64)))
-        half = np.nan_to_num((high - middle) / lengths) * 2.0 ** (halvings + 1)
+        half = np.nan_to_num((high - middle) / lengths) * 2.0 ** (halvings - 1)
         low, high = middle - half, middle + half
     below, above = function(low), function(high)
     bar = np.maximum(_distance(below, above) / 4, max(least, 1e-4 * np.abs(below).max()))
