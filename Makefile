@@ -28,6 +28,7 @@ benchmarks: $(READY)
 	$(BIN)/python benchmarks/meshes.py
 	$(BIN)/python benchmarks/flows.py
 	$(BIN)/python benchmarks/divergences.py
+	$(BIN)/python benchmarks/paths.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

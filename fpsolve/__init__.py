@@ -22,35 +22,52 @@ if TYPE_CHECKING:
     from fpsolve.model.densities import Density, Gaussian, Point
     from fpsolve.model.equation import Equation
     from fpsolve.model.grid import Axis, Grid
+    from fpsolve.paths_api import Gradient, Paths, Velocity, adjoint, follow
     from fpsolve.plots.saving import plot
     from fpsolve.result import Result, load
-    from fpsolve.transport_api import BrenierMap, action, helmholtz, otto_inner, push_forward, wasserstein
+    from fpsolve.transport.ridges import ConvexPotential
+    from fpsolve.transport_api import (
+        BrenierMap,
+        action,
+        convex_potential,
+        helmholtz,
+        otto_inner,
+        push_forward,
+        wasserstein,
+    )
 
 __all__ = [
     "Analysis",
     "Axis",
     "BrenierMap",
     "Comparison",
+    "ConvexPotential",
     "Density",
     "Equation",
     "FpsolveError",
     "Gaussian",
+    "Gradient",
     "Grid",
     "InputError",
     "Mesh",
+    "Paths",
     "Point",
     "Report",
     "Result",
     "SolverError",
+    "Velocity",
     "__version__",
     "action",
+    "adjoint",
     "check",
     "compare",
+    "convex_potential",
     "divergence",
     "evolve",
     "export",
     "first_variation",
     "flow_map",
+    "follow",
     "free_energy",
     "geodesic",
     "helmholtz",
@@ -86,7 +103,17 @@ _HOMES = {
     "model.equation": ("Equation",),
     "model.grid": ("Axis", "Grid"),
     "plots.saving": ("plot",),
-    "transport_api": ("BrenierMap", "action", "helmholtz", "otto_inner", "push_forward", "wasserstein"),
+    "paths_api": ("Gradient", "Paths", "Velocity", "adjoint", "follow"),
+    "transport.ridges": ("ConvexPotential",),
+    "transport_api": (
+        "BrenierMap",
+        "action",
+        "convex_potential",
+        "helmholtz",
+        "otto_inner",
+        "push_forward",
+        "wasserstein",
+    ),
     "result": ("Result", "load"),
 }
 
