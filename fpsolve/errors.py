@@ -38,6 +38,10 @@ class BlowUpError(SolverError):
     time: float
 
 
+class FitError(SolverError):
+    """A fit has not converged. Its result is whole, with the frames of the best values found."""
+
+
 @contextmanager
 def located(key: str = "", file: object = "") -> Iterator[None]:
     """Put failures in this block under `key`, and in `file` unless they name one already."""

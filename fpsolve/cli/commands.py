@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 import fpsolve as fp
-from fpsolve.errors import InputError, located, suggestion
+from fpsolve.errors import FitError, InputError, located, suggestion
 
 
 def run(case: Path, output: Path | None, settings: list[str], engine: str | None, check: bool, plot: bool) -> int:
@@ -19,8 +19,12 @@ def run(case: Path, output: Path | None, settings: list[str], engine: str | None
     with located(file=case):
         stated = read_case(case, settings + [f"solver.engine={engine}"] * bool(engine))
         began = time.perf_counter()
-        with progress_bar(0 if stated.times is None else len(stated.times)) as advance:
-            result = run_to_file(stated, output, lambda moved: print(f"The earlier {output} is now {moved}"), advance)
+        try:
+            with progress_bar(0 if stated.times is None else len(stated.times)) as advance:
+                result = run_to_file(stated, output, lambda to: print(f"The earlier {output} is now {to}"), advance)
+        except FitError:
+            print(summary(fp.load(output)), f"Wrote {output}", sep="\n")
+            raise
     print(summary(result))
     print(f"Wrote {output} in {time.perf_counter() - began:.2f} s")
     report = fp.check(result) if check else None

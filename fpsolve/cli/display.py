@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from fpsolve.geometry.mesh import Mesh
+from fpsolve.jobs.progress import watching_fits
 from fpsolve.result import Result, printable
 
 _QUIET_SECONDS = 1.0
@@ -16,20 +17,32 @@ _QUIET_SECONDS = 1.0
 
 @contextmanager
 def progress_bar(frames: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes the frames done. The bar shows only on a terminal, and only on a long run."""
+    """Yields a function that takes the frames done; a fit reports itself. The bar shows only on a terminal, and only on a long run."""
     if not sys.stderr.isatty():
         yield lambda done: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
-    columns = SpinnerColumn(), "Solving", BarColumn(), MofNCompleteColumn(), "frames", TimeElapsedColumn()
+    columns = (
+        SpinnerColumn(),
+        "{task.description}",
+        BarColumn(),
+        MofNCompleteColumn(),
+        "{task.fields[unit]}",
+        TimeElapsedColumn(),
+    )
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
-    task = bar.add_task("", total=frames or None)
+    task = bar.add_task("Solving", total=frames or None, unit="frames")
+
+    def show_fit(done: int, most: int, loss: float) -> None:
+        bar.update(task, description=f"Fitting: loss {loss:.6g}", completed=done, total=most, unit="iterations at most")
+
     timer = threading.Timer(_QUIET_SECONDS, bar.start)
     timer.start()
     try:
-        yield lambda done: bar.update(task, completed=done)
+        with watching_fits(show_fit):
+            yield lambda done: bar.update(task, description="Solving", completed=done, total=frames, unit="frames")
     finally:
         timer.cancel()
         timer.join()
@@ -69,7 +82,7 @@ def summary(result: Result) -> str:
         if result.absorbing:
             lost = (f"{result[f'absorbed_{edge}'][-1]:.6g} through {printable(edge)}" for edge in result.absorbing)
             rows["lost"] = f"{', '.join(lost)}; {result.mass[-1]:.3g} is left"
-    rows |= _findings(result)
+    rows |= _findings(result) | _fit(result)
     title = [printable(result.attrs["title"])] * bool(result.attrs["title"])
     return "\n".join(title + [f"  {name:<8}{text}" for name, text in rows.items()])
 
@@ -103,6 +116,22 @@ def _findings(result: Result) -> dict[str, str]:
         rows["passage"] = f"takes up to {longest:.6g} on average, ± {result.passage_time_error:.1e}"
     if "rate" in result:
         rows["rate"] = f"{result.rate:.6g} ± {result.rate_error:.1e} from source to target"
+    return rows
+
+
+def _fit(result: Result) -> dict[str, str]:
+    if not (status := result.attrs.get("fit_status")):
+        return {}
+    losses, names = result.fit_loss, result.stated("fit", "parameters")
+    course = f"{losses[0]:.6g} at first, {losses[-1]:.6g} after {len(losses)} iterations"
+    if status == "evaluated":
+        rows = {"fit": f"not tried, since iterations = 1; the loss is {losses[0]:.9g}"}
+    else:
+        rows = {"fit": f"{status if status == 'converged' else f'NOT converged ({status})'}; the loss is {course}"}
+    if names:
+        rows["values"] = ", ".join(f"{n} = {x:.7g}" for n, x in zip(names, result.fit_parameters[-1], strict=True))
+    if names and status != "converged":
+        rows["slopes"] = ", ".join(f"∂/∂{n} = {x:.7g}" for n, x in zip(names, result.fit_gradient[-1], strict=True))
     return rows
 
 

@@ -51,8 +51,11 @@ class Carriage:
     def carry(self, speeds: Array, masses: Array, step: float, out: Array) -> None:
         _carry(*self._layout, speeds, masses, step, *self._room, out)
 
-    def links(self, speeds: Array, rough: Array) -> tuple[Array, Array, Array]:
-        """The unlimited flux as rates of either sign (from, to, rate); plain upwinding at faces that touch `rough`."""
+    def links(self, speeds: Array, rough: Array, *, smooth: bool = False) -> tuple[Array, Array, Array]:
+        """The unlimited flux as rates of either sign (from, to, rate); plain upwinding at faces that touch `rough`.
+
+        `smooth` turns gradually from one upwind side to the other, so that the rates have slopes in the speeds.
+        """
         rows, cells, signs, ahead = self._faces(np.ones(speeds.shape, bool))
         local = speeds[rows[:, None], cells] * signs
         behind, before = local[:, 2], local[:, 3]
@@ -61,6 +64,9 @@ class Carriage:
             [np.array([0, *_CENTRAL, 0]), np.array([*_UPWIND, 0])],
             np.array([0, *_UPWIND[::-1]]),
         )
+        if smooth:
+            lean = ((behind + before) / (2**0.5 * np.hypot(behind, before) + 1e-300))[:, None]
+            weights = ((1 + lean) * [*_UPWIND, 0] + (1 - lean) * [0, *_UPWIND[::-1]]) / 2
         rates = weights * local
         plain = rough[cells].any(axis=1) | (ahead >= len(rough))
         rates[plain] = 0

@@ -45,19 +45,24 @@ class MeshDynamics(Dynamics):
         )
 
     def operator_at(self, moment: Moment) -> Operator:
-        mesh, fields, inside = self._mesh, self.fields(moment), self.landscape.inside
+        mesh, fields = self._mesh, self.fields(moment)
         if self.carried:
             return Operator.without_faces(mesh).with_links([], len(self.edges))
-        below, above, weights = (np.append(*parts) for parts in zip(mesh.links, self._shortcuts, strict=True))
-        turned = self._sinks[below] >= 0
-        below, above = np.where(turned, above, below), np.where(turned, below, above)
-        used = self.free[below] & inside[above]
-        below, above, weights = below[used], above[used], weights[used]
+        below, above, weights = self.links
         noise, potential = (np.broadcast_to(values, mesh.size) for values in (fields.noise(0), fields.potential))
         climb, work = potential[above] - potential[below], fields.work(below, above)
         there, back = flux_factors(self.terms, noise[below], noise[above], climb, work, 1.0)
         rates = weights * there / mesh.volumes[below], weights * back / mesh.volumes[above] * self.free[above]
         return Operator.without_faces(mesh).with_links([(below, self._goals[above], *rates)], len(self.edges))
+
+    @cached_property
+    def links(self) -> tuple[Array, Array, Array]:
+        """The operator's, with their weights. One into a sink ends here at its vertex on the boundary."""
+        below, above, weights = (np.append(*parts) for parts in zip(self._mesh.links, self._shortcuts, strict=True))
+        turned = self._sinks[below] >= 0
+        below, above = np.where(turned, above, below), np.where(turned, below, above)
+        used = self.free[below] & self.landscape.inside[above]
+        return below[used], above[used], weights[used]
 
     @cached_property
     def _shortcuts(self) -> tuple[Array, Array, Array]:

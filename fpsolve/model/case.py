@@ -1,18 +1,16 @@
 """A whole case: everything that one case file says."""
 
-import graphlib
 import math
-import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, StrictStr, model_validator
+from pydantic import Field, PrivateAttr, StrictStr, model_validator
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located, suggestion
-from fpsolve.formula import CONSTANTS, NAME, Formula
+from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Edge, Space
 from fpsolve.geometry.table import Table
@@ -21,6 +19,7 @@ from fpsolve.model.analysis import Analysis
 from fpsolve.model.coefficients import Coefficients, Placed, place
 from fpsolve.model.densities import Density
 from fpsolve.model.equation import Equation
+from fpsolve.model.fit import TUNED, Fit, check_fit
 from fpsolve.model.grid import Grid, MeshFile
 from fpsolve.model.options import (
     Count,
@@ -30,10 +29,10 @@ from fpsolve.model.options import (
     Options,
     Positive,
     SpatialValue,
-    to_formula,
     to_number,
     using_parameters,
 )
+from fpsolve.model.parameters import bind, names_in, resolve
 
 MAX_CELLS = 500_000_000  # so that 32 bits number the faces
 MAX_TIME = 1e100
@@ -108,17 +107,40 @@ class Case(Options):
         description='`x_low = "absorbing"`, and so on for each side, or name in a mesh. Others reflect.',
     )
     initial: Density | None = Field(default=None, description="The density at t = 0. Optional without `[time]`.")
-    target: Density | None = Field(default=None, description="A geodesic's density at t = 1.")
+    target: Density | None = Field(default=None, description="A geodesic's density at t = 1, or what a fit aims at.")
     time: Time | None = Field(default=None, description="Without it, only the steady state and `analysis` are found.")
     analysis: Analysis = Field(default_factory=Analysis, description="Rates and rare events.")
     solver: Solver = Field(default_factory=Solver, description="The accuracy asked for.")
     check: Claims = Field(default_factory=Claims, description="Claims to test.")
+    fit: Fit | None = Field(default=None, description="Tunes parameters so that the last frame meets `[target]`.")
+    _stated: dict[str, Any] = PrivateAttr()
 
     def __init__(self, /, **options: Any) -> None:
         with located("parameters"):
-            parameters = _resolve(options.pop("parameters", {}))
+            parameters = resolve(options.get("parameters", {}))
+        tuned = [key for key in TUNED if key in options and options.get("fit") is not None]
+        bound = {key: bind(options[key], parameters) for key in tuned}
         with using_parameters(parameters):
-            super().__init__(parameters=parameters, **options)
+            super().__init__(**options | bound | {"parameters": parameters})
+        self._stated = options
+        if self.fit:
+            check_fit(self)
+
+    def at(self, values: Mapping[str, float], potential: Array | None = None) -> "Case":
+        """The case with other values of some parameters, and perhaps an array for its potential."""
+        stated = self._stated | {"parameters": {**self._stated.get("parameters", {}), **values}}
+        if potential is not None:
+            equation = bind(stated["equation"], resolve(stated["parameters"]))
+            stated["equation"] = dict(equation) | {"potential": potential}
+        return Case(**stated)
+
+    def depends(self, key: str, parameter: str) -> bool:
+        """Whether the table under this key uses the parameter, itself or through others."""
+        names, stated = names_in(self._stated.get(key)), self._stated.get("parameters", {})
+        fixed = self.fit.parameters if self.fit else ()
+        while more := names_in([stated[name] for name in names if name in stated and name not in fixed]) - names:
+            names |= more
+        return parameter in names
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -200,7 +222,8 @@ class Case(Options):
             raise InputError("a geodesic needs triangles or a grid; it cannot run on tetrahedra", "mesh")
 
     def _check_evolution(self) -> None:
-        self._refuse({"target": self.target, "solver.method": self.solver.method}, 'needs kind = "geodesic"')
+        self._refuse({"target": None if self.fit else self.target}, 'needs kind = "geodesic", or a [fit]')
+        self._refuse({"solver.method": self.solver.method}, 'needs kind = "geodesic"')
         if self.equation is None:
             raise InputError("this is required", "equation")
         if self.time:
@@ -214,6 +237,7 @@ class Case(Options):
             "equation": self.equation,
             "solver.accuracy": self.solver.accuracy,
             "check.rate": self.check.rate,
+            "fit": self.fit,
         }
         unused |= {"boundary": self.boundary or None, "analysis": self.analysis.as_table() or None}
         self._refuse(unused, "has no meaning for a geodesic")
@@ -327,24 +351,3 @@ class Case(Options):
     def _placed(self, value: SpatialValue | None, key: str, *, timed: bool = False) -> Placed | None:
         with located(key):
             return None if value is None else place(value, self.space, has_cells=not self.free_axes, timed=timed)
-
-
-def _resolve(parameters: Any) -> dict[str, float]:
-    """The values of parameters that may be formulas of one another, in any order."""
-    if not isinstance(parameters, Mapping):
-        raise InputError("must be a table of names and numbers")
-    needs, values = {}, dict[str, float]()
-    for name, value in parameters.items():
-        with located(str(name)):
-            if not re.fullmatch(NAME, str(name)) or name in (*CONSTANTS, "t", "and", "or", "not"):
-                raise InputError("this name is taken, or cannot stand in a formula")
-            formula = to_formula(value)
-            formula.require_variables(parameters)
-            needs[name] = formula.variables
-    try:
-        for name in graphlib.TopologicalSorter(needs).static_order():
-            with located(name), using_parameters({need: values[need] for need in needs[name]}):
-                values[name] = to_number(parameters[name])
-    except graphlib.CycleError as error:
-        raise InputError("these depend on one another: " + " → ".join(error.args[1])) from None
-    return {name: values[name] for name in parameters}

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
-from fpsolve.plots import panels
+from fpsolve.plots import fits, panels
 from fpsolve.plots.meshes import picture
 from fpsolve.result import Result
 
@@ -36,7 +36,7 @@ def wanted(result: Result) -> list[Callable[[Axes], None]]:
         drawings.append(partial(_draw_field, result, "passage_time", "mean passage time", "viridis"))
     if flows or (drawings and "equilibrium" in result and not result.frames_done):
         drawings.insert(0, partial(_draw_steady_state, result, flows))
-    return drawings
+    return fits.wanted(result) + drawings
 
 
 def _draw_steady_state(result: Result, flows: bool, panel: Axes) -> None:

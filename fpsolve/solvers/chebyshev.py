@@ -74,7 +74,7 @@ class Chebyshev:
         times = within_reach(times, self.reach(times[-1]))
         operator = capped(self._operator, self._rate) if self._rate < self._top_rate else self._operator
         unvisited = np.flatnonzero(self._operator.exit_rates > self._rate)
-        weights, tails = _coefficients(self._rate * np.append(times, times[-1:][: len(times) % 2]))
+        weights, tails = coefficients(self._rate * np.append(times, times[-1:][: len(times) % 2]))
         ring, frames = _rows(_RING, self._size + 2 * self._pad, self._pad), _rows(len(weights), self._size, 0)
         ring[0, self._pad : self._pad + self._size] = state
         size, done, peak = np.abs(state).sum(), 0, 2.0
@@ -148,7 +148,7 @@ def _rows(count: int, length: int, first: int) -> Array:
     return memory[skip : skip + count * width].reshape(count, width)
 
 
-def _coefficients(spans: Array) -> tuple[Array, Array]:
+def coefficients(spans: Array) -> tuple[Array, Array]:
     """cₖ = (2 − δₖ₀) exp(−z) Iₖ(z) for each z, and the sums from each k on."""
     weights, tails = np.zeros((2, len(spans), int(math.sqrt(120 * spans[-1])) + 80))
     _bessel(spans, weights, tails)

@@ -13,6 +13,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.dynamics import Dynamics
+from fpsolve.discrete.fields import Moment
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.discrete.timetable import Timetable
 from fpsolve.errors import SolverError
@@ -90,6 +91,12 @@ def drive(
         yield masses, outflow, step.error
 
 
+def magnus_moments(now: float, step: float) -> list[Moment]:
+    """Those of a step's two exponentials, each of which lasts half of it."""
+    times = [now + node * step for node in _NODES]
+    return [tuple(zip(times, weights, strict=True)) for weights in (_WEIGHTS, _WEIGHTS[::-1])]
+
+
 class _Stepper:
     def __init__(self, dynamics: Dynamics, timetable: Timetable) -> None:
         self._dynamics, self._timetable = dynamics, timetable
@@ -104,9 +111,8 @@ class _Stepper:
         return self._exponential(state, step.begin, step.end - step.begin), step._replace(is_implicit=False)
 
     def _exponential(self, state: Array, now: float, step: float) -> Array:
-        times = [now + node * step for node in _NODES]
-        for weights in (_WEIGHTS, _WEIGHTS[::-1]):
-            operator = self._dynamics.operator_at(tuple(zip(times, weights, strict=True)))
+        for moment in magnus_moments(now, step):
+            operator = self._dynamics.operator_at(moment)
             state = next(relax(operator, state, None, np.array([step / 2]), block=1))[0]
         return state
 

@@ -1,0 +1,93 @@
+"""Trials just to either side of a parameter's value. Their difference is its effect on the rates, start and target.
+
+No solve is differenced, only formulas at the cells, so the step can be one that leaves some nine digits.
+"""
+
+from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fpsolve.adjoint.trial import Trial
+from fpsolve.arrays import Array
+from fpsolve.discrete.fields import instant
+from fpsolve.discrete.sampling import may_jump
+from fpsolve.errors import InputError
+
+FIRST_STEP = 1e-5  # of the value
+_LEAST_CHANGE = 3e-8  # in what changes most, for round-off's sake
+_MOST_BEND = 3e-4  # the second difference over the first, whose square is the error
+_ROUGH_CHANGE = 0.1  # where a jump moves, since a cell's mean follows it in small stairs
+_MOST_TRIES = 8
+
+
+class Neighbours(NamedTuple):
+    below: Trial
+    above: Trial
+    step: float
+    has_effect: bool
+    is_rough: bool
+
+
+class Gauge:
+    """Measures how trials differ from a centre, cell by cell and whatever links their operators have."""
+
+    def __init__(self, centre: Trial) -> None:
+        self._centre, self._known = centre, dict[str, tuple[Array, Array]]()
+
+    @cached_property
+    def _probe(self) -> Array:
+        return np.random.default_rng(0).random(len(self._centre.start))
+
+    def _signs(self, trial: Trial, part: str) -> Array:
+        if part != "equation":
+            return trial.start if part == "initial" else trial.target
+        return np.concatenate([trial.operator(instant(time)) @ self._probe for time in trial.times[::3]])
+
+    def change(self, trial: Trial, parts: Collection[str]) -> Array:
+        centre, changes = self._centre, []
+        for part in parts:
+            if part not in self._known:
+                sizes = np.abs(signs := self._signs(centre, part))
+                if part == "equation":
+                    sizes += np.concatenate([abs(centre.operator(instant(t)).exit_rates) for t in centre.times[::3]])
+                floor = np.median(sizes[:: 1 + len(sizes) // 500]) if part == "equation" else 0.0
+                floor = floor or (1.0 if part == "target" and signs.min() < 0 else sizes.max()) or 1.0
+                self._known[part] = signs, sizes + floor
+            signs, sizes = self._known[part]
+            changes.append((self._signs(trial, part) - signs) / sizes)
+        return np.concatenate(changes)
+
+
+def find_neighbours(moved: Callable[[float], Trial], gauge: Gauge, step: float) -> Neighbours:
+    """`moved` gives the trial at a distance from the centre, and `step` is a first guess."""
+    found, has_shrunk, is_rough = None, False, False
+    for tries_left in reversed(range(_MOST_TRIES)):
+        try:
+            below, above = moved(-step), moved(step)
+            down, up = (gauge.change(trial, trial.changed) for trial in (below, above))
+        except InputError:
+            if found:
+                break
+            if not tries_left:
+                raise
+            step, has_shrunk = step / 30, True
+            continue
+        change, bend = max(np.abs(down).max(), np.abs(up).max()), np.abs(down + up).max()
+        densities = {"initial": above.case.start_density, "target": above.case.target_density}
+        jumps = any(may_jump(densities.get(part)) for part in above.changed)
+        is_rough = is_rough or (jumps and (change == 0 or bend > 0.01 * change))
+        found = Neighbours(below, above, step, change > 0, is_rough)
+        if is_rough:
+            if _ROUGH_CHANGE / 3 < change < 3 * _ROUGH_CHANGE:
+                break
+            step *= min(_ROUGH_CHANGE / (change or 1e-9), 10)
+        elif change < _LEAST_CHANGE and not has_shrunk and (change or step < FIRST_STEP):
+            step = step * min(30 * _LEAST_CHANGE / change, 1e4) if change else FIRST_STEP
+        elif bend > _MOST_BEND * change and change > 10 * _LEAST_CHANGE:
+            step, has_shrunk = step * max(_MOST_BEND / 5 * change / bend, 3 * _LEAST_CHANGE / change), True
+        else:
+            break
+    assert found
+    return found

@@ -1,0 +1,94 @@
+"""A case at one set of parameter values, as what its last frame and its loss are made from."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fpsolve.adjoint.losses import target_of
+from fpsolve.arrays import Array
+from fpsolve.discrete.dynamics import Dynamics
+from fpsolve.discrete.fields import Moment, instant
+from fpsolve.discrete.grid_dynamics import GridDynamics
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.discrete.mesh_dynamics import MeshDynamics
+from fpsolve.discrete.operator import Operator
+from fpsolve.discrete.start import sample_masses
+from fpsolve.discrete.terrain import sample_landscape
+from fpsolve.errors import InputError, located
+from fpsolve.geometry.space import Space
+from fpsolve.model.case import Case
+from fpsolve.model.fit import TUNED
+
+
+class Stage(NamedTuple):
+    """One exponential, of the operator at this moment. There is a single one unless the coefficients change."""
+
+    moment: Moment
+    span: float
+
+
+class Trial:
+    """`times` sample the run. A trial beside a `centre` shares with it all but the `changed` parts."""
+
+    def __init__(
+        self,
+        case: Case,
+        space: Space,
+        times: Sequence[float],
+        centre: "Trial | None" = None,
+        changed: Collection[str] = TUNED,
+    ) -> None:
+        self.case, self.space, self.times, self.changed = case, space, times, changed
+        self._centre = centre
+
+    def _sharer(self, part: str) -> "Trial | None":
+        return None if part in self.changed else self._centre
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        if centre := self._sharer("equation"):
+            return centre.dynamics
+        case, landscape = self.case, sample_landscape(self.case, self.space, self.times)
+        if self._centre and not np.array_equal(landscape.inside, self._centre.landscape.inside):
+            raise InputError("moves a wall, which goes from cell to cell in jumps; use a steep potential instead")
+        if not case.mesh:
+            return GridDynamics(case.terms, landscape, case.absorbing, self.times)
+        if not case.terms.has_noise:
+            raise InputError("needs noise on a mesh, whose flux has no linear form without it", "fit")
+        return MeshDynamics(case.terms, landscape, case.absorbing)
+
+    @property
+    def landscape(self) -> Landscape:
+        return self.dynamics.landscape
+
+    @cached_property
+    def start(self) -> Array:
+        """The masses of the cells and then the sinks."""
+        if centre := self._sharer("initial"):
+            return centre.start
+        assert self.case.initial
+        with located("initial"):
+            masses = sample_masses(self.case.initial, self.case.start_density, self.landscape)
+        return self.dynamics.begin(self.case.mass * masses)
+
+    @cached_property
+    def target(self) -> Array:
+        return centre.target if (centre := self._sharer("target")) else target_of(self.case, self.landscape)
+
+    def operator(self, moment: Moment) -> Operator:
+        """With the unlimited flux along axes that have no noise."""
+        return self._operator_at(moment) if self.case.terms.is_driven else self._steady
+
+    @cached_property
+    def _steady(self) -> Operator:
+        return self._operator_at(instant(0))
+
+    def _operator_at(self, moment: Moment) -> Operator:
+        dynamics = self.dynamics
+        operator = dynamics.operator_at(moment)
+        if not (isinstance(dynamics, GridDynamics) and dynamics.carried):
+            return operator
+        speeds = np.sum([weight * dynamics.speeds(time) for time, weight in moment], axis=0)
+        return operator.with_rates(*dynamics.carriage.links(speeds, np.zeros(self.space.size, bool), smooth=True))

@@ -1,0 +1,140 @@
+"""Fits, and the gradients behind them, from Python."""
+
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fpsolve.adjoint.problem import Problem
+from fpsolve.api import Domain, PathLike, run, where_of
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError, located
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.space import Space
+from fpsolve.io.case_file import read_case
+from fpsolve.jobs.progress import Watcher, fit_watcher, watching_fits
+from fpsolve.machine import serial_blas
+from fpsolve.model.densities import Density, Gaussian
+from fpsolve.model.parameters import names_in
+from fpsolve.result import Result
+
+
+class LossGradient(NamedTuple):
+    """`gradient` has a number for each parameter, and an array under "potential" if that was asked for."""
+
+    loss: float
+    gradient: dict[str, Any]
+
+
+def fit(
+    grid: Domain,
+    equation: Any,
+    initial: Any,
+    target: Any = None,
+    *,
+    end: float,
+    parameters: Mapping[str, float] | None = None,
+    potential: bool = False,
+    samples: Any = None,
+    loss: str | Callable[[Array], tuple[float, Array]] | None = None,
+    boundary: Mapping[str, str] | None = None,
+    iterations: int | None = None,
+    frames: int | None = None,
+    progress: Watcher | None = None,
+    title: str = "",
+    output: PathLike | None = None,
+) -> Result:
+    """Tune `parameters`, and with `potential` its value in every cell, so that the density at `end` meets the target.
+
+    Formulas may use the parameters, and functions may take them by name. `equation`, `initial` and `target` may also
+    be functions of parameters alone, which return an Equation, a Gaussian or a Density. In place of a target give
+    `samples` (point, axis), or as the `loss` a function of the density that returns its value and its slopes.
+    """
+    table = _table(grid, equation, initial, target, parameters or {}, potential, samples, loss, boundary)
+    table["fit"] |= {} if iterations is None else {"iterations": iterations}
+    with watching_fits(progress or fit_watcher.get()):
+        return run(table | {"time": {"end": end, "frames": frames}, "title": title}, output=output)
+
+
+def loss_gradient(
+    grid: Domain,
+    equation: Any,
+    initial: Any,
+    target: Any = None,
+    *,
+    end: float,
+    parameters: Mapping[str, float] | None = None,
+    potential: bool = False,
+    samples: Any = None,
+    loss: str | Callable[[Array], tuple[float, Array]] | None = None,
+    boundary: Mapping[str, str] | None = None,
+) -> LossGradient:
+    """The loss that `fit` lowers, and its gradient, at the values given."""
+    table = _table(grid, equation, initial, target, parameters or {}, potential, samples, loss, boundary)
+    with serial_blas():
+        problem = Problem(read_case(table | {"time": {"end": end, "frames": 2}}))
+        found = problem.evaluate(problem.start)
+        problem.require_smooth_effects(found)
+    gradient: dict[str, Any] = {name: float(slope) for name, slope in zip(problem.names, found.gradient, strict=False)}
+    return LossGradient(
+        found.loss, gradient | ({"potential": problem.on_cells(found.gradient, 0.0)} if potential else {})
+    )
+
+
+def _table(
+    grid: Domain,
+    equation: Any,
+    initial: Any,
+    target: Any,
+    parameters: Mapping[str, float],
+    potential: bool,
+    samples: Any,
+    loss: Any,
+    boundary: Mapping[str, str] | None,
+) -> dict[str, Any]:
+    if not isinstance(parameters, Mapping):
+        raise InputError('must map names to their first values, as {"k": 1.0} does', "parameters")
+    if potential and "potential" in parameters:
+        raise InputError("this name stands for the array of values; choose another", "parameters.potential")
+    where = where_of(grid)
+    if samples is not None:
+        if target is not None or loss == "kl":
+            raise InputError('stand in place of a target, with the loss "likelihood" or "l2"', "samples")
+        with located("samples"):
+            target = _histogram(where["mesh"]["file"] if "mesh" in where else where["grid"].lattice(), samples)
+    options = {"parameters": list(parameters), "potential": potential}
+    options["loss"] = loss or ("kl" if samples is None else "likelihood")
+    table = where | {"equation": equation, "parameters": parameters, "boundary": boundary or {}, "fit": options}
+    return table | {"initial": _density(initial, parameters), "target": _density(target, parameters)}
+
+
+def _density(value: Any, parameters: Mapping[str, float]) -> Any:
+    if value is None or isinstance(value, Density | Mapping):
+        return value
+    if not (callable(value) and (names := names_in(value)) and names <= parameters.keys()):
+        return {"gaussian" if isinstance(value, Gaussian) else "density": value}
+    return wraps(value)(lambda **values: Density.of(value(**values)))
+
+
+def _histogram(space: Space, samples: Any) -> Array:
+    """The density of the samples: by cell on a grid, and shared between the nearest vertices on a mesh."""
+    if not space.ndim:
+        raise InputError("need a grid or a mesh")
+    points = space.as_points(samples).reshape(-1, space.ndim)
+    if not (len(points) and np.isfinite(points).all()):
+        raise InputError("must be one or more finite points")
+    if isinstance(space, Lattice):
+        points = space.wrap(points)
+        outside = ((points < space.bounds[:, 0]) | (points > space.bounds[:, 1])).any(axis=1)
+        places = [line.cell_of(x) for line, x in zip(space.lines, points.T, strict=True)]
+        counts = np.bincount(np.ravel_multi_index(places, space.shape, mode="clip"), minlength=space.size)
+    else:
+        assert isinstance(space, Mesh)
+        corners, weights, distances = space.find(points)
+        outside = distances > 0.3 * np.ptp(space.points[corners], axis=1).max(axis=1)
+        counts = np.bincount(corners.ravel(), np.maximum(weights, 0).ravel(), space.size)
+    if outside.any():
+        raise InputError(f"{outside.sum():,} lie outside the cells, such as {points[outside][0].tolist()}")
+    return (counts / space.volumes).reshape(space.shape)

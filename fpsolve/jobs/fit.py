@@ -1,0 +1,55 @@
+"""A fit: the case at its best values, whose frames are stored, and the history that led there."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fpsolve.adjoint.optimiser import Outcome, minimise
+from fpsolve.adjoint.problem import Problem
+from fpsolve.arrays import Array
+from fpsolve.errors import FitError
+from fpsolve.jobs.job import Job, Series
+from fpsolve.jobs.progress import fit_watcher
+from fpsolve.model.case import Case
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    case: Case
+    outcome: Outcome
+    target: Array
+
+    def added_to(self, job: Job) -> Job:
+        """`job` is that of the tuned case."""
+        history = self.outcome.history
+        datasets = {"iteration": np.arange(float(len(history))), "fit_loss": np.array([row.loss for row in history])}
+        if count := len(history[0].values):
+            datasets["parameter"] = np.arange(float(count))
+            datasets["fit_parameters"] = np.array([row.values for row in history])
+            datasets["fit_gradient"] = np.array([row.gradient for row in history])
+        return replace(
+            job,
+            datasets=job.datasets | datasets | {"fit/target": self.target},
+            attributes=job.attributes | {"fit_status": self.outcome.status},
+            inputs=(*job.inputs, self.target, *datasets.values()),
+            frames=self._then_verdict(job.frames),
+        )
+
+    def _then_verdict(self, frames: Generator[Series, None, None]) -> Generator[Series, None, None]:
+        yield from frames
+        outcome, kept = self.outcome, "the result holds the best values so far"
+        state = f"after {len(outcome.history)} iterations, at a loss of {outcome.best.loss:.6g}"
+        if outcome.status == "out of iterations":
+            raise FitError(f"the fit has not converged {state}; {kept}, so allow more", "fit.iterations")
+        if outcome.status == "stalled":
+            cause = f"a step further is invalid ({outcome.obstacle})" if outcome.obstacle else "the loss has a kink"
+            raise FitError(f"the fit has not converged: it stalled {state}, perhaps since {cause}; {kept}", "fit")
+
+
+def tune(case: Case) -> Tuned:
+    problem, watcher = Problem(case), fit_watcher.get()
+    outcome = minimise(problem, lambda done, loss: watcher(done, problem.fit.iterations, loss))
+    best = problem.trial(outcome.best.values)
+    masses = np.exp(best.target) * problem.inside if problem.fit.loss == "kl" else best.target
+    return Tuned(best.case, outcome, (masses / best.space.volumes).reshape(best.space.shape))
