@@ -58,7 +58,7 @@ def cost() -> None:
         "Double well, 256², t = 1000": (table_of(DOUBLE, 1000), named, every),
         "Quadratic well, 48³, t = 1": (table_of(WELL, 1, 48, "xyz"), named),
         "Quadratic well, 600 cells, t = 1": (table_of(WELL | {"potential": "k*(x - c)^2/2"}, 1, 600, "x"), named),
-        "Moving trap, 96², t = 1": (table_of(WELL | {"potential": "k*((x - c*t)^2 + y^2)/2"}, 1, 96), named),
+        "Moving trap, 96², t = 1": (table_of(WELL | {"potential": "k*((x - c*sin(6*t))^2 + y^2)/2"}, 1, 96), named),
         "Kramers, 96², t = 1": (table_of({"drift": ["y", "-k*x - y"], "diffusion": [0, "c"]}, 1, 96), named),
     }
     for name, (table, *fits) in problems.items():

@@ -52,6 +52,12 @@ KINDS = {
     "long": {"time": {"end": 1e12}},
     "barrier": {"equation": {"potential": "k*(x^2 - 1)^2 + c*x/10", "temperature": 0.08}, "time": {"end": 1e6}},
     "steep": FLAT | {"equation": {"potential": "k*(x^2 - 1)^2 + (y - c)^4", "temperature": 0.02}},
+    "calmed": FLAT
+    | {
+        "grid": {axis: {"range": [-4, 4], "cells": 150} for axis in "xy"},
+        "equation": {"potential": "k*(x^2 - 1)^2 + (y - c)^2", "beta": 0.5},
+        "time": {"end": 0.2},
+    },
     "driven": {"equation": {"potential": "k*(x - c*sin(3*t))^2/2", "beta": "1"}},
     "obstacle": FLAT | {"grid": PLANE | {"inside": "hypot(x - 1, y) > 0.5"}},
     "matrix": FLAT | {"equation": {"drift": ["-k*x", "-y"], "diffusion": [[1, "c"], ["c", 0.8]]}},
@@ -84,7 +90,7 @@ def test_the_gradient_in_every_value_of_the_potential(kind):
     assert problem.evaluate(problem.start).gradient @ way == approx(difference(problem, way), rel=1e-6)
 
 
-@pytest.mark.parametrize("kind", ["absorbing", "barrier", "steep", "driven", "matrix", "mesh"])
+@pytest.mark.parametrize("kind", ["absorbing", "barrier", "steep", "calmed", "driven", "matrix", "mesh"])
 def test_the_loss_is_that_of_the_stored_frame(kind):
     result = fp.run(WELL | KINDS[kind] | {"fit": {"parameters": ["k"], "loss": "l2", "iterations": 1}})
     stored = np.sum((result.density[-1] - result["fit/target"]) ** 2 * result.volume)

@@ -6,20 +6,24 @@ is far from normal the terms grow. The pass then has no `end`, and a shorter one
 
 import math
 from abc import ABC, abstractmethod
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
-from fpsolve.adjoint.stencils import add_slopes, fall, padded, rise, within
+from fpsolve.adjoint.stencils import GROUP, add_slopes, fall, padded, rise, within
 from fpsolve.arrays import Array
 from fpsolve.discrete.elimination import Factors
 from fpsolve.discrete.operator import Operator
+from fpsolve.machine import CORES, in_parallel
+from fpsolve.solvers.calming import capped, slowdown
 from fpsolve.solvers.chebyshev import coefficients
 
 SHIFT = 30.0  # σt, at which the implicit series is shortest
 _TOLERANCE = 1e-13  # far below the solver's own, so that differences of the loss are smooth
 _MOST_GROWTH = 3e3  # of a weighted term, since round-off grows with it
 _MOST_SOLVES = 72
+_WORTH_THREADS = 20_000  # cells
 
 
 class Pass(ABC):
@@ -42,7 +46,7 @@ class ExplicitPass(Pass):
     def __init__(self, operator: Operator, rate: float, start: Array, span: float) -> None:
         self._operator, self._rate, inner = operator, rate, within(operator)
         (self._weights,), (tails,) = coefficients(np.array([rate * span]))
-        self._block = block = max(8, int(0.7 * math.sqrt(len(tails))))
+        self._block = block = GROUP * max(2, round(0.7 * math.sqrt(len(tails)) / GROUP))
         terms, self._marks = padded(operator, block + 2), list[Array]()
         terms[0, inner], terms[1, inner] = start + operator @ start / rate, start  # T₋₁ = T₁
         total, size = np.zeros(terms.shape[1]), np.abs(start).sum() or 1
@@ -66,12 +70,29 @@ class ExplicitPass(Pass):
         source[within(operator)] = adjoint
         for number, mark in reversed(list(enumerate(self._marks))):
             sums[-2:], terms[:2] = sums[:2], mark
-            fall(operator.stencil, cells, self._rate, self._weights[number * block :], source, sums)
-            self._rise(terms)
+            weights = self._weights[number * block :]
+            back = partial(fall, operator.stencil, cells, self._rate, weights, source, sums)
+            _together([back, partial(self._rise, terms)], cells)
             if number == 0:
                 terms[1] /= 2  # since T₁ = X T₀ lacks the recurrence's 2
-            add_slopes(links.stencil, cells, 2 / self._rate, terms[1:], sums[1:-1], slopes)
+            _add_slopes(links, 2 / self._rate, terms[1:], sums[1:-1], slopes)
         return (sums[0] + self._weights[0] * source - sums[2])[within(operator)] / 2
+
+
+class CalmPass(ExplicitPass):
+    """With the cells that are faster than `cap` slowed to it. The mass must provably never reach them."""
+
+    def __init__(self, operator: Operator, cap: float, start: Array, span: float) -> None:
+        super().__init__(capped(operator, cap), cap, start, span)
+        self._whole = operator
+        self.nbytes += 2 * operator.forward.nbytes
+        if self.end is not None:
+            self.end[operator.exit_rates > cap] = 0  # only error is there
+
+    def pull_back(self, adjoint: Array, links: Operator, slopes: Array) -> Array:
+        earlier = super().pull_back(adjoint, links, slowed := np.zeros(slopes.shape))
+        slopes += slowed * slowdown(self._whole, self._rate)
+        return earlier
 
 
 class ImplicitPass(Pass):
@@ -87,7 +108,7 @@ class ImplicitPass(Pass):
             images[k - 1, self._cells] = image = factors.solve(term, self._shift)
             older, term = term, 4 * image - 2 * term - older if k > 1 else 2 * image - term
             total += weights[k] * term
-            if k % 4:
+            if k % GROUP:
                 continue
             if not self._is_sound(growth := (np.abs(term).sum() + np.abs(older).sum()) / size, tails[k]):
                 return
@@ -104,8 +125,23 @@ class ImplicitPass(Pass):
         for k in reversed(range(len(images))):
             images[k, self._cells] = image = self._factors.solve(term, self._shift, transposed=True)
             later, term = term, weights[k] * source + (2 * image - term) * (2 if k else 1) - later
-        add_slopes(links.stencil, cells, 4 / self._shift, self._images, images, slopes)
+        _add_slopes(links, 4 / self._shift, self._images, images, slopes)
         return np.append(term, np.zeros(self._operator.sinks))
+
+
+def _together(tasks: Sequence[Callable[[], None]], cells: int) -> None:
+    if CORES > 1 and cells > _WORTH_THREADS:
+        in_parallel(lambda task: task(), tasks)
+        return
+    for task in tasks:
+        task()
+
+
+def _add_slopes(links: Operator, scale: float, masses: Array, adjoints: Array, slopes: Array) -> None:
+    cells = links.space.size
+    parts = min(CORES, 1 + cells // _WORTH_THREADS)
+    add = partial(add_slopes, links.stencil, cells, scale, masses, adjoints, slopes)
+    _together([partial(add, part, parts) for part in range(parts)], cells)
 
 
 @cache

@@ -196,7 +196,7 @@ def _stages(timetable: Timetable, splits: int) -> list[Stage]:
 def _follow(trial: Trial, stages: list[Stage]) -> Trail[tuple[int, Array], Exponential]:
     def step(state: tuple[int, Array]) -> tuple[tuple[int, Array], Exponential]:
         done, masses = state
-        exponential = Exponential(trial.operator(stages[done].moment), masses, stages[done].span)
+        exponential = Exponential(trial.operator(stages[done].moment), masses, stages[done].span, trial.equilibrium)
         return (done + 1, exponential.end), exponential
 
     return Trail(step, (0, trial.start), len(stages))

@@ -77,6 +77,16 @@ class Trial:
     def target(self) -> Array:
         return centre.target if (centre := self._sharer("target")) else target_of(self.case, self.landscape)
 
+    @cached_property
+    def equilibrium(self) -> Array | None:
+        """Where it can bound which cells matter. A start that is tuned may put mass into any."""
+        case = self.case
+        assert case.fit
+        if not self.dynamics.keeps_gibbs or case.terms.tensor is not None:
+            return None
+        is_tuned = any(case.depends("initial", name) for name in case.fit.parameters)
+        return None if is_tuned else self.landscape.equilibrium(self.start / case.mass).masses
+
     def operator(self, moment: Moment) -> Operator:
         """With the unlimited flux along axes that have no noise."""
         return self._operator_at(moment) if self.case.terms.is_driven else self._steady

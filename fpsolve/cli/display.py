@@ -17,7 +17,7 @@ _QUIET_SECONDS = 1.0
 
 @contextmanager
 def progress_bar(frames: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes the frames done; a fit reports itself. The bar shows only on a terminal, and only on a long run."""
+    """Yields a function that takes the frames done. The bar follows a fit too, on a terminal and in long runs."""
     if not sys.stderr.isatty():
         yield lambda done: None
         return

@@ -32,10 +32,15 @@ def lowest_cap(operator: Operator, equilibrium: Array, deviation: Array, span: f
     return top / _STEP ** (bisect_left(range(int(math.log(top * span + 2, _STEP)) + 3), True, 3, key=is_felt) - 1)
 
 
-def capped(operator: Operator, cap: float) -> Operator:
+def slowdown(operator: Operator, cap: float) -> Array:
+    """The factor on each face's rates."""
     below, above = operator.faces
     slowing = cap / np.maximum(operator.exit_rates, cap)
-    factors = np.minimum(slowing.take(below), slowing.take(above))
+    return np.minimum(slowing.take(below), slowing.take(above))
+
+
+def capped(operator: Operator, cap: float) -> Operator:
+    factors = slowdown(operator, cap)
     return replace(operator, forward=operator.forward * factors, backward=operator.backward * factors)
 
 
