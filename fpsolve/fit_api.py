@@ -122,11 +122,14 @@ def _histogram(space: Space, samples: Any) -> Array:
     """The density of the samples: by cell on a grid, and shared between the nearest vertices on a mesh."""
     if not space.ndim:
         raise InputError("need a grid or a mesh")
-    points = space.as_points(samples).reshape(-1, space.ndim)
+    try:
+        numbers = np.asarray(samples, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"must be an array of points, but: {error}") from None
+    points = space.as_points(numbers).reshape(-1, space.ndim)
     if not (len(points) and np.isfinite(points).all()):
         raise InputError("must be one or more finite points")
     if isinstance(space, Lattice):
-        points = space.wrap(points)
         outside = ((points < space.bounds[:, 0]) | (points > space.bounds[:, 1])).any(axis=1)
         places = [line.cell_of(x) for line, x in zip(space.lines, points.T, strict=True)]
         counts = np.bincount(np.ravel_multi_index(places, space.shape, mode="clip"), minlength=space.size)

@@ -49,7 +49,8 @@ KINDS = {
         "grid": {"x": {"range": ["-pi", "pi"], "cells": 41, "periodic": True}},
         "equation": {"potential": "k*cos(x)", "drift": ["10*c"], "beta": 0.7},
     },
-    "long": {"time": {"end": 1e12}},
+    "long": {"time": {"end": 1e8}},
+    "ages": {"equation": {"potential": "k*(x^2 - 1)^2 + c*x/10", "temperature": 0.025}, "time": {"end": 1e18}},
     "barrier": {"equation": {"potential": "k*(x^2 - 1)^2 + c*x/10", "temperature": 0.08}, "time": {"end": 1e6}},
     "steep": FLAT | {"equation": {"potential": "k*(x^2 - 1)^2 + (y - c)^4", "temperature": 0.02}},
     "calmed": FLAT
@@ -59,6 +60,7 @@ KINDS = {
         "time": {"end": 0.2},
     },
     "driven": {"equation": {"potential": "k*(x - c*sin(3*t))^2/2", "beta": "1"}},
+    "many turns": FLAT | {"equation": {"drift": ["-k*y", "k*x"], "temperature": "c/10"}, "time": {"end": 150}},
     "obstacle": FLAT | {"grid": PLANE | {"inside": "hypot(x - 1, y) > 0.5"}},
     "matrix": FLAT | {"equation": {"drift": ["-k*x", "-y"], "diffusion": [[1, "c"], ["c", 0.8]]}},
     "mobility matrix": FLAT | {"equation": {"potential": "k*x^2", "beta": 1, "mobility": [[1, "c"], ["c", 0.8]]}},
@@ -148,6 +150,12 @@ def test_a_fit_finds_a_well_in_any_units(k, c):
     assert result.fit_parameters[-1] == approx([2 * k, -0.5 * c], rel=2e-3)
     assert result.mean[-1] == approx([mean], abs=1e-4)
     assert (np.diff(result.fit_loss) < 0).all()
+
+
+@pytest.mark.parametrize(("k", "c"), [(200, 0), (1e-12, 1e-15)])
+def test_a_fit_finds_the_same_well_from_afar(k, c):
+    best = fp.run(WELL | {"parameters": {"k": k, "c": c}}).fit_parameters[-1]
+    assert best == approx(fp.run(WELL).fit_parameters[-1], rel=1e-4)
 
 
 def test_a_fit_survives_invalid_trials():

@@ -1,6 +1,7 @@
 """exp(tA) m in passes, each by the method that costs less, and the way back through them."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from fpsolve.solvers.calming import lowest_cap
 
 _LONGEST = 4e5  # Λt of an explicit pass
 _LONGEST_SAFE = 1e3  # the same, so that no term can overflow, even in cells that the mass never reaches
+_MOST_DRIFT = 1e-8
 _MOST_HOPES = 12
 _MOST_TRIES = 20_000
 _HOPELESS = 1e5  # seconds by the cost model
@@ -34,7 +36,7 @@ class _Stepper:
         self._operator, self._equilibrium, exits = operator, equilibrium, operator.exit_rates
         is_markov = min(operator.forward.min(), operator.backward.min()) >= 0
         if not is_markov:
-            exits = Operator(operator.space, *np.abs(operator.stencil[:2]), operator.links, operator.sinks).exit_rates
+            exits = replace(operator, forward=abs(operator.forward), backward=abs(operator.backward)).exit_rates
         self._rate = float(exits.max()) or 1e-100
         self._longest = _LONGEST_SAFE if is_safe else _LONGEST
         links = len(operator.links[0]) if operator.links else 0
@@ -79,8 +81,8 @@ class _Stepper:
     def _implicit_cost(self, passes: float, rival: float) -> float:
         if not (eliminator := self._eliminator):
             return math.inf
-        solve = 1.5e-5 + 6e-10 * eliminator.storage + 1.5e-8 * self._operator.size
-        cost = (1 + math.log2(passes)) * (eliminator.seconds / 2 + _SOLVES * solve) * passes**0.5
+        solve = 1.5e-5 + 9e-10 * eliminator.storage + 2e-8 * self._operator.size
+        cost = (1 + math.log2(passes)) * (eliminator.seconds + _SOLVES * solve) * passes**0.5
         return cost if cost < rival and eliminator.fits(3 * _SOLVES) else math.inf
 
     def _explicit(self, masses: Array, span: float, rate: float) -> Pass:
@@ -109,14 +111,16 @@ class Exponential:
         self.end = self._trail.end.masses
         self.nbytes = self._trail.nbytes + 3 * operator.forward.nbytes
 
-    def pull_back(self, adjoint: Array, links: Operator) -> tuple[Array, Array]:
+    def pull_back(self, adjoint: Array, links: Operator, *, is_final: bool) -> tuple[Array, Array]:
         """∂loss/∂start, and ∂loss/∂rate as (forward or backward, face of `links`), from ∂loss/∂end."""
         slopes, earlier = np.zeros((2, len(links.forward))), adjoint
         with np.errstate(over="ignore", invalid="ignore"):
-            for taken in reversed(self._trail):
-                earlier = taken.pull_back(earlier, links, slopes)
-            if np.isfinite(slopes.sum() + earlier.sum()):
+            for done, taken in enumerate(reversed(self._trail), 1):
+                earlier = taken.pull_back(earlier, links, slopes, is_final=is_final and done == self._trail.count)
+            drift = abs(earlier @ self._start - adjoint @ self.end)  # of λ·m, which an exact adjoint keeps
+            if np.isfinite(slopes.sum()) and drift <= _MOST_DRIFT * np.abs(adjoint).max() * np.abs(self._start).sum():
                 return earlier, slopes
         if self._is_safe:
-            raise SolverError("the adjoint overflowed")
-        return Exponential(self.operator, self._start, self._span, is_safe=True).pull_back(adjoint, links)
+            raise SolverError("the adjoint is unstable; use more cells or an earlier end")
+        safe = Exponential(self.operator, self._start, self._span, is_safe=True)
+        return safe.pull_back(adjoint, links, is_final=False)

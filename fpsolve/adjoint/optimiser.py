@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fpsolve.adjoint.problem import Evaluation, Problem
 from fpsolve.arrays import Array
 from fpsolve.errors import FpsolveError
 
+_LEASH = 4.0  # units that a named parameter may move before its unit is measured again
 _REACH = 0.3  # by how much one unit of a parameter moves the last frame, in L1
 # Lengths of the gradient, in those units and the loss's:
 _AIM, _FLAT, _FLAT_AT_A_STALL = 1e-8, 1e-6, 1e-4
@@ -49,7 +50,7 @@ class _Search:
         self._on_progress(len(self.history), evaluation.loss)
 
     def run(self) -> Status:
-        problem, has_stalled = self._problem, False
+        problem, is_first, has_stalled = self._problem, True, False
         if problem.fit.iterations == 1:
             return "evaluated"
         aim, flat = (_FLAT_FOR_ARRAYS / 2, _FLAT_FOR_ARRAYS) if problem.fit.potential else (_AIM, _FLAT)
@@ -62,8 +63,13 @@ class _Search:
             if has_stalled or len(self.history) >= problem.fit.iterations:
                 return "stalled" if has_stalled else "out of iterations"
             before = self.best.loss
+            if is_first:  # one that does little yet, such as a flat well's centre, must not run off
+                values = np.abs(self.history[0].values)
+                scales[: len(values)] = np.minimum(scales[: len(values)], np.maximum(values, 1))
             self._descend(scales, unit, aim)
-            has_stalled = before - self.best.loss <= 1e-13 * unit and len(self.history) < problem.fit.iterations
+            has_stalled = not is_first and before - self.best.loss <= 1e-13 * unit
+            has_stalled &= len(self.history) < problem.fit.iterations
+            is_first = False
             if problem.plan(self.best.values):
                 self.history.pop()
                 self._accept(problem.evaluate(self.best.values))
@@ -87,9 +93,10 @@ class _Search:
         return np.append(scales, energy_unit(trial.dynamics) / np.sqrt(visits + 0.1 / len(visits))), loss.unit
 
     def _descend(self, scales: Array, unit: float, aim: float) -> None:
-        from scipy.optimize import minimize
+        from scipy.optimize import Bounds, minimize
 
         origin = latest = self.best
+        leashes = np.where(np.arange(len(scales)) < len(self._problem.names), _LEASH, np.inf)
 
         def objective(moves: Array) -> tuple[float, Array]:
             nonlocal latest
@@ -103,14 +110,22 @@ class _Search:
                 ) / unit, -3 * best.gradient * scales / unit
             return latest.loss / unit, latest.gradient * scales / unit
 
-        def record(_: Any) -> None:
+        def record(moves: Array) -> None:
             if latest.loss < self.best.loss:
                 self._accept(latest)
             is_flat = np.linalg.norm(self.best.gradient * scales) <= aim * unit
-            if is_flat or len(self.history) >= self._problem.fit.iterations:
+            if is_flat or (np.abs(moves) >= leashes).any() or len(self.history) >= self._problem.fit.iterations:
                 raise StopIteration
 
         options = {"maxiter": self._problem.fit.iterations, "ftol": 1e-14, "gtol": 0, "maxcor": 20, "maxls": 15}
-        minimize(objective, np.zeros(len(scales)), jac=True, method="L-BFGS-B", callback=record, options=options)
+        minimize(
+            objective,
+            np.zeros(len(scales)),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=Bounds(-leashes, leashes),
+            callback=record,
+            options=options,
+        )
         if latest.loss < self.best.loss and len(self.history) < self._problem.fit.iterations:
             self._accept(latest)

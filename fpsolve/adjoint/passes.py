@@ -21,6 +21,7 @@ from fpsolve.solvers.chebyshev import coefficients
 
 SHIFT = 30.0  # σt, at which the implicit series is shortest
 _TOLERANCE = 1e-13  # far below the solver's own, so that differences of the loss are smooth
+_SLOPE_TOLERANCE = 1e-10
 _MOST_GROWTH = 3e3  # of a weighted term, since round-off grows with it
 _MOST_SOLVES = 72
 _WORTH_THREADS = 20_000  # cells
@@ -32,8 +33,11 @@ class Pass(ABC):
     nbytes = 0
 
     @abstractmethod
-    def pull_back(self, adjoint: Array, links: Operator, slopes: Array) -> Array:
-        """∂loss/∂start from ∂loss/∂end. It adds ∂loss/∂rate to `slopes`, both ways over the faces of `links`."""
+    def pull_back(self, adjoint: Array, links: Operator, slopes: Array, *, is_final: bool) -> Array:
+        """∂loss/∂start from ∂loss/∂end. It adds ∂loss/∂rate to `slopes`, both ways over the faces of `links`.
+
+        The final one, which is the run's first, may leave out its last terms, since no other can magnify that error.
+        """
 
     def _is_sound(self, growth: float, tail: float) -> bool:
         self.peak = max(self.peak, growth * tail) if math.isfinite(growth) else math.inf
@@ -50,6 +54,7 @@ class ExplicitPass(Pass):
         terms, self._marks = padded(operator, block + 2), list[Array]()
         terms[0, inner], terms[1, inner] = start + operator @ start / rate, start  # T₋₁ = T₁
         total, size = np.zeros(terms.shape[1]), np.abs(start).sum() or 1
+        self._needed = 1
         for first in range(0, len(tails) - block, block):
             self._marks.append(terms[:2].copy())
             self._rise(terms)
@@ -57,6 +62,8 @@ class ExplicitPass(Pass):
             terms[:2] = terms[-2:]
             if not self._is_sound(growth := np.abs(terms[:2]).sum() / size, tails[first + block]):
                 return
+            if growth * tails[first + block] > _SLOPE_TOLERANCE:
+                self._needed = len(self._marks) + 1
             if growth * tails[first + block] < _TOLERANCE:
                 self.end, self.nbytes = total[inner], len(self._marks) * self._marks[0].nbytes
                 return
@@ -64,11 +71,11 @@ class ExplicitPass(Pass):
     def _rise(self, terms: Array) -> None:
         rise(self._operator.stencil, self._operator.space.size, self._operator.size, self._rate, terms)
 
-    def pull_back(self, adjoint: Array, links: Operator, slopes: Array) -> Array:
+    def pull_back(self, adjoint: Array, links: Operator, slopes: Array, *, is_final: bool) -> Array:
         operator, block, cells = self._operator, self._block, self._operator.space.size
         terms, sums, (source,) = padded(operator, block + 1), padded(operator, block + 2), padded(operator, 1)
         source[within(operator)] = adjoint
-        for number, mark in reversed(list(enumerate(self._marks))):
+        for number, mark in reversed(list(enumerate(self._marks[: self._needed if is_final else None]))):
             sums[-2:], terms[:2] = sums[:2], mark
             weights = self._weights[number * block :]
             back = partial(fall, operator.stencil, cells, self._rate, weights, source, sums)
@@ -89,8 +96,8 @@ class CalmPass(ExplicitPass):
         if self.end is not None:
             self.end[operator.exit_rates > cap] = 0  # only error is there
 
-    def pull_back(self, adjoint: Array, links: Operator, slopes: Array) -> Array:
-        earlier = super().pull_back(adjoint, links, slowed := np.zeros(slopes.shape))
+    def pull_back(self, adjoint: Array, links: Operator, slopes: Array, *, is_final: bool) -> Array:
+        earlier = super().pull_back(adjoint, links, slowed := np.zeros(slopes.shape), is_final=is_final)
         slopes += slowed * slowdown(self._whole, self._rate)
         return earlier
 
@@ -102,6 +109,7 @@ class ImplicitPass(Pass):
         self._operator, self._factors, self._shift = operator, factors, SHIFT / span
         self._cells = slice(pad := operator.space.strides[0], pad + operator.space.size)
         (weights, tails), images = _implicit_coefficients(), padded(operator, _MOST_SOLVES)
+        self._needed = GROUP
         older = term = start[: operator.space.size]
         total, size = weights[0] * term, np.abs(term).sum() or 1
         for k in range(1, _MOST_SOLVES):
@@ -112,20 +120,23 @@ class ImplicitPass(Pass):
                 continue
             if not self._is_sound(growth := (np.abs(term).sum() + np.abs(older).sum()) / size, tails[k]):
                 return
+            if growth * tails[k + 1] > _SLOPE_TOLERANCE:
+                self._needed = k + GROUP
             if growth * tails[k + 1] < _TOLERANCE:
                 images[0] /= 2
                 self.end, self._images = np.append(total, np.zeros(operator.sinks)), images[:k]
                 self.nbytes = images.nbytes + 2 * factors.chances.nbytes
                 return
 
-    def pull_back(self, adjoint: Array, links: Operator, slopes: Array) -> Array:
+    def pull_back(self, adjoint: Array, links: Operator, slopes: Array, *, is_final: bool) -> Array:
         weights, cells = _implicit_coefficients()[0], self._operator.space.size
-        images, source = padded(self._operator, len(self._images)), adjoint[:cells]
+        forward = self._images[: self._needed if is_final else None]
+        images, source = padded(self._operator, len(forward)), adjoint[:cells]
         later, term = np.zeros(cells), weights[len(images)] * source
         for k in reversed(range(len(images))):
             images[k, self._cells] = image = self._factors.solve(term, self._shift, transposed=True)
             later, term = term, weights[k] * source + (2 * image - term) * (2 if k else 1) - later
-        _add_slopes(links, 4 / self._shift, self._images, images, slopes)
+        _add_slopes(links, 4 / self._shift, forward, images, slopes)
         return np.append(term, np.zeros(self._operator.sinks))
 
 

@@ -26,6 +26,7 @@ from fpsolve.model.fit import TUNED
 from fpsolve.solvers.driven import magnus_moments
 
 _MOST_STAGES = 1 << 15
+_MOST_JUMPS = 1e11  # of a mean path; the adjoint's round-off grows with them
 _MOST_NEGATIVE = 0.02  # of the mass, which the unlimited flux may make
 
 
@@ -117,6 +118,11 @@ class Problem:
 
     def evaluate(self, values: Array) -> Evaluation:
         trial, trail, masses, loss = self.forward(self.trial(values))
+        if (
+            trial.operator(self._stages[-1].moment).exit_rates[: len(masses)] @ masses * self._end
+            > _MOST_JUMPS * trial.case.mass
+        ):
+            return Evaluation(values.copy(), loss.value, self._by_differences(trial, values))
         gradient, count, sinks = np.zeros(len(values)), len(self.names), len(trial.start) - len(masses)
         # Where no mass leaves, a constant does nothing to the slopes but add round-off, which long times magnify.
         level = 0.0 if sinks else float(loss.by_masses @ masses / masses.sum())
@@ -125,13 +131,14 @@ class Problem:
         neighbours = list(neighbours) if len(self._stages) > 1 else neighbours
         nudged = [self._nudged(trial, values, way) for way in (-1, 1)] if self.fit.potential else []
         for stage, exponential in zip(reversed(self._stages), reversed(trail), strict=True):
-            earlier, slopes = exponential.pull_back(adjoint, operator := exponential.operator)
+            operator, is_final = exponential.operator, stage is self._stages[0]
+            earlier, slopes = exponential.pull_back(adjoint, operator, is_final=is_final)
             effect = partial(_effect, exponential, adjoint, slopes)
             for k, (below, above, step, *_) in enumerate(neighbours):
                 change = 0.0
                 if "equation" in above.changed:
                     change += effect(below.operator(stage.moment), above.operator(stage.moment))
-                if stage is self._stages[0]:
+                if is_final:
                     change += (earlier + level) @ (above.start - below.start)
                     change += loss.by_target @ (above.target - below.target)
                 gradient[k] += change / (2 * step)
@@ -141,6 +148,16 @@ class Problem:
                 gradient[count:] += heights.by_cell(trial.dynamics, operator, changes, 2 * self._nudge)[self.inside]
             adjoint = earlier
         return Evaluation(values.copy(), loss.value, gradient)
+
+    def _by_differences(self, centre: Trial, values: Array) -> Array:
+        """For times so long that round-off swamps the adjoint's steps from cell to cell. The solve keeps its digits."""
+        if self.fit.potential:
+            cause = f"paths make over {_MOST_JUMPS:.0e} jumps between cells, and round-off would swamp the gradient"
+            raise SolverError(f"{cause} in the potential's values; end earlier, or name its parameters", "time")
+        sides = self.neighbours(centre, values)
+        return np.array(
+            [(self.forward(up).loss.value - self.forward(down).loss.value) / (2 * step) for down, up, step, *_ in sides]
+        )
 
     def neighbours(self, centre: Trial, values: Array) -> Iterator[Neighbours]:
         gauge = Gauge(centre)
@@ -211,7 +228,6 @@ def _effect(exponential: Exponential, adjoint: Array, slopes: Array, below: Oper
     if all(are_alike):
         return float(slopes[0] @ (above.forward - below.forward) + slopes[1] @ (above.backward - below.backward))
     low, high = (
-        np.sum((slopes if is_alike else exponential.pull_back(adjoint, each)[1]) * each.stencil[:2])
-        for each, is_alike in zip((below, above), are_alike, strict=True)
+        np.sum(exponential.pull_back(adjoint, each, is_final=False)[1] * each.stencil[:2]) for each in (below, above)
     )
     return float(high - low)

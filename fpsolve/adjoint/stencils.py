@@ -2,18 +2,17 @@
 
 from typing import Any
 
-import numpy as np
-
 from fpsolve.arrays import Array, kernel, unsigned
 from fpsolve.discrete.operator import Operator, combine
+from fpsolve.solvers.chebyshev import aligned_rows
 
 GROUP = 4  # terms whose slopes are added at once
 _TILE = 512  # cells whose sums stay in the first cache
 
 
 def padded(operator: Operator, count: int) -> Array:
-    """So many vectors of zeros, of a length at which they do not compete for cache sets."""
-    return np.zeros((count, (operator.size + 2 * operator.space.strides[0]) // 64 * 64 + 72))
+    pad = operator.space.strides[0]
+    return aligned_rows(count, operator.size + 2 * pad, pad)
 
 
 def within(operator: Operator) -> slice:
@@ -24,7 +23,7 @@ def within(operator: Operator) -> slice:
 def _sweep_width(stencil: tuple[Any, ...], cells: int) -> int:
     """With no links, a term needs only the layers next door. The terms then sweep the cells together, in cache."""
     layer = stencil[-1][0]
-    return 1 << 40 if len(stencil[0]) > layer + len(stencil[-1]) * cells else max(layer, 2 * _TILE)
+    return 1 << 40 if len(stencil[0]) > layer + len(stencil[-1]) * cells else max(layer, 4 * _TILE)
 
 
 @kernel

@@ -22,15 +22,15 @@ class Trail(Generic[State, Tape]):
     def __init__(self, step: Callable[[State], tuple[State, Tape] | None], state: State, most: int = -1) -> None:
         self._step, self._marks, self._stride = step, [state], 1
         self._tapes: list[Tape] = []  # of the last steps
-        self._count = size = 0
-        while self._count != most and (taken := step(state)):
+        self.count = size = 0
+        while self.count != most and (taken := step(state)):
             state, tape = taken
-            self._count += 1
+            self.count += 1
             self._tapes.append(tape)
             size += tape.nbytes
             while size > _KEPT_BYTES and len(self._tapes) > 1:
                 size -= self._tapes.pop(0).nbytes
-            if self._count % self._stride == 0:
+            if self.count % self._stride == 0:
                 self._marks.append(state)
             if len(self._marks) > _MARKS:
                 self._marks, self._stride = self._marks[::2], 2 * self._stride
@@ -38,6 +38,6 @@ class Trail(Generic[State, Tape]):
 
     def __reversed__(self) -> Iterator[Tape]:
         yield from reversed(self._tapes)
-        lost = self._count - len(self._tapes)
+        lost = self.count - len(self._tapes)
         for first in reversed(range(0, lost, self._stride)):
             yield from reversed(Trail(self._step, self._marks[first // self._stride], min(self._stride, lost - first)))

@@ -81,5 +81,6 @@ def _unfit(case: "Case", name: str) -> str | None:
     if case.depends("time", name):
         return f"'{name}' moves the frames' times, which a fit keeps fixed; to tune the pace, fit a mobility"
     if not any(case.depends(key, name) for key in TUNED):
-        return f"nothing in [equation], [initial] or [target] depends on '{name}'"
+        beside = ", once every value of the potential is tuned" * bool(case.fit and case.fit.potential)
+        return f"nothing in [equation], [initial] or [target] depends on '{name}'{beside}"
     return None

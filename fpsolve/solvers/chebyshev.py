@@ -75,7 +75,10 @@ class Chebyshev:
         operator = capped(self._operator, self._rate) if self._rate < self._top_rate else self._operator
         unvisited = np.flatnonzero(self._operator.exit_rates > self._rate)
         weights, tails = coefficients(self._rate * np.append(times, times[-1:][: len(times) % 2]))
-        ring, frames = _rows(_RING, self._size + 2 * self._pad, self._pad), _rows(len(weights), self._size, 0)
+        ring, frames = (
+            aligned_rows(_RING, self._size + 2 * self._pad, self._pad),
+            aligned_rows(len(weights), self._size, 0),
+        )
         ring[0, self._pad : self._pad + self._size] = state
         size, done, peak = np.abs(state).sum(), 0, 2.0
         allowed = min(_MOST_GROWTH, 3e6 / (1 + self._rate * times[-1]) ** 0.75)
@@ -140,7 +143,7 @@ def within_reach(times: Array, reach: float) -> Array:
     return times[:1] / math.ceil(times[0] / reach) if times[0] < 100 * reach else np.array([reach])
 
 
-def _rows(count: int, length: int, first: int) -> Array:
+def aligned_rows(count: int, length: int, first: int) -> Array:
     """Zeros, with entry `first` of each row on a cache line's start, and rows that do not compete for cache sets."""
     width = (length + 511) // 512 * 512 + 72
     memory = np.zeros(count * width + 8)
