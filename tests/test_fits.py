@@ -192,6 +192,7 @@ def test_a_whole_potential_is_learnt_from_its_equilibrium():
     result = fp.fit(grid, fp.Equation(beta=1), "1", "exp(-(x^2 - 1)^2)", end=100, potential=True, output="fit.h5")
     gaps = (result.potential - (result.x**2 - 1) ** 2)[np.abs(result.x) < 1.5]
     assert np.ptp(gaps) < 0.02
+    assert np.abs(result["fit/potential_gradient"]).max() < 1e-4
 
 
 def write(**changes):

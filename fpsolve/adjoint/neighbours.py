@@ -62,7 +62,7 @@ class Gauge:
 
 def find_neighbours(moved: Callable[[float], Trial], gauge: Gauge, step: float) -> Neighbours:
     """`moved` gives the trial at a distance from the centre, and `step` is a first guess."""
-    found, has_shrunk, is_rough = None, False, False
+    found, least, has_shrunk, is_rough = None, _LEAST_CHANGE, False, False
     for tries_left in reversed(range(_MOST_TRIES)):
         try:
             below, above = moved(-step), moved(step)
@@ -85,8 +85,9 @@ def find_neighbours(moved: Callable[[float], Trial], gauge: Gauge, step: float) 
             step *= min(_ROUGH_CHANGE / (change or 1e-9), 10)
         elif change < _LEAST_CHANGE and not has_shrunk and (change or step < FIRST_STEP):
             step = step * min(30 * _LEAST_CHANGE / change, 1e4) if change else FIRST_STEP
-        elif bend > _MOST_BEND * change and change > 10 * _LEAST_CHANGE:
-            step, has_shrunk = step * max(_MOST_BEND / 5 * change / bend, 3 * _LEAST_CHANGE / change), True
+            least = _LEAST_CHANGE / 1000  # a faint effect may bend before it is any larger
+        elif bend > _MOST_BEND * change and change > 10 * least:
+            step, has_shrunk = step * max(_MOST_BEND / 5 * change / bend, 3 * least / change), True
         else:
             break
     assert found

@@ -18,7 +18,7 @@ from fpsolve.model.case import Case
 class Tuned:
     case: Case
     outcome: Outcome
-    target: Array
+    fields: dict[str, Array]  # on the cells
 
     def added_to(self, job: Job) -> Job:
         """`job` is that of the tuned case."""
@@ -30,9 +30,9 @@ class Tuned:
             datasets["fit_gradient"] = np.array([row.gradient for row in history])
         return replace(
             job,
-            datasets=job.datasets | datasets | {"fit/target": self.target},
+            datasets=job.datasets | datasets | self.fields,
             attributes=job.attributes | {"fit_status": self.outcome.status},
-            inputs=(*job.inputs, self.target, *datasets.values()),
+            inputs=(*job.inputs, *self.fields.values(), *datasets.values()),
             frames=self._then_verdict(job.frames),
         )
 
@@ -52,4 +52,7 @@ def tune(case: Case) -> Tuned:
     outcome = minimise(problem, lambda done, loss: watcher(done, problem.fit.iterations, loss))
     best = problem.trial(outcome.best.values)
     masses = np.exp(best.target) * problem.inside if problem.fit.loss == "kl" else best.target
-    return Tuned(best.case, outcome, (masses / best.space.volumes).reshape(best.space.shape))
+    fields = {"fit/target": (masses / best.space.volumes).reshape(best.space.shape)}
+    if problem.fit.potential:
+        fields["fit/potential_gradient"] = problem.on_cells(outcome.best.gradient, 0.0)
+    return Tuned(best.case, outcome, fields)
