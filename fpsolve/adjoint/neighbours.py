@@ -16,7 +16,7 @@ from fpsolve.discrete.sampling import may_jump
 from fpsolve.errors import InputError
 
 FIRST_STEP = 1e-5  # of the value
-_LEAST_CHANGE = 3e-8  # in what changes most, for round-off's sake
+_LEAST_CHANGE = 5e-9  # in what changes most, for round-off's sake
 _MOST_BEND = 3e-4  # the second difference over the first, whose square is the error
 _ROUGH_CHANGE = 0.1  # where a jump moves, since a cell's mean follows it in small stairs
 _MOST_TRIES = 8
@@ -84,8 +84,8 @@ def find_neighbours(moved: Callable[[float], Trial], gauge: Gauge, step: float) 
                 break
             step *= min(_ROUGH_CHANGE / (change or 1e-9), 10)
         elif change < _LEAST_CHANGE and not has_shrunk and (change or step < FIRST_STEP):
-            step = step * min(30 * _LEAST_CHANGE / change, 1e4) if change else FIRST_STEP
-            least = _LEAST_CHANGE / 1000  # a faint effect may bend before it is any larger
+            step = step * min(100 * _LEAST_CHANGE / change, 1e4) if change else FIRST_STEP
+            least = _LEAST_CHANGE / 100  # a faint effect may bend before it is any larger
         elif bend > _MOST_BEND * change and change > 10 * least:
             step, has_shrunk = step * max(_MOST_BEND / 5 * change / bend, 3 * least / change), True
         else:

@@ -11,7 +11,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from fpsolve.adjoint.stencils import GROUP, add_slopes, fall, padded, rise, within
+from fpsolve.adjoint.stencils import GROUP, add_slopes, fall, padded, rise, total_size, within
 from fpsolve.arrays import Array
 from fpsolve.discrete.elimination import Factors
 from fpsolve.discrete.operator import Operator
@@ -24,7 +24,7 @@ _TOLERANCE = 1e-13  # far below the solver's own, so that differences of the los
 _SLOPE_TOLERANCE = 1e-10
 _MOST_GROWTH = 3e3  # of a weighted term, since round-off grows with it
 _MOST_SOLVES = 72
-_WORTH_THREADS = 20_000  # cells
+WORTH_THREADS = 20_000  # cells
 
 
 class Pass(ABC):
@@ -60,7 +60,7 @@ class ExplicitPass(Pass):
             self._rise(terms)
             total += self._weights[first : first + block] @ terms[1:-1]
             terms[:2] = terms[-2:]
-            if not self._is_sound(growth := np.abs(terms[:2]).sum() / size, tails[first + block]):
+            if not self._is_sound(growth := total_size(terms[:2]) / size, tails[first + block]):
                 return
             if growth * tails[first + block] > _SLOPE_TOLERANCE:
                 self._needed = len(self._marks) + 1
@@ -141,7 +141,7 @@ class ImplicitPass(Pass):
 
 
 def _together(tasks: Sequence[Callable[[], None]], cells: int) -> None:
-    if CORES > 1 and cells > _WORTH_THREADS:
+    if CORES > 1 and cells > WORTH_THREADS:
         in_parallel(lambda task: task(), tasks)
         return
     for task in tasks:
@@ -150,7 +150,7 @@ def _together(tasks: Sequence[Callable[[], None]], cells: int) -> None:
 
 def _add_slopes(links: Operator, scale: float, masses: Array, adjoints: Array, slopes: Array) -> None:
     cells = links.space.size
-    parts = min(CORES, 1 + cells // _WORTH_THREADS)
+    parts = min(CORES, 1 + cells // WORTH_THREADS)
     add = partial(add_slopes, links.stencil, cells, scale, masses, adjoints, slopes)
     _together([partial(add, part, parts) for part in range(parts)], cells)
 

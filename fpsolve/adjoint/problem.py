@@ -1,7 +1,7 @@
 """The loss of a case with a `[fit]` as a function of one vector, and its gradient by the adjoint."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -13,6 +13,7 @@ from fpsolve.adjoint import heights
 from fpsolve.adjoint.exponential import Exponential
 from fpsolve.adjoint.losses import Loss, measure
 from fpsolve.adjoint.neighbours import FIRST_STEP, Gauge, Neighbours, find_neighbours
+from fpsolve.adjoint.passes import WORTH_THREADS
 from fpsolve.adjoint.trail import Trail
 from fpsolve.adjoint.trial import Stage, Trial
 from fpsolve.arrays import Array
@@ -21,10 +22,12 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.sampling import at_centres
 from fpsolve.discrete.timetable import STEADY, Timetable, survey
 from fpsolve.errors import InputError, SolverError
+from fpsolve.machine import CORES, in_parallel
 from fpsolve.model.case import Case
 from fpsolve.model.fit import TUNED
 from fpsolve.solvers.driven import magnus_moments
 
+_FEW = 4  # named parameters
 _MOST_STAGES = 1 << 15
 _MOST_JUMPS = 1e11  # of a mean path; the adjoint's round-off grows with them
 _MOST_NEGATIVE = 0.02  # of the mass, which the unlimited flux may make
@@ -117,7 +120,7 @@ class Problem:
         return Forward(trial, trail, masses, measure(self.fit.loss, masses, target, trial.landscape))
 
     def evaluate(self, values: Array) -> Evaluation:
-        trial, trail, masses, loss = self.forward(self.trial(values))
+        (trial, trail, masses, loss), (neighbours, nudged) = self._with_sides(self.trial(values), values)
         if (
             trial.operator(self._stages[-1].moment).exit_rates[: len(masses)] @ masses * self._end
             > _MOST_JUMPS * trial.case.mass
@@ -127,9 +130,6 @@ class Problem:
         # Where no mass leaves, a constant does nothing to the slopes but add round-off, which long times magnify.
         level = 0.0 if sinks else float(loss.by_masses @ masses / masses.sum())
         adjoint = np.append((loss.by_masses - level) * self.inside, np.zeros(sinks))
-        neighbours: Iterable[Neighbours] = self.neighbours(trial, values)
-        neighbours = list(neighbours) if len(self._stages) > 1 else neighbours
-        nudged = [self._nudged(trial, values, way) for way in (-1, 1)] if self.fit.potential else []
         for stage, exponential in zip(reversed(self._stages), reversed(trail), strict=True):
             operator, is_final = exponential.operator, stage is self._stages[0]
             earlier, slopes = exponential.pull_back(adjoint, operator, is_final=is_final)
@@ -148,6 +148,24 @@ class Problem:
                 gradient[count:] += heights.by_cell(trial.dynamics, operator, changes, 2 * self._nudge)[self.inside]
             adjoint = earlier
         return Evaluation(values.copy(), loss.value, gradient)
+
+    def _with_sides(self, trial: Trial, values: Array) -> tuple[Forward, tuple[Iterable[Neighbours], list[Trial]]]:
+        """The solve, and the trials beside it. A few are sampled meanwhile; many wait, to spare the memory."""
+        moment, is_few = self._stages[0].moment, len(self.names) <= _FEW
+
+        def sides() -> tuple[Iterable[Neighbours], list[Trial]]:
+            nudged = [self._nudged(trial, values, way) for way in (-1, 1)] if self.fit.potential else []
+            for each in nudged:
+                each.operator(moment)
+            neighbours = self.neighbours(trial, values)
+            return list(neighbours) if is_few or len(self._stages) > 1 else neighbours, nudged
+
+        if CORES == 1 or trial.space.size < WORTH_THREADS:
+            return self.forward(trial), sides()
+        _ = trial.operator(moment), trial.start, trial.target  # which both need
+        tasks: list[Callable[[], object]] = [partial(self.forward, trial), sides]
+        forward, beside = in_parallel(lambda task: task(), tasks)
+        return forward, beside
 
     def _by_differences(self, centre: Trial, values: Array) -> Array:
         """For times so long that round-off swamps the adjoint's steps from cell to cell. The solve keeps its digits."""

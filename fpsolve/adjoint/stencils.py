@@ -92,3 +92,12 @@ def add_slopes(
                 there, here = there + m[k, low] * gain, here + m[k, high] * gain
             onward[face] += scale * there
             back[face] -= scale * here
+
+
+@kernel
+def total_size(terms: Array) -> float:
+    total = 0.0
+    for k in range(len(terms)):
+        for i in range(unsigned(terms.shape[1])):
+            total += abs(terms[k, i])
+    return total
