@@ -29,6 +29,7 @@ benchmarks: $(READY)
 	$(BIN)/python benchmarks/flows.py
 	$(BIN)/python benchmarks/divergences.py
 	$(BIN)/python benchmarks/paths.py
+	$(BIN)/python benchmarks/gradients.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fpsolve.comparing import compare, divergence
     from fpsolve.exporting import export
     from fpsolve.fipy_variables import to_fipy
+    from fpsolve.fit_api import fit, loss_gradient
     from fpsolve.flow_api import first_variation, flow_map, free_energy, jko, wasserstein_gradient
     from fpsolve.geometry.mesh import Mesh
     from fpsolve.io.meshes import read_mesh
@@ -66,6 +67,7 @@ __all__ = [
     "evolve",
     "export",
     "first_variation",
+    "fit",
     "flow_map",
     "follow",
     "free_energy",
@@ -73,6 +75,7 @@ __all__ = [
     "helmholtz",
     "jko",
     "load",
+    "loss_gradient",
     "otto_inner",
     "plot",
     "push_forward",
@@ -94,6 +97,7 @@ _HOMES = {
     "comparing": ("compare", "divergence"),
     "exporting": ("export",),
     "fipy_variables": ("to_fipy",),
+    "fit_api": ("fit", "loss_gradient"),
     "flow_api": ("first_variation", "flow_map", "free_energy", "jko", "wasserstein_gradient"),
     "geometry.mesh": ("Mesh",),
     "io.meshes": ("read_mesh",),

@@ -98,12 +98,15 @@ def geodesic_case(grid: Domain, initial: Any, target: Any, method: str | None = 
 def case_of(grid: Domain, equation: Equation | None, initial: Any, **options: Any) -> Case:
     with located("initial"):
         start = None if initial is None else Density.of(initial)
+    return Case(**where_of(grid), equation=equation, initial=start, **options)
+
+
+def where_of(grid: Domain) -> dict[str, Any]:
     if hasattr(grid, "vertexCoords"):
         from fpsolve.io.meshes import from_fipy
 
         grid = from_fipy(grid)
-    where: dict[str, Any] = {"mesh": {"file": grid}} if isinstance(grid, Mesh) else {"grid": grid or Grid()}
-    return Case(**where, equation=equation, initial=start, **options)
+    return {"mesh": {"file": grid}} if isinstance(grid, Mesh) else {"grid": grid or Grid()}
 
 
 def _solve(case: Case, output: PathLike | None) -> Result:

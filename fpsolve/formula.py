@@ -7,7 +7,7 @@ executed: it is turned into a list of NumPy operations on floats.
 import ast
 import re
 from collections.abc import Callable, Collection, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -185,6 +185,7 @@ class Formula:
         raise InputError("this is not a formula: an operator lacks its operand")
 
 
+@lru_cache(256)  # a fit states its case anew at every trial
 def _parse(text: str) -> tuple[ast.expr, dict[str, str | float], set[str]]:
     """The tree, the number or name behind each of its placeholders, and the set of words used."""
     if len(text) > MAX_LENGTH:

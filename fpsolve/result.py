@@ -41,6 +41,9 @@ DIMENSIONS = {
     "velocity": ("time", SPACE, "axis"),
     "map": (SPACE, "axis"),
     "brenier_potential": (SPACE,),
+    **dict.fromkeys(("iteration", "fit_loss"), ("iteration",)),
+    **dict.fromkeys(("fit_parameters", "fit_gradient"), ("iteration", "parameter")),
+    "parameter": ("parameter",),
     "mean": ("time", "axis"),
     "covariance": ("time", "axis", "axis2"),
 }
@@ -243,6 +246,7 @@ def _damage(result: Result) -> str | None:
     if (equation := result.attrs.get("equation", "unsettled")) not in _BY_EQUATION:
         return f"its equation, {equation!r}, is unknown"
     names += _FIXED[kind] + _BY_EQUATION[equation] + ("mode",) * ("eigenvalues" in result)
+    names += ("fit_loss", "fit/target") * ("fit_status" in result.attrs)
     series = SERIES[kind] + ABOUT_EQUILIBRIUM * ("equilibrium" in names) + ("free_energy",) * (equation == "nonlinear")
     names += series * ("time" in result)
     for name in names + [name for name in result.names() if _dimensions(name)]:

@@ -63,8 +63,11 @@ def run_to_file(
 
 def _prepare(case: Case) -> tuple[Job, Result]:
     """The job, before its first frame, and its result with NaN for every frame."""
+    tuned = import_module("fpsolve.jobs.fit").tune(case) if case.fit else None
+    case = tuned.case if tuned else case
     kind = "flow" if case.terms.nonlinear else case.kind
     job: Job = import_module(f"fpsolve.jobs.{kind}").prepare(case)  # a run loads only its own solvers
+    job = tuned.added_to(job) if tuned else job
     space, text = job.landscape.space, tomli_w.dumps(case.as_table())
     attributes = {
         "format_version": FORMAT_VERSION,

@@ -21,6 +21,8 @@ ROOT = Path(__file__).parent.parent
 HEADLINES = ("w2_squared", "rate", "absorbed_x_low", "outflow_outlet", "kl", "eigenvalues", "covariance")
 PINNED = {
     "channel": 1.715e-5,
+    "fit_splitter": 0.5109,
+    "fit_well": 0.04125,
     "heat_narrow": 1.274,
     "heat_wide": 1.210,
     "barenblatt": 2.1806,
