@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from fpsolve.model.case import Case
 from fpsolve.model.densities import Density
 from fpsolve.model.equation import Equation
 from fpsolve.model.grid import Grid
+from fpsolve.model.particles import Particles
 from fpsolve.result import Result
 from fpsolve.running import run_in_memory, run_to_file
 
@@ -41,6 +43,7 @@ def evolve(
     at: Sequence[float] | Array | None = None,
     boundary: Mapping[str, str] | None = None,
     analysis: Analysis | None = None,
+    particles: Particles | int | None = None,
     accuracy: float | None = None,
     engine: str | None = None,
     title: str = "",
@@ -49,11 +52,13 @@ def evolve(
     """Follow `initial`, which is a Gaussian, a Point, a Density, a formula, a function or an array.
 
     Give `end` and perhaps `frames`, or else `at`. `grid` may be None where the potential is a table.
+    `particles` may be just their count.
     """
     time = {"end": end, "frames": frames, "at": at}
     options = {
         "boundary": boundary or {},
         "analysis": analysis or {},
+        "particles": {"count": particles} if isinstance(particles, Real) else particles,
         "solver": {"accuracy": accuracy, "engine": engine},
     }
     return _solve(case_of(grid, equation, initial, time=time, title=title, **options), output)

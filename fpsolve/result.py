@@ -46,6 +46,9 @@ DIMENSIONS = {
     "parameter": ("parameter",),
     "mean": ("time", "axis"),
     "covariance": ("time", "axis", "axis2"),
+    "particle": ("particle",),
+    "particles": ("time", "particle", "axis"),
+    "particle_log_density": ("time", "particle"),
 }
 # For each kind of case, the datasets that it always has: those that run in time, and the others.
 SERIES = {
@@ -81,7 +84,10 @@ class Result:
 
     def __getitem__(self, name: str) -> Any:
         values = self.datasets[name]
-        return values[: int(self.datasets["frames_done"])] if _dimensions(name)[:1] == ("time",) else values
+        return values[: int(self.datasets["frames_done"])] if self._runs_in_time(name) else values
+
+    def _runs_in_time(self, name: str) -> bool:
+        return _dimensions(name)[:1] == ("time",) and name not in self.axes
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("datasets", ()):
@@ -112,6 +118,10 @@ class Result:
     @property
     def is_geodesic(self) -> bool:
         return bool(self.attrs["kind"] == "geodesic")
+
+    @property
+    def has_particles(self) -> bool:
+        return "particles" in self and "particles" not in self.axes
 
     @property
     def absorbing(self) -> list[str]:

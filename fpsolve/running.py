@@ -20,6 +20,10 @@ from fpsolve.version import FORMAT_VERSION, VERSION
 
 
 def run_in_memory(case: Case) -> Result:
+    if case.particles and case.times is not None:
+        numbers = (case.space.ndim + (case.particles.dynamics == "flow")) * (len(case.times) + 2.0)
+        what = f"kept in memory rather than written to an output file, {case.particles.count:,} paths"
+        require_memory(8 * numbers * case.particles.count, what, "particles.count")
     with serial_blas():
         job, result = _prepare(case)
         blanks = {name: result.datasets[name] for name in job.series if name in result}

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fpsolve.analysis import decay, inequalities
+from fpsolve.analysis.cloud_check import check_cloud
 from fpsolve.analysis.convexity import least_curvature, why_not_convex
 from fpsolve.analysis.dissipation import check_dissipation
 from fpsolve.analysis.energy_check import check_energy
@@ -41,6 +42,8 @@ def check(result: Result | str | os.PathLike[str], *, rate: float | str | None =
         claim = result.attrs.get("claimed_rate") if rate is None else to_number(rate)
     with serial_blas(), np.errstate(invalid="ignore"):
         report = _geodesic(result) if result.is_geodesic else _relaxation(result, claim, with_transport=True)
+        if result.has_particles:
+            report = replace(report, checks=report.checks | {"particles": check_cloud(result)})
     return replace(report, status=str(result.attrs["status"]), frames=int(result.frames_done))
 
 

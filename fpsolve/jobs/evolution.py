@@ -47,7 +47,12 @@ def prepare(case: Case) -> Job:
     series += ["free_energy"] * (level.gibbs is not None or _slides(case))
     series += [f"{what}_{edge.name}" for edge in case.absorbing for what in ("absorbed", "outflow")]
     inputs = _inputs(case, level, datasets)
-    return Job(level.landscape, datasets, attributes, inputs, _frames(case, solution), series)
+    job = Job(level.landscape, datasets, attributes, inputs, _frames(case, solution), series)
+    if case.particles:
+        from fpsolve.jobs.particles import with_particles
+
+        return with_particles(job, case, level)
+    return job
 
 
 def solve(case: Case, times: Array) -> tuple[Solution, Ladder]:

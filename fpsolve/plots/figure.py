@@ -9,7 +9,7 @@ from matplotlib.figure import Figure, SubFigure
 from fpsolve.analysis.checks import decay_report
 from fpsolve.analysis.report import Report
 from fpsolve.errors import InputError
-from fpsolve.plots import findings, panels
+from fpsolve.plots import findings, panels, paths
 from fpsolve.result import Result, printable
 
 _ROW = 3.2  # inches, for findings
@@ -17,6 +17,8 @@ _ROW = 3.2  # inches, for findings
 
 def draw(result: Result, report: Report | None = None) -> Figure:
     drawings, ndim = findings.wanted(result), len(result.axes)
+    if result.has_particles and ndim == 1 and result.frames_done > 1:
+        drawings = [*drawings, lambda panel: paths.draw_strands(panel, result, panels.DENSITY_COLOURS)]
     columns = 2 if len(drawings) == 4 else min(len(drawings), 3)
     rows = -(-len(drawings) // (columns or 1))
     if result.frames_done:
@@ -85,9 +87,12 @@ def _telling_frames(result: Result, count: int) -> list[int]:
 
 def _draw_densities(figure: SubFigure, result: Result, count: int) -> None:
     limit = [("equilibrium", result.equilibrium)] if "equilibrium" in result else []
-    shown = panels.labelled(result, _telling_frames(result, count + (len(result.axes) > 1 and not limit)))
+    frames = _telling_frames(result, count + (len(result.axes) > 1 and not limit))
+    shown = panels.labelled(result, frames)
     if len(result.axes) == 1:
-        panels.draw_curves(figure.subplots(), result, shown)
+        panels.draw_curves(panel := figure.subplots(), result, shown)
+        for frame in frames:
+            paths.draw_cloud(panel, result, frame, [0])
     else:
         rows = 1 + (len(shown) > 2 or (len(result.axes) > 2 and len(shown) > 0))
-        panels.draw_tiles(figure, result, shown + limit, rows)
+        panels.draw_tiles(figure, result, shown + limit, rows, frames)

@@ -7,9 +7,10 @@ from pathlib import Path
 import matplotlib as mpl
 import numpy as np
 from matplotlib import animation
+from matplotlib.artist import Artist
 
 from fpsolve.errors import InputError
-from fpsolve.plots import panels
+from fpsolve.plots import panels, paths
 from fpsolve.plots.figure import draw_course
 from fpsolve.result import Result
 
@@ -48,7 +49,7 @@ class _Scene:
         count = len(self._views) + (not result.is_geodesic)
         self.figure = panels.new_figure(result, 0.6 * (count == 1) + 4.4 * count, 4.4)
         self._panels = list(self.figure.subplots(1, count, squeeze=False)[0])
-        self._cursor = None
+        self._cursor, self._cloud = None, list[Artist]()
         if not result.is_geodesic:
             draw_course(course := self._panels.pop(), result)
             self._cursor = course.axvline(result.time[0], color="k", linewidth=0.6)
@@ -71,6 +72,10 @@ class _Scene:
         else:
             for image, values, view in zip(self._maps, marginals, self._views, strict=True):
                 panels.redraw(image, result, panels.relative(values), view)
+        for artist in self._cloud:
+            artist.remove()
+        views = zip(self._panels, self._views, strict=True)
+        self._cloud = [artist for panel, view in views for artist in paths.draw_cloud(panel, result, frame, view)]
         self._panels[0].set_title(f"$t$ = {result.time[frame]:.4g}")
         if self._cursor:
             self._cursor.set_xdata([result.time[frame]] * 2)

@@ -14,6 +14,7 @@ from fpsolve.analysis.report import THEOREMS, Report
 from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots.meshes import picture
+from fpsolve.plots.paths import draw_cloud
 from fpsolve.result import Result, printable
 
 STYLE: Any = {
@@ -28,7 +29,7 @@ STYLE: Any = {
     "text.usetex": False,
 }
 WALL_COLOUR = "0.8"
-_DENSITY_COLOURS = mpl.colormaps["magma"].with_extremes(bad=WALL_COLOUR)
+DENSITY_COLOURS = mpl.colormaps["magma"].with_extremes(bad=WALL_COLOUR)
 _FAINT_COLOURS = mpl.colormaps["Blues"].with_extremes(bad="0.6")
 _BOUND_STYLES = {
     "bakry_emery": ("#D55E00", "--"),
@@ -75,7 +76,7 @@ def labelled(result: Result, frames: Sequence[int]) -> list[tuple[str, Array]]:
 
 def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int], *, faint: bool = False) -> QuadMesh:
     """A two-dimensional marginal as a share of its peak; `faint` as a ground for lines and arrows."""
-    colours, top = (_FAINT_COLOURS, 1.6) if faint else (_DENSITY_COLOURS, 1)
+    colours, top = (_FAINT_COLOURS, 1.6) if faint else (DENSITY_COLOURS, 1)
     return draw_values(panel, result, relative(marginal(result, density, view)), view, colours, 0, top)
 
 
@@ -102,13 +103,17 @@ def redraw(image: QuadMesh, result: Result, values: Array, view: Sequence[int]) 
     image.set_array(picture(mesh, tuple(view)).values(values) if isinstance(mesh, Mesh) else values.T)
 
 
-def draw_tiles(figure: SubFigure, result: Result, shown: list[tuple[str, Array]], rows: int) -> None:
-    """Every view of each labelled density."""
+def draw_tiles(
+    figure: SubFigure, result: Result, shown: list[tuple[str, Array]], rows: int, frames: Sequence[int] = ()
+) -> None:
+    """Every view of each labelled density. The first are these `frames`, and show their particles."""
     tiles = [(view, *frame) for view in views(result) for frame in shown]
     columns = -(-len(tiles) // rows)
     grid = figure.subplots(rows, columns, squeeze=False).ravel()
     for place, (panel, (view, label, density)) in enumerate(zip(grid, tiles, strict=False)):
         image = draw_map(panel, result, density, view)
+        if place % len(shown) < len(frames):
+            draw_cloud(panel, result, frames[place % len(shown)], view)
         if len(result.axes) == 2 or place < columns:
             panel.set_title(label)
         if len(shown) > 1 and place % columns:

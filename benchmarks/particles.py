@@ -1,0 +1,78 @@
+"""A million Langevin paths in two dimensions, against a NumPy Euler–Maruyama loop of equal bias.
+
+In a quadratic well each scheme's mean and variance follow a recursion, so both biases are known without sampling.
+"""
+
+import math
+import sys
+
+import numpy as np
+from timing import duration, header, in_own_process, once, peak_memory, row, side_by_side
+
+import fpsolve as fp
+from fpsolve.api import case_of
+from fpsolve.particles.clouds import cloud_of
+from fpsolve.solvers.level import Level
+
+COUNT, END, FRAMES, BETA, WIDTH = 1_000_000, 1.0, 5, 0.7, 0.3
+STIFFNESS, MEAN = np.array([1.0, 2.0]), np.array([1.0, -1.0])
+GRID = fp.Grid(x=fp.Axis(-5, 5, cells=64), y=fp.Axis(-5, 5, cells=64))
+WELL, START = fp.Equation(potential="x^2/2 + y^2", beta=BETA), fp.Gaussian(mean=MEAN, std=WIDTH)
+
+
+def ours(count: int = COUNT) -> np.ndarray:
+    return fp.evolve(GRID, WELL, START, end=END, frames=FRAMES, particles=count).particles
+
+
+def euler_maruyama(steps: int) -> np.ndarray:
+    """With this many steps from each frame to the next."""
+    random, step = np.random.default_rng(0), END / (FRAMES - 1) / steps
+    frames = [MEAN[:, None] + WIDTH * random.standard_normal((2, COUNT))]
+    for _ in range(FRAMES - 1):
+        x = frames[-1].copy()
+        for _ in range(steps):
+            x -= STIFFNESS[:, None] * step * x
+            x += BETA * math.sqrt(2 * step) * random.standard_normal(x.shape)
+        frames.append(x)
+    return np.array(frames)
+
+
+def bias(steps: list[int], *, heun: bool) -> float:
+    """The worst of any frame's means and variances, in standard errors."""
+    mean, variance, worst, gap = MEAN, WIDTH**2, 0.0, END / (FRAMES - 1)
+    for frame, count in enumerate(steps, 1):
+        z = STIFFNESS * gap / count
+        factor, kick = 1 - z + heun * z**2 / 2, 2 * BETA**2 * gap / count * (1 - heun * z / 2) ** 2
+        for _ in range(count):
+            mean, variance = factor * mean, factor**2 * variance + kick
+        decay = np.exp(-STIFFNESS * gap * frame)
+        true = WIDTH**2 * decay**2 + BETA**2 / STIFFNESS * (1 - decay**2)
+        worst = max(worst, *np.abs(mean - MEAN * decay) / np.sqrt(true), *np.abs(variance / true - 1) / math.sqrt(2))
+    return worst * math.sqrt(COUNT)
+
+
+def _memory() -> tuple[float, float]:
+    ours(1000)
+    before = peak_memory()
+    return ours().nbytes, peak_memory() - before
+
+
+def paths() -> None:
+    case = case_of(GRID, WELL, START, time={"end": END, "frames": FRAMES}, particles={"count": COUNT})
+    steps = [leg.steps for leg in cloud_of(case, Level(case, case.space)).legs]
+    own, theirs = bias(steps, heun=True), 1
+    while bias([theirs] * (FRAMES - 1), heun=False) > own:
+        theirs = math.ceil(1.03 * theirs)
+    (seconds,), (_, loop) = side_by_side(ours, seconds=3), once(lambda: euler_maruyama(theirs))
+    stored, peak = in_own_process(_memory)
+    header("10⁶ paths in 2D", "Steps", "Bias / standard error", "Time", "Ratio")
+    row(["fpsolve, with the density", str(sum(steps)), f"{own:.2f}", duration(seconds), "1"])
+    equal = bias([theirs] * (FRAMES - 1), heun=False)
+    row(["NumPy Euler–Maruyama", str(theirs * (FRAMES - 1)), f"{equal:.2f}", duration(loop), f"{loop / seconds:.1f}"])
+    print(f"\nThe stored frames take {stored / 1e6:.0f} MB, and the run's peak is {peak / 1e6:.0f} MB.")
+
+
+if __name__ == "__main__":
+    tables = {"paths": paths}
+    for wanted in sys.argv[1:] or tables:
+        tables[wanted]()

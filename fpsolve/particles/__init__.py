@@ -1,0 +1,1 @@
+"""Paths of single particles under an equation on a grid."""

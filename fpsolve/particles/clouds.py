@@ -1,0 +1,156 @@
+"""A case's particles, frame by frame. Each frame follows from the case and the frame before it."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError
+from fpsolve.model.case import Case
+from fpsolve.particles.batches import in_batches
+from fpsolve.particles.fields import Field, Tabulated
+from fpsolve.particles.langevin import Langevin, Tally
+from fpsolve.particles.motion import Motion
+from fpsolve.particles.planning import TRIAL_SIZE, plan_legs
+from fpsolve.particles.start import Start
+from fpsolve.particles.streams import branch
+from fpsolve.particles.tables import Interpolant
+from fpsolve.particles.walls import Walls
+from fpsolve.solvers.level import Level
+
+
+class Cloud(ABC):
+    """A state is (row, particle): the axes, and then log P if the cloud `carries_density`."""
+
+    def __init__(self, case: Case, level: Level) -> None:
+        assert case.particles and case.times is not None
+        self.count, self.carries_density = case.particles.count, case.particles.dynamics == "flow"
+        self._key, self._start, self._lattice = case.particles.seed, Start(case, level), level.lattice
+        stops = np.union1d(case.times, level.timetable.cuts)
+        self._stops = stops[(stops > 0) & (stops <= case.times[-1])]
+
+    def begin(self) -> Array:
+        ndim = self._lattice.ndim
+        state = np.empty((ndim + self.carries_density, self.count))
+
+        def draw(batch: slice) -> None:
+            state[:ndim, batch] = x = self._start.draw(branch(self._key, "start"), np.arange(batch.start, batch.stop))
+            if self.carries_density:
+                state[ndim, batch] = self._start.log_density(x)
+
+        in_batches(draw, self.count)
+        return state
+
+    @abstractmethod
+    def advance(self, state: Array, begin: float, end: float, density: Array) -> None:
+        """In place, from one frame's time to the next, at which the grid has this density."""
+
+
+def cloud_of(case: Case, level: Level) -> Cloud:
+    assert case.particles
+    with np.errstate(all="ignore"):
+        if not case.terms.has_noise:
+            return _Carried(case, level)
+        return _Scored(case, level) if case.particles.dynamics == "flow" else _Diffusing(case, level)
+
+
+class _Diffusing(Cloud):
+    def __init__(self, case: Case, level: Level) -> None:
+        super().__init__(case, level)
+        self.legs = []
+        if len(self._stops):
+            motion, key = Motion(case.terms, level.landscape), branch(self._key, "trial")
+            self._langevin = Langevin(motion, level, case.absorbing, self._stops[-1], self.count)
+            start = self._start.draw(key, np.arange(np.clip(self.count // 8, 128, TRIAL_SIZE)))
+            self.legs = plan_legs(self._langevin, start, self._stops, self.count, key)
+        self._begins = np.array([leg.begin for leg in self.legs])
+
+    def advance(self, state: Array, begin: float, end: float, density: Array) -> None:
+        legs = self.legs[slice(*np.searchsorted(self._begins, [begin, end]))]
+
+        def walk(batch: slice) -> None:
+            x, ids = state[:, batch].copy(), np.arange(batch.start, batch.stop)
+            for time, step, key in (each for leg in legs for each in leg.each(branch(self._key, "paths"))):
+                if self._langevin.absorbs and (gone := np.isnan(x[0])).any():
+                    x, ids = x.compress(~gone, 1), ids[~gone]
+                if not len(ids):
+                    break
+                x = self._langevin.advance(x, ids, time, step, key, Tally())
+            state[:, batch] = np.nan
+            state[:, ids] = x
+
+        in_batches(walk, self.count)
+
+
+class _Carried(Cloud):
+    """With no noise, d/dt log P = −∇·b along each path."""
+
+    def __init__(self, case: Case, level: Level) -> None:
+        from fpsolve.particles.flow import Flow
+
+        super().__init__(case, level)
+        self._motion = motion = Motion(case.terms, level.landscape, precise=True)
+        walls = Walls(level.landscape, case.absorbing)
+        self._flow = Flow(self._rates, level.lattice, walls, 1e-11, motion.shares_time)
+        for time in level.timetable.samples[::4] if self.carries_density else ():
+            for axis in range(level.lattice.ndim):
+                speed = Field(partial(self._speed, axis), level.lattice)
+                if (jumps := speed.jumps(axis, time) & (level.landscape.openness[axis] > 0)).any():
+                    place = level.lattice.describe_cell(int(jumps.argmax()))
+                    cause = f'the velocity jumps near {place}, where log P has no rate; smooth it, or use "langevin"'
+                    raise InputError(cause, "particles.dynamics")
+
+    def _speed(self, axis: int, x: Array, time: float) -> Array:
+        return self._motion.drift(x, time)[axis]
+
+    def _rates(self, x: Array, time: Any) -> Array:
+        drift = self._motion.drift(x, time)
+        return np.vstack([drift, -self._motion.divergence(x, time)]) if self.carries_density else drift
+
+    def advance(self, state: Array, begin: float, end: float, density: Array) -> None:
+        stops = self._stops[slice(*np.searchsorted(self._stops, [begin, end], "right"))]
+
+        def carry(batch: slice) -> None:
+            for first, last in pairwise([begin, *stops]):
+                self._flow.carry(state[:, batch], first, last, self.count)
+
+        in_batches(carry, self.count)
+
+
+class _Scored(Cloud):
+    """The probability flow. It keeps the grid's density, so after the start log P is read from that."""
+
+    def __init__(self, case: Case, level: Level) -> None:
+        from fpsolve.particles.probability_flow import ProbabilityFlow
+
+        super().__init__(case, level)
+        self._field, self._walls = ProbabilityFlow(level, case.absorbing), Walls(level.landscape, case.absorbing)
+        self._inside = level.landscape.inside.reshape(level.lattice.shape)
+        if len(self._stops):
+            self._snapshots = self._field.snapshots(self._field.times(self._stops, self.count))
+            self._last = next(self._snapshots)
+
+    def advance(self, state: Array, begin: float, end: float, density: Array) -> None:
+        while self._last.time < begin:
+            self._last = next(self._snapshots)
+        earlier = self._field.interpolants(self._last)
+        while (time := self._last.time) < end:
+            self._last = next(self._snapshots)
+            later = self._field.interpolants(self._last)
+            self._carry(state[:-1], time, self._last.time, earlier, later)
+            earlier = later
+        logs = Tabulated(np.where(self._inside, np.log(np.maximum(density, 1e-300)), np.nan), self._lattice)
+        state[-1] = np.where(np.isnan(state[0]), np.nan, logs.at(state[:-1], end))
+
+    def _carry(self, x: Array, begin: float, end: float, earlier: list[Interpolant], later: list[Interpolant]) -> None:
+        from fpsolve.particles.flow import Flow
+
+        def velocity(x: Array, time: Array) -> Array:
+            share = (time - begin) / (end - begin)
+            return np.array([(1 - share) * old(x) + share * new(x) for old, new in zip(earlier, later, strict=True)])
+
+        flow = Flow(velocity, self._lattice, self._walls, 1e-6)
+        in_batches(lambda batch: flow.carry(x[:, batch], begin, end, self.count), self.count)

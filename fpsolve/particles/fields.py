@@ -1,0 +1,149 @@
+"""One coefficient at any points, with its slopes and its jumps."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.derivatives import derivative
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.discrete.sampling import sample
+from fpsolve.errors import located
+from fpsolve.formula import Formula
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.table import Table
+from fpsolve.model.coefficients import Placed, constant_value, depends_on_time
+from fpsolve.particles.tables import Cells, Interpolant
+
+_PARTS, _BISECTIONS = 4, 24  # of the way between two centres, in the search for a jump
+
+
+class Field:
+    """Called with points and a time, it gives an array, or one number if it is the same everywhere."""
+
+    def __init__(self, at: Callable[[Array, Any], Any], lattice: Lattice, *, may_jump: bool = True) -> None:
+        self.at, self.lattice, self.may_jump = at, lattice, may_jump
+        self.is_uniform, self.is_zero, self.is_driven = False, False, False
+
+    def slope(self, axis: int, *, precise: bool = False) -> "Field":
+        """By differences; `precise` ones can be differenced again."""
+        line = self.lattice.lines[axis]
+        step = min(2e-4 * line.length, line.widths.min() / 10) if precise else 1e-4 * line.widths.min()
+        rule = {-2: 1 / 12, -1: -2 / 3, 1: 2 / 3, 2: -1 / 12} if precise else {-1: -0.5, 1: 0.5}
+        way = step * np.eye(self.lattice.ndim)[:, [axis]]
+        return Field(lambda x, t: sum(w / step * self.at(x + k * way, t) for k, w in rule.items()), self.lattice)
+
+    def on_cells(self, time: float) -> Array:
+        x = self.lattice.points.reshape(-1, self.lattice.ndim).T
+        return np.broadcast_to(self.at(x, time), self.lattice.size).reshape(self.lattice.shape)
+
+    def jumps(self, axis: int, time: float) -> Array:
+        """Whether it jumps between each centre and the next. A smooth difference halves with the gap."""
+        lattice, line = self.lattice, self.lattice.lines[axis]
+        found = np.zeros(lattice.size, bool)
+        if self.is_uniform or not self.may_jump:
+            return found.reshape(lattice.shape)
+        centres = lattice.points.reshape(-1, lattice.ndim).T
+        gaps = np.broadcast_to(lattice.along(axis, line.gaps), lattice.shape).ravel()
+
+        def at(cells: Array, shares: Any) -> Array:
+            x = centres[:, cells]
+            x[axis] = line.wrap(x[axis] + shares * gaps[cells])
+            return np.broadcast_to(self.at(x, time), len(cells))
+
+        cells, width = np.arange(lattice.size), 1 / _PARTS
+        values = np.array([at(cells, part * width) for part in range(_PARTS + 1)])
+        trend = np.median(rises := np.diff(values, axis=0), axis=0) / width
+        part = np.abs(rises - trend * width).argmax(axis=0)
+        start, near, far = part * width, values[part, cells], values[part + 1, cells]
+        alive = np.abs(far - near - trend * width) > 1e-7 * np.abs(values[np.isfinite(values)]).mean()
+        for _ in range(_BISECTIONS):
+            cells, start, near, far, trend = (each[alive] for each in (cells, start, near, far, trend))
+            if not len(cells):
+                break
+            whole, width = np.abs(far - near - trend * width), width / 2
+            middle = at(cells, start + width)
+            first, second = np.abs(middle - near - trend * width), np.abs(far - middle - trend * width)
+            beyond = second > first
+            start, near, far = start + width * beyond, np.where(beyond, middle, near), np.where(beyond, far, middle)
+            alive = np.maximum(first, second) > 0.6 * whole
+        else:
+            found[cells[alive]] = True
+        return found.reshape(lattice.shape)
+
+
+class _Stated(Field):
+    def __init__(self, formula: Formula, lattice: Lattice) -> None:
+        def at(x: Array, time: Any) -> Any:
+            return formula({"t": time, **dict(zip(lattice.names, x, strict=True))})
+
+        super().__init__(at, lattice, may_jump=formula.may_jump)
+        self._formula, self.is_driven = formula, depends_on_time(formula)
+        self.is_uniform, self.is_zero = formula.variables <= {"t"}, constant_value(formula) == 0
+
+    def slope(self, axis: int, *, precise: bool = False) -> Field:
+        return _Stated(derivative(self._formula, self.lattice.names[axis]), self.lattice)
+
+
+class Tabulated(Field):
+    """Cubic between the centres. Where that would reach over a wall or a jump, it is linear in each cell."""
+
+    def __init__(self, values: Array, lattice: Lattice) -> None:
+        super().__init__(lambda x, time: self._read(x), lattice)
+        self._values, self._cells, smooth = values, Cells(lattice), values.copy()
+        for axis in range(lattice.ndim):
+            jumps = self.jumps(axis, 0)
+            smooth[jumps | np.roll(jumps, 1, axis)] = np.nan
+        self._interpolant = Interpolant(lattice, smooth)
+
+    def slope(self, axis: int, *, precise: bool = False) -> Field:
+        return Field(lambda x, time: self._read(x, axis), self.lattice)
+
+    def jumps(self, axis: int, time: float) -> Array:
+        """A rise that dwarfs those on both its sides."""
+        rises = np.abs(self._rises(axis))
+        beside = np.fmax(np.roll(rises, 1, axis), np.roll(rises, -1, axis))
+        return rises > 8 * beside + 1e-9 * np.nanmax(np.abs(self._values)) / self.lattice.lines[axis].length
+
+    def _rises(self, axis: int) -> Array:
+        line = self.lattice.lines[axis]
+        rises = (np.roll(self._values, -1, axis) - self._values) / self.lattice.along(axis, line.gaps)
+        if not line.periodic:
+            rises.swapaxes(0, axis)[-1] = np.nan
+        return rises
+
+    @cached_property
+    def _slopes(self) -> Array:
+        slopes = []
+        for axis in range(self.lattice.ndim):
+            ahead = np.where(self.jumps(axis, 0), np.nan, self._rises(axis))
+            behind = np.roll(ahead, 1, axis)
+            slopes.append(np.nan_to_num(np.fmin(ahead, behind) / 2 + np.fmax(ahead, behind) / 2).ravel())
+        return np.array(slopes)
+
+    def _read(self, x: Array, sloped: int = -1) -> Array:
+        found = self._interpolant(x, sloped)
+        if (rough := np.isnan(found)).any():
+            cells = self._cells.of(x[:, rough])
+            slopes = self._slopes[:, cells]
+            linear = self._values.ravel()[cells] + (slopes * (x[:, rough] - self._cells.centres(cells))).sum(axis=0)
+            found[rough] = linear if sloped < 0 else slopes[sloped]
+        return found
+
+
+def field_of(value: Placed, key: str, landscape: Landscape) -> Field:
+    lattice = landscape.lattice
+    if isinstance(value, Formula):
+        return _Stated(value, lattice)
+    if isinstance(value, Table):
+        return Tabulated(np.where(landscape.inside, value.on(lattice), np.nan).reshape(lattice.shape), lattice)
+
+    def at(x: Array, time: Any) -> Array:
+        with located(f"equation.{key}"):
+            return sample(value, lattice.names, list(x), time)
+
+    field = Field(at, lattice)
+    field.is_driven = value.takes_time
+    return field

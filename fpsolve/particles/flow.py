@@ -1,0 +1,73 @@
+"""Deterministic paths, each with steps of its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.integrate import RK23, RK45
+
+from fpsolve.arrays import Array
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.particles.batches import require_affordable
+from fpsolve.particles.walls import Walls
+
+_PATIENCE = 5000  # steps before the cost is extrapolated
+_FARTHEST = 1 / 16  # of the box in one step, so that no narrow feature is leapt over
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """A state is the place, and perhaps log P below it. `rates` gives its change from the place and the time.
+
+    `tolerance` bounds a step's error, in units of the box and of log P.
+    """
+
+    rates: Callable[[Array, Any], Array]
+    lattice: Lattice
+    walls: Walls
+    tolerance: float
+    shares_time: bool = False
+
+    def carry(self, state: Array, begin: float, end: float, count: int) -> None:
+        """In place. `count` is the size of the whole cloud."""
+        ndim, pair = self.lattice.ndim, RK45 if self.tolerance < 1e-8 else RK23
+        scale = np.c_[np.append(np.ptp(self.lattice.bounds, axis=1), [10.0] * (len(state) - ndim))]
+        ids = np.flatnonzero(~np.isnan(state[0]))
+        now, time, span = state[:, ids], np.full(len(ids), begin), end - begin
+        steps, taken = np.full(len(ids), span), 0
+
+        def rates(x: Array, times: Array) -> Array:
+            times = times.clip(begin + 1e-11 * span, end - 1e-11 * span)  # a coefficient may jump at either end
+            return self.rates(x, float(times[0]) if self.shares_time else times)
+
+        first = rates(now[:ndim], time) if len(ids) else now
+        while len(ids):
+            speeds = np.abs(first[:ndim] / scale[:ndim]).max(axis=0)
+            steps = np.minimum(np.minimum(steps, end - time), np.maximum(_FARTHEST / speeds, 1e-6 * span))
+            steps = np.full(len(ids), steps.min()) if self.shares_time else steps
+            slopes = np.empty((pair.n_stages + 1, *now.shape))
+            slopes[0] = first
+            for stage, (row, share) in enumerate(zip([*pair.A[1:], pair.B], [*pair.C[1:], 1], strict=True), 1):
+                change = np.tensordot(row[:stage], slopes[:stage], 1) * steps
+                slopes[stage] = rates(
+                    self.walls.slide(now[:ndim], change[:ndim], absorb=False)[0], time + share * steps
+                )
+            errors = np.abs(np.tensordot(pair.E, slopes, 1) * steps / scale).max(axis=0) / self.tolerance
+            errors = np.full(len(ids), errors.max()) if self.shares_time else errors
+            good = errors <= 1
+            places, touched = self.walls.slide(now[:ndim], change[:ndim])
+            # Mass that runs into a wall piles up there, with an infinite density.
+            piled = (touched > 0) & (np.abs(now[:ndim] + change[:ndim] - places) > 1e-9 * scale[:ndim]).any(axis=0)
+            after = np.vstack([places, np.where(piled, np.inf, now[ndim:] + change[ndim:])])
+            after[:, np.isnan(places[0])] = np.nan
+            now, first = np.where(good, after, now), np.where(good, slopes[-1], first)
+            done = good & ((steps >= end - time) | np.isnan(now[0]))
+            time = time + steps * good
+            steps = steps * np.nan_to_num(0.85 * errors ** (-1 / pair.order), nan=0.2).clip(0.2, 5)
+            if done.any():
+                state[:, ids[done]] = now[:, done]
+                ids, now, first, time, steps = (each[..., ~done] for each in (ids, now, first, time, steps))
+            if (taken := taken + pair.n_stages) > _PATIENCE * pair.n_stages and len(ids):
+                needed = taken * span / max(time.min() - begin, 1e-30 * span)
+                require_affordable(needed, needed * count * len(ids) / state.shape[1])

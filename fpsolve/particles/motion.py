@@ -1,0 +1,90 @@
+"""An equation as the Itô process dX = a dt + B dW, at any points."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
+from fpsolve.model.coefficients import Coefficients, Function, depends_on_time
+from fpsolve.particles.fields import field_of
+from fpsolve.particles.tables import Cells
+
+
+class Motion:
+    """The diffusion is `scale` times `tensor`. With `precise`, slopes are good enough for a `divergence`."""
+
+    def __init__(self, terms: Coefficients, landscape: Landscape, *, precise: bool = False) -> None:
+        self.terms, self.lattice, self.cells = terms, landscape.lattice, Cells(landscape.lattice)
+        axes, self.scale = range(self.lattice.ndim), 1.0 if terms.is_ito else terms.temperature
+        self.potential = field_of(terms.potential, "potential", landscape)
+        self.pushes = [field_of(part, "drift", landscape) for part in terms.drift]
+        self.tensor = {
+            index: field_of(value, terms.tensor_key, landscape) for index, value in (terms.tensor or {}).items()
+        }
+        self.gradient = [self.potential.slope(axis, precise=precise) for axis in axes]
+        self.tensor_slopes = {(i, j): entry.slope(j, precise=precise) for (i, j), entry in self.tensor.items()}
+        self.is_additive = all(entry.is_uniform for entry in self.tensor.values())
+        self.has_mobility = terms.tensor is not None and not terms.is_ito
+        # A user's function gets one time for all its points.
+        self.shares_time = any(isinstance(value, Function) and depends_on_time(value) for _, value in terms.by_key)
+        if precise:
+            self._spreads = [push.slope(axis, precise=True) for axis, push in enumerate(self.pushes)]
+            pairs = self.tensor if self.has_mobility else zip(axes, axes, strict=True)
+            self._curvatures = {(i, j): self.gradient[j].slope(i, precise=True) for i, j in pairs}
+
+    def drift(self, x: Array, time: Any) -> Array:
+        """Beside a wall, where a formula may fail, it is that of the cell's centre."""
+        drift = self._drift(x, time)
+        if not np.isfinite(drift.sum()):
+            wrong = np.flatnonzero(~np.isfinite(drift).all(axis=0))
+            centred = self._drift(
+                self.cells.centres(self.cells.of(x[:, wrong])), time[wrong] if np.ndim(time) else time
+            )
+            drift[:, wrong] = np.nan_to_num(centred, posinf=0, neginf=0)
+        return drift
+
+    def _drift(self, x: Array, time: Any) -> Array:
+        drift, gradient = np.empty(x.shape), [slope.at(x, time) for slope in self.gradient]
+        for axis, row in enumerate(drift):
+            push = self.pushes[axis].at(x, time) if self.pushes else 0.0
+            np.subtract(push, 0.0 if self.has_mobility else gradient[axis], out=row)
+        for (i, j), entry in self.tensor.items() if self.has_mobility else ():
+            drift[i] -= entry.at(x, time) * gradient[j]
+            if self.scale and not entry.is_uniform:
+                drift[i] += self.scale * self.tensor_slopes[i, j].at(x, time)
+        return drift
+
+    def divergence(self, x: Array, time: Any) -> Array:
+        """Of the drift, where there is no noise."""
+        total = sum((spread.at(x, time) for spread in self._spreads), np.zeros(x.shape[1]))
+        for (i, j), curvature in self._curvatures.items():
+            total -= curvature.at(x, time) * (self.tensor[i, j].at(x, time) if self.has_mobility else 1)
+            if self.has_mobility:  # M is symmetric
+                total -= self.tensor_slopes[j, i].at(x, time) * self.gradient[j].at(x, time)
+        return np.nan_to_num(total, posinf=0, neginf=0)
+
+    def diffusion(self, x: Array, time: float) -> Array:
+        """(axis, axis, point), with a single point if the noise is additive."""
+        if self.terms.tensor is None:
+            return self.scale * np.eye(len(x))[:, :, None]
+        matrix = np.zeros((len(x), len(x), 1 if self.is_additive else x.shape[1]))
+        for index, entry in self.tensor.items():
+            matrix[index] = entry.at(x, time)
+            if not np.isfinite(matrix[index].sum()):
+                centred = np.nan_to_num(entry.at(self.cells.centres(self.cells.of(x)), time), posinf=0, neginf=0)
+                matrix[index] = np.where(np.isfinite(matrix[index]), matrix[index], centred)
+        return self.scale * matrix
+
+    def root(self, diffusion: Array) -> Array:
+        """The lower triangular B with B Bᵀ = 2D. D may be singular."""
+        root, axes = np.zeros(diffusion.shape), range(len(diffusion))
+        for j, i in product(axes, axes):
+            if i == j or (i > j and self.terms.is_coupled):
+                rest = 2 * diffusion[i, j] - sum(root[i, k] * root[j, k] for k in range(j * self.terms.is_coupled))
+                if i == j:
+                    root[j, j] = np.sqrt(np.where(rest > 1e-12 * np.abs(diffusion[j, j]), rest, 0))
+                else:
+                    np.divide(rest, root[j, j], out=root[i, j], where=root[j, j] > 0)
+        return root

@@ -1,0 +1,137 @@
+"""Paths against closed forms, and the check that compares them with the density."""
+
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+import fpsolve as fp
+from fpsolve.analysis.cloud_check import check_cloud
+from fpsolve.particles import batches
+from fpsolve.particles.streams import normals
+
+COUNT = 20_000
+
+
+def line(low=-1, high=1, cells=100, **options):
+    return fp.Grid(x=fp.Axis(low, high, cells=cells, **options))
+
+
+def paths(grid, start, end=0.5, count=COUNT, dynamics="langevin", boundary=None, frames=2, **equation):
+    particles = fp.Particles(count=count, seed=3, dynamics=dynamics)
+    return fp.evolve(
+        grid, fp.Equation(**equation), start, end=end, frames=frames, particles=particles, boundary=boundary
+    )
+
+
+def assert_mean(samples, expected):
+    assert np.mean(samples) == approx(expected, abs=4 * np.std(samples) / np.sqrt(len(samples)))
+
+
+def test_streams_are_normal_and_independent():
+    first, second = normals(5, np.arange(500_000), 2)
+    assert scipy.stats.kstest(first, "norm").pvalue > 1e-3
+    assert_mean(np.abs(first) > 3.7, 2 * scipy.stats.norm.sf(3.7))
+    assert_mean(first * second, 0)
+    assert_mean(first[1:] * first[:-1], 0)
+
+
+def test_survival_at_an_absorbing_edge():
+    result = paths(line(0, 8), fp.Point(0.5), beta=0.5**0.5, drift=[-1], boundary={"x_low": "absorbing"}, frames=3)
+    gone, normal = np.isnan(result.particles[..., 0]), scipy.stats.norm(scale=0.5**0.5).cdf
+    assert_mean(~gone[-1], normal(0) - np.e * normal(-1))
+    assert (gone[2] >= gone[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("equation", "right"),
+    [
+        ({"potential": "x > 0", "beta": 1}, 1 / (1 + np.e)),
+        ({"potential": np.repeat([0.0, 1.0], 10), "beta": 1}, 1 / (1 + np.e)),
+        ({"diffusion": "0.5 + (x > 0)"}, 0.25),
+        ({"mobility": lambda x: 1 + 0.6 * np.sin(2 * x), "beta": 1}, 0.5),
+    ],
+)
+def test_jumps_and_mobilities_keep_their_steady_state(equation, right):
+    result = paths(line(cells=20), f"where(x > 0, {right}, {1 - right})", count=10_000, **equation)
+    assert_mean(result.particles[-1, :, 0] > 0, right)
+
+
+def test_geometric_brownian_motion():
+    x = paths(line(0.01, 12), fp.Point(1), end=1, diffusion="0.08*x^2", drift=["0.1*x"]).particles[-1, :, 0]
+    assert scipy.stats.kstest(np.log(x), "norm", (0.02, 0.4)).pvalue > 1e-3
+
+
+def test_a_slanted_reflection_keeps_the_uniform_density():
+    grid = fp.Grid(x=fp.Axis(0, 1, cells=12), y=fp.Axis(0, 1, cells=12))
+    x, y = paths(grid, "1", end=0.2, diffusion=[[1, 0.7], [0.7, 1]]).particles[-1].T
+    assert_mean((x - 0.5) * (y - 0.5), 0)
+
+
+@settings(max_examples=5, deadline=None, derandomize=True, database=None)
+@given(st.floats(-0.5, 0.5), st.floats(-20, 20))
+def test_no_path_crosses_a_thin_wall(place, push):
+    wall = f"where(abs(x - {place}) < 0.002, inf, 0)"
+    x = paths(line(cells=40), fp.Point(-0.9), end=0.1, count=300, potential=wall, drift=[push], beta=1).particles
+    assert x.min() >= -1 and x.max() < place + 0.05
+
+
+def test_threads_do_not_change_the_paths(monkeypatch):
+    def run():
+        return paths(line(), "1 + x", end=0.05, count=70_000, potential="x^2", beta=0.5).particles
+
+    monkeypatch.setattr(batches, "CORES", 3)
+    threaded = run()
+    monkeypatch.setattr(batches, "CORES", 1)
+    assert np.array_equal(threaded, run())
+    assert_mean(threaded[0, :, 0], 1 / 3)
+
+
+@pytest.mark.parametrize("potential", ["t*x^4/2", lambda x, t: t * x**4 / 2])
+def test_a_flow_carries_its_log_density(potential):
+    result = paths(line(), "1 - x^2", end=1, count=50, dynamics="flow", potential=potential, beta=0)
+    start, end = result.particles[..., 0]
+    assert end == approx(start / np.sqrt(1 + 2 * start**2), abs=1e-7)
+    exact = np.log(0.75 * (1 - start**2) * (1 + 2 * start**2) ** 1.5)
+    assert result.particle_log_density[-1] == approx(exact, abs=1e-6)
+
+
+def test_the_probability_flow_of_heat_is_a_dilation():
+    result = paths(line(-6, 6, 300), fp.Gaussian(mean=0, std=0.5), end=0.375, count=200, dynamics="flow", beta=1)
+    start, end = result.particles[..., 0]
+    assert end == approx(2 * start, abs=0.01)
+    assert result.particle_log_density[-1] == approx(scipy.stats.norm.logpdf(end), abs=0.02)
+
+
+def test_the_check_tells_wrong_clouds():
+    result = paths(line(-4, 4, 200), fp.Gaussian(mean=1, std=0.4), potential="x^2", beta=1)
+    assert fp.check(result).checks["particles"].passed
+    right = result.particles
+    for wrong in (right + 0.05, right * 1.1, np.where(right == right.max(), np.nan, right)):
+        result.datasets["particles"] = wrong
+        assert check_cloud(result).passed is False
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"count": 1e13, "beta": 1}, "GB of memory"),
+        ({"internal_energy": "p^2"}, "linear equation"),
+        ({"dynamics": "flow", "drift": ["1 + (x > 0.1)"]}, "velocity jumps"),
+        ({"potential": "1e9*x^2", "beta": 1}, "far longer than its fastest motion"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(fp.FpsolveError, match=message):
+        paths(line(), "1", **options)
+
+
+@pytest.mark.parametrize("name", ["particle", "particles", "particle_log_density"])
+def test_an_axis_may_have_a_datasets_name(name, tmp_path):
+    case = fp.Grid(**{name: fp.Axis(0, 1, cells=9)}), fp.Equation(beta=1), "1"
+    result = fp.evolve(*case, end=1, frames=2, output=tmp_path / "named.h5")
+    assert len(result[name]) == 9 and "particles" not in fp.check(result).checks
+    with pytest.raises(fp.InputError, match="choose another"):
+        fp.evolve(*case, end=1, particles=5)
