@@ -38,7 +38,7 @@ class Particles(Options):
         obstacles = {
             'need an equation; a geodesic has its "map" and "velocity" instead': case.kind == "geodesic",
             "need a grid; they cannot run on a mesh": case.mesh,
-            "need a linear equation: no internal_energy, no interaction, and no p in the mobility": case.terms.nonlinear,
+            "need a linear equation: no internal_energy, interaction or p in the mobility": case.terms.nonlinear,
             "need [time], which says when they are stored": not case.time,
         }
         for cause in (cause for cause, holds in obstacles.items() if holds):

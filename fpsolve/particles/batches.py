@@ -1,5 +1,6 @@
 """Particles in batches that fit the cache, and the work that a run may take."""
 
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -18,9 +19,14 @@ def in_batches(work: Callable[[slice], object], count: int) -> None:
     def take_turns(first: int) -> None:
         with np.errstate(all="ignore"):
             for start in range(first * BATCH, count, CORES * BATCH):
-                work(slice(start, min(start + BATCH, count)))
+                if not over.is_set():
+                    work(slice(start, min(start + BATCH, count)))
 
-    in_parallel(take_turns, range(min(CORES, -(-count // BATCH))))
+    over = threading.Event()  # so that the other threads stop after an error or an interrupt
+    try:
+        in_parallel(take_turns, range(min(CORES, -(-count // BATCH))))
+    finally:
+        over.set()
 
 
 def require_affordable(steps: float, moves: float) -> None:

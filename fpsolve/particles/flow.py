@@ -13,6 +13,7 @@ from fpsolve.particles.batches import require_affordable
 from fpsolve.particles.walls import Walls
 
 _PATIENCE = 5000  # steps before the cost is extrapolated
+_ZIGZAG = 3e-4  # of the box
 _FARTHEST = 1 / 16  # of the box in one step, so that no narrow feature is leapt over
 
 
@@ -54,6 +55,9 @@ class Flow:
                     self.walls.slide(now[:ndim], change[:ndim], absorb=False)[0], time + share * steps
                 )
             errors = np.abs(np.tensordot(pair.E, slopes, 1) * steps / scale).max(axis=0) / self.tolerance
+            # Where a velocity jumps and points at the jump from both sides, a path can only zigzag along it.
+            trapped = (slopes[0, :ndim] * slopes[1:, :ndim] < 0).any(axis=(0, 1)) & (errors > 1e3)
+            errors[trapped & (speeds * steps < _ZIGZAG)] = 0.3
             errors = np.full(len(ids), errors.max()) if self.shares_time else errors
             good = errors <= 1
             places, touched = self.walls.slide(now[:ndim], change[:ndim])

@@ -80,7 +80,8 @@ class Langevin:
         return walls.displace(x, shift, kick, covariance, ids, key + 1)[0], strain
 
     def _bend(
-        self, walls: Walls, x: Array, ids: Array, noise: Array, root: Array, shift: Array, time: float, step: float, key: int
+        self, walls: Walls, x: Array, ids: Array, noise: Array, root: Array, shift: Array,
+        time: float, step: float, key: int,
     ) -> Array:  # fmt: skip
         """What the noise's change along the step adds to the kick."""
         motion, ndim, total = self.motion, len(x), np.zeros(x.shape)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.geometry.lattice import Line
+from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.particles.motion import Motion
 from fpsolve.particles.walls import Walls
 
@@ -36,10 +36,19 @@ def longest_steps(
                 4 * fineness * lattice.along(axis, line.gaps) / change, fineness**2 * noise / change**2
             )
             lengths = _lengths(walls, axis, line, lattice.along(axis, line.widths), fineness)
-            if not (motion.is_additive or line.periodic):  # a bridge takes the noise as constant
-                beside_ends = lengths.swapaxes(0, axis)
-                beside_ends[[0, -1]] = np.minimum(beside_ends[[0, -1]], fineness * line.length / 4)
+            if motion.terms.is_coupled and not line.periodic:  # slanted reflections meet where two ends do
+                lengths = np.where(
+                    _count_of_ends(lattice) > 1, np.minimum(lengths, fineness * line.length / 3), lengths
+                )
             own = np.fmin(own, np.fmin(by_drift, lengths**2 / (2 * noise)))
+            for root in () if motion.is_additive else np.sqrt(2 * np.maximum(diffusion, 0)):
+                # The noise along any axis must change little over the way that a step goes along this one.
+                ahead = np.roll(root, -1, axis)
+                way = lattice.along(axis, line.gaps) * (ahead + root) / 2 / (np.abs(ahead - root) * plain)
+                by_noise = 4 * fineness * way**2 / (noise + np.roll(noise, -1, axis))
+                if not line.periodic and line.cells > 1:  # a bridge takes the noise as constant
+                    by_noise.swapaxes(0, axis)[[0, -2]] /= 8
+                own = np.fmin(own, by_noise)
     own[~inside] = np.inf
     longest, step = own.copy(), 2.0 ** math.ceil(math.log2(end))
     while (near := own < step).any() and step > 1e-15 * end:
@@ -53,17 +62,9 @@ def longest_steps(
 def _lengths(walls: Walls, axis: int, line: Line, widths: Array, fineness: float) -> Array:
     """How far the noise may carry a path along an axis."""
     stops = walls.stops[axis]
-    # The room between the two stops that are next to each cell, with the line laid out three times if it is a ring.
-    copies = 3 if line.periodic else 1
-    marks = np.tile(np.moveaxis(stops, axis, -1), copies)
-    uppers = np.cumsum(np.tile(line.widths, copies))
-    above = np.minimum.accumulate(np.where(marks, uppers, uppers[-1])[..., ::-1], axis=-1)[..., ::-1]
-    below = np.maximum.accumulate(np.where(marks, uppers, 0), axis=-1)
-    room = above - np.concatenate([0 * below[..., :1], below[..., :-1]], axis=-1)
-    room = room[..., line.cells : 2 * line.cells] if line.periodic else room
-    lengths = np.moveaxis(room, -1, axis) / _ACROSS
+    lengths = walls.rooms[axis] / _ACROSS
     rough = walls.leaks[axis] | np.roll(walls.leaks[axis], 1, axis)
-    lengths = np.where(rough, np.minimum(lengths, np.maximum(widths, fineness * line.length / 4)), lengths)
+    lengths = np.where(rough, np.minimum(lengths, np.maximum(widths, fineness * line.length / 2)), lengths)
     corners = np.zeros(stops.shape, bool)
     for across, along in permutations(range(stops.ndim), 2):
         if axis in (across, along):
@@ -71,7 +72,17 @@ def _lengths(walls: Walls, axis: int, line: Line, widths: Array, fineness: float
             ending.swapaxes(0, along)[-1] = False
             ending |= np.roll(ending, 1, along)
             corners |= ending | np.roll(ending, 1, across)
-    return np.where(corners, np.minimum(lengths, np.maximum(widths, fineness**2 * line.length)), lengths)
+    return np.where(
+        corners, np.minimum(lengths, line.length * np.clip(widths / line.length, fineness**2, fineness / 3)), lengths
+    )
+
+
+def _count_of_ends(lattice: Lattice) -> Array:
+    """Along how many axes each cell is at an end of the box."""
+    count = np.zeros(lattice.shape, int)
+    for axis, line in enumerate(lattice.lines):
+        count.swapaxes(0, axis)[[0, -1]] += not line.periodic
+    return count
 
 
 def _widened(marked: Array, line: Line, axis: int, reach: float) -> Array:

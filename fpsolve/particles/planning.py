@@ -62,7 +62,7 @@ class _Trial:
         self._langevin, self._count, self._end, self._key, self.done = langevin, count, end, key, Tally()
 
     def run(self, x: Array, leg: Leg, *, halvings: int = 0, strict: bool = False) -> tuple[Array, float]:
-        """The cloud at the leg's end. If `strict` it may stop early, with the factor by which the steps are too long."""
+        """The cloud at the leg's end. If `strict` it may stop early, with the factor by which steps must shrink."""
         ids = np.flatnonzero(~np.isnan(x[0]))
         ends, x, tally, done = np.full(x.shape, np.nan), x[:, ids], Tally(), self.done
         if len(ids) and not self._langevin.absorbs:  # otherwise the cloud may soon be gone
@@ -101,7 +101,7 @@ def _bias(coarse: Array, fine: Array, lattice: Lattice) -> float:
         else:
             scores.append((x - np.nanmean(x[1])) / max(np.nanstd(x[1]), 1e-3 * line.widths.min()))
     products = [a * b for a, b in combinations_with_replacement(scores, 2)]
-    statistics = np.nan_to_num([alive, *scores, *products])
+    statistics: Array = np.nan_to_num(np.array([alive, *scores, *products]))
     differences = statistics[:, 0] - statistics[:, 1]
     sure = np.abs(differences.mean(axis=1)) - _CHANCE * differences.std(axis=1) / math.sqrt(differences.shape[1])
     return float((4 / 3 * sure / np.maximum(statistics[:, 1].std(axis=1), 0.1)).max())

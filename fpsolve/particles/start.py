@@ -37,7 +37,7 @@ class Start:
     def draw(self, key: int, ids: Array) -> Array:
         if self._given.point:
             point = self._lattice.wrap(np.array(self._given.point)).clip(*self._lattice.bounds.T)[:, None]
-            centre = self._cells.centres(self._masses.argmax(keepdims=True))
+            centre = self._cells.centres(self._masses.argmax(0, keepdims=True))
             places = (point, point + 1e-9 * (centre - point), centre)  # it may lie on a wall, or just within one
             return np.repeat(next(x for x in places if self._holds(x)[0]), len(ids), axis=1)
         x, wanting = np.empty((self._lattice.ndim, len(ids))), np.arange(len(ids))
@@ -79,7 +79,8 @@ class Start:
         return np.linalg.norm(self._given.gaussian.root(), axis=1)
 
     def _from_gaussian(self, key: int, ids: Array) -> tuple[Array, Array]:
-        assert (gaussian := self._given.gaussian)
+        gaussian = self._given.gaussian
+        assert gaussian
         x = np.c_[list(gaussian.mean)] + gaussian.root() @ normals(key, ids, self._lattice.ndim)
         x = np.array([line.wrap(row) for line, row in zip(self._lattice.lines, x, strict=True)])
         return x, self._holds(x)

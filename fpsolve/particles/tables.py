@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fpsolve.arrays import Array, inlined, kernel
+from fpsolve.arrays import Array, kernel
 from fpsolve.geometry.lattice import Lattice, Line
 
 
@@ -14,18 +14,27 @@ def padded(rows: Sequence[Array]) -> tuple[Array, Array]:
     return np.array([np.pad(row, (0, counts.max() - len(row))) for row in rows]), counts
 
 
-@inlined
-def interval(nodes: Array, axis: int, count: int, x: float) -> int:
-    """Which gap between the first `count` nodes of an axis holds x, or is nearest."""
-    guess = (x - nodes[axis, 0]) / (nodes[axis, count - 1] - nodes[axis, 0]) * (count - 1)
-    low = int(min(guess, count - 2)) if guess > 0 else 0
-    if nodes[axis, low] <= x < nodes[axis, low + 1]:
-        return low
-    low, high = 0, count - 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if nodes[axis, middle] <= x else (low, middle)
-    return low
+@kernel
+def _find(x: Array, nodes: Array, found: Array) -> None:
+    """Which gap between the nodes holds each x, or is nearest."""
+    last = len(nodes) - 1
+    scale = last / (nodes[last] - nodes[0])
+    for i in range(len(x)):
+        guess = (x[i] - nodes[0]) * scale
+        low = int(min(guess, last - 1)) if guess > 0 else 0
+        if not nodes[low] <= x[i] < nodes[low + 1]:
+            low, high = 0, last
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if nodes[middle] <= x[i] else (low, middle)
+        found[i] = low
+
+
+def _gaps_holding(x: Array, nodes: Array, counts: Array) -> Array:
+    found = np.empty(x.shape, np.int64)
+    for axis, row in enumerate(np.ascontiguousarray(x)):
+        _find(row, nodes[axis, : counts[axis]], found[axis])
+    return found
 
 
 class Cells:
@@ -36,20 +45,14 @@ class Cells:
         self.edges, self.counts = padded([line.edges for line in lattice.lines])
 
     def of(self, x: Array) -> Array:
-        cells = np.zeros(x.shape[1], np.int64)
-        _locate(np.ascontiguousarray(x), self.edges, self.counts, cells)
+        cells, *others = _gaps_holding(x, self.edges, self.counts)
+        for index, count in zip(others, self.lattice.shape[1:], strict=True):
+            cells = cells * count + index
         return cells
 
     def centres(self, cells: Array) -> Array:
         index = np.unravel_index(cells, self.lattice.shape)
         return np.array([line.centres[i] for line, i in zip(self.lattice.lines, index, strict=True)])
-
-
-@kernel
-def _locate(x: Array, edges: Array, counts: Array, cells: Array) -> None:
-    for axis in range(len(x)):
-        for i in range(len(cells)):
-            cells[i] = cells[i] * (counts[axis] - 1) + interval(edges, axis, counts[axis], x[axis, i])
 
 
 class Interpolant:
@@ -64,8 +67,8 @@ class Interpolant:
 
     def __call__(self, x: Array, sloped: int = -1) -> Array:
         """The values, or the slopes along the axis `sloped`."""
-        found = np.empty(x.shape[1])
-        _interpolate(np.ascontiguousarray(x), self._nodes, self._counts, self._values, self._width, sloped, found)
+        found, gaps = np.empty(x.shape[1]), _gaps_holding(x, self._nodes, self._counts)
+        _interpolate(np.ascontiguousarray(x), gaps, self._nodes, self._counts, self._values, self._width, sloped, found)
         return found
 
 
@@ -84,7 +87,9 @@ def _extended(line: Line, values: Array, axis: int, cubic: bool) -> tuple[Array,
 
 
 @kernel
-def _interpolate(x: Array, nodes: Array, counts: Array, values: Array, width: int, sloped: int, found: Array) -> None:
+def _interpolate(
+    x: Array, gaps: Array, nodes: Array, counts: Array, values: Array, width: int, sloped: int, found: Array
+) -> None:
     ndim, shift = len(x), width // 2
     weights, offsets = np.empty((ndim, 4)), np.zeros(1 << shift * ndim, np.int64)
     for corner in range(len(offsets)):
@@ -93,7 +98,7 @@ def _interpolate(x: Array, nodes: Array, counts: Array, values: Array, width: in
     for i in range(len(found)):
         first = 0
         for axis in range(ndim):
-            k = min(max(interval(nodes, axis, counts[axis], x[axis, i]), shift - 1), counts[axis] - 1 - shift)
+            k = min(max(gaps[axis, i], shift - 1), counts[axis] - 1 - shift)
             gap = nodes[axis, k + 1] - nodes[axis, k]
             s = (x[axis, i] - nodes[axis, k]) / gap
             first = first * counts[axis] + k + 1 - shift

@@ -11,16 +11,17 @@ import numpy as np
 
 from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.landscape import Landscape
+from fpsolve.geometry.lattice import Line
 from fpsolve.geometry.space import Edge
 from fpsolve.particles.motion import Motion
 from fpsolve.particles.streams import scramble, uniform
-from fpsolve.particles.tables import Cells, interval
+from fpsolve.particles.tables import Cells
 
 TOUCHED, PASSED = 1, 2
 _REFLECTS, _JOINS, _ABSORBS = 0, 1, 2
 # What is known of each cell's upper face. A resistance is a length; it is NaN at a plain face, and inf at a wall.
 _RESISTANCE, _LOG_ODDS, _STRETCH = 0, 1, 2
-_END, _NOTHING = -1, -2
+_END = -1  # in place of a face
 _UNLIKELY = 11.0  # a touch with a chance below exp(−2 × this) is not looked for
 
 
@@ -38,7 +39,9 @@ class Walls:
         self.stops = ~np.isnan(faces[:, _RESISTANCE])  # (axis, space)
         self.leaks = np.isfinite(faces[:, _RESISTANCE])
         self._faces = faces.reshape(lattice.ndim, 3, -1)[:, :, : lattice.size * int(self.stops.any())].copy()
-        self._strides = np.array(lattice.strides)
+        places, stops = zip(*map(_next_stops, self.stops, lattice.lines, range(lattice.ndim)), strict=True)
+        self.rooms = [above - below for below, above in places]
+        self._places, self._stops = (np.reshape(each, (lattice.ndim, 2, -1)) for each in (places, stops))
         beside = [leaks | np.roll(leaks, 1, axis) for axis, leaks in enumerate(self.leaks)]
         self._beside_leak = np.any(beside, axis=0).ravel() if self.leaks.any() else None
 
@@ -58,9 +61,8 @@ class Walls:
         ends, events = np.empty(x.shape), np.zeros(len(ids), np.int64)
         rules = self._rules if absorb else self._rules % _ABSORBS
         cells, (x, shift, kick) = self._cells, map(np.ascontiguousarray, (x, shift, kick))
-        _displace(
-            x, shift, kick, covariance, ids, key, cells.edges, cells.counts, self._strides, rules, self._faces, ends, events
-        )  # fmt: skip
+        layout = cells.edges, cells.counts, rules, self._places, self._stops, self._faces
+        _displace(x, shift, kick, covariance, ids, key, *layout, ends, events)
         return ends, events
 
     def slide(self, x: Array, shift: Array, *, absorb: bool = True) -> tuple[Array, Array]:
@@ -101,35 +103,26 @@ def _faces(landscape: Landscape, axis: int, motion: Motion | None, time: float) 
     return faces
 
 
-@kernel
-def _next_stop(
-    x: float, side: int, reach: float, axis: int, row: int, stride: int, edges: Array, count: int, rule: int, faces: Array
-) -> tuple[float, int]:  # fmt: skip
-    """The distance to the first stop within reach, and its face. `row` is the first cell in line along the axis."""
-    low, high = edges[axis, 0], edges[axis, count - 1]
-    if not faces.shape[2]:
-        return (math.inf, _NOTHING) if rule == _JOINS else (high - x if side > 0 else x - low, _END)
-    cell = interval(edges, axis, count, x)
-    for _ in range(count):
-        gap = side * (edges[axis, cell + (side > 0)] - x)
-        if gap > reach:
-            break
-        beyond = cell + side
-        if beyond < 0 or beyond > count - 2:
-            if rule != _JOINS:
-                return gap, _END
-            beyond, x = beyond - side * (count - 1), x - side * (high - low)
-        face = row + stride * (cell if side > 0 else beyond)
-        if not math.isnan(faces[axis, _RESISTANCE, face]):
-            return gap, face
-        cell = beyond
-    return math.inf, _NOTHING
+def _next_stops(stops: Array, line: Line, axis: int) -> tuple[Array, Array]:
+    """(way, space): the place of the first stop below and above each cell, and its face. A ring may have none."""
+    turns = np.arange(-1, 2) if line.periodic else np.zeros(1, int)
+    marks = np.tile(np.moveaxis(stops, axis, -1), len(turns))
+    count, own = marks.shape[-1], slice(line.cells * line.periodic, line.cells * (1 + line.periodic))
+    below = np.maximum.accumulate(np.where(marks, np.arange(count), -1), axis=-1)
+    below = np.insert(below, 0, -1, axis=-1)[..., own]
+    above = np.minimum.accumulate(np.where(marks, np.arange(count), count)[..., ::-1], axis=-1)[..., ::-1][..., own]
+    found = np.moveaxis(np.array([below, above]), -1, axis + 1)
+    ends = (-np.inf, np.inf) if line.periodic else line.edges[[0, -1]]
+    places = np.concatenate([[ends[0]], (line.edges[1:] + line.length * turns[:, None]).ravel(), [ends[1]]])
+    rows = np.arange(stops.size).reshape(stops.shape).take([0], axis)
+    faces = rows + found % line.cells * math.prod(stops.shape[axis + 1 :])
+    return places[found + 1], np.where((found < 0) | (found == count), _END, faces)
 
 
 @kernel
 def _displace(
-    x: Array, shift: Array, kick: Array, covariance: Array, ids: Array, key: int,
-    edges: Array, counts: Array, strides: Array, rules: Array, faces: Array, ends: Array, events: Array,
+    x: Array, shift: Array, kick: Array, covariance: Array, ids: Array, key: int, edges: Array, counts: Array,
+    rules: Array, places: Array, stops: Array, faces: Array, ends: Array, events: Array,
 ) -> None:  # fmt: skip
     ndim, varies, has_faces = len(x), int(covariance.shape[2] > 1), faces.shape[2] > 0
     for axis in range(ndim):  # most steps end far from anything
@@ -139,59 +132,70 @@ def _displace(
             here, near = x[axis, i], margin * covariance[axis, axis, i * varies]
             ends[axis, i] = end = here + shift[axis, i] + kick[axis, i]
             events[i] |= has_faces | ((here - low) * (end - low) <= near) | ((high - here) * (high - end) <= near)
-    left = np.empty(ndim)
+    left, strides, scales = np.empty(ndim), np.ones(ndim, np.int64), np.empty(ndim)
+    for axis in range(ndim - 1, -1, -1):
+        scales[axis] = (counts[axis] - 1) / (edges[axis, counts[axis] - 1] - edges[axis, 0])
+        strides[axis] = has_faces if axis == ndim - 1 else strides[axis + 1] * (counts[axis + 1] - 1)
     for i in range(len(ids)):
         if not events[i]:
             continue
         events[i], state = 0, scramble(key, ids[i])
         for axis in range(ndim):
             ends[axis, i], left[axis] = x[axis, i], shift[axis, i] + kick[axis, i]
-        backwards = state & 1  # so that no axis always goes first
-        for turn in range(4 * ndim):  # later rounds are for the sideways push of a slanted reflection
-            axis = ndim - 1 - turn % ndim if backwards else turn % ndim
+        axis, turn, turns = (state & 0xFFFF) * ndim >> 16, -1, ndim  # no axis always goes first
+        while turn + 1 < turns:
+            turn, axis = turn + 1, axis + 1 if axis < ndim - 1 else 0
             move, variance = left[axis], max(covariance[axis, axis, i * varies], 0.0) * (turn < ndim)
-            if move == 0 and variance == 0:
-                continue
-            left[axis], here, count, row = 0.0, ends[axis, i], counts[axis], 0
-            low, length = edges[axis, 0], edges[axis, count - 1] - edges[axis, 0]
+            left[axis], here, cell = 0.0, ends[axis, i], 0
             for other in range(ndim * has_faces):
-                row += (other != axis) * strides[other] * interval(edges, other, counts[other], ends[other, i])
-            reach, clearance = abs(move) + 5 * math.sqrt(variance), 1e-12 * length + 1e-15 * abs(low)
-            push, side, gap, face, room = 0.0, 0, 0.0, _NOTHING, math.inf
-            for way in (-1, 1):
-                rule = rules[axis, int(way > 0)]
-                distance, stop = _next_stop(here, way, reach, axis, row, strides[axis], edges, count, rule, faces)
-                room = distance if way < 0 else room + distance
-                if stop != _NOTHING and distance * (distance - way * move) <= _UNLIKELY * variance + clearance**2:
-                    bulge = -2 * variance * math.log(uniform(state, 4 * turn + way + 2))
-                    past = (way * move + math.sqrt(move * move + bulge)) / 2 - distance + clearance
+                k = int(min(max((ends[other, i] - edges[other, 0]) * scales[other], 0), counts[other] - 2))
+                while k > 0 and ends[other, i] < edges[other, k]:
+                    k -= 1
+                while k < counts[other] - 2 and ends[other, i] >= edges[other, k + 1]:
+                    k += 1
+                cell += k * strides[other]
+            low, length = edges[axis, 0], edges[axis, counts[axis] - 1] - edges[axis, 0]
+            clearance, push, side = 1e-12 * length + 1e-15 * abs(low), 0.0, 0
+            for upper in range(2):
+                way = 2 * upper - 1
+                gap = way * (places[axis, upper, cell] - here)
+                if gap * (gap - way * move) <= _UNLIKELY * variance + clearance**2:
+                    bulge = -2 * variance * math.log(uniform(state, 3 * turn + upper))
+                    past = (way * move + math.sqrt(move * move + bulge)) / 2 - gap + clearance
                     if past > push:
-                        push, side, gap, face = past, way, distance, stop
+                        push, side = past, way
             end = here + move
             if side:
                 events[i] |= TOUCHED
-                if face == _END and rules[axis, int(side > 0)] == _ABSORBS:
+                upper, way, room = (side + 1) // 2, -side, places[axis, 1, cell] - places[axis, 0, cell]
+                wall, face = places[axis, upper, cell], stops[axis, upper, cell]
+                if face == _END and rules[axis, upper] == _ABSORBS:
                     for other in range(ndim):
                         ends[other, i] = math.nan
                     break
-                depth, wall, way = max(gap - side * move + push, clearance), here + side * gap, -side
-                resistance = faces[axis, _RESISTANCE, face] if face >= 0 else math.inf
+                depth = side * (wall - end) + push
+                resistance = faces[axis, _RESISTANCE, face] if face != _END else math.inf
                 if variance > 0 and resistance < math.inf:
-                    stretch = faces[axis, _STRETCH, face] ** side
+                    stretch = faces[axis, _STRETCH, face] if upper else 1 / faces[axis, _STRETCH, face]
                     tilt = shift[axis, i] * depth / variance * (1 + 1 / stretch)  # Girsanov's weight on the far side
                     chance = 1 / (1 + math.exp(-side * (faces[axis, _LOG_ODDS, face] + tilt)))
                     if resistance > 0:
-                        level = math.exp(-0.5 * side * faces[axis, _LOG_ODDS, face])
-                        chance *= -math.expm1(-push / resistance * (level + 1 / level))
-                    if uniform(state, 4 * turn + 2) < chance:
+                        chance *= -math.expm1(-2 * push / resistance * math.cosh(faces[axis, _LOG_ODDS, face] / 2))
+                    if uniform(state, 3 * turn + 2) < chance:
                         events[i] |= PASSED
-                        depth, way, rule = max(depth * stretch, clearance), side, rules[axis, int(side > 0)]
-                        start = low + (wall + side * clearance - low) % length
-                        room = _next_stop(start, side, depth, axis, row, strides[axis], edges, count, rule, faces)[0]
-                if depth > room - clearance:  # it reaches the opposite stop too
-                    depth = min(max(room - abs(depth % (2 * room) - room), clearance), room - clearance)
-                end = wall + way * depth
-                for other in range(ndim * (covariance[axis, axis, i * varies] > 0)):
-                    lean = covariance[other, axis, i * varies] / covariance[axis, axis, i * varies]
-                    left[other] += (other != axis) * lean * (end - here - move)
-            ends[axis, i] = end if low <= end < low + length or rules[axis, 0] != _JOINS else low + (end - low) % length
+                        # The face is the upper one of its own cell, and the next cell may be round the ring.
+                        wraps = face // strides[axis] % (counts[axis] - 1) == counts[axis] - 2
+                        cell = face + upper * strides[axis] * (1 - wraps * (counts[axis] - 1))
+                        depth, way, room = depth * stretch, side, places[axis, 1, cell] - places[axis, 0, cell]
+                if depth > room:  # it reaches the opposite stop too
+                    depth = room - abs(depth % (2 * room) - room)
+                end = wall + way * min(max(depth, clearance), room - clearance)
+                for other in range(ndim):
+                    if other != axis and covariance[other, axis, i * varies] != 0:
+                        # A slanted reflection also pushes sideways, which takes further turns.
+                        lean = covariance[other, axis, i * varies] / max(covariance[axis, axis, i * varies], 1e-300)
+                        left[other] += lean * (end - here - move)
+                        turns = min(turn + ndim, 8 * ndim)
+            if rules[axis, 0] == _JOINS and not low <= end < low + length:
+                end = low + (end - low) % length
+            ends[axis, i] = end
