@@ -7,7 +7,7 @@ import math
 import sys
 
 import numpy as np
-from timing import duration, header, in_own_process, once, peak_memory, row, side_by_side
+from timing import duration, header, in_own_process, peak_memory, row, side_by_side
 
 import fpsolve as fp
 from fpsolve.api import case_of
@@ -15,6 +15,7 @@ from fpsolve.particles.clouds import cloud_of
 from fpsolve.solvers.level import Level
 
 COUNT, END, FRAMES, BETA, WIDTH = 1_000_000, 1.0, 5, 0.7, 0.3
+TIMED = 11  # the loop's steps per frame that are run; all cost the same, so its time is scaled from these
 STIFFNESS, MEAN = np.array([1.0, 2.0]), np.array([1.0, -1.0])
 GRID = fp.Grid(x=fp.Axis(-5, 5, cells=64), y=fp.Axis(-5, 5, cells=64))
 WELL, START = fp.Equation(potential="x^2/2 + y^2", beta=BETA), fp.Gaussian(mean=MEAN, std=WIDTH)
@@ -63,7 +64,8 @@ def paths() -> None:
     own, theirs = bias(steps, heun=True), 1
     while bias([theirs] * (FRAMES - 1), heun=False) > own:
         theirs = math.ceil(1.03 * theirs)
-    (seconds,), (_, loop) = side_by_side(ours, seconds=3), once(lambda: euler_maruyama(theirs))
+    seconds, short, bare = side_by_side(ours, lambda: euler_maruyama(TIMED), lambda: euler_maruyama(1), seconds=3)
+    loop = bare + (short - bare) * (theirs - 1) / (TIMED - 1)
     stored, peak = in_own_process(_memory)
     header("10⁶ paths in 2D", "Steps", "Bias / standard error", "Time", "Ratio")
     row(["fpsolve, with the density", str(sum(steps)), f"{own:.2f}", duration(seconds), "1"])

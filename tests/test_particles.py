@@ -59,6 +59,12 @@ def test_jumps_and_mobilities_keep_their_steady_state(equation, right):
     assert_mean(result.particles[-1, :, 0] > 0, right)
 
 
+def test_a_varying_force_against_a_wall():
+    gibbs = scipy.stats.truncnorm(-2.5 * 2**0.5, -0.5 * 2**0.5, 1.5, 0.5**0.5)
+    x = paths(line(), gibbs.pdf, count=50_000, potential="(x - 1.5)^2", beta=1).particles[-1, :, 0]
+    assert_mean(x > 0.9, gibbs.sf(0.9))
+
+
 def test_geometric_brownian_motion():
     x = paths(line(0.01, 12), fp.Point(1), end=1, diffusion="0.08*x^2", drift=["0.1*x"]).particles[-1, :, 0]
     assert scipy.stats.kstest(np.log(x), "norm", (0.02, 0.4)).pvalue > 1e-3

@@ -42,6 +42,8 @@ def check_cloud(result: Result) -> Verdict:
         # A cell's mass is taken from its centre, while its particles fill it.
         filling = sum(np.abs(np.diff(masses, 2, axis)).sum() for axis in range(lattice.ndim)) / 24
         slack = result.error[frame] / mass + filling
+        if "particle_log_density" in result and result.attrs["noise"] != "none":  # a score is blind within a cell
+            slack += max(np.abs(np.diff(masses, axis=axis)).max(axis, initial=0).sum() for axis in range(lattice.ndim))
         variance = np.minimum(np.abs(expected * (1 - expected)) + slack, 0.25) / count
         limits = slack + np.sqrt(2 * rarity * variance) + 2 * rarity / (3 * count)
         box = (np.abs(found - expected) / limits).argmax()

@@ -30,11 +30,7 @@ def longest_steps(
             noise = np.maximum(diffusion[axis], 0) * inside
             strongest[axis] = max(strongest[axis], noise.max())
             plain = (landscape.openness[axis] > 0) & ~walls.stops[axis]
-            change = np.abs(np.roll(drift[axis], -1, axis) - drift[axis]) * plain
-            # Where the drift itself jumps, it is enough that the noise outruns the jump.
-            by_drift = np.maximum(
-                4 * fineness * lattice.along(axis, line.gaps) / change, fineness**2 * noise / change**2
-            )
+            by_drift = _by_drift(drift[axis], noise, plain, lattice.along(axis, line.gaps), axis, fineness)
             lengths = _lengths(walls, axis, line, lattice.along(axis, line.widths), fineness)
             if motion.terms.is_coupled and not line.periodic:  # slanted reflections meet where two ends do
                 lengths = np.where(
@@ -57,6 +53,22 @@ def longest_steps(
         step /= 2**0.5
         longest[near] = np.minimum(longest[near], np.maximum(step, own.min()))
     return longest.ravel()
+
+
+def _by_drift(drift: Array, noise: Array, plain: Array, gaps: Array, axis: int, fineness: float) -> Array:
+    """From the drift's change over 1, 2, 4… cells, where no stop is between."""
+    change = np.abs(np.roll(drift, -1, axis) - drift) * plain
+    # A bridge takes the drift as constant, which leaves an error of first order beside a stop.
+    beside = (np.roll(~plain, 1, axis) | np.roll(~plain, -1, axis)) & (noise > 0)
+    negligible = (fineness**2 * gaps.sum() / 2) ** 2 / noise  # a layer so thin holds too few particles to matter
+    longest = np.where(beside, np.maximum(4 * fineness**2 * gaps / change, negligible), np.inf)
+    for lag in 2 ** np.arange(int(math.log2(drift.shape[axis]))):
+        change = np.abs(np.roll(drift, -lag, axis) - drift) * plain
+        # Where the drift jumps, it is enough that the noise outruns the jump.
+        limit = np.maximum(4 * fineness * gaps / change, 8 * fineness**2 * noise / change**2)
+        longest = np.fmin(longest, np.roll(limit, lag // 2, axis))
+        plain, gaps = plain & np.roll(plain, -lag, axis), gaps + np.roll(gaps, -lag, axis)
+    return longest
 
 
 def _lengths(walls: Walls, axis: int, line: Line, widths: Array, fineness: float) -> Array:

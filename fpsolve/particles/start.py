@@ -1,7 +1,7 @@
 """Particles drawn from the stated initial density, and its logarithm."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from itertools import count, product
 
@@ -143,10 +143,11 @@ class Start:
         for shares, factors in (zip(*point, strict=True) for point in rule):
             means += math.prod(factors) * self._in_boxes(shares)
 
-        def density(points: object, rows: object = None) -> Array:
-            x = np.array(np.broadcast_arrays(*points))  # type: ignore[misc]
+        def density(points: Sequence[Array], rows: object = None) -> Array:
+            x = np.array(np.broadcast_arrays(*points))
             return (self._density(flat := x.reshape(len(x), -1)) * self._holds(flat)).reshape(x.shape[1:])
 
         if may_jump(self._placed) and len(cut := cut_cells(density, boxes)):
-            means[cut] = cell_means(density, boxes, cut)
+            for few in np.array_split(cut, min(len(cut), 8)):  # the fewer at once, the finer each is sampled
+                means[few] = cell_means(density, boxes, few)
         return float(means @ boxes.volumes)

@@ -11,6 +11,7 @@ from fpsolve.arrays import Array
 from fpsolve.result import Result
 
 _DOTS, _PATHS, _STRANDS = 300, 4, 16
+_TRAIL = 10  # frames
 _COLOUR = "#7FE5F0"
 
 
@@ -26,7 +27,9 @@ def draw_cloud(panel: Axes, result: Result, frame: int, view: Sequence[int]) -> 
             panel.stairs(result.attrs["initial_mass"] * shares / np.diff(edges), edges, color="0.45", linewidth=0.6)
         ]
     dots = result.particles[frame, :_DOTS][:, list(view)].T
-    paths = _paths(result, frame, _PATHS)[1][..., list(view)].transpose(2, 0, 1)
+    is_flow = "particle_log_density" in result  # whole random paths would hide the density
+    paths = _paths(result, frame, _STRANDS if is_flow else _PATHS)[1][0 if is_flow else -2 * _TRAIL - 1 :]
+    paths = paths[..., list(view)].transpose(2, 0, 1)
     return [
         *panel.plot(*dots, ".", color="w", markersize=1.6, markeredgewidth=0, alpha=0.8),
         *panel.plot(*paths, color=_COLOUR, linewidth=0.6, alpha=0.9),
