@@ -66,7 +66,9 @@ def _by_drift(drift: Array, noise: Array, plain: Array, gaps: Array, axis: int, 
         change = np.abs(np.roll(drift, -lag, axis) - drift) * plain
         # Where the drift jumps, it is enough that the noise outruns the jump.
         limit = np.maximum(4 * fineness * gaps / change, 8 * fineness**2 * noise / change**2)
-        longest = np.fmin(longest, np.roll(limit, lag // 2, axis))
+        is_stronger = np.abs(drift) >= np.abs(np.roll(drift, -lag, axis))  # the limit goes to that end
+        longest = np.fmin(longest, np.where(is_stronger, limit, np.inf))
+        longest = np.fmin(longest, np.roll(np.where(is_stronger, np.inf, limit), lag, axis))
         plain, gaps = plain & np.roll(plain, -lag, axis), gaps + np.roll(gaps, -lag, axis)
     return longest
 

@@ -63,7 +63,7 @@ class _Trial:
 
     def run(self, x: Array, leg: Leg, *, halvings: int = 0, strict: bool = False) -> tuple[Array, float]:
         """The cloud at the leg's end. If `strict` it may stop early, with the factor by which steps must shrink."""
-        ids = np.flatnonzero(~np.isnan(x[0]))
+        ids, size = np.flatnonzero(~np.isnan(x[0])), x.shape[1]
         ends, x, tally, done = np.full(x.shape, np.nan), x[:, ids], Tally(), self.done
         if len(ids) and not self._langevin.absorbs:  # otherwise the cloud may soon be gone
             require_affordable(leg.steps, leg.steps * self._count)
@@ -79,8 +79,8 @@ class _Trial:
                 if (excess := math.sqrt(seen) / self._langevin.fineness) > 1:
                     return ends, excess
             if (steps := done.steps + tally.steps) > _PATIENCE and not halvings:
-                ahead = 1 + (self._end / (time + step) - 1) * len(ids) / ends.shape[1]
-                require_affordable(steps * ahead, (done.moves + tally.moves) * ahead * self._count / ends.shape[1])
+                ahead = 1 + (self._end / (time + step) - 1) * len(ids) / size
+                require_affordable(steps * ahead, (done.moves + tally.moves) * ahead * self._count / size)
         self.done = Tally(done.steps + tally.steps, done.moves + tally.moves)
         ends[:, ids] = x
         return ends, 0.0
@@ -101,7 +101,7 @@ def _bias(coarse: Array, fine: Array, lattice: Lattice) -> float:
         else:
             scores.append((x - np.nanmean(x[1])) / max(np.nanstd(x[1]), 1e-3 * line.widths.min()))
     products = [a * b for a, b in combinations_with_replacement(scores, 2)]
-    statistics: Array = np.nan_to_num(np.array([alive, *scores, *products]))
+    statistics = np.nan_to_num(np.array([alive, *scores, *products]))
     differences = statistics[:, 0] - statistics[:, 1]
-    sure = np.abs(differences.mean(axis=1)) - _CHANCE * differences.std(axis=1) / math.sqrt(differences.shape[1])
+    sure = np.abs(differences.mean(axis=1)) - _CHANCE * differences.std(axis=1) / math.sqrt(coarse.shape[1])
     return float((4 / 3 * sure / np.maximum(statistics[:, 1].std(axis=1), 0.1)).max())
