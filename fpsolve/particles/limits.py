@@ -65,7 +65,7 @@ def _by_drift(drift: Array, noise: Array, plain: Array, gaps: Array, axis: int, 
     for lag in 2 ** np.arange(int(math.log2(drift.shape[axis]))):
         change = np.abs(np.roll(drift, -lag, axis) - drift) * plain
         # Where the drift jumps, it is enough that the noise outruns the jump.
-        limit = np.maximum(4 * fineness * gaps / change, 8 * fineness**2 * noise / change**2)
+        limit = np.maximum(2 * fineness * gaps / change, 8 * fineness**2 * noise / change**2)
         is_stronger = np.abs(drift) >= np.abs(np.roll(drift, -lag, axis))  # the limit goes to that end
         longest = np.fmin(longest, np.where(is_stronger, limit, np.inf))
         longest = np.fmin(longest, np.roll(np.where(is_stronger, np.inf, limit), lag, axis))
