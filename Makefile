@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/fpsolve run cases/double_well.toml --check --plot
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -30,6 +30,7 @@ benchmarks: $(READY)
 	$(BIN)/python benchmarks/divergences.py
 	$(BIN)/python benchmarks/paths.py
 	$(BIN)/python benchmarks/gradients.py
+	$(BIN)/python benchmarks/particles.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

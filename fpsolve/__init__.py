@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fpsolve.model.densities import Density, Gaussian, Point
     from fpsolve.model.equation import Equation
     from fpsolve.model.grid import Axis, Grid
+    from fpsolve.model.particles import Particles
     from fpsolve.paths_api import Gradient, Paths, Velocity, adjoint, follow
     from fpsolve.plots.saving import plot
     from fpsolve.result import Result, load
@@ -51,6 +52,7 @@ __all__ = [
     "Grid",
     "InputError",
     "Mesh",
+    "Particles",
     "Paths",
     "Point",
     "Report",
@@ -106,6 +108,7 @@ _HOMES = {
     "model.densities": ("Density", "Gaussian", "Point"),
     "model.equation": ("Equation",),
     "model.grid": ("Axis", "Grid"),
+    "model.particles": ("Particles",),
     "plots.saving": ("plot",),
     "paths_api": ("Gradient", "Paths", "Velocity", "adjoint", "follow"),
     "transport.ridges": ("ConvexPotential",),

@@ -23,6 +23,8 @@ PINNED = {
     "channel": 1.715e-5,
     "fit_splitter": 0.5109,
     "fit_well": 0.04125,
+    "hopping_paths": 0.1488,
+    "probability_flow": 3.325e-3,
     "heat_narrow": 1.274,
     "heat_wide": 1.210,
     "barenblatt": 2.1806,

@@ -82,6 +82,9 @@ def summary(result: Result) -> str:
         if result.absorbing:
             lost = (f"{result[f'absorbed_{edge}'][-1]:.6g} through {printable(edge)}" for edge in result.absorbing)
             rows["lost"] = f"{', '.join(lost)}; {result.mass[-1]:.3g} is left"
+    if result.has_particles:
+        kind = "flow" if "particle_log_density" in result else "Langevin"
+        rows["paths"] = f"{len(result.particle):,} {kind} paths from the seed {result.stated('particles', 'seed')}"
     rows |= _findings(result) | _fit(result)
     title = [printable(result.attrs["title"])] * bool(result.attrs["title"])
     return "\n".join(title + [f"  {name:<8}{text}" for name, text in rows.items()])
@@ -148,6 +151,6 @@ def contents(result: Result) -> str:
     lines = ["Format {format_version}, by fpsolve {fpsolve_version}; {status}; method: {method}".format_map(attrs)]
     for name in result.names():
         sizes = zip(result.dimensions(name), np.shape(result[name]), strict=False)
-        lines.append(f"  {name:<20}{', '.join(f'{dimension}: {size}' for dimension, size in sizes) or 'scalar'}")
+        lines.append(f"  {name:<22}{', '.join(f'{dimension}: {size}' for dimension, size in sizes) or 'scalar'}")
     case = [f"  {printable(line)}".rstrip() for line in attrs["case"].split("\n")]
     return "\n".join([*lines, "", "Case", *case]).rstrip()

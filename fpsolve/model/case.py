@@ -33,6 +33,7 @@ from fpsolve.model.options import (
     using_parameters,
 )
 from fpsolve.model.parameters import bind, names_in, resolve
+from fpsolve.model.particles import Particles
 
 MAX_CELLS = 500_000_000  # so that 32 bits number the faces
 MAX_TIME = 1e100
@@ -110,6 +111,7 @@ class Case(Options):
     target: Density | None = Field(default=None, description="A geodesic's density at t = 1, or what a fit aims at.")
     time: Time | None = Field(default=None, description="Without it, only the steady state and `analysis` are found.")
     analysis: Analysis = Field(default_factory=Analysis, description="Rates and rare events.")
+    particles: Particles | None = Field(default=None, description="Paths beside the density.")
     solver: Solver = Field(default_factory=Solver, description="The accuracy asked for.")
     check: Claims = Field(default_factory=Claims, description="Claims to test.")
     fit: Fit | None = Field(default=None, description="Tunes parameters so that the last frame meets `[target]`.")
@@ -168,6 +170,8 @@ class Case(Options):
             self._check_unsettled()
         if self.solver.engine:
             self._check_engine()
+        if self.particles:
+            self.particles.check_against(self)
         return self
 
     def _check_nonlinear(self) -> None:
