@@ -248,3 +248,27 @@ def test_bad_input(changes, words):
         (fp.adjoint if "cost" in changes else fp.follow)(
             **{"velocity": {"x": "y", "y": "-x"}, "points": [1, 0], "end": 1} | changes
         )
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_switch_that_a_parameter_moves_is_refused(start):
+    options = {"start": start, "end": 1 - start, "parameters": {"push": 2, "until": 0.4}}
+    for velocity in ({"x": "push*(t < until)"}, lambda t, x, u: u["push"] * (t < u["until"])):
+        with pytest.raises(fp.SolverError, match=r"moves the velocity's jump at t = 0\.4"):
+            fp.adjoint(velocity, 0, lambda x: x, **options)
+    fixed = fp.adjoint({"x": "push*(t < 0.4) + until"}, 0, "x", **options).parameters
+    assert fixed == approx({"push": 0.4 - 0.8 * start, "until": 1 - 2 * start}, rel=1e-5)
+
+
+def test_a_bond_vibrates_in_si_units():
+    bond, options = {"x": "v", "v": "-w^2*x"}, {"end": np.pi * 1e-12, "parameters": {"w": 1e12}}
+    assert fp.follow(bond, [1e-10, 0], **options).points / [1e-10, 100] == approx([-1, 0], abs=1e-6)
+    assert fp.adjoint(bond, [1e-10, 0], "v", **options).parameters["w"] == approx(np.pi * 1e-10, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("velocity", "words"), [(lambda x, t: -x, "in that order"), (lambda t, x: [x[1], -x[0]], r"x\[:, 0\]")]
+)
+def test_scipys_conventions_are_told_apart(velocity, words):
+    with pytest.raises(fp.InputError, match=words):
+        fp.follow(velocity, [1, 0], end=1)

@@ -3,6 +3,7 @@
 With p = ∂g/∂x(t) and a = ∂g/∂log P, which is constant, H = p·b − a ∇·b gives ṗ = −∇ₓH and ∇ᵤg = ∫ ∇ᵤH dt.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ class Sweep(NamedTuple):
 
 def sweeps(journey: Journey, cost: Cost, log: Array | None, accuracy: float) -> tuple[Sweep, Sweep]:
     """The answer, and a looser one for its error."""
+    journey = replace(journey, needs_parameters=journey.field.parameters.values.size > 0)
     return journey.converged(partial(_sweep, journey, cost, log), partial(_gap, journey), accuracy)
 
 

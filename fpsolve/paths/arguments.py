@@ -30,11 +30,14 @@ def number(value: Any, key: str) -> float:
 
 
 def require_arguments(function: Any, names: list[str], key: str) -> None:
+    given: list[str] = []
     try:
         with suppress(ValueError):  # compiled functions may have no signature
-            inspect.signature(function).bind(*names)
+            given = list(inspect.signature(function).bind(*names).arguments)
     except TypeError:
         raise InputError(f"must be a function of ({', '.join(names)})", key) from None
+    if names[0] == "t" and given[1:2] == ["t"]:
+        raise InputError(f"must be a function of ({', '.join(names)}), in that order", key)
 
 
 def returned(value: Any, shape: tuple[int, ...], key: str) -> Array:

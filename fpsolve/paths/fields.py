@@ -44,6 +44,10 @@ class Field(ABC):
     def __call__(self, t: float, x: Array) -> Array: ...
 
     @abstractmethod
+    def velocity(self, t: float, x: Array, u: Array) -> Array:
+        """At other parameters."""
+
+    @abstractmethod
     def divergence(self, t: float, x: Array) -> Array: ...
 
     @abstractmethod
@@ -122,6 +126,10 @@ class FormulaField(Field):
             found[:, axis] = values
         return found
 
+    def velocity(self, t: float, x: Array, u: Array) -> Array:
+        variables = {"t": t, **dict(zip(self.names, [*x.T, *u], strict=True))}
+        return np.column_stack([np.broadcast_to(formula(variables), len(x)) for formula in self._formulas])
+
     def divergence(self, t: float, x: Array) -> Array:
         return sum(self._divergence(t, *x.T), np.zeros(len(x)))
 
@@ -163,7 +171,7 @@ class FunctionField(Field):
         self._given = {key: parameters.passed_to(function, key, *more[key]) for key, function in given.items()}
 
     def __call__(self, t: float, x: Array) -> Array:
-        return self._velocity(t, x, self._u)
+        return self.velocity(t, x, self._u)
 
     def noise(self, *, of_divergence: bool = False) -> float:
         if of_divergence and not self._given.keys() & {"divergence", "jvp", "vjp", "divergence_vjp"}:
@@ -189,13 +197,13 @@ class FunctionField(Field):
         if "vjp" in self._given:
             in_x, in_u = self._given_pull("vjp", t, x, self._u, p)
         else:
-            in_x, in_u = self._differenced_pull(lambda x, u: np.einsum("ij,ij->i", p, self._velocity(t, x, u)), x, 1)
+            in_x, in_u = self._differenced_pull(lambda x, u: np.einsum("ij,ij->i", p, self.velocity(t, x, u)), x, 1)
         if a is None:
             return in_x, in_u
         more_x, more_u = self._divergence_pull(t, x, a)
         return in_x + more_x, in_u + more_u
 
-    def _velocity(self, t: float, x: Array, u: Array) -> Array:
+    def velocity(self, t: float, x: Array, u: Array) -> Array:
         return returned(self._function(t, x, u), x.shape, "velocity")
 
     def _product(self, t: float, x: Array, u: Array, v: Array) -> Array | None:
@@ -212,7 +220,7 @@ class FunctionField(Field):
             if self._given.keys() & {"jvp", "vjp"}:
                 return self._product(t, x, u, moved(np.zeros_like(x), axis, 1))[:, axis]  # type: ignore[index]
             step = widening * self.stretch * self._x_steps[axis]
-            return slope(lambda distance: self._velocity(t, moved(x, axis, distance), u)[:, axis], step)
+            return slope(lambda distance: self.velocity(t, moved(x, axis, distance), u)[:, axis], step)
 
         return sum(map(diagonal, range(x.shape[1])), np.zeros(len(x)))
 
@@ -253,7 +261,7 @@ class FunctionField(Field):
         return list(times), np.array(points)
 
     def _on_samples(self, points: Array, u: Array) -> Array:
-        return np.array([self._velocity(t, x, u) for t, x in zip(self._samples[0], points, strict=True)])
+        return np.array([self.velocity(t, x, u) for t, x in zip(self._samples[0], points, strict=True)])
 
     @cached_property
     def _x_steps(self) -> Array:

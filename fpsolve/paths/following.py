@@ -31,9 +31,16 @@ class Journey:
     times: Array
     max_step: float
     derivatives: int = 0  # how many of the velocity's in x the answer rests on
+    needs_parameters: bool = False  # whether it rests on those in the parameters too
 
     def require_sound_start(self) -> None:
-        speeds = self.field(self.times[0], self.points)
+        try:
+            speeds = self.field(self.times[0], self.points)
+        except (IndexError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            cause = f"gets x as (point, axis), here {self.points.shape}, so an axis is x[:, 0]; but it raised: {error}"
+            raise InputError(cause, "velocity") from error
         if not (is_finite := np.isfinite(speeds).all(axis=1)).all():
             raise InputError(f"is not finite at the start, for point number {is_finite.argmin()}", "velocity")
         others = self.points.copy()
@@ -48,6 +55,15 @@ class Journey:
             near, nearer = (self.field(self.times[-1], share * self.points) / share for share in (1e-7, 1e-40))
             return bool(np.abs(near - nearer).max() < 1e-4 * np.abs(near).max())
         return False
+
+    @cached_property
+    def _extent(self) -> list[float]:
+        return [float(np.abs(self.points).max())]
+
+    @property
+    def extent(self) -> float:
+        """The largest coordinate that any solve has met. Where axes differ in their units, the ends may not show it."""
+        return self._extent[0]
 
     def stepper(self, tolerance: float) -> Stepper:
         """A tighter solve also samples the time more densely, so that two solves do not miss the same pulse."""
@@ -68,28 +84,47 @@ class Journey:
             nonlocal peak
             sizes = np.abs(state[:size]).reshape(shape).max(axis=0)
             peak = max(peak, sizes.max())
+            self._extent[0] = max(self._extent[0], peak)
             errors = np.full(state.size, max(tolerance, field.noise()))
             errors[:size].reshape(shape)[:] = tolerance * (sizes + 1e-3 * sizes.max()) + (round_off * peak or tolerance)
             return errors
 
         return System(rate, shape, allowed, self._refuse_jumps if self.derivatives else None)
 
-    def _refuse_jumps(self, t: float, *states: Array) -> None:
+    def _refuse_jumps(self, step: tuple[float, float], *states: Array) -> None:
+        t = step[0]
         low, high = (state[: self.points.size].reshape(self.points.shape) for state in states)
         # Where forces cancel, round-off makes jumps too, but those change next to nothing over the whole time.
         least, extent = 1e-4 / abs(self.times[-1] - self.times[0]), max(np.abs(low).max(), np.abs(self.points).max())
-        if (found := jumps(partial(self.field, t), low, high, least * extent)).any():
+        if (found := jumps(partial(self.field, t), low, high, least * extent).found).any():
             raise SolverError(
                 f"path number {found.argmax()} meets a jump in the velocity at about t = {t:.6g}, across which there "
                 "is no log-density or gradient; smooth the jump, as with tanh, or follow with log_density=None"
             )
         if self.derivatives > 1:
-            found = jumps(lambda x: self.field.divergence(t, x)[:, None], low, high, least, self.field.blur())
+            found = jumps(lambda x: self.field.divergence(t, x)[:, None], low, high, least, self.field.blur()).found
             if found.any():
                 raise SolverError(
                     f"path number {found.argmax()} meets a kink in the velocity at about t = {t:.6g}, across which "
                     "the log-density has no gradient; smooth the kink, as with softplus in place of a ReLU"
                 )
+        if self.needs_parameters:
+            self._refuse_moving_switch(step, low, least * extent)
+
+    def _refuse_moving_switch(self, step: tuple[float, float], x: Array, least: float) -> None:
+        """One has moved if a slight change of the parameters puts a time beside it on its other side."""
+        field, u, (earlier, later) = self.field, self.field.parameters.values, np.reshape(step, (2, 1, 1))
+        switch = jumps(lambda t: field(t.item(), x).reshape(1, -1), earlier, later, least)
+        if not switch.found.any():
+            return
+        sides = switch.low.item(), switch.high.item()
+        size = np.abs(field(sides[0], x) - field(sides[1], x)).max()
+        nudge = 1e-9 * np.where(u, np.abs(u), 1) * np.random.default_rng(0).uniform(0.5, 1, len(u))
+        if any(np.abs(field.velocity(t, x, u + nudge) - field(t, x)).max() > size / 2 for t in sides):
+            raise SolverError(
+                f"a parameter moves the velocity's jump at t = {sides[0]:.6g}, for which the adjoint has no term; "
+                "smooth the jump, as with tanh, or write its time as a number"
+            )
 
     def frames(self, tolerance: float, divergence: Divergence | None = None, values: int = 0) -> Array:
         """The state at each time."""
@@ -133,7 +168,7 @@ def relative(change: Array, size: Array | float) -> float:
 def state_gap(journey: Journey, tight: Array, loose: Array) -> float:
     """Points are measured by the largest coordinate, and a log-density's change by itself, or by 1 if that is more."""
     size, change = journey.points.size, tight - loose
-    extent = max(np.abs(tight[..., :size]).max(), np.abs(journey.points).max())
+    extent = max(np.abs(tight[..., :size]).max(), journey.extent)
     return max(
         relative(change[..., :size], extent), relative(change[..., size:], np.maximum(abs(tight[..., size:]), 1))
     )

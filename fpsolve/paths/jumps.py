@@ -1,16 +1,25 @@
-"""Jumps in x, of which derivatives know nothing. A jump is a change that survives any halving of a step across it."""
+"""Jumps in x or t, of which derivatives know nothing. A jump is a change that survives any halving of a step across it."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from fpsolve.arrays import Array
 
 
+class Jumps(NamedTuple):
+    """For each point, whether it has one, and the nearest places on its two sides."""
+
+    found: Array
+    low: Array
+    high: Array
+
+
 def jumps(
     function: Callable[[Array], Array], low: Array, high: Array, least: float, blur: Array | None = None
-) -> Array:
-    """For each point, whether the function jumps by more than `least` between `low` and `high`.
+) -> Jumps:
+    """Where the function jumps by more than `least` between `low` and `high`.
 
     A function made of differences spreads a jump over `blur` along each axis, so the halving ends there.
     """
@@ -29,7 +38,7 @@ def jumps(
         is_lower = (_distance(below, between) > _distance(between, above))[:, None]
         low, below = np.where(is_lower, low, middle), np.where(is_lower, below, between)
         high, above = np.where(is_lower, middle, high), np.where(is_lower, between, above)
-    return _distance(below, above) > bar
+    return Jumps(_distance(below, above) > bar, low, high)
 
 
 def _distance(first: Array, second: Array) -> Array:

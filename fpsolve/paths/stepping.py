@@ -20,7 +20,7 @@ _STINT, _LONG_STINT = 25, 1000  # steps between looks at the stiffness, and at t
 class System:
     """A state holds (point, axis) values, whose points do not interact, and then integrals that act on nothing.
 
-    `allowed` gives the absolute error that a step from a state may make in each entry. `inspect` gets the time and
+    `allowed` gives the absolute error that a step from a state may make in each entry. `inspect` gets the times and
     the states before and after a step that may have met a jump: one that was suddenly short, or any at a
     tolerance so loose that it need not be.
     """
@@ -28,7 +28,7 @@ class System:
     rate: Callable[[float, Array], Array]
     shape: tuple[int, ...]
     allowed: Callable[[Array], Array]
-    inspect: Callable[[float, Array, Array], None] | None = None
+    inspect: Callable[[tuple[float, float], Array, Array], None] | None = None
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Stepper:
                     break
                 self.usual_step = max(0.9 * (self.usual_step or self.max_step), solver.step_size)
                 if system.inspect and (solver.step_size < self.usual_step / 10 or self.tolerance > 1e-5):
-                    system.inspect(now, state, solver.y)
+                    system.inspect((now, solver.t), state, solver.y)
                 now, state, solver.atol, is_stuck = solver.t, solver.y, system.allowed(solver.y), False
                 self._note(solver)
                 yield solver
