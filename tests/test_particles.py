@@ -10,6 +10,7 @@ from pytest import approx
 import fpsolve as fp
 from fpsolve.analysis.cloud_check import check_cloud
 from fpsolve.particles import batches
+from fpsolve.particles.halving import Trees
 from fpsolve.particles.streams import normals
 
 COUNT = 20_000
@@ -63,6 +64,25 @@ def test_a_varying_force_against_a_wall():
     gibbs = scipy.stats.truncnorm(-2.5 * 2**0.5, -0.5 * 2**0.5, 1.5, 0.5**0.5)
     x = paths(line(), gibbs.pdf, count=50_000, potential="(x - 1.5)^2", beta=1).particles[-1, :, 0]
     assert_mean(x > 0.9, gibbs.sf(0.9))
+
+
+def test_a_singular_force_gives_the_radius_of_brownian_motion():
+    radii = paths(line(0, 6, 60), fp.Point(0.5), end=0.2, count=4000, potential="-2*log(x)", beta=1).particles[-1, :, 0]
+    assert scipy.stats.kstest(radii**2 / 0.4, scipy.stats.ncx2(3, 0.25 / 0.4).cdf).pvalue > 1e-3
+
+
+def test_halves_add_up_to_their_step():
+    ids, random = np.arange(2000), np.random.default_rng(0)
+    trees, times, squares = Trees(np.zeros((1, 2000)), ids, whole := normals(1, ids, 1), 2), np.zeros(2000), []
+    while len(active := trees.active):
+        _, noise, starts, lengths = trees.next_halves(random.uniform(0.02, 1, len(active)))
+        assert (starts == times[active]).all()
+        trees.settle(active, trees.x[:, active] + noise * lengths**0.5, is_refused := random.random(len(active)) < 0.2)
+        times[active] += lengths * ~is_refused
+        squares.extend(noise[0, ~is_refused] ** 2)
+    assert trees.x == approx(whole)
+    assert (times == 1).all()
+    assert_mean(squares, 1)
 
 
 def test_geometric_brownian_motion():

@@ -1,25 +1,21 @@
-"""Langevin steps of weak order two.
-
-Where a step is too long for a particle, it is halved along the same Brownian path. Each half has a key of its own, so
-the path is a tree that is the same at any depth.
-"""
+"""Langevin steps of weak order two. One that is too long for a particle is halved."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from fpsolve.arrays import Array, kernel
 from fpsolve.geometry.space import Edge
+from fpsolve.particles.halving import Trees
 from fpsolve.particles.limits import longest_steps
 from fpsolve.particles.motion import Motion
 from fpsolve.particles.streams import branch, normals
 from fpsolve.particles.walls import PASSED, Walls
 from fpsolve.solvers.level import Level
-
-_DEEPEST = 24  # halvings
 
 
 @dataclass
@@ -51,37 +47,67 @@ class Langevin:
 
     def usual_step(self, x: Array) -> float:
         """The longest that suits most of these particles."""
-        return float(np.quantile(self._longest[self.motion.cells.of(x)], 0.5, method="lower")) if x.size else math.inf
+        return float(np.quantile(self._longest_at(x), 0.5, method="lower")) if x.size else math.inf
 
     def advance(
-        self, x: Array, ids: Array, time: float, step: float, key: int, tally: Tally, halvings: int = 0
+        self, x: Array, ids: Array, time: float, step: float, key: int, tally: Tally, *, halve: bool = False
     ) -> Array:
-        """The places a step later; NaN where absorbed. The step is halved at least `halvings` times."""
+        """The places a step later; NaN where absorbed. With `halve`, no particle takes the step whole."""
         walls = self._walls_at(time + step / 2 if self._walls_change else 0.0)
-        return _Tree(self, walls, tally, halvings).descend(x, ids, normals(key, ids, len(x)), time, step, key, 0)
+        noise, most = normals(key, ids, len(x)), (5 * self.fineness) ** 2
+        split = np.full(len(ids), halve) if halve or step <= self._shortest else self._longest_at(x) < step
+        if not split.any():
+            ends, strain = self._step(walls, x, ids, noise, time, step, key, tally)
+            split = strain > most
+        else:
+            ends, strain = np.empty(x.shape), np.zeros(0)
+            if len(rest := np.flatnonzero(~split)):
+                whole = x.take(rest, 1), ids[rest], noise.take(rest, 1)
+                ends[:, rest], strain = self._step(walls, *whole, time, step, key, tally)
+                split[rest] = strain > most
+        tally.strain, tally.strained = tally.strain + np.minimum(strain, most).sum(), tally.strained + len(strain)
+        if not len(chosen := np.flatnonzero(split)):
+            return ends
+        trees = Trees(x.take(chosen, 1), ids[chosen], noise.take(chosen, 1), branch(key, "halves"))
+        while len(tried := trees.active):
+            x = trees.x.take(tried, 1)
+            tags, noise, starts, lengths = trees.next_halves(self._longest_at(x) / step)
+            if self.motion.shares_time:  # the earliest go first, and of those the longest, which may yet be halved
+                first = np.flatnonzero(starts == starts.min())
+                first = first[lengths[first] == lengths[first].max()]
+                tried, x, tags, noise = tried[first], x.take(first, 1), tags[first], noise.take(first, 1)
+                starts, lengths = starts[first[0]], lengths[first[0]]
+            moved, strain = self._step(walls, x, tags, noise, time + step * starts, step * lengths, key, tally)
+            trees.settle(tried, moved, strain > most)
+        ends[:, chosen] = trees.x
+        return ends
 
-    def too_long(self, x: Array, step: float) -> Array | None:
-        return self._longest[self.motion.cells.of(x)] < step if step > self._shortest else None
+    def _longest_at(self, x: Array) -> Array:
+        return self._longest[self.motion.cells.of(x)]
 
-    def step(
-        self, walls: Walls, x: Array, ids: Array, noise: Array, time: float, step: float, key: int
+    def _step(
+        self, walls: Walls, x: Array, ids: Array, noise: Array, time: Any, step: Any, key: int, tally: Tally
     ) -> tuple[Array, Array]:
-        """Heun's rule for the drift, and Platen's for the noise. Also each step's strain."""
+        """Heun's rule for the drift, and Platen's for the noise. Also each step's strain.
+
+        The time and the step are numbers, or else one for each particle.
+        """
+        tally.steps, tally.moves = tally.steps + 1, tally.moves + len(ids)
         motion, here = self.motion, walls.proxies(x)
         soon, late = time + 1e-9 * step, time + (1 - 1e-9) * step  # a coefficient may jump at either end
         drift, diffusion = motion.drift(here, soon), motion.diffusion(here, time + step / 2)
-        root, covariance = motion.root(diffusion) * math.sqrt(step), 2 * step * diffusion
+        root, covariance = motion.root(diffusion) * np.sqrt(step), 2 * step * diffusion
         kick, shift, strain = _times(root, noise), drift * step, np.zeros(len(ids))
         guess, events = walls.displace(x, shift, kick, covariance, ids, key + 1, absorb=False)
         later = motion.drift(walls.proxies(guess), late)
-        _correct(shift, later, x, guess, covariance, events, step, self._per_cell, self._periods, strain)
+        _correct(shift, later, x, guess, covariance, events, np.atleast_1d(step), self._per_cell, self._periods, strain)
         if not motion.is_additive:
             kick += self._bend(walls, here, ids, noise, root, shift, time + step / 2, step, key)
         return walls.displace(x, shift, kick, covariance, ids, key + 1)[0], strain
 
     def _bend(
         self, walls: Walls, x: Array, ids: Array, noise: Array, root: Array, shift: Array,
-        time: float, step: float, key: int,
+        time: Any, step: Any, key: int,
     ) -> Array:  # fmt: skip
         """What the noise's change along the step adds to the kick."""
         motion, ndim, total = self.motion, len(x), np.zeros(x.shape)
@@ -91,56 +117,13 @@ class Langevin:
             sides = []
             for way in (1, -1):
                 probe, events = walls.slide(x, shift / ndim + way * root[:, r], absorb=False)
-                sides.append(motion.root(motion.diffusion(walls.proxies(probe), time)) * math.sqrt(step))
+                sides.append(motion.root(motion.diffusion(walls.proxies(probe), time)) * np.sqrt(step))
                 smooth &= events == 0
             pairs = noise * noise[r]
             for j in range(ndim):
                 pairs[j] += -1 if j == r else np.sign(j - r) * signs[max(j, r) * (max(j, r) - 1) // 2 + min(j, r)]
             total += _times(sides[0] + sides[1] - 2 * root, noise) + _times(sides[0] - sides[1], pairs)
         return total * (smooth / 4)
-
-
-@dataclass(frozen=True)
-class _Tree:
-    langevin: Langevin
-    walls: Walls
-    tally: Tally
-    halvings: int
-
-    def descend(self, x: Array, ids: Array, noise: Array, time: float, step: float, key: int, depth: int) -> Array:
-        """`noise` is the Brownian increment over its standard deviation."""
-        langevin = self.langevin
-        split = np.ones(len(ids), bool) if depth < self.halvings else langevin.too_long(x, step)
-        if split is None or depth == _DEEPEST or not split.any():
-            ends, split = self._try(x, ids, noise, time, step, key, depth)
-        else:
-            ends = np.empty(x.shape)
-            if len(rest := np.flatnonzero(~split)):
-                tried = self._try(x.take(rest, 1), ids[rest], noise.take(rest, 1), time, step, key, depth)
-                ends[:, rest], split[rest] = tried
-        if depth == _DEEPEST or not len(chosen := np.flatnonzero(split)):
-            return ends
-        x, ids, noise = x.take(chosen, 1), ids[chosen], noise.take(chosen, 1)
-        bridge = normals(key + 3, ids, len(x))
-        x = self.descend(x, ids, (noise + bridge) * 0.5**0.5, time, step / 2, branch(key, 0), depth + 1)
-        noise = (noise - bridge) * 0.5**0.5
-        if np.isnan(x[0]).any():
-            ends[:, chosen], alive = np.nan, np.flatnonzero(~np.isnan(x[0]))
-            chosen, x, ids, noise = chosen[alive], x.take(alive, 1), ids[alive], noise.take(alive, 1)
-        if len(ids):
-            ends[:, chosen] = self.descend(x, ids, noise, time + step / 2, step / 2, branch(key, 1), depth + 1)
-        return ends
-
-    def _try(
-        self, x: Array, ids: Array, noise: Array, time: float, step: float, key: int, depth: int
-    ) -> tuple[Array, Array]:
-        """The ends, and which of them are not to be trusted."""
-        ends, strain = self.langevin.step(self.walls, x, ids, noise, time, step, key)
-        tally, most = self.tally, (5 * self.langevin.fineness) ** 2
-        tally.steps, tally.moves = tally.steps + 1, tally.moves + len(ids)
-        if depth == 0:
-            tally.strain, tally.strained = tally.strain + np.minimum(strain, most).sum(), tally.strained + len(ids)
-        return ends, strain > most
 
 
 def _times(matrix: Array, vectors: Array) -> Array:
@@ -150,14 +133,15 @@ def _times(matrix: Array, vectors: Array) -> Array:
 @kernel
 def _correct(
     shift: Array, later: Array, x: Array, guess: Array, covariance: Array, events: Array,
-    step: float, per_cell: Array, periods: Array, strain: Array,
+    steps: Array, per_cell: Array, periods: Array, strain: Array,
 ) -> None:  # fmt: skip
     """Makes `shift` the mean of the two ends'. Lengths count in cells, since axes may differ in their units."""
     varies, travel = int(covariance.shape[2] > 1), np.full(len(strain), 1e-4)
+    differs = int(len(steps) > 1)
     for axis in range(len(x)):
         scale, period = per_cell[axis] ** 2, periods[axis]
         for i in range(len(strain)):
-            change, way = later[axis, i] * step - shift[axis, i], abs(guess[axis, i] - x[axis, i])
+            change, way = later[axis, i] * steps[i * differs] - shift[axis, i], abs(guess[axis, i] - x[axis, i])
             shift[axis, i] += change / 2
             strain[i] += scale * change * change * (events[i] < PASSED)
             travel[i] += scale * max(min(way, period - way) ** 2, covariance[axis, axis, i * varies] / 2)

@@ -65,11 +65,11 @@ class Motion:
                 total -= self.tensor_slopes[j, i].at(x, time) * self.gradient[j].at(x, time)
         return np.nan_to_num(total, posinf=0, neginf=0)
 
-    def diffusion(self, x: Array, time: float) -> Array:
-        """(axis, axis, point), with a single point if the noise is additive."""
+    def diffusion(self, x: Array, time: Any) -> Array:
+        """(axis, axis, point), with a single point if the noise is additive and they share their time."""
         if self.terms.tensor is None:
             return self.scale * np.eye(len(x))[:, :, None]
-        matrix = np.zeros((len(x), len(x), 1 if self.is_additive else x.shape[1]))
+        matrix = np.zeros((len(x), len(x), np.size(time) if self.is_additive else x.shape[1]))
         for index, entry in self.tensor.items():
             matrix[index] = entry.at(x, time)
             if not np.isfinite(matrix[index].sum()):

@@ -48,7 +48,7 @@ def plan_legs(langevin: Langevin, start: Array, stops: Array, count: int, key: i
     while True:
         x, excess, trial.done = start, 0.0, Tally()
         for leg, cloud in zip(legs, clouds, strict=True):
-            x = trial.run(x, leg, halvings=1)[0]
+            x = trial.run(x, leg, halve=True)[0]
             excess = max(excess, _bias(cloud, x, langevin.motion.lattice) * math.sqrt(count) / _BIAS)
         if excess <= 1:
             return legs
@@ -61,7 +61,7 @@ class _Trial:
     def __init__(self, langevin: Langevin, count: int, end: float, key: int) -> None:
         self._langevin, self._count, self._end, self._key, self.done = langevin, count, end, key, Tally()
 
-    def run(self, x: Array, leg: Leg, *, halvings: int = 0, strict: bool = False) -> tuple[Array, float]:
+    def run(self, x: Array, leg: Leg, *, halve: bool = False, strict: bool = False) -> tuple[Array, float]:
         """The cloud at the leg's end. If `strict` it may stop early, with the factor by which steps must shrink."""
         ids, size = np.flatnonzero(~np.isnan(x[0])), x.shape[1]
         ends, x, tally, done = np.full(x.shape, np.nan), x[:, ids], Tally(), self.done
@@ -70,7 +70,7 @@ class _Trial:
         for number, (time, step, key) in enumerate(leg.each(self._key), 1):
             if not len(ids):
                 break
-            x = self._langevin.advance(x, ids, time, step, key, tally, halvings)
+            x = self._langevin.advance(x, ids, time, step, key, tally, halve=halve)
             alive = ~np.isnan(x[0])
             x, ids = x[:, alive], ids[alive]
             if strict and (number % _WINDOW == 0 or number == leg.steps):
@@ -78,7 +78,7 @@ class _Trial:
                 seen = tally.strain / max(tally.strained, 1) * min(1, 8 * number / leg.steps + 0.1)
                 if (excess := math.sqrt(seen) / self._langevin.fineness) > 1:
                     return ends, excess
-            if (steps := done.steps + tally.steps) > _PATIENCE and not halvings:
+            if (steps := done.steps + tally.steps) > _PATIENCE and not halve:
                 ahead = 1 + (self._end / (time + step) - 1) * len(ids) / size
                 require_affordable(steps * ahead, (done.moves + tally.moves) * ahead * self._count / size)
         self.done = Tally(done.steps + tally.steps, done.moves + tally.moves)
