@@ -158,6 +158,41 @@ def test_a_fit_finds_the_same_well_from_afar(k, c):
     assert best == approx(fp.run(WELL).fit_parameters[-1], rel=1e-4)
 
 
+def test_a_failed_line_search_keeps_its_best_trial():
+    case = WELL | {"fit": WELL["fit"] | {"loss": "l2"}, "grid": {"x": {"range": [-5, 5], "cells": 300}}}
+    best = fp.run(case | {"parameters": {"k": 300, "c": -1}}).fit_parameters[-1]
+    assert best == approx(fp.run(case).fit_parameters[-1], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("equation", "options"),
+    [
+        ({"diffusion": "50*a^2"}, {"boundary": {"x_low": "absorbing", "x_high": "absorbing"}}),
+        ({"drift": ["a"], "diffusion": 0.01}, {"loss": "l2"}),
+        ({"potential": "30*x^2", "beta": 1}, {}),
+    ],
+)
+def test_a_plateau_is_not_convergence(equation, options):
+    grid, target = fp.Grid(**LINE), fp.Gaussian(mean=[3], std=0.2)
+    with pytest.raises(fp.SolverError, match="has not converged") as caught:
+        fp.fit(grid, fp.Equation(**equation), "exp(-20*(x - a)^2)", target, end=1, parameters={"a": -2}, **options)
+    assert caught.value.result.attrs["fit_status"] == "stalled"
+
+
+def test_a_table_with_no_grid_is_tuned(tmp_path):
+    x = np.linspace(-2, 2, 41)
+    header = "FIELDS x fes\nSET min_x -2\nSET max_x 2\nSET nbins_x 41\nSET periodic_x false"
+    np.savetxt(table := tmp_path / "fes.dat", np.column_stack([x, x**2]), header=header, comments="#! ")
+    case = {
+        "equation": {"potential": {"file": str(table)}, "beta": 1},
+        "initial": {"density": "1"},
+        "target": {"density": "exp(-(x^2 - 1)^2)"},
+        "time": {"end": 50, "frames": 2},
+        "fit": {"potential": True},
+    }
+    assert np.ptp((fp.run(case).potential - (x**2 - 1) ** 2)[8:-8]) < 0.02
+
+
 def test_a_fit_survives_invalid_trials():
     case = {"equation": {"temperature": "k"}, "initial": {"gaussian": {"mean": ["c"], "std": 0.3}}}
     result = fp.run(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.sampling import at_centres
 from fpsolve.discrete.timetable import STEADY, Timetable, survey
 from fpsolve.errors import InputError, SolverError
+from fpsolve.geometry.table import Table
 from fpsolve.machine import CORES, in_parallel
 from fpsolve.model.case import Case
 from fpsolve.model.fit import TUNED
@@ -71,7 +72,9 @@ class Problem:
         return self._first.landscape.inside
 
     def case_at(self, values: Array) -> Case:
-        potential = self.on_cells(values, math.inf) if self.fit.potential else None
+        potential: Any = self.on_cells(values, math.inf) if self.fit.potential else None
+        if self.fit.potential and not (self.case.mesh or self.case.grid.axes):  # the cells are a table's
+            potential = Table(self.case.lattice, potential)
         return self.case.at(dict(zip(self.names, values[: len(self.names)].tolist(), strict=True)), potential)
 
     def on_cells(self, vector: Array, outside: float) -> Array:
