@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fpsolve.arrays import Array, kernel
-from fpsolve.particles.streams import scramble, uniform
+from fpsolve.particles.streams import WIDTHS, normal, scramble
 
 DEEPEST = 24  # halvings
 
@@ -29,7 +29,7 @@ class Trees:
         count = len(self.active)
         tags, noise, times = np.empty(count, np.int64), np.empty((len(self.x), count)), np.empty((2, count))
         trees = self._depths, self._places, self._least, self._noises
-        _descend(self._key, self._ids, self.active, longest, *trees, tags, noise, times)
+        _descend(self._key, self._ids, self.active, longest, *trees, WIDTHS, tags, noise, times)
         return tags, noise, times[0], times[1]
 
     def settle(self, tried: Array, ends: Array, is_refused: Array) -> None:
@@ -41,15 +41,14 @@ class Trees:
 @kernel
 def _descend(
     key: int, ids: Array, active: Array, longest: Array, depths: Array, places: Array, least: Array, noises: Array,
-    tags: Array, noise: Array, times: Array,
+    widths: Array, tags: Array, noise: Array, times: Array,
 ) -> None:  # fmt: skip
     for k, i in enumerate(active):
         depth, place, own = depths[i], places[i], scramble(key, ids[i])
         while depth < DEEPEST and (depth < least[i] or longest[k] * (1 << depth) < 1):
             tag = scramble(own, (1 << depth) + place)
             for axis in range(len(noise)):
-                radius = math.sqrt(-2 * math.log(uniform(tag, 2 * axis)))
-                bridge = radius * math.cos(2 * math.pi * uniform(tag, 2 * axis + 1))
+                bridge = normal(scramble(tag, axis), widths)
                 noises[depth + 1, axis, i] = (noises[depth, axis, i] + bridge) * 0.5**0.5
             depth, place = depth + 1, 2 * place
         depths[i], places[i], tags[k] = depth, place, scramble(own, (1 << depth) + place)

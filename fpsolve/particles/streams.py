@@ -18,7 +18,7 @@ def branch(key: int, *labels: object) -> int:
 
 def normals(key: int, ids: Array, rows: int) -> Array:
     values = np.empty((rows, len(ids)))
-    _fill_normal(key, ids, _WIDTHS, values)
+    _fill_normal(key, ids, WIDTHS, values)
     return values
 
 
@@ -52,7 +52,29 @@ def _layer_widths() -> Array:
     return np.array([*widths, 0.0])
 
 
-_WIDTHS = _layer_widths()
+WIDTHS = _layer_widths()
+
+
+@inlined
+def normal(bits: int, widths: Array) -> float:
+    """From random bits and the ziggurat's WIDTHS."""
+    while True:
+        layer = bits & (_LAYERS - 1)
+        x = (bits >> 11) * 2.0**-52 * widths[layer]
+        if abs(x) < widths[layer + 1]:
+            break
+        if layer == 0:
+            beyond, allowed = 1.0, 0.0
+            while beyond * beyond > allowed:
+                beyond, allowed = -math.log(uniform(bits, 1)) / _TAIL, -2 * math.log(uniform(bits, 2))
+                bits = scramble(bits, 3)
+            x = math.copysign(_TAIL + beyond, x)
+            break
+        low, high = math.exp(-0.5 * widths[layer] ** 2), math.exp(-0.5 * widths[layer + 1] ** 2)
+        if low + (high - low) * uniform(bits, 1) < math.exp(-0.5 * x * x):
+            break
+        bits = scramble(bits, 3)
+    return float(x)
 
 
 @kernel
@@ -67,21 +89,4 @@ def _fill_normal(key: int, ids: Array, widths: Array, values: Array) -> None:
     for row in range(len(values)):
         row_key = scramble(key, row)
         for i in range(len(ids)):
-            bits = scramble(row_key, ids[i])
-            while True:
-                layer = bits & (_LAYERS - 1)
-                x = (bits >> 11) * 2.0**-52 * widths[layer]
-                if abs(x) < widths[layer + 1]:
-                    break
-                if layer == 0:
-                    beyond, allowed = 1.0, 0.0
-                    while beyond * beyond > allowed:
-                        beyond, allowed = -math.log(uniform(bits, 1)) / _TAIL, -2 * math.log(uniform(bits, 2))
-                        bits = scramble(bits, 3)
-                    x = math.copysign(_TAIL + beyond, x)
-                    break
-                low, high = math.exp(-0.5 * widths[layer] ** 2), math.exp(-0.5 * widths[layer + 1] ** 2)
-                if low + (high - low) * uniform(bits, 1) < math.exp(-0.5 * x * x):
-                    break
-                bits = scramble(bits, 3)
-            values[row, i] = x
+            values[row, i] = normal(scramble(row_key, ids[i]), widths)

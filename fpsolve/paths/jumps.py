@@ -1,4 +1,4 @@
-"""Jumps in x or t, of which derivatives know nothing. A jump is a change that survives any halving of a step across it."""
+"""Jumps, of which derivatives know nothing. A jump is a change that survives any halving of a step across it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
