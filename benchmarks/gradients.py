@@ -7,7 +7,7 @@ import numpy as np
 from timing import duration, header, in_own_process, peak_memory, row, side_by_side
 
 import fpsolve as fp
-from fpsolve.adjoint.problem import Problem
+from fpsolve.fitting.problem import Problem
 from fpsolve.io.case_file import read_case
 from fpsolve.machine import serial_blas
 from fpsolve.solvers.level import Level

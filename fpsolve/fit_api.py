@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fpsolve.adjoint.problem import Problem
 from fpsolve.api import Domain, PathLike, run, where_of
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located
+from fpsolve.fitting.problem import Problem
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space

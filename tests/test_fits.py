@@ -10,8 +10,8 @@ import xarray
 from pytest import approx
 
 import fpsolve as fp
-from fpsolve.adjoint import trail
-from fpsolve.adjoint.problem import Problem
+from fpsolve.fitting import trail
+from fpsolve.fitting.problem import Problem
 from fpsolve.io.case_file import read_case
 
 DISC = {"grid": {}, "mesh": {"file": str(Path(__file__).parent.parent / "cases/disc.msh")}}

@@ -1,5 +1,6 @@
 """Paths with no grid, and their adjoint, against closed forms and differences."""
 
+import pkgutil
 import tracemalloc
 
 import numpy as np
@@ -272,3 +273,7 @@ def test_a_bond_vibrates_in_si_units():
 def test_scipys_conventions_are_told_apart(velocity, words):
     with pytest.raises(fp.InputError, match=words):
         fp.follow(velocity, [1, 0], end=1)
+
+
+def test_no_module_hides_a_public_name():
+    assert not {module.name for module in pkgutil.iter_modules(fp.__path__)} & set(fp.__all__)

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from fpsolve.adjoint.heights import energy_unit
-from fpsolve.adjoint.problem import Evaluation, Problem
 from fpsolve.arrays import Array
 from fpsolve.errors import FpsolveError
+from fpsolve.fitting.heights import energy_unit
+from fpsolve.fitting.problem import Evaluation, Problem
 
 _LEASH = 4.0  # units that a named parameter may move before its unit is measured again
 _REACH = 0.3  # by how much one unit of a parameter moves the last frame, in L1

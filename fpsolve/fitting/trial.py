@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpsolve.adjoint.losses import target_of
 from fpsolve.arrays import Array
 from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.discrete.fields import Moment, instant
@@ -17,6 +16,7 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.errors import InputError, located
+from fpsolve.fitting.losses import target_of
 from fpsolve.geometry.space import Space
 from fpsolve.model.case import Case
 from fpsolve.model.fit import TUNED

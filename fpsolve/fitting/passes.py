@@ -11,10 +11,10 @@ from functools import cache, partial
 
 import numpy as np
 
-from fpsolve.adjoint.stencils import GROUP, add_slopes, fall, padded, rise, total_size, within
 from fpsolve.arrays import Array
 from fpsolve.discrete.elimination import Factors
 from fpsolve.discrete.operator import Operator
+from fpsolve.fitting.stencils import GROUP, add_slopes, fall, padded, rise, total_size, within
 from fpsolve.machine import CORES, in_parallel
 from fpsolve.solvers.calming import capped, slowdown
 from fpsolve.solvers.chebyshev import coefficients

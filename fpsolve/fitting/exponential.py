@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpsolve.adjoint.passes import SHIFT, CalmPass, ExplicitPass, ImplicitPass, Pass
-from fpsolve.adjoint.trail import Trail
 from fpsolve.arrays import Array
 from fpsolve.discrete.elimination import Factors
 from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.errors import SolverError
+from fpsolve.fitting.passes import SHIFT, CalmPass, ExplicitPass, ImplicitPass, Pass
+from fpsolve.fitting.trail import Trail
 from fpsolve.solvers.calming import lowest_cap
 
 _LONGEST = 4e5  # Λt of an explicit pass

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpsolve.adjoint.trial import Trial
 from fpsolve.arrays import Array
 from fpsolve.discrete.fields import instant
 from fpsolve.discrete.sampling import may_jump
 from fpsolve.errors import InputError
+from fpsolve.fitting.trial import Trial
 
 FIRST_STEP = 1e-5  # of the value
 _LEAST_CHANGE = 5e-9  # in what changes most, for round-off's sake

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fpsolve.adjoint import heights
-from fpsolve.adjoint.exponential import Exponential
-from fpsolve.adjoint.losses import Loss, measure
-from fpsolve.adjoint.neighbours import FIRST_STEP, Gauge, Neighbours, find_neighbours
-from fpsolve.adjoint.passes import WORTH_THREADS
-from fpsolve.adjoint.trail import Trail
-from fpsolve.adjoint.trial import Stage, Trial
 from fpsolve.arrays import Array
 from fpsolve.discrete.fields import instant
 from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.sampling import at_centres
 from fpsolve.discrete.timetable import STEADY, Timetable, survey
 from fpsolve.errors import InputError, SolverError
+from fpsolve.fitting import heights
+from fpsolve.fitting.exponential import Exponential
+from fpsolve.fitting.losses import Loss, measure
+from fpsolve.fitting.neighbours import FIRST_STEP, Gauge, Neighbours, find_neighbours
+from fpsolve.fitting.passes import WORTH_THREADS
+from fpsolve.fitting.trail import Trail
+from fpsolve.fitting.trial import Stage, Trial
 from fpsolve.geometry.table import Table
 from fpsolve.machine import CORES, in_parallel
 from fpsolve.model.case import Case
