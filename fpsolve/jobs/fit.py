@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fpsolve.adjoint.optimiser import Outcome, minimise
-from fpsolve.adjoint.problem import Problem
 from fpsolve.arrays import Array
 from fpsolve.errors import FitError
+from fpsolve.fitting.optimiser import Outcome, minimise
+from fpsolve.fitting.problem import Problem
 from fpsolve.jobs.job import Job, Series
 from fpsolve.jobs.progress import fit_watcher
 from fpsolve.model.case import Case
@@ -41,7 +41,10 @@ class Tuned:
         outcome, kept = self.outcome, "the result holds the best values so far"
         state = f"after {len(outcome.history)} iterations, at a loss of {outcome.best.loss:.6g}"
         if outcome.status == "out of iterations":
-            raise FitError(f"the fit has not converged {state}; {kept}, so allow more", "fit.iterations")
+            advice = "so allow more, or start elsewhere"
+            raise FitError(f"the fit has not converged {state}; {kept}, {advice}", "fit.iterations")
+        if outcome.status == "stalled" and outcome.blindness:
+            raise FitError(f"the fit has not converged: the loss is flat {state}, since {outcome.blindness}", "fit")
         if outcome.status == "stalled":
             cause = f"a step further is invalid ({outcome.obstacle})" if outcome.obstacle else "the loss has a kink"
             raise FitError(f"the fit has not converged: it stalled {state}, perhaps since {cause}; {kept}", "fit")
