@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fpsolve.arrays import Array
-from fpsolve.errors import located
+from fpsolve.errors import InputError, located
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.io.case_file import read_case
 from fpsolve.model.analysis import Analysis
@@ -24,13 +24,20 @@ PathLike = str | os.PathLike[str]
 Domain = Any  # a Grid, a Mesh, a FiPy mesh, or None where the potential is a table
 
 
-def run(case: PathLike | Mapping[str, Any], *, output: PathLike | None = None, engine: str | None = None) -> Result:
+def run(
+    case: PathLike | Mapping[str, Any],
+    *,
+    output: PathLike | None = None,
+    resume: bool = False,
+    engine: str | None = None,
+) -> Result:
     """Solve a case file, or a dictionary of the same shape.
 
     Nothing is written unless `output` names a file. Frames then stream to it, and need not fit in memory.
+    With `resume`, an interrupted run of the same case goes on in that file.
     """
     with located(file="" if isinstance(case, Mapping) else case):
-        return _solve(read_case(case, [f"solver.engine={engine}"] if engine else []), output)
+        return _solve(read_case(case, [f"solver.engine={engine}"] if engine else []), output, resume)
 
 
 def evolve(
@@ -48,6 +55,7 @@ def evolve(
     engine: str | None = None,
     title: str = "",
     output: PathLike | None = None,
+    resume: bool = False,
 ) -> Result:
     """Follow `initial`, which is a Gaussian, a Point, a Density, a formula, a function or an array.
 
@@ -61,7 +69,7 @@ def evolve(
         "particles": {"count": particles} if isinstance(particles, Real) else particles,
         "solver": {"accuracy": accuracy, "engine": engine},
     }
-    return _solve(case_of(grid, equation, initial, time=time, title=title, **options), output)
+    return _solve(case_of(grid, equation, initial, time=time, title=title, **options), output, resume)
 
 
 def steady_state(
@@ -89,9 +97,11 @@ def geodesic(
     method: str | None = None,
     title: str = "",
     output: PathLike | None = None,
+    resume: bool = False,
 ) -> Result:
     """The optimal transport from `initial` to `target`, each given as for `evolve`, over t in [0, 1]."""
-    return _solve(geodesic_case(grid, initial, target, method, time={"frames": frames, "at": at}, title=title), output)
+    case = geodesic_case(grid, initial, target, method, time={"frames": frames, "at": at}, title=title)
+    return _solve(case, output, resume)
 
 
 def geodesic_case(grid: Domain, initial: Any, target: Any, method: str | None = None, **options: Any) -> Case:
@@ -114,9 +124,13 @@ def where_of(grid: Domain) -> dict[str, Any]:
     return {"mesh": {"file": grid}} if isinstance(grid, Mesh) else {"grid": grid or Grid()}
 
 
-def _solve(case: Case, output: PathLike | None) -> Result:
+def _solve(case: Case, output: PathLike | None, resume: bool = False) -> Result:
     if output is None:
+        if resume:
+            raise InputError("needs `output`, the file of the run to go on with", "resume")
         return run_in_memory(case)
-    return run_to_file(
-        case, Path(output), lambda moved: warnings.warn(f"the earlier {output} is now {moved}", stacklevel=5)
-    )
+
+    def warn(moved: Path) -> None:
+        warnings.warn(f"the earlier {output} is now {moved}", stacklevel=5)
+
+    return run_to_file(case, Path(output), warn, resume=resume)

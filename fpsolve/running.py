@@ -1,22 +1,29 @@
 """From a case to a result: solve, measure each frame, and store it in memory or in a file."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-import tomli_w
 
-from fpsolve.errors import SolverError
-from fpsolve.geometry.table import Table
-from fpsolve.jobs.job import Job, Series
+from fpsolve.errors import FpsolveError, InputError, SolverError
+from fpsolve.io import checkpoints
+from fpsolve.io.files import sole_writer
+from fpsolve.io.hdf5 import Writer
+from fpsolve.jobs.identity import Identity
+from fpsolve.jobs.job import Block, Job
+from fpsolve.jobs.resuming import Keeper, checkpoint_of
 from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.case import Case
 from fpsolve.result import Result, check_result_path, landscape_datasets, load
+from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.version import FORMAT_VERSION, VERSION
+
+_FitLog = tuple[Memory, Callable[[Memory], object]]  # an earlier search's evaluations, and what keeps this one's
 
 
 def run_in_memory(case: Case) -> Result:
@@ -25,13 +32,13 @@ def run_in_memory(case: Case) -> Result:
         what = f"kept in memory rather than written to an output file, {case.particles.count:,} paths"
         require_memory(8 * numbers * case.particles.count, what, "particles.count")
     with serial_blas():
-        job, result = _prepare(case)
+        job, result = _prepare(case, Identity.of(case), AFRESH, None, ({}, lambda entries: None))
         blanks = {name: result.datasets[name] for name in job.series if name in result}
         size = sum(blank.nbytes for blank in blanks.values())
         require_memory(size, "kept in memory rather than written to an output file, the frames", "time")
         result.datasets |= {name: np.empty(blank.shape) for name, blank in blanks.items()}
         try:
-            for first, series in _numbered(case, job):
+            for first, (series, _) in _numbered(case, job, 0):
                 for name, values in series.items():
                     result.datasets[name][first : first + len(values)] = values
                 result.datasets["frames_done"] = np.array(first + len(series["density"]))[()]
@@ -47,40 +54,104 @@ def run_to_file(
     path: Path,
     on_move: Callable[[Path], object] = lambda moved: None,
     on_progress: Callable[[int], object] = lambda frames_done: None,
+    *,
+    resume: bool = False,
+    on_resume: Callable[[Result, int], object] = lambda earlier, first: None,
 ) -> Result:
-    """Frames go to disk as they are made. `on_move` hears where an earlier, different file was put."""
+    """Frames go to disk as they are made. `on_move` hears where an earlier file was put, if it was worth keeping.
+
+    With `resume`, an earlier result of this case is completed. `on_resume` hears of it, and of the first frame that
+    must be solved; that is an earlier one than the first to be written, if the checkpoint lags or is lost.
+    """
     check_result_path(path)
-    with serial_blas():
-        job, blank = _prepare(case)
-        writer, status = blank.open_writer(path, "running"), "failed"
-        try:
+    with sole_writer(path), serial_blas(), _FileRun(case, path, on_progress) as run:
+        if resume and path.exists():
+            run.resume(on_resume)
+        else:
+            run.start(on_move)
+        return load(path)
+
+
+class _FileRun:
+    def __init__(self, case: Case, path: Path, on_progress: Callable[[int], object]) -> None:
+        self._case, self._path, self._on_progress, self._identity = case, path, on_progress, Identity.of(case)
+        self._keeper, self._fit_keeper = Keeper(checkpoints.beside(path)), Keeper(checkpoints.of_fit(path))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        for keeper in (self._keeper, self._fit_keeper):
+            if error is None:
+                keeper.discard()
+            elif not isinstance(error, FpsolveError):  # which would only come again
+                keeper.save()
+
+    def start(self, on_move: Callable[[Path], object]) -> None:
+        job, blank = self._prepare(AFRESH, None)
+        with blank.open_writer(self._path, "running") as writer:
             if writer.moved:
                 on_move(writer.moved)
-            for first, series in _numbered(case, job):
-                writer.append(first, series)
-                on_progress(first + len(series["density"]))
-            status = "complete"
-        finally:
-            writer.close(status)
-    return load(path)
+            self._write(job, blank, AFRESH, writer)
+
+    def resume(self, on_resume: Callable[[Result, int], object]) -> None:
+        earlier = load(self._path)
+        self._refuse(self._identity.changes_since(Identity.stored(earlier.attrs)))
+        is_complete, since = earlier.attrs["status"] == "complete", checkpoint_of(earlier, self._keeper)
+        on_resume(earlier, since.frames)
+        if is_complete and not self._identity.has_functions:
+            return
+        job, blank = self._prepare(since, earlier)
+        if self._identity.has_functions and blank.attrs["fingerprint"] != earlier.attrs.get("fingerprint"):
+            self._refuse("a Python function gives other values")
+        if not is_complete:
+            series = {name: blank.datasets[name] for name in (*job.series, "frames_done") if name in blank}
+            with Writer.reopen(self._path, series) as writer:
+                writer.set_status("running")
+                self._on_progress(int(earlier.frames_done))
+                self._write(job, earlier, since, writer)
+
+    def _prepare(self, since: Checkpoint, earlier: Result | None) -> tuple[Job, Result]:
+        digest, keeper = self._identity.digest, self._fit_keeper
+        return _prepare(
+            self._case, self._identity, since, earlier, (keeper.find(digest), partial(keeper.offer, digest))
+        )
+
+    def _write(self, job: Job, stored: Result, since: Checkpoint, writer: Writer) -> None:
+        """The frames that are not `stored` yet."""
+        done, keep = int(stored.frames_done), partial(self._keeper.offer, stored.attrs.get("fingerprint", ""))
+        if job.plan and not since.frames:
+            keep(vars(Checkpoint(job.plan)))
+        for first, (series, memory) in _numbered(self._case, job, since.frames):
+            if (end := first + len(series["density"])) > done:
+                writer.append(max(first, done), {name: rows[max(done - first, 0) :] for name, rows in series.items()})
+            if memory and end < len(stored.datasets["time"]):
+                keep(vars(Checkpoint(job.plan, end, memory)))
+            self._on_progress(max(end, done))
+
+    def _refuse(self, changes: str) -> None:
+        if changes:
+            cause = f"cannot resume, since the case has changed: {changes}. A run that does not resume starts afresh"
+            raise InputError(f"{cause}, and keeps this file under another name", file=str(self._path))
 
 
-def _prepare(case: Case) -> tuple[Job, Result]:
-    """The job, before its first frame, and its result with NaN for every frame."""
-    tuned = import_module("fpsolve.jobs.fit").tune(case) if case.fit else None
+def _prepare(
+    case: Case, identity: Identity, since: Checkpoint, earlier: Result | None, fit_log: _FitLog
+) -> tuple[Job, Result]:
+    """The job, before the first frame that follows the checkpoint, and its result with NaN for every frame."""
+    tuned = import_module("fpsolve.jobs.fit").tune(case, *fit_log) if case.fit else None
     case = tuned.case if tuned else case
     kind = "flow" if case.terms.nonlinear else case.kind
-    job: Job = import_module(f"fpsolve.jobs.{kind}").prepare(case)  # a run loads only its own solvers
+    job: Job = import_module(f"fpsolve.jobs.{kind}").prepare(case, since, earlier)  # a run loads only its own solvers
     job = tuned.added_to(job) if tuned else job
-    space, text = job.landscape.space, tomli_w.dumps(case.as_table())
+    space = job.landscape.space
     attributes = {
         "format_version": FORMAT_VERSION,
         "fpsolve_version": VERSION,
         "status": "running",
         "kind": case.kind,
         "title": case.title,
-        "case": text,
-        "fingerprint": _fingerprint(case, text, job),
+        **identity.attributes(case, job),
         "axes": list(space.names),
         "periodic": [int(joined) for joined in space.periodic],
         "initial_mass": case.mass,
@@ -94,26 +165,9 @@ def _prepare(case: Case) -> tuple[Job, Result]:
     return job, result
 
 
-def _fingerprint(case: Case, text: str, job: Job) -> str:
-    """Differs whenever the case or its inputs do. Functions and arrays show only in the values that they gave."""
-    digest = hashlib.sha256(text.encode())
-    if "<function>" in text or "<array>" in text:
-        for values in (job.landscape.potential, job.landscape.hindered, job.landscape.openings, *job.inputs):
-            digest.update(values.tobytes())
-    if isinstance(table := case.terms.potential, Table):
-        for values in (table.values, *(np.append(line.edges, line.periodic) for line in table.lattice.lines)):
-            digest.update(values.tobytes())
-    if case.mesh:  # the potential too, since on a mesh a table has become a function
-        mesh = case.mesh.file
-        for values in (mesh.points, mesh.simplices, *mesh.boundaries.values(), job.landscape.potential):
-            digest.update(values.tobytes())
-    return digest.hexdigest()
-
-
-def _numbered(case: Case, job: Job) -> Iterator[tuple[int, Series]]:
+def _numbered(case: Case, job: Job, first: int) -> Iterator[tuple[int, Block]]:
     """Each block of frames, with the number of its first."""
-    first = 0
     with closing(job.frames) as frames:
-        for series in frames if case.times is not None else ():
-            yield first, series
-            first += len(series["density"])
+        for block in frames if case.times is not None else ():
+            yield first, block
+            first += len(block.series["density"])

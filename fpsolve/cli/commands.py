@@ -10,23 +10,34 @@ import fpsolve as fp
 from fpsolve.errors import FitError, InputError, located, suggestion
 
 
-def run(case: Path, output: Path | None, settings: list[str], engine: str | None, check: bool, plot: bool) -> int:
-    from fpsolve.cli.display import progress_bar, summary
+def run(
+    case: Path, output: Path | None, settings: list[str], engine: str | None, resume: bool, check: bool, plot: bool
+) -> int:
+    from fpsolve.cli.display import moving, progress_bar, resuming, summary
     from fpsolve.io.case_file import read_case
     from fpsolve.running import run_to_file
 
     output = output or Path("output", case.stem + ".h5")
+    found: list[fp.Result] = []
+
+    def on_resume(earlier: fp.Result, first: int) -> None:
+        found.append(earlier)
+        print(resuming(output, earlier, first), flush=True)
+
     with located(file=case):
         stated = read_case(case, settings + [f"solver.engine={engine}"] * bool(engine))
         began = time.perf_counter()
         try:
             with progress_bar(0 if stated.times is None else len(stated.times)) as advance:
-                result = run_to_file(stated, output, lambda to: print(f"The earlier {output} is now {to}"), advance)
+                result = run_to_file(
+                    stated, output, lambda to: print(moving(output, to)), advance, resume=resume, on_resume=on_resume
+                )
         except FitError:
             print(summary(fp.load(output)), f"Wrote {output}", sep="\n")
             raise
     print(summary(result))
-    print(f"Wrote {output} in {time.perf_counter() - began:.2f} s")
+    if not any(earlier.attrs["status"] == "complete" for earlier in found):
+        print(f"Wrote {output} in {time.perf_counter() - began:.2f} s")
     report = fp.check(result) if check else None
     if plot:
         fp.plot(result, output.with_suffix(".png"), report=report)

@@ -3,10 +3,12 @@
 import argparse
 import io
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from fpsolve.cli.stopping import stop_signals
 from fpsolve.errors import FpsolveError, InputError, SolverError
 from fpsolve.version import VERSION
 
@@ -34,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--set", action="append", default=[], dest="settings", metavar="KEY=VALUE",
                      help="change one value, as in --set equation.beta=0.5")  # fmt: skip
     run.add_argument("--engine", choices=["fipy"], help="step through time with FiPy, for a second opinion")
+    run.add_argument("--resume", action="store_true", help="go on with an interrupted run of this case, if any")
     run.add_argument("--check", action="store_true", help="then check the result")
     run.add_argument("--plot", action="store_true", help="then write a figure beside it")
     check = command("check", "test a result's frames against the analytic bounds")
@@ -62,10 +65,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(words))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has β
+    command = options.pop("command")
     try:
-        from fpsolve.cli import commands
+        with stop_signals() as received:
+            from fpsolve.cli import commands
 
-        status: int = getattr(commands, options.pop("command"))(**options) or 0
+            status: int = getattr(commands, command)(**options) or 0
         sys.stdout.flush()
         return status
     except FpsolveError as error:
@@ -73,7 +78,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         return _fail("out of memory; use fewer cells", SolverError.exit_status)
     except KeyboardInterrupt:
-        return _fail("interrupted; any finished frames are in the result file", 130)
+        if command != "run":
+            return _fail("interrupted", 128 + received[-1])
+        again = shlex.join(["fpsolve", "run", *["--resume"] * (not options["resume"]), *words[1:]])
+        status = _fail(f"interrupted; every finished frame is kept. To go on: {again}", 128 + received[-1])
+        if arguments is None:  # the files are closed, and threads deep in a solve must not keep the program waiting
+            sys.stdout.flush()
+            os._exit(status)
+        return status
     except BrokenPipeError:  # the reader has gone, as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

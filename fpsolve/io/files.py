@@ -4,7 +4,7 @@ import glob
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -30,20 +30,64 @@ def read_text(path: Path, limit: int) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path beside `path`, which takes its place if the block succeeds."""
-    prefix = f".{path.stem[:100]}.part-"
-    scratch = path.parent / f"{prefix}{os.getpid()}-{threading.get_native_id()}{path.suffix}"
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError("this is a folder or a device; name a file to write", file=str(path))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        for left in path.parent.glob(glob.escape(prefix) + "*"):  # by a writer that was killed
-            owner = left.name.removeprefix(prefix).partition("-")[0]
-            if owner.isdecimal() and not psutil.pid_exists(int(owner)):
-                left.unlink(missing_ok=True)
+    scratch = path.parent / f"{_scrap_prefix(path)}{os.getpid()}-{threading.get_native_id()}{path.suffix}"
+    with writing(path):
+        _make_way(path)
+        clear_scraps(path)
         try:
             yield scratch
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def clear_scraps(path: Path) -> None:
+    """Delete what writers of this file left when they were killed."""
+    prefix = _scrap_prefix(path)
+    for left in path.parent.glob(glob.escape(prefix) + "*"):
+        owner = left.name.removeprefix(prefix).partition("-")[0]
+        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
+            left.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Refuses at once if another writer has the file. The system frees the lock of one that dies.
+
+    The lock is on a file of its own, since HDF5 readers lock the one that they open.
+    """
+    from filelock import FileLock, Timeout
+
+    with writing(path):
+        _make_way(path)
+        real = Path(os.path.realpath(path))
+        marker = real.with_name(f".{real.name[:200]}.lock")
+        try:
+            held = FileLock(marker, blocking=False).acquire()
+        except Timeout:
+            cause = "another run is writing this file; wait for it, or name another output"
+            raise InputError(cause, file=str(path)) from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # while it is held, for filelock rejects a lock won on a deleted file
+                marker.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"cannot write: {error.strerror or error}", file=str(path)) from None
+
+
+def _make_way(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise InputError("this is a folder or a device; name a file to write", file=str(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _scrap_prefix(path: Path) -> str:
+    return f".{path.stem[:100]}.part-"

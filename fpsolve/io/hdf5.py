@@ -6,20 +6,27 @@ file's structure is never half updated, and readers meet no lock.
 
 import itertools
 import math
+import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, Self
 
 import h5py
 import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, SolverError
-from fpsolve.io.files import replacing
+from fpsolve.io import checkpoints
+from fpsolve.io.files import replacing, writing
 
 _PIECE = 1 << 20  # numbers written at once
+_STRUCTURE = 1 << 17  # bytes that HDF5 takes for itself, beside the attributes' text
+# The status is the first string in HDF5's heap, where it has eight bytes. One write changes it, and needs no room.
+_STATUS = re.compile(rb"GCOL.{12}\x01\0.{6}\x08\0{7}(?=complete|running\0|failed\0\0)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -31,32 +38,42 @@ class Entry:
 
 
 class Writer:
-    """Writes `entries` whole, which reserves their space; `append` then overwrites them frame by frame.
+    """Overwrites the frames of a file that is laid out in full. Its user must be the file's `sole_writer`."""
 
-    An earlier file at `path` is replaced only if it has the same `fingerprint` attribute. Otherwise it is `moved`.
-    """
-
-    def __init__(self, path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, Any]) -> None:
-        self.path = path
+    def __init__(self, path: Path, file: FileIO, offsets: Mapping[str, int]) -> None:
+        self.path, self._file, self._offsets = path, file, offsets
         self.moved: Path | None = None
+
+    @classmethod
+    def create(cls, path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, Any]) -> Self:
+        """Writes `entries` whole, which reserves their space. An earlier file that is worth keeping is `moved`."""
         with replacing(path) as scratch:
-            size = sum(entry.values.nbytes for entry in entries.values()) + 1e5
-            if size > (free := shutil.disk_usage(scratch.parent).free):
-                raise InputError(
-                    f"the frames need {size / 1e9:.3g} GB of disk; {free / 1e9:.3g} GB is free", file=str(path)
-                )
-            self._offsets = _lay_out(scratch, entries, attributes)
-            self._file: BinaryIO = scratch.open("r+b")
+            structure = _STRUCTURE + sum(len(value.encode()) for value in attributes.values() if isinstance(value, str))
+            _require_room(scratch, structure, sum(entry.values.nbytes for entry in entries.values()), path)
+            offsets = _lay_out(scratch, entries, attributes)
+            writer = cls(path, FileIO(scratch, "r+"), offsets)
             try:
                 for name, entry in entries.items():
-                    self._put(name, entry.values, 0)
-                self._file.flush()
-                if path.exists() and _fingerprint(path) != attributes["fingerprint"]:
-                    names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
-                    self.moved = path.rename(next(name for name in names if not name.exists()))
+                    writer._put(name, entry.values, 0)
+                writer.set_status(attributes["status"])
+                if path.exists() and not _may_replace(path, attributes["fingerprint"], entries["frames_done"].values):
+                    writer.moved = _move_aside(path)
             except BaseException:
-                self._file.close()
+                writer._file.close()
                 raise
+        return writer
+
+    @classmethod
+    def reopen(cls, path: Path, series: Mapping[str, Array]) -> Self:
+        """To go on with these datasets, which must lie as `create` left them."""
+        with h5py.File(path, locking=False) as file:
+            offsets = {name: file[name].id.get_offset() if name in file else None for name in series}
+            for name, values in series.items():
+                if not offsets[name] or (file[name].shape, file[name].dtype) != (values.shape, values.dtype):
+                    cause = f"cannot resume, since '{name}' is not stored as this run would store it"
+                    raise InputError(cause, file=str(path))
+        with writing(path):
+            return cls(path, FileIO(path, "r+"), {name: offset or 0 for name, offset in offsets.items()})
 
     def append(self, first: int, series: Mapping[str, Array]) -> None:
         """Frames count as done only once they are in the file."""
@@ -64,26 +81,57 @@ class Writer:
             for name, values in series.items():
                 self._put(name, values, first)
             self._put("frames_done", np.array(first + len(values), np.int64), 0)
-            self._file.flush()
         except OSError as error:
-            raise SolverError(f"cannot write frame {first}: {error.strerror}", file=str(self.path)) from None
+            cause = f"cannot write frame {first}: {error.strerror}; the earlier ones are kept, so make room and resume"
+            raise SolverError(cause, file=str(self.path)) from None
+
+    def set_status(self, status: str) -> None:
+        """Through the open handle, since by now another file may have this one's name."""
+        self._file.seek(0)
+        if found := _STATUS.search(self._file.read(_STRUCTURE)):
+            self._file.seek(found.end())
+            self._file.write(status.encode().ljust(8, b"\0"))
+        with h5py.File(self._file) as file:
+            is_set = file.attrs["status"] == status
+        if not is_set:  # another program has rewritten the attribute
+            with h5py.File(self._file, "r+") as file:
+                file.attrs.modify("status", status)
 
     def close(self, status: str) -> None:
-        # Through the open handle, since by now another file may have this one's name.
-        with self._file, h5py.File(self._file, "r+") as file:
-            file.attrs.modify("status", status)
+        with self._file, writing(self.path):
+            self.set_status(status)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with suppress(*[InputError] * bool(error)):  # which must not hide the first
+            self.close("failed" if error else "complete")
 
     def _put(self, name: str, values: Array, first: int) -> None:
         if values.size:
             self._file.seek(self._offsets[name] + first * values.itemsize * math.prod(values.shape[1:]))
             rows = np.atleast_1d(values)
             for piece in np.array_split(rows, min(len(rows), 1 + rows.size // _PIECE)):
-                self._file.write(np.ascontiguousarray(piece).data)
+                left = np.ascontiguousarray(piece).data.cast("B")
+                while left:
+                    left = left[self._file.write(left) :]
+
+
+def _require_room(scratch: Path, structure: int, numbers: int, path: Path) -> None:
+    """HDF5 crashes if a write fails, so a full disk, a quota or a limit on a file's size must show before it starts."""
+    if (size := structure + numbers) > (free := shutil.disk_usage(scratch.parent).free):
+        raise InputError(f"the frames need {size / 1e9:.3g} GB of disk; {free / 1e9:.3g} GB is free", file=str(path))
+    with scratch.open("wb") as file:
+        file.write(bytes(structure))
+        file.truncate(size)
+    scratch.unlink()  # some file systems flush a file that is emptied and written again
 
 
 def _lay_out(path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, Any]) -> dict[str, int]:
     with h5py.File(path, "w", locking=False, track_order=True) as file:
-        file.attrs.update(attributes)
+        file.attrs["status"] = "complete"  # the longest
+        file.attrs.update({name: value for name, value in attributes.items() if name != "status"})
         for name, entry in entries.items():
             creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -99,12 +147,22 @@ def _lay_out(path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, 
         return {name: file[name].id.get_offset() for name in entries}
 
 
-def _fingerprint(path: Path) -> Any:
+def _may_replace(path: Path, fingerprint: str, frames_done: Array) -> bool:
+    """Only a result of the same case; and not one that was cut short, with frames that the new file lacks."""
     try:
         with h5py.File(path, locking=False) as file:
-            return file.attrs.get("fingerprint")
-    except OSError:
-        return None
+            is_partial = "time" in file and frames_done < file["frames_done"][()] < len(file["time"])
+            return bool(file.attrs["fingerprint"] == fingerprint and not is_partial)
+    except (OSError, KeyError):
+        return False
+
+
+def _move_aside(path: Path) -> Path:
+    names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
+    moved = path.rename(next(name for name in names if not name.exists()))
+    with suppress(FileNotFoundError):
+        checkpoints.beside(path).rename(checkpoints.beside(moved))
+    return moved
 
 
 def read(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:

@@ -13,12 +13,13 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.fields import instant
 from fpsolve.discrete.sampling import at_centres
 from fpsolve.errors import InputError
-from fpsolve.jobs.job import Job, Series
+from fpsolve.jobs.job import Block, Job
 from fpsolve.jobs.rates import analyse
 from fpsolve.model.case import Case
 from fpsolve.model.coefficients import depends_on_time
-from fpsolve.result import ABOUT_EQUILIBRIUM, SERIES, chain_datasets
+from fpsolve.result import ABOUT_EQUILIBRIUM, SERIES, Result, chain_datasets
 from fpsolve.solvers.accurate import solve_to_accuracy
+from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.solvers.estimated import refine_to_accuracy, solve_on
 from fpsolve.solvers.fipy_engine import solve_with_fipy
 from fpsolve.solvers.ladder import Ladder
@@ -28,9 +29,9 @@ from fpsolve.solvers.steady import net_flows
 _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
 
 
-def prepare(case: Case) -> Job:
+def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times = np.zeros(1) if case.times is None else case.times
-    solution, ladder = solve(case, times)
+    solution, ladder = solve(case, times, since.plan)
     level, terms = solution.level, case.terms
     if not case.time and solution.equilibrium is None and not (case.absorbing or case.sets):
         raise InputError(
@@ -47,17 +48,19 @@ def prepare(case: Case) -> Job:
     series += ["free_energy"] * (level.gibbs is not None or _slides(case))
     series += [f"{what}_{edge.name}" for edge in case.absorbing for what in ("absorbed", "outflow")]
     inputs = _inputs(case, level, datasets)
-    job = Job(level.landscape, datasets, attributes, inputs, _frames(case, solution), series)
+    job = Job(level.landscape, datasets, attributes, inputs, _frames(case, solution, since), series, solution.plan)
     if case.particles:
         from fpsolve.jobs.particles import with_particles
 
-        return with_particles(job, case, level)
+        return with_particles(job, case, level, since.frames, earlier)
     return job
 
 
-def solve(case: Case, times: Array) -> tuple[Solution, Ladder]:
+def solve(case: Case, times: Array, plan: Memory) -> tuple[Solution, Ladder]:
     if case.solver.accuracy:
-        return refine_to_accuracy(case, case.mesh.file, times) if case.mesh else solve_to_accuracy(case, times)
+        if case.mesh:
+            return refine_to_accuracy(case, case.mesh.file, times, plan)
+        return solve_to_accuracy(case, times, plan)
     solution, ladder = solve_on(case, case.space, times)
     return solve_with_fipy(solution, times) if case.solver.engine else solution, ladder
 
@@ -116,7 +119,7 @@ def _steady_state(case: Case, solution: Solution, ladder: Ladder) -> dict[str, A
     current, current_error = solution.current()
     error = ladder.distances()([each.steady()[0][None] for each in ladder.levels])[0]
     if solution.method == "refined" and not case.time:
-        error = next(solution.blocks()).error[0]
+        error = next(solution.blocks(AFRESH)).error[0]
     found = {"current": current, "current_error": current_error, "equilibrium_error": error}
     return datasets | {name: np.asarray(case.mass * values) for name, values in found.items()}
 
@@ -128,12 +131,12 @@ def _inputs(case: Case, level: Level, datasets: dict[str, Array]) -> Iterator[Ar
         yield from (operator.forward, operator.backward, level.dynamics.speeds(time))
 
 
-def _frames(case: Case, solution: Solution) -> Generator[Series, None, None]:
+def _frames(case: Case, solution: Solution, since: Checkpoint) -> Generator[Block, None, None]:
     level, mass, space = solution.level, case.mass, solution.level.space
     to_density, observe = mass / space.volumes, _observer(case, solution)
     heights = np.nan_to_num(stored_potential(case, level)["potential"].ravel(), posinf=0) if _slides(case) else None
-    with closing(solution.blocks()) as blocks:
-        for masses, absorbed, outflow, error in blocks:
+    with closing(solution.blocks(since)) as blocks:
+        for masses, absorbed, outflow, error, memory in blocks:
             totals = masses.sum(axis=1)
             series = {
                 "density": (masses * to_density).reshape(-1, *space.shape),
@@ -148,10 +151,10 @@ def _frames(case: Case, solution: Solution) -> Generator[Series, None, None]:
             if heights is not None:
                 series["free_energy"] = mass * masses @ heights
             if observe:
-                yield series | observe(masses, mass)
+                yield Block(series | observe(masses, mass), memory)
             else:  # the moments of what is left
                 mean, covariance = space.moments(masses / np.where(totals > 0, totals, math.nan)[:, None])
-                yield series | {"mean": mean, "covariance": covariance}
+                yield Block(series | {"mean": mean, "covariance": covariance}, memory)
 
 
 def _observer(case: Case, solution: Solution) -> Observer | None:

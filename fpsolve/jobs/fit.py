@@ -1,17 +1,18 @@
 """A fit: the case at its best values, whose frames are stored, and the history that led there."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fpsolve.adjoint.optimiser import Outcome, minimise
 from fpsolve.arrays import Array
 from fpsolve.errors import FitError
-from fpsolve.fitting.optimiser import Outcome, minimise
-from fpsolve.fitting.problem import Problem
-from fpsolve.jobs.job import Job, Series
+from fpsolve.jobs.job import Block, Job
 from fpsolve.jobs.progress import fit_watcher
+from fpsolve.jobs.replay import LoggedProblem
 from fpsolve.model.case import Case
+from fpsolve.solvers.checkpoint import Memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Tuned:
             frames=self._then_verdict(job.frames),
         )
 
-    def _then_verdict(self, frames: Generator[Series, None, None]) -> Generator[Series, None, None]:
+    def _then_verdict(self, frames: Generator[Block, None, None]) -> Generator[Block, None, None]:
         yield from frames
         outcome, kept = self.outcome, "the result holds the best values so far"
         state = f"after {len(outcome.history)} iterations, at a loss of {outcome.best.loss:.6g}"
@@ -50,8 +51,8 @@ class Tuned:
             raise FitError(f"the fit has not converged: it stalled {state}, perhaps since {cause}; {kept}", "fit")
 
 
-def tune(case: Case) -> Tuned:
-    problem, watcher = Problem(case), fit_watcher.get()
+def tune(case: Case, entries: Memory, keep: Callable[[Memory], object]) -> Tuned:
+    problem, watcher = LoggedProblem(case, entries, keep), fit_watcher.get()
     outcome = minimise(problem, lambda done, loss: watcher(done, problem.fit.iterations, loss))
     best = problem.trial(outcome.best.values)
     masses = np.exp(best.target) * problem.inside if problem.fit.loss == "kl" else best.target

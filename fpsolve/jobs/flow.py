@@ -9,9 +9,10 @@ from fpsolve.analysis.observables import Observer
 from fpsolve.arrays import Array
 from fpsolve.errors import BlowUpError
 from fpsolve.jobs.evolution import describe, solve, stored_potential
-from fpsolve.jobs.job import Job, Series
+from fpsolve.jobs.job import Block, Job
 from fpsolve.model.case import Case
-from fpsolve.result import ABOUT_EQUILIBRIUM, SERIES
+from fpsolve.result import ABOUT_EQUILIBRIUM, SERIES, Result
+from fpsolve.solvers.checkpoint import AFRESH, Checkpoint
 from fpsolve.solvers.flow_level import FlowLevel
 from fpsolve.solvers.level import Solution
 from fpsolve.solvers.soundness import require_sound_start
@@ -19,14 +20,14 @@ from fpsolve.solvers.soundness import require_sound_start
 _RESOLVABLE = 0.7  # of the time to a blow-up
 
 
-def prepare(case: Case) -> Job:
+def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times, ending = np.zeros(1) if case.times is None else case.times, None
     try:
-        solution, _ = solve(case, times)
+        solution, _ = solve(case, times, since.plan)
     except BlowUpError as error:  # on the way to an accuracy, which the frames well before it can still meet
         if not (case.time and len(times := times[times < _RESOLVABLE * error.time])):
             raise
-        (solution, _), ending = solve(case, times), error
+        (solution, _), ending = solve(case, times, {}), error
     level, datasets = solution.level, stored_potential(case, solution.level)
     assert isinstance(level, FlowLevel)
     flow, space = level.flow, level.space
@@ -37,10 +38,12 @@ def prepare(case: Case) -> Job:
         datasets["equilibrium"] = (case.mass * solution.equilibrium / space.volumes).reshape(space.shape)
         datasets["current"] = np.zeros((*space.shape, space.ndim))
         if not level.gibbs:
-            datasets["equilibrium_error"] = case.mass * next(solution.blocks()).error[0]
+            datasets["equilibrium_error"] = case.mass * next(solution.blocks(AFRESH)).error[0]
     attributes = describe(case, solution, "nonlinear")
     series = [*SERIES["evolution"], "free_energy", *ABOUT_EQUILIBRIUM * (level.gibbs is not None)]
-    return Job(level.landscape, datasets, attributes, _inputs(level), _frames(solution, level, times, ending), series)
+    frames = _frames(solution, level, times, since, ending)
+    # Only the search finds an ending, so such a run leaves no checkpoint that would spare it.
+    return Job(level.landscape, datasets, attributes, _inputs(level), frames, series, {} if ending else solution.plan)
 
 
 def _inputs(level: FlowLevel) -> Iterator[Array]:
@@ -50,19 +53,20 @@ def _inputs(level: FlowLevel) -> Iterator[Array]:
 
 
 def _frames(
-    solution: Solution, level: FlowLevel, times: Array, ending: BlowUpError | None
-) -> Generator[Series, None, None]:
+    solution: Solution, level: FlowLevel, times: Array, since: Checkpoint, ending: BlowUpError | None
+) -> Generator[Block, None, None]:
     space, mass, energy = level.space, level.flow.mass, level.flow.energy
     observe = Observer(level.landscape, level.gibbs) if level.gibbs else None
-    with closing(solution.blocks()) as blocks:
-        for time, (masses, _, _, error) in zip(times.tolist(), blocks, strict=False):
+    with closing(solution.blocks(since)) as blocks:
+        for time, (masses, _, _, error, memory) in zip(times[since.frames :].tolist(), blocks, strict=False):
             density = masses[0] * mass / space.volumes
             seen = observe(masses) if observe else dict(zip(("mean", "covariance"), space.moments(masses), strict=True))
-            yield seen | {
+            series = seen | {
                 "density": density.reshape(1, *space.shape),
                 "mass": mass * masses.sum(axis=1),
                 "error": mass * error,
                 "free_energy": np.array([energy(density, level.flow.setting(time).potential).total]),
             }
+            yield Block(series, {} if ending else memory)
     if ending:
         raise ending

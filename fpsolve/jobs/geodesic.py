@@ -10,8 +10,10 @@ from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import cells_cut_by_walls, sample_landscape
 from fpsolve.errors import located
 from fpsolve.geometry.space import Space
-from fpsolve.jobs.job import Job, Series
+from fpsolve.jobs.job import Block, Job
 from fpsolve.model.case import Case
+from fpsolve.result import Result
+from fpsolve.solvers.checkpoint import Checkpoint
 from fpsolve.transport.geodesic import Distance, find_route, find_route_on_mesh
 from fpsolve.transport.route import Route
 
@@ -35,7 +37,7 @@ def solve(case: Case) -> tuple[Landscape, list[Array], Route, Distance]:
     return landscape, ends, route, Distance(case.mass * unit.w2_squared, case.mass * unit.w2_squared_error)
 
 
-def prepare(case: Case) -> Job:
+def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     landscape, ends, route, distance = solve(case)
     space = landscape.space
     datasets = {name: np.array(getattr(distance, name), float)[()] for name in ("w2", "w2_squared", "w2_squared_error")}
@@ -45,17 +47,19 @@ def prepare(case: Case) -> Job:
     for name, masses in zip(("initial", "target"), ends, strict=True):
         datasets[f"ends/{name}"] = (case.mass * masses / space.volumes).reshape(space.shape)
     assert case.times is not None
-    return Job(landscape, datasets, {"method": route.method}, ends, _frames(route, space, case.times, case.mass))
+    frames = _frames(route, space, case.times[since.frames :], case.mass)
+    return Job(landscape, datasets, {"method": route.method}, ends, frames)
 
 
-def _frames(route: Route, space: Space, times: Array, mass: float) -> Generator[Series, None, None]:
+def _frames(route: Route, space: Space, times: Array, mass: float) -> Generator[Block, None, None]:
     for time in times.tolist():
         masses, velocity = route.frame(time)
         mean, covariance = space.moments(masses[None])
-        yield {
+        series = {
             "density": (mass * masses / space.volumes).reshape(1, *space.shape),
             "velocity": velocity.reshape(1, *space.shape, -1),
             "mass": mass * masses.sum(keepdims=True),
             "mean": mean,
             "covariance": covariance,
         }
+        yield Block(series, {"now": time})  # each frame follows from the route alone

@@ -1,14 +1,22 @@
 """What every kind of case hands over to be stored."""
 
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.result import SERIES
+from fpsolve.solvers.checkpoint import Memory
 
 Series = dict[str, Array]
+
+
+class Block(NamedTuple):
+    """Some frames, and the memory with which to go on after them, which is empty if there is no way."""
+
+    series: Series
+    memory: Memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,5 +27,6 @@ class Job:
     datasets: dict[str, Array]
     attributes: dict[str, Any]
     inputs: Iterable[Array]
-    frames: Generator[Series, None, None]
+    frames: Generator[Block, None, None]
     series: Sequence[str] = SERIES["geodesic"]
+    plan: Memory = field(default_factory=dict)  # for its checkpoints

@@ -1,43 +1,50 @@
 """Particles beside an evolution's frames."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.jobs.job import Job, Series
+from fpsolve.jobs.job import Block, Job
 from fpsolve.model.case import Case
 from fpsolve.particles.clouds import Cloud, cloud_of
+from fpsolve.result import Result
 from fpsolve.solvers.level import Level
 
 
-def with_particles(job: Job, case: Case, level: Level) -> Job:
+def with_particles(job: Job, case: Case, level: Level, first: int, earlier: Result | None) -> Job:
+    """The job's frames begin at `first`. The paths go on from the last frame of the `earlier` result."""
     assert case.particles and case.times is not None
     cloud = cloud_of(case, level)
     return replace(
         job,
         datasets=job.datasets | {"particle": np.arange(float(cloud.count))},
         series=[*job.series, "particles", *["particle_log_density"] * cloud.carries_density],
-        frames=_frames(job.frames, cloud, case.times, level.space.ndim),
+        frames=_frames(job.frames, cloud, case.times, level.space.ndim, first, earlier),
     )
 
 
 def _frames(
-    blocks: Generator[Series, None, None], cloud: Cloud, times: Array, ndim: int
-) -> Generator[Series, None, None]:
+    blocks: Generator[Block, None, None], cloud: Cloud, times: Array, ndim: int, first: int, earlier: Result | None
+) -> Generator[Block, None, None]:
     """One frame at a time, so that only one cloud is in memory."""
-    state, now = cloud.begin(), 0.0
+    if earlier and earlier.frames_done:
+        rows = [*earlier.particles[-1].T, *(earlier.particle_log_density[-1:] if cloud.carries_density else ())]
+        state, now = np.array(rows), float(earlier.time[-1])
+    else:
+        state, now = cloud.begin(), 0.0
     with closing(blocks):
-        rows = (
-            {name: values[k : k + 1] for name, values in each.items()}
-            for each in blocks
-            for k in range(len(each["density"]))
-        )
-        for time, series in zip(times.tolist(), rows, strict=True):
+        for time, (series, memory) in zip(times[first:].tolist(), _singly(blocks), strict=True):
             if time > now:
                 with np.errstate(all="ignore"):
                     cloud.advance(state, now, time, series["density"][0])
-            now, series["particles"] = time, state[:ndim].T[None]
-            yield series | ({"particle_log_density": state[ndim:]} if cloud.carries_density else {})
+            now, series["particles"] = max(now, time), state[:ndim].T[None]
+            yield Block(series | ({"particle_log_density": state[ndim:]} if cloud.carries_density else {}), memory)
+
+
+def _singly(blocks: Iterator[Block]) -> Iterator[Block]:
+    for series, memory in blocks:
+        for k in range(count := len(series["density"])):
+            yield Block({name: values[k : k + 1] for name, values in series.items()}, memory if k == count - 1 else {})

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -18,6 +19,7 @@ from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.geometry.table import Table
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
+from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.grid_ladder import GridLadder, has_rough_start
 from fpsolve.solvers.ladder import Ladder
@@ -49,6 +51,7 @@ class _Trial:
 
     def __init__(self, case: Case, base: Array, multiples: tuple[int, ...], stored_shape: Array) -> None:
         self._extrapolates = multiples == _SMOOTH
+        self.plan = {"base": base, "multiples": np.array(multiples), "stored": stored_shape}
         self._multiples, self._best_order = multiples, case.terms.order
         self.stored, self._follows = level_on(case, case.lattice.with_shape(stored_shape)), case.time is not None
         lattices = [case.lattice.with_shape(multiple * base) for multiple in multiples]
@@ -58,10 +61,11 @@ class _Trial:
         self._transfers = [level.transfer_to(self.stored) for level in self._levels]
         self._misplaced = misplacement(case, self._levels[0].landscape)
 
-    def blocks(self, times: Array) -> Generator[_Block, None, None]:
-        steps = self._levels[-1].plan_steps(self._levels[0], self.stored, times)
-        with Relaxations(times, max(self._levels[0].lattice.size, self.stored.lattice.size), steps) as relaxations:
-            for count, frames in enumerate(zip(*map(relaxations.start, self._levels), strict=True)):
+    def blocks(self, times: Array, since: Checkpoint = AFRESH) -> Generator[_Block, None, None]:
+        steps = partial(self._levels[-1].plan_steps, self._levels[0], self.stored)
+        cells = max(self._levels[0].lattice.size, self.stored.lattice.size)
+        with Relaxations(times, cells, steps, since, is_slow=self._levels[0].is_stepped) as relaxations:
+            for count, (frames, memory) in enumerate(relaxations.together(self._levels)):
                 absorbed, outflow = (
                     self._best(*(getattr(f, name) for f in frames[:2])) for name in ("absorbed", "outflow")
                 )
@@ -83,9 +87,10 @@ class _Trial:
                 solving += self._misplaced(frames[0].masses) + frames[0].error
                 # Extrapolated, the totals are what the true density's values at these centres sum to.
                 drift = (totals[0] - totals[1]) / 3
-                if count == 0 and times[0] == 0 and self._follows:
+                if count == 0 and times[since.frames] == 0 and self._follows:
                     best[0] = self.stored.start
-                yield _Block(Frames(best, absorbed, outflow, solving), np.abs(totals[0] + drift - left), np.abs(drift))
+                combined = Frames(best, absorbed, outflow, solving, memory)
+                yield _Block(combined, np.abs(totals[0] + drift - left), np.abs(drift))
 
     def limit(self) -> Array | None:
         """That of the late frames."""
@@ -119,17 +124,23 @@ class _Trial:
         return [self._transfers[0].masses_of(log) for log in logs]
 
 
-def solve_to_accuracy(case: Case, times: Array) -> tuple[Solution, Ladder]:
+def solve_to_accuracy(case: Case, times: Array, plan: Memory) -> tuple[Solution, Ladder]:
+    """There is no search if the `plan` has an earlier run's grids."""
     assert case.solver.accuracy
-    trial, kept = _Search(case, case.solver.accuracy / case.mass, times[times > 0].min(initial=math.inf)).run(times)
+    if "base" in plan:
+        trial, kept = _Trial(case, plan["base"], tuple(plan["multiples"].tolist()), plan["stored"]), list[_Block]()
+    else:
+        search = _Search(case, case.solver.accuracy / case.mass, times[times > 0].min(initial=math.inf))
+        trial, kept = search.run(times)
 
-    def blocks() -> Generator[Frames, None, None]:
-        yield from (block.whole for block in kept or trial.blocks(times))
+    def blocks(since: Checkpoint) -> Generator[Frames, None, None]:
+        yield from (block.whole for block in kept or trial.blocks(times, since))
 
     equilibrium = trial.limit()
     if gibbs := trial.stored.gibbs_of(equilibrium if case.initial else None):
         equilibrium = gibbs.masses
-    return Solution("refined", trial.stored, equilibrium, blocks, trial.current), GridLadder(case, trial.stored)
+    solution = Solution("refined", trial.stored, equilibrium, blocks, trial.current, trial.plan)
+    return solution, GridLadder(case, trial.stored)
 
 
 class _Search:
@@ -192,7 +203,7 @@ class _Search:
             for block in trial.blocks(times):
                 errors.append([block.frames.error, block.storing, block.doubt])
                 if len(times) * stored.prod() <= _KEPT:
-                    kept.append(block)
+                    kept.append(replace(block, frames=block.frames._replace(memory={})))
             solving, storing, doubt = np.hstack(errors)[:, binding].max(axis=1, initial=0)
             solving += doubt
             if solving / self._trust + storing <= self._accuracy:

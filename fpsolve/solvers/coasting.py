@@ -1,7 +1,7 @@
 """Frames of an equation with axes that have no noise: explicit steps while it moves fast, and then a cheaper way."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -12,49 +12,66 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.discrete.timetable import Timetable
 from fpsolve.errors import SolverError
+from fpsolve.solvers.checkpoint import Memory
 from fpsolve.solvers.marching import Marcher
 from fpsolve.solvers.relaxation import relax
 
 _PATIENCE, _HOPELESS = 60, 1e5  # seconds by the cost model
 _CALM = 0.05  # the change, while the time doubles, of a density that needs no limiter
 
-Frame = tuple[Array, Array, float]  # the masses, the outflow, and what stopping early may have cost
+Frame = tuple[Array, Array, float, Memory]  # the masses, the outflow, what stopping early may have cost, the memory
 
 
 def march(
-    dynamics: Dynamics, start: Array, steady: tuple[Array, Operator] | None, times: Array, timetable: Timetable
+    dynamics: Dynamics,
+    start: Array,
+    steady: tuple[Array, Operator] | None,
+    times: Array,
+    timetable: Timetable,
+    since: Memory,
 ) -> Iterator[Frame]:
     """Each time that the clock has doubled, it looks whether the steps can end."""
-    marcher, doubt, done = Marcher(dynamics, start, timetable), None, 0
-    look, before = math.inf if dynamics.terms.is_driven else marcher.first_span(), start
+    marcher, doubt, done = Marcher(dynamics, since.get("masses", start), timetable), since.get("doubt"), 0
+    look = since.get("look", math.inf if dynamics.terms.is_driven else marcher.first_span())
+    marcher.now, before, change = since.get("now", 0.0), since.get("before", start), since.get("change", math.inf)
+
+    def memory() -> Memory:
+        watch = {"look": look, "before": before, "change": change} | ({} if doubt is None else {"doubt": doubt})
+        return watch | {"masses": marcher.masses.copy(), "now": marcher.now}
+
     while done < len(times):
         if doubt is not None or marcher.now >= times[done]:
-            yield marcher.masses / marcher.masses.sum(), marcher.outflow(), doubt or 0.0
+            yield marcher.masses / marcher.masses.sum(), marcher.outflow(), doubt or 0.0, memory()
             done += 1
             continue
-        _require_hope(marcher, look, times[-1])
-        marcher.advance(min(float(times[done]), look))
-        if marcher.now == look:
+        if not (was_coasting := marcher.now >= look):
+            _require_hope(marcher, look, times[-1])
+            marcher.advance(min(float(times[done]), look))
+            if marcher.now != look:
+                continue
             change = float(np.abs(marcher.masses - before).sum())
-            if change < _CALM and (steady or (dynamics.edges and dynamics.terms.has_noise)):
-                done += yield from _coast(dynamics, marcher, steady, times[done:])
-            doubt = _doubt_if_settled(marcher.masses, change, steady, times[-1] / look)
-            look, before = 2 * marcher.now, marcher.masses.copy()
+        if change < _CALM and (steady or (dynamics.edges and dynamics.terms.has_noise)):
+            for masses, outflow in _coast(dynamics, marcher, steady, times[done:], at_any_cost=was_coasting):
+                yield masses, outflow, 0.0, memory()
+                done += 1
+        doubt = _doubt_if_settled(marcher.masses, change, steady, times[-1] / look)
+        look, before = 2 * marcher.now, marcher.masses.copy()
 
 
 def _coast(
-    dynamics: Dynamics, marcher: Marcher, steady: tuple[Array, Operator] | None, times: Array
-) -> Generator[Frame, None, int]:
-    """Exponentials of the unlimited flux, if those cost less and for as long as P stays ≥ 0. Returns their number."""
+    dynamics: Dynamics, marcher: Marcher, steady: tuple[Array, Operator] | None, times: Array, *, at_any_cost: bool
+) -> Iterator[tuple[Array, Array]]:
+    """Exponentials of the unlimited flux, if those cost less and for as long as P stays ≥ 0."""
     equilibrium, chain = steady or (None, dynamics.linear(np.zeros(dynamics.space.size, bool)))
-    eliminator, done = Eliminator(chain), 0
-    if 0.1 + 10 * eliminator.seconds < marcher.seconds_for(times[-1] - marcher.now) and eliminator.fits(vectors=80):
+    eliminator = Eliminator(chain)
+    pays = at_any_cost or 0.1 + 10 * eliminator.seconds < marcher.seconds_for(times[-1] - marcher.now)
+    if pays and eliminator.fits(vectors=80):
         with suppress(SolverError):
             state = marcher.masses / marcher.masses.sum()
-            for (masses,) in relax(chain, state, equilibrium, times - marcher.now, block=1, is_markov=False):
-                marcher.masses[:], marcher.now, done = masses, float(times[done]), done + 1
-                yield masses, chain.outflow(masses), 0.0
-    return done
+            frames = relax(chain, state, equilibrium, times - marcher.now, block=1, is_markov=False)
+            for time, (masses,) in zip(times.tolist(), frames, strict=True):
+                marcher.masses[:], marcher.now = masses, time
+                yield masses, chain.outflow(masses)
 
 
 def _doubt_if_settled(

@@ -19,6 +19,7 @@ from fpsolve.errors import SolverError
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.machine import stop_if_abandoned
 from fpsolve.solvers import steppers
+from fpsolve.solvers.checkpoint import Memory
 from fpsolve.solvers.soundness import require_sound, require_sound_start
 
 _ENERGY_ROUND_OFF = 2e-14
@@ -27,6 +28,10 @@ _ROUND_OFF = 1e-13  # of the mass
 _STALE = 0.05  # of the mass may move before an explicit step measures the stiffness again
 _PATIENCE = 20_000  # steps between forecasts of how many are left
 _MOST_REJECTIONS = 60  # in a row
+_REMEMBERED = (
+    *("now", "error", "is_at_rest", "_steps", "_milestone", "_lowest", "_speed", "_top_speed"),
+    *("_wish", "_lag", "_summed", "_moved_since"),
+)
 
 
 class _Trial(NamedTuple):
@@ -52,6 +57,19 @@ class Descent:
         self._eliminator: Eliminator | None = None
         self._survey()
         self._wish, self._lag, self._summed, self.is_at_rest = 1 / self._fastest, 0.0, 0.0, False
+
+    def memory(self) -> Memory:
+        numbers = {name: getattr(self, name) for name in _REMEMBERED}
+        return numbers | {"masses": self.state.masses, "time": self.state.time, "surveyed": self._surveyed}
+
+    def recall(self, memory: Memory) -> None:
+        """The last survey is repeated where it was made, so that the same steps follow."""
+        surveyed = memory["surveyed"]
+        self.state, self._probe = self._flow.at(surveyed["masses"], surveyed["time"]), surveyed.get("probe")
+        self._survey()
+        self.state = self._flow.at(memory["masses"], memory["time"])
+        for name in _REMEMBERED:
+            setattr(self, name, memory[name])
 
     def advance(self, end: float) -> Iterator[State]:
         """The state after each step."""
@@ -184,6 +202,8 @@ class Descent:
         """Measures the stiffness; and the roughness, which is about the grid's relative error."""
         flow, masses = self._flow, self.state.masses
         require_sound(flow, self.state)
+        self._surveyed: Memory = {"masses": masses, "time": self.state.time}
+        self._surveyed |= {} if self._probe is None else {"probe": self._probe}
         self._slopes, self._moved_since = flow.slopes(self.state), 0.0
         self._noise = float(self._slopes.round_off.sum())
         self._fastest = 2.1 * float(self._slopes.chain.exit_rates.max()) + 1e-200

@@ -18,6 +18,7 @@ from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.discrete.timetable import Timetable
 from fpsolve.errors import SolverError
 from fpsolve.solvers.chebyshev import Chebyshev
+from fpsolve.solvers.checkpoint import Memory
 from fpsolve.solvers.relaxation import TIME_TOLERANCE, relax
 
 _ERROR_PER_GAP = 1.4  # 16/15 at fourth order, and 2 at the first, to which stiffness can lower it
@@ -42,8 +43,21 @@ class Step(NamedTuple):
     error: float  # at its end
 
 
+class Diary(NamedTuple):
+    """The planner's memory at the frame that it goes on from, and at those `reached` ahead of its readers."""
+
+    since: Memory
+    reached: dict[float, Memory]
+
+
 def plan_steps(
-    coarse: Dynamics, start: Array, finest: Dynamics, times: Array, timetable: Timetable, tolerance: float
+    coarse: Dynamics,
+    start: Array,
+    finest: Dynamics,
+    times: Array,
+    timetable: Timetable,
+    tolerance: float,
+    diary: Diary | None = None,
 ) -> Iterator[Step]:
     """Steps that end on every frame, with an error of about `tolerance`, by the method that costs `finest` less.
 
@@ -54,6 +68,8 @@ def plan_steps(
     series = Chebyshev(finest.operator, None)
     fine = rough = start
     now, gap, wish, rejections = 0.0, 0.0, math.inf, 0
+    if diary and diary.since:
+        fine, rough, now, gap, wish = (diary.since[name] for name in ("fine", "rough", "now", "gap", "wish"))
     for time in times.tolist():
         while now < time:
             first, last = timetable.piece_at(now)
@@ -72,6 +88,8 @@ def plan_steps(
             if strain <= 2:
                 wish = max(wish, proposal) if proposal > end - now else proposal
                 fine, rough, gap, now, rejections = halved, whole, new_gap, end, 0
+                if diary and now == time:
+                    diary.reached[time] = {"fine": fine, "rough": rough, "now": now, "gap": gap, "wish": wish}
                 yield step._replace(error=_ERROR_PER_GAP * gap)
             elif (rejections := rejections + 1) < _MOST_REJECTIONS and now + proposal / 4 > now:
                 wish = proposal
@@ -80,15 +98,16 @@ def plan_steps(
 
 
 def drive(
-    dynamics: Dynamics, masses: Array, times: Array, timetable: Timetable, steps: Iterable[Step]
-) -> Iterator[tuple[Array, Array, float]]:
-    """Each frame's masses, its outflow, and its error in time."""
-    stepper, coming, step = _Stepper(dynamics, timetable), iter(steps), Step(0.0, 0.0, False, 0.0)
+    dynamics: Dynamics, masses: Array, times: Array, timetable: Timetable, steps: Iterable[Step], since: Memory
+) -> Iterator[tuple[Array, Array, float, Memory]]:
+    """Each frame's masses, its outflow, its error in time, and the memory to go on from."""
+    masses, now = since.get("masses", masses), since.get("now", 0.0)
+    stepper, coming, step = _Stepper(dynamics, timetable), iter(steps), Step(now, now, False, 0.0)
     for time in times.tolist():
         while step.end < time:
             masses, step = stepper.take(masses, next(coming))
         outflow = dynamics.operator_when(time).outflow(masses) if dynamics.edges else np.zeros(0)
-        yield masses, outflow, step.error
+        yield masses, outflow, step.error, {"masses": masses, "now": time}
 
 
 def magnus_moments(now: float, step: float) -> list[Moment]:

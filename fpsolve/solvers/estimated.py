@@ -1,6 +1,7 @@
 """The solution on given cells, with its error estimated from others."""
 
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from fpsolve.errors import SolverError
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.model.case import Case
-from fpsolve.solvers.driven import Step
+from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
+from fpsolve.solvers.driven import Diary, Step
 from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.grid_ladder import GridLadder
 from fpsolve.solvers.ladder import Ladder
@@ -23,32 +25,39 @@ def solve_on(case: Case, space: Space, times: Array) -> tuple[Solution, Ladder]:
     own = level_on(case, space, leads=True)
     ladder = (MeshLadder if case.mesh else GridLadder)(case, own)
 
-    def steps() -> Iterator[Step]:
-        yield from ladder.levels[:3][-1].plan_steps(ladder.levels[0], own, times)
+    def steps(coming: Array, diary: Diary) -> Iterator[Step]:
+        yield from ladder.levels[:3][-1].plan_steps(ladder.levels[0], own, coming, diary)
 
-    def blocks() -> Generator[Frames, None, None]:
-        with Relaxations(times, ladder.most_cells, steps()) as relaxations:
-            frames = relaxations.start(own)
-            streams = [frames if level is own else relaxations.start(level) for level in ladder.levels]
+    def blocks(since: Checkpoint) -> Generator[Frames, None, None]:
+        is_slow = own.is_stepped or bool(case.solver.engine)
+        with Relaxations(times, ladder.most_cells, steps, since, is_slow=is_slow) as relaxations:
+            relaxations.start(own)  # while the others are made
+            for level in ladder.levels:
+                relaxations.start(level)
             measure = ladder.distances()
-            for each in zip(*streams, strict=True):
+            for each, memory in relaxations.together(ladder.levels):
                 mine = each[ladder.levels.index(own)]
                 error = measure([block.masses for block in each]) + mine.error
-                yield mine._replace(error=np.minimum(error, FARTHEST))
+                yield mine._replace(error=np.minimum(error, FARTHEST), memory=memory)
 
     method = "stepped" if own.is_stepped else "exponential"
     return Solution(method, own, ladder.equilibrium(), blocks, ladder.current), ladder
 
 
-def refine_to_accuracy(case: Case, mesh: Mesh, times: Array) -> tuple[Solution, Ladder]:
-    """On the first refinement of the mesh that meets the figure."""
+def refine_to_accuracy(case: Case, mesh: Mesh, times: Array, plan: Memory) -> tuple[Solution, Ladder]:
+    """On the first refinement of the mesh that meets the figure, or on the one that an earlier run has found."""
+    if "vertices" in plan:
+        while mesh.size < plan["vertices"]:
+            mesh = mesh.refined
+        solution, ladder = solve_on(case, mesh, times)
+        return replace(solution, plan={"vertices": mesh.size}), ladder
     goal = 0.8 * (case.solver.accuracy or 0) / case.mass  # since the estimate is itself uncertain
     is_rough = bool(case.initial and case.initial.point) or beside_jumps(case.start_density, mesh).any()
     while True:
         solution, ladder = solve_on(case, mesh, times)
-        errors = np.concatenate([frames.error for frames in solution.blocks()])
+        errors = np.concatenate([frames.error for frames in solution.blocks(AFRESH)])
         if (error := errors[(times > 0) | (not (is_rough and case.time))].max(initial=0)) <= goal:
-            return solution, ladder
+            return replace(solution, plan={"vertices": mesh.size}), ladder
         if not can_refine(mesh, times=int(np.ceil(np.log2(error / goal) / 2.2)) + 1):
             cause = f"cannot be met in the free memory; {mesh.size:,} vertices gave {error * case.mass:.1e}"
             raise SolverError(cause, "solver.accuracy")

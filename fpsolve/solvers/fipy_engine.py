@@ -12,6 +12,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, SolverError
+from fpsolve.solvers.checkpoint import Checkpoint, Memory
 from fpsolve.solvers.level import Frames, Level, Solution
 from fpsolve.solvers.transfer import FARTHEST, distance
 
@@ -24,20 +25,27 @@ def solve_with_fipy(ours: Solution, times: Array) -> Solution:
     if ours.level.dynamics.carried:
         raise InputError("FiPy needs noise along every axis with a drift", "solver.engine")
 
-    def blocks() -> Generator[Frames, None, None]:
-        theirs, cells = _frames(ours.level, ours.equilibrium, times), ours.level.space.size
-        with closing(ours.blocks()) as references:
+    def blocks(since: Checkpoint) -> Generator[Frames, None, None]:
+        theirs = _frames(ours.level, ours.equilibrium, times[since.frames :], since.memory.get("fipy", {}))
+        cells = ours.level.space.size
+        with closing(ours.blocks(since)) as references:
             for reference in references:
-                masses, outflow = map(np.array, zip(*(next(theirs) for _ in reference.error), strict=True))
+                *columns, memories = zip(*(next(theirs) for _ in reference.error), strict=True)
+                masses, outflow = map(np.array, columns)
                 error = np.minimum(distance(masses[:, :cells], reference.masses) + reference.error, FARTHEST)
-                yield Frames(masses[:, :cells], masses[:, cells:], outflow, error)
+                memory = reference.memory and reference.memory | {"fipy": memories[-1]}
+                yield Frames(masses[:, :cells], masses[:, cells:], outflow, error, memory)
 
     return replace(ours, method="fipy", blocks=blocks)
 
 
-def _frames(level: Level, equilibrium: Array | None, times: Array) -> Iterator[tuple[Array, Array]]:
+def _frames(
+    level: Level, equilibrium: Array | None, times: Array, since: Memory
+) -> Iterator[tuple[Array, Array, Memory]]:
     stepper, state, now = _Stepper(level), level.dynamics.begin(level.start), 0.0
     wish = 1 / (float(level.dynamics.operator.exit_rates.max()) or 1 / (times[-1] or 1))
+    if since:
+        state, now, wish = since["masses"], since["now"], since["wish"]
     for time in times.tolist():
         while now < time and not _has_settled(state[: level.space.size], equilibrium):
             first, last = level.timetable.piece_at(now)
@@ -59,6 +67,7 @@ def _frames(level: Level, equilibrium: Array | None, times: Array) -> Iterator[t
         yield (
             state if time else np.append(level.start, 0 * state[level.space.size :]),
             level.dynamics.operator_when(time).outflow(state),
+            {"masses": state, "now": now, "wish": wish},
         )
 
 

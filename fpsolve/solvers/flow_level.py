@@ -10,6 +10,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium
 from fpsolve.geometry.space import Space
 from fpsolve.model.case import MAX_TIME, Case
+from fpsolve.solvers.checkpoint import Memory
 from fpsolve.solvers.driven import Step
 from fpsolve.solvers.level import Frames, Level
 
@@ -56,26 +57,31 @@ class FlowLevel(Level):
         *_, (descent, _) = self.steps(np.array([MAX_TIME]))
         return descent.state.masses
 
-    def steps(self, times: Array) -> Iterator[tuple["Descent", bool]]:
-        """The descent after each step; and once more, with True, at each of the times."""
+    def steps(self, times: Array, since: Memory | None = None) -> Iterator[tuple["Descent", Memory]]:
+        """The descent after each step; and once more, with its memory, at each of the times."""
         from fpsolve.solvers.descent import Descent
         from fpsolve.solvers.soundness import Lookout
 
         descent = Descent(self.flow, self._given, self.timetable, only_the_limit=not self._case.time)
         look = Lookout(self.flow, descent.state)
+        if since:
+            descent.recall(since["descent"])
+            look.recall(since["lookout"])
         for time in times.tolist():
             for state in descent.advance(time):
                 if self._leads:
                     look(state)
-                yield descent, False
-            yield descent, True
+                yield descent, {}
+            yield descent, {"descent": descent.memory(), "lookout": look.memory()}
 
-    def follow(self, times: Array, block: int, steps: Iterable[Step] = ()) -> Iterator[Frames]:
+    def follow(
+        self, times: Array, block: int, steps: Iterable[Step] = (), since: Memory | None = None
+    ) -> Iterator[Frames]:
         """One frame at a time, so that a blow-up loses none."""
         nothing = np.zeros((1, 0))
         if not self._case.time and (limit := self.equilibrium) is not None:
-            yield Frames(limit[None], nothing, nothing, np.zeros(1))
+            yield Frames(limit[None], nothing, nothing, np.zeros(1), {})
             return
-        for descent, is_frame in self.steps(times):
-            if is_frame:
-                yield Frames(descent.state.masses[None], nothing, nothing, np.array([descent.error]))
+        for descent, memory in self.steps(times, since):
+            if memory:
+                yield Frames(descent.state.masses[None], nothing, nothing, np.array([descent.error]), memory)

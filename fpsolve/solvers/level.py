@@ -1,8 +1,8 @@
 """A case on one grid or mesh, and what every way of solving it delivers."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -18,13 +18,14 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.discrete.timetable import STEADY, survey
-from fpsolve.errors import located
+from fpsolve.errors import InputError, located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
 from fpsolve.machine import CORES, Shared, ahead
 from fpsolve.model.case import Case
+from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.solvers.coasting import march
-from fpsolve.solvers.driven import Step, drive, plan_steps
+from fpsolve.solvers.driven import Diary, Step, drive, plan_steps
 from fpsolve.solvers.relaxation import TIME_TOLERANCE, relax
 from fpsolve.solvers.steady import net_flows, steady_masses
 from fpsolve.solvers.transfer import Transfer
@@ -32,6 +33,7 @@ from fpsolve.solvers.transfer import Transfer
 _BLOCK = 1 << 17  # numbers in a block of frames
 _AHEAD = 1 << 20  # numbers that a level may get ahead of its reader
 _WORTH_A_THREAD = 4000  # cells
+_FEWEST_SLOW_BLOCKS = 64  # in a run by steps, so that an interruption loses little
 
 
 class Frames(NamedTuple):
@@ -41,6 +43,7 @@ class Frames(NamedTuple):
     absorbed: Array  # per absorbing edge
     outflow: Array
     error: Array  # in L1; of a single level, only that in time
+    memory: Memory  # with which to go on from the last of them; empty if there is no way
 
 
 class Level:
@@ -108,39 +111,45 @@ class Level:
         """Where only the steady state is wanted, it is that."""
         return self._given if self._case.time or (equilibrium := self.equilibrium) is None else equilibrium
 
-    def plan_steps(self, finest: "Level", own: "Level", times: Array) -> Iterator[Step]:
+    def plan_steps(self, finest: "Level", own: "Level", times: Array, diary: Diary | None = None) -> Iterator[Step]:
         """With an error well under that which a grid like `own` usually has, and less still where that is cheap."""
         tolerance = min((1 if own.space.size < 20_000 else 8) / max(own.space.extent) ** 2, 3e-4)
         if accuracy := self._case.solver.accuracy:
             tolerance = accuracy / self._case.mass / 8
         yield from plan_steps(
-            self.dynamics, self.dynamics.begin(self.start), finest.dynamics, times, self.timetable, tolerance
+            self.dynamics, self.dynamics.begin(self.start), finest.dynamics, times, self.timetable, tolerance, diary
         )
 
     def current(self) -> Array:
         masses, chain = self.steady()
         return self.dynamics.current(chain, *net_flows(chain, masses))
 
-    def follow(self, times: Array, block: int, steps: Iterable[Step] = ()) -> Iterator[Frames]:
-        for count, frames in enumerate(self._blocks(times, block, steps)):
+    def follow(
+        self, times: Array, block: int, steps: Iterable[Step] = (), since: Memory | None = None
+    ) -> Iterator[Frames]:
+        """From the start, or else `since` an earlier frame that left this memory."""
+        for count, frames in enumerate(self._blocks(times, block, steps, since or {})):
             if count == 0 and times[0] == 0 and self.dynamics.edges:  # before any mass on the boundary has gone
                 frames.masses[0], frames.absorbed[0] = self.start, 0
             yield frames
 
-    def _blocks(self, times: Array, block: int, steps: Iterable[Step]) -> Iterator[Frames]:
+    def _blocks(self, times: Array, block: int, steps: Iterable[Step], since: Memory) -> Iterator[Frames]:
         dynamics, cells, start = self.dynamics, self.space.size, self.dynamics.begin(self.start)
         if dynamics.carried:
-            frames = march(dynamics, start, self.steady() if dynamics.settles else None, times, self.timetable)
+            frames = march(dynamics, start, self.steady() if dynamics.settles else None, times, self.timetable, since)
         elif dynamics.terms.is_driven:
-            frames = drive(dynamics, start, times, self.timetable, steps)
+            frames = drive(dynamics, start, times, self.timetable, steps, since)
         else:
-            for masses in relax(dynamics.operator, start, self.equilibrium, times, block):
-                outflow = dynamics.operator.outflow(masses)
-                yield Frames(masses[:, :cells], masses[:, cells:], outflow, np.full(len(masses), TIME_TOLERANCE))
+            start, spans, done = since.get("masses", start), times - since.get("now", 0.0), 0
+            for masses in relax(dynamics.operator, start, self.equilibrium, spans, block):
+                outflow, done = dynamics.operator.outflow(masses), done + len(masses)
+                errors, memory = np.full(len(masses), TIME_TOLERANCE), {"masses": masses[-1], "now": times[done - 1]}
+                yield Frames(masses[:, :cells], masses[:, cells:], outflow, errors, memory)
             return
         while rows := list(islice(frames, block)):
-            masses, outflow, errors = map(np.array, zip(*rows, strict=True))
-            yield Frames(masses[:, :cells], masses[:, cells:], outflow, errors + TIME_TOLERANCE)
+            *columns, memories = zip(*rows, strict=True)
+            masses, outflow, errors = map(np.array, columns)
+            yield Frames(masses[:, :cells], masses[:, cells:], outflow, errors + TIME_TOLERANCE, memories[-1])
 
     def transfer_to(self, other: "Level") -> Transfer:
         return Transfer(self.landscape, self.gibbs, other.landscape, vanishes=self.vanishes)
@@ -160,13 +169,14 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """On the cells of `level`. `blocks` yields frames with their whole estimated error."""
+    """On the cells of `level`. `blocks` yields the frames after a checkpoint, with their whole estimated error."""
 
     method: str
     level: Level
     equilibrium: Array | None
-    blocks: Callable[[], Generator[Frames, None, None]]
+    blocks: Callable[[Checkpoint], Generator[Frames, None, None]]
     current: Callable[[], tuple[Array, float]]  # of a steady state that is no Gibbs density, and its mean error
+    plan: Memory = field(default_factory=dict)  # the cells that a search for an accuracy has found
 
 
 class Relaxations(ExitStack):
@@ -175,13 +185,41 @@ class Relaxations(ExitStack):
     `steps` are planned only if a level asks for them.
     """
 
-    def __init__(self, times: Array, cells: int, steps: Iterator[Step]) -> None:
+    def __init__(
+        self,
+        times: Array,
+        cells: int,
+        steps: Callable[[Array, Diary], Iterator[Step]],
+        since: Checkpoint = AFRESH,
+        *,
+        is_slow: bool,
+    ) -> None:
         super().__init__()
-        self._times, self._cells, self._block = times, cells, max(1, _BLOCK // cells)
-        self._steps = Shared(steps)
+        most = len(times) // _FEWEST_SLOW_BLOCKS if is_slow else len(times)
+        self._times, self._cells, self._block = times[since.frames :], cells, max(1, min(_BLOCK // cells, most))
+        self._since, self._diary = since.memory, Diary(since.memory.get("steps", {}), {})
+        self._steps = Shared(steps(self._times, self._diary))
+        self._streams: dict[Level, Iterator[Frames]] = {}
 
     def start(self, level: Level) -> Iterator[Frames]:
-        blocks = level.follow(self._times, self._block, self._steps)
-        if CORES == 1 or self._cells < _WORTH_A_THREAD:
-            return blocks
-        return self.enter_context(closing(ahead(blocks, max(1, _AHEAD // (self._block * self._cells)))))
+        if level not in self._streams:
+            if self._since and _name(level) not in self._since:
+                raise InputError("the error is now estimated on cells that the checkpoint lacks; delete the checkpoint")
+            blocks = level.follow(self._times, self._block, self._steps, self._since.get(_name(level)))
+            if CORES > 1 and self._cells >= _WORTH_A_THREAD:
+                blocks = self.enter_context(closing(ahead(blocks, max(1, _AHEAD // (self._block * self._cells)))))
+            self._streams[level] = blocks
+        return self._streams[level]
+
+    def together(self, levels: Sequence[Level]) -> Iterator[tuple[Sequence[Frames], Memory]]:
+        """Each block on every level, and the memory of them all."""
+        done = 0
+        for blocks in zip(*map(self.start, levels), strict=True):
+            times, done = self._times[done : done + len(blocks[0].error)].tolist(), done + len(blocks[0].error)
+            planned = [self._diary.reached.pop(time, {}) for time in times][-1]
+            memory = {_name(level): block.memory for level, block in zip(levels, blocks, strict=True)}
+            yield blocks, memory | {"steps": planned} if times[-1] > 0 else {}
+
+
+def _name(level: Level) -> str:
+    return " by ".join(map(str, level.space.shape))

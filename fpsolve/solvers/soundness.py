@@ -9,6 +9,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.flow import Flow, State
 from fpsolve.errors import BlowUpError, InputError, SolverError
 from fpsolve.geometry.lattice import Line
+from fpsolve.solvers.checkpoint import Memory
 
 _GROWTH, _GATHERED = 10, 0.4  # of the peak; or of the mass, in its cell and those that touch it
 
@@ -55,6 +56,12 @@ class Lookout:
     def __init__(self, flow: Flow, start: State) -> None:
         self._flow, self._is_possible = flow, _can_collapse(flow)
         self._lowest = self._last = float(start.density.max())
+
+    def memory(self) -> Memory:
+        return {"lowest": self._lowest, "last": self._last}
+
+    def recall(self, memory: Memory) -> None:
+        self._lowest, self._last = memory["lowest"], memory["last"]
 
     def __call__(self, state: State) -> None:
         if not self._is_possible:

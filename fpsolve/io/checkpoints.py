@@ -1,0 +1,50 @@
+"""The files beside an unfinished result that hold the solvers' memory, as nested dictionaries of arrays."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from fpsolve.io.files import clear_scraps, replacing
+
+
+def beside(result: Path) -> Path:
+    return result.with_name(f"{result.name}.checkpoint")
+
+
+def of_fit(result: Path) -> Path:
+    """A fit's search comes before its result, whose name may still be another run's."""
+    return result.with_name(f"{result.name}.fit.checkpoint")
+
+
+def write(path: Path, tree: Mapping[str, Any]) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, **dict(_leaves(tree, "")))
+
+
+def remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    clear_scraps(path)
+
+
+def _leaves(tree: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        yield from _leaves(value, f"{prefix}{name}/") if isinstance(value, Mapping) else [(prefix + name, value)]
+
+
+def read(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing, or fails its checksums."""
+    tree: dict[str, Any] = {}
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            for key, values in arrays.items():
+                *branches, leaf = key.split("/")
+                node = tree
+                for branch in branches:
+                    node = node.setdefault(branch, {})
+                node[leaf] = values if values.ndim else values.item()
+    except (OSError, ValueError, EOFError, BadZipFile):
+        return {}
+    return tree

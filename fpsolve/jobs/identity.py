@@ -1,0 +1,112 @@
+"""What makes two runs the same, and how they differ if they are not."""
+
+import hashlib
+import json
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+import tomli_w
+
+from fpsolve.arrays import Array
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.table import Table
+from fpsolve.jobs.job import Job
+from fpsolve.model.case import Case
+from fpsolve.model.options import Options, brief
+
+_MOST_SHOWN = 5  # differences
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A case as stated: its `text`, and by dotted key a hash of each of its `inputs`, the tables, meshes and arrays."""
+
+    text: str
+    inputs: dict[str, str]
+
+    @classmethod
+    def of(cls, case: Case) -> Self:
+        return cls(tomli_w.dumps(case.as_table()), dict(_inputs(case, "")))
+
+    @classmethod
+    def stored(cls, attributes: Mapping[str, Any]) -> Self:
+        return cls(attributes.get("case_before_fit", attributes["case"]), json.loads(attributes.get("inputs", "{}")))
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256((self.text + json.dumps(self.inputs) * bool(self.inputs)).encode()).hexdigest()
+
+    @property
+    def has_functions(self) -> bool:
+        """They show only in the values that they give, so only a prepared job tells whether they have changed."""
+        return "<function>" in self.text
+
+    def attributes(self, solved: Case, job: Job) -> dict[str, str]:
+        """The `solved` case is the stated one, but for a fit."""
+        fingerprint, landscape = self.digest, job.landscape
+        if self.has_functions:
+            cells = [np.array(fingerprint), landscape.potential, landscape.hindered, landscape.openings]
+            fingerprint = _hash(chain(cells, job.inputs))
+        text = tomli_w.dumps(solved.as_table()) if solved.fit else self.text
+        attributes = {"case": text, "inputs": json.dumps(self.inputs), "fingerprint": fingerprint}
+        return attributes | ({"case_before_fit": self.text} if solved.fit else {})
+
+    def changes_since(self, earlier: Self) -> str:
+        """Empty if there are none. An input file may have moved, as with its whole folder."""
+        before, now = (dict(_settings(tomllib.loads(each.text), "")) for each in (earlier, self))
+        places = {place for key in self.inputs.keys() & earlier.inputs.keys() for place in (key, f"{key}.file")}
+        changes = [
+            f"{key} was {_shown(before.get(key))} and is now {_shown(now.get(key))}"
+            for key in before | now
+            if before.get(key) != now.get(key) and key not in places
+        ]
+        if not changes and _axes(earlier) != _axes(self):
+            changes = ["the grid's axes are in another order"]
+        for key, digest in self.inputs.items() if not changes else ():
+            if earlier.inputs.get(key) != digest:
+                source = now.get(f"{key}.file", now.get(key, "<array>"))
+                changes.append(f"{key} has other numbers" + f" in {source}" * (source != "<array>"))
+        more = len(changes) - _MOST_SHOWN
+        return "; ".join(changes[:_MOST_SHOWN] + [f"and {more} more"] * (more > 0))
+
+
+def _axes(identity: Identity) -> list[str]:
+    return list(tomllib.loads(identity.text).get("grid", {}))
+
+
+def _shown(value: Any) -> str:
+    return "absent" if value is None else brief(value)
+
+
+def _settings(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        yield from _settings(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+def _inputs(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    match value:
+        case Options():
+            yield from _inputs({name: getattr(value, name) for name in type(value).model_fields}, key)
+        case dict():
+            for name, item in value.items():
+                yield from _inputs(item, f"{key}.{name}".lstrip("."))
+        case tuple() if not all(isinstance(item, float) for item in value):
+            for place, item in enumerate(value):
+                yield from _inputs(item, f"{key}[{place}]")
+        case Table():
+            yield key, _hash([value.values, *(np.append(line.edges, line.periodic) for line in value.lattice.lines)])
+        case Mesh():
+            yield key, _hash([value.points, value.simplices, np.array([*value.boundaries]), *value.boundaries.values()])
+        case np.ndarray():
+            yield key, _hash([value])
+
+
+def _hash(arrays: Iterable[Array]) -> str:
+    digest = hashlib.sha256()
+    for values in arrays:
+        digest.update(values.tobytes())
+    return digest.hexdigest()
