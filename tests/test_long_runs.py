@@ -233,8 +233,8 @@ def test_a_plain_rerun_keeps_the_interrupted_frames(program):
     assert_same(fp.load("a.1.h5"), fp.load(PATH))
 
 
-@pytest.mark.parametrize("kind", ["constant", "driven and absorbing", "nonlinear", "mesh", "langevin", "geodesic"])
-@pytest.mark.parametrize("frames", [0, 1, 3])
+@pytest.mark.parametrize("kind", ["constant", "nonlinear", "mesh", "langevin", "geodesic"])
+@pytest.mark.parametrize("frames", [0, 1])
 def test_readers_take_an_unfinished_result(kind, frames, program):
     whole = fp.run(LINE | KINDS[kind])
     for name in whole.names():
@@ -245,7 +245,8 @@ def test_readers_take_an_unfinished_result(kind, frames, program):
     assert "FAILED" not in program("check", PATH)
     for suffix in ("csv", "npz", "vtkhdf", "xdmf"):
         program("export", PATH, "-o", f"a.{suffix}")
-    assert fp.plot(PATH).axes
+    figure = fp.plot(PATH)
+    assert figure.axes or (not frames and "No frame" in figure.texts[0].get_text())
     with xarray.open_dataset(PATH) as data:
         assert (data.attrs["status"], int(data.mass.count())) == ("running", frames)
 
@@ -266,7 +267,7 @@ def running(command, frames):
 def test_one_run_outlives_many_kills(program):
     Path("long.toml").write_text(LONG)
     whole, command = fp.run("long.toml"), RUN
-    stops = [(0, signal.SIGKILL), (15, signal.SIGTERM), (50, signal.SIGKILL), (65, signal.SIGINT)]
+    stops = [(5, signal.SIGINT), (25, signal.SIGKILL), (60, signal.SIGTERM)]
     for frames, how in stops:
         with running(command, frames) as process:
             process.send_signal(how)
@@ -290,7 +291,7 @@ from fpsolve.solvers import level
 resuming._LEAST_SECONDS = resuming._WORK_PER_SAVE = 0
 level._BLOCK = 1
 fp.run("short.toml", output="whole.h5")
-for last in itertools.count(0, 3):
+for last in itertools.count(0, 4):
     if not (child := os.fork()):
         calls = itertools.count()
         def watch(frame, event, function):

@@ -13,7 +13,8 @@ from fpsolve.errors import FitError, InputError, located, suggestion
 def run(
     case: Path, output: Path | None, settings: list[str], engine: str | None, resume: bool, check: bool, plot: bool
 ) -> int:
-    from fpsolve.cli.display import moving, progress_bar, resuming, summary
+    from fpsolve.cli.display import progress_bar, summary
+    from fpsolve.cli.notices import moving, resuming
     from fpsolve.io.case_file import read_case
     from fpsolve.running import run_to_file
 

@@ -4,15 +4,13 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import numpy as np
 
-from fpsolve.errors import InputError
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.jobs.progress import watching_fits
-from fpsolve.result import Result, load, printable
+from fpsolve.result import Result, printable
 
 _QUIET_SECONDS = 1.0
 
@@ -49,27 +47,6 @@ def progress_bar(frames: int) -> Iterator[Callable[[int], None]]:
         timer.cancel()
         timer.join()
         bar.stop()
-
-
-def moving(path: Path, moved: Path) -> str:
-    with suppress(InputError):  # it need not be a result
-        if (earlier := load(moved)).frames_done < len(earlier.datasets.get("time", ())):
-            return (
-                f"The earlier {path} is now {moved}. It has {_count(earlier)}; --resume -o {moved} would go on with it"
-            )
-    return f"The earlier {path} is now {moved}"
-
-
-def resuming(path: Path, earlier: Result, first: int) -> str:
-    """`first` is the first frame to be solved."""
-    if earlier.attrs["status"] == "complete":
-        return f"{path} is complete already"
-    note = "; with no checkpoint beside it, they are solved again but not rewritten"
-    return f"Resuming {path}, which has {_count(earlier)}" + note * bool(earlier.frames_done > 1 and not first)
-
-
-def _count(result: Result) -> str:
-    return f"{result.frames_done} of {len(result.datasets.get('time', ()))} frames"
 
 
 def summary(result: Result) -> str:

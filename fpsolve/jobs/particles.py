@@ -31,8 +31,12 @@ def _frames(
 ) -> Generator[Block, None, None]:
     """One frame at a time, so that only one cloud is in memory."""
     if earlier and earlier.frames_done:
-        rows = [*earlier.particles[-1].T, *(earlier.particle_log_density[-1:] if cloud.carries_density else ())]
-        state, now = np.array(rows), float(earlier.time[-1])
+        last, stored = earlier.frames_done - 1, earlier.datasets
+        rows = [
+            *stored["particles"][last].T,
+            *([stored["particle_log_density"][last]] if cloud.carries_density else []),
+        ]
+        state, now = np.array(rows), float(times[last])
     else:
         state, now = cloud.begin(), 0.0
     with closing(blocks):
