@@ -64,7 +64,7 @@ class _Trial:
     def blocks(self, times: Array, since: Checkpoint = AFRESH) -> Generator[_Block, None, None]:
         steps = partial(self._levels[-1].plan_steps, self._levels[0], self.stored)
         cells = max(self._levels[0].lattice.size, self.stored.lattice.size)
-        with Relaxations(times, cells, steps, since, is_slow=self._levels[0].is_stepped) as relaxations:
+        with Relaxations(times, cells, steps, since, is_slow=self._levels[0].is_slow(times[-1])) as relaxations:
             for count, (frames, memory) in enumerate(relaxations.together(self._levels)):
                 absorbed, outflow = (
                     self._best(*(getattr(f, name) for f in frames[:2])) for name in ("absorbed", "outflow")

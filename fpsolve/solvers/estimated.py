@@ -29,7 +29,7 @@ def solve_on(case: Case, space: Space, times: Array) -> tuple[Solution, Ladder]:
         yield from ladder.levels[:3][-1].plan_steps(ladder.levels[0], own, coming, diary)
 
     def blocks(since: Checkpoint) -> Generator[Frames, None, None]:
-        is_slow = own.is_stepped or bool(case.solver.engine)
+        is_slow = own.is_slow(times[-1]) or bool(case.solver.engine)
         with Relaxations(times, ladder.most_cells, steps, since, is_slow=is_slow) as relaxations:
             relaxations.start(own)  # while the others are made
             for level in ladder.levels:

@@ -26,6 +26,7 @@ from fpsolve.model.case import Case
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.solvers.coasting import march
 from fpsolve.solvers.driven import Diary, Step, drive, plan_steps
+from fpsolve.solvers.marching import Marcher
 from fpsolve.solvers.relaxation import TIME_TOLERANCE, relax
 from fpsolve.solvers.steady import net_flows, steady_masses
 from fpsolve.solvers.transfer import Transfer
@@ -33,7 +34,8 @@ from fpsolve.solvers.transfer import Transfer
 _BLOCK = 1 << 17  # numbers in a block of frames
 _AHEAD = 1 << 20  # numbers that a level may get ahead of its reader
 _WORTH_A_THREAD = 4000  # cells
-_FEWEST_SLOW_BLOCKS = 64  # in a run by steps, so that an interruption loses little
+_SLOW = 0.3  # seconds by the cost model
+_FEWEST_SLOW_BLOCKS = 64  # in a run, so that an interruption loses little
 
 
 class Frames(NamedTuple):
@@ -84,6 +86,12 @@ class Level:
     @property
     def lattice(self) -> Lattice:
         return self.landscape.lattice
+
+    def is_slow(self, end: float) -> bool:
+        """Whether a frame may take much longer than it does to hand it over."""
+        if self._case.terms.is_driven or self._case.terms.nonlinear or not self.is_stepped:
+            return self.is_stepped
+        return Marcher(self.dynamics, self.dynamics.begin(self.start), self.timetable).seconds_for(end) > _SLOW
 
     def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
         """The limit of these masses, where that is a Gibbs density."""
