@@ -45,6 +45,7 @@ def fit(
     progress: Watcher | None = None,
     title: str = "",
     output: PathLike | None = None,
+    resume: bool = False,
 ) -> Result:
     """Tune `parameters`, and with `potential` its value in every cell, so that the density at `end` meets the target.
 
@@ -55,7 +56,7 @@ def fit(
     table = _table(grid, equation, initial, target, parameters or {}, potential, samples, loss, boundary)
     table["fit"] |= {} if iterations is None else {"iterations": iterations}
     with watching_fits(progress or fit_watcher.get()):
-        return run(table | {"time": {"end": end, "frames": frames}, "title": title}, output=output)
+        return run(table | {"time": {"end": end, "frames": frames}, "title": title}, output=output, resume=resume)
 
 
 def loss_gradient(

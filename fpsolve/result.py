@@ -18,6 +18,7 @@ from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.io import hdf5
+from fpsolve.io.files import sole_writer
 from fpsolve.version import FORMAT_VERSION
 
 SPACE = "space"  # stands for a grid's axes, or a mesh's cell
@@ -175,17 +176,18 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> Path | None:
         """Write the HDF5 file. A different file that had this name is moved, and its new path returned."""
-        writer = self.open_writer(Path(path), "running")
-        writer.close(self.attrs["status"])
+        check_result_path(Path(path))
+        with sole_writer(Path(path)):
+            writer = self.open_writer(Path(path), self.attrs["status"])
+            writer.close(self.attrs["status"])
         return writer.moved
 
     def open_writer(self, path: Path, status: str) -> hdf5.Writer:
-        check_result_path(path)
         entries = {
             name: hdf5.Entry(np.asarray(values), self.dimensions(name)) for name, values in self.datasets.items()
         }
         attributes = {**self.attrs, "axes": np.array(self.axes, object), "status": status}
-        return hdf5.Writer(path, entries, attributes)
+        return hdf5.Writer.create(path, entries, attributes)
 
 
 def check_result_path(path: Path) -> None:

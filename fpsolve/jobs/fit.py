@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fpsolve.adjoint.optimiser import Outcome, minimise
 from fpsolve.arrays import Array
 from fpsolve.errors import FitError
+from fpsolve.fitting.optimiser import Outcome, minimise
 from fpsolve.jobs.job import Block, Job
 from fpsolve.jobs.progress import fit_watcher
 from fpsolve.jobs.replay import LoggedProblem

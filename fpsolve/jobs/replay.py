@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Callable
 
-from fpsolve.adjoint.problem import Evaluation, Problem
 from fpsolve.arrays import Array
+from fpsolve.fitting.problem import Evaluation, Problem
 from fpsolve.model.case import Case
 from fpsolve.solvers.checkpoint import Memory
 

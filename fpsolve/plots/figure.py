@@ -8,7 +8,6 @@ from matplotlib.figure import Figure, SubFigure
 
 from fpsolve.analysis.checks import decay_report
 from fpsolve.analysis.report import Report
-from fpsolve.errors import InputError
 from fpsolve.plots import findings, panels, paths
 from fpsolve.result import Result, printable
 
@@ -28,7 +27,7 @@ def draw(result: Result, report: Report | None = None) -> Figure:
     elif "equilibrium" in result:
         width, height = 1 + 3.6 * len(panels.views(result)), 3.6
     else:
-        raise InputError("this result has no finished frame, and nothing else to draw")
+        return panels.waiting(result)
     figure = panels.new_figure(result, width, height + _ROW * rows + 0.3 * (not height))
     heights = [part for part in (height, _ROW * rows) if part]
     parts = figure.add_gridspec(

@@ -48,6 +48,15 @@ def new_figure(result: Result, width: float, height: float) -> Figure:
     return figure
 
 
+def waiting(result: Result) -> Figure:
+    """For a run with nothing to draw yet."""
+    figure = new_figure(result, 6, 2)
+    figure.text(
+        0.5, 0.45, f"No frame is finished; the run's status is {printable(result.attrs['status'])}", ha="center"
+    )
+    return figure
+
+
 def views(result: Result) -> list[tuple[int, ...]]:
     """Which marginals to show, so that every axis is in one."""
     if isinstance(mesh := result.landscape.space, Mesh):

@@ -5,7 +5,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fpsolve.arrays import Array
-from fpsolve.errors import InputError
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots import panels
 from fpsolve.plots.meshes import picture
@@ -18,7 +17,7 @@ _VISIBLE = 2e-3  # of the peak density
 
 def draw(result: Result) -> Figure:
     if not result.frames_done:
-        raise InputError("this result has no finished frames to plot")
+        return panels.waiting(result)
     frames = np.unique(np.linspace(0, result.frames_done - 1, _STRIP).round().astype(int)).tolist()
     middle, views = result.frames_done // 2, panels.views(result)
     figure = panels.new_figure(result, 10, 3.6 if len(result.axes) == 1 else 4.6 + 2.1 * len(views))
