@@ -7,12 +7,15 @@ from collections.abc import Callable
 from functools import partial
 from itertools import combinations_with_replacement
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fpsolve.errors import InputError
 from fpsolve.io.files import replacing
 from fpsolve.io.paraview import Scene, write_vtkhdf, write_xdmf
+from fpsolve.io.stored import Stored
 from fpsolve.result import Result, opened
 
 
@@ -37,7 +40,8 @@ def _scene(result: Result) -> Scene:
         fields[name] = tuple(part for part in result.dimensions(name) if part != "axis")
     fixed = {name: result[name] for name in sorted(fields) if fields[name] == space}
     fixed |= {f"mode_{number}": mode for number, mode in enumerate(result.datasets.get("modes", ()))}
-    moving = {name: result[name] for name in sorted(fields) if fields[name] == ("time", *space) and result.frames_done}
+    in_time = sorted(name for name in fields if fields[name] == ("time", *space) and result.frames_done)
+    moving = {name: result.series(name) for name in in_time}
     return Scene(result.landscape.space, result.time if moving else np.zeros(0), fixed, moving)
 
 
@@ -65,11 +69,22 @@ def _write_csv(result: Result, path: Path) -> None:
 
 def _write_npz(result: Result, path: Path) -> None:
     # Not np.savez, which takes names as keywords, and so fails on an axis called `file`.
-    arrays = {name: result[name] for name in [*result.names(), *["mesh/simplices"] * ("points" in result)]} | {
+    arrays = {name: result.series(name) for name in [*result.names(), *["mesh/simplices"] * ("points" in result)]} | {
         "axes": result.axes,
         "case": result.attrs["case"],
     }
     with zipfile.ZipFile(path, "w") as archive:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(values), allow_pickle=False)
+                _write_npy(member, values)
+
+
+def _write_npy(file: IO[bytes], values: ArrayLike) -> None:
+    if not isinstance(values, Stored):
+        np.lib.format.write_array(file, np.asarray(values), allow_pickle=False)
+        return
+    np.lib.format.write_array_header_1_0(
+        file, {"descr": values.dtype.str, "fortran_order": False, "shape": values.shape}
+    )
+    for frame in values:
+        file.write(frame.data)

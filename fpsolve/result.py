@@ -1,12 +1,13 @@
 """What a run gives: named arrays, the same in memory and in an HDF5 file."""
 
+import html
 import os
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +20,12 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.io import hdf5
 from fpsolve.io.files import sole_writer
+from fpsolve.io.stored import Stored
+from fpsolve.summary import summary_rows
 from fpsolve.version import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    import xarray
 
 SPACE = "space"  # stands for a grid's axes, or a mesh's cell
 DIMENSIONS = {
@@ -68,6 +74,8 @@ _BY_EQUATION = {
     "general": ("equilibrium", "current"),
     **dict.fromkeys(("nonlinear", "absorbing", "driven", "unsettled"), ()),
 }
+# These have a field for each frame, so they may be larger than memory.
+_BULKY = ("density", "velocity", "particles", "particle_log_density", "chain/diffusion", "chain/probes")
 _MESH = ("mesh/simplices", "mesh/links", "mesh/weights")
 _ATTRIBUTES = ("kind", "axes", "periodic", "title", "initial_mass", "method", "status", "case", "fpsolve_version")
 
@@ -84,8 +92,20 @@ class Result:
     attrs: dict[str, Any]
 
     def __getitem__(self, name: str) -> Any:
-        values = self.datasets[name]
-        return values[: int(self.datasets["frames_done"])] if self._runs_in_time(name) else values
+        values = self.series(name)
+        return values.mapped() if isinstance(values, Stored) else values
+
+    def series(self, name: str) -> Any:
+        """A dataset to index or loop over. Of frames on disk, only those taken are ever in memory."""
+        values: Array | Stored = self.datasets[name]
+        if not self._runs_in_time(name):
+            return values
+        done = int(self.datasets["frames_done"])
+        return values.first(done) if isinstance(values, Stored) else values[:done]
+
+    def frame(self, number: int) -> Array:
+        """The density of one frame, which keeps no other in memory."""
+        return self.series("density")[number]
 
     def _runs_in_time(self, name: str) -> bool:
         return _dimensions(name)[:1] == ("time",) and name not in self.axes
@@ -104,6 +124,22 @@ class Result:
     def __repr__(self) -> str:
         cells = " × ".join(map(str, self.volume.shape))
         return f"<Result {self.attrs['title']!r}: {cells} cells, {self.frames_done} frames, {self.attrs['status']}>"
+
+    def _repr_html_(self) -> str:
+        names = ", ".join(name for name in self.names() if self.dimensions(name) != (name,))
+        rows = summary_rows(self) | {"status": self.attrs["status"], "datasets": names}
+        cell = 'style="text-align: left; vertical-align: top"'
+        body = "".join(f"<tr><th {cell}>{name}</th><td {cell}>{_markup(text)}</td></tr>" for name, text in rows.items())
+        title = _markup(self.attrs["title"] or "fpsolve result")
+        return f'<div class="tex2jax_ignore mathjax_ignore"><strong>{title}</strong><table>{body}</table></div>'
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """The finished frames and all else at the root, with labelled dimensions. Frames on disk stay there."""
+        try:
+            from fpsolve.io.labelled import labelled
+        except ModuleNotFoundError as error:
+            raise InputError(f"to_xarray needs {error.name}: pip install 'fpsolve[xarray]'") from None
+        return labelled(self)
 
     def stated(self, *keys: str) -> Any:
         """What the case says under these keys; None if it says nothing."""
@@ -171,8 +207,8 @@ class Result:
 
     def masses(self) -> Iterator[Array]:
         """The mass in each cell, one frame at a time."""
-        for frame in range(self.frames_done):
-            yield (self.density[frame] * self.volume).ravel()
+        for density in self.series("density") if self.frames_done else ():
+            yield (density * self.volume).ravel()
 
     def save(self, path: str | os.PathLike[str]) -> Path | None:
         """Write the HDF5 file. A different file that had this name is moved, and its new path returned."""
@@ -199,6 +235,11 @@ def check_result_path(path: Path) -> None:
 def printable(text: str) -> str:
     """Users' text with nothing in it that a terminal or a figure would obey."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _markup(text: str) -> str:
+    """Each dollar stands in an element of its own, since notebooks take a pair in one text for mathematics."""
+    return html.escape(printable(text)).replace("$", "<span>$</span>")
 
 
 def landscape_datasets(landscape: Landscape) -> dict[str, Array]:
@@ -230,7 +271,9 @@ def chain_datasets(operator: Operator) -> dict[str, Array]:
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Open a result file, finished or not. Large datasets are read from disk as they are used."""
-    result = Result(*hdf5.read(Path(path)))
+    datasets, attributes = hdf5.read(Path(path))
+    fields = {name: np.asarray(v) for name, v in datasets.items() if isinstance(v, Stored) and name not in _BULKY}
+    result = Result(datasets | fields, attributes)
     if "format_version" not in result.attrs:
         raise InputError("this HDF5 file is not an fpsolve result", file=str(path))
     if result.attrs["format_version"] != FORMAT_VERSION:

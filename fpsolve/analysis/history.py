@@ -63,8 +63,9 @@ def measure(result: Result, landscape: Landscape) -> History:
     coarse = CoarseFisher(landscape, equilibrium) if follows_finer_grids(result) and result.attrs["gibbs"] else None
     rows = []
     with np.errstate(all="ignore"):
-        for frame, masses in enumerate(result.masses()):
-            mass, least = masses.sum(), result.density[frame].ravel()[landscape.inside].min()
+        for density in result.series("density"):
+            masses = (density * result.volume).ravel()
+            mass, least = masses.sum(), density.ravel()[landscape.inside].min()
             masses /= mass
             seen = observer(masses[None])
             u = observer.log_ratio(masses)

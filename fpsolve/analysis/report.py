@@ -44,11 +44,14 @@ class Verdict:
             raise AttributeError(name) from None
 
     def describe(self) -> str:
+        return f"{'n/a' if self.passed is None else 'ok' if self.passed else 'FAIL':<6}{self.measured()}"
+
+    def measured(self) -> str:
         if self.passed is None:
-            return f"n/a   {self.reason}"
+            return str(self.reason)
         when = f" at t = {self.details['time']:.4g}" if "time" in self.details else ""
         rate = f"rate {self.details['rate']:.4g}: " if "rate" in self.details else ""
-        return f"{'ok  ' if self.passed else 'FAIL'}  {rate}{self.value:.4g}, limit {self.limit:.4g}{when}"
+        return f"{rate}{self.value:.4g}, limit {self.limit:.4g}{when}"
 
 
 @dataclass(frozen=True)
@@ -83,10 +86,10 @@ class Report:
             lines += [f"  {THEOREMS[key]:<16}{v.describe()}" for key, v in verdict.details.get("bounds", {}).items()]
         failed = [name for name, verdict in self.checks.items() if verdict.passed is False]
         return "\n".join(
-            [*lines, "", *self._rates(), f"FAILED: {', '.join(failed)}" if failed else "All checks passed."]
+            [*lines, "", *self.rates(), f"FAILED: {', '.join(failed)}" if failed else "All checks passed."]
         )
 
-    def _rates(self) -> list[str]:
+    def rates(self) -> list[str]:
         if "kl_decay" not in self.checks or not (self.curves or self.spectral_gap or self.beta):
             return []
         decay = self.checks["kl_decay"].details

@@ -143,9 +143,10 @@ def why_not_the_same(a: Result, b: Result, frames: Array, landscapes: tuple[Land
         a.datasets.get("points", 0), b.datasets.get("points", 1)
     ):
         return "on different meshes, an equation is known to be the same only if it is given by the same formulas"
-    count, size = min(a[PROBES].shape[-1], b[PROBES].shape[-1]), float(np.ptp(a.landscape.space.bounds, axis=1).max())
-    for i, j in np.unique(frames * [len(a[PROBES]) > 1, len(b[PROBES]) > 1], axis=0):
-        if not _probes_agree(a[PROBES][i, :, :count], b[PROBES][j, :, :count], len(a.axes), size):
+    ours, theirs = a.series(PROBES), b.series(PROBES)
+    count, size = min(ours.shape[-1], theirs.shape[-1]), float(np.ptp(a.landscape.space.bounds, axis=1).max())
+    for i, j in np.unique(frames * [len(ours) > 1, len(theirs) > 1], axis=0):
+        if not _probes_agree(ours[i, :, :count], theirs[j, :, :count], len(a.axes), size):
             return differ
     return None
 
@@ -192,10 +193,10 @@ def links_by_frame(result: Result) -> Callable[[int], Links] | None:
         links = Links.of(chain)
     elif DIFFUSION not in result:
         return None
-    elif len(result[DIFFUSION]) > 1:
-        return lambda frame: _diffusing(result.landscape, result[DIFFUSION][frame])
+    elif len(result.series(DIFFUSION)) > 1:
+        return lambda frame: _diffusing(result.landscape, result.series(DIFFUSION)[frame])
     else:
-        links = _diffusing(result.landscape, result[DIFFUSION][0])
+        links = _diffusing(result.landscape, result.series(DIFFUSION)[0])
     return lambda frame: links
 
 

@@ -1,1 +1,1 @@
-"""Figures and movies."""
+"""Figures, movies and reports."""

@@ -1,23 +1,18 @@
 """The default figure: the density over time beside its course, and below them whatever else was found."""
 
-from typing import Any
-
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from fpsolve.analysis.checks import decay_report
 from fpsolve.analysis.report import Report
-from fpsolve.plots import findings, panels, paths
-from fpsolve.result import Result, printable
+from fpsolve.errors import InputError
+from fpsolve.plots import curves, findings, panels, paths
+from fpsolve.result import Result
 
 _ROW = 3.2  # inches, for findings
 
 
 def draw(result: Result, report: Report | None = None) -> Figure:
     drawings, ndim = findings.wanted(result), len(result.axes)
-    if result.has_particles and ndim == 1 and result.frames_done > 1:
-        drawings = [*drawings, lambda panel: paths.draw_strands(panel, result, panels.DENSITY_COLOURS)]
     columns = 2 if len(drawings) == 4 else min(len(drawings), 3)
     rows = -(-len(drawings) // (columns or 1))
     if result.frames_done:
@@ -35,7 +30,7 @@ def draw(result: Result, report: Report | None = None) -> Figure:
     )
     if result.frames_done:
         _draw_densities(figure.add_subfigure(parts[0, 0]), result, 5 if ndim <= 2 else 3)
-        draw_course(figure.add_subfigure(parts[0, 1]).subplots(), result, report)
+        curves.draw_course(figure.add_subfigure(parts[0, 1]).subplots(), result, report)
     elif height:
         _draw_densities(figure.add_subfigure(parts[0, :]), result, 0)
     if drawings:
@@ -43,30 +38,6 @@ def draw(result: Result, report: Report | None = None) -> Figure:
         for place, panel in enumerate(grid):
             drawings[place](panel) if place < len(drawings) else panel.set_visible(False)
     return figure
-
-
-def draw_course(panel: Axes, result: Result, report: Report | None = None) -> None:
-    """KL between its bounds; or with no equilibrium, the free energy or the exit times; or else where it is."""
-    if "equilibrium" in result:
-        panels.draw_decay(panel, result, decay_report(result) if report is None else report)
-        return
-    marker: Any = {"marker": "o" if result.frames_done <= 25 else "", "markersize": 3}
-    if result.attrs["equation"] == "nonlinear" and result.attrs["descends"]:
-        panel.plot(result.time, result.free_energy, **marker)
-        panel.set(xlabel="time $t$", ylabel="free energy")
-        panels.scale_time(panel, result.time)
-        return
-    for edge in result.absorbing:
-        label = f"through {printable(edge).replace('$', ' ')}: {result[f'absorbed_{edge}'][-1]:.3g} in all"
-        panel.plot(result.time, result[f"outflow_{edge}"], label=label, **marker)
-    for axis, name in enumerate([] if result.absorbing else result.axes):
-        mean, spread = result.mean[:, axis], np.sqrt(result.covariance[:, axis, axis])
-        # The space is there since Matplotlib hides a label that starts with _.
-        (line,) = panel.plot(result.time, mean, label=f" {name}", **marker)
-        panel.fill_between(result.time, mean - spread, mean + spread, color=line.get_color(), alpha=0.2, linewidth=0)
-    panel.set(xlabel="time $t$", ylabel="density of exit times" if result.absorbing else "mean ± standard deviation")
-    panels.scale_time(panel, result.time)
-    panels.legend_below(panel, ncols=2, columnspacing=1)
 
 
 def _telling_frames(result: Result, count: int) -> list[int]:

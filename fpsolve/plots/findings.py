@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
-from fpsolve.plots import fits, panels
+from fpsolve.plots import fits, panels, paths
 from fpsolve.plots.meshes import picture
 from fpsolve.result import Result
 
@@ -19,9 +19,10 @@ _ARROWS = 18  # along a side
 _SET_COLOURS = {"source": "#0072B2", "target": "#D55E00"}
 
 
-def wanted(result: Result) -> list[Callable[[Axes], None]]:
+def wanted(result: Result, *, steady: bool | None = None) -> list[Callable[[Axes], None]]:
+    """`steady` asks for a steady state with no current, or declines it. Unasked, it stands in for missing frames."""
     drawings: list[Callable[[Axes], None]] = []
-    flows = result.attrs["equation"] == "general" and bool(result.current.any())
+    flows = result.attrs.get("equation") == "general" and bool(result.current.any())
     if "eigenvalues" in result:
         drawings.append(partial(_draw_spectrum, result))
         modes = [k for k, rate in enumerate(result.eigenvalues) if rate > 0 and result.frequencies[k] >= 0]
@@ -34,8 +35,11 @@ def wanted(result: Result) -> list[Callable[[Axes], None]]:
         drawings.append(partial(_draw_field, result, "committor", title, "coolwarm"))
     if "passage_time" in result and ("sets/target" in result or not result.frames_done):
         drawings.append(partial(_draw_field, result, "passage_time", "mean passage time", "viridis"))
-    if flows or (drawings and "equilibrium" in result and not result.frames_done):
+    steady = bool(drawings and not result.frames_done) if steady is None else steady
+    if flows or (steady and "equilibrium" in result):
         drawings.insert(0, partial(_draw_steady_state, result, flows))
+    if result.has_particles and len(result.axes) == 1 and result.frames_done > 1:
+        drawings.append(lambda panel: paths.draw_strands(panel, result, panels.DENSITY_COLOURS))
     return fits.wanted(result) + drawings
 
 

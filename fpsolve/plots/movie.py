@@ -9,9 +9,10 @@ import numpy as np
 from matplotlib import animation
 from matplotlib.artist import Artist
 
+from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.plots import panels, paths
-from fpsolve.plots.figure import draw_course
+from fpsolve.plots.curves import draw_course
 from fpsolve.result import Result
 
 MOST_FRAMES = 300  # longer runs are thinned evenly
@@ -20,11 +21,11 @@ MOST_FRAMES = 300  # longer runs are thinned evenly
 def write_movie(result: Result, path: Path) -> None:
     if not result.frames_done:
         raise InputError("this result has no frames to make a movie of; plot it to .png")
-    frames = np.unique(np.linspace(0, result.frames_done - 1, MOST_FRAMES).round().astype(int))
+    frames = paths.spread(result.frames_done, MOST_FRAMES)
     speed = int(np.clip(len(frames) // 5, 2, 20))
     is_gif = path.suffix.lower() == ".gif"
     with mpl.rc_context({} if is_gif else {"animation.ffmpeg_path": _ffmpeg()}):
-        scene = _Scene(result)
+        scene = _Scene(result, frames)
         writer = animation.PillowWriter(speed) if is_gif else animation.FFMpegWriter(speed)
         with writer.saving(scene.figure, path, dpi=100):
             for frame in frames:
@@ -44,7 +45,7 @@ def _ffmpeg() -> str:
 
 
 class _Scene:
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Result, frames: Array) -> None:
         self._result, self._views = result, panels.views(result)
         count = len(self._views) + (not result.is_geodesic)
         self.figure = panels.new_figure(result, 0.6 * (count == 1) + 4.4 * count, 4.4)
@@ -53,11 +54,10 @@ class _Scene:
         if not result.is_geodesic:
             draw_course(course := self._panels.pop(), result)
             self._cursor = course.axvline(result.time[0], color="k", linewidth=0.6)
-        first = result.density[0]
+        first = result.frame(0)
         if len(result.axes) == 1:
-            goal = panels.draw_line_setting(self._panels[0], result)
+            panels.draw_line_stage(self._panels[0], result, frames)
             self._line = self._panels[0].plot(result[result.axes[0]], first, color="#0072B2")[0]
-            self._panels[0].set_ylim(0, 1.1 * max(np.nanmax(result.density[1:], initial=0), goal.max()))
         else:
             self._maps = [
                 panels.draw_map(p, result, first, view) for p, view in zip(self._panels, self._views, strict=True)
@@ -66,7 +66,7 @@ class _Scene:
 
     def show(self, frame: int) -> None:
         result = self._result
-        marginals = [panels.marginal(result, result.density[frame], view) for view in self._views]
+        marginals = [panels.marginal(result, result.frame(frame), view) for view in self._views]
         if len(result.axes) == 1:
             self._line.set_ydata(marginals[0])
         else:

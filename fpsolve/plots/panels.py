@@ -80,7 +80,7 @@ def relative(values: Array) -> Array:
 
 
 def labelled(result: Result, frames: Sequence[int]) -> list[tuple[str, Array]]:
-    return [(f"$t$ = {result.time[frame]:.3g}", result.density[frame]) for frame in frames]
+    return [(f"$t$ = {result.time[frame]:.3g}", result.frame(frame)) for frame in frames]
 
 
 def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int], *, faint: bool = False) -> QuadMesh:
@@ -108,8 +108,13 @@ def draw_values(
 
 
 def redraw(image: QuadMesh, result: Result, values: Array, view: Sequence[int]) -> None:
+    image.set_array(pieces(result, values, view))
+
+
+def pieces(result: Result, values: Array, view: Sequence[int]) -> Array:
+    """The value of each cell or polygon that `draw_values` draws, in its order."""
     mesh = result.landscape.space
-    image.set_array(picture(mesh, tuple(view)).values(values) if isinstance(mesh, Mesh) else values.T)
+    return picture(mesh, tuple(view)).values(values) if isinstance(mesh, Mesh) else values.T
 
 
 def draw_tiles(
@@ -142,10 +147,21 @@ def draw_line_setting(panel: Axes, result: Result) -> Array:
     panel.set(xlabel=line.name, ylabel="density $P$", xlim=line.edges[[0, -1]])
     name = "ends/target" if result.is_geodesic else "equilibrium"
     if name not in result:
-        return result.density[-1]
+        return result.frame(-1)
     goal = marginal(result, result[name], [0])
     panel.plot(line.centres, goal, "k--", linewidth=1, label=name.removeprefix("ends/"), zorder=3)
     return result[name]
+
+
+def draw_line_stage(panel: Axes, result: Result, frames: Array) -> None:
+    """The setting, tall enough to show each of these frames in turn."""
+    goal = draw_line_setting(panel, result)
+    _fit_height(panel, [np.nanmax(result.frame(frame)) for frame in frames], goal)
+
+
+def _fit_height(panel: Axes, peaks: list[float], goal: Array) -> None:
+    later = max([*peaks[1:], np.nanmax(goal)]) or peaks[0]  # a point start would dwarf everything after it
+    panel.set_ylim(0, 1.05 * min(max([later, *peaks]), 4 * later))
 
 
 def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> None:
@@ -155,9 +171,7 @@ def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> 
     colours = mpl.colormaps["viridis"](np.linspace(0, 0.85, len(shown)))
     for (label, _), curve, colour in zip(shown, curves, colours, strict=True):
         panel.plot(result[result.axes[0]], curve, color=colour, linewidth=1.4, marker=dots, markersize=3, label=label)
-    # A point start would dwarf everything after it.
-    later = max(np.nanmax(curve) for curve in [*curves[1:], goal]) or np.nanmax(curves[0])
-    panel.set_ylim(0, 1.05 * min(max([later, *map(np.nanmax, curves)]), 4 * later))
+    _fit_height(panel, [np.nanmax(curve) for curve in curves], goal)
     legend_below(panel, ncols=3, columnspacing=1)
 
 

@@ -1,4 +1,4 @@
-"""Figures and movies, chosen by a file's suffix."""
+"""Figures, movies and reports, chosen by a file's suffix."""
 
 import os
 from pathlib import Path
@@ -12,21 +12,28 @@ from fpsolve.io.files import replacing
 from fpsolve.plots import figure, movie, panels, transport
 from fpsolve.result import Result, opened
 
-FIGURES, MOVIES = (".png", ".pdf", ".svg"), (".gif", ".mp4")
+FIGURES, MOVIES, PAGES = (".png", ".pdf", ".svg"), (".gif", ".mp4"), (".html",)
 
 
 def plot(
     result: Result | str | os.PathLike[str], path: str | os.PathLike[str] | None = None, *, report: Report | None = None
 ) -> Figure | None:
-    """The default figure, saved too if `path` is given; or a movie, which returns None.
+    """The default figure, saved too if `path` is given; or a movie or an HTML report, which return None.
 
-    A `report` from `check` spares the figure working out the bounds again.
+    A `report` from `check` spares working out the bounds again.
     """
     suffix = Path(path).suffix.lower() if path is not None else ".png"
-    if suffix not in FIGURES + MOVIES:
-        raise InputError(f"cannot plot to '{suffix}'; choose from {', '.join(FIGURES + MOVIES)}", file=str(path))
+    if suffix not in FIGURES + MOVIES + PAGES:
+        raise InputError(
+            f"cannot plot to '{suffix}'; choose from {', '.join(FIGURES + MOVIES + PAGES)}", file=str(path)
+        )
     result = opened(result)
     with mpl.rc_context(panels.STYLE):
+        if path is not None and suffix in PAGES:
+            from fpsolve.plots.page import write_page
+
+            write_page(result, Path(path), report)
+            return None
         drawn = None
         if suffix in FIGURES:
             drawn = transport.draw(result) if result.is_geodesic else figure.draw(result, report)

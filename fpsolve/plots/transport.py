@@ -8,6 +8,7 @@ from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots import panels
 from fpsolve.plots.meshes import picture
+from fpsolve.plots.paths import spread
 from fpsolve.result import Result
 
 _STRIP = 5  # frames
@@ -18,58 +19,60 @@ _VISIBLE = 2e-3  # of the peak density
 def draw(result: Result) -> Figure:
     if not result.frames_done:
         return panels.waiting(result)
-    frames = np.unique(np.linspace(0, result.frames_done - 1, _STRIP).round().astype(int)).tolist()
-    middle, views = result.frames_done // 2, panels.views(result)
+    shown, views = panels.labelled(result, spread(result.frames_done, _STRIP).tolist()), panels.views(result)
     figure = panels.new_figure(result, 10, 3.6 if len(result.axes) == 1 else 4.6 + 2.1 * len(views))
     if len(result.axes) == 1:
         strip, moving, mapping = figure.subplots(1, 3)
-        panels.draw_curves(strip, result, panels.labelled(result, frames))
-        _draw_on_a_line(moving, mapping, result, middle)
+        panels.draw_curves(strip, result, shown)
     else:
         rows = figure.add_gridspec(2, 1, height_ratios=[2.1 * len(views), 4.2])
-        panels.draw_tiles(figure.add_subfigure(rows[0]), result, panels.labelled(result, frames), len(views))
+        panels.draw_tiles(figure.add_subfigure(rows[0]), result, shown, len(views))
         moving, mapping = figure.add_subfigure(rows[1]).subplots(1, 2)
-        if isinstance(mesh := result.landscape.space, Mesh):
-            _draw_on_a_mesh(moving, mapping, result, middle, mesh)
-        else:
-            view = _busiest_plane(result, middle)
-            _draw_velocity(moving, result, middle, view)
-            _draw_bent_grid(mapping, result, view)
-    moving.set_title(f"velocity at $t$ = {result.time[middle]:.3g}")
-    mapping.set_title(f"map $T$;  $W_2^2$ = {result.w2_squared:.5g} ± {result.w2_squared_error:.2g}")
+    draw_motion(moving, result)
+    draw_mapping(mapping, result)
     return figure
 
 
-def _draw_on_a_line(moving: Axes, mapping: Axes, result: Result, frame: int) -> None:
-    (line,) = result.landscape.lattice.lines
-    curves = (
-        (moving, result.velocity[frame], result.density[frame], "$b$"),
-        (mapping, result.map, result["ends/initial"], "$T$"),
-    )
-    for panel, values, density, label in curves:
-        panel.plot(
-            line.centres,
-            np.where(density > 1e-6 * density.max(), values[:, 0], np.nan),
-            ".",
-            markersize=2,
-            color="#0072B2",
-        )
-        panel.set(xlabel=line.name, ylabel=label, xlim=line.edges[[0, -1]])
-    moving.axhline(0, color="0.6", linewidth=0.6)
-    mapping.plot(line.edges[[0, -1]], line.edges[[0, -1]], color="0.6", linewidth=0.6)
-
-
-def _draw_on_a_mesh(moving: Axes, mapping: Axes, result: Result, frame: int, mesh: Mesh) -> None:
-    """The map is arrows from the start to where its mass goes."""
-    for panel, density in ((moving, result.density[frame]), (mapping, result["ends/target"])):
+def draw_motion(panel: Axes, result: Result) -> None:
+    """The velocity of the middle frame."""
+    frame = result.frames_done // 2
+    density, velocity = result.frame(frame), result.series("velocity")[frame]
+    if len(result.axes) == 1:
+        _draw_on_a_line(panel, result, velocity, density, "$b$")
+        panel.axhline(0, color="0.6", linewidth=0.6)
+    elif isinstance(mesh := result.landscape.space, Mesh):
         panels.draw_map(panel, result, density, (0, 1), faint=True)
-    picture(mesh, (0, 1)).arrows(moving, result.velocity[frame], result.density[frame])
-    picture(mesh, (0, 1)).arrows(mapping, result.map - mesh.points, result["ends/initial"], to_scale=True)
+        picture(mesh, (0, 1)).arrows(panel, velocity, density)
+    else:
+        _draw_velocity(panel, result, frame, _busiest_plane(result, frame))
+    panel.set_title(f"velocity at $t$ = {result.time[frame]:.3g}")
+
+
+def draw_mapping(panel: Axes, result: Result) -> None:
+    """On a mesh, the map is arrows from the start to where its mass goes."""
+    if len(result.axes) == 1:
+        _draw_on_a_line(panel, result, result.map, result["ends/initial"], "$T$")
+        panel.plot(panel.get_xlim(), panel.get_xlim(), color="0.6", linewidth=0.6)
+    elif isinstance(mesh := result.landscape.space, Mesh):
+        panels.draw_map(panel, result, result["ends/target"], (0, 1), faint=True)
+        picture(mesh, (0, 1)).arrows(panel, result.map - mesh.points, result["ends/initial"], to_scale=True)
+    else:
+        _draw_bent_grid(panel, result, _busiest_plane(result, result.frames_done // 2))
+    panel.set_title(f"map $T$;  $W_2^2$ = {result.w2_squared:.5g} ± {result.w2_squared_error:.2g}")
+
+
+def _draw_on_a_line(panel: Axes, result: Result, values: Array, density: Array, label: str) -> None:
+    (line,) = result.landscape.lattice.lines
+    held = np.where(density > 1e-6 * density.max(), values[:, 0], np.nan)
+    panel.plot(line.centres, held, ".", markersize=2, color="#0072B2")
+    panel.set(xlabel=line.name, ylabel=label, xlim=line.edges[[0, -1]])
 
 
 def _busiest_plane(result: Result, frame: int) -> list[int]:
     """The two axes along which the mass moves most."""
-    energies = np.tensordot(result.density[frame] * result.volume, result.velocity[frame] ** 2, len(result.axes))
+    energies = np.tensordot(
+        result.frame(frame) * result.volume, result.series("velocity")[frame] ** 2, len(result.axes)
+    )
     return sorted(np.argsort(-energies, kind="stable")[:2].tolist())
 
 
@@ -89,8 +92,8 @@ def _every(visible: Array, count: int) -> list[Array]:
 
 
 def _draw_velocity(panel: Axes, result: Result, frame: int, view: list[int]) -> None:
-    panels.draw_map(panel, result, result.density[frame], view, faint=True)
-    _, velocity = _in_plane(result, result.density[frame], result.velocity[frame], view)
+    panels.draw_map(panel, result, result.frame(frame), view, faint=True)
+    _, velocity = _in_plane(result, result.frame(frame), result.series("velocity")[frame], view)
     lines, picks = [result.landscape.lattice.lines[axis] for axis in view], _every(np.isfinite(velocity[..., 0]), 14)
     # Lengths are shares of the panel, since its two axes may differ in scale.
     if (fastest := np.nanmax(np.linalg.norm(velocity / [line.length for line in lines], axis=-1))) > 0:

@@ -1,0 +1,52 @@
+"""A result as an xarray dataset."""
+
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+from xarray.core import indexing
+
+from fpsolve.io.stored import Stored
+
+if TYPE_CHECKING:
+    from fpsolve.result import Result
+
+_LONG_NAMES = {
+    "volume": "cell volume",
+    "error": "estimated L1 error",
+    "kl": "KL divergence from equilibrium",
+    "l1": "L1 distance from equilibrium",
+    "fisher": "relative Fisher information",
+    "current": "steady current",
+    "eigenvalues": "decay rate",
+    "passage_time": "mean passage time",
+    "rate": "transition rate",
+    "w2": "Wasserstein distance",
+}
+
+
+class _OnDisk(xr.backends.BackendArray):
+    """What xarray asks of a reader, so that it selects first and reads afterwards."""
+
+    def __init__(self, values: Stored) -> None:
+        self._values, self.shape, self.dtype = values, values.shape, values.dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> Any:
+        return (self._values.mapped() if isinstance(self._values, Stored) else self._values)[key]  # a copy is in memory
+
+
+def labelled(result: "Result") -> xr.Dataset:
+    variables = {}
+    for name in result.names():
+        values = result.series(name)
+        lazy = indexing.LazilyIndexedArray(_OnDisk(values)) if isinstance(values, Stored) else values
+        long_name = name if name in result.axes else _LONG_NAMES.get(name, name.replace("_", " "))
+        variables[name] = xr.Variable(result.dimensions(name), lazy, {"long_name": long_name})
+    labels: dict[str, Any] = {"axis": result.axes, "axis2": result.axes}
+    if "fit_parameters" in result:
+        labels["parameter"] = result.stated("fit", "parameters")
+    if "points" in result:
+        labels |= {name: ("cell", places) for name, places in zip(result.axes, result.points.T, strict=True)}
+    return xr.Dataset(variables, attrs=result.attrs | {"axes": result.axes}).assign_coords(labels)

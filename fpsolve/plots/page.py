@@ -1,0 +1,92 @@
+"""The report: one HTML file that needs nothing else. Its template, style and script lie beside this module."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from fpsolve.analysis.checks import check
+from fpsolve.analysis.report import Report
+from fpsolve.analysis.statements import STATEMENTS
+from fpsolve.io.files import replacing
+from fpsolve.plots import curves, findings, panels, paths, transport, viewer
+from fpsolve.plots.cards import Card, card
+from fpsolve.result import Result, printable
+from fpsolve.summary import summary_rows
+
+_ROOM = 9e6  # bytes; the frames get what the rest leaves
+
+
+def write_page(result: Result, path: Path, report: Report | None = None) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(_page(result, check(result) if report is None else report), encoding="utf-8")
+
+
+def _page(result: Result, report: Report) -> str:
+    frames = paths.spread(result.frames_done, viewer.MOST_FRAMES)
+    times = result.time[frames] if len(frames) else np.zeros(0)
+    has_density = len(frames) or "equilibrium" in result
+    views = [viewer.View(result, axes, frames) for axes in panels.views(result) if has_density]
+    courses = [card(drawing, times) for drawing in curves.wanted(result, report)] if len(frames) > 1 else []
+    others = _findings(result)
+    case = _compact(result.attrs["case"])
+    taken = sum(len(each.png) for each in [*courses, *others, *(view.card for view in views)])
+    taken += sum(len(str(view.fixed)) for view in views) + len(case.encode())
+    pictures = viewer.pictures(result, views, frames, _ROOM - taken)
+    places = list(pictures)
+    data: dict[str, Any] = {
+        "palette": viewer.palette(),
+        "views": [view.fixed for view in views],
+        "frames": list(pictures.values()) or [[view.picture(result.equilibrium, None) for view in views]],
+        "times": _distinct(times[places].tolist()),
+        "cursors": [[each.cursor[place] for place in places] for each in courses],
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("fpsolve.plots", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["printable"] = printable
+    return templates.get_template("page.html").render(
+        attrs=result.attrs,
+        frames_done=int(result.frames_done),
+        has_particles=result.has_particles,
+        rows=summary_rows(result),
+        report=report,
+        statements=STATEMENTS,
+        views=views,
+        courses=courses,
+        findings=others,
+        case=case,
+        data=data,
+    )
+
+
+def _findings(result: Result) -> list[Card]:
+    if not result.is_geodesic:  # on a line, and with no frames, the viewer shows the steady state
+        drawings = findings.wanted(result, steady=bool(result.frames_done and len(result.axes) > 1))
+        return [card(drawing) for drawing in drawings]
+    return (
+        [
+            card(lambda panel: transport.draw_motion(panel, result)),
+            card(lambda panel: transport.draw_mapping(panel, result)),
+        ]
+        if result.frames_done
+        else []
+    )
+
+
+def _compact(case: str) -> str:
+    """The same TOML, with each array on one line."""
+    lines = "\n".join(map(printable, case.split("\n")))
+    return re.sub(r"\n +", " ", re.sub(r"(?<=\[)\n +|,\n *(?=\])", "", lines))
+
+
+def _distinct(times: list[float]) -> list[str]:
+    """With the digits that tell them apart."""
+    texts = ([f"{time:.{digits}g}" for time in times] for digits in range(4, 18))
+    return next(each for each in texts if len(set(each)) == len(times))
