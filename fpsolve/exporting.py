@@ -41,7 +41,7 @@ def _scene(result: Result) -> Scene:
     fixed = {name: result[name] for name in sorted(fields) if fields[name] == space}
     fixed |= {f"mode_{number}": mode for number, mode in enumerate(result.datasets.get("modes", ()))}
     in_time = sorted(name for name in fields if fields[name] == ("time", *space) and result.frames_done)
-    moving = {name: result.series(name) for name in in_time}
+    moving = {name: result.sliceable(name) for name in in_time}
     return Scene(result.landscape.space, result.time if moving else np.zeros(0), fixed, moving)
 
 
@@ -69,7 +69,9 @@ def _write_csv(result: Result, path: Path) -> None:
 
 def _write_npz(result: Result, path: Path) -> None:
     # Not np.savez, which takes names as keywords, and so fails on an axis called `file`.
-    arrays = {name: result.series(name) for name in [*result.names(), *["mesh/simplices"] * ("points" in result)]} | {
+    arrays = {
+        name: result.sliceable(name) for name in [*result.names(), *["mesh/simplices"] * ("points" in result)]
+    } | {
         "axes": result.axes,
         "case": result.attrs["case"],
     }

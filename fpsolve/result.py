@@ -92,10 +92,10 @@ class Result:
     attrs: dict[str, Any]
 
     def __getitem__(self, name: str) -> Any:
-        values = self.series(name)
+        values = self.sliceable(name)
         return values.mapped() if isinstance(values, Stored) else values
 
-    def series(self, name: str) -> Any:
+    def sliceable(self, name: str) -> Any:
         """A dataset to index or loop over. Of frames on disk, only those taken are ever in memory."""
         values: Array | Stored = self.datasets[name]
         if not self._runs_in_time(name):
@@ -103,9 +103,9 @@ class Result:
         done = int(self.datasets["frames_done"])
         return values.first(done) if isinstance(values, Stored) else values[:done]
 
-    def frame(self, number: int) -> Array:
+    def read_frame(self, number: int) -> Array:
         """The density of one frame, which keeps no other in memory."""
-        return self.series("density")[number]
+        return self.sliceable("density")[number]
 
     def _runs_in_time(self, name: str) -> bool:
         return _dimensions(name)[:1] == ("time",) and name not in self.axes
@@ -207,7 +207,7 @@ class Result:
 
     def masses(self) -> Iterator[Array]:
         """The mass in each cell, one frame at a time."""
-        for density in self.series("density") if self.frames_done else ():
+        for density in self.sliceable("density") if self.frames_done else ():
             yield (density * self.volume).ravel()
 
     def save(self, path: str | os.PathLike[str]) -> Path | None:

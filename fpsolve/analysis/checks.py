@@ -148,7 +148,7 @@ def _without_equilibrium(result: Result) -> dict[str, Verdict]:
 
 
 def _frames_conserve(result: Result) -> dict[str, Verdict]:
-    mass, least = np.array([(np.sum(frame * result.volume), frame.min()) for frame in result.series("density")]).T
+    mass, least = np.array([(np.sum(frame * result.volume), frame.min()) for frame in result.sliceable("density")]).T
     for edge in result.absorbing:  # nothing comes back
         gains = np.diff(result[f"absorbed_{edge}"]) + TIME_TOLERANCE * result.attrs["initial_mass"]
         least = np.concatenate([least, gains, result[f"outflow_{edge}"]])

@@ -26,7 +26,7 @@ def check_cloud(result: Result) -> Verdict:
     rarity = math.log(2 * boxes * result.frames_done / FALSE_ALARMS)
     worst, gone = [], np.zeros(count, bool)
     for frame, masses in enumerate(result.masses()):
-        x, masses = result.series("particles")[frame], np.nan_to_num(masses).reshape(lattice.shape) / mass
+        x, masses = result.sliceable("particles")[frame], np.nan_to_num(masses).reshape(lattice.shape) / mass
         was_gone, gone = gone, np.isnan(x).all(axis=1)
         x = x[~gone]
         index = tuple(line.cell_of(row) for line, row in zip(lattice.lines, x.T, strict=True))

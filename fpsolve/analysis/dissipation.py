@@ -52,7 +52,7 @@ def _integrals(steps: Array | float, rates: Array) -> Array:
 
 def _integral_in_pieces(result: Result, landscape: Landscape, frame: int, step: float) -> tuple[float, float]:
     """The integral along the path that the equation takes from this frame, and its error."""
-    masses = (result.frame(frame) * result.volume).ravel()
+    masses = (result.read_frame(frame) * result.volume).ravel()
     masses /= masses.sum()
     equilibrium = landscape.equilibrium(masses)
     observe = Observer(landscape, equilibrium)

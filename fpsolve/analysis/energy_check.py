@@ -21,7 +21,7 @@ def check_energy(result: Result) -> Verdict:
     potential, totals, slack = np.where(inside, result.potential.ravel(), 0), [], []
     # The flows' own steps never raise it. Any other frames hold it only as well as they hold the density.
     is_exact = result.attrs["equation"] == "nonlinear" and result.attrs["method"] == "stepped"
-    for frame, error in zip(result.series("density"), result.error, strict=True):
+    for frame, error in zip(result.sliceable("density"), result.error, strict=True):
         value = energy(density := frame.ravel(), potential)
         totals.append(value.total)
         slack.append(_ROUND_OFF * value.scale)

@@ -24,7 +24,9 @@ def _endpoints(result: Result) -> Verdict:
     ]
     if not frames:
         return Verdict.skipped("no frame is at t = 0 or 1")
-    misses = [np.sum(np.abs(result.frame(frame) - result[f"ends/{name}"]) * result.volume) for frame, name in frames]
+    misses = [
+        np.sum(np.abs(result.read_frame(frame) - result[f"ends/{name}"]) * result.volume) for frame, name in frames
+    ]
     return Verdict.at_most(
         np.array(misses) / result.attrs["initial_mass"], 1e-9, result.time[[frame for frame, _ in frames]]
     )
@@ -39,7 +41,7 @@ def _speed(result: Result) -> Verdict:
     rows = []
     for frame, masses in enumerate(result.masses()):
         if masses.max() < masses.sum() / 2**landscape.space.ndim / 2 or not math.isfinite(masses.sum()):
-            velocity = result.series("velocity")[frame].reshape(len(masses), -1)
+            velocity = result.sliceable("velocity")[frame].reshape(len(masses), -1)
             spread = np.minimum(masses[below], masses[above]) @ np.sum((velocity[below] - velocity[above]) ** 2, axis=1)
             energy = masses @ np.sum(velocity**2, axis=1)
             if result.time[frame] in (0, 1) and result.attrs["method"] == "static":
@@ -78,7 +80,7 @@ def _continuity(result: Result) -> Verdict:
 
     def seen(frame: int, masses: Array, span: float) -> Array:
         cells = np.flatnonzero(~(np.abs(masses) < 1e-9 * mass / space.size))
-        places = points[cells] + span * result.series("velocity")[frame].reshape(points.shape)[cells]
+        places = points[cells] + span * result.sliceable("velocity")[frame].reshape(points.shape)[cells]
         return np.array([masses[cells] @ np.exp(1j * (places @ wave)) for wave in waves]) / mass
 
     for frame, (before, after) in enumerate(pairwise(result.masses())):

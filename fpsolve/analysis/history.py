@@ -63,7 +63,7 @@ def measure(result: Result, landscape: Landscape) -> History:
     coarse = CoarseFisher(landscape, equilibrium) if follows_finer_grids(result) and result.attrs["gibbs"] else None
     rows = []
     with np.errstate(all="ignore"):
-        for density in result.series("density"):
+        for density in result.sliceable("density"):
             masses = (density * result.volume).ravel()
             mass, least = masses.sum(), density.ravel()[landscape.inside].min()
             masses /= mass

@@ -46,7 +46,7 @@ def _chosen(history: History, curvature: float, ndim: int) -> Array:
 def _measure(result: Result, history: History, frame: int) -> tuple[float, float, float]:
     """The least and the most that W₂(P, q) can be, and the most for the Fisher information."""
     landscape, lattice = result.landscape, result.landscape.lattice
-    pair = np.array([(density * result.volume).ravel() for density in (result.frame(frame), result.equilibrium)])
+    pair = np.array([(density * result.volume).ravel() for density in (result.read_frame(frame), result.equilibrium)])
     if not (np.isfinite(pair).all() and pair.max(axis=1).all()):
         return math.nan, math.nan, math.nan
     pair = np.maximum(pair, 0)

@@ -46,7 +46,7 @@ class Side:
         return Masses(self.move(masses.ravel(), 0 if exact else ROUND_OFF / masses.size), bool(exact), self._reached)
 
     def _read(self, frame: int) -> Array:
-        stored = self.result.equilibrium if self.is_steady else self.result.frame(frame)
+        stored = self.result.equilibrium if self.is_steady else self.result.read_frame(frame)
         masses = stored * self.result.volume
         _release(stored)
         if not (0 < (total := masses.sum()) < np.inf and masses.min() >= -1e-12 * total):

@@ -143,7 +143,7 @@ def why_not_the_same(a: Result, b: Result, frames: Array, landscapes: tuple[Land
         a.datasets.get("points", 0), b.datasets.get("points", 1)
     ):
         return "on different meshes, an equation is known to be the same only if it is given by the same formulas"
-    ours, theirs = a.series(PROBES), b.series(PROBES)
+    ours, theirs = a.sliceable(PROBES), b.sliceable(PROBES)
     count, size = min(ours.shape[-1], theirs.shape[-1]), float(np.ptp(a.landscape.space.bounds, axis=1).max())
     for i, j in np.unique(frames * [len(ours) > 1, len(theirs) > 1], axis=0):
         if not _probes_agree(ours[i, :, :count], theirs[j, :, :count], len(a.axes), size):
@@ -193,10 +193,10 @@ def links_by_frame(result: Result) -> Callable[[int], Links] | None:
         links = Links.of(chain)
     elif DIFFUSION not in result:
         return None
-    elif len(result.series(DIFFUSION)) > 1:
-        return lambda frame: _diffusing(result.landscape, result.series(DIFFUSION)[frame])
+    elif len(result.sliceable(DIFFUSION)) > 1:
+        return lambda frame: _diffusing(result.landscape, result.sliceable(DIFFUSION)[frame])
     else:
-        links = _diffusing(result.landscape, result.series(DIFFUSION)[0])
+        links = _diffusing(result.landscape, result.sliceable(DIFFUSION)[0])
     return lambda frame: links
 
 

@@ -57,7 +57,7 @@ def contents(result: Result) -> str:
     attrs = result.attrs
     lines = ["Format {format_version}, by fpsolve {fpsolve_version}; {status}; method: {method}".format_map(attrs)]
     for name in result.names():
-        sizes = zip(result.dimensions(name), np.shape(result.series(name)), strict=False)
+        sizes = zip(result.dimensions(name), np.shape(result.sliceable(name)), strict=False)
         lines.append(f"  {name:<22}{', '.join(f'{dimension}: {size}' for dimension, size in sizes) or 'scalar'}")
     case = [f"  {printable(line)}".rstrip() for line in attrs["case"].split("\n")]
     return "\n".join([*lines, "", "Case", *case]).rstrip()

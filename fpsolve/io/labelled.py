@@ -40,7 +40,7 @@ class _OnDisk(xr.backends.BackendArray):
 def labelled(result: "Result") -> xr.Dataset:
     variables = {}
     for name in result.names():
-        values = result.series(name)
+        values = result.sliceable(name)
         lazy = indexing.LazilyIndexedArray(_OnDisk(values)) if isinstance(values, Stored) else values
         long_name = name if name in result.axes else _LONG_NAMES.get(name, name.replace("_", " "))
         variables[name] = xr.Variable(result.dimensions(name), lazy, {"long_name": long_name})

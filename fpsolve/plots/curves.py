@@ -43,7 +43,7 @@ def _against_time(panel: Axes, result: Result, label: str) -> None:
     panel.set(xlabel="time $t$", ylabel=label)
     panels.scale_time(panel, result.time)
     if panel.get_legend_handles_labels()[0]:
-        panels.legend_below(panel, ncols=2, columnspacing=1)
+        panels.legend_below(panel, ncols=2 if result.absorbing else 4, columnspacing=1)
 
 
 def _draw_series(result: Result, name: str, label: str, panel: Axes) -> None:
@@ -52,10 +52,13 @@ def _draw_series(result: Result, name: str, label: str, panel: Axes) -> None:
 
 
 def _draw_error(result: Result, panel: Axes) -> None:
-    _draw_series(result, "error", "estimated L1 error", panel)
-    if len(known := result.error[result.error > 0]) and known.max() > 30 * known.min():
+    error = np.where(result.time > 0, result.error, np.nan)  # the start is given, and would dwarf the scale
+    panel.plot(result.time, error, **_marker(result))
+    _against_time(panel, result, "estimated L1 error")
+    if len(known := error[error > 0]) and known.max() > 30 * known.min():
         panel.set_yscale("log", nonpositive="mask")
-        panel.set_ylim(max(known.min(), known.max() / 1e4) / 2, 2 * known.max())  # an exact start is far below
+    else:
+        panel.set_ylim(0, None)
 
 
 def _draw_exits(result: Result, panel: Axes) -> None:

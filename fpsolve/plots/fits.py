@@ -29,7 +29,7 @@ def _draw_history(result: Result, panel: Axes) -> None:
 
 
 def _draw_curves(result: Result, panel: Axes) -> None:
-    (name,), target, last = result.axes, result["fit/target"], result.frame(-1)
+    (name,), target, last = result.axes, result["fit/target"], result.read_frame(-1)
     panel.fill_between(result[name], panels.marginal(result, target, [0]), color="0.8", step="mid", label="target")
     panel.plot(result[name], panels.marginal(result, last, [0]), color="#D55E00", label="last frame")
     panel.set(xlabel=name, ylabel="density", ylim=(0, None))
@@ -43,7 +43,7 @@ def _draw_target(result: Result, panel: Axes) -> None:
 
 def _draw_misfit(result: Result, panel: Axes) -> None:
     view = panels.views(result)[0]
-    target, last = (panels.marginal(result, values, view) for values in (result["fit/target"], result.frame(-1)))
+    target, last = (panels.marginal(result, values, view) for values in (result["fit/target"], result.read_frame(-1)))
     gaps, colours = (last - target) / np.nanmax(target), mpl.colormaps["RdBu_r"].with_extremes(bad="0.6")
     top = float(np.nanmax(np.abs(gaps))) or 1.0
     image = panels.draw_values(panel, result, gaps, view, colours, -top, top)

@@ -54,7 +54,7 @@ class _Scene:
         if not result.is_geodesic:
             draw_course(course := self._panels.pop(), result)
             self._cursor = course.axvline(result.time[0], color="k", linewidth=0.6)
-        first = result.frame(0)
+        first = result.read_frame(0)
         if len(result.axes) == 1:
             panels.draw_line_stage(self._panels[0], result, frames)
             self._line = self._panels[0].plot(result[result.axes[0]], first, color="#0072B2")[0]
@@ -66,7 +66,7 @@ class _Scene:
 
     def show(self, frame: int) -> None:
         result = self._result
-        marginals = [panels.marginal(result, result.frame(frame), view) for view in self._views]
+        marginals = [panels.marginal(result, result.read_frame(frame), view) for view in self._views]
         if len(result.axes) == 1:
             self._line.set_ydata(marginals[0])
         else:

@@ -50,7 +50,7 @@ def _page(result: Result, report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["printable"] = printable
+    templates.filters |= {"printable": printable, "unbroken": _unbroken}
     return templates.get_template("page.html").render(
         attrs=result.attrs,
         frames_done=int(result.frames_done),
@@ -84,6 +84,11 @@ def _compact(case: str) -> str:
     """The same TOML, with each array on one line."""
     lines = "\n".join(map(printable, case.split("\n")))
     return re.sub(r"\n +", " ", re.sub(r"(?<=\[)\n +|,\n *(?=\])", "", lines))
+
+
+def _unbroken(text: str) -> str:
+    """No line ends beside an operator."""
+    return re.sub(" ([≤⪰>=/+−·]) ", "\N{NO-BREAK SPACE}\\1\N{NO-BREAK SPACE}", text)
 
 
 def _distinct(times: list[float]) -> list[str]:

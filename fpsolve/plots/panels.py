@@ -80,7 +80,7 @@ def relative(values: Array) -> Array:
 
 
 def labelled(result: Result, frames: Sequence[int]) -> list[tuple[str, Array]]:
-    return [(f"$t$ = {result.time[frame]:.3g}", result.frame(frame)) for frame in frames]
+    return [(f"$t$ = {result.time[frame]:.3g}", result.read_frame(frame)) for frame in frames]
 
 
 def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int], *, faint: bool = False) -> QuadMesh:
@@ -147,7 +147,7 @@ def draw_line_setting(panel: Axes, result: Result) -> Array:
     panel.set(xlabel=line.name, ylabel="density $P$", xlim=line.edges[[0, -1]])
     name = "ends/target" if result.is_geodesic else "equilibrium"
     if name not in result:
-        return result.frame(-1)
+        return result.read_frame(-1)
     goal = marginal(result, result[name], [0])
     panel.plot(line.centres, goal, "k--", linewidth=1, label=name.removeprefix("ends/"), zorder=3)
     return result[name]
@@ -156,7 +156,7 @@ def draw_line_setting(panel: Axes, result: Result) -> Array:
 def draw_line_stage(panel: Axes, result: Result, frames: Array) -> None:
     """The setting, tall enough to show each of these frames in turn."""
     goal = draw_line_setting(panel, result)
-    _fit_height(panel, [np.nanmax(result.frame(frame)) for frame in frames], goal)
+    _fit_height(panel, [np.nanmax(result.read_frame(frame)) for frame in frames], goal)
 
 
 def _fit_height(panel: Axes, peaks: list[float], goal: Array) -> None:

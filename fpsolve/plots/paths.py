@@ -27,11 +27,11 @@ def draw_cloud(panel: Axes, result: Result, frame: int, view: Sequence[int]) -> 
     if len(view) == 1:
         line = result.landscape.lattice.lines[0]
         edges = np.append(line.edges[: -1 : -(-line.cells // 60)], line.edges[-1])
-        shares = np.histogram(result.series("particles")[frame, :, 0], edges)[0] / len(result.particle)
+        shares = np.histogram(result.sliceable("particles")[frame, :, 0], edges)[0] / len(result.particle)
         return [
             panel.stairs(result.attrs["initial_mass"] * shares / np.diff(edges), edges, color="0.45", linewidth=0.6)
         ]
-    dots = result.series("particles")[frame, :_DOTS][:, list(view)].T
+    dots = result.sliceable("particles")[frame, :_DOTS][:, list(view)].T
     is_flow = "particle_log_density" in result  # whole random paths would hide the density
     frames = spread(frame + 1, _BENDS) if is_flow else np.arange(max(frame - _TRAIL, 0), frame + 1)
     paths = _paths(result, frames, _STRANDS if is_flow else _PATHS)[1][..., list(view)].transpose(2, 0, 1)
@@ -45,7 +45,7 @@ def draw_strands(panel: Axes, result: Result, colours: Colormap) -> None:
     """Paths on a line against time, over the density."""
     line = result.landscape.lattice.lines[0]
     frames = spread(result.frames_done, min(_COLUMNS, max(_COLUMNS**2 // line.cells, _TRAIL)))
-    time, density = result.time[frames], result.series("density")[frames]
+    time, density = result.time[frames], result.sliceable("density")[frames]
     shares = np.where(result.volume > 0, density / np.maximum(density.max(axis=1, keepdims=True), 1e-300), np.nan)
     edges = np.concatenate([time[:1], (time[1:] + time[:-1]) / 2, time[-1:]])
     panel.pcolormesh(edges, line.edges, shares.T, cmap=colours, vmin=0, vmax=1, rasterized=True)
@@ -56,7 +56,7 @@ def draw_strands(panel: Axes, result: Result, colours: Colormap) -> None:
 
 def _paths(result: Result, frames: Array, count: int) -> tuple[Array, Array]:
     """With a point midway between frames, which is NaN where a path goes round a periodic axis."""
-    lattice, x = result.landscape.lattice, result.series("particles")[frames, :count]
+    lattice, x = result.landscape.lattice, result.sliceable("particles")[frames, :count]
     wraps = (np.abs(np.diff(x, axis=0)) > np.ptp(lattice.bounds, axis=1) / 2) & lattice.periodic
     paths = np.repeat(x, 2, axis=0)[:-1]
     paths[1::2] = np.where(wraps.any(axis=-1, keepdims=True), np.nan, (x[1:] + x[:-1]) / 2)

@@ -36,7 +36,7 @@ def draw(result: Result) -> Figure:
 def draw_motion(panel: Axes, result: Result) -> None:
     """The velocity of the middle frame."""
     frame = result.frames_done // 2
-    density, velocity = result.frame(frame), result.series("velocity")[frame]
+    density, velocity = result.read_frame(frame), result.sliceable("velocity")[frame]
     if len(result.axes) == 1:
         _draw_on_a_line(panel, result, velocity, density, "$b$")
         panel.axhline(0, color="0.6", linewidth=0.6)
@@ -71,7 +71,7 @@ def _draw_on_a_line(panel: Axes, result: Result, values: Array, density: Array, 
 def _busiest_plane(result: Result, frame: int) -> list[int]:
     """The two axes along which the mass moves most."""
     energies = np.tensordot(
-        result.frame(frame) * result.volume, result.series("velocity")[frame] ** 2, len(result.axes)
+        result.read_frame(frame) * result.volume, result.sliceable("velocity")[frame] ** 2, len(result.axes)
     )
     return sorted(np.argsort(-energies, kind="stable")[:2].tolist())
 
@@ -92,8 +92,8 @@ def _every(visible: Array, count: int) -> list[Array]:
 
 
 def _draw_velocity(panel: Axes, result: Result, frame: int, view: list[int]) -> None:
-    panels.draw_map(panel, result, result.frame(frame), view, faint=True)
-    _, velocity = _in_plane(result, result.frame(frame), result.series("velocity")[frame], view)
+    panels.draw_map(panel, result, result.read_frame(frame), view, faint=True)
+    _, velocity = _in_plane(result, result.read_frame(frame), result.sliceable("velocity")[frame], view)
     lines, picks = [result.landscape.lattice.lines[axis] for axis in view], _every(np.isfinite(velocity[..., 0]), 14)
     # Lengths are shares of the panel, since its two axes may differ in scale.
     if (fastest := np.nanmax(np.linalg.norm(velocity / [line.length for line in lines], axis=-1))) > 0:

@@ -49,7 +49,8 @@ class View:
         result, panel = self._result, self._panel
         image = panels.draw_map(panel, result, np.ones(result.volume.shape), self._axes)
         what = "marginal density" if result.volume.ndim > 2 else "density"
-        panel.figure.colorbar(image, cax=panel.inset_axes((1.04, 0, 0.04, 1)), label=f"{what} / its peak")
+        bar = panel.inset_axes((1.04, 0, 0.04, 1))
+        panel.figure.colorbar(image, cax=bar, label=f"{what} / its peak", ticks=[0, 0.5, 1])
         image.set_visible(False)
         cards.pixels(panel)
         self._shown, places = np.unique(self._pieces_under_pixels(image), return_inverse=True)
@@ -57,8 +58,8 @@ class View:
         self._shown = self._shown[int(is_bare) :]
         steps = np.diff(places.ravel() + (not is_bare), prepend=0).astype("<i4")  # 0 is no piece
         self.fixed = {"places": _packed(steps), "size": places.shape[::-1]}
-        return " and ".join(filter(None, [what + " over " + panel.get_xlabel(), panel.get_ylabel()])).removesuffix(
-            " over "
+        return (
+            f"{what} over {panel.get_xlabel()} and {panel.get_ylabel()}" if panel.axison else "density on the surface"
         )
 
     def _pieces_under_pixels(self, image: Any) -> Array:
@@ -132,7 +133,7 @@ def pictures(result: Result, views: list[View], frames: Array, room: float) -> d
     """Each view of as many of `frames` as fit in `room` bytes, by their place there; and always of the two ends."""
     made: dict[int, list[dict[str, Any]]] = {}
     for place in _ever_finer(len(frames)):
-        density = result.frame(frame := int(frames[place]))
+        density = result.read_frame(frame := int(frames[place]))
         shown = [view.picture(density, frame) for view in views]
         if (room := room - len(json.dumps(shown))) < 0 and len(made) >= 2:
             break

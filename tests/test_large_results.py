@@ -1,0 +1,120 @@
+"""Frames on disk are read a few at a time."""
+
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import basic_indices
+
+import fpsolve as fp
+from fpsolve.io import hdf5, stored
+
+LINE = fp.Grid(x=fp.Axis(-3, 3, cells=40))
+START = fp.Gaussian(mean=[-1], std=0.4)
+VALUES = np.arange(7 * 3 * 4.0).reshape(7, 3, 4)
+UNDER_A_CAP = """
+import resource, psutil, xarray, fpsolve as fp
+from fpsolve.cli.main import main
+from fpsolve.plots import viewer
+
+def use(name):
+    for words in ("info", "plot -o report.html", "export -o all.npz"):  # the report runs the checks
+        assert main([*words.split(), name]) == 0
+    result = fp.load(name)
+    assert (result.density[::9, 5, 7] == result.to_xarray().density[::9, 5, 7]).all()
+
+viewer.MOST_FRAMES = 5
+use("small.h5")  # loads the libraries
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 120_000_000,) * 2)
+use("large.h5")
+assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak < 100_000
+"""
+
+
+@pytest.fixture(scope="module")
+def on_disk(tmp_path_factory):
+    path = tmp_path_factory.mktemp("stored") / "numbers"
+    path.write_bytes(bytes(24) + VALUES.tobytes())
+    with path.open("rb") as file:
+        return stored.Stored(file, float, 24, VALUES.shape)
+
+
+@given(basic_indices(VALUES.shape) | st.lists(st.integers(-7, 6), min_size=1), st.integers(1, 800))
+def test_slices_are_those_of_numpy(on_disk, index, window):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stored, "_WINDOW", window)
+        np.testing.assert_array_equal(on_disk[index], VALUES[index], strict=True)
+        np.testing.assert_array_equal(list(on_disk.first(5)), VALUES[:5])
+
+
+def a_relaxation():
+    cloud = fp.Particles(count=50, seed=1, dynamics="flow")
+    return fp.evolve(LINE, fp.Equation(potential="x^2/2", beta=1), START, end=1, frames=4, particles=cloud)
+
+
+def a_geodesic():
+    return fp.geodesic(LINE, START, fp.Gaussian(mean=[1], std=0.5))
+
+
+def a_flow():
+    return fp.evolve(LINE, fp.Equation(internal_energy="p^2"), START, end=0.1, frames=3)
+
+
+@pytest.mark.parametrize("make", [a_relaxation, a_geodesic, a_flow])
+def test_nothing_needs_all_frames_at_once(make, monkeypatch):
+    (whole := make()).save("result.h5")
+    monkeypatch.setattr(hdf5, "_PIECE", 100)
+    result = fp.load("result.h5")
+    assert isinstance(result.density, np.ndarray) and not result.density.flags.writeable
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(result)).density, whole.density)
+
+    monkeypatch.setattr(stored.Stored, "__array__", lambda *_, **__: pytest.fail("all frames were mapped"))
+    assert fp.check(result).as_dict() == fp.check(whole).as_dict()
+    fp.plot(result)
+    result.to_xarray()
+    for name in ("all.npz", "all.vtkhdf", "all.xdmf"):
+        fp.export(result, name)
+    np.testing.assert_array_equal(np.load("all.npz")["density"], whole.density)
+
+
+def test_a_loaded_result_outlives_its_name(monkeypatch):
+    (whole := a_flow()).save("result.h5")
+    monkeypatch.setattr(hdf5, "_PIECE", 100)
+    result = fp.load("result.h5")
+    Path("result.h5").unlink()
+    np.testing.assert_array_equal(result.read_frame(-1), whole.density[-1])
+
+
+def test_xarray_has_labels_and_only_finished_frames(monkeypatch):
+    grid = fp.Grid(u=fp.Axis(-4, 4, cells=40), v=fp.Axis(-4, 4, cells=40))
+    whole = fp.evolve(grid, fp.Equation(potential="(u^2 + v^2)/2", beta=0.7), fp.Point(1, -2), end=2, frames=5)
+    whole.datasets["frames_done"] = np.int64(3)
+    whole.save("result.h5")
+    monkeypatch.setattr(hdf5, "_PIECE", 2000)
+    data = fp.load("result.h5").to_xarray()
+    assert data.density.sizes == {"time": 3, "u": 40, "v": 40} and data.identical(whole.to_xarray())
+    assert data["mean"].sel(axis="v", time=1) == pytest.approx(-2 / np.e, rel=0.03)
+    assert (data.density * data.volume * data.u).sum(["u", "v"]).values == pytest.approx(whole.mean[:, 0])
+    data.to_netcdf("again.nc", engine="h5netcdf")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_a_result_larger_than_the_address_space():
+    grid = fp.Grid(x=fp.Axis(-3, 3, cells=128), y=fp.Axis(-3, 3, cells=128))
+    still = fp.evolve(grid, fp.Equation(beta=1), fp.Point(0, 0), end=1e-4, frames=2, boundary={"x_low": "absorbing"})
+    still.save("small.h5")
+    for name, values in still.datasets.items():
+        if still.dimensions(name)[:1] == ("time",):
+            still.datasets[name] = np.broadcast_to(values[-1], (1600, *values.shape[1:]))  # 210 MB
+    still.datasets |= {"time": np.arange(1600.0), "frames_done": np.int64(1600)}
+    still.save("large.h5")
+    done = subprocess.run([sys.executable, "-c", UNDER_A_CAP], capture_output=True, text=True, timeout=100)
+    for name in ("large.h5", "all.npz"):
+        Path(name).unlink(missing_ok=True)
+    assert done.returncode == 0, done.stderr
