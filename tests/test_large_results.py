@@ -77,6 +77,7 @@ def test_nothing_needs_all_frames_at_once(make, monkeypatch):
     monkeypatch.setattr(stored.Stored, "__array__", lambda *_, **__: pytest.fail("all frames were mapped"))
     assert fp.check(result).as_dict() == fp.check(whole).as_dict()
     fp.plot(result)
+    assert not fp.compare(result, whole).divergence["total_variation"].any()
     result.to_xarray()
     for name in ("all.npz", "all.vtkhdf", "all.xdmf"):
         fp.export(result, name)

@@ -120,11 +120,12 @@ def a_geodesic():
 @pytest.mark.parametrize("make", [on_a_line, on_a_mesh, in_four_dimensions, a_geodesic])
 def test_every_view_moves(make, opened):
     page = opened(make())
-    views = page.locator(".view .layers").all()
-    before = [view.screenshot() for view in views]
+    views = page.locator(".view .layers")
+    drawn = "views => views.map(view => view.querySelector('canvas')?.toDataURL() ?? view.innerHTML)"
+    before = views.evaluate_all(drawn)
     page.get_by_role("slider").press("End")
     expect(page.locator("#time")).not_to_have_text("t = 0")
-    assert views and all(view.screenshot() != old for view, old in zip(views, before, strict=True))
+    assert before and not set(before) & set(views.evaluate_all(drawn))
 
 
 def test_a_steady_state_has_no_slider(opened):

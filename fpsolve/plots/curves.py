@@ -63,7 +63,7 @@ def _draw_error(result: Result, panel: Axes) -> None:
 
 def _draw_exits(result: Result, panel: Axes) -> None:
     for edge in result.absorbing:
-        label = f"through {printable(edge).replace('$', ' ')}: {result[f'absorbed_{edge}'][-1]:.3g} in all"
+        label = f"through {printable(edge)}: {result[f'absorbed_{edge}'][-1]:.3g} in all".replace("$", r"\$")
         panel.plot(result.time, result[f"outflow_{edge}"], label=label, **_marker(result))
     _against_time(panel, result, "density of exit times")
 

@@ -75,8 +75,13 @@ def marginal(result: Result, density: Array, view: Sequence[int]) -> Array:
     return np.where(volumes > 0, masses / widths, np.nan)
 
 
+def peak(values: Array) -> float:
+    """Of the finite values, since a damaged frame must still be shown beside the check that it fails."""
+    return float(np.max(values, initial=0, where=np.isfinite(values)))
+
+
 def relative(values: Array) -> Array:
-    return values / (np.nanmax(values) or 1)
+    return values / (peak(values) or 1)
 
 
 def labelled(result: Result, frames: Sequence[int]) -> list[tuple[str, Array]]:
@@ -156,11 +161,11 @@ def draw_line_setting(panel: Axes, result: Result) -> Array:
 def draw_line_stage(panel: Axes, result: Result, frames: Array) -> None:
     """The setting, tall enough to show each of these frames in turn."""
     goal = draw_line_setting(panel, result)
-    _fit_height(panel, [np.nanmax(result.read_frame(frame)) for frame in frames], goal)
+    _fit_height(panel, [peak(result.read_frame(frame)) for frame in frames], goal)
 
 
 def _fit_height(panel: Axes, peaks: list[float], goal: Array) -> None:
-    later = max([*peaks[1:], np.nanmax(goal)]) or peaks[0]  # a point start would dwarf everything after it
+    later = max([*peaks[1:], peak(goal)]) or peaks[0] or 1  # a point start would dwarf everything after it
     panel.set_ylim(0, 1.05 * min(max([later, *peaks]), 4 * later))
 
 
@@ -171,7 +176,7 @@ def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> 
     colours = mpl.colormaps["viridis"](np.linspace(0, 0.85, len(shown)))
     for (label, _), curve, colour in zip(shown, curves, colours, strict=True):
         panel.plot(result[result.axes[0]], curve, color=colour, linewidth=1.4, marker=dots, markersize=3, label=label)
-    _fit_height(panel, [np.nanmax(curve) for curve in curves], goal)
+    _fit_height(panel, [peak(curve) for curve in curves], goal)
     legend_below(panel, ncols=3, columnspacing=1)
 
 

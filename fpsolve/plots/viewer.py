@@ -80,7 +80,7 @@ class View:
     def picture(self, density: Array, frame: int | None) -> dict[str, Any]:
         """Its peak; the shades of a map; and SVG paths, by their class."""
         values = panels.marginal(self._result, density, self._axes)
-        peak = float(np.max(values, initial=0, where=np.isfinite(values)))
+        peak = panels.peak(values)
         found: dict[str, Any] = {"peak": f"{peak:.4g}", "paths": {} if frame is None else self._cloud(frame)}
         if len(self._axes) == 1:
             found["paths"]["curve"] = self._path(self._curve(values))
