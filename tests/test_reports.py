@@ -15,6 +15,7 @@ from pytest import approx
 
 import fpsolve as fp
 from fpsolve.analysis.statements import STATEMENTS
+from fpsolve.plots import curves
 from fpsolve.plots import page as report_page
 
 CASES = Path(__file__).parent.parent / "cases"
@@ -61,6 +62,12 @@ def opened(browser):
     assert not noticed
 
 
+@pytest.fixture
+def without_curves(monkeypatch):
+    """They take longest to draw."""
+    monkeypatch.setattr(curves, "wanted", lambda *_: [])
+
+
 def test_the_slider_follows_the_density(opened):
     well = fp.Equation(potential="(x^2 + y^2)/2", beta=0.5)
     start = fp.Gaussian(mean=(-2, 1), std=0.3)
@@ -77,14 +84,14 @@ def test_the_slider_follows_the_density(opened):
         assert page.locator(".cursor").first.evaluate("line => line.style.left") == f"{50 * time:g}%"
 
     shows(0)
-    first = canvas.screenshot()
+    first = painted(canvas)
     page.keyboard.press("ArrowRight")
     shows(0.5)
     slider.press("End")
     shows(2)
     slider.click()  # in its middle
     shows(1)
-    assert canvas.screenshot() != first
+    assert (painted(canvas) != first).any()
     page.get_by_role("button", name="Play").click()
     shows(2)
     variance = 0.25 + (0.09 - 0.25) * np.exp(-4)
@@ -118,6 +125,7 @@ def a_geodesic():
 
 
 @pytest.mark.parametrize("make", [on_a_line, on_a_mesh, in_four_dimensions, a_geodesic])
+@pytest.mark.usefixtures("without_curves")
 def test_every_view_moves(make, opened):
     page = opened(make())
     views = page.locator(".view .layers")
@@ -142,13 +150,14 @@ def test_an_unfinished_run_says_so(status, done, opened):
     assert f"It has {done} finished frame" in opened(result).locator(".notice").inner_text()
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_frames_give_way_to_the_size_and_a_failed_check_comes_first(monkeypatch):
     result = fp.evolve(box("xy", 64), fp.Equation(beta=1), fp.Point(0, 0), end=0.1, frames=300, boundary=LEAK)
     result.datasets["density"][:] = np.random.default_rng(0).random(result.density.shape)
-    monkeypatch.setattr(report_page, "_ROOM", 8e5)
+    monkeypatch.setattr(report_page, "_ROOM", 5e5)
     fp.plot(result, "report.html")
     page = BeautifulSoup(Path("report.html").read_text(encoding="utf-8"), "html.parser")
-    assert 7.5e5 < Path("report.html").stat().st_size < 8.5e5
+    assert 4.5e5 < Path("report.html").stat().st_size < 5.5e5
     assert "of the 300 frames" in page.text and '"times": ["0", ' in str(page) and '"0.1"]' in str(page)
     assert page.select_one(".checks li")["id"] == "check-mass" and "1 of 2 checks failed" in page.text
 
