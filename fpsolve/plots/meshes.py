@@ -80,7 +80,8 @@ class Picture:
         elif self._mesh.ndim == 2:
             panel.add_collection(LineCollection(list(self.places[self._mesh.rim]), colors="0.5", linewidths=0.4))
         if self.caption:
-            panel.text(0.03, 0.03, self.caption, transform=panel.transAxes, color="0.6", fontsize=7)
+            ground = {"facecolor": "w", "alpha": 0.8, "linewidth": 0, "pad": 1.5}
+            panel.text(0.03, 0.03, self.caption, transform=panel.transAxes, fontsize=7, bbox=ground)
         return image
 
     def arrows(self, panel: Axes, field: Array, weight: Array, *, to_scale: bool = False) -> None:
