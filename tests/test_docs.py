@@ -97,7 +97,7 @@ def test_the_wheel_holds_every_module_and_case():
         shutil.copytree(ROOT / name, name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, name)
-    wanted = {str(path) for path in Path("fpsolve").rglob("*.py")} | {
+    wanted = {str(path) for path in Path("fpsolve").rglob("*.*")} | {
         f"fpsolve/{path}" for path in Path("cases").iterdir()
     }
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation"], check=True, capture_output=True)

@@ -46,7 +46,10 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--f", metavar="FORMULA", help="add the divergence of this convex formula in x")
     compare.add_argument("--json", action="store_true", help="print JSON, with null for infinity")
     command("info", "say what a result holds")
-    output(command("plot", "draw a figure or a movie"), ".png, .pdf, .svg, .gif or .mp4 (default: RESULT.png)")
+    output(
+        command("plot", "draw a figure, a movie or a report"),
+        ".png, .pdf, .svg, .gif, .mp4 or .html (default: RESULT.png)",
+    )
     output(
         command("export", "write a result for other programs"),
         ".csv (the time series), .npz, or for ParaView .vtkhdf or .xdmf",

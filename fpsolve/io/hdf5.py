@@ -22,6 +22,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError, SolverError
 from fpsolve.io import checkpoints
 from fpsolve.io.files import replacing, writing
+from fpsolve.io.stored import Stored
 
 _PIECE = 1 << 20  # numbers written at once
 _STRUCTURE = 1 << 17  # bytes that HDF5 takes for itself, beside the attributes' text
@@ -165,9 +166,9 @@ def _move_aside(path: Path) -> Path:
     return moved
 
 
-def read(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
-    """Every dataset by its path, and the root's attributes. Large datasets are mapped, not loaded."""
-    datasets: dict[str, Array] = {}
+def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Every dataset by its path, and the root's attributes. Large datasets stay on disk."""
+    datasets: dict[str, Any] = {}
     try:
         with path.open("rb") as handle, h5py.File(handle) as file:
 
@@ -175,7 +176,7 @@ def read(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
                 if not isinstance(item, h5py.Dataset) or name in datasets:
                     return
                 if item.size > _PIECE and (offset := item.id.get_offset()):
-                    datasets[name] = np.asarray(np.memmap(handle, item.dtype, "r", offset, item.shape))
+                    datasets[name] = Stored(handle, item.dtype, offset, item.shape)
                 else:
                     datasets[name] = item[()]
 

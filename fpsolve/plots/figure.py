@@ -4,7 +4,6 @@ import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
 from fpsolve.analysis.report import Report
-from fpsolve.errors import InputError
 from fpsolve.plots import curves, findings, panels, paths
 from fpsolve.result import Result
 
