@@ -1,0 +1,1 @@
+"""One case run for many values, on a Dask cluster."""

@@ -1,0 +1,103 @@
+"""Sweeps from Python."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from fpsolve.errors import InputError, located
+from fpsolve.machine import CORES
+from fpsolve.sweeps.folder import finished_outcome
+from fpsolve.sweeps.members import Template, members_of
+from fpsolve.sweeps.outcome import Member, Order, Outcome
+from fpsolve.sweeps.summary import Sweep
+from fpsolve.sweeps.values import varied_keys
+
+_SUMMARY_SECONDS = 5
+
+
+def sweep(
+    case: str | os.PathLike[str] | Mapping[str, Any],
+    vary: Mapping[str, Iterable[Any]] | Iterable[str],
+    output: str | os.PathLike[str],
+    *,
+    scheduler: Any = None,
+    workers: int | None = None,
+    wait: float = 60,
+    on_member: Callable[[Sweep, Member], object] = lambda sweep, member: None,
+) -> Sweep:
+    """Solve and check the case for every combination of the values in `vary`, such as {"equation.beta": [0.5, 1]}.
+
+    The folder `output` gets the results, summary.csv and summary.png. Members that are finished there are skipped, and
+    one that fails raises nothing. `scheduler` is a Dask scheduler's address or a `distributed.Client`. Without it, up
+    to `workers` processes share this machine's cores. The sweep gives up after `wait` seconds with no worker.
+    `on_member` hears of each member as it ends.
+    """
+    _check_options(scheduler, workers, wait)
+    with located(file="" if isinstance(case, Mapping) else case):
+        keys, template = varied_keys(vary), Template(case)
+    values = {varied.key: [value.shown for value in varied.values] for varied in keys}
+    whole = Sweep(str(template.table.get("title", "")), Path(output), values, members_of(keys))
+    if whole.folder.exists() and not whole.folder.is_dir():
+        raise InputError("this is a file; name a folder for the sweep", file=str(output))
+    orders = {member: order for member in whole.members if (order := _still_to_do(member, template, whole.folder))}
+    for member in whole.members:
+        if member not in orders:
+            on_member(whole, member)
+    if orders:
+        _solve(whole, orders, scheduler, workers or CORES, wait, on_member)
+    else:
+        whole.write_summary()
+    whole.plot(whole.folder / "summary.png")
+    return whole
+
+
+def _check_options(scheduler: Any, workers: Any, wait: Any) -> None:
+    if workers is not None and scheduler is not None:
+        raise InputError("a scheduler has its own workers; give one or the other", "workers")
+    if workers is not None and not (isinstance(workers, Integral) and int(workers) > 0):
+        raise InputError(f"must be a positive whole number, not {workers!r}", "workers")
+    if not (isinstance(wait, Real) and float(wait) > 0):
+        raise InputError(f"must be a positive number of seconds, not {wait!r}", "wait")
+
+
+def _still_to_do(member: Member, template: Template, folder: Path) -> Order | None:
+    """None, with the member's outcome set, if no worker is needed."""
+    try:
+        order = template.order(member)
+    except InputError as error:
+        member.outcome = Outcome("invalid", str(error))
+        return None
+    if outcome := finished_outcome(folder / member.name, order):
+        member.outcome, member.path, member.skipped = outcome, folder / member.name, True
+        return None
+    return order
+
+
+def _solve(
+    whole: Sweep,
+    orders: dict[Member, Order],
+    scheduler: Any,
+    workers: int,
+    wait: float,
+    on_member: Callable[[Sweep, Member], object],
+) -> None:
+    from fpsolve.sweeps.cluster import local_cluster, users_cluster
+    from fpsolve.sweeps.dispatch import Dispatcher
+
+    workers = min(int(workers), CORES, len(orders))
+    with local_cluster(workers, CORES // workers) if scheduler is None else users_cluster(scheduler) as client:
+        whole.write_summary()  # so a folder that cannot be written costs no work
+        written = time.monotonic()
+        try:
+            with closing(Dispatcher(client, orders, whole.folder, wait).finished()) as finished:
+                for member in finished:
+                    on_member(whole, member)
+                    if time.monotonic() - written > _SUMMARY_SECONDS:
+                        whole.write_summary()
+                        written = time.monotonic()
+        finally:
+            whole.write_summary()

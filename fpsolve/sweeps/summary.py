@@ -1,0 +1,106 @@
+"""A sweep's table, in Python and as summary.csv."""
+
+import csv
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import suggestion
+from fpsolve.io.files import replacing
+from fpsolve.result import printable
+from fpsolve.sweeps.folder import move_aside
+from fpsolve.sweeps.outcome import Member
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# What a spreadsheet would take for a formula, or for a number, a date or a truth value.
+_NOT_READ_AS_TEXT = re.compile(r"\s*([-=+@＝＋－＠'].*|[-+\d\s.,:/%$()e]*\d[\s%)]*|true|false)", re.IGNORECASE)
+
+
+@dataclass(eq=False, repr=False)
+class Sweep:
+    """`sweep["rate"]` is a column of summary.csv, as an array with an axis for each key."""
+
+    title: str
+    folder: Path
+    values: dict[str, list[int | float | str]]
+    members: list[Member]
+
+    @property
+    def passed(self) -> bool:
+        return not self.exit_status
+
+    @property
+    def exit_status(self) -> int:
+        return max(member.exit_status for member in self.members)
+
+    @property
+    def figures(self) -> list[str]:
+        """The names of the main figures that any member has."""
+        return list(dict.fromkeys(name for member in self.members for name in member.outcome.figures))
+
+    def __getitem__(self, name: str) -> Array:
+        columns = dict(self._columns())
+        if name not in columns:
+            raise KeyError(f"the sweep has no column '{name}'; {suggestion(name, columns)}")
+        cells = [math.nan if cell is None else cell for cell in columns[name]]
+        kind = object if any(isinstance(cell, str) for cell in cells) else None
+        return np.array(cells, kind).reshape([len(values) for values in self.values.values()])
+
+    def __repr__(self) -> str:
+        return f"<Sweep in {str(self.folder)!r}: {self.tally()}>"
+
+    def tally(self) -> str:
+        counts = Counter(member.outcome.status for member in self.members)
+        counts["failed a check"] = sum(member.outcome.verdict == "failed" for member in self.members)
+        counts["finished earlier"] = sum(member.skipped for member in self.members)
+        parts = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+        return f"{len(self.members):,} member{'s' * (len(self.members) > 1)}: {parts}"
+
+    def plot(self, path: str | Path | None = None, *, figures: list[str] | None = None) -> "Figure":
+        """The sweep's figure, saved too if `path` is given. It shows these `figures`, or else the first that vary."""
+        from fpsolve.plots.sweep import plot_sweep
+
+        return plot_sweep(self, path, figures)
+
+    def write_summary(self) -> None:
+        """A summary.csv that is not of a sweep over these keys is moved aside."""
+        path, columns = self.folder / "summary.csv", self._columns()
+        rows = zip(*([_cell(cell) for cell in (name, *cells)] for name, cells in columns), strict=True)
+        with replacing(path) as scratch:
+            with scratch.open("w", encoding="utf-8", newline="") as file:
+                csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+            if path.exists() and _heading(path) != _heading(scratch):
+                move_aside(path)
+
+    def _columns(self) -> list[tuple[str, list[Any]]]:
+        members, outcomes = self.members, [member.outcome for member in self.members]
+        return [
+            *((key, [member.values[key] for member in members]) for key in self.values),
+            ("status", [outcome.status for outcome in outcomes]),
+            ("verdict", [outcome.verdict for outcome in outcomes]),
+            *((name, [outcome.figures.get(name) for outcome in outcomes]) for name in self.figures),
+            ("seconds", [outcome.seconds for outcome in outcomes]),
+            ("file", [member.path.name if member.path else "" for member in members]),
+            ("message", [outcome.message for outcome in outcomes]),
+        ]
+
+
+def _cell(value: Any) -> Any:
+    if value is None or (not isinstance(value, str) and math.isfinite(value)):
+        return value
+    text = printable(str(value))
+    return "'" + text if _NOT_READ_AS_TEXT.fullmatch(text) else text
+
+
+def _heading(path: Path) -> bytes:
+    """The columns before the figures."""
+    with path.open("rb") as file:
+        return file.readline(1 << 16).partition(b'"verdict"')[0]

@@ -1,0 +1,124 @@
+"""What runs on a Dask worker. Each sweep has a folder there, for its input files and for results yet to be fetched.
+
+The solvers are imported late, since they read FPSOLVE_THREADS as they load.
+"""
+
+import json
+import os
+import shutil
+import time
+import tomllib
+import uuid
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from distributed import get_worker
+
+from fpsolve.errors import FpsolveError, InputError
+from fpsolve.sweeps.inputs import with_files
+from fpsolve.sweeps.outcome import RECORD, Order, Outcome, Reply
+
+PIECE = 8 << 20  # bytes of a file that travel at once
+
+
+def solve(sweep: str, order: Order) -> Reply:
+    os.environ.setdefault("FPSOLVE_THREADS", "1")  # Dask counts a member as one thread
+    worker = get_worker()
+    folder = Path(worker.local_directory, sweep)
+    if not all((folder / file.copy).exists() for file in order.files):
+        return Reply(worker.address)
+    folder.mkdir(exist_ok=True)
+    path = folder / f"{uuid.uuid4().hex}.h5"
+    originals = {str(folder / file.copy): file.path for file in order.files}
+    outcome = _run(with_files(order.table, lambda file: str(folder / file.copy)), path)
+    for copy, original in originals.items():
+        outcome = replace(outcome, message=outcome.message.replace(copy, original))
+    if outcome.status == "invalid" or not path.exists():
+        path.unlink(missing_ok=True)
+        return Reply(worker.address, outcome)
+    _sign(path, order, outcome, originals)
+    return Reply(worker.address, outcome, path.name, path.stat().st_size)
+
+
+def _run(table: dict[str, Any], path: Path) -> Outcome:
+    from fpsolve.analysis.checks import check
+    from fpsolve.io.case_file import read_case
+    from fpsolve.result import load
+    from fpsolve.running import run_to_file
+    from fpsolve.sweeps.figures import main_figures
+
+    def stop_if_over(frames_done: int) -> None:
+        if not path.exists():
+            raise InterruptedError("the sweep is over")
+
+    began, status, message = time.perf_counter(), "complete", ""
+    try:
+        run_to_file(read_case(table), path, on_progress=stop_if_over)
+    except InputError as error:
+        return Outcome("invalid", str(error))
+    except Exception as error:  # whatever it was, the finished frames are worth having
+        status, message = "failed", describe(error)
+    seconds = round(time.perf_counter() - began, 3)
+    if not path.exists():
+        return Outcome(status, message, seconds=seconds)
+    result = load(path)
+    try:
+        report = check(result)
+    except Exception as error:
+        message = message or f"it could not be checked: {describe(error)}"
+        return Outcome("failed", message, "", main_figures(result, None), seconds)
+    if broken := [name for name, verdict in report.checks.items() if verdict.passed is False]:
+        message = message or f"these checks failed: {', '.join(broken)}"
+    return Outcome(status, message, "failed" if broken else "passed", main_figures(result, report), seconds)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory; use fewer cells, or fewer workers"
+    return str(error) if isinstance(error, FpsolveError) else f"{type(error).__name__}: {error}"
+
+
+def _sign(path: Path, order: Order, outcome: Outcome, originals: dict[str, str]) -> None:
+    """The result names the user's files, not this worker's copies, and holds all that a rerun needs to skip it."""
+    import h5py
+
+    with h5py.File(path, "r+", locking=False) as file:
+        case = with_files(tomllib.loads(file.attrs["case"]), lambda copy: originals.get(copy, copy))
+        file.attrs["case"] = tomli_w.dumps(case)
+        file.attrs[RECORD] = json.dumps({"digest": order.digest, "outcome": asdict(outcome)})
+
+
+# `Client.run` calls the rest beside whatever member is running, and gives them `dask_worker`.
+
+
+def holds(sweep: str, name: str, dask_worker: Any) -> bool:
+    return Path(dask_worker.local_directory, sweep, name).exists()
+
+
+def write_piece(sweep: str, name: str, offset: int, piece: bytes, dask_worker: Any) -> None:
+    """An empty piece ends the file, which only then has its name."""
+    path = Path(dask_worker.local_directory, sweep, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.parent.with_suffix(".part")
+    with scratch.open("ab" if offset else "wb") as file:
+        file.write(piece)
+    if not piece:
+        scratch.replace(path)
+
+
+def take_piece(sweep: str, name: str, offset: int, dask_worker: Any) -> bytes:
+    """The file is deleted with its last piece."""
+    path = Path(dask_worker.local_directory, sweep, name)
+    with path.open("rb") as file:
+        file.seek(offset)
+        piece = file.read(PIECE)
+    if offset + len(piece) == path.stat().st_size:
+        path.unlink()
+    return piece
+
+
+def clear(sweep: str, dask_worker: Any) -> None:
+    """Members that are still running stop at their next frame."""
+    shutil.rmtree(Path(dask_worker.local_directory, sweep), ignore_errors=True)
