@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -23,11 +23,9 @@ if TYPE_CHECKING:
     from fpsolve.sweeps.summary import Sweep
 
 _MOST_PANELS, _MOST_CURVES, _MOST_TICKS = 6, 6, 12
-_MARK: Any = {"linestyle": "", "color": "#D55E00", "markerfacecolor": "none", "markersize": 7, "clip_on": False}
-_UNFINISHED, _UNSOUND = (
-    _MARK | {"marker": "x", "label": "not complete"},
-    _MARK | {"marker": "o", "label": "check failed"},
-)
+_MARK: Any = {"linestyle": "", "color": "#D55E00", "markerfacecolor": "none", "markersize": 7}
+_UNFINISHED = _MARK | {"marker": "x", "label": "not complete", "clip_on": False, "in_layout": False}
+_UNSOUND = _MARK | {"marker": "o", "label": "check failed"}
 
 
 class _Layout:
@@ -146,8 +144,9 @@ def _spans_decades(values: Array) -> bool:
 def _name_ticks(axis: Axis, labels: list[str]) -> None:
     places = range(0, len(labels), math.ceil(len(labels) / _MOST_TICKS))
     shown = [labels[place] for place in places]
-    crowded = axis.axis_name == "x" and len(shown) * max(map(len, shown)) > 28  # type: ignore[attr-defined]
-    axis.set_ticks(places, shown, **({"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}))
+    crowded = isinstance(axis, XAxis) and len(shown) * max(map(len, shown)) > 30
+    slant: Any = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(places, shown, **slant)
 
 
 def _label(value: float | str, most: int = 24) -> str:

@@ -6,14 +6,16 @@ import pkgutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 import dask.config
 import psutil
 from distributed import Client, LocalCluster
 
-from fpsolve.errors import InputError
+from fpsolve.errors import InputError, SolverError
 from fpsolve.version import VERSION
 
 CONNECT_SECONDS = 5
@@ -43,11 +45,16 @@ def local_cluster(workers: int, threads: int) -> Iterator[Client]:
         command += ["--nworkers", str(workers), "--nthreads", "1", "--memory-limit", "0", "--death-timeout", "30"]
         environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
         environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-        nowhere = subprocess.DEVNULL
+        log = stack.enter_context(Path(scratch, "log").open("a+", errors="replace"))
         nanny = psutil.Popen(
-            command, env=environment, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
         )
         stack.callback(_end, nanny)
+        while not cluster.scheduler.workers:
+            if nanny.poll() is not None:
+                log.seek(0)
+                raise SolverError(f"Dask's workers did not start: {log.read().strip()[-300:]}")
+            time.sleep(0.02)
         yield stack.enter_context(closing(Client(cluster, set_as_default=False)))
 
 
