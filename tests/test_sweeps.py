@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import fpsolve as fp
+from fpsolve.plots.sweep import plot_sweep
 from fpsolve.sweeps import cluster, worker
 from fpsolve.sweeps.members import members_of
 from fpsolve.sweeps.values import split_values, varied_keys
@@ -286,9 +287,10 @@ def test_names_are_safe_and_distinct(values):
     assert len({name.lower() for name in names}) == len(values)
 
 
+@pytest.mark.usefixtures("_no_figure")
 def test_the_figure_shows_each_members_value(dask):
     swept = fp.sweep("well.toml", {"equation.beta": [1, -1, 0.5], "parameters.k": [1, 2]}, "out", scheduler=dask)
-    soft, stiff, *_, missing = swept.plot(figures=["variance_x"]).axes[0].lines
+    soft, stiff, *_, missing = plot_sweep(swept, None, ["variance_x"]).axes[0].lines
     assert soft.get_xydata()[1:] == approx(np.array([[0.5, 0.25], [1, 1]]), rel=1e-3)
     assert stiff.get_ydata()[1:] == approx([0.125, 0.5], rel=1e-3)
     assert list(missing.get_xdata()) == [-1]

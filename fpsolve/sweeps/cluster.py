@@ -14,11 +14,13 @@ from pathlib import Path
 import dask.config
 import psutil
 from distributed import Client, LocalCluster
+from distributed.utils import silence_logging_cmgr
 
 from fpsolve.errors import InputError, SolverError
 from fpsolve.version import VERSION
 
 CONNECT_SECONDS = 5
+_SILENT = logging.CRITICAL + 1  # Dask logs a traceback for each failure that we report in a line
 _LOOPBACK = "127.0.0.1"
 _THREAD_LIMITS = ("FPSOLVE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -37,7 +39,7 @@ def local_cluster(workers: int, threads: int) -> Iterator[Client]:
         stack.enter_context(dask.config.set({"temporary-directory": scratch}))
         scheduler = {"dashboard": False, "dashboard_address": http, "worker_ttl": "1000 hours"}
         cluster = LocalCluster(
-            n_workers=0, host=_LOOPBACK, protocol="tcp", scheduler_kwargs=scheduler, silence_logs=logging.CRITICAL
+            n_workers=0, host=_LOOPBACK, protocol="tcp", scheduler_kwargs=scheduler, silence_logs=_SILENT
         )
         stack.enter_context(cluster)
         command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
@@ -73,9 +75,11 @@ def _end(nanny: psutil.Popen) -> None:
 def users_cluster(scheduler: str | Client) -> Iterator[Client]:
     """A client that the user gave stays open."""
     with ExitStack() as stack:
-        client = scheduler if isinstance(scheduler, Client) else stack.enter_context(closing(_connect(scheduler)))
-        _require_fpsolve(client)
-        yield client
+        if not isinstance(scheduler, Client):
+            stack.enter_context(silence_logging_cmgr(_SILENT))
+            scheduler = stack.enter_context(closing(_connect(scheduler)))
+        _require_fpsolve(scheduler)
+        yield scheduler
 
 
 def _connect(address: str) -> Client:

@@ -22,6 +22,7 @@ from fpsolve.sweeps.outcome import Member, Order, Outcome, Reply
 _AHEAD = 2  # members handed out for each thread: none idles, and few results wait on the workers' disks
 _MOST_TRANSFERS = 3
 _POLL_SECONDS = 0.5
+_CUT_OFF = "the scheduler no longer answers; finished members are kept, and the same sweep goes on from them"
 
 
 class _TransferError(Exception):
@@ -62,8 +63,8 @@ class Dispatcher:
     def _hand_out(self) -> None:
         try:
             threads = sum(self._ask(self._client.nthreads).values())
-        except OSError as error:
-            raise SolverError(f"the scheduler does not answer: {worker.describe(error)}") from None
+        except OSError:
+            raise SolverError(_CUT_OFF) from None
         if threads:
             self._last_staffed = time.monotonic()
         elif time.monotonic() - self._last_staffed > self._wait:
@@ -155,5 +156,5 @@ class Dispatcher:
     def _ask(self, method: Callable[..., Any], *arguments: Any, seconds: float = 120, **options: Any) -> Any:
         """One of the client's methods, with a time limit, which they lack. In its event loop they are coroutines."""
         if self._client.status != "running":
-            raise SolverError("the connection to the scheduler was lost")
+            raise SolverError(_CUT_OFF)
         return self._client.sync(lambda: method(*arguments, **options), callback_timeout=seconds)
