@@ -32,7 +32,9 @@ def solve(sweep: str, order: Order) -> Reply:
     folder.mkdir(exist_ok=True)
     path = folder / f"{uuid.uuid4().hex}.h5"
     originals = {str(folder / file.copy): file.path for file in order.files}
+    began = time.perf_counter()
     outcome = _run(with_files(order.table, lambda file: str(folder / file.copy)), path)
+    outcome = replace(outcome, seconds=round(time.perf_counter() - began, 3))
     for copy, original in originals.items():
         outcome = replace(outcome, message=outcome.message.replace(copy, original))
     if outcome.status == "invalid" or not path.exists():
@@ -53,25 +55,24 @@ def _run(table: dict[str, Any], path: Path) -> Outcome:
         if not path.exists():
             raise InterruptedError("the sweep is over")
 
-    began, status, message = time.perf_counter(), "complete", ""
+    status, message = "complete", ""
     try:
         run_to_file(read_case(table), path, on_progress=stop_if_over)
     except InputError as error:
         return Outcome("invalid", str(error))
     except Exception as error:  # whatever it was, the finished frames are worth having
         status, message = "failed", describe(error)
-    seconds = round(time.perf_counter() - began, 3)
     if not path.exists():
-        return Outcome(status, message, seconds=seconds)
+        return Outcome(status, message)
     result = load(path)
     try:
         report = check(result)
     except Exception as error:
         message = message or f"it could not be checked: {describe(error)}"
-        return Outcome("failed", message, "", main_figures(result, None), seconds)
+        return Outcome("failed", message, "", main_figures(result, None))
     if broken := [name for name, verdict in report.checks.items() if verdict.passed is False]:
         message = message or f"these checks failed: {', '.join(broken)}"
-    return Outcome(status, message, "failed" if broken else "passed", main_figures(result, report), seconds)
+    return Outcome(status, message, "failed" if broken else "passed", main_figures(result, report))
 
 
 def describe(error: BaseException) -> str:
