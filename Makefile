@@ -31,6 +31,7 @@ benchmarks: $(READY)
 	$(BIN)/python benchmarks/paths.py
 	$(BIN)/python benchmarks/gradients.py
 	$(BIN)/python benchmarks/particles.py
+	$(BIN)/python benchmarks/sweeps.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

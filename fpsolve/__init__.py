@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from fpsolve.paths_api import Gradient, Paths, Velocity, adjoint, follow
     from fpsolve.plots.saving import plot
     from fpsolve.result import Result, load
+    from fpsolve.sweeps.api import sweep
+    from fpsolve.sweeps.summary import Sweep
     from fpsolve.transport.ridges import ConvexPotential
     from fpsolve.transport_api import (
         BrenierMap,
@@ -58,6 +60,7 @@ __all__ = [
     "Report",
     "Result",
     "SolverError",
+    "Sweep",
     "Velocity",
     "__version__",
     "action",
@@ -85,6 +88,7 @@ __all__ = [
     "read_table",
     "run",
     "steady_state",
+    "sweep",
     "to_fipy",
     "wasserstein",
     "wasserstein_gradient",
@@ -111,6 +115,8 @@ _HOMES = {
     "model.particles": ("Particles",),
     "plots.saving": ("plot",),
     "paths_api": ("Gradient", "Paths", "Velocity", "adjoint", "follow"),
+    "sweeps.api": ("sweep",),
+    "sweeps.summary": ("Sweep",),
     "transport.ridges": ("ConvexPotential",),
     "transport_api": (
         "BrenierMap",

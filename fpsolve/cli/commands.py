@@ -5,6 +5,7 @@ import time
 import tomllib
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import fpsolve as fp
 from fpsolve.errors import FitError, InputError, located, suggestion
@@ -75,6 +76,12 @@ def plot(result: Path, output: Path | None) -> None:
 def export(result: Path, output: Path) -> None:
     fp.export(result, output)
     print(f"Wrote {output}")
+
+
+def sweep(**options: Any) -> int:
+    from fpsolve.cli.sweep import run_sweep
+
+    return run_sweep(**options)
 
 
 def examples(name: str | None) -> None:

@@ -18,11 +18,7 @@ MAX_BYTES = 20_000_000
 
 def read_case(source: str | os.PathLike[str] | Mapping[str, Any], settings: Iterable[str] = ()) -> Case:
     """The case, after `settings` of the form KEY=VALUE."""
-    if isinstance(source, Mapping):
-        table, folder = dict(source), Path()
-    else:
-        table, folder = _parse(read_text(Path(source), MAX_BYTES)), Path(source).parent
-    table = _apply(table, [_parse_setting(setting) for setting in settings])
+    table, folder = stated_case(source, settings)
     equation = table.get("equation")
     if isinstance(equation, Mapping) and isinstance(given := equation.get("potential"), Mapping):
         table = _with(table, ["equation", "potential"], _table(given, folder))
@@ -31,6 +27,17 @@ def read_case(source: str | os.PathLike[str] | Mapping[str, Any], settings: Iter
 
         table = _with(table, ["mesh", "file"], _read(read_mesh, mesh["file"], folder, "mesh.file"))
     return Case(**{str(key): value for key, value in table.items()})
+
+
+def stated_case(
+    source: str | os.PathLike[str] | Mapping[str, Any], settings: Iterable[str] = ()
+) -> tuple[dict[str, Any], Path]:
+    """What the case says after `settings`, with its input files unread, and the folder that their paths start from."""
+    if isinstance(source, Mapping):
+        table, folder = dict(source), Path()
+    else:
+        table, folder = _parse(read_text(Path(source), MAX_BYTES)), Path(source).parent
+    return _apply(table, [parse_setting(setting) for setting in settings]), folder
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -49,7 +56,7 @@ def _parse(text: str) -> dict[str, Any]:
         raise InputError(f"not valid TOML: {error}: {line.strip()[:100]!r}{hint}") from None
 
 
-def _parse_setting(setting: str) -> tuple[list[str], Any]:
+def parse_setting(setting: str) -> tuple[list[str], Any]:
     key, equals, text = setting.partition("=")
     path: list[str] = []
     try:
