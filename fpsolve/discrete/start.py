@@ -79,12 +79,14 @@ def _masses(values: Array, space: Space, inside: Array) -> Array:
 def _table(table: Table, landscape: Landscape) -> Array:
     """Interpolated where that keeps the mass, as it does for smooth values; otherwise shared out."""
     own, lattice = table.lattice, landscape.lattice
-    if lattice.has_cells_of(own):
-        return _masses(table.values.ravel(), own, landscape.inside)
+    if table.lies_on(lattice):
+        return _masses(table.values.ravel(), lattice, landscape.inside)
     masses = _masses(table.values.ravel(), own, np.zeros(own.size, bool))
     density = masses / own.volumes
     smooth = np.maximum(Interpolator(own, lattice)(density[None])[0], 0) * lattice.volumes
     shared = rebin(masses, own, lattice)
+    if table.file and own.size > lattice.size and np.abs(smooth - shared).sum() > 0.02 * shared.sum():
+        return shared  # the centres would see only some of the detail
     return smooth if abs(smooth.sum() - shared.sum()) < 1e-3 * shared.sum() else shared
 
 

@@ -4,29 +4,41 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fpsolve.errors import InputError, suggestion
+import numpy as np
+
+from fpsolve.errors import InputError, located, suggestion
 from fpsolve.formula import NAME
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.table import Role
 from fpsolve.io.files import read_text
-from fpsolve.io.plumed import read_table
+from fpsolve.io.tables import load_table
+from fpsolve.io.text_tables import Domain
 from fpsolve.model.case import Case
+from fpsolve.model.grid import Grid
+from fpsolve.model.options import using_parameters
+from fpsolve.model.parameters import resolve
+from fpsolve.model.table_file import TableFile
 
 MAX_BYTES = 20_000_000
+_TABLES: tuple[tuple[str, str, Role], ...] = (
+    ("equation", "potential", "potential"),
+    ("initial", "density", "density"),
+    ("target", "density", "density"),
+)
 
 
 def read_case(source: str | os.PathLike[str] | Mapping[str, Any], settings: Iterable[str] = ()) -> Case:
     """The case, after `settings` of the form KEY=VALUE."""
     table, folder = stated_case(source, settings)
-    equation = table.get("equation")
-    if isinstance(equation, Mapping) and isinstance(given := equation.get("potential"), Mapping):
-        table = _with(table, ["equation", "potential"], _table(given, folder))
     if isinstance(mesh := table.get("mesh"), Mapping) and isinstance(mesh.get("file"), str | os.PathLike):
         from fpsolve.io.meshes import read_mesh
 
         table = _with(table, ["mesh", "file"], _read(read_mesh, mesh["file"], folder, "mesh.file"))
-    return Case(**{str(key): value for key, value in table.items()})
+    return Case(**{str(key): value for key, value in _with_tables(table, folder).items()})
 
 
 def stated_case(
@@ -95,12 +107,40 @@ def _with(table: Any, path: list[str], value: Any, rivals: Collection[str] = ())
     return kept | {path[0]: _with(table.get(path[0]), path[1:], value, rivals)}
 
 
-def _table(given: Mapping[str, Any], folder: Path) -> Any:
-    for key in given.keys() - {"file"}:
-        raise InputError(f"unknown key; {suggestion(str(key), ['file'])}", f"equation.potential.{key}")
-    if not isinstance(file := given.get("file"), str | os.PathLike):
-        raise InputError('a table is given as { file = "fes.dat" }', "equation.potential")
-    return _read(read_table, file, folder, "equation.potential")
+def _with_tables(case: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With each `{ file = … }` read, in the light of the case's cells."""
+    wanted = [
+        (section, key, role, given)
+        for section, key, role in _TABLES
+        if isinstance(case.get(section), Mapping) and isinstance(given := case[section].get(key), Mapping)
+    ]
+    if not wanted:
+        return case
+    with located("parameters"):
+        parameters = resolve(case.get("parameters", {}))
+    with using_parameters(parameters):
+        domain = _domain(case)
+        for section, key, role, given in wanted:
+            with located(f"{section}.{key}"):
+                options = TableFile(**{str(name): value for name, value in given.items()})
+            reader = partial(load_table, given=options, domain=domain, roles=[role])
+            case = _with(case, [section, key], table := _read(reader, options.file, folder, f"{section}.{key}"))
+            if not (domain.names or table.is_bare):
+                periods = {line.name: line.length for line in table.lattice.lines if line.periodic}
+                domain = Domain(table.lattice.names, table.lattice.shape, periods)
+    return case
+
+
+def _domain(case: dict[str, Any]) -> Domain:
+    if isinstance(mesh := case.get("mesh"), Mapping) and isinstance(mesh.get("file"), Mesh):
+        return Domain(mesh["file"].names)
+    with located("grid"):
+        grid = case.get("grid")
+        grid = Grid(**{str(key): value for key, value in grid.items()}) if isinstance(grid, Mapping) else grid
+    if not isinstance(grid, Grid):
+        return Domain()
+    periods = {name: float(np.ptp(axis.range or axis.edges or ())) for name, axis in grid.axes.items() if axis.periodic}
+    return Domain(tuple(grid.axes), [axis.count for axis in grid.axes.values()], periods)
 
 
 def _read(reader: Callable[[Path], Any], file: str | os.PathLike[str], folder: Path, key: str) -> Any:

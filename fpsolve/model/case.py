@@ -98,7 +98,7 @@ class Case(Options):
     title: StrictStr = Field(default="", description="Shown in summaries and figures.")
     kind: Literal["evolution", "geodesic"] = Field(default="evolution", description="What to solve.")
     parameters: dict[str, Number] = Field(default={}, description="Names for use in any formula, and in one another.")
-    grid: Grid = Field(default_factory=Grid, description="Optional where the potential is a table.")
+    grid: Grid = Field(default_factory=Grid, description="Optional where a table gives the points.")
     mesh: MeshFile | None = Field(
         default=None, description="In place of `grid`. Its axes are `x`, `y` and, unless it is flat, `z`."
     )
@@ -264,11 +264,12 @@ class Case(Options):
                 raise InputError(cause, key)
 
     def _check_cells(self) -> None:
-        if not self.grid.axes and not isinstance(self._stated_potential, Table):
-            raise InputError("give at least one axis, such as x = { range = [0, 1], cells = 100 }", "grid")
+        if not self.grid.axes and all(table.is_bare for table in self.tables):
+            why = ", since the table has no coordinates on a grid" * bool(self.tables)
+            raise InputError(f"give at least one axis, such as x = {{ range = [0, 1], cells = 100 }}{why}", "grid")
         for name in self.free_axes if self.solver.accuracy is None else ():
             raise InputError("this is required, unless solver.accuracy is given", f"grid.{name}.cells")
-        shape = self.grid.shape
+        shape = self.grid.shape or self.lattice.shape
         cells = " × ".join(f"{count:,}" for count in shape) + " cells"
         require_memory(working_memory(shape), cells, "grid")
         if math.prod(shape) > MAX_CELLS:
@@ -292,8 +293,14 @@ class Case(Options):
         return np.linspace(0, time.end or 1, time.frames or DEFAULT_FRAMES[self.kind])
 
     @property
-    def _stated_potential(self) -> SpatialValue | None:
-        return self.equation.potential if self.equation else None
+    def tables(self) -> list[Table]:
+        """As they were given. Without a grid, the first that has coordinates gives the cells."""
+        values = [
+            self.equation and self.equation.potential,
+            *(end and end.density for end in (self.initial, self.target)),
+        ]
+        values += [self.grid.inside, self.analysis.target, self.analysis.source]
+        return [value for value in values if isinstance(value, Table)]
 
     @property
     def space(self) -> Space:
@@ -301,8 +308,8 @@ class Case(Options):
 
     @cached_property
     def lattice(self) -> Lattice:
-        if not self.grid.axes and isinstance(table := self._stated_potential, Table):
-            return table.lattice
+        if not self.grid.axes:
+            return next(table.cells for table in self.tables if not table.is_bare)
         with located("grid"):
             return self.grid.lattice()
 

@@ -75,6 +75,10 @@ def place(value: SpatialValue | Function, space: Space, *, has_cells: bool = Tru
             raise InputError("the density p can stand only in internal_energy, or in a mobility that is one formula")
         value.require_variables([*space.names, "t"])
         placed = value
+    elif isinstance(value, Table) and value.source and value.source.mesh:
+        placed = _from_mesh(value.source.mesh, value, space)
+    elif isinstance(value, Table) and value.is_bare and isinstance(space, Mesh) and value.values.ndim == 1:
+        placed = place(value.values, space)
     elif isinstance(value, Table):
         box = zip(space.names, space.bounds, strict=True)
         table = value.covering(space if isinstance(space, Lattice) else Lattice(tuple(Line(*side) for side in box)))
@@ -89,6 +93,17 @@ def place(value: SpatialValue | Function, space: Space, *, has_cells: bool = Tru
     if depends_on_time(placed) and not timed:
         raise InputError("cannot depend on the time t")
     return placed
+
+
+def _from_mesh(mesh: Mesh, table: Table, space: Space) -> Function:
+    """An earlier result's values, on its own mesh or on any cells that lie within that."""
+    if mesh.ndim != space.ndim:
+        raise InputError(f"the result's axes are {', '.join(mesh.names)}; the case's are {', '.join(space.names)}")
+    if not np.array_equal(mesh.points, space.points):
+        distances = mesh.find(space.points.reshape(-1, space.ndim))[2]
+        if distances.max() > mesh.cell_size / 2:
+            raise InputError(f"the cell at {space.describe_cell(int(distances.argmax()))} lies past the result's mesh")
+    return interpolant(mesh, table.values)
 
 
 def _on_kept_points(values: Array, space: Space) -> Array:

@@ -1,13 +1,13 @@
 """Densities that a run starts from."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
-from fpsolve.model.options import Matrix, Numbers, Options, Positive, Spatial
+from fpsolve.model.options import Matrix, Numbers, Options, Positive, Spatial, table_as
 
 
 class Gaussian(Options):
@@ -53,7 +53,10 @@ class Density(Options):
     alternatives = (("gaussian",), ("density",), ("point",))
 
     gaussian: Gaussian | None = Field(default=None, description="A normal density.")
-    density: Spatial | None = Field(default=None, description="Any non-negative formula. It need not be normalised.")
+    density: Annotated[Spatial, table_as("density")] | None = Field(
+        default=None,
+        description='Any non-negative formula, or a [table](tables.md): `{ file = "p0.csv" }`. It need not be normalised.',
+    )
     point: Numbers | None = Field(default=None, description="All the mass at one point, shared by the cells around it.")
     mass: Positive = Field(default=1.0, description="The total mass.")
 
@@ -64,7 +67,7 @@ class Density(Options):
 
     @classmethod
     def of(cls, value: Any) -> "Density":
-        """The density that a Gaussian, a formula, a function or an array stands for."""
+        """The density that a Gaussian, a formula, a function, an array or a table stands for."""
         if isinstance(value, Density):
             return value
         return cls(gaussian=value) if isinstance(value, Gaussian) else cls(density=value)

@@ -1,12 +1,12 @@
 """How the density moves."""
 
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from fpsolve.errors import InputError
 from fpsolve.formula import Formula
-from fpsolve.model.options import Law, NotNegative, Options, Spatial, Tensor, Vector
+from fpsolve.model.options import Law, NotNegative, Options, Spatial, Tensor, Vector, table_as
 
 
 class Equation(Options):
@@ -18,8 +18,8 @@ class Equation(Options):
 
     alternatives = (("beta",), ("temperature",), ("diffusion",))
 
-    potential: Spatial = Field(
-        default=Formula("0"), description='φ, or a table: `{ file = "fes.dat" }`. `inf` is a wall.'
+    potential: Annotated[Spatial, table_as("potential")] = Field(
+        default=Formula("0"), description='φ, or a [table](tables.md): `{ file = "fes.dat" }`. `inf` is a wall.'
     )
     beta: NotNegative | None = Field(
         default=None, description="The noise amplitude β, or 0 for none. It is not the inverse temperature."

@@ -18,7 +18,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError, suggestion
 from fpsolve.formula import Formula
 from fpsolve.geometry.mesh import Mesh
-from fpsolve.geometry.table import Table
+from fpsolve.geometry.table import Role, Table
 
 _parameters: ContextVar[Mapping[str, float] | None] = ContextVar("parameters", default=None)
 
@@ -104,8 +104,8 @@ def _plain(value: Any) -> Any:
             return [_plain(item) for item in value]
         case Formula():
             return value.text
-        case Table(file=str(file)):
-            return {"file": file}
+        case Table(file=str(file), source=source):
+            return (source.options if source else {}) | {"file": file}
         case Mesh(file=str(file)):
             return file
         case Table() | Mesh() | np.ndarray():
@@ -172,6 +172,8 @@ def _flag(value: Any) -> bool:
 
 
 def _spatial(value: Any) -> Any:
+    if isinstance(value, Mapping) and "file" in value:
+        raise InputError("a file can stand only for a potential or a density; in Python, give read_table(path)")
     if isinstance(value, list) or (hasattr(value, "__array__") and np.ndim(value)):
         with suppress(ValueError):
             value = np.asanyarray(value)
@@ -180,6 +182,10 @@ def _spatial(value: Any) -> Any:
             raise InputError("an array must hold real numbers, and have no mask")
         return np.array(value, dtype=float)
     return value if isinstance(value, Table) or callable(value) else to_formula(value)
+
+
+def table_as(role: Role) -> AfterValidator:
+    return AfterValidator(lambda value: value.read_as(role) if isinstance(value, Table) else value)
 
 
 def _law(value: Any) -> Any:

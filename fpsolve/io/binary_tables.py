@@ -1,0 +1,103 @@
+"""Tables that are not text: NumPy arrays, grey-scale images, and frames of earlier results."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError, suggestion
+from fpsolve.geometry.lattice import Lattice, Line
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.machine import require_memory
+from fpsolve.model.grid import MAX_AXES
+from fpsolve.model.table_file import TableFile
+from fpsolve.version import FORMAT_VERSION
+
+MAX_PIXELS = 80_000_000
+IMAGES = (".png", ".tif", ".tiff", ".pgm", ".pbm", ".ppm", ".bmp", ".gif", ".jpg", ".jpeg", ".webp")
+RESULTS = (".h5", ".hdf5", ".hdf", ".nc")
+
+
+def read_array(path: Path) -> Array:
+    try:
+        stored = np.lib.format.open_memmap(path, mode="r")  # which never unpickles
+    except Exception:  # a broken header fails in many ways
+        raise InputError("it is not a whole .npy file of numbers; pickled objects are never loaded") from None
+    if stored.dtype.kind not in "biuf" or not 0 < stored.ndim <= MAX_AXES or not stored.size:
+        raise InputError(f"must hold real numbers on 1 to {MAX_AXES} axes, not {stored.dtype} of shape {stored.shape}")
+    require_memory(32 * stored.size, "its numbers", "")
+    return np.array(stored, float, order="C")
+
+
+def read_image(path: Path, *, invert: bool) -> Array:
+    """The brightness, upright: the first axis runs to the right, and the second up. What is transparent is empty."""
+    from PIL import Image, ImageOps
+
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as stored:
+            if stored.width * stored.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if getattr(stored, "n_frames", 1) > 1:
+                raise InputError("holds several images; save the one that you mean")
+            require_memory(48 * stored.width * stored.height, "its pixels", "")
+            image = ImageOps.exif_transpose(stored)
+            is_deep = image.mode.startswith(("I", "F"))
+            pixels = np.asarray(image if is_deep else image.convert("RGBA"))
+    except Image.DecompressionBombError:
+        raise InputError(f"it has more than the limit of {MAX_PIXELS / 1e6:.0f} million pixels") from None
+    except InputError:
+        raise
+    except Exception:  # each decoder fails in its own way
+        raise InputError("it is not an image that can be read, or it is damaged") from None
+    if is_deep:
+        grey, opacity, white = pixels.astype(float), 1.0, np.nanmax(pixels) if image.mode == "F" else 65535
+    else:
+        grey, opacity, white = pixels[..., :3].mean(axis=2), pixels[..., 3] / 255, 255
+        if (np.ptp(pixels[..., :3], axis=2) * opacity > 8).any():
+            raise InputError("it has colours, whose order as values is unknown; save it as grey-scale")
+    return np.ascontiguousarray(((white - grey if invert else grey) * opacity)[::-1].T)
+
+
+def read_frame(path: Path, given: TableFile) -> tuple[Lattice | Mesh, Array, str]:
+    """A result's cells, one field on them, and its name. Nothing else is loaded."""
+    import h5py
+
+    try:
+        with h5py.File(path, locking=False) as file:
+            if file.attrs.get("format_version") != FORMAT_VERSION:
+                raise InputError("this HDF5 file is not a result of this version of fpsolve")
+            name = given.column or ("density" if "density" in file else "equilibrium")
+            known = [each for each in ("density", "equilibrium", "potential") if each in file]
+            if name not in known:
+                raise InputError(f"the result has no '{name}'; {suggestion(str(name), known)}", "column")
+            if name != "density" and (given.frame is not None or given.time is not None):
+                raise InputError(f"the result's {name} has no frames")
+            require_memory(32 * file["volume"].size, "its cells", "")
+            values = file[name][_frame(file, given) if name == "density" else ()]
+            values = np.where(file["volume"][()] > 0, values, np.nan)
+            if "points" in file:
+                return Mesh.of_clean(file["points"][()], file["mesh/simplices"][()], {}), values, str(name)
+            axes = zip(file.attrs["axes"], file.attrs["periodic"], strict=True)
+            lattice = Lattice(tuple(Line(axis, file[f"grid/edges_{axis}"][()], bool(joined)) for axis, joined in axes))
+            return lattice, values.reshape(lattice.shape), str(name)
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, IndexError, RuntimeError):
+        raise InputError("it is not an HDF5 result, or it is damaged") from None
+
+
+def _frame(file: Any, given: TableFile) -> int:
+    if not len(times := file["time"][: int(file["frames_done"][()])]):
+        raise InputError("the result has no finished frame")
+    if given.time is not None:
+        nearest = int(np.abs(times - given.time).argmin())
+        if abs(times[nearest] - given.time) > 1e-5 * abs(given.time):
+            raise InputError(f"no frame is at this time; the nearest is frame {nearest}, at {times[nearest]:g}", "time")
+        return nearest
+    if given.frame is None and len(times) < len(file["time"]):
+        raise InputError(f"this run is unfinished; to start from its last frame, at t = {times[-1]:g}, add frame = -1")
+    if not -len(times) <= (frame := -1 if given.frame is None else given.frame) < len(times):
+        raise InputError(f"the finished frames are 0 to {len(times) - 1}", "frame")
+    return frame % len(times)

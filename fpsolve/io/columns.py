@@ -1,0 +1,171 @@
+"""Which of a table's columns are its axes, and which holds its values."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError, located, suggestion
+from fpsolve.geometry.table import Role
+from fpsolve.io.rows import Rows, split
+from fpsolve.model.grid import MAX_AXES
+
+AXIS_NAMES = ("x", "y", "z", "w")
+_WORDS = {
+    "potential": re.compile(r"free|pmf|(?<![a-z])fes|energ|potential", re.IGNORECASE),
+    "density": re.compile(r"prob|^pro$|dens|pdf|^hist|^counts?$", re.IGNORECASE),
+}
+_SYMBOLS = {"potential": re.compile(r"[Δd]?[FGUVEAW]|f"), "density": re.compile(r"[Ppρ]0?|rho")}
+_ASIDE = re.compile(r"err|std|^sd|dev|sigma|uncert|±|\+/?-|^der_|deriv|grad|^d[a-z.]+_", re.IGNORECASE)
+_COORDINATE = re.compile(r"[xyzrqsd]\d?|xi|phi|psi|theta|angle|dist\w*|coor\w*|cv\d?|rc", re.IGNORECASE)
+_COUNTER = re.compile(r"|#|i|id|idx|index|bin|no\.?|nr\.?|row|unnamed: 0", re.IGNORECASE)
+
+
+class Columns:
+    def __init__(self, rows: Rows, titles: Sequence[str] | None = None) -> None:
+        self.rows, self._points = rows, dict[int, tuple[Array, Array]]()
+        self.titles, is_sure = (list(titles), True) if titles else _titles(rows)
+        # Without units, and only if they are not just the words of a remark.
+        self.labels = [re.sub(r"\s*[(\[].*", "", title) for title in self.titles] if is_sure else [""] * rows.width
+
+    def find(self, column: int | str, key: str) -> int:
+        """The index of a column that is given by its title, or its number from 1."""
+        with located(key):
+            if isinstance(column, int):
+                if column > self.rows.width:
+                    raise InputError(f"the table has only {self.rows.width} columns")
+                return column - 1
+            for names in (self.titles, [title.casefold() for title in self.titles], self.labels):
+                if len(found := [i for i, name in enumerate(names) if name in (column, column.casefold())]) == 1:
+                    return found[0]
+                if found:
+                    raise InputError(f"{len(found)} columns have the title '{column}'; give a number, from 1")
+            known = suggestion(column, self.titles) if self.titles else "give a number, from 1"
+            raise InputError(f"no column has the title '{column}'; {known}")
+
+    def points(self, index: int) -> tuple[Array, Array]:
+        """The different values of a coordinate, and which of them each row has."""
+        if index not in self._points:
+            x = np.ascontiguousarray(self.rows.column(index))
+            if not np.isfinite(x).all():
+                self.rows.refuse(int(np.isfinite(x).argmin()), f"the coordinate in column {index + 1} is not finite")
+            if np.abs(x).max() > 1e70:
+                self.rows.refuse(int(np.abs(x).argmax()), "this coordinate is beyond 1e70; scale the axis")
+            points = x if (x[1:] > x[:-1]).all() else np.unique(x)
+            points = points[np.append(True, np.diff(points) > 1e-12 * np.ptp(points))]  # 0.1 + 0.2 is 0.3
+            self._points[index] = points, _place_among(points, x)
+        return self._points[index]
+
+    def axes(self, names: Sequence[str], taken: int | None = None) -> list[int]:
+        """The fewest leading columns that tell the rows apart. Those that have the titles `names` lead."""
+        order = [index for index in self._numeric if index != taken]
+        if len(order) + (taken is not None) > 2 and self._counts_rows(order[0]):
+            if any(self.labels) and _COUNTER.fullmatch(self.labels[order[0]]):
+                order = order[1:]
+            elif not any(self.labels) and taken is None and self._looks_like_axis(order[1]):
+                self.rows.refuse(0, "column 1 could be an axis, or just number the rows; add axes = [1], or axes = [2]")
+        named = [index for index in order if self.labels[index].lower() in map(str.lower, names)]
+        if any(self.labels[index].lower() == names[0].lower() for index in named):
+            if len(order) > 2 or self._role(order[0]):
+                order = named + [index for index in order if index not in named]
+        elif order and self._role(order[0]) and not self._looks_like_axis(order[0]):
+            order.sort(key=lambda index: self._role(index) is not None)
+        if not (order := order[: min(MAX_AXES, len(order) - (taken is None))]):
+            raise InputError("needs a column for each axis, and one of values")
+        seen = 0
+        for count in range(1, len(order) + 1):
+            before, seen = seen, self.distinct(order[:count])
+            if seen == before:
+                return order[: count - 1]
+            if 2 * seen > len(self.rows.numbers):
+                return order[:count]
+        return order
+
+    def distinct(self, axes: Sequence[int]) -> int:
+        """How many different points these columns give; all the rows, if they are far from filling a grid."""
+        shape = [len(self.points(index)[0]) for index in axes]
+        if len(axes) == 1 or math.prod(shape) > 4 * len(self.rows.numbers):
+            return min(math.prod(shape), len(self.rows.numbers))
+        seen = np.zeros(shape, bool)
+        seen[tuple(self.points(index)[1] for index in axes)] = True
+        return int(np.count_nonzero(seen))
+
+    def fill_a_plane(self) -> bool:
+        """Whether the first two columns could be the axes of a surface."""
+        if self.rows.width < 3 or not np.isfinite(self.rows.numbers[:, :2]).all():
+            return False
+        shape, count = [len(self.points(index)[0]) for index in (0, 1)], len(self.rows.numbers)
+        return min(shape) > 1 and math.prod(shape) < 1.5 * count and self.distinct((0, 1)) > 0.9 * count
+
+    def value(self, axes: Sequence[int], role: Role, *, is_first: bool = False) -> int:
+        """The column whose title says that it has this role; or else the first after the axes."""
+        others = [index for index in range(self.rows.width) if index not in axes]
+        others = others[:1] if is_first else [i for i in others if not _ASIDE.search(self.labels[i])] or others
+        worded = [index for index in others if _WORDS[role].search(self.labels[index]) and self._role(index) == role]
+        if len(worded := [index for index in worded if not self.rows.is_text(index)] or worded) > 1:
+            choices = " or ".join(f'column = "{self.titles[index]}"' for index in worded[:4])
+            self.rows.refuse(0, f"{len(worded)} columns could be the {role}; add {choices}")
+        lettered = [index for index in others if _SYMBOLS[role].fullmatch(self.labels[index])]
+        plain = [index for index in others if index > min(axes) and index in self._numeric] or others
+        if not (found := worded or lettered or plain):
+            raise InputError("needs a column for each axis, and one of values")
+        index = found[0]
+        if (
+            not lettered
+            and self._role(index) not in (None, role)
+            and not _SYMBOLS["potential"].fullmatch(self.labels[index])
+        ):
+            self.rows.refuse(
+                0, f"by its title, '{self.titles[index]}' is no {role}; if it is, add column = {index + 1}"
+            )
+        return index
+
+    @cached_property
+    def _numeric(self) -> list[int]:
+        return [index for index in range(self.rows.width) if not self.rows.is_text(index)]
+
+    def _role(self, index: int) -> str | None:
+        roles = (role for role in ("density", "potential") if _WORDS[role].search(self.labels[index]))
+        return next(roles, "potential" if self.labels[index] in ("F", "G", "U") else None)
+
+    def _counts_rows(self, index: int) -> bool:
+        x = self.rows.numbers[:, index]
+        return x.min() in (0, 1) and np.array_equal(np.sort(x), x.min() + np.arange(len(x)))
+
+    def _looks_like_axis(self, index: int) -> bool:
+        steps = np.diff(np.unique(x)) if np.isfinite(x := self.rows.numbers[:, index]).all() else np.zeros(0)
+        return len(steps) > 1 and bool(np.ptp(steps) < 0.1 * steps.min())
+
+
+def _place_among(points: Array, x: Array) -> Array:
+    """By arithmetic where the points are near enough to even, since that is many times faster than a search."""
+    if len(points) > 1:
+        scale = (len(points) - 1) / (points[-1] - points[0])
+        if np.abs((points - points[0]) * scale - np.arange(len(points))).max() < 0.4:
+            return ((x - points[0]) * scale + 0.5).astype(np.intp)
+    return np.searchsorted(points, x, side="right") - 1
+
+
+def _titles(rows: Rows) -> tuple[list[str], bool]:
+    """From the last line above the rows that has one for each column; and whether they are surely titles."""
+    legends = dict(re.findall(r'^@\s*s(\d{1,6})\s+legend\s+"(.*)"', "\n".join(rows.heading), re.MULTILINE))
+    if legends:
+        return ["x", *(legends.get(str(index), "") for index in range(rows.width - 1))], False
+    for line in reversed(rows.heading[-50:]):
+        text = re.sub(r"^\s*[#%]+(?![,;])", "", line)
+        if text.lstrip().startswith(("@", "!", "(", "[")) or not re.search(r"[^\W\d]", text):
+            continue
+        if rows.separator:
+            cells = split(text.replace("#", "no."), rows.separator)
+            if len(cells) == rows.width and sum(map(bool, cells)) > 1:
+                return cells, text == line or bool(_COORDINATE.match(cells[0]))
+        if len(cells := re.split(r"\s*\t\s*|\s{2,}", text.strip())) == rows.width > 1:
+            return [cell.strip('"') for cell in cells], True
+        if len(cells := split(re.sub(r"\s+(?=[(\[])", "", text).replace(",", " "), None)) == rows.width:
+            is_prose = {"and", "vs", "vs.", "versus", "against", "of", "in", "free"} & set(cells)
+            is_titled = any(_COORDINATE.fullmatch(re.sub(r"[(\[].*", "", cell)) for cell in cells[: 1 + (text == line)])
+            return cells, is_titled and not is_prose
+    return [], False

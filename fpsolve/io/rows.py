@@ -1,0 +1,210 @@
+"""Rows of numbers, from text as programs, spreadsheets and people write it. Every text table comes through here."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NoReturn
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError
+from fpsolve.machine import require_memory
+from fpsolve.model.options import brief
+
+_SAMPLE = 60  # lines, from which the separator and the decimal mark are told
+_SEPARATORS = (";", ",", None, "\t", "|")  # None is any white space
+_NO_ROW = re.compile(r"""[\s,;|"\x1a]*(?:$|#(?![A-Z/0]+[!?]|N/A)|[@&%!]|//)""")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|INF|IND|QNAN).*")  # a spreadsheet's #DIV/0! is a cell
+_DIGITS = re.compile(r"[-+]?(?:\d+(?:[.,'’\u00a0\u202f]\d+)*\.?|[.,]\d+)(?:[ed][-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_INFINITE = re.compile(r"([-+]?)(?:inf|infinity|∞|1\.#inf0*)", re.IGNORECASE)
+_UNDEFINED = re.compile(r"[-+]?(?:nan|nan\(ind\)|1\.#(?:ind|qnan)0*)", re.IGNORECASE)
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other} '’\u00a0\u202f]\d{{3}})+(?:[{mark}]\d*)?")
+    for mark, other in (".,", ",.")
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`flaws` holds each column's first cell that is no number, with its row. It matters only if the column is used."""
+
+    numbers: Array
+    heading: Sequence[str] = ()  # the lines above the first row
+    body: Sequence[str] = ()
+    separator: str | None = None
+    flaws: dict[int, tuple[int, str]] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        return self.numbers.shape[1]
+
+    def column(self, index: int) -> Array:
+        if index in self.flaws:
+            row, cell = self.flaws[index]
+            found = f"holds {brief(cell)}, not a number" if cell else "is empty"
+            self.refuse(row, f"column {index + 1} {found}; for a bin that was never visited, write nan")
+        return self.numbers[:, index]
+
+    def is_text(self, index: int) -> bool:
+        return index in self.flaws and bool(np.isnan(self.numbers[:, index]).all())
+
+    def refuse(self, row: int, cause: str) -> NoReturn:
+        if not self.body:
+            raise InputError(f"row {row + 1}: {cause}")
+        place = row if len(self.body) == len(self.numbers) else next(islice(_places(self.body), row, None))
+        raise InputError(f"line {len(self.heading) + place + 1}: {cause}")
+
+
+def read_rows(text: str, decimal: str | None = None) -> Rows:
+    require_memory(3 * len(text) + 150 * text.count("\n"), "its rows", "")
+    lines = text.replace("−", "-").replace("\ufeff", "").split("\n")
+    while lines and _NO_ROW.match(lines[-1]):
+        lines.pop()
+    sample = _sample(lines)
+    separator = max(_SEPARATORS, key=lambda separator: _fitness(sample, separator))
+    width, numeric = _pattern([split(line, separator) for line in sample])
+    first = _first_row(lines, separator, width, numeric)
+    heading, body = lines[:first], lines[first:]
+    rows = Rows(np.empty((0, width)), heading, body, separator)
+    mark = decimal or _decimal_mark(rows)
+    if (numbers := _read_at_once(body, separator, mark)) is not None and numbers.shape[1] == width:
+        return Rows(numbers, heading, body, separator)
+    return _read_by_cell(rows, mark)
+
+
+def split(line: str, separator: str | None) -> list[str]:
+    line = _COMMENT.sub("", line) if "#" in line and '"' not in line else line
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(separator)]
+    with suppress(csv.Error):
+        line = line if separator else " ".join(line.split())
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True))]
+    return [line]
+
+
+def is_number(cell: str) -> bool:
+    return any(form.fullmatch(cell) for form in (_DIGITS, _INFINITE, _UNDEFINED))
+
+
+def _places(lines: Sequence[str]) -> Iterator[int]:
+    return (place for place, line in enumerate(lines) if not _NO_ROW.match(line))
+
+
+def _sample(lines: Sequence[str]) -> list[str]:
+    """Lines from all over the file, with fewer of them where they are long."""
+    count = _SAMPLE if len(lines[-1] if lines else "") < 1000 else 5
+    spread = lines[:: -max(1, len(lines) // count)]
+    return [line for line in dict.fromkeys([*spread, *lines[-count // 4 :]]) if not _NO_ROW.match(line)]
+
+
+def _fitness(sample: list[str], separator: str | None) -> tuple[float, bool]:
+    """How well a separator cuts the lines into equally many numbers. A single column is cut by white space."""
+    rows = [split(line, separator) for line in sample]
+    width = _pattern(rows)[0]
+    shares = (sum(map(is_number, row)) / (sum(map(bool, row)) or 1) for row in rows if len(row) == width > 1)
+    return round(sum(shares), 6), separator is None and width < 2
+
+
+def _pattern(rows: list[list[str]]) -> tuple[int, list[int]]:
+    """The usual number of cells, and which of them usually hold numbers."""
+    rows = [row for row in rows if any(map(is_number, row))]
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+    rows = [row for row in rows if len(row) == width]
+    return width, [index for index in range(width) if 2 * sum(is_number(row[index]) for row in rows) > len(rows)]
+
+
+def _first_row(lines: list[str], separator: str | None, width: int, numeric: list[int]) -> int:
+    """Titles are passed over, but not broken rows directly above the first sound one."""
+    suspect = None
+    for place in _places(lines) if numeric else ():
+        cells = split(lines[place], separator)
+        if len(cells) == width and all(is_number(cells[index]) for index in numeric):
+            return place if suspect is None else suspect
+        count = sum(map(is_number, cells))
+        is_row = 2 * count > len(cells) or (count and re.match(r"[-+.]?\d|$|n/?a$", cells[0], re.IGNORECASE))
+        is_prose = len(cells) != width and 2 * count < len(cells)
+        suspect = None if is_prose or not is_row else place if suspect is None else suspect
+    if suspect is None:
+        raise InputError("has no rows of numbers")
+    return suspect
+
+
+def _decimal_mark(rows: Rows) -> str:
+    """A number such as 1,234 could be either, so the others decide. Failing that, semicolons go with commas."""
+    doubtful = None
+    for lines in (_sample(rows.body), rows.body):
+        for line in lines:
+            if "," not in line or (rows.separator == "," and '"' not in line) or _NO_ROW.match(line):
+                if lines is rows.body and doubtful and re.search(r"\d\.\d", line) and not _NO_ROW.match(line):
+                    return "."
+                continue
+            for cell in filter(is_number, split(line, rows.separator)):
+                marks = [mark for mark in ".," if _to_number(cell, mark) is not None]
+                if len(marks) == 1:
+                    return marks[0]
+                doubtful = doubtful or ((line, cell) if marks and "," in cell else None)
+        if not doubtful and (rows.separator != ";" or lines is rows.body):
+            return "."
+    if doubtful and rows.separator != ";":
+        line, cell = doubtful
+        raise InputError(
+            f"line {len(rows.heading) + rows.body.index(line) + 1}: the comma in {cell} could mark decimals or "
+            'thousands; add decimal = "," for the first, or decimal = "." for the second'
+        )
+    return ","
+
+
+def _to_number(cell: str, mark: str) -> float | None:
+    if _GROUPED[mark].fullmatch(cell):
+        cell = re.sub(rf"[^-\d{mark}]", "", cell)
+    if _DIGITS.fullmatch(cell) and (mark == "." or "." not in cell):
+        with suppress(ValueError):
+            return float(cell.replace(mark, ".").lower().replace("d", "e"))
+    if infinite := _INFINITE.fullmatch(cell):
+        return float(infinite[1] + "inf")
+    return np.nan if _UNDEFINED.fullmatch(cell) else None
+
+
+def _read_at_once(body: list[str], separator: str | None, mark: str) -> Array | None:
+    """By NumPy's parser, if every cell is a plain number."""
+    if mark == ",":
+        text = "\n".join(body)
+        if separator == "," or "." in text:
+            return None
+        body = text.replace(",", ".").split("\n")
+    with suppress(ValueError):
+        return np.loadtxt(body, delimiter=separator, comments=None, ndmin=2)
+    with suppress(ValueError):
+        kept = [line.partition(" #")[0] for line in body if not _NO_ROW.match(line)]
+        if len(numbers := np.loadtxt(kept, delimiter=separator, comments=None, quotechar='"', ndmin=2)) == len(kept):
+            return numbers
+    return None
+
+
+def _read_by_cell(rows: Rows, mark: str) -> Rows:
+    places, width = list(_places(rows.body)), rows.width
+    require_memory(8.0 * len(places) * width, "its rows", "")
+    numbers, flaws = np.empty((len(places), width)), dict[int, tuple[int, str]]()
+    for row, place in enumerate(places):
+        cells = split(line := rows.body[place], rows.separator)
+        if (len(cells) != width and (rows.separator is None or any(cells[width:]))) or not any(cells):
+            raise InputError(
+                f"line {len(rows.heading) + place + 1}: expected {width} columns, but found {brief(line.strip())}; "
+                "if this is a remark, put # before it"
+            )
+        values = []
+        for index, cell in enumerate([*cells, *[""] * (width - len(cells))][:width]):
+            try:
+                value = float(cell) if mark == "." and "_" not in cell else _to_number(cell, mark)
+            except ValueError:
+                value = _to_number(cell, mark)
+            if value is None:
+                flaws.setdefault(index, (row, cell))
+            values.append(np.nan if value is None else value)
+        numbers[row] = values
+    return Rows(numbers, rows.heading, rows.body, rows.separator, flaws)

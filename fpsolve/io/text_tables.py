@@ -1,0 +1,186 @@
+"""Rows of numbers as values on a grid: a row per point with its coordinates, or a bare matrix."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError, suggestion
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.table import Role, flaw
+from fpsolve.io import table_axes
+from fpsolve.io.columns import AXIS_NAMES, Columns
+from fpsolve.io.plumed import Header
+from fpsolve.io.rows import Rows
+from fpsolve.model.grid import is_axis_name
+from fpsolve.model.table_file import TableFile
+
+_MASKED = 9999999.0  # what Grossfield's wham-2d writes for the free energy of a masked bin
+_FEW_COLUMNS = 8
+Readings = dict[Role, Array | str]  # the values in each role, or why there are none
+
+
+@dataclass(frozen=True)
+class Domain:
+    """What the case has said of its cells, which settles much that a file leaves open."""
+
+    names: Sequence[str] = ()
+    shape: Sequence[int | None] = ()
+    periods: dict[str, float] = field(default_factory=dict)
+
+
+def is_matrix(columns: Columns, given: TableFile, domain: Domain) -> bool:
+    shape = columns.rows.numbers.shape
+    if given.axes is not None or given.column is not None:
+        return given.axes == ()
+    if min(shape) == 1:
+        return True
+    if len(domain.names) not in (0, 2) or (columns.labels[:1] == ["x"] and tuple(domain.shape) != shape):
+        return False
+    is_wide = shape[1] > _FEW_COLUMNS and bool(domain.names or not any(columns.labels))
+    return (is_wide or tuple(domain.shape) == shape) and not columns.fill_a_plane()
+
+
+def read_matrix(rows: Rows, given: TableFile, domain: Domain, roles: Sequence[Role]) -> Readings:
+    kept = [index for index in range(rows.width) if not rows.is_text(index)]
+    numbers = rows.numbers[:, kept]
+    if given.axes is None and min(numbers.shape) > 2 and numbers.shape != tuple(domain.shape):
+        for what, line in (("row", numbers[0]), ("column", numbers[:, 0])):
+            steps = np.diff(line[1:]) if np.isfinite(line[1:]).all() else np.zeros(1)
+            if np.ptp(steps) < 0.02 * np.abs(steps).min():
+                cause = f"the first {what} is evenly spaced, so it may hold coordinates; if so, remove it"
+                rows.refuse(0, f"{cause} and give their range in [grid]; if it holds values, add axes = []")
+    for index in kept:
+        rows.column(index)
+    readings: Readings = {}
+    for role in roles:
+        try:
+            if found := flaw(numbers, role):
+                rows.refuse(found[0] // len(kept), found[1])
+            readings[role] = numbers.ravel() if min(numbers.shape) == 1 and len(domain.names) != 2 else numbers
+        except InputError as error:
+            readings[role] = str(error)
+    return readings
+
+
+def read_points(
+    columns: Columns, header: Header | None, given: TableFile, domain: Domain, roles: Sequence[Role]
+) -> tuple[Lattice, Readings]:
+    rows = columns.rows
+    chosen = None if given.column is None else columns.find(given.column, "column")
+    if given.axes:
+        axes = [columns.find(column, "axes") for column in given.axes]
+    else:
+        axes = header.axes if header else columns.axes(domain.names or AXIS_NAMES[:3], chosen)
+    if len({*axes, chosen}) <= len(axes):
+        raise InputError("one column cannot be two axes, or both an axis and the values")
+    names = _names(columns, axes, header, domain)
+    if len(set(names)) < len(axes):
+        raise InputError("two axes have the same name")
+    if sorted(names) == sorted(AXIS_NAMES[: len(axes)]) and not header:
+        axes, names = [axes[names.index(name)] for name in AXIS_NAMES[: len(axes)]], list(AXIS_NAMES[: len(axes)])
+    points, periods = [], dict[str, float | None]()
+    for name, index in zip(names, axes, strict=True):
+        along, places = columns.points(index)
+        if len(along) < 2:
+            rows.refuse(0, f"the axis {name}, in column {index + 1}, has only one point; name the others with axes")
+        if header and header.bounds(header.fields[index]):
+            along, period = header.exact(header.fields[index], along, places, rows)
+            periods |= {name: period} if period else {}
+        points.append(table_axes.evened(along))
+    row_of = _row_of_each_point(columns, axes, names)
+
+    readings: Readings = {}
+    for role in roles:
+        try:
+            values = rows.column(columns.value(axes, role, is_first=bool(header)) if chosen is None else chosen)
+            if found := flaw(values, role):
+                rows.refuse(*found)
+            values = values[row_of]
+            readings[role] = np.where(values == _MASKED, np.inf, values) if role == "potential" else values
+        except InputError as error:
+            readings[role] = str(error)
+    guide = next((values for values in readings.values() if not isinstance(values, str)), None)
+    if guide is None:
+        raise InputError(str(readings[roles[0]]))
+
+    if given.periodic is not None:
+        aliases = [
+            (name, columns.labels[index], plain) for name, index, plain in zip(names, axes, AXIS_NAMES, strict=False)
+        ]
+        marked = _marked(given, aliases)
+        periods = {name: period or periods.get(name) or domain.periods.get(name) for name, period in marked.items()}
+    elif not header:
+        periods = {name: domain.periods[name] for name in names if name in domain.periods}
+        turns = {name: table_axes.full_turn(points[i], np.moveaxis(guide, i, 0)) for i, name in enumerate(names)}
+        for name, turn in turns.items():
+            if turn and name not in periods:
+                table_axes.refuse_unmarked(name, turn, [name for name in names if turns[name] or name in periods])
+    lines, kept = zip(
+        *(
+            table_axes.ring(name, points[i], np.moveaxis(guide, i, 0), periods[name])
+            if name in periods
+            else (table_axes.walled(name, points[i]), slice(None))
+            for i, name in enumerate(names)
+        ),
+        strict=True,
+    )
+    return Lattice(lines), {role: each if isinstance(each, str) else each[kept] for role, each in readings.items()}
+
+
+def _marked(given: TableFile, aliases: Sequence[Sequence[str]]) -> dict[str, float | None]:
+    """The periodic axes by their names, each with its period if that is stated. Earlier aliases rule."""
+    known = {alias: each[0] for rank in (2, 1, 0) for each in aliases if (alias := each[rank])}
+    for name in given.periodic:
+        if name not in known:
+            raise InputError(f"the table has no axis '{name}'; {suggestion(name, known)}", "periodic")
+    return {known[name]: given.periodic[name] if isinstance(given.periodic, dict) else None for name in given.periodic}
+
+
+def _names(columns: Columns, axes: list[int], header: Header | None, domain: Domain) -> list[str]:
+    """Titles only put the axes in order, unless they are PLUMED's."""
+    if header:
+        return [_usable(header.fields[index]) for index in axes]
+    plain = list(AXIS_NAMES[: len(axes)])
+    names = list(domain.names) if len(domain.names) == len(axes) and set(domain.names) != set(plain) else plain
+    by_title = {name.lower(): name for name in names}
+    titles = [columns.labels[index].lower() for index in axes]
+    return [by_title[title] for title in titles] if sorted(titles) == sorted(by_title) else names
+
+
+def _usable(field: str) -> str:
+    """The field's name, changed only where it could not stand in a formula or a result."""
+    name = field if is_axis_name(field) else re.sub(r"\W|^(?=\d)", "_", field)
+    return name if is_axis_name(name) else name + "_"
+
+
+def _row_of_each_point(columns: Columns, axes: list[int], names: list[str]) -> Array:
+    rows, (points, places) = columns.rows, zip(*map(columns.points, axes), strict=True)
+    shape, count = tuple(map(len, points)), len(rows.numbers)
+    numbers = np.arange(count)
+    if math.prod(shape) <= 4 * count:
+        row_of = np.full(shape, -1)
+        row_of[tuple(each[::-1] for each in places)] = numbers[::-1]
+        if row_of.size == count and row_of.min() == 0:
+            return row_of
+        if (repeated := row_of[places] != numbers).any():
+            rows.refuse(int(repeated.argmax()), f"this point was given before{_taken_as(axes)}")
+    # A mistyped coordinate is one that hardly any other row shares.
+    for name, along, place in zip(names, points, places, strict=True):
+        shared = np.bincount(place)
+        if shared.min() == 1 and np.median(shared) > 2 and (row := int((shared[place] == 1).argmax())) < count - 1:
+            rows.refuse(row, f"no other row has {name} = {along[place[row]]:g}, so the points do not form a grid")
+    cause = f"{' × '.join(map(str, shape))} points need {math.prod(shape)} rows, but there are {count}"
+    if math.prod(shape) > 4 * count:
+        rows.refuse(0, f"the points do not form a grid: {cause}{_taken_as(axes)}")
+    missing = np.unravel_index(gap := int(row_of.argmin()), shape)
+    where = ", ".join(f"{name} = {along[i]:g}" for name, along, i in zip(names, points, missing, strict=True))
+    beside = int(row_of.flat[gap - 1] if gap else row_of[row_of >= 0][0])
+    rows.refuse(beside, f"no row follows for {where}; {cause}. Is it cut short? A bin never visited needs a row of nan")
+
+
+def _taken_as(axes: list[int]) -> str:
+    return f"; the coordinates were taken as axes = {[index + 1 for index in axes]}, and axes = [] means a bare matrix"
