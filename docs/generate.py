@@ -10,6 +10,7 @@ import fpsolve as fp
 from fpsolve.formula import Formula
 from fpsolve.model.case import Case
 from fpsolve.model.options import Kind, Options
+from fpsolve.model.table_file import TableFile
 
 DOCS = Path(__file__).parent
 BEGIN, END = "<!-- keys: from docs/generate.py -->\n", "<!-- end of keys -->\n"
@@ -17,8 +18,11 @@ BEGIN, END = "<!-- keys: from docs/generate.py -->\n", "<!-- end of keys -->\n"
 
 def case_reference() -> str:
     text = (DOCS / "case-reference.md").read_text(encoding="utf-8")
-    rows = ["| Key | Value | Default | Meaning |", "|---|---|---|---|", *_rows(Case, "", {})]
-    return text.partition(BEGIN)[0] + BEGIN + "\n".join(rows) + "\n" + END + text.partition(END)[2]
+    written, *parts = text.split(BEGIN)
+    for group, part in zip((Case, TableFile), parts, strict=True):
+        rows = ["| Key | Value | Default | Meaning |", "|---|---|---|---|", *_rows(group, "", {})]
+        written += BEGIN + "\n".join(rows) + "\n" + END + part.partition(END)[2]
+    return written
 
 
 def _rows(group: type[Options], prefix: str, seen: dict[type, str]) -> Iterator[str]:

@@ -37,6 +37,12 @@ time = { end = 1, frames = 3 }
         ('"k*x^2/2"', '{ file = "none.dat" }', "equation.potential: cannot read"),
         ('"k*x^2/2"', "k*x^2/2", "line 4"),
         ("beta = 0.7", "beta = -0.7", "equation.beta: must be positive"),
+        ("beta = 0.7", "beta = 0,7", "write decimals with a point"),
+        ("beta = 0.7", "beta = .7", "a digit on each side"),
+        ("cells = 40", "cells = 40, periodic = True", "write true or false"),
+        ('"k*x^2/2"', r'{ file = "C:\Users\fes.dat" }', "write / between folders"),
+        ('"k*x^2/2"', r'{ file = "runs\fes.dat" }', "write / between folders"),
+        ('"k*x^2/2"', '{ file = "a.dat", colum = 2 }', "equation.potential.colum: unknown key; did you mean 'column'?"),
         ("beta = 0.7", "beta = true", "equation.beta: must be a number"),
         ("beta = 0.7", "beta = nan", "equation.beta: must be finite"),
         ("beta = 0.7", "beta = 1e200", "equation.beta: is beyond double precision"),
@@ -187,8 +193,8 @@ def test_a_field_whose_name_is_taken(plumed_text):
 @pytest.mark.parametrize(
     ("spoil", "named"),
     [
-        (lambda text: text.replace("1.000000000", "n/a", 1), "line 10: expected 5 numbers"),
-        (lambda text: text[:-30], "line 125: expected 5 numbers"),
+        (lambda text: text.replace("1.000000000", "n/a", 1), "line 10: column 3 holds 'n/a'"),
+        (lambda text: text[:-30], "line 125: expected 5 columns"),
         (lambda text: "\n".join(text.split("\n")[:-3]), "cut short"),
         (lambda text: "\n".join(text.split("\n")[:-14]), "not among 8 even points"),
         (lambda text: text + text.split("\n")[9], "line 126: this point was given before"),
@@ -196,7 +202,7 @@ def test_a_field_whose_name_is_taken(plumed_text):
         (lambda text: text.replace("inf", "-inf"), "cannot be -inf"),
         (lambda text: text.replace("SET min", "SET low"), "not a grid"),
         (lambda text: "\n".join(text.split("\n")[:9]), "no rows"),
-        (lambda text: "", "no '#! FIELDS' line"),
+        (lambda text: "", "no rows"),
     ],
 )
 def test_a_broken_table_is_refused(plumed_text, spoil, named):

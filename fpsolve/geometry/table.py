@@ -105,13 +105,30 @@ class Table:
         smooth = Interpolator(self.lattice, lattice, allowance=0.05 * usual)(finite)[0]
         return np.where(np.isfinite(stepped), smooth, stepped)
 
+    def at(self, points: Array) -> Array:
+        """The values at points (point, axis): linear between the table's, with walls left in place."""
+        from scipy.ndimage import distance_transform_edt
+
+        walls, values = ~np.isfinite(self.values), self.values
+        if walls.all():
+            return np.full(len(points), np.inf)
+        if walls.any():  # each takes the nearest finite value
+            values = values[*distance_transform_edt(walls, return_distances=False, return_indices=True)]
+        found = self.lattice.interpolate(values, points)
+        found = np.maximum(found, 0) if values.min() >= 0 else found  # a density stays one past its end points
+        cells = tuple(line.cell_of(x) for line, x in zip(self.lattice.lines, points.T, strict=True))
+        return np.where(walls[cells], self.values[cells], found)
+
     def covering(self, lattice: Lattice) -> "Table":
         """This table with its axes in the order of `lattice`, which must lie within it."""
         own = self.lattice
         if self.is_bare:
             return self._spanning(lattice)
         if own.ndim != lattice.ndim:
-            raise InputError(f"the table's axes are {', '.join(own.names)}; the grid's are {', '.join(lattice.names)}")
+            hint = "; name its columns of coordinates with axes, or add axes = [] for a bare matrix" * bool(self.file)
+            raise InputError(
+                f"the table's axes are {', '.join(own.names)}; the grid's are {', '.join(lattice.names)}{hint}"
+            )
         by_name = {line.name: axis for axis, line in enumerate(own.lines) if line.name in lattice.names}
         unnamed = (axis for axis in range(own.ndim) if axis not in by_name.values())
         order = [by_name[name] if name in by_name else next(unnamed) for name in lattice.names]

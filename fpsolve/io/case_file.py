@@ -63,6 +63,14 @@ def _parse(text: str) -> dict[str, Any]:
         hint = ""
         if re.search("[\u00a0\u2018\u2019\u201c\u201d]", line):
             hint = "; it has curly quotes or a non-breaking space, so retype it"
+        elif "\\" in line and re.search("Unescaped|Invalid hex|Escaped", str(error)):
+            hint = "; write / between folders, or put the path in single quotes"
+        elif re.search(r"=\s*[-+]?\d+,\d", line):
+            hint = "; write decimals with a point"
+        elif re.search(r"=\s*(?:True|False|TRUE|FALSE|yes|no)\b", line):
+            hint = "; write true or false"
+        elif re.search(r"[=,\[]\s*[-+]?(?:\.\d|\d+\.(?!\d))", line):
+            hint = "; a decimal point needs a digit on each side"
         elif re.search("Invalid value|Expected newline|Unclosed", str(error)):
             hint = "; a formula needs quotes round it"
         raise InputError(f"not valid TOML: {error}: {line.strip()[:100]!r}{hint}") from None

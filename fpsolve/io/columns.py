@@ -64,7 +64,8 @@ class Columns:
         order = [index for index in self._numeric if index != taken]
         if len(order) + (taken is not None) > 2 and self._counts_rows(order[0]):
             if any(self.labels) and _COUNTER.fullmatch(self.labels[order[0]]):
-                order = order[1:]
+                is_followed = self._looks_like_axis(order[1]) or _COORDINATE.fullmatch(self.labels[order[1]])
+                order = order[1:] if is_followed or not self.labels[order[0]] else order
             elif not any(self.labels) and taken is None and self._looks_like_axis(order[1]):
                 self.rows.refuse(0, "column 1 could be an axis, or just number the rows; add axes = [1], or axes = [2]")
         named = [index for index in order if self.labels[index].lower() in map(str.lower, names)]

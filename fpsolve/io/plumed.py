@@ -20,7 +20,7 @@ class Header:
 
     @classmethod
     def of(cls, rows: Rows, text: str) -> "Header | None":
-        heading = re.sub(r'[;"|]|(?<!\d),|,(?!\d+\b[,;"\s]*$)', " ", "\n".join(rows.heading), flags=re.MULTILINE)
+        heading = re.sub(r'[;"|\u00a0]|(?<!\d),|,(?!\d+\b[,;"\s]*$)', " ", "\n".join(rows.heading), flags=re.MULTILINE)
         if not (found := re.search(r"#![ \t]*FIELDS[ \t]+(.*)", heading)):
             return None
         if (count := len(re.findall(r"#!\W*FIELDS", text))) > 1:

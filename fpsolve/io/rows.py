@@ -18,11 +18,12 @@ from fpsolve.model.options import brief
 
 _SAMPLE = 60  # lines, from which the separator and the decimal mark are told
 _SEPARATORS = (";", ",", None, "\t", "|")  # None is any white space
-_NO_ROW = re.compile(r"""[\s,;|"\x1a]*(?:$|#(?![A-Z/0]+[!?]|N/A)|[@&%!]|//)""")
+_NO_ROW = re.compile(r"""[\s,;|"\x1a]*(?:$|#(?![A-Z/0]+[!?]|N/A)|[@&%!]|//|```)""")
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|INF|IND|QNAN).*")  # a spreadsheet's #DIV/0! is a cell
 _DIGITS = re.compile(r"[-+]?(?:\d+(?:[.,'’\u00a0\u202f]\d+)*\.?|[.,]\d+)(?:[ed][-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _INFINITE = re.compile(r"([-+]?)(?:inf|infinity|∞|1\.#inf0*)", re.IGNORECASE)
 _UNDEFINED = re.compile(r"[-+]?(?:nan|nan\(ind\)|1\.#(?:ind|qnan)0*)", re.IGNORECASE)
+_MISSING = re.compile(r"|-+|\?|n/?a|null|none|#\S+", re.IGNORECASE)
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other} '’\u00a0\u202f]\d{{3}})+(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
@@ -47,7 +48,8 @@ class Rows:
         if index in self.flaws:
             row, cell = self.flaws[index]
             found = f"holds {brief(cell)}, not a number" if cell else "is empty"
-            self.refuse(row, f"column {index + 1} {found}; for a bin that was never visited, write nan")
+            hint = "; for a bin that was never visited, write nan" * bool(_MISSING.fullmatch(cell))
+            self.refuse(row, f"column {index + 1} {found}{hint}")
         return self.numbers[:, index]
 
     def is_text(self, index: int) -> bool:
@@ -66,7 +68,9 @@ def read_rows(text: str, decimal: str | None = None) -> Rows:
     while lines and _NO_ROW.match(lines[-1]):
         lines.pop()
     sample = _sample(lines)
-    separator = max(_SEPARATORS, key=lambda separator: _fitness(sample, separator))
+    is_quoted = any('"' in line for line in sample)
+    separators = [each for each in _SEPARATORS if each != "," or decimal != "," or is_quoted]
+    separator = max(separators, key=lambda separator: _fitness(sample, separator))
     width, numeric = _pattern([split(line, separator) for line in sample])
     first = _first_row(lines, separator, width, numeric)
     heading, body = lines[:first], lines[first:]
@@ -125,38 +129,46 @@ def _first_row(lines: list[str], separator: str | None, width: int, numeric: lis
         cells = split(lines[place], separator)
         if len(cells) == width and all(is_number(cells[index]) for index in numeric):
             return place if suspect is None else suspect
-        count = sum(map(is_number, cells))
-        is_row = 2 * count > len(cells) or (count and re.match(r"[-+.]?\d|$|n/?a$", cells[0], re.IGNORECASE))
-        is_prose = len(cells) != width and 2 * count < len(cells)
-        suspect = None if is_prose or not is_row else place if suspect is None else suspect
+        suspect = (place if suspect is None else suspect) if _is_broken_row(cells, width) else None
     if suspect is None:
         raise InputError("has no rows of numbers")
     return suspect
 
 
+def _is_broken_row(cells: list[str], width: int) -> bool:
+    """As against a title, such as "Run 3"."""
+    figures = [cell for cell in cells if is_number(cell) or re.fullmatch(r"\W*\d[\W\d]*", cell)]
+    if 2 * len(figures) > len(cells) or not figures:
+        return bool(figures)
+    leads = re.search(r"\d", cells[0]) or _MISSING.fullmatch(cells[0])
+    return len(cells) == width and bool(leads or re.search(r"[.,]\d", "".join(figures)))
+
+
 def _decimal_mark(rows: Rows) -> str:
     """A number such as 1,234 could be either, so the others decide. Failing that, semicolons go with commas."""
-    doubtful = None
-    for lines in (_sample(rows.body), rows.body):
-        for line in lines:
-            if "," not in line or (rows.separator == "," and '"' not in line) or _NO_ROW.match(line):
-                if lines is rows.body and doubtful and re.search(r"\d\.\d", line) and not _NO_ROW.match(line):
-                    return "."
-                continue
-            for cell in filter(is_number, split(line, rows.separator)):
-                marks = [mark for mark in ".," if _to_number(cell, mark) is not None]
-                if len(marks) == 1:
-                    return marks[0]
-                doubtful = doubtful or ((line, cell) if marks and "," in cell else None)
-        if not doubtful and (rows.separator != ";" or lines is rows.body):
-            return "."
-    if doubtful and rows.separator != ";":
-        line, cell = doubtful
-        raise InputError(
-            f"line {len(rows.heading) + rows.body.index(line) + 1}: the comma in {cell} could mark decimals or "
-            'thousands; add decimal = "," for the first, or decimal = "." for the second'
-        )
-    return ","
+    if rows.separator != ";" and not any("," in "".join(split(line, rows.separator)) for line in _sample(rows.body)):
+        return "."
+    votes, doubtful = Counter[str](), None
+    for place in _places(rows.body):
+        line = rows.body[place]
+        for cell in filter(is_number, split(line, rows.separator)) if "," in line or "." in line else ():
+            marks = [mark for mark in ".," if _to_number(cell, mark) is not None]
+            if len(marks) == 1:
+                votes[marks[0]] += 1
+            elif marks and re.search("[.,]", cell):
+                doubtful = doubtful or (place, cell)
+        if votes.total() > _SAMPLE:
+            break
+    if votes or not doubtful:
+        return votes.most_common(1)[0][0] if votes else "."
+    place, cell = doubtful
+    mark, other = ",." if "," in cell else ".,"
+    if (rows.separator, mark) == (";", ","):
+        return ","
+    raise InputError(
+        f"line {len(rows.heading) + place + 1}: the '{mark}' in {cell} could mark decimals or thousands; "
+        f'add decimal = "{mark}" for the first, or decimal = "{other}" for the second'
+    )
 
 
 def _to_number(cell: str, mark: str) -> float | None:
@@ -192,7 +204,7 @@ def _read_by_cell(rows: Rows, mark: str) -> Rows:
     numbers, flaws = np.empty((len(places), width)), dict[int, tuple[int, str]]()
     for row, place in enumerate(places):
         cells = split(line := rows.body[place], rows.separator)
-        if (len(cells) != width and (rows.separator is None or any(cells[width:]))) or not any(cells):
+        if len(cells) != width and (rows.separator is None or any(cells[width:]) or not rows.separator.strip()):
             raise InputError(
                 f"line {len(rows.heading) + place + 1}: expected {width} columns, but found {brief(line.strip())}; "
                 "if this is a remark, put # before it"

@@ -9,7 +9,7 @@ from fpsolve.errors import InputError
 from fpsolve.geometry.lattice import Line
 from fpsolve.geometry.table import Knots
 
-_TURNS = {2 * math.pi: "2π", 360.0: "360"}
+TURNS = {2 * math.pi: "2π", 360.0: "360"}
 _ENDS_AGREE = 0.01  # of the values' range
 
 
@@ -24,19 +24,11 @@ def evened(points: Array) -> Array:
 
 def full_turn(points: Array, values: Array) -> float | None:
     """2π or 360, if the axis spans that: perhaps with its end point again, or with WHAM's padding at both ends."""
-    for turn in _TURNS:
+    for turn in TURNS:
         extra = _beyond(points, turn)
         if extra is not None and (extra < 2 or (extra < len(points) / 2 and _repeats(values, extra, 0))):
             return turn
     return None
-
-
-def refuse_unmarked(name: str, turn: float, names: list[str]) -> None:
-    listed = ", ".join(f'"{name}"' for name in names)
-    raise InputError(
-        f"the axis {name} spans {_TURNS[turn]}, so it may be an angle; beside the file's name, "
-        f"add periodic = [{listed}] to join the ends, or periodic = [] for walls"
-    )
 
 
 def walled(name: str, points: Array) -> Line:
@@ -63,8 +55,8 @@ def ring(name: str, points: Array, values: Array, period: float | None) -> tuple
     if is_even:
         step = period / len(points)
         first = points.mean() - period / 2 + step / 2
-        halves = round(2 * first / step)  # rounded coordinates stand for whole or half steps from 0
-        first = halves * step / 2 if abs(2 * first / step - halves) < 0.1 * (period in _TURNS) * (step < 1) else first
+        rounded = round(2 * first / step) * step / 2  # -3.1416 stands for −π, a whole or half step from 0
+        first = rounded if abs(rounded - first) <= 2 * abs(points[0] - first) else first
         return Line(name, first + step * (np.arange(len(points) + 1) - 0.5), True), kept
     around = np.concatenate([points[-1:] - period, points, points[:1] + period])
     return Knots(name, (around[:-1] + around[1:]) / 2, True, points), kept

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,9 +37,9 @@ def read_table(
     invert: bool | None = None,
 ) -> Table:
     """A file's values, to stand for a potential or a density. The options are those of a case's `{ file = … }`."""
-    options = {"periodic": periodic, "column": column, "axes": axes, "decimal": decimal}
-    options |= {"frame": frame, "time": time, "invert": invert}  # type: ignore[dict-item]
-    given = TableFile(file=path, **{key: value for key, value in options.items() if value is not None})
+    options: dict[str, Any] = {"file": path, "periodic": periodic, "column": column, "axes": axes, "decimal": decimal}
+    options |= {"frame": frame, "time": time, "invert": invert}
+    given = TableFile(**{key: value for key, value in options.items() if value is not None})
     return load_table(Path(path), given, Domain(), ("potential", "density"))
 
 
@@ -92,14 +93,15 @@ def _digest(path: Path, *, is_whole: bool) -> bytes:
     except InputError:
         raise
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}") from None
+        hint = "; in a case file, write / between folders" * ("\\" in repr(path.name))
+        raise InputError(f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}{hint}") from None
 
 
 def _from_rows(
     rows: Rows, text: str, given: TableFile, domain: Domain, roles: Sequence[Role]
 ) -> tuple[Lattice | None, Readings]:
     header = Header.of(rows, text)
-    columns = Columns(rows, header and header.fields)
+    columns = Columns(rows, header.fields if header else None)
     if (header is None or given.axes == ()) and is_matrix(columns, given, domain):
         given.allow("a bare matrix, whose axes are the grid's", "axes", "decimal")
         return None, read_matrix(rows, given, domain, roles)

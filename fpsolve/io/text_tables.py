@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,19 +38,17 @@ def is_matrix(columns: Columns, given: TableFile, domain: Domain) -> bool:
         return given.axes == ()
     if min(shape) == 1:
         return True
-    if len(domain.names) not in (0, 2) or (columns.labels[:1] == ["x"] and tuple(domain.shape) != shape):
-        return False
-    is_wide = shape[1] > _FEW_COLUMNS and bool(domain.names or not any(columns.labels))
+    is_wide = shape[1] > _FEW_COLUMNS and len(domain.names) in (0, 2) and not any(columns.labels)
     return (is_wide or tuple(domain.shape) == shape) and not columns.fill_a_plane()
 
 
 def read_matrix(rows: Rows, given: TableFile, domain: Domain, roles: Sequence[Role]) -> Readings:
-    kept = [index for index in range(rows.width) if not rows.is_text(index)]
-    numbers = rows.numbers[:, kept]
-    if given.axes is None and min(numbers.shape) > 2 and numbers.shape != tuple(domain.shape):
-        for what, line in (("row", numbers[0]), ("column", numbers[:, 0])):
-            steps = np.diff(line[1:]) if np.isfinite(line[1:]).all() else np.zeros(1)
-            if np.ptp(steps) < 0.02 * np.abs(steps).min():
+    filled = [index for index in range(rows.width) if not rows.is_text(index)] or [0]
+    kept = range(filled[0], filled[-1] + 1)
+    numbers = rows.numbers[:, kept.start : kept.stop]
+    if given.axes is None and min(numbers.shape) > 3 and numbers.shape != tuple(domain.shape):
+        for what, lines in (("row", numbers), ("column", numbers.T)):
+            if _is_ramp(lines[0, 1:]) and not _is_ramp(lines[1, 1:]):
                 cause = f"the first {what} is evenly spaced, so it may hold coordinates; if so, remove it"
                 rows.refuse(0, f"{cause} and give their range in [grid]; if it holds values, add axes = []")
     for index in kept:
@@ -60,10 +58,16 @@ def read_matrix(rows: Rows, given: TableFile, domain: Domain, roles: Sequence[Ro
         try:
             if found := flaw(numbers, role):
                 rows.refuse(found[0] // len(kept), found[1])
-            readings[role] = numbers.ravel() if min(numbers.shape) == 1 and len(domain.names) != 2 else numbers
+            readings[role] = (
+                numbers.ravel() if min(numbers.shape) == 1 and numbers.shape != tuple(domain.shape) else numbers
+            )
         except InputError as error:
             readings[role] = str(error)
     return readings
+
+
+def _is_ramp(values: Array) -> bool:
+    return bool(np.isfinite(values).all() and np.ptp(steps := np.diff(values)) < 0.02 * np.abs(steps).min())
 
 
 def read_points(
@@ -108,27 +112,34 @@ def read_points(
         raise InputError(str(readings[roles[0]]))
 
     if given.periodic is not None:
-        aliases = [
-            (name, columns.labels[index], plain) for name, index, plain in zip(names, axes, AXIS_NAMES, strict=False)
-        ]
-        marked = _marked(given, aliases)
+        marked = _marked(given, list(zip(names, (columns.labels[index] for index in axes), AXIS_NAMES, strict=False)))
         periods = {name: period or periods.get(name) or domain.periods.get(name) for name, period in marked.items()}
     elif not header:
         periods = {name: domain.periods[name] for name in names if name in domain.periods}
-        turns = {name: table_axes.full_turn(points[i], np.moveaxis(guide, i, 0)) for i, name in enumerate(names)}
-        for name, turn in turns.items():
-            if turn and name not in periods:
-                table_axes.refuse_unmarked(name, turn, [name for name in names if turns[name] or name in periods])
-    lines, kept = zip(
-        *(
-            table_axes.ring(name, points[i], np.moveaxis(guide, i, 0), periods[name])
-            if name in periods
-            else (table_axes.walled(name, points[i]), slice(None))
-            for i, name in enumerate(names)
-        ),
-        strict=True,
-    )
-    return Lattice(lines), {role: each if isinstance(each, str) else each[kept] for role, each in readings.items()}
+        _refuse_unmarked_turns(dict(zip(names, points, strict=True)), guide, periods)
+    lines, kept = [], []
+    for axis, (name, along) in enumerate(zip(names, points, strict=True)):
+        try:
+            if name in periods:
+                line, part = table_axes.ring(name, along, np.moveaxis(guide, axis, 0), periods[name])
+            else:
+                line, part = table_axes.walled(name, along), slice(None)
+        except InputError as error:
+            rows.refuse(int(row_of.take(-1, axis).flat[0]), error.cause)
+        lines.append(line)
+        kept.append(part)
+    return Lattice(tuple(lines)), {role: it if isinstance(it, str) else it[*kept] for role, it in readings.items()}
+
+
+def _refuse_unmarked_turns(points: dict[str, Array], values: Array, marked: Collection[str]) -> None:
+    turns = {name: table_axes.full_turn(points[name], np.moveaxis(values, i, 0)) for i, name in enumerate(points)}
+    listed = ", ".join(f'"{name}"' for name in points if turns[name] or name in marked)
+    for name, turn in turns.items():
+        if turn and name not in marked:
+            raise InputError(
+                f"the axis {name} spans {table_axes.TURNS[turn]}, so it may be an angle; beside the file's name, "
+                f"add periodic = [{listed}] to join the ends, or periodic = [] for walls"
+            )
 
 
 def _marked(given: TableFile, aliases: Sequence[Sequence[str]]) -> dict[str, float | None]:
@@ -179,7 +190,9 @@ def _row_of_each_point(columns: Columns, axes: list[int], names: list[str]) -> A
     missing = np.unravel_index(gap := int(row_of.argmin()), shape)
     where = ", ".join(f"{name} = {along[i]:g}" for name, along, i in zip(names, points, missing, strict=True))
     beside = int(row_of.flat[gap - 1] if gap else row_of[row_of >= 0][0])
-    rows.refuse(beside, f"no row follows for {where}; {cause}. Is it cut short? A bin never visited needs a row of nan")
+    return rows.refuse(
+        beside, f"no row follows for {where}; {cause}. Is it cut short? A bin never visited needs a row of nan"
+    )
 
 
 def _taken_as(axes: list[int]) -> str:

@@ -1,7 +1,7 @@
 """A whole case: everything that one case file says."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -44,6 +44,14 @@ DEFAULT_FRAMES = {"evolution": 51, "geodesic": 17}
 def working_memory(shape: tuple[int, ...]) -> float:
     """Bytes that a run on this many cells takes, without its frames."""
     return math.prod(map(float, shape)) * (300 + 60 * len(shape))
+
+
+def _tables_in(value: object) -> Iterator[Table]:
+    if isinstance(value, Table):
+        yield value
+    elif isinstance(value, Options | tuple):
+        for item in value:
+            yield from _tables_in(item)
 
 
 class Time(Options):
@@ -295,12 +303,7 @@ class Case(Options):
     @property
     def tables(self) -> list[Table]:
         """As they were given. Without a grid, the first that has coordinates gives the cells."""
-        values = [
-            self.equation and self.equation.potential,
-            *(end and end.density for end in (self.initial, self.target)),
-        ]
-        values += [self.grid.inside, self.analysis.target, self.analysis.source]
-        return [value for value in values if isinstance(value, Table)]
+        return list(_tables_in((self.equation, self.initial, self.target, self.grid, self.analysis)))
 
     @property
     def space(self) -> Space:

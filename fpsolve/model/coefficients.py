@@ -60,9 +60,16 @@ Placed = Formula | Table | Function
 
 
 def interpolant(space: Space, values: Array) -> Function:
+    def at(points: Array) -> Array:
+        found = space.interpolate(values, points)
+        return np.where(np.isnan(found) & np.isinf(values).any(), np.inf, found)
+
+    return _of_points(at, space)
+
+
+def _of_points(function: Callable[[Array], Array], space: Space) -> Function:
     def at(*coordinates: Array) -> Array:
-        found = space.interpolate(values, np.stack(coordinates, axis=-1).reshape(-1, space.ndim))
-        return np.where(np.isnan(found) & np.isinf(values).any(), np.inf, found).reshape(coordinates[0].shape)
+        return function(np.stack(coordinates, axis=-1).reshape(-1, space.ndim)).reshape(coordinates[0].shape)
 
     return Function(at, space.names, may_jump=False)
 
@@ -82,7 +89,7 @@ def place(value: SpatialValue | Function, space: Space, *, has_cells: bool = Tru
     elif isinstance(value, Table):
         box = zip(space.names, space.bounds, strict=True)
         table = value.covering(space if isinstance(space, Lattice) else Lattice(tuple(Line(*side) for side in box)))
-        placed = table if isinstance(space, Lattice) else interpolant(table.lattice, table.values)
+        placed = table if isinstance(space, Lattice) else _of_points(table.at, space)
     elif isinstance(value, np.ndarray):
         if (value := _on_kept_points(value, space)).shape != space.shape or not has_cells:
             cells = "the grid's cells" if isinstance(space, Lattice) else f"the mesh's {space.size} vertices"

@@ -55,7 +55,7 @@ class Density(Options):
     gaussian: Gaussian | None = Field(default=None, description="A normal density.")
     density: Annotated[Spatial, table_as("density")] | None = Field(
         default=None,
-        description='Any non-negative formula, or a [table](tables.md): `{ file = "p0.csv" }`. It need not be normalised.',
+        description='Any non-negative formula, or a [table](tables.md): `{ file = "p0.csv" }`. Its scale is free.',
     )
     point: Numbers | None = Field(default=None, description="All the mass at one point, shared by the cells around it.")
     mass: Positive = Field(default=1.0, description="The total mass.")
