@@ -103,6 +103,7 @@ def test_a_broken_cell_is_named_by_its_line(row, column, cell):
         ("# my nice PMF\n" + rows(X, F, X**2), {}),
         ("x,Free energy 1,Free energy 2\n" + rows(X, X**2, F, separator=","), {"column": "free energy 2"}),
         ('@ s0 legend "a"\n@ s1 legend "b"\n' + rows(X, X**2, F) + "&\n", {"column": "b"}),
+        (rows(X, F, separator=",").replace("\n", ",see the log\n", 2), {}),
         (rows(F, X**2, X), {"axes": [3], "column": 1}),
         (rows(X, F, form="{:.5E}").replace("E", "D").replace("-", "−"), {}),
     ],
@@ -126,6 +127,8 @@ RING = np.arange(13.0) - 0.5
         ("1,000\t2,500\n2,000\t3,125\n", {}, 'line 1: .*decimal = ","'),
         ("1.000;2.500\n2.000;3.125\n", {}, 'line 1: .*decimal = "."'),
         (rows(X, F) + "2 0\n", {}, "line 22: this point was given before"),
+        (rows(X, F, F, separator=",")[:-12], {}, "line 21: expected 3 columns"),
+        (",0,1,2\n0,5,3,1\n1,2,7,4\n", {}, "line 1: .*a matrix's labels"),
         (rows(X, F) + "Total 3\n", {}, "line 22: column 1 holds 'Total'"),
         (rows(*np.indices((4, 4)), np.eye(4)).replace("2.000000 1.0", "2.100000 1.0"), {}, "line 10: no other row"),
         (
@@ -221,7 +224,7 @@ def test_matrices_arrays_and_images():
     Image.fromarray((65535 - picture * 7000).astype(np.uint16)).save("dark.tif")
     for name, options in (("m.csv", {}), ("m.npy", {}), ("m.png", {}), ("dark.tif", {"invert": True})):
         assert start({"file": name, **options}, grid=SQUARE) == approx(MATRIX / 9)
-    assert start(fp.read_table("m.csv", axes=[]), grid=SQUARE) == approx(MATRIX / 9)
+    assert start(fp.read_table("m.csv"), grid=SQUARE) == approx(MATRIX / 9)
     with pytest.raises(fp.InputError, match="the grid the reverse"):
         start({"file": "m.npy"}, grid=dict(reversed(SQUARE.items())))
 

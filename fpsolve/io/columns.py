@@ -64,15 +64,15 @@ class Columns:
         order = [index for index in self._numeric if index != taken]
         if len(order) + (taken is not None) > 2 and self._counts_rows(order[0]):
             if any(self.labels) and _COUNTER.fullmatch(self.labels[order[0]]):
-                is_followed = self._looks_like_axis(order[1]) or _COORDINATE.fullmatch(self.labels[order[1]])
+                is_followed = self.looks_like_axis(order[1]) or _COORDINATE.fullmatch(self.labels[order[1]])
                 order = order[1:] if is_followed or not self.labels[order[0]] else order
-            elif not any(self.labels) and taken is None and self._looks_like_axis(order[1]):
+            elif not any(self.labels) and taken is None and self.looks_like_axis(order[1]):
                 self.rows.refuse(0, "column 1 could be an axis, or just number the rows; add axes = [1], or axes = [2]")
         named = [index for index in order if self.labels[index].lower() in map(str.lower, names)]
         if any(self.labels[index].lower() == names[0].lower() for index in named):
             if len(order) > 2 or self._role(order[0]):
                 order = named + [index for index in order if index not in named]
-        elif order and self._role(order[0]) and not self._looks_like_axis(order[0]):
+        elif order and self._role(order[0]) and not self.looks_like_axis(order[0]):
             order.sort(key=lambda index: self._role(index) is not None)
         if not (order := order[: min(MAX_AXES, len(order) - (taken is None))]):
             raise InputError("needs a column for each axis, and one of values")
@@ -136,7 +136,7 @@ class Columns:
         x = self.rows.numbers[:, index]
         return x.min() in (0, 1) and np.array_equal(np.sort(x), x.min() + np.arange(len(x)))
 
-    def _looks_like_axis(self, index: int) -> bool:
+    def looks_like_axis(self, index: int) -> bool:
         steps = np.diff(np.unique(x)) if np.isfinite(x := self.rows.numbers[:, index]).all() else np.zeros(0)
         return len(steps) > 1 and bool(np.ptp(steps) < 0.1 * steps.min())
 

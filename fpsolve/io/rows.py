@@ -78,7 +78,7 @@ def read_rows(text: str, decimal: str | None = None) -> Rows:
     mark = decimal or _decimal_mark(rows)
     if (numbers := _read_at_once(body, separator, mark)) is not None and numbers.shape[1] == width:
         return Rows(numbers, heading, body, separator)
-    return _read_by_cell(rows, mark)
+    return _read_by_cell(rows, mark, numeric)
 
 
 def split(line: str, separator: str | None) -> list[str]:
@@ -198,13 +198,20 @@ def _read_at_once(body: list[str], separator: str | None, mark: str) -> Array | 
     return None
 
 
-def _read_by_cell(rows: Rows, mark: str) -> Rows:
+def _differs_by_notes(cells: list[str], width: int, numeric: list[int]) -> bool:
+    """Whether all that the row has more or less than the others is text at its end."""
+    return len(cells) > numeric[-1] and not any(
+        re.match(r"[-+.]?\d", cell) or is_number(cell) for cell in cells[width:]
+    )
+
+
+def _read_by_cell(rows: Rows, mark: str, numeric: list[int]) -> Rows:
     places, width = list(_places(rows.body)), rows.width
     require_memory(8.0 * len(places) * width, "its rows", "")
     numbers, flaws = np.empty((len(places), width)), dict[int, tuple[int, str]]()
     for row, place in enumerate(places):
         cells = split(line := rows.body[place], rows.separator)
-        if len(cells) != width and (rows.separator is None or any(cells[width:]) or not rows.separator.strip()):
+        if len(cells) != width and not (rows.separator and _differs_by_notes(cells, width, numeric)):
             raise InputError(
                 f"line {len(rows.heading) + place + 1}: expected {width} columns, but found {brief(line.strip())}; "
                 "if this is a remark, put # before it"

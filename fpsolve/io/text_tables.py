@@ -38,7 +38,11 @@ def is_matrix(columns: Columns, given: TableFile, domain: Domain) -> bool:
         return given.axes == ()
     if min(shape) == 1:
         return True
-    is_wide = shape[1] > _FEW_COLUMNS and len(domain.names) in (0, 2) and not any(columns.labels)
+    if columns.rows.flaws.get(0) == (0, "") and shape[1] > 3 and _is_ramp(columns.rows.numbers[0, 1:]):
+        cause = "the first row and column look like a matrix's labels"
+        columns.rows.refuse(0, f"{cause}; remove them, and give their ranges in [grid]")
+    is_squat = min(shape) > 2 and shape[1] > max(3, shape[0] / 2) and not columns.looks_like_axis(0)
+    is_wide = (shape[1] > _FEW_COLUMNS or is_squat) and len(domain.names) in (0, 2) and not any(columns.labels)
     return (is_wide or tuple(domain.shape) == shape) and not columns.fill_a_plane()
 
 
@@ -174,9 +178,10 @@ def _row_of_each_point(columns: Columns, axes: list[int], names: list[str]) -> A
     numbers = np.arange(count)
     if math.prod(shape) <= 4 * count:
         row_of = np.full(shape, -1)
-        row_of[tuple(each[::-1] for each in places)] = numbers[::-1]
+        row_of[places] = numbers
         if row_of.size == count and row_of.min() == 0:
             return row_of
+        np.minimum.at(row_of, places, numbers)
         if (repeated := row_of[places] != numbers).any():
             rows.refuse(int(repeated.argmax()), f"this point was given before{_taken_as(axes)}")
     # A mistyped coordinate is one that hardly any other row shares.
