@@ -42,6 +42,7 @@ def is_matrix(columns: Columns, given: TableFile, domain: Domain) -> bool:
         cause = "the first row and column look like a matrix's labels"
         columns.rows.refuse(0, f"{cause}; remove them, and give their ranges in [grid]")
     is_squat = min(shape) > 2 and shape[1] > max(3, shape[0] / 2) and not columns.looks_like_axis(0)
+    is_squat = is_squat and not 1 < len(np.unique(columns.rows.numbers[:, 0])) <= shape[0] / 2
     is_wide = (shape[1] > _FEW_COLUMNS or is_squat) and len(domain.names) in (0, 2) and not any(columns.labels)
     return (is_wide or tuple(domain.shape) == shape) and not columns.fill_a_plane()
 
