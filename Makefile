@@ -32,6 +32,7 @@ benchmarks: $(READY)
 	$(BIN)/python benchmarks/gradients.py
 	$(BIN)/python benchmarks/particles.py
 	$(BIN)/python benchmarks/sweeps.py
+	$(BIN)/python benchmarks/tables.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fpsolve.flow_api import first_variation, flow_map, free_energy, jko, wasserstein_gradient
     from fpsolve.geometry.mesh import Mesh
     from fpsolve.io.meshes import read_mesh
-    from fpsolve.io.plumed import read_table
+    from fpsolve.io.tables import read_table
     from fpsolve.model.analysis import Analysis
     from fpsolve.model.densities import Density, Gaussian, Point
     from fpsolve.model.equation import Equation
@@ -107,7 +107,7 @@ _HOMES = {
     "flow_api": ("first_variation", "flow_map", "free_energy", "jko", "wasserstein_gradient"),
     "geometry.mesh": ("Mesh",),
     "io.meshes": ("read_mesh",),
-    "io.plumed": ("read_table",),
+    "io.tables": ("read_table",),
     "model.analysis": ("Analysis",),
     "model.densities": ("Density", "Gaussian", "Point"),
     "model.equation": ("Equation",),

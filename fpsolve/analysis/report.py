@@ -80,7 +80,9 @@ class Report:
         return {name: _plain(getattr(self, name)) for name in names}
 
     def __str__(self) -> str:
-        lines = [f"This run is not complete. It has {self.frames} finished frames.\n"] * (self.status != "complete")
+        lines = [f"This run is not complete: its status is {self.status}, with {self.frames} finished frames.\n"] * (
+            self.status != "complete"
+        )
         for name, verdict in self.checks.items():
             lines.append(f"{name:<18}{verdict.describe()}")
             lines += [f"  {THEOREMS[key]:<16}{v.describe()}" for key, v in verdict.details.get("bounds", {}).items()]

@@ -43,7 +43,7 @@ def rebin(masses: Array, source: Lattice, target: Lattice) -> Array:
     """Masses shared out by the overlap of cells."""
     masses = masses.reshape(source.shape)
     for axis, (a, b) in enumerate(zip(source.lines, target.lines, strict=True)):
-        cuts = np.union1d(a.edges, b.edges)
+        cuts = np.union1d(b.edges[0] + (a.edges - b.edges[0]) % a.length if a.periodic else a.edges, b.edges)
         cuts = cuts[(cuts >= b.edges[0]) & (cuts <= b.edges[-1])]
         owner = a.cell_of((cuts[:-1] + cuts[1:]) / 2)
         pieces = np.take(masses, owner, axis) * source.along(axis, np.diff(cuts) / a.widths[owner])

@@ -23,7 +23,7 @@ def read_text(path: Path, limit: int) -> str:
     if len(data) > limit:
         raise InputError(f"{path.name} is larger than the limit of {limit / 1e6:,.0f} MB")
     # A byte-order mark rules, then strict UTF-8. Statistical detectors misread short UTF-8 files.
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    text = UnicodeDammit(data or b"\n", user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

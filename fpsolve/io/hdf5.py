@@ -58,7 +58,7 @@ class Writer:
                     writer._put(name, entry.values, 0)
                 writer.set_status(attributes["status"])
                 if path.exists() and not _may_replace(path, attributes["fingerprint"], entries["frames_done"].values):
-                    writer.moved = _move_aside(path)
+                    writer.moved = move_aside(path)
             except BaseException:
                 writer._file.close()
                 raise
@@ -158,7 +158,7 @@ def _may_replace(path: Path, fingerprint: str, frames_done: Array) -> bool:
         return False
 
 
-def _move_aside(path: Path) -> Path:
+def move_aside(path: Path) -> Path:
     names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
     moved = path.rename(next(name for name in names if not name.exists()))
     with suppress(FileNotFoundError):

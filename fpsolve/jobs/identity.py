@@ -98,7 +98,8 @@ def _inputs(value: Any, key: str) -> Iterator[tuple[str, str]]:
             for place, item in enumerate(value):
                 yield from _inputs(item, f"{key}[{place}]")
         case Table():
-            yield key, _hash([value.values, *(np.append(line.edges, line.periodic) for line in value.lattice.lines)])
+            axes = (np.append(line.edges, line.periodic) for line in value.lattice.lines)
+            yield key, _hash([value.values, *axes, np.array(value.source.digest if value.source else b"")])
         case Mesh():
             yield key, _hash([value.points, value.simplices, np.array([*value.boundaries]), *value.boundaries.values()])
         case np.ndarray():

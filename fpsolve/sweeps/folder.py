@@ -1,6 +1,5 @@
 """The results in a sweep's folder: which are finished, and how a new one takes its place."""
 
-import itertools
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Any
 
 import h5py
 
-from fpsolve.io.files import replacing
+from fpsolve.io.files import replacing, sole_writer
+from fpsolve.io.hdf5 import move_aside
 from fpsolve.sweeps.outcome import RECORD, Member, Order, Outcome
 
 
@@ -23,7 +23,7 @@ def finished_outcome(path: Path, order: Order) -> Outcome | None:
 def receive(member: Member, folder: Path, pieces: Iterable[bytes]) -> None:
     """An earlier file of this name is replaced only if the same order gave it, and it has no more frames."""
     path = folder / member.name
-    with replacing(path) as scratch:
+    with sole_writer(path), replacing(path) as scratch:
         with scratch.open("wb") as file:
             file.writelines(pieces)
         earlier, new = _record(path), _record(scratch)
@@ -32,11 +32,6 @@ def receive(member: Member, folder: Path, pieces: Iterable[bytes]) -> None:
         ):
             member.moved = move_aside(path)
     member.path = path
-
-
-def move_aside(path: Path) -> Path:
-    names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
-    return path.rename(next(name for name in names if not name.exists()))
 
 
 def _record(path: Path) -> dict[str, Any]:
