@@ -245,5 +245,5 @@ def test_a_target_that_cannot_be_reached(program):
     assert np.sum((result.equilibrium * result.volume)[40:]) == approx(2 / 3)
     assert result.eigenvalues == approx([0, 0, 0.25 + np.pi**2 / 4], rel=3e-3)
     result.save("parted.h5")
-    assert "modes               mode: 3, x: 60" in program("info", "parted.h5")
+    assert "modes mode: 3, x: 60" in " ".join(program("info", "parted.h5").split())
     program("plot", "parted.h5")

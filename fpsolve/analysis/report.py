@@ -80,7 +80,8 @@ class Report:
         return {name: _plain(getattr(self, name)) for name in names}
 
     def __str__(self) -> str:
-        lines = [f"This run is not complete: its status is {self.status}, with {self.frames} finished frames.\n"] * (
+        unfinished = f"This run is not complete: its status is {self.status}, with {self.frames} finished frames.\n"
+        lines = [unfinished] * (self.status != "complete")
             self.status != "complete"
         )
         for name, verdict in self.checks.items():
