@@ -82,8 +82,6 @@ class Report:
     def __str__(self) -> str:
         unfinished = f"This run is not complete: its status is {self.status}, with {self.frames} finished frames.\n"
         lines = [unfinished] * (self.status != "complete")
-            self.status != "complete"
-        )
         for name, verdict in self.checks.items():
             lines.append(f"{name:<18}{verdict.describe()}")
             lines += [f"  {THEOREMS[key]:<16}{v.describe()}" for key, v in verdict.details.get("bounds", {}).items()]
