@@ -93,7 +93,7 @@ def flow_map(
             if is_frame:
                 places.append(x.reshape(given.shape))
                 continue
-            after, step = _velocity(level.flow, descent.state), descent.now - now
+            after, step = _velocity(level.flow, level.flow.at(descent.masses, descent.state.time)), descent.now - now
             middle = kept(x + step / 2 * space.interpolate(before, x))
             x, now, before = kept(x + step * space.interpolate((before + after) / 2, middle)), descent.now, after
     return np.array(places)

@@ -52,6 +52,11 @@ KINDS = {
     "driven and absorbing": EXIT | DRIVEN,
     "nonlinear": {"equation": {"internal_energy": "p^2", "interaction": "r^2/2"}},
     "driven and nonlinear": {"equation": {"internal_energy": "p^2", "potential": "x*sin(t)"}},
+    "windowed": {
+        "grid": {name: {"range": [-3, 3], "cells": 72} for name in "xy"},
+        "equation": {"internal_energy": "p^2"},
+        "initial": {"density": "x^2 + y^2 < 0.5"},
+    },
     "mesh": MESH,
     "driven mesh": MESH | DRIVEN,
     "accurate mesh": MESH | {"solver": {"accuracy": 0.04}},

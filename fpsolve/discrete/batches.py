@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
 
-from fpsolve.arrays import Array
+from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.operator import Operator
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
@@ -35,8 +35,18 @@ class Batch:
             first, last, step = self.below.start, self.below.stop, self.stride
             behind, beyond = density[first - step : last - step], density[first + 2 * step : last + 2 * step]
         else:
-            behind, beyond = np.maximum(self.outer @ density, 0).reshape(2, -1)
+            behind, beyond = outer = np.empty((2, len(self.slots)))
+            _extrapolate(self.outer.indptr, self.outer.indices, self.outer.data, density, outer.ravel())
         return behind, *self.ends(density), beyond
+
+
+@kernel
+def _extrapolate(starts: Array, cells: Array, weights: Array, density: Array, out: Array) -> None:
+    for row in range(len(out)):
+        total = 0.0
+        for entry in range(starts[row], starts[row + 1]):
+            total += weights[entry] * density[cells[entry]]
+        out[row] = max(total, 0.0)
 
 
 def batches(operator: Operator) -> list[Batch]:

@@ -51,9 +51,9 @@ class Slopes:
 
 
 class Flow:
-    def __init__(self, terms: Coefficients, landscape: Landscape, mass: float) -> None:
+    def __init__(self, terms: Coefficients, landscape: Landscape, mass: float, energy: Energy | None = None) -> None:
         self.terms, self.landscape, self.space, self.mass = terms, landscape, landscape.space, mass
-        self.energy = Energy.of(terms, landscape, mass)
+        self.energy = energy or Energy.of(terms, landscape, mass)
         self.diffusion = landscape.operator_of(np.zeros(self.space.size), 1.0)
         self._below, self._above = self.diffusion.faces
         self._batches, self._to_density = batches(self.diffusion), mass / self.space.volumes

@@ -15,6 +15,7 @@ from fpsolve.discrete.energy import Value
 from fpsolve.discrete.flow import Flow, State
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.discrete.timetable import Timetable
+from fpsolve.discrete.window import Window
 from fpsolve.errors import SolverError
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.machine import stop_if_abandoned
@@ -42,21 +43,34 @@ class _Trial(NamedTuple):
 
 
 class Descent:
-    """`error` is that of the steps which frames have cut short, since those are alike on every grid."""
+    """`flow` and `state` cover only a window round the mass.
+
+    `error` is that of the steps which frames have cut short, since those are alike on every grid.
+    """
 
     def __init__(self, flow: Flow, start: Array, timetable: Timetable, *, only_the_limit: bool = False) -> None:
         self._only_the_limit, self._steps, self._milestone = only_the_limit, 0, 0.0
-        self._flow, self._timetable, self.now, self.error = flow, timetable, 0.0, 0.0
-        self.state = flow.at(start, 0.0)
-        require_sound_start(flow, self.state)
-        self._totals = flow.landscape.region_totals(start)
-        self._lowest = flow.free_energy(self.state).total
+        self._whole, self._timetable, self.now, self.error = flow, timetable, 0.0, 0.0
+        require_sound_start(flow, flow.at(start, 0.0))
+        self._enter(Window(flow).fitted(start), start, 0.0)
+        self._lowest = self.flow.free_energy(self.state).total
         self._speed = self._top_speed = float(np.abs(self.state.change).sum())
-        self._probe = np.random.default_rng(0).standard_normal(len(start)) if flow.energy.interaction else None
         self._mobility_scale = 0.0 if self.state.mobility is None else float(self.state.mobility.max())
+        self._wish, self._lag, self._summed, self.is_at_rest = 1 / self._fastest, 0.0, 0.0, False
+
+    @property
+    def masses(self) -> Array:
+        """In all the cells."""
+        return self._window.expand(self.state.masses)
+
+    def _enter(self, window: Window, masses: Array, time: float, probe: Array | None = None) -> None:
+        self._window, self.flow, masses = window, window.flow, window.crop(masses)
+        self.state, self._totals = self.flow.at(masses, time), self.flow.landscape.region_totals(masses)
+        if probe is None and self.flow.energy.interaction:
+            probe = np.random.default_rng(0).standard_normal(len(masses))
+        self._probe = probe
         self._eliminator: Eliminator | None = None
         self._survey()
-        self._wish, self._lag, self._summed, self.is_at_rest = 1 / self._fastest, 0.0, 0.0, False
 
     def memory(self) -> Memory:
         numbers = {name: getattr(self, name) for name in _REMEMBERED}
@@ -65,9 +79,9 @@ class Descent:
     def recall(self, memory: Memory) -> None:
         """The last survey is repeated where it was made, so that the same steps follow."""
         surveyed = memory["surveyed"]
-        self.state, self._probe = self._flow.at(surveyed["masses"], surveyed["time"]), surveyed.get("probe")
-        self._survey()
-        self.state = self._flow.at(memory["masses"], memory["time"])
+        window = Window(self._whole, surveyed["bounds"])
+        self._enter(window, window.expand(surveyed["masses"]), surveyed["time"], surveyed.get("probe"))
+        self.state = self.flow.at(memory["masses"], memory["time"])
         for name in _REMEMBERED:
             setattr(self, name, memory[name])
 
@@ -78,9 +92,9 @@ class Descent:
             stop_if_abandoned()
             piece = self._timetable.piece_at(self.now)
             stop, (step, is_implicit) = min(end, piece[1]), self._plan(min(end, piece[1]) - self.now)
-            if self._flow.terms.is_driven and self.now == piece[0]:  # the coefficients may have jumped
+            if self.flow.terms.is_driven and self.now == piece[0]:  # the coefficients may have jumped
                 self.state = self._at(self.state.masses, self.now, piece)
-            if self._moved_since > (0 if is_implicit or rejections else _STALE) or self._flow.terms.is_driven:
+            if self._moved_since > (0 if is_implicit or rejections else _STALE) or self.flow.terms.is_driven:
                 self._survey()
                 step, is_implicit = self._plan(stop - self.now)
             with np.errstate(all="ignore"):
@@ -96,6 +110,8 @@ class Descent:
                 self.now, rejections = stop if step == stop - self.now else self.now + step, 0
                 self._accept(trial, step, trial.error * is_cut)
                 self._require_progress(end)
+                if (window := self._window.fitted(self.state.masses)) is not self._window:
+                    self._enter(window, self.masses, self.state.time)
                 yield self.state
             else:
                 self._wish = step * (max(0.8 / math.sqrt(strain), 0.2) if strain > 1.5 else 0.3)
@@ -111,13 +127,15 @@ class Descent:
                 raise SolverError(f"the flow would take millions of steps from t = {self.now:.6g} to {goal}")
 
     def _is_lawful(self, trial: _Trial) -> bool:
-        """Whether the free energy has not risen, and the density has not passed a cap that the mobility sets."""
-        if (mobility := trial.state.mobility) is not None and not self._flow.terms.is_driven:
+        """Whether the free energy has not risen, and the density has met neither the window nor the mobility's cap."""
+        if self._window.holds_back(trial.state.masses):
+            return False
+        if (mobility := trial.state.mobility) is not None and not self.flow.terms.is_driven:
             assert self.state.mobility is not None
             if (mobility < np.minimum(self.state.mobility, 0) - 1e-12 * self._mobility_scale).any():
                 return False
         highest = self._lowest + _ENERGY_ROUND_OFF * trial.energy.scale
-        return not (self._flow.terms.is_descent and trial.energy.total > highest)
+        return not (self.flow.terms.is_descent and trial.energy.total > highest)
 
     def _plan(self, left: float) -> tuple[float, bool]:
         """The next step, and whether it is implicit."""
@@ -126,12 +144,12 @@ class Descent:
             return longest if left > 1e6 * longest else left / max(1, math.ceil(left / longest - 0.05))
 
         first, last = self._timetable.piece_at(self.now)
-        wish = min(self._wish, (last - first) / 3) if self._flow.terms.is_driven else self._wish
+        wish = min(self._wish, (last - first) / 3) if self.flow.terms.is_driven else self._wish
         stable = min(steppers.longest_explicit(self._fastest), 1 / (self._slopes.sweep or 1e-300))
         long, short = fitted(wish), fitted(min(wish, stable))
-        size, has_fft = self._flow.space.size, self._flow.energy.interaction is not None
-        each = (5e-5 + 3e-9 * size * self._flow.space.ndim) + has_fft * (
-            3e-5 + 1e-8 * size * 2**self._flow.space.ndim
+        size, has_fft = self.flow.space.size, self.flow.energy.interaction is not None
+        each = (5e-5 + 3e-9 * size * self.flow.space.ndim) + has_fft * (
+            3e-5 + 1e-8 * size * 2**self.flow.space.ndim
         )  # seconds per evaluation
         explicit = each * (steppers.stages_for(short, self._fastest) + 5) * long / short
         if explicit < each * 20:
@@ -141,10 +159,10 @@ class Descent:
         return (long, True) if implicit < explicit and self._eliminator.fits(35 * has_fft) else (short, False)
 
     def _at(self, masses: Array, time: float, piece: tuple[float, float]) -> State:
-        return self._flow.at(masses, self._timetable.clear_of_ends(time, *piece))
+        return self.flow.at(masses, self._timetable.clear_of_ends(time, *piece))
 
     def _try(self, step: float, is_implicit: bool, piece: tuple[float, float]) -> _Trial:
-        flow, state = self._flow, self.state
+        flow, state = self.flow, self.state
 
         def change(masses: Array, share: float) -> Array:
             return self._at(masses, self.now + share * step, piece).change
@@ -167,8 +185,8 @@ class Descent:
 
     def _lasting(self, errors: Array, step: float, is_implicit: bool) -> float:
         """The L1 norm, less what diffusion evens out within a few steps. At a front that is nearly all."""
-        space = self._flow.space
-        reach = min(3 * math.sqrt(step * self._mixing), max(space.extent) / 8)
+        space = self.flow.space
+        reach = min(3 * math.sqrt(step * self._mixing), max(self._whole.space.extent) / 8)
         reach = min(reach, 8) if is_implicit else reach  # whose errors come smoothed already
         if reach >= 2 and isinstance(space, Lattice):
             errors = errors.reshape(space.shape)
@@ -183,8 +201,8 @@ class Descent:
         self._speed, self._top_speed = speed, self._top_speed if speed < self._speed else speed
         # An error is mostly a lag in time, which matters less as the flow slows down.
         self._lag, self._summed = self._lag + error / (speed + 1e-300), self._summed + error
-        self.error = self._summed if self._flow.terms.is_driven else min(self._summed, self._lag * speed)
-        if trial.moved < 1e-10 and not self._flow.terms.is_driven:
+        self.error = self._summed if self.flow.terms.is_driven else min(self._summed, self._lag * speed)
+        if trial.moved < 1e-10 and not self.flow.terms.is_driven:
             self.is_at_rest = step * self._fastest > 1e14 or self._is_balanced()
 
     def _is_balanced(self) -> bool:
@@ -192,7 +210,7 @@ class Descent:
         chain, masses = self._slopes.chain, self.state.masses
         traffic = chain.forward * masses[chain.faces[0]] + chain.backward * masses[chain.faces[1]]
         noise = 1e-12 * traffic + 100 * self._slopes.round_off
-        return bool((np.abs(self._flow.flux(self.state)) <= noise + 1e-17 * noise.max()).all())
+        return bool((np.abs(self.flow.flux(self.state)) <= noise + 1e-17 * noise.max()).all())
 
     def _share(self) -> float:
         """Looser while the flow dies down."""
@@ -200,9 +218,9 @@ class Descent:
 
     def _survey(self) -> None:
         """Measures the stiffness; and the roughness, which is about the grid's relative error."""
-        flow, masses = self._flow, self.state.masses
+        flow, masses = self.flow, self.state.masses
         require_sound(flow, self.state)
-        self._surveyed: Memory = {"masses": masses, "time": self.state.time}
+        self._surveyed: Memory = {"masses": masses, "time": self.state.time, "bounds": self._window.bounds}
         self._surveyed |= {} if self._probe is None else {"probe": self._probe}
         self._slopes, self._moved_since = flow.slopes(self.state), 0.0
         self._noise = float(self._slopes.round_off.sum())
@@ -211,10 +229,10 @@ class Descent:
             self._probe = flow.attracted(self._slopes, self._probe / (np.linalg.norm(self._probe) or 1))
             self._fastest += 2 * float(np.linalg.norm(self._probe))
         self._mixing = float(masses @ self._slopes.chain.exit_rates)
-        volumes = flow.landscape.volumes
+        uniform = flow.landscape.volumes / self._whole.landscape.volumes.sum()
         bends = np.abs(flow.diffusion @ masses) @ (1 / (flow.diffusion.exit_rates + 1e-300))
-        roughness = bends / (np.abs(masses - volumes / volumes.sum()).sum() + 1e-12)
-        floor = max(0.01 / max(flow.space.extent) ** 2, _TIGHTEST)
+        roughness = bends / (2 * np.maximum(masses - uniform, 0).sum() + 1e-12)
+        floor = max(0.01 / max(self._whole.space.extent) ** 2, _TIGHTEST)
         self._base_share = max(_SHARE_PER_ROUGHNESS * float(roughness), floor)
         if self._only_the_limit:  # which forgets most of the path
             self._base_share = max(math.sqrt(self._base_share), self._base_share)

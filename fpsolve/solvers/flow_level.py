@@ -55,7 +55,7 @@ class FlowLevel(Level):
     @cached_property
     def _resting(self) -> Array:
         *_, (descent, _) = self.steps(np.array([MAX_TIME]))
-        return descent.state.masses
+        return descent.masses
 
     def steps(self, times: Array, since: Memory | None = None) -> Iterator[tuple["Descent", Memory]]:
         """The descent after each step; and once more, with its memory, at each of the times."""
@@ -70,7 +70,7 @@ class FlowLevel(Level):
         for time in times.tolist():
             for state in descent.advance(time):
                 if self._leads:
-                    look(state)
+                    look(descent.flow, state)
                 yield descent, {}
             yield descent, {"descent": descent.memory(), "lookout": look.memory()}
 
@@ -84,4 +84,4 @@ class FlowLevel(Level):
             return
         for descent, memory in self.steps(times, since):
             if memory:
-                yield Frames(descent.state.masses[None], nothing, nothing, np.array([descent.error]), memory)
+                yield Frames(descent.masses[None], nothing, nothing, np.array([descent.error]), memory)

@@ -54,7 +54,7 @@ class Lookout:
     """
 
     def __init__(self, flow: Flow, start: State) -> None:
-        self._flow, self._is_possible = flow, _can_collapse(flow)
+        self._is_possible = _can_collapse(flow)
         self._lowest = self._last = float(start.density.max())
 
     def memory(self) -> Memory:
@@ -63,10 +63,10 @@ class Lookout:
     def recall(self, memory: Memory) -> None:
         self._lowest, self._last = memory["lowest"], memory["last"]
 
-    def __call__(self, state: State) -> None:
+    def __call__(self, flow: Flow, state: State) -> None:
         if not self._is_possible:
             return
-        cell, lattice = int(state.density.argmax()), self._flow.landscape.lattice
+        cell, lattice = int(state.density.argmax()), flow.landscape.lattice
         peak, last = float(state.density[cell]), self._last
         self._last, self._lowest = peak, min(peak, self._lowest)
         index = np.unravel_index(cell, lattice.shape)
@@ -86,9 +86,9 @@ class Lookout:
         if not any(len(cells) and state.density[cells].max() < peak / 2 for cells in sides):
             return
         width = 2 * max(line.widths[i] for line, i in zip(lattice.lines, index, strict=True))
-        grip = masses[block(4)].sum() * _pull(self._flow, width)
+        grip = masses[block(4)].sum() * _pull(flow, width)
         trap = 0 if potential is None else sum((potential[cells] - potential[cell]).sum() for cells in sides)
-        pressure = lattice.ndim * _pressure(self._flow, peak)
+        pressure = lattice.ndim * _pressure(flow, peak)
         if grip > max(trap / (2 * lattice.ndim), pressure * (0.3 if peak >= last * (1 - 1e-6) else 1)):
             error = BlowUpError(
                 f"the density blows up at about t = {state.time:.4g}, or soon after: its peak at "
