@@ -59,13 +59,13 @@ class Flow:
         self._batches, self._to_density = batches(self.diffusion), mass / self.space.volumes
         self._flux, self._setting = np.zeros(len(self._below)), lru_cache(4)(self._find_setting)
 
-    def at(self, masses: Array, time: float, setting: Setting | None = None) -> State:
-        """A negative mass counts as none."""
+    def at(self, masses: Array, time: float, setting: Setting | None = None, attraction: Array | None = None) -> State:
+        """A negative mass counts as none. `attraction` stands for W∗P."""
         setting, density = setting or self.setting(time), np.empty(len(masses))
         _densities(masses, self._to_density, 1e-120 * self.energy.trace, density)
         with located("equation.internal_energy"):
             pressure = self.energy.internal_slope(density) if self.energy.internal else None
-        attraction = self.energy.attraction(density)
+        attraction = self.energy.attraction(density) if attraction is None else attraction
         parts = [part for part in (pressure, attraction, setting.potential) if part is not None]
         potential = sum(parts[1:], parts[0]) if parts else np.zeros(len(masses))
         mobility = self.mobility(density, time)

@@ -147,25 +147,31 @@ class Descent:
         wish = min(self._wish, (last - first) / 3) if self.flow.terms.is_driven else self._wish
         stable = min(steppers.longest_explicit(self._fastest), 1 / (self._slopes.sweep or 1e-300))
         long, short = fitted(wish), fitted(min(wish, stable))
-        size, has_fft = self.flow.space.size, self.flow.energy.interaction is not None
-        each = (5e-5 + 3e-9 * size * self.flow.space.ndim) + has_fft * (
-            3e-5 + 1e-8 * size * 2**self.flow.space.ndim
-        )  # seconds per evaluation
-        explicit = each * (steppers.stages_for(short, self._fastest) + 5) * long / short
+        size, ndim, has_fft = self.flow.space.size, self.flow.space.ndim, self.flow.energy.interaction is not None
+        local, fft = 5e-5 + 3e-9 * size * ndim, has_fft * (3e-5 + 1e-8 * size * 2**ndim)  # seconds per evaluation
+        each, stages = local + fft, steppers.stages_for(short, self._fastest)
+        explicit = (4 * each + stages * (local if self._can_forecast(short) else each)) * long / short
         if explicit < each * 20:
             return short, False
         self._eliminator = self._eliminator or Eliminator(self._slopes.chain)
         implicit = self._eliminator.seconds * (1.5 + 2 * has_fft) + each * (14 + 25 * has_fft)
         return (long, True) if implicit < explicit and self._eliminator.fits(35 * has_fft) else (short, False)
 
-    def _at(self, masses: Array, time: float, piece: tuple[float, float]) -> State:
-        return self.flow.at(masses, self._timetable.clear_of_ends(time, *piece))
+    def _can_forecast(self, step: float) -> bool:
+        """Whether W∗P changes so slowly that an explicit step may take it to go on in a straight line."""
+        return step * self._pull < 0.2 and steppers.stages_for(step, self._fastest) > 3
+
+    def _at(self, masses: Array, time: float, piece: tuple[float, float], attraction: Array | None = None) -> State:
+        return self.flow.at(masses, self._timetable.clear_of_ends(time, *piece), attraction=attraction)
 
     def _try(self, step: float, is_implicit: bool, piece: tuple[float, float]) -> _Trial:
-        flow, state = self.flow, self.state
+        flow, state, trend = self.flow, self.state, None
+        if flow.energy.interaction and not is_implicit and self._can_forecast(step):
+            trend = flow.energy.interaction(step * flow.mass * state.change)
 
         def change(masses: Array, share: float) -> Array:
-            return self._at(masses, self.now + share * step, piece).change
+            attraction = None if trend is None else state.attraction + share * trend
+            return self._at(masses, self.now + share * step, piece, attraction).change
 
         if is_implicit:
             self._eliminator = Eliminator(self._slopes.chain, like=self._eliminator)
@@ -224,10 +230,10 @@ class Descent:
         self._surveyed |= {} if self._probe is None else {"probe": self._probe}
         self._slopes, self._moved_since = flow.slopes(self.state), 0.0
         self._noise = float(self._slopes.round_off.sum())
-        self._fastest = 2.1 * float(self._slopes.chain.exit_rates.max()) + 1e-200
         if self._probe is not None:  # one more turn of a power iteration
             self._probe = flow.attracted(self._slopes, self._probe / (np.linalg.norm(self._probe) or 1))
-            self._fastest += 2 * float(np.linalg.norm(self._probe))
+        self._pull = 0.0 if self._probe is None else float(np.linalg.norm(self._probe))
+        self._fastest = 2.1 * float(self._slopes.chain.exit_rates.max()) + 2 * self._pull + 1e-200
         self._mixing = float(masses @ self._slopes.chain.exit_rates)
         uniform = flow.landscape.volumes / self._whole.landscape.volumes.sum()
         bends = np.abs(flow.diffusion @ masses) @ (1 / (flow.diffusion.exit_rates + 1e-300))
