@@ -170,7 +170,7 @@ class Descent:
             trend = flow.energy.interaction(step * flow.mass * state.change)
 
         def change(masses: Array, share: float) -> Array:
-            attraction = None if trend is None else state.attraction + share * trend
+            attraction = None if trend is None or state.attraction is None else state.attraction + share * trend
             return self._at(masses, self.now + share * step, piece, attraction).change
 
         if is_implicit:
