@@ -92,7 +92,7 @@ def porous_medium() -> None:
 
 
 def _interaction(cells: int) -> tuple[float, float]:
-    from fpsolve.api import case_of
+    from fpsolve.api.cases import case_of
     from fpsolve.solvers.flow_level import FlowLevel
 
     def level_of(cells: int) -> FlowLevel:

@@ -10,7 +10,7 @@ import numpy as np
 from timing import duration, header, in_own_process, peak_memory, row, side_by_side
 
 import fpsolve as fp
-from fpsolve.api import case_of
+from fpsolve.api.cases import case_of
 from fpsolve.particles.clouds import cloud_of
 from fpsolve.solvers.level import Level
 

@@ -22,8 +22,6 @@ from fpsolve.paths.costs import formula_cost, function_cost
 from fpsolve.paths.fields import Field, FormulaField, FunctionField, Velocity
 from fpsolve.paths.following import Journey
 
-__all__ = ["Gradient", "Paths", "Velocity", "adjoint", "follow"]
-
 
 @dataclass(frozen=True, eq=False)
 class Paths:

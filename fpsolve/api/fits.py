@@ -4,15 +4,12 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fpsolve.api import Domain, PathLike, run, where_of
+from fpsolve.api.cases import Domain, PathLike, where_of
+from fpsolve.api.solving import run
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located
 from fpsolve.fitting.problem import Problem
-from fpsolve.geometry.lattice import Lattice
-from fpsolve.geometry.mesh import Mesh
-from fpsolve.geometry.space import Space
+from fpsolve.fitting.samples import histogram
 from fpsolve.io.case_file import read_case
 from fpsolve.jobs.progress import Watcher, fit_watcher, watching_fits
 from fpsolve.machine import serial_blas
@@ -104,7 +101,7 @@ def _table(
         if target is not None or loss == "kl":
             raise InputError('stand in place of a target, with the loss "likelihood" or "l2"', "samples")
         with located("samples"):
-            target = _histogram(where["mesh"]["file"] if "mesh" in where else where["grid"].lattice(), samples)
+            target = histogram(where["mesh"]["file"] if "mesh" in where else where["grid"].lattice(), samples)
     options = {"parameters": list(parameters), "potential": potential}
     options["loss"] = loss or ("kl" if samples is None else "likelihood")
     table = where | {"equation": equation, "parameters": parameters, "boundary": boundary or {}, "fit": options}
@@ -117,28 +114,3 @@ def _density(value: Any, parameters: Mapping[str, float]) -> Any:
     if not (callable(value) and (names := names_in(value)) and names <= parameters.keys()):
         return {"gaussian" if isinstance(value, Gaussian) else "density": value}
     return wraps(value)(lambda **values: Density.of(value(**values)))
-
-
-def _histogram(space: Space, samples: Any) -> Array:
-    """The density of the samples: by cell on a grid, and shared between the nearest vertices on a mesh."""
-    if not space.ndim:
-        raise InputError("need a grid or a mesh")
-    try:
-        numbers = np.asarray(samples, float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"must be an array of points, but: {error}") from None
-    points = space.as_points(numbers).reshape(-1, space.ndim)
-    if not (len(points) and np.isfinite(points).all()):
-        raise InputError("must be one or more finite points")
-    if isinstance(space, Lattice):
-        outside = ((points < space.bounds[:, 0]) | (points > space.bounds[:, 1])).any(axis=1)
-        places = [line.cell_of(x) for line, x in zip(space.lines, points.T, strict=True)]
-        counts = np.bincount(np.ravel_multi_index(places, space.shape, mode="clip"), minlength=space.size)
-    else:
-        assert isinstance(space, Mesh)
-        corners, weights, distances = space.find(points)
-        outside = distances > 0.3 * np.ptp(space.points[corners], axis=1).max(axis=1)
-        counts = np.bincount(corners.ravel(), np.maximum(weights, 0).ravel(), space.size)
-    if outside.any():
-        raise InputError(f"{outside.sum():,} lie outside the cells, such as {points[outside][0].tolist()}")
-    return (counts / space.volumes).reshape(space.shape)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fpsolve.api import geodesic_case
+from fpsolve.api.cases import Domain, geodesic_case
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.sampling import at_centres, refuse_where
@@ -27,7 +27,7 @@ from fpsolve.transport.otto import Metric
 from fpsolve.transport.ridges import ACTIVATIONS, MAX_RIDGES, MIN_RIDGES, SAMPLE, ConvexPotential, draw, fit_ridges
 
 
-def wasserstein(grid: Grid, initial: Any, target: Any, *, method: str | None = None) -> Distance:
+def wasserstein(grid: Domain, initial: Any, target: Any, *, method: str | None = None) -> Distance:
     """W₂ with its error, and no path."""
     with serial_blas():
         return geodesic.solve(geodesic_case(grid, initial, target, method))[3]

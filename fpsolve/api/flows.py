@@ -5,18 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from fpsolve.api import Domain, case_of
+from fpsolve.api.cases import Domain, case_of
 from fpsolve.arrays import Array
-from fpsolve.discrete.fields import Fields, instant
 from fpsolve.discrete.flow import Flow, State
 from fpsolve.discrete.terrain import cells_cut_by_walls
 from fpsolve.errors import InputError, located
-from fpsolve.geometry.lattice import Lattice
 from fpsolve.machine import serial_blas
 from fpsolve.model.case import Case
 from fpsolve.model.equation import Equation
 from fpsolve.model.options import to_count, to_positive
 from fpsolve.solvers.flow_level import FlowLevel
+from fpsolve.solvers.flow_map import carry_points
 from fpsolve.solvers.jko import jko_step
 from fpsolve.solvers.soundness import require_sound_start
 
@@ -77,39 +76,14 @@ def flow_map(
 ) -> Array:
     """T_t (time, …, axis): where the flow carries `points` (…, axis), or else the centres. P_t is T_t#P₀."""
     level = _level(case := case_of(grid, equation, initial, time={"end": end, "frames": frames, "at": at}))
-    space, places = level.space, []
+    space = level.space
     given = space.points if points is None else space.as_points(points)
     x, (low, high) = given.reshape(-1, space.ndim), space.bounds.T
     if not (inside := ((x >= low) & (x <= high) | space.periodic).all(axis=1)).all():
         raise InputError(f"{x[inside.argmin()].tolist()} lies outside the domain", "points")
-
-    def kept(x: Array) -> Array:
-        return np.clip(space.wrap(x), low, high)
-
     assert case.times is not None
-    now, before = 0.0, _velocity(level.flow, level.flow.at(level.start, 0))
     with serial_blas():
-        for descent, is_frame in level.steps(case.times):
-            if is_frame:
-                places.append(x.reshape(given.shape))
-                continue
-            after, step = _velocity(level.flow, descent.state), descent.now - now
-            middle = kept(x + step / 2 * space.interpolate(before, x))
-            x, now, before = kept(x + step * space.interpolate((before + after) / 2, middle)), descent.now, after
-    return np.array(places)
-
-
-def _velocity(flow: Flow, state: State) -> Array:
-    """b − M ∇δF/δP, as (space, axis). Where there is no mass, only b is left."""
-    space, fields = flow.space, Fields(flow.terms, flow.landscape, instant(state.time))
-    variation = flow.energy.variation(state.density, state.setting.potential).reshape(space.shape)
-    held = (state.density > 1e4 * flow.energy.trace).reshape(space.shape)
-    if isinstance(space, Lattice):
-        slopes = [space.slopes(np.where(held, variation, np.nan), axis) for axis in range(space.ndim)]
-    else:
-        slopes = list(np.nan_to_num(space.slopes(np.where(held, variation, np.nan))).T)  # type: ignore[attr-defined]
-    mobility = 1.0 if state.mobility is None else state.mobility.reshape(space.shape)
-    return np.stack([fields.drift(a) - mobility * fields.noise(a) * slope for a, slope in enumerate(slopes)], axis=-1)
+        return np.array(list(carry_points(level, x, case.times))).reshape(-1, *given.shape)
 
 
 def _energy_case(grid: Domain, equation: Equation, density: Any) -> Case:

@@ -1,6 +1,5 @@
 """f-divergences between two results, or two densities."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +9,15 @@ from fpsolve.analysis.comparison import Comparison
 from fpsolve.analysis.convex_function import ConvexFunction
 from fpsolve.analysis.divergences import NAMES, Masses, measure
 from fpsolve.analysis.pairing import Pair
+from fpsolve.api.cases import Domain, PathLike, case_of
+from fpsolve.discrete.start import sample_masses
+from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.errors import InputError, located, suggestion
 from fpsolve.machine import CORES, in_parallel
 from fpsolve.model.equation import Equation
 from fpsolve.result import Result, opened
 
-Source = Result | str | os.PathLike[str]
+Source = Result | PathLike
 Convex = str | Callable[..., Any]
 
 _WORTH_A_THREAD = 20_000  # cells
@@ -45,9 +47,8 @@ def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
             in_parallel(fill, [rows[thread::threads] for thread in range(threads)])
         for row in np.flatnonzero(found[2].any(axis=0)).tolist():
             unsure = found[2, :, row] > 0
-            found[:, unsure, row] = np.array(measure(*pair.masses(row, with_tails=True), given, pair.links(row)))[
-                :, unsure
-            ]
+            again = np.array(measure(*pair.masses(row, with_tails=True), given, pair.links(row)))
+            found[:, unsure, row] = again[:, unsure]
     divergence, dissipation, doubtful = (dict(zip(names, table, strict=True)) for table in found)
     notes = pair.notes + [
         f"{name} is unsure at {int(flags.sum())} of the times, first at t = {pair.times[flags.argmax()]:.6g}: "
@@ -58,15 +59,11 @@ def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
     return Comparison(pair.times, divergence, None if pair.reason else dissipation, pair.reason, notes)
 
 
-def divergence(grid: Any, p: Any, q: Any, f: Convex = "kl") -> float:
+def divergence(grid: Domain, p: Any, q: Any, f: Convex = "kl") -> float:
     """D_f(P‖Q) on a grid or a mesh. Each density is given as for `evolve`, and scaled to mass 1.
 
     `f` is one of the names that `compare` gives, a convex formula in `x`, or a function of an array.
     """
-    from fpsolve.api import case_of
-    from fpsolve.discrete.start import sample_masses
-    from fpsolve.discrete.terrain import sample_landscape
-
     with located("f"):
         if isinstance(f, str) and f.isidentifier() and f not in (*NAMES, "x"):
             raise InputError(f"no divergence is called '{f}'; {suggestion(f, NAMES)}")

@@ -1,27 +1,21 @@
 """Running cases from Python."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from fpsolve.api.cases import Domain, PathLike, case_of, geodesic_case
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located
-from fpsolve.geometry.mesh import Mesh
 from fpsolve.io.case_file import read_case
 from fpsolve.model.analysis import Analysis
 from fpsolve.model.case import Case
-from fpsolve.model.densities import Density
 from fpsolve.model.equation import Equation
-from fpsolve.model.grid import Grid
 from fpsolve.model.particles import Particles
 from fpsolve.result import Result
 from fpsolve.running import run_in_memory, run_to_file
-
-PathLike = str | os.PathLike[str]
-Domain = Any  # a Grid, a Mesh, a FiPy mesh, or None where the potential is a table
 
 
 def run(
@@ -102,26 +96,6 @@ def geodesic(
     """The optimal transport from `initial` to `target`, each given as for `evolve`, over t in [0, 1]."""
     case = geodesic_case(grid, initial, target, method, time={"frames": frames, "at": at}, title=title)
     return _solve(case, output, resume)
-
-
-def geodesic_case(grid: Domain, initial: Any, target: Any, method: str | None = None, **options: Any) -> Case:
-    with located("target"):
-        end = Density.of(target)
-    return case_of(grid, None, initial, kind="geodesic", target=end, solver={"method": method}, **options)
-
-
-def case_of(grid: Domain, equation: Equation | None, initial: Any, **options: Any) -> Case:
-    with located("initial"):
-        start = None if initial is None else Density.of(initial)
-    return Case(**where_of(grid), equation=equation, initial=start, **options)
-
-
-def where_of(grid: Domain) -> dict[str, Any]:
-    if hasattr(grid, "vertexCoords"):
-        from fpsolve.io.meshes import from_fipy
-
-        grid = from_fipy(grid)
-    return {"mesh": {"file": grid}} if isinstance(grid, Mesh) else {"grid": grid or Grid()}
 
 
 def _solve(case: Case, output: PathLike | None, resume: bool = False) -> Result:

@@ -1,0 +1,34 @@
+"""From the objects that users give to a case."""
+
+import os
+from typing import Any
+
+from fpsolve.errors import located
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.model.case import Case
+from fpsolve.model.densities import Density
+from fpsolve.model.equation import Equation
+from fpsolve.model.grid import Grid
+
+PathLike = str | os.PathLike[str]
+Domain = Any  # a Grid, a Mesh, a FiPy mesh, or None where the potential is a table
+
+
+def geodesic_case(grid: Domain, initial: Any, target: Any, method: str | None = None, **options: Any) -> Case:
+    with located("target"):
+        end = Density.of(target)
+    return case_of(grid, None, initial, kind="geodesic", target=end, solver={"method": method}, **options)
+
+
+def case_of(grid: Domain, equation: Equation | None, initial: Any, **options: Any) -> Case:
+    with located("initial"):
+        start = None if initial is None else Density.of(initial)
+    return Case(**where_of(grid), equation=equation, initial=start, **options)
+
+
+def where_of(grid: Domain) -> dict[str, Any]:
+    if hasattr(grid, "vertexCoords"):
+        from fpsolve.io.meshes import from_fipy
+
+        grid = from_fipy(grid)
+    return {"mesh": {"file": grid}} if isinstance(grid, Mesh) else {"grid": grid or Grid()}

@@ -1,0 +1,41 @@
+"""Points that move with a nonlinear flow."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.fields import Fields, instant
+from fpsolve.discrete.flow import Flow, State
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.solvers.flow_level import FlowLevel
+
+
+def carry_points(level: FlowLevel, x: Array, times: Array) -> Iterator[Array]:
+    """Their places (point, axis) at each time, by the midpoint rule on the flow's own steps."""
+    space = level.space
+
+    def kept(x: Array) -> Array:
+        return np.clip(space.wrap(x), *space.bounds.T)
+
+    now, before = 0.0, _velocity(level.flow, level.flow.at(level.start, 0))
+    for descent, is_frame in level.steps(times):
+        if is_frame:
+            yield x
+            continue
+        after, step = _velocity(level.flow, descent.state), descent.now - now
+        middle = kept(x + step / 2 * space.interpolate(before, x))
+        x, now, before = kept(x + step * space.interpolate((before + after) / 2, middle)), descent.now, after
+
+
+def _velocity(flow: Flow, state: State) -> Array:
+    """b − M ∇δF/δP, as (space, axis). Where there is no mass, only b is left."""
+    space, fields = flow.space, Fields(flow.terms, flow.landscape, instant(state.time))
+    variation = flow.energy.variation(state.density, state.setting.potential).reshape(space.shape)
+    held = (state.density > 1e4 * flow.energy.trace).reshape(space.shape)
+    if isinstance(space, Lattice):
+        slopes = [space.slopes(np.where(held, variation, np.nan), axis) for axis in range(space.ndim)]
+    else:
+        slopes = list(np.nan_to_num(space.slopes(np.where(held, variation, np.nan))).T)  # type: ignore[attr-defined]
+    mobility = 1.0 if state.mobility is None else state.mobility.reshape(space.shape)
+    return np.stack([fields.drift(a) - mobility * fields.noise(a) * slope for a, slope in enumerate(slopes)], axis=-1)
