@@ -11,6 +11,9 @@ from .api.flows import flow_map as flow_map
 from .api.flows import free_energy as free_energy
 from .api.flows import jko as jko
 from .api.flows import wasserstein_gradient as wasserstein_gradient
+from .api.otto import action as action
+from .api.otto import helmholtz as helmholtz
+from .api.otto import otto_inner as otto_inner
 from .api.paths import Gradient as Gradient
 from .api.paths import Paths as Paths
 from .api.paths import adjoint as adjoint
@@ -20,10 +23,7 @@ from .api.solving import geodesic as geodesic
 from .api.solving import run as run
 from .api.solving import steady_state as steady_state
 from .api.transport import BrenierMap as BrenierMap
-from .api.transport import action as action
 from .api.transport import convex_potential as convex_potential
-from .api.transport import helmholtz as helmholtz
-from .api.transport import otto_inner as otto_inner
 from .api.transport import push_forward as push_forward
 from .api.transport import wasserstein as wasserstein
 from .errors import FpsolveError as FpsolveError

@@ -167,6 +167,7 @@ class Result:
 
     @property
     def axes(self) -> list[str]:
+        """The names of the axes, in the case's order."""
         return [str(name) for name in self.attrs["axes"]]
 
     @property

@@ -56,7 +56,10 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Report:
-    """`curves` holds KL and its bounds at each frame, for figures."""
+    """What `check` found, which prints as text. Each of `checks` has `passed`, `value`, `limit` and `reason`.
+
+    `curves` holds KL and its bounds at each frame, for figures.
+    """
 
     checks: dict[str, Verdict]
     fitted_rate: float | None = None
@@ -72,6 +75,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
+        """Whether no check failed. One that does not apply fails nothing."""
         return all(verdict.passed is not False for verdict in self.checks.values())
 
     def as_dict(self) -> dict[str, Any]:

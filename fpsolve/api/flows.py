@@ -21,7 +21,7 @@ from fpsolve.solvers.soundness import require_sound_start
 
 
 def free_energy(grid: Domain, equation: Equation, density: Any) -> float:
-    """F = ∫ φP + β² ∫ P log P + ∫ u(P) + ½ ∫∫ W P P."""
+    """F = ∫ φP + β² ∫ P log P + ∫ u(P) + ½ ∫∫ W P P, of a density that is given as for `evolve`."""
     flow, state = _state(_energy_case(grid, equation, density))
     return flow.free_energy(state).total
 

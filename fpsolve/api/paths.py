@@ -1,8 +1,4 @@
-"""Paths of ẋ = b(t, x, u) with no grid, and gradients through them.
-
-A velocity is a dictionary of one formula for each axis, a function of (t, x) or with parameters of (t, x, u), or a
-`Velocity`. Points are (…, axis), and a function gets them as (point, axis).
-"""
+"""Paths of ẋ = b(t, x, u) with no grid, and gradients through them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -65,6 +61,9 @@ def follow(
 ) -> Paths:
     """Carries points from `start` to `end`, or to each time `at`, forwards or backwards, with d/dt log P = −∇·b.
 
+    `velocity` is a dictionary of one formula per axis, a function of (t, x) or with `parameters` of (t, x, u), or a
+    `Velocity`. Points are (…, axis), and a function gets them as (point, axis).
+
     `log_density` is its value at the start; None leaves it out. That many random `probes` estimate the divergence.
     """
     if (end is None) == (at is None):
@@ -110,7 +109,8 @@ def adjoint(
 ) -> Gradient:
     """The sum over the points of a cost at `end`, with its gradients in the parameters and in the starting points.
 
-    `cost` is a formula, or a function of x. If `log_density` gives values at the start, the cost gets them as carried.
+    `velocity` and `points` are as for `follow`, and `cost` is a formula or a function of x. If `log_density` gives
+    values at the start, the cost gets them as carried.
     """
     times = np.array([number(start, "start"), number(end, "end")])
     with serial_blas(), np.errstate(all="ignore"):

@@ -54,7 +54,8 @@ def evolve(
     """Follow `initial`, which is a Gaussian, a Point, a Density, a formula, a function or an array.
 
     Give `end` and perhaps `frames`, or else `at`. `grid` may be None where the potential is a table.
-    `particles` may be just their count.
+    `boundary` is as in {"x_low": "absorbing"}, and `particles` may be just their count. `accuracy` is the L1 error
+    allowed in each frame. `output` and `resume` are as for `run`.
     """
     time = {"end": end, "frames": frames, "at": at}
     options = {

@@ -1,34 +1,27 @@
-"""Distances, maps and Otto's metric from Python. Densities are given as for `evolve`, and scaled in the same way."""
+"""Distances and maps from Python. Densities are given as for `evolve`, and scaled in the same way."""
 
-from itertools import pairwise
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fpsolve.api.cases import Domain, geodesic_case
+from fpsolve.api.fields import sampled_density, vector_field
 from fpsolve.arrays import Array
-from fpsolve.discrete.landscape import Landscape
-from fpsolve.discrete.sampling import at_centres, refuse_where
-from fpsolve.discrete.start import sample_masses
-from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.errors import InputError, located, suggestion
-from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
 from fpsolve.jobs import geodesic
 from fpsolve.machine import require_memory, serial_blas
-from fpsolve.model.coefficients import Function
 from fpsolve.model.grid import Grid
 from fpsolve.result import Result
 from fpsolve.transport.carrying import carry
 from fpsolve.transport.geodesic import Distance
-from fpsolve.transport.otto import Metric
 from fpsolve.transport.ridges import ACTIVATIONS, MAX_RIDGES, MIN_RIDGES, SAMPLE, ConvexPotential, draw, fit_ridges
 
 
 def wasserstein(grid: Domain, initial: Any, target: Any, *, method: str | None = None) -> Distance:
-    """W₂ with its error, and no path."""
+    """The transport distance as `w2`, `w2_squared` and `w2_squared_error`. It spares the path that `geodesic` makes."""
     with serial_blas():
         return geodesic.solve(geodesic_case(grid, initial, target, method))[3]
 
@@ -55,6 +48,7 @@ class BrenierMap:
         return self._space.wrap(x + self._at(self._moves, x)).reshape(np.shape(points))
 
     def potential(self, points: Any) -> Array:
+        """The convex ψ at these points. Only a geodesic on a plain box, by the static route, has one."""
         if "brenier_potential" not in self._result:
             raise InputError("there is a convex potential only on a plain box, by the static route")
         # ψ − |x|²/2 bends less than ψ, and so interpolates better.
@@ -96,13 +90,15 @@ def _why_not_convex(result: Result) -> str:
 
 def push_forward(grid: Grid, density: Any, transport: Any, *, onto: Grid | None = None) -> Array:
     """The density of T(X), on `onto` or else on `grid`. T is a BrenierMap, or is given as a field is to `helmholtz`."""
-    landscape, density = _sampled(grid, density)
-    lattice, goal = landscape.lattice, _sampled(onto, 1)[0] if onto else landscape
+    landscape, density = sampled_density(grid, density)
+    lattice, goal = landscape.lattice, sampled_density(onto, 1)[0] if onto else landscape
     if goal.lattice.ndim != lattice.ndim:
         raise InputError("must have as many axes as the grid", "onto")
     centres, masses = lattice.points.reshape(lattice.size, -1), density * lattice.volumes
     with located("transport"):
-        places = transport(centres) if isinstance(transport, BrenierMap) else _field(transport, lattice, masses > 0)
+        places = (
+            transport(centres) if isinstance(transport, BrenierMap) else vector_field(transport, lattice, masses > 0)
+        )
     moves = _nearest_image(places - centres, goal.lattice)
     landed = carry(lattice, masses, moves, 1, goal.lattice)[0]
     lost = np.zeros(lattice.size, bool)
@@ -115,82 +111,6 @@ def push_forward(grid: Grid, density: Any, transport: Any, *, onto: Grid | None 
     return (landed * goal.inside / goal.lattice.volumes).reshape(goal.lattice.shape)
 
 
-class Split(NamedTuple):
-    """field = gradient + remainder, with gradient = ∇potential and ∇·(P remainder) = 0."""
-
-    potential: Array
-    gradient: Array
-    remainder: Array
-
-
-def helmholtz(grid: Grid, density: Any, field: Any) -> Split:
-    """Splits a vector field into the part that moves the density and the part that does not.
-
-    `field` is an array (space, axis), a list of one formula, function or array per axis, or a function that returns
-    one array per axis.
-    """
-    landscape, density = _sampled(grid, density)
-    shape = landscape.lattice.shape
-    with located("field"):
-        field = _field(field, landscape.lattice, landscape.inside)
-    potential, remainder = Metric(landscape).split(density, field)
-    return Split(potential.reshape(shape), (field - remainder).reshape(*shape, -1), remainder.reshape(*shape, -1))
-
-
-def otto_inner(grid: Grid, density: Any, first: Any, second: Any = None) -> float:
-    """⟨h₁, h₂⟩ = ∫ ∇ψ₁·∇ψ₂ P, where −∇·(P∇ψ) = h and ∫h = 0. Without `second`, the squared norm of `first`."""
-    landscape, density = _sampled(grid, density)
-    given = [first, first if second is None else second]
-    changes = [_scalar(value, landscape.lattice, landscape.inside) * landscape.volumes for value in given]
-    return float(changes[0] @ Metric(landscape).potentials(density, *changes)[1])
-
-
-def action(result: Result) -> float:
-    """∫ ⟨∂tP, ∂tP⟩ dt along a result's frames, by the midpoint rule. Neighbouring frames must overlap well."""
-    if result.frames_done < 2:
-        raise InputError("an action needs two frames or more")
-    metric, volumes, total = Metric(_on_a_grid(result.landscape)), result.landscape.lattice.volumes, 0.0
-    for step, (before, after) in zip(np.diff(result.time), pairwise(result.masses()), strict=True):
-        total += (after - before) @ metric.potentials((before + after) / (2 * volumes), after - before)[0] / step
-    return float(total)
-
-
-def _sampled(grid: Grid, density: Any) -> tuple[Landscape, Array]:
-    case = geodesic_case(grid, density, density)
-    assert case.initial
-    landscape = _on_a_grid(sample_landscape(case, case.space))
-    return landscape, case.mass * sample_masses(case.initial, case.start_density, landscape) / case.lattice.volumes
-
-
-def _scalar(value: Any, lattice: Lattice, needed: Array) -> Array:
-    if isinstance(value, str) or callable(value):
-        values = at_centres(Formula(value) if isinstance(value, str) else Function(value, lattice.names), lattice)
-    elif np.shape(value) in ((), lattice.shape):
-        values = np.broadcast_to(np.asarray(value, float), lattice.shape).ravel()
-    else:
-        raise InputError(f"an array must have the grid's shape {lattice.shape}, not {np.shape(value)}")
-    refuse_where(needed & ~np.isfinite(values), lattice, "is not a finite number")
-    return np.where(needed, values, 0)
-
-
-def _field(value: Any, lattice: Lattice, needed: Array) -> Array:
-    if callable(value):
-        value = Function(value, lattice.names)(list(np.moveaxis(lattice.points, -1, 0)))
-    if isinstance(value, np.ndarray) and value.shape == (*lattice.shape, lattice.ndim):
-        value = np.moveaxis(value, -1, 0)
-    elif isinstance(value, str) or (isinstance(value, np.ndarray) and value.shape == lattice.shape):
-        value = [value]
-    if not np.iterable(value) or len(value := list(value)) != lattice.ndim:
-        raise InputError(f"must have one component for each of the grid's {lattice.ndim} axes")
-    return np.column_stack([_scalar(component, lattice, needed) for component in value])
-
-
 def _nearest_image(moves: Array, space: Space) -> Array:
     lengths = np.where(space.periodic, np.ptp(space.bounds, axis=1), 1)
     return moves - lengths * np.round(moves / lengths) * space.periodic
-
-
-def _on_a_grid(landscape: Landscape) -> Landscape:
-    if not isinstance(landscape.space, Lattice):
-        raise InputError("this needs a grid, and not a mesh")
-    return landscape

@@ -98,6 +98,7 @@ class Grid(Options):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of cells along each axis."""
         return tuple(axis.count or 1 for axis in self.axes.values())
 
     @property

@@ -14,7 +14,7 @@ from fpsolve.errors import located
 from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
-from fpsolve.model.coefficients import Placed, constant_value, depends_on_time
+from fpsolve.model.coefficients import Placed, depends_on_time
 from fpsolve.particles.tables import Cells, Interpolant
 
 _PARTS, _BISECTIONS = 4, 24  # of the way between two centres, in the search for a jump
@@ -25,7 +25,7 @@ class Field:
 
     def __init__(self, at: Callable[[Array, Any], Any], lattice: Lattice, *, may_jump: bool = True) -> None:
         self.at, self.lattice, self.may_jump = at, lattice, may_jump
-        self.is_uniform, self.is_zero, self.is_driven = False, False, False
+        self.is_uniform = self.is_driven = False
 
     def slope(self, axis: int, *, precise: bool = False) -> "Field":
         """By differences; `precise` ones can be differenced again."""
@@ -81,7 +81,7 @@ class _Stated(Field):
 
         super().__init__(at, lattice, may_jump=formula.may_jump)
         self._formula, self.is_driven = formula, depends_on_time(formula)
-        self.is_uniform, self.is_zero = formula.variables <= {"t"}, constant_value(formula) == 0
+        self.is_uniform = formula.variables <= {"t"}
 
     def slope(self, axis: int, *, precise: bool = False) -> Field:
         return _Stated(derivative(self._formula, self.lattice.names[axis]), self.lattice)

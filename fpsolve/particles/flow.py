@@ -9,7 +9,7 @@ from scipy.integrate import RK23, RK45
 
 from fpsolve.arrays import Array
 from fpsolve.geometry.lattice import Lattice
-from fpsolve.particles.batches import require_affordable
+from fpsolve.particles.budget import require_affordable
 from fpsolve.particles.walls import Walls
 
 _PATIENCE = 5000  # steps before the cost is extrapolated

@@ -9,7 +9,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.geometry.lattice import Lattice
-from fpsolve.particles.batches import require_affordable
+from fpsolve.particles.budget import require_affordable
 from fpsolve.particles.langevin import Langevin, Tally
 from fpsolve.particles.streams import branch
 

@@ -9,7 +9,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.fields import instant
 from fpsolve.geometry.space import Edge
-from fpsolve.particles.batches import require_affordable
+from fpsolve.particles.budget import require_affordable
 from fpsolve.particles.tables import Interpolant
 from fpsolve.solvers.level import Level
 

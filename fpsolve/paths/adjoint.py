@@ -11,10 +11,10 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, SolverError
-from fpsolve.paths.checkpoints import Tape
 from fpsolve.paths.costs import Cost, Terminal
 from fpsolve.paths.following import DEEPEST, Journey, relative, state_gap
 from fpsolve.paths.stepping import System
+from fpsolve.paths.tape import Tape
 
 
 class Sweep(NamedTuple):

@@ -23,15 +23,20 @@ Samples = Sequence[tuple[float, Array]]  # the points at a few times
 class Velocity:
     """A function b(t, x, u) of points (point, axis), with any of its derivatives. Differences stand in for the rest.
 
+    - `divergence(t, x, u)` gives ∇·b at each point.
+    - `jvp(t, x, u, v)` gives (∇ₓb) v.
+    - `vjp(t, x, u, p)` gives the gradients of Σ p·b in x and in u.
+    - `divergence_vjp(t, x, u, a)` gives the same for Σ a ∇·b.
+
     With no parameters, each function lacks u, and returns the part for x alone.
     """
 
     function: Callable[..., Any]
     _: KW_ONLY
-    divergence: Callable[..., Any] | None = None  # (t, x, u) → ∇·b at each point
-    jvp: Callable[..., Any] | None = None  # (t, x, u, v) → (∇ₓb) v
-    vjp: Callable[..., Any] | None = None  # (t, x, u, p) → the gradients of Σ p·b in x and in u
-    divergence_vjp: Callable[..., Any] | None = None  # (t, x, u, a) → the gradients of Σ a ∇·b in x and in u
+    divergence: Callable[..., Any] | None = None
+    jvp: Callable[..., Any] | None = None
+    vjp: Callable[..., Any] | None = None
+    divergence_vjp: Callable[..., Any] | None = None
 
 
 class Field(ABC):

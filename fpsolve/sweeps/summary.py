@@ -35,6 +35,7 @@ class Sweep:
 
     @property
     def passed(self) -> bool:
+        """Whether every member is complete, and passed its checks."""
         return not self.exit_status
 
     @property

@@ -47,6 +47,7 @@ class ConvexPotential:
         return self._sum(slope, self.weights[:, None] * self.directions, points).reshape(np.shape(points))
 
     def potential(self, points: Any) -> Array:
+        """ψ at these points."""
         return self._sum(ACTIVATIONS[self.activation][0], self.weights[:, None], points)[..., 0]
 
     def _sum(self, function: Callable[[Array], Array], factors: Array, points: Any) -> Array:

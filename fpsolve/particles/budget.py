@@ -1,0 +1,16 @@
+"""The work that a run of particles may take."""
+
+from fpsolve.errors import SolverError
+
+MOST_STEPS = 3e6  # one after another
+MOST_MOVES = 5e10  # steps of single particles
+
+
+def require_affordable(steps: float, moves: float) -> None:
+    if steps > MOST_STEPS or moves > MOST_MOVES:
+        raise SolverError(
+            f"the paths need some {steps:.1e} steps, and {moves:.1e} moves in all, where the limits are "
+            f"{MOST_STEPS:.0e} and {MOST_MOVES:.0e}: the run is far longer than its fastest motion. "
+            "Shorten it or take fewer particles; the density alone has no such limit",
+            "particles",
+        )
