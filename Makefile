@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint docs benchmarks
+.PHONY: demo test lint docs site benchmarks
 
 demo: $(READY)
 	$(BIN)/fpsolve run cases/double_well.toml --check --plot
@@ -20,19 +20,13 @@ lint: $(READY)
 docs: $(READY)
 	$(BIN)/python docs/generate.py
 
+site: $(READY)
+	rm -rf build/site
+	$(BIN)/python docs/build_site.py build/site
+
 benchmarks: $(READY)
 	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
-	$(BIN)/python benchmarks/fokker_planck.py
-	$(BIN)/python benchmarks/drift.py
-	$(BIN)/python benchmarks/transport.py
-	$(BIN)/python benchmarks/meshes.py
-	$(BIN)/python benchmarks/flows.py
-	$(BIN)/python benchmarks/divergences.py
-	$(BIN)/python benchmarks/paths.py
-	$(BIN)/python benchmarks/gradients.py
-	$(BIN)/python benchmarks/particles.py
-	$(BIN)/python benchmarks/sweeps.py
-	$(BIN)/python benchmarks/tables.py
+	for script in $$(grep -l __main__ benchmarks/*.py); do $(BIN)/python $$script || exit; done
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""Prints the table of docs/divergences.md: the time and the peak memory of `compare`, against the number of frames."""
+"""Prints the table of docs/benchmarks.md: the time and the peak memory of `compare`, against the number of frames."""
 
 import tempfile
 from pathlib import Path

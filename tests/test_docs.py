@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bs4 import BeautifulSoup
 from pytest import approx
 
 import fpsolve as fp
@@ -67,8 +68,7 @@ def test_bundled_case(name, program):
 
 
 @pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])
-def test_page(page, program, plumed_text):
-    Path("fes.dat").write_text(plumed_text)
+def test_page(page, program):
     text, names, printed = (ROOT / page).read_text(encoding="utf-8"), {}, ""
     for link in re.findall(r"\]\(([\w./-]+)", text):
         assert (ROOT / page).parent.joinpath(link).exists()
@@ -92,6 +92,32 @@ def test_the_case_reference_is_up_to_date():
     assert written == (ROOT / "docs/case-reference.md").read_text(encoding="utf-8"), "run `make docs`"
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:myst_parser")
+def test_the_site_builds_strictly_and_needs_no_network():
+    assert runpy.run_path(str(ROOT / "docs/build_site.py"))["build"](Path("site"), [ROOT / "cases/ring.toml"]) == 0
+    paths = (Path("site", f"{name}.html") for name in ("index", "gallery", "api"))
+    pages = {path: BeautifulSoup(path.read_bytes(), "html.parser") for path in paths}
+    for path, page in pages.items():
+        for part in page.select("script[src], img, link[rel=stylesheet]"):
+            assert (path.parent / (part.get("src") or part["href"]).partition("?")[0]).is_file()
+    index, gallery, reference = pages.values()
+    listed = {link["href"] for link in index.select(".sidebar-tree a")}
+    assert listed >= {f"docs/{path.stem}.html" for path in ROOT.glob("docs/*.md")}
+    assert gallery.select_one("article img")["alt"] == "Three wells on a ring"
+    for name in fp.__all__:
+        assert reference.find(id=f"fpsolve.{name}").find_next_sibling("dd").text.strip(), name
+
+
+def test_the_python_page_has_every_public_name():
+    assert set(fp.__all__) <= set(re.findall(r"`(\w+)", (ROOT / "docs/python.md").read_text(encoding="utf-8")))
+
+
+def test_the_architecture_names_only_what_exists():
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    for name, file in re.findall(r"(?:`(\w+)` of\s+)?`([\w/]+\.pyi?)`", text):
+        assert name in (ROOT / ("" if file.startswith("tests") else "fpsolve") / file).read_text(encoding="utf-8")
+
+
 def test_the_wheel_holds_every_module_and_case():
     for name in ("fpsolve", "cases"):
         shutil.copytree(ROOT / name, name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -108,5 +134,5 @@ def test_the_wheel_holds_every_module_and_case():
 def test_the_extra_all_holds_every_optional_part():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert extras["all"] == [
-        f"fpsolve[{','.join(name for name in extras if name not in ('all', 'dev', 'benchmarks'))}]"
+        f"fpsolve[{','.join(name for name in extras if name not in ('all', 'site', 'dev', 'benchmarks'))}]"
     ]

@@ -1,0 +1,101 @@
+"""Builds the manual as a site, in which any warning is an error. The README's table of pages is its navigation."""
+
+import argparse
+import inspect
+import re
+import shutil
+import tempfile
+import tomllib
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from sphinx.cmd.build import build_main
+
+import fpsolve as fp
+from fpsolve.errors import BlowUpError
+
+ROOT = Path(__file__).parent.parent
+# The methods and properties that are meant for users. The others serve the solvers.
+MEMBERS = {
+    "BrenierMap": "potential",
+    "Comparison": "as_dict",
+    "ConvexPotential": "potential",
+    "Grid": "shape, centres",
+    "Report": "passed, as_dict",
+    "Result": "names, axes, read_frame, sliceable, save, to_xarray",
+    "Sweep": "passed, figures, plot",
+}
+
+
+def build(site: Path, cases: Sequence[Path]) -> int:
+    """Sphinx's exit status. Its sources keep the repository's layout, so the pages' links hold in both."""
+    with tempfile.TemporaryDirectory() as folder:
+        sources = Path(folder)
+        shutil.copytree(ROOT / "docs", sources / "docs")
+        shutil.copy(ROOT / "CHANGELOG.md", sources)
+        pages = {"index": _front_page(), "api": _api_reference(), "gallery": _gallery(cases, sources)}
+        for name, blocks in pages.items():
+            (sources / f"{name}.md").write_text("\n\n".join(blocks), encoding="utf-8")
+        strictly = ["--fail-on-warning", "--quiet", "--doctree-dir", str(sources / "doctrees")]
+        return build_main([*strictly, "--conf-dir", str(ROOT / "docs"), folder, str(site)])
+
+
+def _front_page() -> Iterator[str]:
+    yield (readme := (ROOT / "README.md").read_text(encoding="utf-8"))
+    tables = re.findall(r"^\| (.+?) \|.*\n\|[-|]+\n((?:\| \[.*\n)+)", readme, re.MULTILINE)
+    for caption, rows in [*tables, ("From the code", "| [Gallery](gallery.md)\n| [API reference](api.md)")]:
+        entries = (f"{title} <{page}>" for title, page in re.findall(r"^\| \[(.+?)\]\((.+?)\.md\)", rows, re.MULTILINE))
+        yield _fenced("{toctree}", ":hidden:", f":caption: {caption}", *entries)
+
+
+def _api_reference() -> Iterator[str]:
+    yield "# API reference"
+    yield "Every public name of `fpsolve`. [Python](docs/python.md) says how they fit together."
+    public = {name: getattr(fp, name) for name in sorted(fp.__all__)}
+    classes = {name: value for name, value in public.items() if inspect.isclass(value)}
+    yield "## Functions"
+    yield from (_fenced("{eval-rst}", f".. autofunction:: fpsolve.{name}") for name in public if name not in classes)
+    yield "## Classes"
+    for name, value in classes.items():
+        members = [f"   :members: {MEMBERS[name]}"] if name in MEMBERS else []
+        keys = [
+            f"   :param {key}: " + re.sub(r"\[(.+?)\]\(.+?\)", r"\1", field.description)
+            for key, field in getattr(value, "model_fields", {}).items()
+        ]
+        yield _fenced("{eval-rst}", f".. autoclass:: fpsolve.{name}", *members, "", *keys)
+
+
+def _gallery(cases: Sequence[Path], sources: Path) -> Iterator[str]:
+    yield "# Gallery"
+    yield "Each bundled case, with the figure that `--plot` draws of it."
+    for case in cases:
+        text = case.read_text(encoding="utf-8")
+        title, lines = tomllib.loads(text)["title"], text.splitlines()
+        remarks = list(takewhile(lambda line: line.startswith("#"), lines))
+        fp.plot(_solved(case), sources / f"{case.stem}.png")
+        yield f"## {title}"
+        yield " ".join(line.removeprefix("# ") for line in remarks)
+        yield f"![{title}]({case.stem}.png)"
+        yield _fenced("sh", f"fpsolve examples {case.stem}", f"fpsolve run {case.name} --check --plot")
+        yield f"<details><summary>{case.name}</summary>"
+        yield _fenced("toml", *lines[len(remarks) :])
+        yield "</details>"
+
+
+def _solved(case: Path) -> fp.Result:
+    try:
+        return fp.run(case)
+    except BlowUpError as error:  # which is what such a case shows
+        return error.result
+
+
+def _fenced(language: str, *lines: str) -> str:
+    return "\n".join([f"```{language}", *lines, "```"])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("site", type=Path, help="the folder to write")
+    parser.add_argument("cases", type=Path, nargs="*", default=sorted(ROOT.glob("cases/*.toml")), help="the gallery's")
+    raise SystemExit(build(**vars(parser.parse_args())))
