@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from sphinx.cmd.build import build_main
+from sphinx.util.inspect import signature, stringify_signature
 
 import fpsolve as fp
 from fpsolve.errors import BlowUpError
@@ -63,7 +64,10 @@ def _api_reference() -> Iterator[str]:
             f"   :param {key}: " + re.sub(r"\[(.+?)\]\(.+?\)", r"\1", field.description)
             for key, field in getattr(value, "model_fields", {}).items()
         ]
-        yield _fenced("{eval-rst}", f".. autoclass:: fpsolve.{name}", *members, "", *keys)
+        # pydantic's own signature lists fields that Grid does not take.
+        taken = signature(value.__init__, bound_method=True)
+        call = stringify_signature(taken, show_annotation=False, show_return_annotation=False) if keys else ""
+        yield _fenced("{eval-rst}", f".. autoclass:: fpsolve.{name}{call}", *members, "", *keys)
 
 
 def _gallery(cases: Sequence[Path], sources: Path) -> Iterator[str]:
