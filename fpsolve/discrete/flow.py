@@ -51,21 +51,21 @@ class Slopes:
 
 
 class Flow:
-    def __init__(self, terms: Coefficients, landscape: Landscape, mass: float) -> None:
+    def __init__(self, terms: Coefficients, landscape: Landscape, mass: float, energy: Energy | None = None) -> None:
         self.terms, self.landscape, self.space, self.mass = terms, landscape, landscape.space, mass
-        self.energy = Energy.of(terms, landscape, mass)
+        self.energy = energy or Energy.of(terms, landscape, mass)
         self.diffusion = landscape.operator_of(np.zeros(self.space.size), 1.0)
         self._below, self._above = self.diffusion.faces
         self._batches, self._to_density = batches(self.diffusion), mass / self.space.volumes
         self._flux, self._setting = np.zeros(len(self._below)), lru_cache(4)(self._find_setting)
 
-    def at(self, masses: Array, time: float, setting: Setting | None = None) -> State:
-        """A negative mass counts as none."""
+    def at(self, masses: Array, time: float, setting: Setting | None = None, attraction: Array | None = None) -> State:
+        """A negative mass counts as none. `attraction` stands for W∗P."""
         setting, density = setting or self.setting(time), np.empty(len(masses))
         _densities(masses, self._to_density, 1e-120 * self.energy.trace, density)
         with located("equation.internal_energy"):
             pressure = self.energy.internal_slope(density) if self.energy.internal else None
-        attraction = self.energy.attraction(density)
+        attraction = self.energy.attraction(density) if attraction is None else attraction
         parts = [part for part in (pressure, attraction, setting.potential) if part is not None]
         potential = sum(parts[1:], parts[0]) if parts else np.zeros(len(masses))
         mobility = self.mobility(density, time)

@@ -23,7 +23,7 @@ def carry_points(level: FlowLevel, x: Array, times: Array) -> Iterator[Array]:
         if is_frame:
             yield x
             continue
-        after, step = _velocity(level.flow, descent.state), descent.now - now
+        after, step = _velocity(level.flow, level.flow.at(descent.masses, descent.state.time)), descent.now - now
         middle = kept(x + step / 2 * space.interpolate(before, x))
         x, now, before = kept(x + step * space.interpolate((before + after) / 2, middle)), descent.now, after
 
