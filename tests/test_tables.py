@@ -105,6 +105,8 @@ def test_a_broken_cell_is_named_by_its_line(row, column, cell):
         ('@ s0 legend "a"\n@ s1 legend "b"\n' + rows(X, X**2, F) + "&\n", {"column": "b"}),
         (rows(X, F, separator=",").replace("\n", ",see the log\n", 2), {}),
         (rows(F, X**2, X), {"axes": [3], "column": 1}),
+        (rows(X - (X[1] - X[0]) / 2, X + (X[1] - X[0]) / 2, F), {}),
+        ("from,to,count,F\n" + rows(X - (X[1] - X[0]) / 2, X + (X[1] - X[0]) / 2, X**2, F, separator=","), {}),
         (rows(X, F, form="{:.5E}").replace("E", "D").replace("-", "−"), {}),
     ],
 )

@@ -27,6 +27,7 @@ _COUNTER = re.compile(r"|#|i|id|idx|index|bin|no\.?|nr\.?|row|unnamed: 0", re.IG
 class Columns:
     def __init__(self, rows: Rows, titles: Sequence[str] | None = None) -> None:
         self.rows, self._points = rows, dict[int, tuple[Array, Array]]()
+        self._upper_edges = dict[int, int]()  # by the column of the lower ones
         self.titles, is_sure = (list(titles), True) if titles else _titles(rows)
         # Without units, and only if they are not just the words of a remark.
         self.labels = [re.sub(r"\s*[(\[].*", "", title) for title in self.titles] if is_sure else [""] * rows.width
@@ -50,6 +51,8 @@ class Columns:
         """The different values of a coordinate, and which of them each row has."""
         if index not in self._points:
             x = np.ascontiguousarray(self.rows.column(index))
+            if index in self._upper_edges:
+                x = x / 2 + self.rows.column(self._upper_edges[index]) / 2
             if not np.isfinite(x).all():
                 self.rows.refuse(int(np.isfinite(x).argmin()), f"the coordinate in column {index + 1} is not finite")
             if np.abs(x).max() > 1e70:
@@ -68,6 +71,7 @@ class Columns:
                 order = order[1:] if is_followed or not self.labels[order[0]] else order
             elif not any(self.labels) and taken is None and self.looks_like_axis(order[1]):
                 self.rows.refuse(0, "column 1 could be an axis, or just number the rows; add axes = [1], or axes = [2]")
+        order = self._without_upper_edges(order, spare=taken is None)
         named = [index for index in order if self.labels[index].lower() in map(str.lower, names)]
         if any(self.labels[index].lower() == names[0].lower() for index in named):
             if len(order) > 2 or self._role(order[0]):
@@ -83,6 +87,18 @@ class Columns:
                 return order[: count - 1]
             if 2 * seen > len(self.rows.numbers):
                 return order[:count]
+        return order
+
+    def _without_upper_edges(self, order: list[int], *, spare: bool) -> list[int]:
+        """A histogram may give both edges of each bin. The first column of such a pair then stands for the centres."""
+        order, numbers = list(order), self.rows.numbers
+        for place in range(MAX_AXES):
+            if len(order) < place + 2 + spare:
+                break
+            low, high = (numbers[:, index] for index in order[place : place + 2])
+            if _bound_bins(low, high) and not self._role(order[place + 1]):
+                self._upper_edges[order[place]] = order.pop(place + 1)
+                self._points.pop(order[place], None)
         return order
 
     def distinct(self, axes: Sequence[int]) -> int:
@@ -103,7 +119,7 @@ class Columns:
 
     def value(self, axes: Sequence[int], role: Role, *, is_first: bool = False) -> int:
         """The column whose title says that it has this role; or else the first after the axes."""
-        others = [index for index in range(self.rows.width) if index not in axes]
+        others = [index for index in range(self.rows.width) if index not in (*axes, *self._upper_edges.values())]
         others = others[:1] if is_first else [i for i in others if not _ASIDE.search(self.labels[i])] or others
         worded = [index for index in others if _WORDS[role].search(self.labels[index]) and self._role(index) == role]
         if len(worded := [index for index in worded if not self.rows.is_text(index)] or worded) > 1:
@@ -139,6 +155,16 @@ class Columns:
     def looks_like_axis(self, index: int) -> bool:
         steps = np.diff(np.unique(x)) if np.isfinite(x := self.rows.numbers[:, index]).all() else np.zeros(0)
         return len(steps) > 1 and bool(np.ptp(steps) < 0.1 * steps.min())
+
+
+def _bound_bins(low: Array, high: Array) -> bool:
+    """Whether each row's `high` is the next larger value of `low`."""
+    if not ((low < high).all() and np.isfinite(low).all() and np.isfinite(high).all()):
+        return False
+    if np.abs(low - high[low.argmin()]).min() > 1e-6 * (high - low).min():  # spares most tables the sorting
+        return False
+    edges = np.append(np.unique(low), high.max())
+    return bool(np.abs(edges[1:][np.searchsorted(edges, low)] - high).max() <= 1e-6 * (high - low).min())
 
 
 def _place_among(points: Array, x: Array) -> Array:
