@@ -24,6 +24,11 @@ from fpsolve.model.parameters import resolve
 from fpsolve.model.table_file import TableFile
 
 MAX_BYTES = 20_000_000
+MAX_KEY_PARTS = 100  # tomllib's time and memory grow with their square
+_LONG_KEY = re.compile(
+    rf"""(?:^|[{{,])[ \t\[]{{0,200}}+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_KEY_PARTS}}}""",
+    re.MULTILINE,
+)
 _TABLES: tuple[tuple[str, str, Role], ...] = (
     ("equation", "potential", "potential"),
     ("initial", "density", "density"),
@@ -53,6 +58,9 @@ def stated_case(
 
 
 def _parse(text: str) -> dict[str, Any]:
+    if found := _LONG_KEY.search(text):
+        number = text.count("\n", 0, found.end()) + 1
+        raise InputError(f"line {number}: a dotted key has more than the limit of {MAX_KEY_PARTS} parts")
     try:
         return tomllib.loads(text)
     except RecursionError:

@@ -23,6 +23,7 @@ _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|INF|IND|QNAN).*")  # a spreadsheet'
 _DIGITS = re.compile(r"[-+]?(?:\d+(?:[.,'’\u00a0\u202f]\d+)*\.?|[.,]\d+)(?:[ed][-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _INFINITE = re.compile(r"([-+]?)(?:inf|infinity|∞|1\.#inf0*)", re.IGNORECASE)
 _UNDEFINED = re.compile(r"[-+]?(?:nan|nan\(ind\)|1\.#(?:ind|qnan)0*)", re.IGNORECASE)
+_NUMBER = re.compile("|".join(form.pattern for form in (_DIGITS, _INFINITE, _UNDEFINED)), _DIGITS.flags)
 _MISSING = re.compile(r"|-+|\?|n/?a|null|none|#\S+", re.IGNORECASE)
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other} '’\u00a0\u202f]\d{{3}})+(?:[{mark}]\d*)?")
@@ -92,7 +93,7 @@ def split(line: str, separator: str | None) -> list[str]:
 
 
 def is_number(cell: str) -> bool:
-    return any(form.fullmatch(cell) for form in (_DIGITS, _INFINITE, _UNDEFINED))
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def _places(lines: Sequence[str]) -> Iterator[int]:
