@@ -45,14 +45,14 @@ def channel() -> tuple[Array, Array, dict[str, Array]]:
 
 
 def write_gmsh(path: Path, points: Array, cells: Array, boundaries: dict[str, Array] | None = None) -> None:
-    """Triangles in format 2.2, as text."""
-    named = list((boundaries or {}).items())
-    groups = [(1, tag, facets) for tag, (_, facets) in enumerate(named, 1)] + [(2, 99, cells)]
+    """Triangles or tetrahedra in format 2.2, as text."""
+    named, rim = list((boundaries or {}).items()), cells.shape[1] - 2  # Gmsh's types: 1 line, 2 triangle, 4 tetrahedron
+    groups = [(rim, tag, facets) for tag, (_, facets) in enumerate(named, 1)] + [(2 * rim, 99, cells)]
     rows = [
         f"{kind} 2 {tag} {tag} {' '.join(map(str, row))}" for kind, tag, part in groups for row in (part + 1).tolist()
     ]
     sections = {
-        "PhysicalNames": [f'1 {tag} "{name}"' for tag, (name, _) in enumerate(named, 1)],
+        "PhysicalNames": [f'{rim} {tag} "{name}"' for tag, (name, _) in enumerate(named, 1)],
         "Nodes": [f"{n} {x:.9g} {y:.9g} {sum(z):.9g}" for n, (x, y, *z) in enumerate(points.tolist(), 1)],
         "Elements": [f"{n} {row}" for n, row in enumerate(rows, 1)],
     }

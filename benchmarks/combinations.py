@@ -1,0 +1,268 @@
+"""Every geometry × equation × boundary × analysis, through each command. Run it to print the tables of the manual.
+
+Each case is one problem along x, and uniform across it. So whatever the geometry, its answers must be those of a fine
+line, which the tests hold to closed forms. Words after the script's name keep only the entries that have them all.
+"""
+
+import io
+import sys
+import tempfile
+import traceback
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from functools import cache
+from itertools import product
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+import tomli_w
+from fpsolve.cases import shapes
+from timing import header, row
+
+import fpsolve as fp
+from fpsolve.cli.main import main
+
+Table = dict[str, Any]
+
+ALONG, ACROSS = {"range": [-2, 2], "cells": 24}, {"range": [0, 1], "cells": 4}
+RESUMED = {"density", "particles", "error"}
+WELL, START = "k*x^2/2", "exp(-2*(x + 0.5)^2)"
+
+# The part of the case, and its number of axes. Every cross-section has the measure 1.
+GEOMETRIES: dict[str, tuple[Table, int]] = {
+    "1D": ({"grid": {"x": ALONG}}, 1),
+    "2D": ({"grid": {"x": ALONG, "y": ACROSS}}, 2),
+    "3D": ({"grid": {"x": ALONG, "y": ACROSS, "z": ACROSS | {"cells": 2}}}, 3),
+    "4D": ({"grid": {"x": ALONG} | dict.fromkeys("yzw", ACROSS | {"cells": 2})}, 4),
+    "uneven": ({"grid": {"x": {"edges": (np.arange(-12, 13) / 6 * (1 + np.arange(-12, 13) ** 2 / 576) / 1.25).tolist()},
+                         "y": {"edges": [0, 0.2, 0.45, 0.7, 1]}}}, 2),
+    "periodic": ({"grid": {"x": ALONG, "y": ACROSS | {"periodic": True}}}, 2),
+    "obstacle": ({"grid": {"x": ALONG, "y": {"range": [0, 1.5], "cells": 6}, "inside": "y < 1"}}, 2),
+    "table": ({}, 2),
+    "flat": ({"mesh": {"file": "flat.msh"}}, 2),
+    "surface": ({"mesh": {"file": "surface.msh"}}, 3),
+    "solid": ({"mesh": {"file": "solid.msh"}}, 3),
+}  # fmt: skip
+BOUNDARIES: dict[str, Table] = {"reflecting": {}, "absorbing": {"boundary": {"x_high": "absorbing"}}}
+FRAMES = {"time": {"end": 0.5, "frames": 4}}
+ANALYSES: dict[str, Table] = {
+    "frames": FRAMES,
+    "steady": {},
+    "eigenvalues": {"analysis": {"eigenvalues": 2}},
+    "passage": {"analysis": {"target": "x > 1"}},
+    "committor": {"analysis": {"source": "x < -1", "target": "x > 1"}},
+    "accuracy": FRAMES | {"solver": {"accuracy": 0.02}},
+    "langevin": FRAMES | {"particles": {"count": 200, "seed": 1}},
+    "flow": {"time": {"end": 0.1, "frames": 4}, "particles": {"count": 50, "seed": 1, "dynamics": "flow"}},
+    "fit": FRAMES | {"target": {"density": "exp(-1.5*(x + 0.3)^2)"}, "fit": {"parameters": ["k"], "loss": "l2"}},
+    "fipy": {"time": {"end": 0.03, "frames": 4}, "solver": {"engine": "fipy"}},
+}
+
+
+def equations(axes: int) -> dict[str, Table]:
+    rest, well = [0] * (axes - 1), {"potential": WELL, "beta": 0.8}
+    matrix = 0.64 * np.eye(axes) + 0.1 * (1 - np.eye(axes))
+    return {
+        "gradient": well,
+        "mobility": well | {"mobility": "1 + x^2/8"},
+        "drift": {"drift": ["0.3 - k*x", *rest], "beta": 0.8},
+        "Itô": {"drift": ["-k*x", *rest], "diffusion": "0.5 + x^2/8"},
+        "matrix": {"potential": WELL, "diffusion": matrix.tolist()},
+        "part-noise": {"potential": WELL, "diffusion": [0.64, *rest]},
+        "no-noise": {"potential": WELL, "beta": 0},
+        "driven": well | {"potential": "k*(x - sin(2*t))^2/2"},
+        "internal": {"potential": WELL, "internal_energy": "p^2"},
+        "interaction": well | {"interaction": "r^2/4"},
+        "crowding": well | {"mobility": "1/(1 + p)"},
+        "geodesic": {},
+    }
+
+
+class Entry(NamedTuple):
+    geometry: str
+    equation: str
+    boundary: str
+    analysis: str
+
+    @property
+    def is_mesh(self) -> bool:
+        return "mesh" in GEOMETRIES[self.geometry][0]
+
+    def case(self) -> Table:
+        geometry, axes = GEOMETRIES[self.geometry]
+        start = {"file": "start.csv"} if self.geometry == "table" else START
+        case = geometry | {"parameters": {"k": 1.0}, "initial": {"density": start}}
+        case |= BOUNDARIES[self.boundary] | ANALYSES[self.analysis]
+        if self.equation != "geodesic":
+            return case | {"equation": equations(axes)[self.equation]}
+        ends = {"kind": "geodesic", "target": {"density": "exp(-3*(x - 0.5)^2)"}}
+        return case | ends | ({"time": {"frames": 5}} if "time" in case else {})
+
+
+class Outcome(NamedTuple):
+    verdict: str  # "works", "refused" or "fault"; no entry is hard enough to excuse exit status 3
+    message: str = ""
+
+
+ENTRIES = [Entry(*values) for values in product(GEOMETRIES, equations(1), BOUNDARIES, ANALYSES)]
+
+
+def covering(entries: Sequence[Entry], *groups: Sequence[str]) -> list[Entry]:
+    """A few of the entries, in which each group of attributes takes all the values that it takes in them all."""
+    shown = {entry: {(group, attrgetter(*group)(entry)) for group in groups} for entry in entries}
+    missing, chosen = set().union(*shown.values()), []
+    while missing:
+        chosen.append(max(entries, key=lambda entry: len(shown[entry] & missing)))
+        missing -= shown[chosen[-1]]
+    return chosen
+
+
+def write_inputs() -> None:
+    """The table and the meshes, in the current folder. The surface is the flat mesh, folded along x."""
+    x, y = (part.ravel() for part in np.meshgrid(np.arange(-11.5, 12) / 6, np.arange(0.5, 4) / 4))
+    np.savetxt("start.csv", np.column_stack([x, y, np.exp(-2 * (x + 0.5) ** 2)]), delimiter=",")
+    for name, counts in (("flat", (24, 4)), ("surface", (24, 4)), ("solid", (24, 2, 2))):
+        points, cells = shapes.block(*counts)
+        points[:, 0] = 4 * points[:, 0] - 2
+        if name == "surface":
+            points = np.column_stack([points[:, 0], 0.8 * points[:, 1], 0.6 * abs(points[:, 1] - 0.5)])
+        at_end = points[cells, 0] == 2
+        has_facet = at_end.sum(axis=1) == len(counts)
+        facets = cells[has_facet][at_end[has_facet]].reshape(-1, len(counts))
+        shapes.write_gmsh(Path(f"{name}.msh"), points, cells, {"x_high": facets})
+
+
+def command(*words: str) -> Outcome:
+    """A warning counts as a fault, since the user would see it."""
+    printed, complaints = io.StringIO(), io.StringIO()
+    with redirect_stdout(printed), redirect_stderr(complaints), warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        warnings.simplefilter("error", UserWarning)
+        try:
+            status = main(words)
+        except Exception:
+            return Outcome("fault", f"{words[0]}: {traceback.format_exc(-3)}")
+    if status > 3:
+        raise KeyboardInterrupt
+    message = complaints.getvalue().strip().removeprefix("fpsolve: case.toml: ")
+    return Outcome(("works", "fault", "refused", "fault")[status], printed.getvalue() if status == 1 else message)
+
+
+def answers(result: fp.Result) -> dict[str, tuple[float, float]]:
+    """Figures that owe nothing to the cross-section, each with the error that the result states for it."""
+    found = {}
+    points = result.points[:, 0] if "points" in result else result.x.reshape(-1, *[1] * (result.volume.ndim - 1))
+    densities = {"last frame": (result.density[-1], result.error[-1])} if "error" in result else {}
+    if "equilibrium" in result:
+        densities["equilibrium"] = result.equilibrium, result.datasets.get("equilibrium_error", 0.0)
+    for (name, (density, error)), phase in product(densities.items(), (0, 1.5)):
+        found[f"{name} × cos(x − {phase})"] = np.sum(density * result.volume * np.cos(points - phase)), error
+    for name in filter(result.__contains__, ("eigenvalues", "rate", "w2_squared")):
+        found[name] = np.max(result.datasets[name]), np.max(result.datasets[f"{name}_error"])
+    for name in filter(result.__contains__, ("passage_time", "committor")):
+        inside = result.volume > 0
+        mean = np.average(result.datasets[name][inside], weights=result.volume[inside])
+        found[name] = mean, result.datasets[f"{name}_error"]
+    if "fit_parameters" in result:
+        return {"fit_loss": (result.fit_loss[-1], 0.01)}
+    return found
+
+
+@cache
+def on_a_fine_line(entry: Entry) -> dict[str, tuple[float, float]]:
+    case = {key: value for key, value in entry.case().items() if key not in ("solver", "particles")}
+    return answers(fp.run(case | {"grid": {"x": ALONG | {"cells": 192}}}))
+
+
+def disagreements(entry: Entry) -> Iterator[str]:
+    if entry.equation == "matrix" and entry.geometry not in ("1D", "periodic"):
+        return  # the side walls turn a mixed flux into one along x
+    expected = on_a_fine_line(entry._replace(geometry="1D"))
+    for name, (value, error) in answers(fp.load("case.h5")).items():
+        if name in expected and not (entry.equation == "part-noise" and name == "eigenvalues"):
+            true, own_error = expected[name]
+            if value != true and not abs(value - true) <= 4 * (error + own_error) + 2e-3 * max(1, abs(true)):
+                yield f"{name} is {value:.5g} ± {error:.2g}, but {true:.5g} on a fine line"
+
+
+def cut_short() -> None:
+    """Leaves cut.h5 as a kill after two frames would leave case.h5."""
+    Path("cut.h5").write_bytes(Path("case.h5").read_bytes())
+    with h5py.File("cut.h5", "r+") as file:
+        file.attrs["status"], file["frames_done"][()] = "running", 2
+        for name in RESUMED & set(file):
+            file[name][2:] = np.nan
+
+
+def run(entry: Entry) -> Outcome:
+    """Solves and checks it, in a folder that `write_inputs` has filled. The result is case.h5."""
+    Path("case.h5").unlink(missing_ok=True)
+    Path("case.toml").write_text(tomli_w.dumps(entry.case()), encoding="utf-8")
+    outcome = command("run", "case.toml", "-o", "case.h5", "--check")
+    wrong = outcome.verdict == "works" and "; ".join(disagreements(entry))
+    return Outcome("fault", wrong) if wrong else outcome
+
+
+def read_back(*, draws: bool) -> dict[str, Outcome]:
+    """What the other commands make of case.h5."""
+    outcomes = {"info": command("info", "case.h5"), "compare": command("compare", "case.h5", "case.h5")}
+    for suffix in ("csv", "npz", "vtkhdf", "xdmf", *("png", "html") * draws):
+        word = "plot" if suffix in ("png", "html") else "export"
+        outcomes[f"{word} .{suffix}"] = command(word, "case.h5", "-o", f"out.{suffix}")
+    if "density" in (whole := fp.load("case.h5")):
+        cut_short()
+        outcomes |= {f"{word} unfinished": command(word, "cut.h5") for word in ("info", "check")}
+        outcomes["resume"] = command("run", "case.toml", "-o", "cut.h5", "--resume")
+        resumed = fp.load("cut.h5").datasets
+        for name in RESUMED & set(resumed):
+            if not np.allclose(resumed[name], whole.datasets[name], 1e-6, 1e-8, equal_nan=True):
+                outcomes["resume"] = Outcome("fault", f"{name} differs from an unbroken run's")
+    return outcomes
+
+
+def print_table(working: Collection[Entry], rows: str, *columns: str) -> None:
+    """A tick where some entry with both choices works."""
+
+    def choices(field: str) -> list[str]:
+        return [each for each in dict.fromkeys(map(attrgetter(field), ENTRIES)) if each != "reflecting"]
+
+    titles = [(field, choice) for field in columns for choice in choices(field)]
+    header("", *(choice for _, choice in titles))
+    for name in choices(rows):
+        found = {pair for entry in working if getattr(entry, rows) == name for pair in entry._asdict().items()}
+        row([name, *("✓" if title in found else "–" for title in titles)])
+
+
+def survey(entries: Sequence[Entry]) -> int:
+    """Prints the tables, each reason and each fault; and returns the number of faults."""
+    working, reasons, faults, drawn = [], Counter[str](), 0, set[tuple[object, ...]]()
+    for entry in entries:
+        outcomes = {"run": run(entry)}
+        if outcomes["run"].verdict == "works":
+            working.append(entry)
+            looks = (entry.geometry, *fp.load("case.h5").datasets)  # drawing is slow, and follows from these
+            outcomes |= read_back(draws=looks not in drawn)
+            drawn.add(looks)
+        for word, (verdict, message) in outcomes.items():
+            if verdict == "fault":
+                print(f"FAULT in {' '.join(entry)}, {word}: {message}", flush=True)
+                faults += 1
+            elif verdict != "works":
+                reasons[f"{word}: {message}"] += 1
+    print_table(working, "equation", "geometry")
+    print_table(working, "equation", "boundary", "analysis")
+    print_table(working, "analysis", "geometry")
+    print("", *(f"{count:5}  {reason}" for reason, count in reasons.most_common()), sep="\n")
+    print(f"\n{len(working)} of {len(entries)} entries work; {faults} faults")
+    return faults
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        write_inputs()
+        sys.exit(survey([entry for entry in ENTRIES if set(sys.argv[1:]) <= set(entry)]) > 0)
