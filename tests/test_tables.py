@@ -186,6 +186,14 @@ def test_wham_in_one_and_two_dimensions():
     assert potential(case) == approx(np.where(free > 1e6, np.inf, free)[1:-1, 1:-1])
 
 
+def test_counts_in_uneven_bins_are_not_taken_for_a_density():
+    Path("bins.txt").write_text("0.5 1 7\n1 2 9\n2 4 8\n")
+    case = {"equation": {"beta": 1}, "initial": {"density": {"file": "bins.txt"}}}
+    with pytest.raises(fp.InputError, match=r"differ in width.*column = 3"):
+        fp.run(case)
+    assert fp.read_table("bins.txt", column=3).values == approx([7, 9, 8])
+
+
 def test_titles_put_the_axes_in_order():
     x, y = np.meshgrid([0.5, 1.5, 2.5], [1, 2, 3, 4], indexing="ij")
     assert potential(surface("y,x,F\n" + rows(y, x, MATRIX, separator=","))) == approx(MATRIX)

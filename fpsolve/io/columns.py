@@ -138,7 +138,14 @@ class Columns:
             self.rows.refuse(
                 0, f"by its title, '{self.titles[index]}' is no {role}; if it is, add column = {index + 1}"
             )
+        if role == "density" and self._has_uneven_bins() and not re.search("dens|pdf", self.labels[index], re.I):
+            cause = "the bins differ in width, so counts in them are no density; divide counts by the widths"
+            self.rows.refuse(0, f"{cause}, and once the values are a density add column = {index + 1}")
         return index
+
+    def _has_uneven_bins(self) -> bool:
+        widths = (self.rows.column(high) - self.rows.column(low) for low, high in self._upper_edges.items())
+        return any(np.ptp(each) > 0.05 * each.min() for each in widths)
 
     @cached_property
     def _numeric(self) -> list[int]:
