@@ -225,11 +225,11 @@ def read_back(*, draws: bool) -> dict[str, Outcome]:
     return outcomes
 
 
-def print_table(working: Collection[Entry], rows: str, *columns: str) -> None:
+def print_table(tried: Sequence[Entry], working: Collection[Entry], rows: str, *columns: str) -> None:
     """A tick where some entry with both choices works."""
 
     def choices(field: str) -> list[str]:
-        return [each for each in dict.fromkeys(map(attrgetter(field), ENTRIES)) if each != "reflecting"]
+        return [each for each in dict.fromkeys(map(attrgetter(field), tried)) if each != "reflecting"]
 
     titles = [(field, choice) for field in columns for choice in choices(field)]
     header("", *(choice for _, choice in titles))
@@ -254,9 +254,9 @@ def survey(entries: Sequence[Entry]) -> int:
                 faults += 1
             elif verdict != "works":
                 reasons[f"{word}: {message}"] += 1
-    print_table(working, "equation", "geometry")
-    print_table(working, "equation", "boundary", "analysis")
-    print_table(working, "analysis", "geometry")
+    print_table(entries, working, "equation", "geometry")
+    print_table(entries, working, "equation", "boundary", "analysis")
+    print_table(entries, working, "analysis", "geometry")
     print("", *(f"{count:5}  {reason}" for reason, count in reasons.most_common()), sep="\n")
     print(f"\n{len(working)} of {len(entries)} entries work; {faults} faults")
     return faults
