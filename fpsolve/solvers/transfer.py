@@ -73,5 +73,5 @@ def remaining_error(
     """
     fine, coarse = np.power.outer(ratios, np.linspace(*orders, 16))
     expected = fine * (coarse - 1) / (fine - 1)  # coarser_gap / gap, which rises with the order
-    shrink = np.interp(coarser_gap / np.maximum(gap, 1e-300), expected, fine)
+    shrink = np.interp(coarser_gap / np.maximum(gap, 1e-300 + 1e-100 * coarser_gap), expected, fine)
     return np.maximum(gap, erratic * coarser_gap / expected[-1]) / (shrink - 1)
