@@ -1,6 +1,7 @@
 """The steady state of any equation that has one, and its current."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.discrete.timetable import STEADY
 from fpsolve.errors import SolverError
+from fpsolve.solvers.deep_wells import limit_in_logarithms
 from fpsolve.solvers.marching import Marcher
 from fpsolve.solvers.relaxation import MOST_NEGATIVE
 
@@ -18,6 +20,7 @@ Answer = TypeVar("Answer")
 
 _WORTH_ELIMINATING = {False: 0.3, True: 10}  # seconds in 3D and 4D, by whether an axis is carried
 _MARCHING_TOLERANCE = 1e-5
+_IMPASSABLE = 1e-150  # the mass of a cell on a barrier that the least shift might notice
 
 
 def steady_masses(dynamics: Dynamics, start: Array) -> tuple[Array, Operator]:
@@ -62,13 +65,26 @@ def _is_affordable(eliminator: Eliminator, *, carried: bool) -> bool:
 
 def _markov_limit(operator: Operator, start: Array) -> Array:
     eliminator = Eliminator(operator)
+    limit: Callable[[Array], Array]
     if _is_affordable(eliminator, carried=False):
-        masses = eliminator.resolvent(eliminator.least_shift)(start)
+        limit = eliminator.resolvent(eliminator.least_shift)
     else:
         from fpsolve.solvers.aggregation import aggregated_limit
 
-        masses = aggregated_limit(operator, start, eliminator.least_shift)
+        limit = partial(aggregated_limit, operator, shift=eliminator.least_shift)
+    masses = limit(start)
+    if _is_trapped(operator, masses, limit):
+        masses = limit_in_logarithms(eliminator, start)
     return masses / masses.sum()
+
+
+def _is_trapped(operator: Operator, masses: Array, limit: Callable[[Array], Array]) -> bool:
+    """Whether another start with the same mass in each region has another limit, as behind a very high barrier."""
+    if masses[operator.exit_rates > 0].min(initial=1) > _IMPASSABLE:
+        return False
+    parts, other = operator.parts(), np.random.default_rng(0).random(len(masses))
+    other *= (np.bincount(parts, masses) / np.bincount(parts, other))[parts]
+    return bool(np.abs(limit(other) - masses).sum() > 1e-8)
 
 
 def _marched_limit(dynamics: Dynamics, guess: Array) -> Array:
