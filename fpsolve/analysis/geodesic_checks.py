@@ -12,6 +12,7 @@ from fpsolve.geometry.space import Space
 from fpsolve.result import Result
 
 _STILL = 0.03  # cells; a shorter path is judged as if it were this long
+_THIN = 0.05  # of the mass; a stream below this can pass through cells at rest, and hardly show in their velocity
 
 
 def check_geodesic(result: Result) -> dict[str, Verdict]:
@@ -33,23 +34,29 @@ def _endpoints(result: Result) -> Verdict:
 
 
 def _speed(result: Result) -> Verdict:
-    """The kinetic energy of every frame is W₂². One velocity per cell misses the spread within it, which is allowed."""
+    """The kinetic energy of every frame is W₂². One velocity per cell misses the spread within it, which is allowed.
+
+    Where a thin stream has the energy, any share of that can be missed, and only an excess counts.
+    """
     landscape, cost = result.landscape, float(result.w2_squared)
     if (roughness := _roughness(result)) >= 1:
         return Verdict.skipped("the ends are rough from cell to cell, so one velocity per cell misses the energy")
     below, above = (cells[landscape.operator.open_faces] for cells in landscape.operator.faces)
-    rows = []
+    rows, is_thin = [], False
     for frame, masses in enumerate(result.masses()):
         if masses.max() < masses.sum() / 2**landscape.space.ndim / 2 or not math.isfinite(masses.sum()):
             velocity = result.sliceable("velocity")[frame].reshape(len(masses), -1)
             spread = np.minimum(masses[below], masses[above]) @ np.sum((velocity[below] - velocity[above]) ** 2, axis=1)
-            energy = masses @ np.sum(velocity**2, axis=1)
+            squares = np.sum(velocity**2, axis=1)
+            energy = masses @ squares
+            is_thin |= energy**2 < _THIN * masses.sum() * (masses @ squares**2)
             if result.time[frame] in (0, 1) and result.attrs["method"] == "static":
                 energy = np.maximum(energy, cost)  # there the map may tear within a cell, and hide any share of it
-            rows.append((abs(energy - cost), min(spread / 3, cost / 2) if energy < cost else 0, result.time[frame]))
+            rows.append((energy - cost, min(spread / 3, cost / 2) if energy < cost else 0, result.time[frame]))
     if not rows:
         return Verdict.skipped("every frame lies within a few cells")
-    misses, spreads, times = np.array(rows).T
+    excess, spreads, times = np.array(rows).T
+    misses = np.maximum(excess, 0) if is_thin else np.abs(excess)
     scale = max(cost, _STILL**2 * result.attrs["initial_mass"] * landscape.space.cell_size**2)
     limits = 0.02 + roughness / 2 + (2 * result.w2_squared_error + spreads) / scale
     return Verdict.at_most(misses / scale, limits, times)

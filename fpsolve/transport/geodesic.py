@@ -46,7 +46,9 @@ def find_route(
     route: Route = straight
     grid_error = _grid_error(straight) + unresolved
     # Ends that are rough from cell to cell can stall the static route. The space-time solver does not mind them.
-    if dynamic or landscape.has_walls or not _converged(route, grid_error, lattice):
+    is_known = not landscape.has_walls and _converged(route, grid_error, lattice)
+    known = Distance(straight.bracket.value, straight.bracket.gap + grid_error)
+    if dynamic or not is_known:
         from fpsolve.transport.dynamic import solve_dynamic
 
         try:
@@ -57,11 +59,15 @@ def find_route(
         else:
             cost = route.bracket.value
             # Corners cost first order. So does a staircase, as far as walls lengthen the way at all.
-            grid_error = unresolved + (abs(cost - route.bracket.coarser[0]) if route.bracket.coarser else cost / 2)
+            change = abs(cost - route.bracket.coarser[0]) if route.bracket.coarser else cost / 2
+            grid_error = unresolved + max(change, route.flow.stepping_error)
             if len(cut):
                 grid_error += math.sqrt(max(cost - straight.bracket.value, 0)) * lattice.cell_size / 2
                 grid_error += route.staircase_error(cut)
-    return _accepted(route, grid_error, lattice)
+    route, distance = _accepted(route, grid_error, lattice)
+    if is_known:  # the static route then measures the other's error
+        distance = Distance(distance.w2_squared, abs(distance.w2_squared - known.w2_squared) + known.w2_squared_error)
+    return route, distance
 
 
 def find_route_on_mesh(

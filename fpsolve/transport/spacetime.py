@@ -39,6 +39,12 @@ class Flow:
     potential: Array  # (vertex, step), whose gradient is their velocity
     action: float
 
+    @property
+    def stepping_error(self) -> float:
+        """An end that is narrower than a step's travel adds up to one step's share to the action, on any cells."""
+        left = np.abs(self.masses[:, [0, -1]] - self.masses[:, [1, -2]]).sum(axis=0) / 2
+        return self.action * min(1.5 * float(left @ left), 1) / (self.masses.shape[1] - 1)
+
     def masses_at(self, time: float) -> Array:
         return between_columns(self.masses, np.array([time * len(self.fluxes)]))[:, 0]
 

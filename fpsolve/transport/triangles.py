@@ -97,5 +97,6 @@ def solve_on_mesh(mesh: Mesh, source: Array, target: Array, frames: int) -> tupl
     checker = SpaceTime(fine, refined, scale)
     checker.iterate(_CHECKING_ITERATIONS)
     # Corners cost first order, so the mesh's error is up to twice its change. The steps' is of second order.
-    error = 2 * abs(checker.dual()[1] - half.value) + abs(bracket.value - half.value) / 3 + half.gap / 2
+    stepping = max(abs(bracket.value - half.value) / 3, flow.stepping_error)
+    error = 2 * abs(checker.dual()[1] - half.value) + stepping + half.gap / 2
     return MeshRoute(mesh, network, (source, target), flow, path.potential, bracket), error
