@@ -32,7 +32,8 @@ def analyse(case: Case, ladder: Ladder) -> Answers:
             for name, values in mine.items()
         }
         datasets |= {
-            f"{name}_error": _error(name, ladder, answers) for name in mine.keys() - {"mode", "modes", "frequencies"}
+            f"{name}_error": np.asarray(_error(name, ladder, answers) + _shape_error(name, ladder, mine))
+            for name in mine.keys() - {"mode", "modes", "frequencies"}
         }
     return dict(sorted(datasets.items()))
 
@@ -83,3 +84,31 @@ def _error(name: str, ladder: Ladder, answers: list[Answers]) -> Array:
     return np.asarray(
         mine * np.expm1(np.minimum(ladder.error(lambda a, b: np.abs(logs[a] - logs[b]), erratic=True), 50))
     )
+
+
+def _shape_error(name: str, ladder: Ladder, found: Answers) -> Array:
+    """What misplaced walls cost. A rate is a quotient ∫ q|∇f|² / ∫ qf², and they change both integrals."""
+    landscape, values = ladder.own.landscape, np.nan_to_num(found[name], posinf=0)
+    if not np.any(ladder.misplaced(landscape.volumes[None])):
+        return np.zeros(())
+    gibbs, chain = landscape.equilibrium().masses, landscape.operator
+    below, above = (cells[chain.open_faces] for cells in chain.faces)
+    traffic = gibbs[below] * chain.forward[chain.open_faces]
+
+    def share(weights: Array) -> float:
+        return float(np.sum(ladder.misplaced(weights[None] / (weights.sum() or 1))))
+
+    def of_slopes(field: Array) -> float:
+        field = field / (np.abs(field).max() or 1)
+        losses = np.tile(traffic * (field[below] - field[above]) ** 2, 2)
+        return share(np.bincount(np.append(below, above), losses, len(field)))
+
+    if name == "eigenvalues":
+        modes = found["modes"] * landscape.volumes
+        fields = modes / np.maximum(gibbs, 1e-100)
+        return values * [share(mode * f) + of_slopes(f) for mode, f in zip(modes, fields, strict=True)]
+    if name == "rate":
+        return values * (share(gibbs) + of_slopes(np.nan_to_num(found["committor"])))
+    relative = of_slopes(values) + (share(gibbs * values) if name == "passage_time" else 0)
+    sizes = values if name == "passage_time" else values * (1 - values)
+    return np.array(relative * (sizes @ landscape.volumes) / landscape.volumes.sum())

@@ -12,16 +12,17 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.grid_dynamics import GridDynamics
 from fpsolve.discrete.sampling import PROBE_CELLS
 from fpsolve.discrete.start import cells_cut_by_jumps
-from fpsolve.discrete.terrain import cells_cut_by_walls, misplacement
-from fpsolve.errors import InputError, SolverError
+from fpsolve.discrete.terrain import cells_cut_by_walls
+from fpsolve.errors import BlowUpError, InputError, SolverError
 from fpsolve.formula import Formula
 from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.geometry.table import Table
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
+from fpsolve.solvers.estimated import MOST_KEPT, rehearsed, solve_on
 from fpsolve.solvers.flow_level import level_on
-from fpsolve.solvers.grid_ladder import GridLadder, has_rough_start
+from fpsolve.solvers.grid_ladder import GridLadder, has_rough_start, misplaced_on
 from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Frames, Level, Relaxations, Solution
 from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error
@@ -29,7 +30,6 @@ from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error
 BEST_ACCURACY = 1e-9
 MOST_CELLS = (2_000_000, 10_000_000, 20_000_000, 20_000_000)  # by dimension
 _MOST_TRIALS = 20
-_KEPT = 1 << 23  # numbers of a trial that are kept, which spares solving it again
 # Cells per axis, as multiples of a base. The extrapolants of neighbouring smooth levels have errors in the ratio
 # 1:4:16, as the rough levels do themselves.
 _SMOOTH, _ROUGH = (8, 6, 4, 3), (4, 2, 1)
@@ -59,7 +59,7 @@ class _Trial:
             level_on(case, each, leads=each is lattices[0], smooth_point=self._extrapolates) for each in lattices
         ]
         self._transfers = [level.transfer_to(self.stored) for level in self._levels]
-        self._misplaced = misplacement(case, self._levels[0].landscape)
+        self._misplaced = misplaced_on(case, self._levels[0])
 
     def blocks(self, times: Array, since: Checkpoint = AFRESH) -> Generator[_Block, None, None]:
         steps = partial(self._levels[-1].plan_steps, self._levels[0], self.stored)
@@ -127,11 +127,19 @@ class _Trial:
 def solve_to_accuracy(case: Case, times: Array, plan: Memory) -> tuple[Solution, Ladder]:
     """There is no search if the `plan` has an earlier run's grids."""
     assert case.solver.accuracy
+    if "given" in plan:
+        solution, ladder = solve_on(case, case.space, times)
+        return replace(solution, plan=plan), ladder
     if "base" in plan:
         trial, kept = _Trial(case, plan["base"], tuple(plan["multiples"].tolist()), plan["stored"]), list[_Block]()
     else:
         search = _Search(case, case.solver.accuracy / case.mass, times[times > 0].min(initial=math.inf))
-        trial, kept = search.run(times)
+        try:
+            trial, kept = search.run(times)
+        except SolverError as error:
+            if case.free_axes or isinstance(error, BlowUpError) or not (plain := search.on_given_cells(times)):
+                raise
+            return plain
 
     def blocks(since: Checkpoint) -> Generator[Frames, None, None]:
         yield from (block.whole for block in kept or trial.blocks(times, since))
@@ -202,7 +210,7 @@ class _Search:
             kept, errors = [], []
             for block in trial.blocks(times):
                 errors.append([block.frames.error, block.storing, block.doubt])
-                if len(times) * stored.prod() <= _KEPT:
+                if len(times) * stored.prod() <= MOST_KEPT:
                     kept.append(replace(block, frames=block.frames._replace(memory={})))
             solving, storing, doubt = np.hstack(errors)[:, binding].max(axis=1, initial=0)
             solving += doubt
@@ -224,6 +232,14 @@ class _Search:
                     continue
             cells = self._grown(cells, self._growth(history, self._trust * room), history)
         raise SolverError(f"was not met in {_MOST_TRIALS} refinements", "solver.accuracy")
+
+    def on_given_cells(self, times: Array) -> tuple[Solution, Ladder] | None:
+        """The plain solution, if that meets the figure."""
+        solution, ladder = solve_on(self._case, self._case.space, times)
+        solution, errors = rehearsed(solution, times)
+        if errors[(times > 0) | (not (self._skips_start and self._case.time))].max(initial=0) > self._accuracy:
+            return None
+        return replace(solution, plan={"given": 1}), ladder
 
     def _growth(self, history: list[tuple[float, float]], goal: float) -> float:
         """The factor on the cells per axis that should bring the error to `goal`."""

@@ -20,6 +20,8 @@ from fpsolve.solvers.level import Frames, Relaxations, Solution
 from fpsolve.solvers.mesh_ladder import MeshLadder, can_refine
 from fpsolve.solvers.transfer import FARTHEST
 
+MOST_KEPT = 1 << 23  # numbers of a trial
+
 
 def solve_on(case: Case, space: Space, times: Array) -> tuple[Solution, Ladder]:
     own = level_on(case, space, leads=True)
@@ -44,6 +46,16 @@ def solve_on(case: Case, space: Space, times: Array) -> tuple[Solution, Ladder]:
     return Solution(method, own, ladder.equilibrium(), blocks, ladder.current), ladder
 
 
+def rehearsed(solution: Solution, times: Array) -> tuple[Solution, Array]:
+    """With the error of each frame. The frames are kept if they are few enough, which spares solving them again."""
+    blocks = solution.blocks(AFRESH)
+    if len(times) * solution.level.space.size > MOST_KEPT:
+        return solution, np.concatenate([frames.error for frames in blocks])
+    kept = [frames._replace(memory={}) for frames in blocks]
+    errors = np.concatenate([frames.error for frames in kept])
+    return replace(solution, blocks=lambda since: (frames for frames in kept)), errors
+
+
 def refine_to_accuracy(case: Case, mesh: Mesh, times: Array, plan: Memory) -> tuple[Solution, Ladder]:
     """On the first refinement of the mesh that meets the figure, or on the one that an earlier run has found."""
     if "vertices" in plan:
@@ -55,7 +67,7 @@ def refine_to_accuracy(case: Case, mesh: Mesh, times: Array, plan: Memory) -> tu
     is_rough = bool(case.initial and case.initial.point) or beside_jumps(case.start_density, mesh).any()
     while True:
         solution, ladder = solve_on(case, mesh, times)
-        errors = np.concatenate([frames.error for frames in solution.blocks(AFRESH)])
+        solution, errors = rehearsed(solution, times)
         if (error := errors[(times > 0) | (not (is_rough and case.time))].max(initial=0)) <= goal:
             return replace(solution, plan={"vertices": mesh.size}), ladder
         if not can_refine(mesh, times=int(np.ceil(np.log2(error / goal) / 2.2)) + 1):

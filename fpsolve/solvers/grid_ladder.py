@@ -8,21 +8,25 @@ from functools import cached_property
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.sampling import may_jump
+from fpsolve.discrete.sampling import at_points, cell_means, may_jump
 from fpsolve.discrete.start import cells_cut_by_jumps
 from fpsolve.discrete.terrain import misplacement
 from fpsolve.errors import InputError
 from fpsolve.geometry.interpolation import Interpolator
+from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
+from fpsolve.model.coefficients import Placed
 from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Level
-from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error
+from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error, unsaturated
 
 _CHEAP = 20_000  # cells, up to which a grid twice as fine is solved as well
 _CHEAP_FOR_WALLED_TABLES = 300_000  # which lose their narrow passages when coarsened
 _CHEAP_FOR_STEPS = 4200
+_MOST_GAIN = 10  # of a cut cell, over its mass; noise that vanishes would make it infinite
+_STEEP = 8  # the ratio of neighbouring masses that marks a front
 _FEW = 15  # cells on an axis, below which it is refined rather than coarsened
 
 
@@ -40,6 +44,10 @@ class GridLadder(Ladder):
         )
 
     @property
+    def _has_fronts(self) -> bool:
+        return self._case.terms.nonlinear is not None and not self._case.terms.has_noise
+
+    @property
     def _pairs(self) -> list[tuple[int, int]]:
         return [(0, 1), (1, 2), (3, 1)][: len(self.levels) - 1]
 
@@ -52,8 +60,16 @@ class GridLadder(Ladder):
             return np.array(np.inf)
         place, gaps = self.levels.index(self.own), [gap(a, b) for a, b in self._pairs]
         ratios, best = (_ratio(*self.levels[:2]), _ratio(*self.levels[1:3])), self._case.terms.order
+        erratic = erratic or self._has_fronts
         error = remaining_error(gaps[0], gaps[1], ratios, (0.5, best), erratic=(self._rough or erratic) and place == 0)
-        return error + sum(gaps[:place]) + 1.5 * sum(gaps[2:])
+        error = error + sum(gaps[:place])
+        if erratic and place == 1:  # the finer level may agree by luck
+            error = np.maximum(error, gaps[1] / (ratios[1] ** best - 1))
+        return error + 1.5 * sum(gaps[2:])
+
+    @cached_property
+    def misplaced(self) -> Callable[[Array], Array | float]:
+        return misplaced_on(self._case, self.own)
 
     def seen_from(self, values: Array, source: int, target: int) -> Array:
         allowance = 0.003 * float(np.nanmax(np.abs(values), initial=0))
@@ -61,13 +77,47 @@ class GridLadder(Ladder):
 
     def distances(self) -> Callable[[Sequence[Array]], Array]:
         transfers = {(a, b): self.levels[a].transfer_to(self.levels[b]) for a, b in self._pairs}
-        misplaced, place = misplacement(self._case, self.own.landscape), self.levels.index(self.own)
+        misplaced, place = self.misplaced, self.levels.index(self.own)
 
         def measure(masses: Sequence[Array]) -> Array:
             error = self.error(lambda a, b: distance(transfers[a, b](masses[a]), masses[b]))
+            if self._has_fronts:
+                error = np.maximum(error, _front_error(self.own.lattice, masses[place]))
+            error = unsaturated(error) if place else error  # from coarser grids alone, it overstates by then
             return np.minimum(error + misplaced(masses[place]) + np.zeros(len(masses[place])), FARTHEST)
 
         return measure
+
+
+def misplaced_on(case: Case, level: Level) -> Callable[[Array], Array | float]:
+    """The `misplacement` of walls, and that of jumps in an Itô diffusion D, across which D·P is continuous."""
+    lattice, of_walls, cuts = level.lattice, misplacement(case, level.landscape), []
+    for key, value in case.terms.by_key:
+        if key == "diffusion" and len(cells := cells_cut_by_jumps(value, lattice)):
+
+            def inverse(points: Sequence[Array], _: object = None, value: Placed = value) -> Array:
+                return 1 / np.maximum(at_points(value, lattice.names, points), 1e-300)
+
+            gains = cell_means(inverse, lattice, cells) / inverse(lattice.centres).ravel()[cells] - 1
+            cuts.append((cells, np.minimum(gains, _MOST_GAIN)))
+
+    def measure(masses: Array) -> Array | float:
+        changes = (masses[:, cells] * gains for cells, gains in cuts)
+        errors = [np.maximum(np.abs(each.sum(axis=1)), np.linalg.norm(each, axis=1)) for each in changes]
+        return of_walls(masses) + np.max(errors, axis=0, initial=0)
+
+    return measure
+
+
+def _front_error(lattice: Lattice, masses: Array) -> Array:
+    """A front that is steeper than a ramp may lie anywhere in its cell, and grids can agree on it by luck."""
+    total = np.zeros(len(masses))
+    for axis in range(lattice.ndim):
+        shares = lattice.marginal(masses, [axis])
+        for way in (shares, shares[:, ::-1]):
+            ahead, front, behind, further = way[:, :-3], way[:, 1:-2], way[:, 2:-1], way[:, 3:]
+            total += np.sum(np.clip(2 * behind - front - further, 0, front) * (front > _STEEP * ahead), axis=1)
+    return total
 
 
 def can_refine(case: Case, own: Level) -> bool:

@@ -35,6 +35,11 @@ class Ladder(ABC):
     def error(self, gap: Callable[[int, int], Array], *, erratic: bool = False) -> Array:
         """Of an answer on the own level, from the `gap` between the answers on any two."""
 
+    @cached_property
+    @abstractmethod
+    def misplaced(self) -> Callable[[Array], Array | float]:
+        """From the own level's masses (frame, cell) to the error of the domain's shape, which all levels may share."""
+
     @abstractmethod
     def seen_from(self, values: Array, source: int, target: int) -> Array:
         """One level's field at the centres of another."""

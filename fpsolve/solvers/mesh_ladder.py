@@ -10,13 +10,14 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.mesh_start import beside_jumps
 from fpsolve.errors import InputError
 from fpsolve.geometry.mesh import BYTES_PER_SIMPLEX, Mesh
+from fpsolve.geometry.rounding import missing_shares
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case
 from fpsolve.model.coefficients import Placed
 from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.ladder import Ladder
 from fpsolve.solvers.level import Level
-from fpsolve.solvers.transfer import FARTHEST, distance
+from fpsolve.solvers.transfer import distance, unsaturated
 
 _ERROR_PER_GAP = {False: 1.4, True: 2.0}  # 4/3 at second order; and for a rough case, as at first order
 
@@ -51,6 +52,12 @@ class MeshLadder(Ladder):
     def error(self, gap: Callable[[int, int], Array], *, erratic: bool = False) -> Array:
         return np.array(np.inf) if len(self.levels) == 1 else _ERROR_PER_GAP[self._is_rough] * gap(0, 1)
 
+    @cached_property
+    def misplaced(self) -> Callable[[Array], Array | float]:
+        """No refinement rounds the shape, so a requested accuracy is that on the flat pieces."""
+        shares = np.zeros(self._mesh.size) if self._case.solver.accuracy else missing_shares(self._mesh)
+        return lambda masses: masses @ shares
+
     def seen_from(self, values: Array, source: int, target: int) -> Array:
         return values[: self._mesh.size]
 
@@ -59,6 +66,6 @@ class MeshLadder(Ladder):
 
         def measure(masses: Sequence[Array]) -> Array:
             error = self.error(lambda a, b: distance(masses[a][:, : len(shares)] * shares, masses[b]))
-            return np.minimum(error + np.zeros(len(masses[0])), FARTHEST)
+            return unsaturated(np.hypot(error, self.misplaced(masses[-1])))
 
         return measure

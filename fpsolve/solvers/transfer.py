@@ -63,6 +63,11 @@ def distance(a: Array, b: Array) -> Array:
     return np.abs(difference, out=difference).sum(axis=1)
 
 
+def unsaturated(error: Array) -> Array:
+    """Densities that hardly overlap have gaps that stop growing, so a large L1 estimate understates."""
+    return np.minimum(error * (1 + 4 * error**2), FARTHEST)
+
+
 def remaining_error(
     gap: Array, coarser_gap: Array, ratios: tuple[float, float], orders: tuple[float, float], *, erratic: bool
 ) -> Array:
