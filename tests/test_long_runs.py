@@ -24,7 +24,7 @@ from fpsolve.io import hdf5
 from fpsolve.io.case_file import read_case
 from fpsolve.jobs import resuming
 from fpsolve.running import run_to_file
-from fpsolve.solvers import accurate, level
+from fpsolve.solvers import accurate, estimated, level
 
 LINE = {
     "grid": {"x": {"range": [-4, 4], "cells": 48}},
@@ -86,7 +86,8 @@ PATH, CHECKPOINT = Path("a.h5"), Path("a.h5.checkpoint")
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
     monkeypatch.setattr(level, "_BLOCK", 1)
-    monkeypatch.setattr(accurate, "_KEPT", 0)
+    monkeypatch.setattr(accurate, "MOST_KEPT", 0)
+    monkeypatch.setattr(estimated, "MOST_KEPT", 0)
 
 
 def interrupt(table, frames):
