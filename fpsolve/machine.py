@@ -25,6 +25,7 @@ Item = TypeVar("Item")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 if (_asked := os.environ.get("FPSOLVE_THREADS", "")).isdecimal():  # as a sweep tells each of its workers
     CORES = min(CORES, max(int(_asked), 1))
+LARGE = 2_000_000  # cells, beyond which a run keeps nothing that it can make again
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _limits: list[Any] = []
 _this_thread = threading.local()

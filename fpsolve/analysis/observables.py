@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from fpsolve.arrays import Array, kernel, unsigned
+from fpsolve.discrete.balanced import Balanced
 from fpsolve.discrete.landscape import Equilibrium, Landscape
+from fpsolve.machine import LARGE
 
 SMALLEST = 1e-290  # a computed steady mass below this has underflowed
 _TRACE = 1e-6  # an empty cell beside less than this mass is underflow or round-off, not an edge
@@ -18,23 +21,32 @@ class Observer:
 
     def __init__(self, landscape: Landscape, equilibrium: Equilibrium) -> None:
         self._landscape, self._equilibrium = landscape, equilibrium.masses
-        log_volumes = np.log(landscape.space.volumes)
-        self._log_equilibrium = equilibrium.log_density + log_volumes
-        self._cell_energy = landscape.potential - landscape.temperature * log_volumes
+        balanced, is_large = Balanced.of(landscape), landscape.space.size > LARGE
+
+        def on_cells() -> tuple[Array, Array]:
+            """The log of the equilibrium's masses, and the energy of a cell."""
+            log_volumes = np.log(landscape.space.volumes)
+            return equilibrium.log_density + log_volumes, landscape.potential - landscape.temperature * log_volumes
+
+        def on_faces() -> tuple[tuple[Any, ...], Array]:
+            return balanced.bonds()[:2] if balanced else (landscape.operator.stencil, np.zeros(0))
+
+        self._on_cells = on_cells if is_large else cache(on_cells)
+        self._on_faces = on_faces if is_large else cache(on_faces)
 
     def log_ratio(self, masses: Array) -> Array:
         """log(P/q), which is NaN or infinite in empty cells."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.log(masses) - self._log_equilibrium
+            return np.log(masses) - self._on_cells()[0]
 
     def __call__(self, masses: Array, total: float = 1.0) -> dict[str, Array]:
         """Only `free_energy` depends on the `total` mass."""
         landscape, temperature = self._landscape, self._landscape.temperature
-        operator, sums = landscape.operator, np.empty((5, len(masses)))
+        sums = np.empty((5, len(masses)))
         with np.errstate(divide="ignore", invalid="ignore"):
             logs = np.log(masses)
-        _sum_cells(masses, logs, self._equilibrium, self._log_equilibrium, self._cell_energy, sums)
-        _sum_faces(masses, logs, operator.stencil, sums[4])
+        _sum_cells(masses, logs, self._equilibrium, *self._on_cells(), sums)
+        _sum_faces(masses, logs, *self._on_faces(), sums[4])
         kl, l1, energy, entropy, dissipation = sums
         mean, covariance = landscape.space.moments(masses)
         free_energy = total * (energy + temperature * (entropy + math.log(total)))
@@ -89,19 +101,26 @@ def _sum_cells(masses: Array, logs: Array, gibbs: Array, log_gibbs: Array, cell_
 
 
 @kernel
-def _sum_faces(masses: Array, ratios: Array, stencil: tuple[Any, ...], sums: Array) -> None:
-    """Σ flux · Δ log(P/q), which is exactly −d/dt KL for the discrete operator."""
+def _sum_faces(masses: Array, ratios: Array, stencil: tuple[Any, ...], roots: Array, sums: Array) -> None:
+    """Σ flux · Δ log(P/q), which is exactly −d/dt KL for the discrete operator. With `roots`, that has bonds."""
     forward, backward, below, above, strides = stencil
     size = masses.shape[1]
     for frame in range(len(masses)):
         m, u, total = masses[frame], ratios[frame], 0.0
         for axis in range(len(strides)):
             slot, step = unsigned(strides[0] + axis * size), unsigned(strides[axis])
-            for i in range(unsigned(size) - step):
-                total += _dissipation(forward[slot + i], backward[slot + i], m[i], m[i + step], u[i] - u[i + step])
-        for face in range(strides[0] + len(strides) * size, len(below)):
+            if len(roots):
+                for i in range(unsigned(size) - step):
+                    bond, tilt = forward[slot + i], roots[i + step] / roots[i]
+                    total += _dissipation(bond * tilt, bond / tilt, m[i], m[i + step], u[i] - u[i + step])
+            else:
+                for i in range(unsigned(size) - step):
+                    total += _dissipation(forward[slot + i], backward[slot + i], m[i], m[i + step], u[i] - u[i + step])
+        for face in range(strides[0] + len(strides) * size - len(forward), 0):  # counted from the end
             low, high = below[face], above[face]
-            total += _dissipation(forward[face], backward[face], m[low], m[high], u[low] - u[high])
+            there, back = forward[face], forward[face] if len(roots) else backward[face]
+            tilt = roots[high] / roots[low] if len(roots) else 1.0
+            total += _dissipation(there * tilt, back / tilt, m[low], m[high], u[low] - u[high])
         sums[frame] = total
 
 

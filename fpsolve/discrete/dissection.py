@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.arrays import Array, kernel, unsigned
+from fpsolve.discrete.balanced import Balanced, Chain
 from fpsolve.discrete.operator import Operator
 from fpsolve.geometry.mesh import Mesh
 
@@ -64,10 +65,11 @@ def dissect_graph(below: Array, above: Array, forward: Array, backward: Array, p
     return links, Fronts(order, rank, pivots, children, *fronts)
 
 
-def forecast(operator: Operator) -> tuple[float, float]:
+def forecast(operator: Chain) -> tuple[float, float]:
     """Rough counts of the multiplications and of the stored numbers that elimination takes, with no work done."""
     space = operator.space
-    share_inside = max(int(np.count_nonzero(operator.exit_rates)), 1) / operator.size
+    active = operator.landscape.inside if isinstance(operator, Balanced) else operator.exit_rates
+    share_inside = max(int(np.count_nonzero(active)), 1) / operator.size
     thickness = 0.8 * _usual_reach(operator)
     sides = [max(1.0, n * share_inside ** (1 / len(space.extent))) for n in space.extent]
     # How many of a box's two sides border other cells.
@@ -87,7 +89,7 @@ def forecast(operator: Operator) -> tuple[float, float]:
     return work, storage + 16 * space.size * share_inside + 2 * widest**2
 
 
-def _usual_reach(operator: Operator) -> float:
+def _usual_reach(operator: Chain) -> float:
     """How many layers of cells a cut must take. Long links thicken it."""
     space = operator.space
     if isinstance(space, Mesh):

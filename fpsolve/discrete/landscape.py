@@ -100,19 +100,31 @@ class Landscape:
             np.minimum.at(floor, self.regions, self.potential)
             floor = floor[self.regions]
         with np.errstate(divide="ignore", over="ignore"):
-            log_density = (floor - self.potential) / self.temperature
-            weights = np.exp(log_density) * self.space.volumes
+            weights = np.exp((floor - self.potential) / self.temperature) * self.space.volumes
             if start is None:
                 scale = 1 / weights.sum(keepdims=True)
             else:
                 scale = self.region_totals(start) / self.region_totals(weights)
-            return Equilibrium(weights * scale, log_density + np.log(scale), np.log(scale) + floor / self.temperature)
+            return Equilibrium(weights * scale, self, floor, np.log(scale))
 
 
 @dataclass(frozen=True, eq=False)
 class Equilibrium:
-    """`log_density` comes from the potential, so it holds where the density itself underflows."""
+    """The density peaks at exp(`log_peak`), where the potential has its `floor`. Both are constant in each region."""
 
     masses: Array
-    log_density: Array
-    level: Array  # log q + φ/β², which is constant in each region
+    landscape: Landscape
+    floor: Array
+    log_peak: Array
+
+    @property
+    def log_density(self) -> Array:
+        """It comes from the potential, so it holds where the density itself underflows."""
+        with np.errstate(over="ignore"):
+            return (self.floor - self.landscape.potential) / self.landscape.temperature + self.log_peak
+
+    @property
+    def level(self) -> Array:
+        """log q + φ/β²."""
+        with np.errstate(over="ignore"):
+            return self.log_peak + self.floor / self.landscape.temperature

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.balanced import Chain, as_operator
 from fpsolve.discrete.dissection import Fronts, Links, dissect, forecast, links_of
 from fpsolve.discrete.elimination import Factors
 from fpsolve.discrete.operator import Operator
@@ -18,14 +19,19 @@ class Eliminator:
     work: float
     storage: float
 
-    def __init__(self, operator: Operator, like: "Eliminator | None" = None) -> None:
-        self.operator = operator
+    def __init__(self, chain: Chain, like: "Eliminator | None" = None) -> None:
+        self._chain, self.size = chain, chain.size
         self._earlier = like.dissection if like else None
-        self.work, self.storage = (like.work, like.storage) if like else forecast(operator)
+        self.work, self.storage = (like.work, like.storage) if like else forecast(chain)
         self.seconds = 1e-4 + 1.5e-8 * self.storage + 6e-11 * self.work
+        self.solve_seconds = 6e-10 * self.storage
+
+    @property
+    def operator(self) -> Operator:
+        return as_operator(self._chain)
 
     def memory(self, vectors: int = 0) -> float:
-        return 8 * (1.3 * self.storage + (vectors + 40) * self.operator.size)
+        return 8 * (1.3 * self.storage + (vectors + 40) * self.size)
 
     def fits(self, vectors: int = 0) -> bool:
         return fits_in_memory(self.memory(vectors))

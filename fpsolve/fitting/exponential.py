@@ -72,8 +72,8 @@ class _Stepper:
         operator, equilibrium = self._operator, self._equilibrium
         if equilibrium is None or operator.size < 2000 or self._rate * span < 200:
             return self._rate, self._rate
-        rate = lowest_cap(operator, equilibrium, masses / masses.sum() - equilibrium, span)
-        return rate, min(rate, lowest_cap(operator, equilibrium, 0 * masses, span))
+        rate = lowest_cap(operator.exit_rates, equilibrium, masses / masses.sum() - equilibrium, span)
+        return rate, min(rate, lowest_cap(operator.exit_rates, equilibrium, 0 * masses, span))
 
     def _explicit_cost(self, rate: float, left: float, span: float) -> float:
         return max(left / span, 1) * (2e-4 + self._term_cost * (10 + math.sqrt(60 * rate * min(span, left))))

@@ -10,6 +10,8 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.geometry.space import Edge, Space
 
+_MANY_CELLS = 1_200_000  # beyond which equal volumes are stored once
+
 
 @dataclass(frozen=True, eq=False)
 class Line:
@@ -102,6 +104,8 @@ class Lattice(Space):
 
     @cached_property
     def volumes(self) -> Array:
+        if self.size > _MANY_CELLS and all(np.ptp(line.widths) <= 1e-12 * line.widths[0] for line in self.lines):
+            return np.broadcast_to(np.prod([line.length / line.cells for line in self.lines]), self.size)
         return reduce(np.multiply.outer, (line.widths for line in self.lines)).ravel()
 
     @property
@@ -176,6 +180,17 @@ class Lattice(Space):
         cells = np.arange(self.size, dtype=np.int32).reshape(self.shape)
         above = [np.roll(cells, -1, axis) for axis in range(self.ndim)]
         return self.on_faces([cells] * self.ndim), self.on_faces(above)
+
+    @cached_property
+    def seams(self) -> tuple[Array, Array]:
+        """The last of the `faces`, which cross periodic seams, found without the others."""
+        ends = [np.zeros((2, 0), np.int32)]
+        for axis in self._seams:
+            stride, cells = self.strides[axis], self.shape[axis]
+            first = np.add.outer(np.arange(0, self.size, stride * cells), np.arange(stride)).ravel()
+            ends.append(np.array([first + (cells - 1) * stride, first], np.int32))
+        below, above = np.hstack(ends)
+        return below, above
 
     def on_faces(self, per_axis: Sequence[Array]) -> Array:
         """Values in the order of `faces`, from one array per axis for each cell's upper face. Empty slots hold 0."""

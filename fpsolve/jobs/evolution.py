@@ -47,7 +47,7 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     series = [*SERIES["evolution"], *ABOUT_EQUILIBRIUM * (solution.equilibrium is not None)]
     series += ["free_energy"] * (level.gibbs is not None or _slides(case))
     series += [f"{what}_{edge.name}" for edge in case.absorbing for what in ("absorbed", "outflow")]
-    inputs = _inputs(case, level, datasets)
+    inputs = _inputs(level, [values for name, values in datasets.items() if name.startswith("sets/")])
     job = Job(level.landscape, datasets, attributes, inputs, _frames(case, solution, since), series, solution.plan)
     if case.particles:
         from fpsolve.jobs.particles import with_particles
@@ -69,7 +69,9 @@ def stored_potential(case: Case, level: Level) -> dict[str, Array]:
     if depends_on_time(given := case.terms.potential):
         return {}
     potential = level.landscape.potential if case.terms.is_thermal else at_centres(given, level.space)
-    return {"potential": np.where(level.landscape.inside, potential, np.inf).reshape(level.space.shape)}
+    if level.landscape.has_walls:
+        potential = np.where(level.landscape.inside, potential, np.inf)
+    return {"potential": potential.reshape(level.space.shape)}
 
 
 def describe(case: Case, solution: Solution, kind: str) -> dict[str, Any]:
@@ -124,8 +126,8 @@ def _steady_state(case: Case, solution: Solution, ladder: Ladder) -> dict[str, A
     return datasets | {name: np.asarray(case.mass * values) for name, values in found.items()}
 
 
-def _inputs(case: Case, level: Level, datasets: dict[str, Array]) -> Iterator[Array]:
-    yield from (level.start, *(values for name, values in datasets.items() if name.startswith("sets/")))
+def _inputs(level: Level, sets: list[Array]) -> Iterator[Array]:
+    yield from (level.start, *sets)
     for time in level.timetable.samples:
         operator = level.dynamics.operator_at(instant(time))
         yield from (operator.forward, operator.backward, level.dynamics.speeds(time))
@@ -133,16 +135,12 @@ def _inputs(case: Case, level: Level, datasets: dict[str, Array]) -> Iterator[Ar
 
 def _frames(case: Case, solution: Solution, since: Checkpoint) -> Generator[Block, None, None]:
     level, mass, space = solution.level, case.mass, solution.level.space
-    to_density, observe = mass / space.volumes, _observer(case, solution)
+    observe = _observer(case, solution)
     heights = np.nan_to_num(stored_potential(case, level)["potential"].ravel(), posinf=0) if _slides(case) else None
     with closing(solution.blocks(since)) as blocks:
         for masses, absorbed, outflow, error, memory in blocks:
             totals = masses.sum(axis=1)
-            series = {
-                "density": (masses * to_density).reshape(-1, *space.shape),
-                "mass": mass * totals,
-                "error": mass * error,
-            }
+            series = {"mass": mass * totals, "error": mass * error}
             for sink, edge in enumerate(level.dynamics.edges):
                 series |= {
                     f"absorbed_{edge.name}": mass * absorbed[:, sink],
@@ -151,10 +149,11 @@ def _frames(case: Case, solution: Solution, since: Checkpoint) -> Generator[Bloc
             if heights is not None:
                 series["free_energy"] = mass * masses @ heights
             if observe:
-                yield Block(series | observe(masses, mass), memory)
+                series |= observe(masses, mass)
             else:  # the moments of what is left
                 mean, covariance = space.moments(masses / np.where(totals > 0, totals, math.nan)[:, None])
-                yield Block(series | {"mean": mean, "covariance": covariance}, memory)
+                series |= {"mean": mean, "covariance": covariance}
+            yield Block({"density": (masses * (mass / space.volumes)).reshape(-1, *space.shape)} | series, memory)
 
 
 def _observer(case: Case, solution: Solution) -> Observer | None:

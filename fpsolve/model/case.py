@@ -14,7 +14,7 @@ from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Edge, Space
 from fpsolve.geometry.table import Table
-from fpsolve.machine import require_memory
+from fpsolve.machine import LARGE, require_memory
 from fpsolve.model.analysis import Analysis
 from fpsolve.model.coefficients import Coefficients, Placed, place
 from fpsolve.model.densities import Density
@@ -41,9 +41,10 @@ MAX_FRAMES = 1_000_000
 DEFAULT_FRAMES = {"evolution": 51, "geodesic": 17}
 
 
-def working_memory(shape: tuple[int, ...]) -> float:
-    """Bytes that a run on this many cells takes, without its frames."""
-    return math.prod(map(float, shape)) * (300 + 60 * len(shape))
+def working_memory(shape: tuple[int, ...], *, is_plain: bool = False) -> float:
+    """Bytes that a run on this many cells takes, without its frames. A plain one has only a potential and a noise."""
+    cells, usual = math.prod(map(float, shape)), 300 + 60 * len(shape)
+    return max(min(cells, LARGE) * usual, cells * (80 + 20 * len(shape))) if is_plain else cells * usual
 
 
 def _tables_in(value: object) -> Iterator[Table]:
@@ -279,7 +280,8 @@ class Case(Options):
             raise InputError("this is required, unless solver.accuracy is given", f"grid.{name}.cells")
         shape = self.grid.shape or self.lattice.shape
         cells = " × ".join(f"{count:,}" for count in shape) + " cells"
-        require_memory(working_memory(shape), cells, "grid")
+        is_plain = self.equation is not None and self.equation.as_table().keys() <= {"potential", "beta", "temperature"}
+        require_memory(working_memory(shape, is_plain=is_plain and not self.boundary), cells, "grid")
         if math.prod(shape) > MAX_CELLS:
             raise InputError(f"{cells} are more than the limit of {MAX_CELLS:,}", "grid")
 

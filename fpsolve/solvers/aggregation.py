@@ -25,15 +25,20 @@ def aggregated_limit(operator: Operator, start: Array, shift: float) -> Array:
     links = links_of(operator)
     blocks = _Blocks(operator, links)
     sources, exits = shift * start, operator.exit_rates + shift
+
+    def smooth(masses: Array) -> None:
+        for backwards in (False, True) * blocks.sweeps:
+            sweep(links.starts, links.neighbours, links.inward, exits, sources, masses, backwards)
+
     logs, tried, moves = np.zeros(len(start)), list[Array](), list[Array]()
     for _ in range(_MOST_CYCLES):
         stop_if_abandoned()
         before = np.exp(logs - logs.max())
         before /= before.sum()
         masses = np.maximum(before, _FLOOR)
-        _sweep(links.starts, links.neighbours, links.inward, exits, sources, masses, blocks.sweeps)
+        smooth(masses)
         masses = blocks.balanced(np.maximum(masses, _FLOOR), start, shift)
-        _sweep(links.starts, links.neighbours, links.inward, exits, sources, masses, blocks.sweeps)
+        smooth(masses)
         masses /= masses.sum()
         logs = np.log(np.maximum(masses, _FLOOR))
         move = logs - np.log(np.maximum(before, _FLOOR))
@@ -96,12 +101,11 @@ class _Blocks:
 
 
 @kernel
-def _sweep(starts: Array, neighbours: Array, inward: Array, exits: Array, sources: Array, x: Array, count: int) -> None:
-    """Gauss–Seidel, there and back."""
-    for turn in range(2 * count):
-        for k in range(len(x)):
-            cell = unsigned(len(x) - 1 - k if turn % 2 else k)
-            inflow = sources[cell]
-            for each in range(unsigned(starts[cell]), unsigned(starts[cell + unsigned(1)])):
-                inflow += inward[each] * x[unsigned(neighbours[each])]
-            x[cell] = inflow / exits[cell]
+def sweep(starts: Array, neighbours: Array, inward: Array, exits: Array, sources: Array, x: Array, back: bool) -> None:
+    """Gauss–Seidel, through the cells or `back`."""
+    for k in range(len(x)):
+        cell = unsigned(len(x) - 1 - k if back else k)
+        inflow = sources[cell]
+        for each in range(unsigned(starts[cell]), unsigned(starts[cell + unsigned(1)])):
+            inflow += inward[each] * x[unsigned(neighbours[each])]
+        x[cell] = inflow / exits[cell]

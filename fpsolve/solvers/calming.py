@@ -18,9 +18,8 @@ _TOLERANCE = 2e-11  # the mass whose paths may change
 _STEP = 2**0.5  # between the caps that are tried
 
 
-def lowest_cap(operator: Operator, equilibrium: Array, deviation: Array, span: float) -> float:
-    """The lowest cap on exit rates that leaves the masses as they would be over `span`."""
-    rates = operator.exit_rates
+def lowest_cap(rates: Array, equilibrium: Array, deviation: Array, span: float) -> float:
+    """The lowest cap on these exit rates that leaves the masses as they would be over `span`."""
     top = float(rates.max())
 
     def is_felt(steps: int) -> bool:
@@ -36,12 +35,14 @@ def slowdown(operator: Operator, cap: float) -> Array:
     """The factor on each face's rates."""
     below, above = operator.faces
     slowing = cap / np.maximum(operator.exit_rates, cap)
-    return np.minimum(slowing.take(below), slowing.take(above))
+    factors = slowing.take(below)
+    return np.minimum(factors, slowing.take(above), out=factors)
 
 
 def capped(operator: Operator, cap: float) -> Operator:
     factors = slowdown(operator, cap)
-    return replace(operator, forward=operator.forward * factors, backward=operator.backward * factors)
+    forward = operator.forward * factors
+    return replace(operator, forward=forward, backward=np.multiply(operator.backward, factors, out=factors))
 
 
 @kernel

@@ -11,6 +11,7 @@ from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.resolvent import Eliminator, Resolvent
 from fpsolve.machine import stop_if_abandoned
 from fpsolve.solvers.chebyshev import within_reach
+from fpsolve.solvers.multigrid import Cycles, Multigrid
 
 _TOLERANCE = 1e-10
 _MOST_VECTORS = 72
@@ -26,11 +27,11 @@ _RESIDUES = np.array([2, 1]) * np.polyval([1 / 20, 2 / 5, 1], _POLES) / np.polyv
 
 
 class Krylov:
-    def __init__(self, eliminator: Eliminator) -> None:
-        self._eliminator, self._size = eliminator, eliminator.operator.size
-        self._pass_cost = 1e-3 + 35 * (6e-10 * eliminator.storage + 1.5e-8 * self._size)
+    def __init__(self, eliminator: Eliminator | Multigrid) -> None:
+        self._eliminator, self._size = eliminator, eliminator.size
+        self._pass_cost = 1e-3 + 35 * (eliminator.solve_seconds + 1.5e-8 * self._size)
         self.memory = eliminator.memory(_MOST_VECTORS)
-        self._resolvent: Resolvent | None = None
+        self._resolvent: Resolvent | Cycles | None = None
         self.reach = math.inf
 
     @cached_property

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.balanced import Balanced
 from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.discrete.grid_dynamics import GridDynamics
 from fpsolve.discrete.landscape import Equilibrium
@@ -21,7 +22,7 @@ from fpsolve.discrete.timetable import STEADY, survey
 from fpsolve.errors import InputError, located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
-from fpsolve.machine import CORES, Shared, ahead
+from fpsolve.machine import CORES, LARGE, Shared, ahead
 from fpsolve.model.case import Case
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.solvers.coasting import march
@@ -142,15 +143,21 @@ class Level:
             yield frames
 
     def _blocks(self, times: Array, block: int, steps: Iterable[Step], since: Memory) -> Iterator[Frames]:
-        dynamics, cells, start = self.dynamics, self.space.size, self.dynamics.begin(self.start)
+        dynamics, cells, start = self.dynamics, self.space.size, self.start
+        if self.is_stepped or dynamics.edges:
+            start = dynamics.begin(start)
         if dynamics.carried:
             frames = march(dynamics, start, self.steady() if dynamics.settles else None, times, self.timetable, since)
         elif dynamics.terms.is_driven:
             frames = drive(dynamics, start, times, self.timetable, steps, since)
         else:
             start, spans, done = since.get("masses", start), times - since.get("now", 0.0), 0
-            for masses in relax(dynamics.operator, start, self.equilibrium, spans, block):
-                outflow, done = dynamics.operator.outflow(masses), done + len(masses)
+            is_plain = dynamics.keeps_gibbs and dynamics.terms.tensor is None
+            chain = (Balanced.of(self.landscape) if is_plain else None) or dynamics.operator
+            lean = max(cells, self._case.space.size) > LARGE
+            for masses in relax(chain, start, self.equilibrium, spans, block, lean=lean):
+                outflow = dynamics.operator.outflow(masses) if dynamics.edges else np.zeros((len(masses), 0))
+                done += len(masses)
                 errors, memory = np.full(len(masses), TIME_TOLERANCE), {"masses": masses[-1], "now": times[done - 1]}
                 yield Frames(masses[:, :cells], masses[:, cells:], outflow, errors, memory)
             return
@@ -188,7 +195,8 @@ class Solution:
 
 
 class Relaxations(ExitStack):
-    """Levels of at most `cells` cells, cut into the same blocks of frames. Large ones run side by side.
+    """Levels of at most `cells` cells, cut into the same blocks of frames. They run side by side, if neither
+    too small to repay a thread nor so large that memory matters more.
 
     `steps` are planned only if a level asks for them.
     """
@@ -214,7 +222,7 @@ class Relaxations(ExitStack):
             if self._since and _name(level) not in self._since:
                 raise InputError("the error is now estimated on cells that the checkpoint lacks; delete the checkpoint")
             blocks = level.follow(self._times, self._block, self._steps, self._since.get(_name(level)))
-            if CORES > 1 and self._cells >= _WORTH_A_THREAD:
+            if CORES > 1 and self._cells >= _WORTH_A_THREAD and (self._cells <= LARGE or level.is_stepped):
                 blocks = self.enter_context(closing(ahead(blocks, max(1, _AHEAD // (self._block * self._cells)))))
             self._streams[level] = blocks
         return self._streams[level]

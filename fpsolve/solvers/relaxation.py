@@ -1,16 +1,18 @@
 """The masses at given times on one set of cells, exact in time to about 1e-10, by whichever method costs less."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from fpsolve.arrays import Array, kernel
-from fpsolve.discrete.operator import Operator
+from fpsolve.discrete.balanced import Chain
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.errors import SolverError
 from fpsolve.solvers.chebyshev import Chebyshev, within_reach
 from fpsolve.solvers.krylov import Krylov
+from fpsolve.solvers.multigrid import Multigrid, StalledError
 
 TIME_TOLERANCE = 1e-10
 MOST_NEGATIVE = 5e-10  # the total that may be zeroed
@@ -22,13 +24,22 @@ _PATIENCE, _HOPELESS = 60, 1e6  # seconds by the cost model
 
 
 def relax(
-    operator: Operator, start: Array, equilibrium: Array | None, times: Array, block: int, *, is_markov: bool = True
+    operator: Chain,
+    start: Array,
+    equilibrium: Array | None,
+    times: Array,
+    block: int,
+    *,
+    is_markov: bool = True,
+    lean: bool = False,
 ) -> Iterator[Array]:
-    """Blocks of `block` frames of masses (frame, cell and sink), each frame non-negative and of sum 1."""
-    frames, limit = (
-        _frames(operator, start, equilibrium, times, is_markov),
-        0 * start if equilibrium is None else equilibrium,
-    )
+    """Blocks of `block` frames of masses (frame, cell and sink), each frame non-negative and of sum 1.
+
+    A `lean` run spends a little time to save memory.
+    """
+    methods = partial(_Methods, operator, equilibrium, lean) if is_markov else partial(_Implicit, operator)
+    frames = _frames(operator, start, equilibrium, times, methods)
+    limit = np.zeros(len(start)) if equilibrium is None else equilibrium
     for first in range(0, len(times), block):
         masses = np.empty((min(block, len(times) - first), len(start)))
         for row, time, deviation in zip(masses, times[first:], frames, strict=False):
@@ -36,11 +47,16 @@ def relax(
                 row[:] = start
             elif not (defect := _restore(deviation, limit, row)) < MOST_NEGATIVE:
                 raise SolverError(f"at t = {time:g} the solver lost mass or positivity by {defect:.1e}")
+        del deviation
         yield masses
 
 
 def _frames(
-    operator: Operator, start: Array, equilibrium: Array | None, times: Array, is_markov: bool
+    operator: Chain,
+    start: Array,
+    equilibrium: Array | None,
+    times: Array,
+    new_methods: Callable[[], "_Methods | _Implicit"],
 ) -> Iterator[Array]:
     """The deviation from equilibrium at each time. It has no mass, so the methods' errors add none.
 
@@ -57,7 +73,7 @@ def _frames(
             yield taken + state * (times[done] <= now)
             done += 1
             continue
-        methods = methods or (_Methods(operator, equilibrium) if is_markov else _Implicit(operator))
+        methods = methods or new_methods()
         origin, spans, setbacks = now, times[done : done + 4096] - now, setbacks + 1
         for count, (span, reached) in enumerate(methods.advance(state, spans)):
             state, setbacks = reached, 0
@@ -78,7 +94,7 @@ def _frames(
 class _Implicit:
     """For an operator with negative rates, on which the series need not converge."""
 
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Chain) -> None:
         self._krylov, self._passes = Krylov(Eliminator(operator)), 0
 
     def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
@@ -92,12 +108,22 @@ class _Implicit:
 class _Methods:
     """Picks the method for each pass. Costs are modelled, not clocked, so a run repeats to the last digit."""
 
-    def __init__(self, operator: Operator, equilibrium: Array | None) -> None:
-        self._series = Chebyshev(operator, equilibrium)
-        self._krylov = Krylov(Eliminator(operator))
+    def __init__(self, operator: Chain, equilibrium: Array | None, lean: bool) -> None:
+        self._series = Chebyshev(operator, equilibrium, lean=lean)
+        self._krylov = self._direct = Krylov(Eliminator(operator))
         self._waited = self._gambled = 0.0
+        if equilibrium is not None and sum(count > 1 for count in operator.space.shape) >= 3:
+            iterative, unit = Krylov(Multigrid(operator, equilibrium)), np.ones(1)
+            if iterative.cost(unit, 1) < self._direct.cost(unit, 1) or not self._direct.fits:
+                self._krylov = iterative
 
     def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
+        try:
+            yield from self._cheapest(state, spans)
+        except StalledError:
+            self._krylov = self._direct
+
+    def _cheapest(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
         series, window = self._series, self._krylov.window(spans)
         series.plan(state, window)
         repeats = np.count_nonzero(np.diff(spans, prepend=0) < 8 * window[0]) / len(window)
@@ -111,7 +137,7 @@ class _Methods:
             self._waited += series.cost(within_reach(window, series.reach(window[-1])))
             return series.advance(state, window)
         # And another on the density settling long before the next frame.
-        stake = min(implicit / 4, _PATIENCE)
+        stake = min(implicit / (4 if self._krylov is self._direct else 16), _PATIENCE)
         if self._gambled < stake and (explicit > 4 * implicit > 1 or math.isinf(implicit)):
             span = np.array([min(spans[0], series.span_for(self._gambled))])
             self._gambled += series.cost(span)
