@@ -66,6 +66,14 @@ def test_observables_are_the_same_from_bonds(monkeypatch):
     assert ours["fisher"] == approx(observables.Observer(landscape, landscape.equilibrium(start))(masses)["fisher"])
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_regions_are_those_that_open_faces_join(seed):
+    lattice = rough_landscape(seed, (30, 20))[0].lattice
+    landscape = Landscape(lattice, np.where(np.random.default_rng(seed).random(600) < 0.5, np.inf, 0), 1)
+    parts = np.unique(landscape.operator.parts()[landscape.inside], return_inverse=True)[1]
+    assert np.array_equal(landscape.regions[landscape.inside], parts)
+
+
 def test_a_landscape_too_deep_for_bonds_has_none():
     landscape, _ = rough_landscape(0, (60, 40))
     assert Balanced.of(replace(landscape, temperature=1e-3)) is None

@@ -152,11 +152,11 @@ def _slow(stencil: tuple[Any, ...], cap: float) -> None:
         bonds[seam - len(below)] *= cap / max(exits[below[seam]], exits[above[seam]], cap)
 
 
-@inlined
+@kernel
 def combine_bonds(
-    stencil: tuple[Any, ...], a: float, x: Array, b: float, y: Array, out: Array, begin: int, end: int
+    stencil: tuple[Any, ...], a: float, x: Array, b: float, y: Array | None, out: Array, begin: int, end: int
 ) -> None:
-    """out = a·A x + b·x − y, as `operator.combine`. It is inlined so that `y` can be `out` at full speed."""
+    """out = a·A x + b·x − y, as `operator.combine`. With no `y`, `out` stands for it."""
     bonds, exits, below, above, strides = stencil
     pad, size = unsigned(strides[0]), len(exits)
     for cell in range(unsigned(begin), unsigned(end)):
@@ -165,7 +165,7 @@ def combine_bonds(
         for axis in range(len(strides)):
             step, upper = unsigned(strides[axis]), unsigned(axis * size) + i
             flow += bonds[upper - step] * x[i - step] + bonds[upper] * x[i + step]
-        out[i] = a * flow + b * x[i] - y[i]
+        out[i] = a * flow + b * x[i] - (out[i] if y is None else y[i])
     for seam in range(len(below)):
         low, high, bond = below[seam], above[seam], a * bonds[seam - len(below)]
         if begin <= low < end:

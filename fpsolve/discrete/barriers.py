@@ -27,7 +27,7 @@ def hidden_barriers(landscape: Landscape, potential: PointFunction, may_jump: bo
     lattice = landscape.lattice
     if not (probes := affordable_probes(lattice, may_jump)):
         return landscape.hindered, landscape.openings
-    summits = []
+    rises, walls, heights = [], [], landscape.potential.reshape(lattice.shape)
     for axis, line in enumerate(lattice.lines):
         points = [x[None] for x in lattice.centres]
         summit = np.full(lattice.shape, -np.inf)
@@ -35,12 +35,11 @@ def hidden_barriers(landscape: Landscape, potential: PointFunction, may_jump: bo
             places = line.wrap(line.centres + line.gaps * shares[:, None])
             points[axis] = places.reshape(len(shares), *lattice.along(axis, line.centres).shape)
             summit = np.fmax(summit, np.fmax.reduce(potential(points), axis=0))
-        summits.append(summit)
-    (below, above), summit = lattice.faces, lattice.on_faces(summits)
-    ends = np.maximum(landscape.potential[below], landscape.potential[above])
-    faces = np.flatnonzero((summit > ends + landscape.temperature) & (below != above))
+        rises.append(summit > np.maximum(heights, np.roll(heights, -1, axis)) + landscape.temperature)
+        walls.append(summit == np.inf)
+    faces = np.flatnonzero(lattice.on_faces(rises))
     openings = np.zeros(len(faces))
-    finite = np.flatnonzero(summit[faces] < np.inf)
+    finite = np.flatnonzero(~lattice.on_faces(walls)[faces])
     for batch in np.array_split(finite, 1 + len(finite) // 512) if len(finite) else ():
         openings[batch] = _openings(landscape, potential, faces[batch])
     return faces, openings

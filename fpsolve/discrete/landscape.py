@@ -8,6 +8,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
+from fpsolve.geometry.graph import components
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
 
@@ -85,17 +86,32 @@ class Landscape:
         if not self.may_be_parted:
             return np.zeros(size, np.int32)
         regions = np.zeros(size, np.int32)
-        regions[self.inside] = np.unique(self.operator.parts()[self.inside], return_inverse=True)[1]
+        regions[self.inside] = np.unique(self._parts()[self.inside], return_inverse=True)[1]
         return regions
+
+    def _parts(self) -> Array:
+        """Where walls are whole cells they tell by themselves, which spares a large grid its operator."""
+        if not isinstance(self.space, Lattice) or self.mobile or len(self.closed):
+            return self.operator.parts()
+        from scipy.ndimage import label
+
+        labels, count = label(self.inside.reshape(self.space.shape))
+        below, above = (labels.ravel()[cells] for cells in self.space.seams)
+        joined = (below > 0) & (above > 0)
+        return components(below[joined], above[joined], count + 1)[labels.ravel()]
+
+    @cached_property
+    def _is_parted(self) -> bool:
+        return self.may_be_parted and bool(self.regions.any())
 
     def region_totals(self, values: Array) -> Array:
         """For each cell, the sum over its region; the plain sum where there is one region."""
-        return np.bincount(self.regions, values)[self.regions] if self.may_be_parted else values.sum(keepdims=True)
+        return np.bincount(self.regions, values)[self.regions] if self._is_parted else values.sum(keepdims=True)
 
     def equilibrium(self, start: Array | None = None) -> "Equilibrium":
         """The limit of the masses `start`, in which each region keeps its own; or else the Gibbs state."""
         floor = self.potential.min(keepdims=True)
-        if start is not None and self.may_be_parted:
+        if start is not None and self._is_parted:
             floor = np.full(self.regions.max() + 1, np.inf)
             np.minimum.at(floor, self.regions, self.potential)
             floor = floor[self.regions]

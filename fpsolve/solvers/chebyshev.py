@@ -265,7 +265,7 @@ def _recur(
                     if not len(roots):
                         combine(stencil, size, factor / rate, previous, factor, older, -1.0, term, begin, end)
                     elif rows == 2:
-                        combine_bonds(stencil, factor / rate, previous, factor, term, term, begin, end)
+                        combine_bonds(stencil, factor / rate, previous, factor, None, term, begin, end)
                     else:
                         combine_bonds(stencil, factor / rate, previous, factor, older, term, begin, end)
                     if rows < _RING and k % 2:

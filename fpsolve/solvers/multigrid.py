@@ -64,13 +64,13 @@ class Multigrid:
     @cached_property
     def _hierarchy(self) -> tuple[list[_Level], tuple[Links, Fronts]]:
         operator, levels = as_operator(self._chain), list[_Level]()
-        used = np.flatnonzero((operator.forward != 0) | (operator.backward != 0))
+        used = operator.open_faces
         faces = tuple(each[used] for each in (*operator.faces, operator.forward, operator.backward))
         places, weights = operator.space.places, np.maximum(self._equilibrium, _FLOOR)
         while not levels or (np.count_nonzero(levels[-1].exits) > _LAST_LEVEL and places.any()):
             (below, above, forward, backward), size = faces, len(weights)
             exits = np.bincount(below, forward, size) + np.bincount(above, backward, size)
-            links, places = Links(*link(*faces, size)), places // 2
+            links, places = Links(*link(below, above, forward, backward, size)), places // 2
             blocks = _blocks(links, exits, np.ravel_multi_index(tuple(places), places.max(axis=1) + 1))
             totals = np.bincount(blocks, weights)
             levels.append(_Level(faces, links, exits, blocks, weights / totals[blocks]))
