@@ -65,6 +65,7 @@ def memory() -> None:
 def stiff() -> None:
     """The potential is a sum over the axes, so x moves as it does on a line, where an elimination gives the answer."""
     header("To t = 1e9", "Cells", "Time", "Peak memory", "Error in time of the mean")
+    in_own_process(_run, replace(BARRIER_3D, cells=40))  # to compile
     for cells in (48, 96):
         problem = replace(BARRIER_3D, cells=cells)
         seconds, size, mean = in_own_process(_run, problem)
@@ -111,7 +112,7 @@ def _term(problem: Problem) -> float:
         return size
 
     series._add_terms = timed  # type: ignore[method-assign, assignment]
-    span = 1000 / float(chain.exit_rates.max())
+    span = 200 / float(chain.exit_rates.max())
     list(series.advance(chain.landscape.equilibrium().masses, np.array([span / 2, span])))
     return float(np.median(spent)) / chain.size
 
@@ -120,7 +121,7 @@ def stencil() -> None:
     """The bound is for streaming the arrays once a term: the bonds, the exit rates, two terms in, one out."""
     rate = _bandwidth()
     header("Cells", "Bytes per cell and term", f"Bound at {rate / 1e9:.0f} GB/s", "Measured", "Measured / bound")
-    for problem in (replace(WELL_2D, cells=1024), replace(WELL_2D, cells=4096), SHORT_3D, SHORT_4D):
+    for problem in (replace(WELL_2D, cells=1024), SHORT_3D, SHORT_4D):
         size, seconds = 8 * (len(problem.box) + 4), _term(problem)
         bound = size / rate
         row([_cells(problem), str(size), f"{bound * 1e9:.2f} ns", f"{seconds * 1e9:.2f} ns", f"{seconds / bound:.2f}"])

@@ -40,7 +40,7 @@ class Chebyshev:
         self._kept_exits: Array | None = None
         self._operator, self._equilibrium = operator, equilibrium
         self._size, self._pad = operator.size, space.strides[0]
-        self._frames = 2 if lean else 2 * int(np.clip(8e6 // self._size, 1, 12))
+        self._frames = 2 if lean else 2 * int(np.clip(1.1e7 // self._size, 1, 12))
         links = len(operator.links[0]) if operator.links else 0  # which may join any two slabs
         most = 1 if operator.links else CORES
         self._threads = int(np.clip(min(self._size // _CELLS_PER_THREAD, space.shape[0] // 4), 1, most))
