@@ -92,6 +92,9 @@ class _FileRun:
         with blank.open_writer(self._path, "running") as writer:
             if writer.moved:
                 on_move(writer.moved)
+            for name in job.datasets:  # the file has them now
+                del blank.datasets[name]
+            job.datasets.clear()
             self._write(job, blank, AFRESH, writer)
 
     def resume(self, on_resume: Callable[[Result, int], object]) -> None:
@@ -128,6 +131,7 @@ class _FileRun:
             if memory and end < len(stored.datasets["time"]):
                 keep(vars(Checkpoint(job.plan, end, memory)))
             self._on_progress(max(end, done))
+            del series  # before the next frame is made
 
     def _refuse(self, changes: str) -> None:
         if changes:
@@ -171,3 +175,4 @@ def _numbered(case: Case, job: Job, first: int) -> Iterator[tuple[int, Block]]:
         for block in frames if case.times is not None else ():
             yield first, block
             first += len(block.series["density"])
+            del block  # before the next is made

@@ -35,7 +35,7 @@ def find_narrows(moments: Sequence[Fields], axis: int) -> Array:
             found |= dips | np.roll(dips, -1, axis)
         for key, value in varying.items():
             found |= _strays(fields, axis, key, value)
-    return np.flatnonzero(found & (moments[0].landscape.openness[axis] > 0))
+    return np.flatnonzero(found & (moments[0].landscape.openness[axis] > 0) if found.any() else found)
 
 
 def _values(fields: Fields, axis: int) -> dict[str, Placed]:

@@ -20,7 +20,7 @@ class Transfer:
         self, source: Landscape, gibbs: Equilibrium | None, target: Landscape, *, vanishes: bool = False
     ) -> None:
         self._interpolate = Interpolator(source.lattice, target.lattice, allowance=0.003 if vanishes else 0.02)
-        self._to_density = np.where(source.inside, 1 / source.lattice.volumes, np.nan)
+        self._source = source
         self._target, self._vanishes, self._defect = target, vanishes, None
         self.floor = 1e-12 / np.prod([line.length for line in target.lattice.lines])
         if gibbs is None:
@@ -34,7 +34,9 @@ class Transfer:
         self._defect = np.clip(np.logaddexp(log_gibbs, np.log(self.floor)) - interpolated, -50, 50)
 
     def _plain(self, masses: Array) -> Array:
-        density = masses * self._to_density
+        density = masses / self._source.lattice.volumes
+        if self._source.has_walls:
+            density[:, ~self._source.inside] = np.nan
         density += self.floor
         if self._vanishes:
             peaks = np.nanmax(density, axis=1, keepdims=True)
