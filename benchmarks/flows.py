@@ -1,13 +1,12 @@
 """Prints the gradient-flow tables of docs/benchmarks.md. Name the tables wanted, or none for all."""
 
 import math
-import sys
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from timing import duration, header, in_own_process, once, peak_memory, row, side_by_side
+from timing import duration, header, in_own_process, once, peak_memory, print_tables, row, side_by_side
 
 import fpsolve as fp
 from fpsolve.arrays import Array
@@ -116,6 +115,4 @@ def interaction() -> None:
 
 
 if __name__ == "__main__":
-    tables = {"porous": porous_medium, "interaction": interaction}
-    for wanted in sys.argv[1:] or tables:
-        tables[wanted]()
+    print_tables({"porous": porous_medium, "interaction": interaction})

@@ -15,7 +15,7 @@ import problems
 import reference
 from problems import Problem
 from threadpoolctl import threadpool_limits
-from timing import duration, header, row, side_by_side
+from timing import duration, header, print_tables, row, side_by_side
 
 import fpsolve as fp
 from fpsolve.arrays import Array
@@ -111,6 +111,4 @@ def start_up() -> None:
 
 
 if __name__ == "__main__":
-    tables = {"scipy": against_scipy, "accuracy": to_accuracy, "start-up": start_up, "peers": against_peers}
-    for wanted in sys.argv[1:] or tables:
-        tables[wanted]()
+    print_tables({"scipy": against_scipy, "accuracy": to_accuracy, "start-up": start_up, "peers": against_peers})

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -13,7 +12,7 @@ import numpy as np
 import reference
 import tomli_w
 from problems import WELL_2D, WELL_3D, Problem
-from timing import duration, header, in_own_process, once, peak_memory, row, side_by_side
+from timing import duration, header, in_own_process, once, peak_memory, print_tables, row, side_by_side
 
 import fpsolve as fp
 from fpsolve import machine
@@ -128,6 +127,4 @@ def stencil() -> None:
 
 
 if __name__ == "__main__":
-    tables = {"memory": memory, "stiff": stiff, "million": million, "stencil": stencil}
-    for wanted in sys.argv[1:] or tables:
-        tables[wanted]()
+    print_tables({"memory": memory, "stiff": stiff, "million": million, "stencil": stencil})

@@ -1,6 +1,5 @@
 """Prints the mesh tables of docs/benchmarks.md. Name the problems wanted, or none for all."""
 
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +8,7 @@ from pathlib import Path
 import meshio
 import numpy as np
 from fpsolve.cases import shapes
-from timing import duration, header, in_own_process, once, peak_memory, row, side_by_side, transform_pairs
+from timing import duration, header, in_own_process, once, peak_memory, print_tables, row, side_by_side, transform_pairs
 
 import fpsolve as fp
 from fpsolve.arrays import Array
@@ -118,6 +117,4 @@ def loading() -> None:
 
 
 if __name__ == "__main__":
-    tables = {"evolution": evolution, "geodesic": geodesic, "loading": loading}
-    for wanted in sys.argv[1:] or tables:
-        tables[wanted]()
+    print_tables({"evolution": evolution, "geodesic": geodesic, "loading": loading})

@@ -4,10 +4,9 @@ In a quadratic well each scheme's mean and variance follow a recursion, so both 
 """
 
 import math
-import sys
 
 import numpy as np
-from timing import duration, header, in_own_process, peak_memory, row, side_by_side
+from timing import duration, header, in_own_process, peak_memory, print_tables, row, side_by_side
 
 import fpsolve as fp
 from fpsolve.api.cases import case_of
@@ -75,6 +74,4 @@ def paths() -> None:
 
 
 if __name__ == "__main__":
-    tables = {"paths": paths}
-    for wanted in sys.argv[1:] or tables:
-        tables[wanted]()
+    print_tables({"paths": paths})

@@ -2,8 +2,9 @@
 
 import multiprocessing
 import statistics
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -59,6 +60,12 @@ def header(*titles: str) -> None:
     print()
     row(titles)
     row(["---"] * len(titles))
+
+
+def print_tables(tables: Mapping[str, Callable[[], object]]) -> None:
+    """Those named on the command line, or else all."""
+    for wanted in sys.argv[1:] or tables:
+        tables[wanted]()
 
 
 def row(cells: Sequence[str]) -> None:

@@ -1,12 +1,11 @@
 """Prints the transport tables of docs/benchmarks.md. Name the tables wanted, or none for all."""
 
-import sys
 import time
 from functools import partial
 from typing import Any
 
 import numpy as np
-from timing import duration, header, in_own_process, peak_memory, row, side_by_side, transform_pairs
+from timing import duration, header, in_own_process, peak_memory, print_tables, row, side_by_side, transform_pairs
 
 import fpsolve as fp
 from fpsolve.formula import Formula
@@ -125,6 +124,4 @@ def scaling() -> None:
 
 
 if __name__ == "__main__":
-    tables = {"pairs": in_transform_pairs, "pot": against_pot, "scaling": scaling}
-    for wanted in sys.argv[1:] or tables:
-        tables[wanted]()
+    print_tables({"pairs": in_transform_pairs, "pot": against_pot, "scaling": scaling})

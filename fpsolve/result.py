@@ -21,67 +21,12 @@ from fpsolve.geometry.space import Space
 from fpsolve.io import hdf5
 from fpsolve.io.files import sole_writer
 from fpsolve.io.stored import Stored
+from fpsolve.schema import BULKY, MESH, SPACE, damage_in, dimensions_of
 from fpsolve.summary import summary_rows
 from fpsolve.version import FORMAT_VERSION
 
 if TYPE_CHECKING:
     import xarray
-
-SPACE = "space"  # stands for a grid's axes, or a mesh's cell
-DIMENSIONS = {
-    "time": ("time",),
-    "axis": ("axis",),
-    "axis2": ("axis2",),
-    "cell": ("cell",),
-    "points": (SPACE, "axis"),
-    "volume": (SPACE,),
-    "potential": (SPACE,),
-    "equilibrium": (SPACE,),
-    "current": (SPACE, "axis"),
-    "density": ("time", SPACE),
-    **dict.fromkeys(("error", "mass", "kl", "l1", "fisher", "free_energy"), ("time",)),
-    **dict.fromkeys(("w2", "w2_squared", "w2_squared_error"), ()),
-    **dict.fromkeys(("mode", "eigenvalues", "frequencies", "eigenvalues_error"), ("mode",)),
-    "modes": ("mode", SPACE),
-    "passage_time": (SPACE,),
-    "committor": (SPACE,),
-    "velocity": ("time", SPACE, "axis"),
-    "map": (SPACE, "axis"),
-    "brenier_potential": (SPACE,),
-    **dict.fromkeys(("iteration", "fit_loss"), ("iteration",)),
-    **dict.fromkeys(("fit_parameters", "fit_gradient"), ("iteration", "parameter")),
-    "parameter": ("parameter",),
-    "mean": ("time", "axis"),
-    "covariance": ("time", "axis", "axis2"),
-    "particle": ("particle",),
-    "particles": ("time", "particle", "axis"),
-    "particle_log_density": ("time", "particle"),
-}
-# For each kind of case, the datasets that it always has: those that run in time, and the others.
-SERIES = {
-    "evolution": ("density", "error", "mass", "mean", "covariance"),
-    "geodesic": ("density", "velocity", "mass", "mean", "covariance"),
-}
-_FIXED = {
-    "evolution": (),
-    "geodesic": ("time", "w2", "w2_squared", "w2_squared_error", "map", "ends/initial", "ends/target"),
-}
-ABOUT_EQUILIBRIUM = ("kl", "l1", "fisher")
-# What an evolution has in addition, by its attribute `equation`.
-_BY_EQUATION = {
-    "gradient": ("potential", "equilibrium", "current"),
-    "reversible": ("equilibrium", "current", "chain/cells", "chain/rates"),
-    "general": ("equilibrium", "current"),
-    **dict.fromkeys(("nonlinear", "absorbing", "driven", "unsettled"), ()),
-}
-# These have a field for each frame, so they may be larger than memory.
-_BULKY = ("density", "velocity", "particles", "particle_log_density", "chain/diffusion", "chain/probes")
-_MESH = ("mesh/simplices", "mesh/links", "mesh/weights")
-_ATTRIBUTES = ("kind", "axes", "periodic", "title", "initial_mass", "method", "status", "case", "fpsolve_version")
-
-
-def _dimensions(name: str) -> tuple[str, ...]:
-    return ("time",) if name.startswith(("absorbed_", "outflow_")) else DIMENSIONS.get(name, ())
 
 
 @dataclass(eq=False, repr=False)
@@ -108,7 +53,7 @@ class Result:
         return self.sliceable("density")[number]
 
     def _runs_in_time(self, name: str) -> bool:
-        return _dimensions(name)[:1] == ("time",) and name not in self.axes
+        return dimensions_of(name)[:1] == ("time",) and name not in self.axes
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("datasets", ()):
@@ -175,7 +120,7 @@ class Result:
         return ["cell"] if "points" in self else self.axes
 
     def dimensions(self, name: str) -> tuple[str, ...]:
-        parts = (name,) if name in self.axes else _dimensions(name)
+        parts = (name,) if name in self.axes else dimensions_of(name)
         return tuple(axis for part in parts for axis in (self.space_dimensions if part == SPACE else [part]))
 
     @cached_property
@@ -253,7 +198,7 @@ def landscape_datasets(landscape: Landscape) -> dict[str, Array]:
         return (
             {"cell": np.arange(float(space.size)), "points": space.points}
             | datasets
-            | dict(zip(_MESH, parts, strict=True))
+            | dict(zip(MESH, parts, strict=True))
         )
     lattice = landscape.lattice
     datasets = {line.name: line.centres for line in lattice.lines} | datasets
@@ -273,61 +218,16 @@ def chain_datasets(operator: Operator) -> dict[str, Array]:
 def load(path: str | os.PathLike[str]) -> Result:
     """Open a result file, finished or not. Large datasets are read from disk as they are used."""
     datasets, attributes = hdf5.read(Path(path))
-    fields = {name: np.asarray(v) for name, v in datasets.items() if isinstance(v, Stored) and name not in _BULKY}
+    fields = {name: np.asarray(v) for name, v in datasets.items() if isinstance(v, Stored) and name not in BULKY}
     result = Result(datasets | fields, attributes)
     if "format_version" not in result.attrs:
         raise InputError("this HDF5 file is not an fpsolve result", file=str(path))
     if result.attrs["format_version"] != FORMAT_VERSION:
         raise InputError(f"format {result.attrs['format_version']} needs a newer fpsolve", file=str(path))
-    if damage := _damage(result):
+    if damage := damage_in(result):
         raise InputError(f"the result is damaged: {damage}", file=str(path))
     return result
 
 
 def opened(result: Result | str | os.PathLike[str]) -> Result:
     return result if isinstance(result, Result) else load(result)
-
-
-def _damage(result: Result) -> str | None:
-    kind = result.attrs.get("kind")
-    for name in _ATTRIBUTES + ("temperature", "equation", "noise", "gibbs") * (kind == "evolution"):
-        if name not in result.attrs:
-            return f"the attribute '{name}' is missing"
-    if result.attrs.get("equation") == "nonlinear" and "descends" not in result.attrs:
-        return "the attribute 'descends' is missing"
-    if kind not in SERIES:
-        return f"its kind, {kind!r}, is unknown"
-    names = ["frames_done", "axis", "axis2", *result.space_dimensions, "volume"]
-    names += _MESH if "points" in result else [f"grid/edges_{axis}" for axis in result.axes]
-    if (equation := result.attrs.get("equation", "unsettled")) not in _BY_EQUATION:
-        return f"its equation, {equation!r}, is unknown"
-    names += _FIXED[kind] + _BY_EQUATION[equation] + ("mode",) * ("eigenvalues" in result)
-    names += ("fit_loss", "fit/target") * ("fit_status" in result.attrs)
-    series = SERIES[kind] + ABOUT_EQUILIBRIUM * ("equilibrium" in names) + ("free_energy",) * (equation == "nonlinear")
-    names += series * ("time" in result)
-    for name in names + [name for name in result.names() if _dimensions(name)]:
-        if missing := [part for part in (name, *result.dimensions(name)) if part not in result]:
-            return f"the dataset '{missing[0]}' is missing"
-        shape = tuple(len(result.datasets[dimension]) for dimension in result.dimensions(name))
-        if "/" not in name and result.datasets[name].shape != shape:
-            return f"'{name}' has the shape {result.datasets[name].shape}, not {shape}"
-    numbers = [
-        result.attrs["initial_mass"],
-        result.attrs.get("temperature") or int(equation != "gradient"),
-        result.volume.max(),
-    ]
-    problems = {
-        "frames_done is out of range": not 0 <= result.frames_done <= len(result.datasets.get("time", ())),
-        "its times do not rise": not (np.diff(result.datasets.get("time", ())) > 0).all(),
-        "its mass, temperature or volumes are not positive": not all(0 < number < np.inf for number in numbers),
-        "it names cells that it does not have": any(
-            not ((result[name] >= 0) & (result[name] < result.volume.size)).all()
-            for name in ("chain/cells", *_MESH[:2])
-            if name in result
-        ),
-        "its chain's rates are not rates": "chain/rates" in result and not (result["chain/rates"] >= 0).all(),
-        "its current is not finite": "current" in result and not np.isfinite(result.current).all(),
-        "its potential is not finite": "potential" in result
-        and not np.isfinite(result.potential[result.volume > 0]).all(),
-    }
-    return next((problem for problem, found in problems.items() if found), None)

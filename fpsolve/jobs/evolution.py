@@ -17,7 +17,8 @@ from fpsolve.jobs.job import Block, Job
 from fpsolve.jobs.rates import analyse
 from fpsolve.model.case import Case
 from fpsolve.model.coefficients import depends_on_time
-from fpsolve.result import ABOUT_EQUILIBRIUM, SERIES, Result, chain_datasets
+from fpsolve.result import Result, chain_datasets
+from fpsolve.schema import ABOUT_EQUILIBRIUM, SERIES
 from fpsolve.solvers.accurate import solve_to_accuracy
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.solvers.estimated import refine_to_accuracy, solve_on

@@ -11,7 +11,8 @@ from fpsolve.errors import BlowUpError
 from fpsolve.jobs.evolution import describe, solve, stored_potential
 from fpsolve.jobs.job import Block, Job
 from fpsolve.model.case import Case
-from fpsolve.result import ABOUT_EQUILIBRIUM, SERIES, Result
+from fpsolve.result import Result
+from fpsolve.schema import ABOUT_EQUILIBRIUM, SERIES
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint
 from fpsolve.solvers.flow_level import FlowLevel
 from fpsolve.solvers.level import Solution

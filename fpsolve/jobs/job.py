@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.result import SERIES
+from fpsolve.schema import SERIES
 from fpsolve.solvers.checkpoint import Memory
 
 Series = dict[str, Array]

@@ -10,11 +10,11 @@ from pydantic import Field, PrivateAttr, StrictStr, model_validator
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located, suggestion
-from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Edge, Space
 from fpsolve.geometry.table import Table
 from fpsolve.machine import LARGE, require_memory
+from fpsolve.model import combinations
 from fpsolve.model.analysis import Analysis
 from fpsolve.model.coefficients import Coefficients, Placed, place
 from fpsolve.model.densities import Density
@@ -155,8 +155,8 @@ class Case(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._check_geodesic() if self.kind == "geodesic" else self._check_evolution()
-        self._check_mesh() if self.mesh else self._check_cells()
+        combinations.check_geodesic(self) if self.kind == "geodesic" else combinations.check_evolution(self)
+        combinations.check_mesh(self) if self.mesh else self._check_cells()
         names = self.space.names
         for name in self.parameters.keys() & set(names):
             raise InputError("an axis has this name too", f"parameters.{name}")
@@ -174,103 +174,14 @@ class Case(Options):
             self.claimed_rate,
         )
         if self.terms.nonlinear:
-            self._check_nonlinear()
+            combinations.check_nonlinear(self)
         elif not self.terms.has_noise or self.terms.is_driven:
-            self._check_unsettled()
+            combinations.check_unsettled(self)
         if self.solver.engine:
-            self._check_engine()
+            combinations.check_engine(self)
         if self.particles:
             self.particles.check_against(self)
         return self
-
-    def _check_nonlinear(self) -> None:
-        terms, equation = self.terms, self.equation
-        assert equation and terms.nonlinear
-        for name, key, meaning in (("p", "internal_energy", "density"), ("r", "interaction", "distance")):
-            if name in self.parameters and isinstance(law := getattr(equation, key), Formula) and name in law.words:
-                raise InputError(f"in equation.{key} this name is the {meaning}; choose another", f"parameters.{name}")
-        linear: dict[str, Any] = {f"boundary.{edge.name}": True for edge in self.absorbing}
-        linear |= {"analysis": self.analysis.as_table() or None, "solver.engine": self.solver.engine}
-        self._refuse(linear, "needs a linear equation: no internal_energy, no interaction, and no p in the mobility")
-        if terms.is_ito or terms.is_coupled:
-            cause = "must be one constant" if terms.is_ito else "can have no entries off its diagonal"
-            raise InputError(f"{cause} beside an internal energy or an interaction", f"equation.{terms.tensor_key}")
-        if terms.nonlinear.interaction and self.mesh:
-            raise InputError("needs a grid, where it goes by FFT", "equation.interaction")
-        if not self.time and (terms.drift or terms.is_driven):
-            raise InputError("this is required, since a nonlinear flow with a drift or a t need not settle", "time")
-        if not self.initial and terms.nonlinear.interaction:
-            raise InputError("this is required, since with an interaction the steady state depends on it", "initial")
-
-    def _check_unsettled(self) -> None:
-        cause = "whose coefficients depend on t" if self.terms.is_driven else "with no noise"
-        has_exits = not self.terms.is_driven and bool(self.absorbing or self.sets)
-        if has_exits and self.mesh and (self.sets or not self.time):
-            raise InputError("on a mesh, passage times need noise", "analysis" if self.sets else "time")
-        if not (self.time or has_exits):
-            raise InputError(f"this is required, since an equation {cause} has no steady state", "time")
-        asked = {
-            "analysis.eigenvalues": self.analysis.eigenvalues,
-            "analysis.target": None if has_exits else self.analysis.target,
-        }
-        self._refuse(asked | {"check.rate": self.check.rate}, f"has no meaning for an equation {cause}")
-
-    def _check_engine(self) -> None:
-        beyond = {
-            "a geodesic": self.kind == "geodesic",
-            "a case without [time]": not self.time,
-            "[analysis]": self.analysis.as_table(),
-            "solver.accuracy": self.solver.accuracy,
-            "an equation with no noise": not self.terms.has_noise,
-            "a matrix with entries off its diagonal": self.terms.is_coupled,
-        }
-        for name in (name for name, is_asked in beyond.items() if is_asked):
-            raise InputError(f"FiPy cannot do {name}; use the default engine", "solver.engine")
-
-    def _check_mesh(self) -> None:
-        assert self.mesh
-        if self.grid.axes or self.grid.inside is not None:
-            raise InputError("give a grid or a mesh, not both", "mesh")
-        if self.kind == "geodesic" and self.mesh.file.dimension == 3:
-            raise InputError("a geodesic needs triangles or a grid; it cannot run on tetrahedra", "mesh")
-
-    def _check_evolution(self) -> None:
-        self._refuse({"target": None if self.fit else self.target}, 'needs kind = "geodesic", or a [fit]')
-        self._refuse({"solver.method": self.solver.method}, 'needs kind = "geodesic"')
-        if self.equation is None:
-            raise InputError("this is required", "equation")
-        if self.time:
-            with located("time"):
-                self.time.require_one_way()
-            if not self.initial:
-                raise InputError("a run in time needs a start: give gaussian, density or point", "initial")
-
-    def _check_geodesic(self) -> None:
-        unused: dict[str, Any] = {
-            "equation": self.equation,
-            "solver.accuracy": self.solver.accuracy,
-            "check.rate": self.check.rate,
-            "fit": self.fit,
-        }
-        unused |= {"boundary": self.boundary or None, "analysis": self.analysis.as_table() or None}
-        self._refuse(unused, "has no meaning for a geodesic")
-        if not self.initial or not self.target:
-            raise InputError("a geodesic needs both its ends", "target" if self.initial else "initial")
-        if not math.isclose(self.initial.mass, self.target.mass, rel_tol=1e-12):
-            masses = f"initial has the mass {self.initial.mass:.12g} and target {self.target.mass:.12g}"
-            raise InputError(f"transport keeps mass, but {masses}", "target.mass")
-        if self.time and (self.time.end not in (None, 1) or max(self.time.at or [0]) > 1):
-            raise InputError("a geodesic runs from t = 0 to 1", "time")
-        if len(self.grid.axes) > 3:
-            raise InputError("a geodesic has at most 3 axes", "grid")
-        for name in self.free_axes:
-            raise InputError("this is required", f"grid.{name}.cells")
-
-    @staticmethod
-    def _refuse(options: dict[str, Any], cause: str) -> None:
-        for key, value in options.items():
-            if value is not None:
-                raise InputError(cause, key)
 
     def _check_cells(self) -> None:
         if not self.grid.axes and all(table.is_bare for table in self.tables):

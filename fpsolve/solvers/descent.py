@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import norm
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.energy import Value
@@ -231,9 +232,11 @@ class Descent:
         self._slopes, self._moved_since = flow.slopes(self.state), 0.0
         self._noise = float(self._slopes.round_off.sum())
         if self._probe is not None:  # one more turn of a power iteration
-            self._probe = flow.attracted(self._slopes, self._probe / (np.linalg.norm(self._probe) or 1))
-        self._pull = 0.0 if self._probe is None else float(np.linalg.norm(self._probe))
+            self._probe = flow.attracted(self._slopes, self._probe / (norm(self._probe, check_finite=False) or 1))
+        self._pull = 0.0 if self._probe is None else float(norm(self._probe, check_finite=False))
         self._fastest = 2.1 * float(self._slopes.chain.exit_rates.max()) + 2 * self._pull + 1e-200
+        if not max(self._fastest, self._slopes.sweep) < 1e150:
+            raise SolverError("the flow's rates are beyond double precision; choose other units", "equation")
         self._mixing = float(masses @ self._slopes.chain.exit_rates)
         uniform = flow.landscape.volumes / self._whole.landscape.volumes.sum()
         bends = np.abs(flow.diffusion @ masses) @ (1 / (flow.diffusion.exit_rates + 1e-300))
