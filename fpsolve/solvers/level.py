@@ -34,7 +34,6 @@ from fpsolve.solvers.transfer import Transfer
 
 _BLOCK = 1 << 17  # numbers in a block of frames
 _AHEAD = 1 << 20  # numbers that a level may get ahead of its reader
-_WORTH_A_THREAD = 4000  # cells
 _SLOW = 0.3  # seconds by the cost model
 _FEWEST_SLOW_BLOCKS = 64  # in a run, so that an interruption loses little
 
@@ -51,6 +50,8 @@ class Frames(NamedTuple):
 
 class Level:
     """The level that `leads` gives the answer; the others only tell its error."""
+
+    worth_a_thread = 4000  # cells
 
     def __init__(self, case: Case, space: Space, *, leads: bool = False, smooth_point: bool = False) -> None:
         self._leads = leads
@@ -222,7 +223,7 @@ class Relaxations(ExitStack):
             if self._since and _name(level) not in self._since:
                 raise InputError("the error is now estimated on cells that the checkpoint lacks; delete the checkpoint")
             blocks = level.follow(self._times, self._block, self._steps, self._since.get(_name(level)))
-            if CORES > 1 and self._cells >= _WORTH_A_THREAD and (self._cells <= LARGE or level.is_stepped):
+            if CORES > 1 and self._cells >= level.worth_a_thread and (self._cells <= LARGE or level.is_stepped):
                 blocks = self.enter_context(closing(ahead(blocks, max(1, _AHEAD // (self._block * self._cells)))))
             self._streams[level] = blocks
         return self._streams[level]
