@@ -54,7 +54,7 @@ FUNCTIONS: dict[str, tuple[Operation, int | None]] = {
 }
 _JUMPING_WORDS = {"<", ">", "<=", ">=", "==", "!=", "and", "or", "not"}
 _JUMPING_WORDS |= {"where", "sign", "floor", "ceil", "mod", "atan2", "arctan2"}
-OPERATORS: dict[type, Operation] = {
+_OPERATORS: dict[type, Operation] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
@@ -168,14 +168,14 @@ class Formula:
 
     def _operation(self, node: ast.expr) -> tuple[Operation, list[ast.expr]]:
         match node:
-            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
-                return OPERATORS[type(op)], [left, right]
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)], [left, right]
             case ast.UnaryOp(op, operand):
-                return OPERATORS[type(op)], [operand]
+                return _OPERATORS[type(op)], [operand]
             case ast.BoolOp(op, values):
-                return OPERATORS[type(op)], values
+                return _OPERATORS[type(op)], values
             case ast.Compare(left, ops, others):
-                return _chain([OPERATORS[type(op)] for op in ops]), [left, *others]
+                return _chain([_OPERATORS[type(op)] for op in ops]), [left, *others]
             case ast.Call(ast.Name(placeholder), arguments, []) if isinstance(name := self._leaves[placeholder], str):
                 return _function(name, len(arguments)), arguments
             case ast.Call():

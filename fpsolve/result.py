@@ -19,7 +19,7 @@ from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.io import hdf5
-from fpsolve.io.files import sole_writer
+from fpsolve.io.files import RESULTS, sole_writer
 from fpsolve.io.stored import Stored
 from fpsolve.schema import BULKY, MESH, SPACE, damage_in, dimensions_of
 from fpsolve.summary import summary_rows
@@ -174,7 +174,7 @@ class Result:
 
 def check_result_path(path: Path) -> None:
     """A name that other files have is a slip, and a later figure or export would overwrite the result."""
-    if path.suffix.lower() not in (".h5", ".hdf5", ".hdf", ".nc"):
+    if path.suffix.lower() not in RESULTS:
         raise InputError("a result's name must end in .h5, .hdf5, .hdf or .nc", file=str(path))
 
 

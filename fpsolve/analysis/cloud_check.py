@@ -29,7 +29,7 @@ def check_cloud(result: Result) -> Verdict:
         x, masses = result.sliceable("particles")[frame], np.nan_to_num(masses).reshape(lattice.shape) / mass
         was_gone, gone = gone, np.isnan(x).all(axis=1)
         x = x[~gone]
-        index = tuple(line.cell_of(row) for line, row in zip(lattice.lines, x.T, strict=True))
+        index = lattice.index_of(x)
         within = ((x >= lattice.bounds[:, 0]) & (x <= lattice.bounds[:, 1])).all(axis=1) & (result.volume[index] > 0)
         if strays := (~within).sum() + (was_gone & ~gone if result.absorbing else gone).sum():
             worst.append((strays / count, 0.0))

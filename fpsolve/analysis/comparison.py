@@ -1,9 +1,9 @@
 """What `compare` finds, as an object, JSON and text."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
+from fpsolve.analysis.report import json_ready
 from fpsolve.arrays import Array
 
 
@@ -19,9 +19,7 @@ class Comparison:
 
     def as_dict(self) -> dict[str, Any]:
         """What `compare --json` prints. JSON has no inf, so that is None."""
-        found = {"time": _plain(self.time)} | {
-            title: {name: _plain(values) for name, values in columns.items()} for title, columns in self._tables.items()
-        }
+        found = json_ready({"time": self.time, **self._tables})
         return found | ({"reason": self.reason} if self.reason else {}) | {"notes": self.notes}
 
     def __repr__(self) -> str:
@@ -41,7 +39,3 @@ class Comparison:
     @property
     def _tables(self) -> dict[str, dict[str, Array]]:
         return {"divergence": self.divergence} | ({"dissipation": self.dissipation} if self.dissipation else {})
-
-
-def _plain(values: Array) -> list[float | None]:
-    return [value if math.isfinite(value) else None for value in values.tolist()]

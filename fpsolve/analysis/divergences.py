@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.analysis.convex_function import ConvexFunction, Tangent
-from fpsolve.analysis.observables import SMALLEST
+from fpsolve.analysis.observables import FAINT, SMALLEST
 from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.operator import Operator
 
@@ -29,7 +29,6 @@ NAMES = tuple(_LIMITS)
 
 NEGLIGIBLE = 1e-9  # of one mass may lie where the other is 0
 ROUND_OFF = 1e-11  # spread evenly over the cells, this mass is the level below which a computed tail means nothing
-_FAINT = 3e-11  # a cell's mass below this may be the solver's noise
 _SLIGHT = 1e-3  # of a divergence may rest on such tails
 _PIECE = 1 << 14  # cells that stay in cache
 _MARGIN = 300  # round-off can still show this far above its usual level
@@ -139,7 +138,7 @@ def _mend(
             continue
         if own[i] == 0 and (exact or not reached[i]):
             bare += mass
-        elif own[i] == 0 or (own[i] < level and mass < _FAINT):
+        elif own[i] == 0 or (own[i] < level and mass < FAINT):
             filled += mass * (own[i] == 0)
             own[i], states[i] = min(level, mass), _RAISED
         elif not exact:

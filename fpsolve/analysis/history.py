@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fpsolve.analysis.observables import Observer, steady_landscape
+from fpsolve.analysis.observables import FAINT, Observer, steady_landscape
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium, Landscape
 from fpsolve.geometry.table import Table
@@ -14,7 +14,6 @@ from fpsolve.result import Result
 from fpsolve.solvers.transfer import Transfer
 
 _KL_NOISE = 1e-8
-_FAINT = 3e-11  # a cell's mass below this may be the solver's noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +68,7 @@ def measure(result: Result, landscape: Landscape) -> History:
             masses /= mass
             seen = observer(masses[None])
             u = observer.log_ratio(masses)
-            faint = (masses < _FAINT) & ~(np.abs(u) < 1)
+            faint = (masses < FAINT) & ~(np.abs(u) < 1)
             dissipation, trend = _clear_dissipation(landscape, masses, u, faint)
             doubt = abs(landscape.temperature * seen["fisher"][0] - dissipation)
             doubt += abs(landscape.temperature * coarse(masses) - dissipation) if coarse else 0
@@ -116,7 +115,7 @@ def _clear_dissipation(landscape: Landscape, masses: Array, u: Array, faint: Arr
 def _chi2(masses: Array, gibbs: Array, u: Array) -> tuple[float, float]:
     """log χ² of all but the faint excess, in logarithms since q underflows; and a bound on that excess's KL."""
     above = u > 0
-    faint = above & (masses < _FAINT)
+    faint = above & (masses < FAINT)
     clear = above & ~faint
     logs = np.log(masses[clear]) + u[clear] + 2 * np.log(-np.expm1(-u[clear]))
     below = ~above & (gibbs > 0)

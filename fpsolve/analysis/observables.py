@@ -13,6 +13,7 @@ from fpsolve.discrete.landscape import Equilibrium, Landscape
 from fpsolve.machine import LARGE
 
 SMALLEST = 1e-290  # a computed steady mass below this has underflowed
+FAINT = 3e-11  # a cell's mass below this may be the solver's noise
 _TRACE = 1e-6  # an empty cell beside less than this mass is underflow or round-off, not an edge
 
 

@@ -1,6 +1,5 @@
 """Two results, frame by frame on common cells."""
 
-import mmap
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -48,7 +47,6 @@ class Side:
     def _read(self, frame: int) -> Array:
         stored = self.result.equilibrium if self.is_steady else self.result.read_frame(frame)
         masses = stored * self.result.volume
-        _release(stored)
         if not (0 < (total := masses.sum()) < np.inf and masses.min() >= -1e-12 * total):
             raise InputError(f"{self.name} is damaged: frame {frame} is no density")
         masses /= total
@@ -149,12 +147,3 @@ def _transposed(landscape: Landscape, order: list[int]) -> Landscape:
         (openings < 1) & (lattice.face_names >= 0) & inside[lattice.faces[0]] & inside[lattice.faces[1]]
     )
     return replace(landscape, space=lattice, potential=potential, hindered=hindered, openings=openings[hindered])
-
-
-def _release(values: Array) -> None:
-    """Pages of a mapped file count as the process's memory until they are handed back."""
-    source: object = values
-    while isinstance(source, np.ndarray):
-        if isinstance(source, np.memmap) and source.mode == "r" and isinstance(source.base, mmap.mmap):
-            source.base.madvise(mmap.MADV_DONTNEED)
-        source = source.base

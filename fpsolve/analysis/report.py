@@ -81,7 +81,7 @@ class Report:
     def as_dict(self) -> dict[str, Any]:
         """What `check --json` prints. JSON has no inf or NaN, so those are None."""
         names = ("passed", "fitted_rate", "spectral_gap", "rate_beta_holds", "status", "frames", "checks")
-        return {name: _plain(getattr(self, name)) for name in names}
+        return {name: json_ready(getattr(self, name)) for name in names}
 
     def __str__(self) -> str:
         unfinished = f"This run is not complete: its status is {self.status}, with {self.frames} finished frames.\n"
@@ -107,10 +107,13 @@ class Report:
         ]
 
 
-def _plain(value: Any) -> Any:
+def json_ready(value: Any) -> Any:
+    """JSON has no inf or NaN, so those become None."""
+    if isinstance(value, np.ndarray):
+        return [json_ready(item) for item in value.tolist()]
     if isinstance(value, Verdict):
         reason = {"reason": value.reason} if value.reason else {}
         value = {"passed": value.passed, "value": value.value, "limit": value.limit, **reason, **value.details}
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: json_ready(item) for key, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value

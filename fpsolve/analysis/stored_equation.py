@@ -20,7 +20,7 @@ from fpsolve.discrete.grid_dynamics import GridDynamics
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.mesh_dynamics import MeshDynamics
 from fpsolve.discrete.operator import Operator
-from fpsolve.discrete.sampling import sample
+from fpsolve.discrete.sampling import sample, scattered
 from fpsolve.errors import InputError
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.table import Table
@@ -82,7 +82,7 @@ class _Probe:
     def __init__(self, terms: Coefficients, landscape: Landscape, count: int) -> None:
         self._terms, self._space = terms, (space := landscape.space)
         self._order = np.argsort(space.names)
-        shares = ((np.arange(count)[:, None] + 0.5) * np.sqrt([2, 3, 5, 7]) % 1)[:, np.argsort(self._order)]
+        shares = scattered(count)[:, np.argsort(self._order)]
         low, high = space.bounds.T
         self._steps = np.diag(_STEP * (high - low))
         if isinstance(space, Mesh):
@@ -90,7 +90,7 @@ class _Probe:
             self._points, self._inside = space.points[corners].mean(axis=1), landscape.inside[corners].all(axis=1)
         else:  # a ring's places do not depend on where it is cut
             self._points = space.wrap(low * ~np.array(space.periodic) + (high - low) * shares)
-            cells = tuple(line.cell_of(x) for line, x in zip(landscape.lattice.lines, self._points.T, strict=True))
+            cells = landscape.lattice.index_of(self._points)
             self._inside = landscape.inside.reshape(space.shape)[cells]
 
     def __call__(self, time: float) -> Array:

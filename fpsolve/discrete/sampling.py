@@ -137,6 +137,11 @@ def _confirm_jumps(function: PointFunction, lattice: Lattice, cells: Array, cent
     return cells[alive]
 
 
+def scattered(count: int) -> Array:
+    """(point, 4): places that fill the unit cube evenly, and lie on no grid."""
+    return (np.arange(count)[:, None] + 0.5) * np.sqrt([2, 3, 5, 7]) % 1
+
+
 @cache
 def _pattern(ndim: int, count: int) -> Array:
     """About `count` points in the unit cell, with all its symmetries, and evenly spread along every axis.
@@ -144,7 +149,6 @@ def _pattern(ndim: int, count: int) -> Array:
     A tensor grid of as many points would place a jump along an axis far less finely.
     """
     turns = [(list(order), signs) for order in permutations(range(ndim)) for signs in product((-1, 1), repeat=ndim)]
-    steps = np.arange(max(1, count // len(turns)))[:, None] + 0.5
-    seeds = steps * np.sqrt([2, 3, 5, 7])[:ndim] % 1
+    seeds = scattered(max(1, count // len(turns)))[:, :ndim]
     seeds = (seeds.argsort(axis=None).argsort().reshape(seeds.shape) + 0.5) / (2 * seeds.size)
     return np.vstack([seeds[:, order] * signs for order, signs in turns])

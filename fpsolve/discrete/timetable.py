@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.sampling import sample
+from fpsolve.discrete.sampling import sample, scattered
 from fpsolve.errors import SolverError, located
 from fpsolve.formula import Formula
 from fpsolve.geometry.mesh import Mesh
@@ -72,7 +72,7 @@ class _Signals:
     def __init__(self, terms: Coefficients, space: Space, end: float) -> None:
         self._names, self._looks = space.names, 0
         self._values = [(key, value) for key, value in terms.by_key if depends_on_time(value)]
-        shares = (np.arange(_PLACES)[:, None] + 0.5) * np.sqrt([2, 3, 5, 7]) % 1
+        shares = scattered(_PLACES)
         self._places = [low + (high - low) * shares[:, axis] for axis, (low, high) in enumerate(space.bounds)]
         if isinstance(space, Mesh):  # which may fill little of its box
             self._places = list(space.points[(shares[:, 0] * space.size).astype(int)].T)

@@ -24,7 +24,7 @@ def histogram(space: Space, samples: Any) -> Array:
         raise InputError("must be one or more finite points")
     if isinstance(space, Lattice):
         outside = ((points < space.bounds[:, 0]) | (points > space.bounds[:, 1])).any(axis=1)
-        places = [line.cell_of(x) for line, x in zip(space.lines, points.T, strict=True)]
+        places = space.index_of(points)
         counts = np.bincount(np.ravel_multi_index(places, space.shape, mode="clip"), minlength=space.size)
     else:
         assert isinstance(space, Mesh)

@@ -141,6 +141,10 @@ class Lattice(Space):
         ends = (("low", -1), ("high", 1))
         return [Edge(f"{name}_{end}", axis, side) for axis, name in enumerate(self.names) for end, side in ends]
 
+    def index_of(self, points: Array) -> tuple[Array, ...]:
+        """Per axis, that of the cell which holds each of the points (point, axis), or of the nearest one."""
+        return tuple(line.cell_of(x) for line, x in zip(self.lines, points.T, strict=True))
+
     def cells_at(self, edge: Edge) -> Array:
         return np.take(np.arange(self.size).reshape(self.shape), edge.layer, edge.axis).ravel()
 

@@ -116,7 +116,7 @@ class Table:
             values = values[*distance_transform_edt(walls, return_distances=False, return_indices=True)]
         found = self.lattice.interpolate(values, points)
         found = np.maximum(found, 0) if values.min() >= 0 else found  # a density stays one past its end points
-        cells = tuple(line.cell_of(x) for line, x in zip(self.lattice.lines, points.T, strict=True))
+        cells = self.lattice.index_of(points)
         return np.where(walls[cells], self.values[cells], found)
 
     def covering(self, lattice: Lattice) -> "Table":

@@ -17,7 +17,6 @@ from fpsolve.version import FORMAT_VERSION
 
 MAX_PIXELS = 80_000_000
 IMAGES = (".png", ".tif", ".tiff", ".pgm", ".pbm", ".ppm", ".bmp", ".gif", ".jpg", ".jpeg", ".webp")
-RESULTS = (".h5", ".hdf5", ".hdf", ".nc")
 
 
 def read_array(path: Path) -> Array:

@@ -21,7 +21,7 @@ def of_fit(result: Path) -> Path:
 
 def write(path: Path, tree: Mapping[str, Any]) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, **dict(_leaves(tree, "")))
+        np.savez(file, **dict(leaves(tree, "/")))
 
 
 def remove(path: Path) -> None:
@@ -29,9 +29,12 @@ def remove(path: Path) -> None:
     clear_scraps(path)
 
 
-def _leaves(tree: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def leaves(tree: Mapping[str, Any], joint: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Of nested tables, each under its keys joined."""
     for name, value in tree.items():
-        yield from _leaves(value, f"{prefix}{name}/") if isinstance(value, Mapping) else [(prefix + name, value)]
+        yield from (
+            leaves(value, joint, prefix + name + joint) if isinstance(value, Mapping) else [(prefix + name, value)]
+        )
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from bs4.dammit import UnicodeDammit
 
 from fpsolve.errors import InputError
 
+RESULTS = (".h5", ".hdf5", ".hdf", ".nc")  # their suffixes
+
 
 def read_text(path: Path, limit: int) -> str:
     """The text of a file of at most `limit` bytes, with \\n for every line ending."""

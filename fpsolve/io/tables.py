@@ -13,9 +13,9 @@ from fpsolve.errors import InputError, located
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.table import Role, Source, Table, flaw
-from fpsolve.io.binary_tables import IMAGES, RESULTS, read_array, read_frame, read_image
+from fpsolve.io.binary_tables import IMAGES, read_array, read_frame, read_image
 from fpsolve.io.columns import AXIS_NAMES, Columns
-from fpsolve.io.files import read_text
+from fpsolve.io.files import RESULTS, read_text
 from fpsolve.io.plumed import Header
 from fpsolve.io.rows import Rows, read_rows
 from fpsolve.io.text_tables import Domain, Readings, is_matrix, read_matrix, read_points

@@ -14,6 +14,7 @@ import tomli_w
 from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.table import Table
+from fpsolve.io.checkpoints import leaves
 from fpsolve.jobs.job import Job
 from fpsolve.model.case import Case
 from fpsolve.model.options import Options, brief
@@ -57,7 +58,7 @@ class Identity:
 
     def changes_since(self, earlier: Self) -> str:
         """Empty if there are none. An input file may have moved, as with its whole folder."""
-        before, now = (dict(_settings(tomllib.loads(each.text), "")) for each in (earlier, self))
+        before, now = (dict(leaves(tomllib.loads(each.text), ".")) for each in (earlier, self))
         places = {place for key in self.inputs.keys() & earlier.inputs.keys() for place in (key, f"{key}.file")}
         changes = [
             f"{key} was {_shown(before.get(key))} and is now {_shown(now.get(key))}"
@@ -80,11 +81,6 @@ def _axes(identity: Identity) -> list[str]:
 
 def _shown(value: Any) -> str:
     return "absent" if value is None else brief(value)
-
-
-def _settings(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in table.items():
-        yield from _settings(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def _inputs(value: Any, key: str) -> Iterator[tuple[str, str]]:
