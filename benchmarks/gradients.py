@@ -10,7 +10,7 @@ import fpsolve as fp
 from fpsolve.fitting.problem import Problem
 from fpsolve.io.case_file import read_case
 from fpsolve.machine import serial_blas
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 WELL = {"potential": "k*((x - c)^2 + y^2)/2", "beta": 1}
 DOUBLE = {"potential": "k*(x^2 - 1)^2 + (y - c)^2", "beta": 0.5}
@@ -33,7 +33,7 @@ def fit_of(table: dict, fit: dict) -> dict:
 def forward(table: dict) -> None:
     """The solver's own, on the one grid: no error estimate, no observables and no loss."""
     case = read_case(table)
-    list(Level(case, case.space).follow(case.times, 2))
+    list(LinearLevel(case, case.space).follow(case.times, 2))
 
 
 def gradient(table: dict) -> np.ndarray:

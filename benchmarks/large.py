@@ -21,7 +21,7 @@ from fpsolve.cli import commands
 from fpsolve.discrete.balanced import Balanced
 from fpsolve.model.case import Case
 from fpsolve.solvers import chebyshev
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 SHORT_3D = replace(WELL_3D, cells=256, end=0.02, frames=4)
 SHORT_4D = Problem(
@@ -100,7 +100,7 @@ def _bandwidth() -> float:
 def _term(problem: Problem) -> float:
     """Seconds per cell for one term of the series, with its share of adding to the frames."""
     case = Case(**_case(problem))
-    chain = Balanced.of(Level(case, case.space).landscape)
+    chain = Balanced.of(LinearLevel(case, case.space).landscape)
     assert chain
     series, spent = chebyshev.Chebyshev(chain, None, lean=chain.size > machine.LARGE), list[float]()
     add_terms = series._add_terms

@@ -11,7 +11,7 @@ from timing import duration, header, in_own_process, peak_memory, print_tables, 
 import fpsolve as fp
 from fpsolve.api.cases import case_of
 from fpsolve.particles.clouds import cloud_of
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 COUNT, END, FRAMES, BETA, WIDTH = 1_000_000, 1.0, 5, 0.7, 0.3
 TIMED = 11  # the loop's steps per frame that are run; all cost the same, so its time is scaled from these
@@ -59,7 +59,7 @@ def _memory() -> tuple[float, float]:
 
 def paths() -> None:
     case = case_of(GRID, WELL, START, time={"end": END, "frames": FRAMES}, particles={"count": COUNT})
-    steps = [leg.steps for leg in cloud_of(case, Level(case, case.space)).legs]
+    steps = [leg.steps for leg in cloud_of(case, LinearLevel(case, case.space)).legs]
     own, theirs = bias(steps, heun=True), 1
     while bias([theirs] * (FRAMES - 1), heun=False) > own:
         theirs = math.ceil(1.03 * theirs)

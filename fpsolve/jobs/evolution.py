@@ -3,7 +3,6 @@
 import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 
@@ -11,20 +10,18 @@ from fpsolve.analysis.observables import SMALLEST, Observer, SteadyObserver
 from fpsolve.analysis.stored_equation import equation_datasets
 from fpsolve.arrays import Array
 from fpsolve.discrete.fields import instant
-from fpsolve.discrete.sampling import at_centres
 from fpsolve.errors import InputError
 from fpsolve.jobs.job import Block, Job
 from fpsolve.jobs.rates import analyse
+from fpsolve.jobs.solving import describe, solve, stored_potential
 from fpsolve.model.case import Case
-from fpsolve.model.coefficients import depends_on_time
 from fpsolve.result import Result, chain_datasets
 from fpsolve.schema import ABOUT_EQUILIBRIUM, SERIES
-from fpsolve.solvers.accurate import solve_to_accuracy
-from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
-from fpsolve.solvers.estimated import refine_to_accuracy, solve_on
+from fpsolve.solvers.checkpoint import AFRESH, Checkpoint
 from fpsolve.solvers.fipy_engine import solve_with_fipy
 from fpsolve.solvers.ladder import Ladder
-from fpsolve.solvers.level import Level, Solution
+from fpsolve.solvers.level import Solution
+from fpsolve.solvers.linear_level import LinearLevel
 from fpsolve.solvers.steady import net_flows
 
 _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
@@ -32,7 +29,9 @@ _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
 
 def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times = np.zeros(1) if case.times is None else case.times
-    solution, ladder = solve(case, times, since.plan)
+    solution, ladder = solve(LinearLevel, case, times, since.plan)
+    if case.solver.engine:
+        solution = solve_with_fipy(solution, times)
     level, terms = solution.level, case.terms
     if not case.time and solution.equilibrium is None and not (case.absorbing or case.sets):
         raise InputError(
@@ -57,48 +56,12 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     return job
 
 
-def solve(case: Case, times: Array, plan: Memory) -> tuple[Solution, Ladder]:
-    if case.solver.accuracy:
-        if case.mesh:
-            return refine_to_accuracy(case, case.mesh.file, times, plan)
-        return solve_to_accuracy(case, times, plan)
-    solution, ladder = solve_on(case, case.space, times)
-    return solve_with_fipy(solution, times) if case.solver.engine else solution, ladder
-
-
-def stored_potential(case: Case, level: Level) -> dict[str, Array]:
-    if depends_on_time(given := case.terms.potential):
-        return {}
-    potential = level.landscape.potential if case.terms.is_thermal else at_centres(given, level.space)
-    if level.landscape.has_walls:
-        potential = np.where(level.landscape.inside, potential, np.inf)
-    return {"potential": potential.reshape(level.space.shape)}
-
-
-def describe(case: Case, solution: Solution, kind: str) -> dict[str, Any]:
-    """The result's attributes."""
-    terms, is_ito = case.terms, case.equation and case.equation.diffusion is not None
-    attributes = {
-        "method": solution.method,
-        "equation": kind,
-        "noise": "diffusion" if is_ito else "temperature" if terms.has_noise else "none",
-        "temperature": terms.temperature,
-        "gibbs": int(solution.level.gibbs is not None),
-        "descends": int(terms.is_descent and not case.absorbing),
-    }
-    if case.claimed_rate is not None:
-        if solution.equilibrium is None or (terms.nonlinear and not solution.level.gibbs):
-            raise InputError("has no meaning where the density has no known steady state", "check.rate")
-        attributes["claimed_rate"] = case.claimed_rate
-    return attributes
-
-
 def _slides(case: Case) -> bool:
     """Whether the free energy is ∫ φP alone."""
     return case.terms.is_descent and not (case.terms.has_noise or case.absorbing)
 
 
-def _kind(case: Case, solution: Solution) -> str:
+def _kind(case: Case, solution: Solution[LinearLevel]) -> str:
     """Which theorems apply."""
     level = solution.level
     if solution.equilibrium is None:
@@ -112,7 +75,7 @@ def _kind(case: Case, solution: Solution) -> str:
     return "reversible" if level.gibbs or (is_known and (np.abs(flows) <= _IMBALANCE * traffic).all()) else "general"
 
 
-def _steady_state(case: Case, solution: Solution, ladder: Ladder) -> dict[str, Array]:
+def _steady_state(case: Case, solution: Solution[LinearLevel], ladder: Ladder[LinearLevel]) -> dict[str, Array]:
     level, space = solution.level, solution.level.space
     if solution.equilibrium is None:
         return {}
@@ -127,14 +90,14 @@ def _steady_state(case: Case, solution: Solution, ladder: Ladder) -> dict[str, A
     return datasets | {name: np.asarray(case.mass * values) for name, values in found.items()}
 
 
-def _inputs(level: Level, sets: list[Array]) -> Iterator[Array]:
+def _inputs(level: LinearLevel, sets: list[Array]) -> Iterator[Array]:
     yield from (level.start, *sets)
     for time in level.timetable.samples:
         operator = level.dynamics.operator_at(instant(time))
         yield from (operator.forward, operator.backward, level.dynamics.speeds(time))
 
 
-def _frames(case: Case, solution: Solution, since: Checkpoint) -> Generator[Block, None, None]:
+def _frames(case: Case, solution: Solution[LinearLevel], since: Checkpoint) -> Generator[Block, None, None]:
     level, mass, space = solution.level, case.mass, solution.level.space
     observe = _observer(case, solution)
     heights = np.nan_to_num(stored_potential(case, level)["potential"].ravel(), posinf=0) if _slides(case) else None
@@ -157,7 +120,7 @@ def _frames(case: Case, solution: Solution, since: Checkpoint) -> Generator[Bloc
             yield Block({"density": (masses * (mass / space.volumes)).reshape(-1, *space.shape)} | series, memory)
 
 
-def _observer(case: Case, solution: Solution) -> Observer | None:
+def _observer(case: Case, solution: Solution[LinearLevel]) -> Observer | None:
     level = solution.level
     if solution.equilibrium is None:
         return None

@@ -8,8 +8,8 @@ import numpy as np
 from fpsolve.analysis.observables import Observer
 from fpsolve.arrays import Array
 from fpsolve.errors import BlowUpError
-from fpsolve.jobs.evolution import describe, solve, stored_potential
 from fpsolve.jobs.job import Block, Job
+from fpsolve.jobs.solving import describe, solve, stored_potential
 from fpsolve.model.case import Case
 from fpsolve.result import Result
 from fpsolve.schema import ABOUT_EQUILIBRIUM, SERIES
@@ -24,25 +24,24 @@ _RESOLVABLE = 0.7  # of the time to a blow-up
 def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times, ending = np.zeros(1) if case.times is None else case.times, None
     try:
-        solution, _ = solve(case, times, since.plan)
+        solution, _ = solve(FlowLevel, case, times, since.plan)
     except BlowUpError as error:  # on the way to an accuracy, which the frames well before it can still meet
         if not (case.time and len(times := times[times < _RESOLVABLE * error.time])):
             raise
-        (solution, _), ending = solve(case, times, {}), error
+        (solution, _), ending = solve(FlowLevel, case, times, {}), error
     level, datasets = solution.level, stored_potential(case, solution.level)
-    assert isinstance(level, FlowLevel)
     flow, space = level.flow, level.space
     require_sound_start(flow, flow.at(level.start, 0))
     if flow.energy.interaction:
         datasets["grid/kernel"] = flow.energy.interaction.kernel
     if solution.equilibrium is not None:
         datasets["equilibrium"] = (case.mass * solution.equilibrium / space.volumes).reshape(space.shape)
-        datasets["current"] = np.zeros((*space.shape, space.ndim))
+        datasets["current"] = level.current()
         if not level.gibbs:
             datasets["equilibrium_error"] = case.mass * next(solution.blocks(AFRESH)).error[0]
     attributes = describe(case, solution, "nonlinear")
     series = [*SERIES["evolution"], "free_energy", *ABOUT_EQUILIBRIUM * (level.gibbs is not None)]
-    frames = _frames(solution, level, times, since, ending)
+    frames = _frames(solution, times, since, ending)
     # Only the search finds an ending, so such a run leaves no checkpoint that would spare it.
     return Job(level.landscape, datasets, attributes, _inputs(level), frames, series, {} if ending else solution.plan)
 
@@ -54,8 +53,9 @@ def _inputs(level: FlowLevel) -> Iterator[Array]:
 
 
 def _frames(
-    solution: Solution, level: FlowLevel, times: Array, since: Checkpoint, ending: BlowUpError | None
+    solution: Solution[FlowLevel], times: Array, since: Checkpoint, ending: BlowUpError | None
 ) -> Generator[Block, None, None]:
+    level = solution.level
     space, mass, energy = level.space, level.flow.mass, level.flow.energy
     observe = Observer(level.landscape, level.gibbs) if level.gibbs else None
     with closing(solution.blocks(since)) as blocks:

@@ -11,10 +11,10 @@ from fpsolve.jobs.job import Block, Job
 from fpsolve.model.case import Case
 from fpsolve.particles.clouds import Cloud, cloud_of
 from fpsolve.result import Result
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 
-def with_particles(job: Job, case: Case, level: Level, first: int, earlier: Result | None) -> Job:
+def with_particles(job: Job, case: Case, level: LinearLevel, first: int, earlier: Result | None) -> Job:
     """The job's frames begin at `first`. The paths go on from the last frame of the `earlier` result."""
     assert case.particles and case.times is not None
     cloud = cloud_of(case, level)

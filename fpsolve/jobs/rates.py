@@ -10,7 +10,7 @@ from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.errors import FpsolveError
 from fpsolve.model.case import Case
 from fpsolve.solvers.ladder import Ladder
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 from fpsolve.solvers.passage import passages, sample_sets
 
 Answers = dict[str, Array]
@@ -19,7 +19,7 @@ _FIELDS = ("modes", "passage_time", "committor")
 _UNASKED_SECONDS = 1  # for the passage times to absorbing edges beside a run in time
 
 
-def analyse(case: Case, ladder: Ladder) -> Answers:
+def analyse(case: Case, ladder: Ladder[LinearLevel]) -> Answers:
     own, shape = ladder.own, ladder.own.space.shape
     datasets = {
         f"sets/{name}": 1.0 * cells.reshape(shape) for name, cells in sample_sets(own.dynamics, case.sets).items()
@@ -38,7 +38,7 @@ def analyse(case: Case, ladder: Ladder) -> Answers:
     return dict(sorted(datasets.items()))
 
 
-def _wanted(case: Case, own: Level) -> Iterator[Callable[[Level], Answers]]:
+def _wanted(case: Case, own: LinearLevel) -> Iterator[Callable[[LinearLevel], Answers]]:
     if count := case.analysis.eigenvalues:
         yield lambda level: _spectrum(level, count)
     comes_free = bool(case.absorbing) and not (case.terms.is_driven or own.dynamics.carried)
@@ -50,7 +50,7 @@ def _wanted(case: Case, own: Level) -> Iterator[Callable[[Level], Answers]]:
         yield lambda level: passages(level.dynamics, case.sets, level.steady() if level.dynamics.settles else None)
 
 
-def _spectrum(level: Level, count: int) -> Answers:
+def _spectrum(level: LinearLevel, count: int) -> Answers:
     from fpsolve.solvers.modes import slowest_modes
 
     rates, modes = slowest_modes(level.dynamics, count)
@@ -62,10 +62,10 @@ def _spectrum(level: Level, count: int) -> Answers:
     }
 
 
-def _on_every_level(ladder: Ladder, solve: Callable[[Level], Answers]) -> list[Answers]:
+def _on_every_level(ladder: Ladder[LinearLevel], solve: Callable[[LinearLevel], Answers]) -> list[Answers]:
     """A small set can fall between the centres of another grid. That one then has no answers."""
 
-    def attempt(level: Level) -> Answers:
+    def attempt(level: LinearLevel) -> Answers:
         with suppress(*[FpsolveError] * (level is not ladder.own)):
             return solve(level)
         return {}
@@ -73,7 +73,7 @@ def _on_every_level(ladder: Ladder, solve: Callable[[Level], Answers]) -> list[A
     return ladder.each(attempt)
 
 
-def _error(name: str, ladder: Ladder, answers: list[Answers]) -> Array:
+def _error(name: str, ladder: Ladder[LinearLevel], answers: list[Answers]) -> Array:
     """Of each number; of a field, the mean over the domain."""
     mine = answers[ladder.levels.index(ladder.own)][name]
     if not all(answers) or len(answers) == 1:
@@ -86,7 +86,7 @@ def _error(name: str, ladder: Ladder, answers: list[Answers]) -> Array:
     )
 
 
-def _shape_error(name: str, ladder: Ladder, found: Answers) -> Array:
+def _shape_error(name: str, ladder: Ladder[LinearLevel], found: Answers) -> Array:
     """What misplaced walls cost. A rate is a quotient ∫ q|∇f|² / ∫ qf², and they change both integrals."""
     landscape, values = ladder.own.landscape, np.nan_to_num(found[name], posinf=0)
     if not np.any(ladder.misplaced(landscape.volumes[None])):

@@ -19,13 +19,13 @@ from fpsolve.particles.start import Start
 from fpsolve.particles.streams import branch
 from fpsolve.particles.tables import Interpolant
 from fpsolve.particles.walls import Walls
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 
 class Cloud(ABC):
     """A state is (row, particle): the axes, and then log P if the cloud `carries_density`."""
 
-    def __init__(self, case: Case, level: Level) -> None:
+    def __init__(self, case: Case, level: LinearLevel) -> None:
         assert case.particles and case.times is not None
         self.count, self.carries_density = case.particles.count, case.particles.dynamics == "flow"
         self._key, self._start, self._lattice = case.particles.seed, Start(case, level), level.lattice
@@ -49,7 +49,7 @@ class Cloud(ABC):
         """In place, from one frame's time to the next, at which the grid has this density."""
 
 
-def cloud_of(case: Case, level: Level) -> Cloud:
+def cloud_of(case: Case, level: LinearLevel) -> Cloud:
     assert case.particles
     with np.errstate(all="ignore"):
         if not case.terms.has_noise:
@@ -58,7 +58,7 @@ def cloud_of(case: Case, level: Level) -> Cloud:
 
 
 class _Diffusing(Cloud):
-    def __init__(self, case: Case, level: Level) -> None:
+    def __init__(self, case: Case, level: LinearLevel) -> None:
         super().__init__(case, level)
         self.legs = []
         if len(self._stops):
@@ -88,7 +88,7 @@ class _Diffusing(Cloud):
 class _Carried(Cloud):
     """With no noise, d/dt log P = −∇·b along each path."""
 
-    def __init__(self, case: Case, level: Level) -> None:
+    def __init__(self, case: Case, level: LinearLevel) -> None:
         from fpsolve.particles.flow import Flow
 
         super().__init__(case, level)
@@ -123,7 +123,7 @@ class _Carried(Cloud):
 class _Scored(Cloud):
     """The probability flow. It keeps the grid's density, so after the start log P is read from that."""
 
-    def __init__(self, case: Case, level: Level) -> None:
+    def __init__(self, case: Case, level: LinearLevel) -> None:
         from fpsolve.particles.probability_flow import ProbabilityFlow
 
         super().__init__(case, level)

@@ -15,7 +15,7 @@ from fpsolve.particles.limits import longest_steps
 from fpsolve.particles.motion import Motion
 from fpsolve.particles.streams import branch, normals
 from fpsolve.particles.walls import PASSED, Walls
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Tally:
 class Langevin:
     """Steps with a bias below the sampling error of `count` particles."""
 
-    def __init__(self, motion: Motion, level: Level, absorbing: Sequence[Edge], end: float, count: int) -> None:
+    def __init__(self, motion: Motion, level: LinearLevel, absorbing: Sequence[Edge], end: float, count: int) -> None:
         self.motion, landscape, lattice = motion, level.landscape, level.lattice
         self.absorbs = bool(absorbing)
         # The scheme's error in a well's variance is a quarter of this squared, and the sampling error √(2/count).

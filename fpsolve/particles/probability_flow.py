@@ -11,7 +11,7 @@ from fpsolve.discrete.fields import instant
 from fpsolve.geometry.space import Edge
 from fpsolve.particles.budget import require_affordable
 from fpsolve.particles.tables import Interpolant
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 _FAINTEST = 1e-14  # of the peak; below it a density is round-off
 _TOLERANCE = 1e-3  # on a path's error from taking the velocity as linear in time, over the cloud's width
@@ -25,7 +25,7 @@ class Snapshot(NamedTuple):
 
 
 class ProbabilityFlow:
-    def __init__(self, level: Level, absorbing: Sequence[Edge]) -> None:
+    def __init__(self, level: LinearLevel, absorbing: Sequence[Edge]) -> None:
         self._level, self._absorbing, self._lattice = level, absorbing, level.lattice
         self._inside = level.landscape.inside.reshape(level.lattice.shape)
 

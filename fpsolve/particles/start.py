@@ -15,7 +15,7 @@ from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
 from fpsolve.particles.streams import branch, normals, uniforms
 from fpsolve.particles.tables import Cells
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 _BOXES = 1 << 16  # about as many cover a density
 _WIDEST = 8.5  # standard deviations within which a Gaussian lies
@@ -25,7 +25,7 @@ _MOST_TRIES = 20_000
 class Start:
     """A table is taken as constant in each cell. Whatever lies outside the domain is dropped."""
 
-    def __init__(self, case: Case, level: Level) -> None:
+    def __init__(self, case: Case, level: LinearLevel) -> None:
         assert case.initial
         self._given, self._placed, self._mass = case.initial, case.start_density, case.mass
         self._lattice, self._cells = level.lattice, Cells(level.lattice)

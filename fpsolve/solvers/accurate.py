@@ -5,11 +5,11 @@ from collections.abc import Generator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import Generic
 
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.grid_dynamics import GridDynamics
 from fpsolve.discrete.sampling import PROBE_CELLS
 from fpsolve.discrete.start import cells_cut_by_jumps
 from fpsolve.discrete.terrain import cells_cut_by_walls
@@ -21,10 +21,10 @@ from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.solvers.estimated import MOST_KEPT, rehearsed, solve_on
-from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.grid_ladder import GridLadder, has_rough_start, misplaced_on
 from fpsolve.solvers.ladder import Ladder
-from fpsolve.solvers.level import Frames, Level, Relaxations, Solution
+from fpsolve.solvers.level import AnyLevel, Frames, Level, Solution
+from fpsolve.solvers.lockstep import Lockstep
 from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error
 
 BEST_ACCURACY = 1e-9
@@ -46,17 +46,19 @@ class _Block:
         return self.frames._replace(error=np.minimum(self.frames.error + self.storing, FARTHEST))
 
 
-class _Trial:
+class _Trial(Generic[AnyLevel]):
     """Levels on multiples of `base` cells, combined on the stored grid."""
 
-    def __init__(self, case: Case, base: Array, multiples: tuple[int, ...], stored_shape: Array) -> None:
+    def __init__(
+        self, kind: type[AnyLevel], case: Case, base: Array, multiples: tuple[int, ...], stored_shape: Array
+    ) -> None:
         self._extrapolates = multiples == _SMOOTH
         self.plan = {"base": base, "multiples": np.array(multiples), "stored": stored_shape}
         self._multiples, self._best_order = multiples, case.terms.order
-        self.stored, self._follows = level_on(case, case.lattice.with_shape(stored_shape)), case.time is not None
+        self.stored, self._follows = kind(case, case.lattice.with_shape(stored_shape)), case.time is not None
         lattices = [case.lattice.with_shape(multiple * base) for multiple in multiples]
         self._levels = [
-            level_on(case, each, leads=each is lattices[0], smooth_point=self._extrapolates) for each in lattices
+            kind(case, each, leads=each is lattices[0], smooth_point=self._extrapolates) for each in lattices
         ]
         self._transfers = [level.transfer_to(self.stored) for level in self._levels]
         self._misplaced = misplaced_on(case, self._levels[0])
@@ -64,8 +66,8 @@ class _Trial:
     def blocks(self, times: Array, since: Checkpoint = AFRESH) -> Generator[_Block, None, None]:
         steps = partial(self._levels[-1].plan_steps, self._levels[0], self.stored)
         cells = max(self._levels[0].lattice.size, self.stored.lattice.size)
-        with Relaxations(times, cells, steps, since, is_slow=self._levels[0].is_slow(times[-1])) as relaxations:
-            for count, (frames, memory) in enumerate(relaxations.together(self._levels)):
+        with Lockstep(times, cells, steps, since, is_slow=self._levels[0].is_slow(times[-1])) as lockstep:
+            for count, (frames, memory) in enumerate(lockstep.together(self._levels)):
                 absorbed, outflow = (
                     self._best(*(getattr(f, name) for f in frames[:2])) for name in ("absorbed", "outflow")
                 )
@@ -124,16 +126,21 @@ class _Trial:
         return [self._transfers[0].masses_of(log) for log in logs]
 
 
-def solve_to_accuracy(case: Case, times: Array, plan: Memory) -> tuple[Solution, Ladder]:
+def solve_to_accuracy(
+    kind: type[AnyLevel], case: Case, times: Array, plan: Memory
+) -> tuple[Solution[AnyLevel], Ladder[AnyLevel]]:
     """There is no search if the `plan` has an earlier run's grids."""
     assert case.solver.accuracy
     if "given" in plan:
-        solution, ladder = solve_on(case, case.space, times)
+        solution, ladder = solve_on(kind, case, case.space, times)
         return replace(solution, plan=plan), ladder
     if "base" in plan:
-        trial, kept = _Trial(case, plan["base"], tuple(plan["multiples"].tolist()), plan["stored"]), list[_Block]()
+        trial, kept = (
+            _Trial(kind, case, plan["base"], tuple(plan["multiples"].tolist()), plan["stored"]),
+            list[_Block](),
+        )
     else:
-        search = _Search(case, case.solver.accuracy / case.mass, times[times > 0].min(initial=math.inf))
+        search = _Search(kind, case, case.solver.accuracy / case.mass, times[times > 0].min(initial=math.inf))
         try:
             trial, kept = search.run(times)
         except SolverError as error:
@@ -151,9 +158,9 @@ def solve_to_accuracy(case: Case, times: Array, plan: Memory) -> tuple[Solution,
     return solution, GridLadder(case, trial.stored)
 
 
-class _Search:
-    def __init__(self, case: Case, accuracy: float, first_time: float) -> None:
-        self._case, self._mass = case, case.mass
+class _Search(Generic[AnyLevel]):
+    def __init__(self, kind: type[AnyLevel], case: Case, accuracy: float, first_time: float) -> None:
+        self._kind, self._case, self._mass = kind, case, case.mass
         if accuracy < BEST_ACCURACY:
             raise SolverError(f"cannot be met: {BEST_ACCURACY:g} of the mass is the best possible", "solver.accuracy")
         lattice = case.lattice
@@ -161,7 +168,7 @@ class _Search:
         probe = self._probe()
         walled = (
             len(probe.landscape.hindered) > 0
-            or (not case.terms.nonlinear and isinstance(probe.dynamics, GridDynamics) and bool(probe.dynamics.narrows))
+            or probe.has_narrows
             or probe.landscape.has_walls
             or len(cells_cut_by_walls(case, probe.lattice)) > 0
         )
@@ -186,11 +193,11 @@ class _Search:
         lattice = self._case.lattice
         count = PROBE_CELLS[lattice.ndim - 1]
         try:
-            return level_on(self._case, lattice.with_shape([count] * lattice.ndim))
+            return self._kind(self._case, lattice.with_shape([count] * lattice.ndim))
         except InputError:  # a centre on a singularity, or none under a narrow start
-            return level_on(self._case, lattice.with_shape([4 * count + 2] * lattice.ndim))
+            return self._kind(self._case, lattice.with_shape([4 * count + 2] * lattice.ndim))
 
-    def run(self, times: Array) -> tuple[_Trial, list[_Block]]:
+    def run(self, times: Array) -> tuple[_Trial[AnyLevel], list[_Block]]:
         """The first trial that meets the goal, and its frames if they were few enough to keep."""
         cells = stored = self._first_cells
         binding = (times > 0) | (not self._skips_start)
@@ -201,7 +208,7 @@ class _Search:
             stored = np.where(self._free, np.maximum(stored, cells), self._case.lattice.shape).astype(int)
             self._require_feasible(np.maximum(cells, stored), history)
             try:
-                trial = _Trial(self._case, base, self._multiples, stored)
+                trial = _Trial(self._kind, self._case, base, self._multiples, stored)
             except InputError:  # a centre on a singularity, or none under a narrow start
                 if attempt >= 3:
                     raise
@@ -233,9 +240,9 @@ class _Search:
             cells = self._grown(cells, self._growth(history, self._trust * room), history)
         raise SolverError(f"was not met in {_MOST_TRIALS} refinements", "solver.accuracy")
 
-    def on_given_cells(self, times: Array) -> tuple[Solution, Ladder] | None:
+    def on_given_cells(self, times: Array) -> tuple[Solution[AnyLevel], Ladder[AnyLevel]] | None:
         """The plain solution, if that meets the figure."""
-        solution, ladder = solve_on(self._case, self._case.space, times)
+        solution, ladder = solve_on(self._kind, self._case, self._case.space, times)
         solution, errors = rehearsed(solution, times)
         if errors[(times > 0) | (not (self._skips_start and self._case.time))].max(initial=0) > self._accuracy:
             return None

@@ -13,31 +13,33 @@ from fpsolve.geometry.space import Space
 from fpsolve.model.case import Case
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.solvers.driven import Diary, Step
-from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.grid_ladder import GridLadder
 from fpsolve.solvers.ladder import Ladder
-from fpsolve.solvers.level import Frames, Relaxations, Solution
+from fpsolve.solvers.level import AnyLevel, Frames, Solution
+from fpsolve.solvers.lockstep import Lockstep
 from fpsolve.solvers.mesh_ladder import MeshLadder, can_refine
 from fpsolve.solvers.transfer import FARTHEST
 
 MOST_KEPT = 1 << 23  # numbers of a trial
 
 
-def solve_on(case: Case, space: Space, times: Array) -> tuple[Solution, Ladder]:
-    own = level_on(case, space, leads=True)
-    ladder = (MeshLadder if case.mesh else GridLadder)(case, own)
+def solve_on(
+    kind: type[AnyLevel], case: Case, space: Space, times: Array
+) -> tuple[Solution[AnyLevel], Ladder[AnyLevel]]:
+    own = kind(case, space, leads=True)
+    ladder = MeshLadder(case, own) if case.mesh else GridLadder(case, own)
 
     def steps(coming: Array, diary: Diary) -> Iterator[Step]:
         yield from ladder.levels[:3][-1].plan_steps(ladder.levels[0], own, coming, diary)
 
     def blocks(since: Checkpoint) -> Generator[Frames, None, None]:
         is_slow = own.is_slow(times[-1]) or bool(case.solver.engine)
-        with Relaxations(times, ladder.most_cells, steps, since, is_slow=is_slow) as relaxations:
-            relaxations.start(own)  # while the others are made
+        with Lockstep(times, ladder.most_cells, steps, since, is_slow=is_slow) as lockstep:
+            lockstep.start(own)  # while the others are made
             for level in ladder.levels:
-                relaxations.start(level)
+                lockstep.start(level)
             measure = ladder.distances()
-            for each, memory in relaxations.together(ladder.levels):
+            for each, memory in lockstep.together(ladder.levels):
                 mine = each[ladder.levels.index(own)]
                 error = measure([block.masses for block in each]) + mine.error
                 yield mine._replace(error=np.minimum(error, FARTHEST), memory=memory)
@@ -46,7 +48,7 @@ def solve_on(case: Case, space: Space, times: Array) -> tuple[Solution, Ladder]:
     return Solution(method, own, ladder.equilibrium(), blocks, ladder.current), ladder
 
 
-def rehearsed(solution: Solution, times: Array) -> tuple[Solution, Array]:
+def rehearsed(solution: Solution[AnyLevel], times: Array) -> tuple[Solution[AnyLevel], Array]:
     """With the error of each frame. The frames are kept if they are few enough, which spares solving them again."""
     blocks = solution.blocks(AFRESH)
     if len(times) * solution.level.space.size > MOST_KEPT:
@@ -56,17 +58,19 @@ def rehearsed(solution: Solution, times: Array) -> tuple[Solution, Array]:
     return replace(solution, blocks=lambda since: (frames for frames in kept)), errors
 
 
-def refine_to_accuracy(case: Case, mesh: Mesh, times: Array, plan: Memory) -> tuple[Solution, Ladder]:
+def refine_to_accuracy(
+    kind: type[AnyLevel], case: Case, mesh: Mesh, times: Array, plan: Memory
+) -> tuple[Solution[AnyLevel], Ladder[AnyLevel]]:
     """On the first refinement of the mesh that meets the figure, or on the one that an earlier run has found."""
     if "vertices" in plan:
         while mesh.size < plan["vertices"]:
             mesh = mesh.refined
-        solution, ladder = solve_on(case, mesh, times)
+        solution, ladder = solve_on(kind, case, mesh, times)
         return replace(solution, plan={"vertices": mesh.size}), ladder
     goal = 0.8 * (case.solver.accuracy or 0) / case.mass  # since the estimate is itself uncertain
     is_rough = bool(case.initial and case.initial.point) or beside_jumps(case.start_density, mesh).any()
     while True:
-        solution, ladder = solve_on(case, mesh, times)
+        solution, ladder = solve_on(kind, case, mesh, times)
         solution, errors = rehearsed(solution, times)
         if (error := errors[(times > 0) | (not (is_rough and case.time))].max(initial=0)) <= goal:
             return replace(solution, plan={"vertices": mesh.size}), ladder

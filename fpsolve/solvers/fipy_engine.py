@@ -13,14 +13,15 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, SolverError
 from fpsolve.solvers.checkpoint import Checkpoint, Memory
-from fpsolve.solvers.level import Frames, Level, Solution
+from fpsolve.solvers.level import Frames, Solution
+from fpsolve.solvers.linear_level import LinearLevel
 from fpsolve.solvers.transfer import FARTHEST, distance
 
 _TOLERANCE = 3e-4  # between one implicit step and two; what is kept is their extrapolation, which is far closer
 _MOST_NEGATIVE, _MOST_DRIFT = 1e-12, 1e-9  # in one step
 
 
-def solve_with_fipy(ours: Solution, times: Array) -> Solution:
+def solve_with_fipy(ours: Solution[LinearLevel], times: Array) -> Solution[LinearLevel]:
     """Its error is bounded by its distance from our own solution, plus the error of that."""
     if ours.level.dynamics.carried:
         raise InputError("FiPy needs noise along every axis with a drift", "solver.engine")
@@ -40,7 +41,7 @@ def solve_with_fipy(ours: Solution, times: Array) -> Solution:
 
 
 def _frames(
-    level: Level, equilibrium: Array | None, times: Array, since: Memory
+    level: LinearLevel, equilibrium: Array | None, times: Array, since: Memory
 ) -> Iterator[tuple[Array, Array, Memory]]:
     stepper, state, now = _Stepper(level), level.dynamics.begin(level.start), 0.0
     wish = 1 / (float(level.dynamics.operator.exit_rates.max()) or 1 / (times[-1] or 1))
@@ -78,7 +79,7 @@ def _has_settled(masses: Array, equilibrium: Array | None) -> bool:
 class _Stepper:
     """Implicit Euler steps."""
 
-    def __init__(self, level: Level) -> None:
+    def __init__(self, level: LinearLevel) -> None:
         with warnings.catch_warnings(action="ignore"):
             import fipy
 

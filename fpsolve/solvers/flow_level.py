@@ -8,8 +8,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium
-from fpsolve.geometry.space import Space
-from fpsolve.model.case import MAX_TIME, Case
+from fpsolve.model.case import MAX_TIME
 from fpsolve.solvers.checkpoint import Memory
 from fpsolve.solvers.driven import Step
 from fpsolve.solvers.level import Frames, Level
@@ -17,10 +16,6 @@ from fpsolve.solvers.level import Frames, Level
 if TYPE_CHECKING:
     from fpsolve.discrete.flow import Flow
     from fpsolve.solvers.descent import Descent
-
-
-def level_on(case: Case, space: Space, *, leads: bool = False, smooth_point: bool = False) -> Level:
-    return (FlowLevel if case.terms.nonlinear else Level)(case, space, leads=leads, smooth_point=smooth_point)
 
 
 class FlowLevel(Level):
@@ -39,9 +34,8 @@ class FlowLevel(Level):
     def settles(self) -> bool:
         return bool(self.gibbs or not self._case.time)
 
-    @property
-    def start(self) -> Array:
-        return self._given
+    def is_slow(self, end: float) -> bool:
+        return True
 
     def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
         if not ((terms := self._case.terms).is_thermal and terms.nonlinear and terms.is_descent):
@@ -52,6 +46,10 @@ class FlowLevel(Level):
 
     def _limit(self) -> Array:
         return self._resting
+
+    def current(self) -> Array:
+        """A flow is at rest only when nothing crosses any face."""
+        return np.zeros((*self.space.shape, self.space.ndim))
 
     @cached_property
     def _resting(self) -> Array:

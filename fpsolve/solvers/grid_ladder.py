@@ -17,9 +17,8 @@ from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
 from fpsolve.model.coefficients import Placed
-from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.ladder import Ladder
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.level import AnyLevel, Level
 from fpsolve.solvers.transfer import FARTHEST, distance, remaining_error, unsaturated
 
 _CHEAP = 20_000  # cells, up to which a grid twice as fine is solved as well
@@ -30,9 +29,9 @@ _STEEP = 8  # the ratio of neighbouring masses that marks a front
 _FEW = 15  # cells on an axis, below which it is refined rather than coarsened
 
 
-class GridLadder(Ladder):
+class GridLadder(Ladder[AnyLevel]):
     @cached_property
-    def levels(self) -> list[Level]:
+    def levels(self) -> list[AnyLevel]:
         return _levels(self._case, self.own, self._rough) or [self.own]
 
     @cached_property
@@ -131,7 +130,7 @@ def has_rough_start(case: Case, level: Level) -> bool:
     return is_point or len(cells_cut_by_jumps(case.start_density, level.lattice)) > 0
 
 
-def _levels(case: Case, own: Level, rough: bool) -> list[Level] | None:
+def _levels(case: Case, own: AnyLevel, rough: bool) -> list[AnyLevel] | None:
     """Three levels from fine to coarse, `own` among them. A narrow start or a singularity can make a grid unusable.
 
     A finer grid tells most, but is affordable only for small cases. Axes with few cells cannot be coarsened either, so
@@ -151,7 +150,7 @@ def _levels(case: Case, own: Level, rough: bool) -> list[Level] | None:
     for shapes in ladders:
         with suppress(InputError):
             first = shapes.index(list(lattice.shape))
-            return [own if i == first else level_on(case, lattice.with_shape(s)) for i, s in enumerate(shapes)]
+            return [own if i == first else own.on(lattice.with_shape(s)) for i, s in enumerate(shapes)]
     return None
 
 

@@ -4,27 +4,27 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.machine import in_parallel
 from fpsolve.model.case import Case
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.level import AnyLevel
 
 Answer = TypeVar("Answer")
 
 _WORTH_THREADS = 20_000  # cells
 
 
-class Ladder(ABC):
-    def __init__(self, case: Case, own: Level) -> None:
+class Ladder(ABC, Generic[AnyLevel]):
+    def __init__(self, case: Case, own: AnyLevel) -> None:
         self._case, self.own = case, own
 
     @cached_property
     @abstractmethod
-    def levels(self) -> list[Level]:
+    def levels(self) -> list[AnyLevel]:
         """From fine to coarse; `own` alone where no other cells can hold the case."""
 
     @property
@@ -48,7 +48,7 @@ class Ladder(ABC):
     def distances(self) -> Callable[[Sequence[Array]], Array]:
         """A function from every level's frames to the L1 error of the own level's."""
 
-    def each(self, solve: Callable[[Level], Answer]) -> list[Answer]:
+    def each(self, solve: Callable[[AnyLevel], Answer]) -> list[Answer]:
         """The answer on every level, side by side where that pays."""
         return in_parallel(solve, self.levels) if self.most_cells > _WORTH_THREADS else list(map(solve, self.levels))
 

@@ -14,9 +14,8 @@ from fpsolve.geometry.rounding import missing_shares
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case
 from fpsolve.model.coefficients import Placed
-from fpsolve.solvers.flow_level import level_on
 from fpsolve.solvers.ladder import Ladder
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.level import AnyLevel
 from fpsolve.solvers.transfer import distance, unsaturated
 
 _ERROR_PER_GAP = {False: 1.4, True: 2.0}  # 4/3 at second order; and for a rough case, as at first order
@@ -26,17 +25,17 @@ def can_refine(mesh: Mesh, times: int = 1) -> bool:
     return fits_in_memory(2 * len(mesh.simplices) * 2.0 ** (times * mesh.dimension) * BYTES_PER_SIMPLEX[mesh.dimension])
 
 
-class MeshLadder(Ladder):
-    def __init__(self, case: Case, own: Level) -> None:
+class MeshLadder(Ladder[AnyLevel]):
+    def __init__(self, case: Case, own: AnyLevel) -> None:
         super().__init__(case, own)
         assert isinstance(own.space, Mesh)
         self._mesh = own.space
 
     @cached_property
-    def levels(self) -> list[Level]:
+    def levels(self) -> list[AnyLevel]:
         with suppress(InputError):  # a new vertex on a singularity
             if can_refine(self._mesh):
-                return [level_on(self._case, self._mesh.refined), self.own]
+                return [self.own.on(self._mesh.refined), self.own]
         return [self.own]
 
     @property

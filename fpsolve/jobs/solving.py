@@ -1,0 +1,51 @@
+"""What linear and nonlinear evolutions share: the way to a solution, and what a result says of it."""
+
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.sampling import at_centres
+from fpsolve.errors import InputError
+from fpsolve.model.case import Case
+from fpsolve.model.coefficients import depends_on_time
+from fpsolve.solvers.accurate import solve_to_accuracy
+from fpsolve.solvers.checkpoint import Memory
+from fpsolve.solvers.estimated import refine_to_accuracy, solve_on
+from fpsolve.solvers.ladder import Ladder
+from fpsolve.solvers.level import AnyLevel, Level, Solution
+
+
+def solve(kind: type[AnyLevel], case: Case, times: Array, plan: Memory) -> tuple[Solution[AnyLevel], Ladder[AnyLevel]]:
+    if case.solver.accuracy:
+        if case.mesh:
+            return refine_to_accuracy(kind, case, case.mesh.file, times, plan)
+        return solve_to_accuracy(kind, case, times, plan)
+    return solve_on(kind, case, case.space, times)
+
+
+def stored_potential(case: Case, level: Level) -> dict[str, Array]:
+    if depends_on_time(given := case.terms.potential):
+        return {}
+    potential = level.landscape.potential if case.terms.is_thermal else at_centres(given, level.space)
+    if level.landscape.has_walls:
+        potential = np.where(level.landscape.inside, potential, np.inf)
+    return {"potential": potential.reshape(level.space.shape)}
+
+
+def describe(case: Case, solution: Solution[AnyLevel], kind: str) -> dict[str, Any]:
+    """The result's attributes."""
+    terms, is_ito = case.terms, case.equation and case.equation.diffusion is not None
+    attributes = {
+        "method": solution.method,
+        "equation": kind,
+        "noise": "diffusion" if is_ito else "temperature" if terms.has_noise else "none",
+        "temperature": terms.temperature,
+        "gibbs": int(solution.level.gibbs is not None),
+        "descends": int(terms.is_descent and not case.absorbing),
+    }
+    if case.claimed_rate is not None:
+        if solution.equilibrium is None or (terms.nonlinear and not solution.level.gibbs):
+            raise InputError("has no meaning where the density has no known steady state", "check.rate")
+        attributes["claimed_rate"] = case.claimed_rate
+    return attributes
