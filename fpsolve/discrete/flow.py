@@ -1,6 +1,5 @@
 """A nonlinear equation on some cells: how fast its masses change, and how that changes with them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -9,11 +8,11 @@ import numpy as np
 
 from fpsolve.arrays import Array, kernel, unsigned
 from fpsolve.discrete import upwinding
-from fpsolve.discrete.batches import Batch, batches
 from fpsolve.discrete.energy import Energy, Value
 from fpsolve.discrete.fields import Fields, instant
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.operator import Operator
+from fpsolve.discrete.rows import Rows, rows_of
 from fpsolve.errors import located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.model.coefficients import Coefficients, constant_value
@@ -56,7 +55,7 @@ class Flow:
         self.energy = energy or Energy.of(terms, landscape, mass)
         self.diffusion = landscape.operator_of(np.zeros(self.space.size), 1.0)
         self._below, self._above = self.diffusion.faces
-        self._batches, self._to_density = batches(self.diffusion), mass / self.space.volumes
+        self._rows, self._to_density = rows_of(self.diffusion), mass / self.space.volumes
         self._flux, self._setting = np.zeros(len(self._below)), lru_cache(4)(self._find_setting)
 
     def at(self, masses: Array, time: float, setting: Setting | None = None, attraction: Array | None = None) -> State:
@@ -70,11 +69,7 @@ class Flow:
         potential = sum(parts[1:], parts[0]) if parts else np.zeros(len(masses))
         mobility = self.mobility(density, time)
         state = State(time, masses, np.empty(len(masses)), density, setting, potential, attraction, mobility)
-        for batch, arguments in self._arguments(state):
-            flux = self._flux[batch.slots] if batch.stride else np.empty(len(batch.slots))
-            upwinding.fluxes(*arguments, flux)
-            if not batch.stride:
-                self._flux[batch.slots] = flux
+        upwinding.fluxes(*self._arguments(state), self._flux)
         upwinding.gains(self._flux, self._below, self._above, self.space.strides, state.change)
         return state
 
@@ -102,10 +97,7 @@ class Flow:
         leans, less = bends, self.energy.floored(state.density) * (1 - 1e-6)
         if (nearby := self.mobility(less, state.time)) is not None:
             leans = (state.mobility - nearby) / (1e-6 * less)
-        for batch, arguments in self._arguments(state):
-            rows = np.empty((4, len(arguments[2])))
-            upwinding.slopes(*arguments, batch.ends(bends), batch.ends(leans), rows)
-            found[:, batch.slots] = rows
+        upwinding.slopes(*self._arguments(state), bends, leans, found)
         forward, backward, weights, speeds = found
         forward *= self._spans[0]
         backward *= self._spans[1]
@@ -141,17 +133,13 @@ class Flow:
     def _spans(self) -> Array:
         return self._to_density[np.array([self._below, self._above])]
 
-    def _arguments(self, state: State) -> Iterator[tuple[Batch, tuple[Any, Any, Array, float, Any, Any, Any]]]:
-        (_, conductance, drift), temperature = state.setting, self.terms.temperature
-        for batch in self._batches:
-            potentials, boltzmann = batch.ends(state.potential), None
-            if temperature:
-                boltzmann = np.empty(len(potentials[0]))
-                _steps(*potentials, 1 / temperature, boltzmann)
-                np.exp(boltzmann, out=boltzmann)
-            mobility = None if state.mobility is None else batch.ends(state.mobility)
-            noise = conductance[batch.slots], temperature, boltzmann, mobility
-            yield batch, (batch.row(state.density), potentials, *noise, drift if drift is None else drift[batch.slots])
+    def _arguments(self, state: State) -> tuple[Rows, Array, Array, Array, Any, Any, Any]:
+        (_, conductance, drift), noise = state.setting, None
+        if temperature := self.terms.temperature:
+            boltzmann = np.empty(len(conductance))
+            _steps(state.potential, self._below, self._above, 1 / temperature, boltzmann)
+            noise = temperature, np.exp(boltzmann, out=boltzmann)
+        return self._rows, state.density, state.potential, conductance, noise, state.mobility, drift
 
     def _find_setting(self, time: float) -> Setting:
         terms, space, fields = self.terms, self.space, Fields(self.terms, self.landscape, instant(time))
@@ -179,6 +167,6 @@ def _densities(masses: Array, scales: Array, least: float, out: Array) -> None:
 
 
 @kernel
-def _steps(here: Array, there: Array, scale: float, out: Array) -> None:
+def _steps(potential: Array, below: Array, above: Array, scale: float, out: Array) -> None:
     for face in range(unsigned(len(out))):
-        out[face] = max(-abs(here[face] - there[face]) * scale, -300.0)
+        out[face] = max(-abs(potential[unsigned(below[face])] - potential[unsigned(above[face])]) * scale, -300.0)

@@ -11,6 +11,20 @@ from typing import Any
 
 from fpsolve.arrays import Array, inlined, kernel, unsigned
 from fpsolve.discrete.operator import downhill
+from fpsolve.discrete.rows import Rows
+
+Face = tuple[int, int, int, float, float]  # its slot, the cells below and above, and the densities behind and beyond
+
+
+@inlined
+def _least(a: float, b: float) -> float:
+    """One instruction, where `min` takes several."""
+    return a if a < b else b
+
+
+@inlined
+def _most(a: float, b: float) -> float:
+    return a if a > b else b
 
 
 @inlined
@@ -18,8 +32,8 @@ def _upwind(way: float, behind: float, low: float, high: float, beyond: float) -
     """The densities up and down the stream, and the rise from the first to the face."""
     far, up, down = (behind, low, high) if way > 0 else (beyond, high, low)
     before, ahead = up - far, down - up
-    smooth = (before + 2 * ahead) / 6  # of third order, within Koren's limits
-    return up, down, max(min(min(before, ahead), smooth), 0.0) + min(max(max(before, ahead), smooth), 0.0)
+    smooth = before * (1 / 6) + ahead * (1 / 3)  # of third order, within Koren's limits
+    return up, down, _least(_most(smooth, _least(_most(before, ahead), 0.0)), _most(_least(before, ahead), 0.0))
 
 
 @inlined
@@ -41,79 +55,127 @@ def _shares(flux: float, low: float, high: float, of_low: float, of_high: float)
     return (2.0, 0.0) if flux < 0 and low >= high and 3 * of_low < of_high else (0.5, 0.5)
 
 
+@inlined
+def _streamed(stream: tuple[int, ...], place: int, density: Array) -> Face:
+    slot, below, step = stream[0] + place, stream[1] + place, stream[3]
+    return slot, below, below + step, density[below - step], density[below + step + step]
+
+
+@inlined
+def _listed(rows: Rows, place: int, density: Array) -> Face:
+    behind, beyond = _outer(rows, place, density), _outer(rows, len(rows.listed) + place, density)
+    return rows.listed[place, 0], rows.listed[place, 1], rows.listed[place, 2], behind, beyond
+
+
+@inlined
+def _outer(rows: Rows, row: int, density: Array) -> float:
+    total, entry = 0.0, rows.starts[row]
+    while entry < rows.starts[row + 1]:  # too short a loop to gain from being vectorised
+        total += rows.weights[entry] * density[rows.cells[entry]]
+        entry += unsigned(1)
+    return _most(total, 0.0)
+
+
+@inlined
+def _flux(
+    face: Face, density: Array, potential: Array, conductance: Array, noise: Any, mobility: Any, drift: Any
+) -> float:
+    slot, below, above, behind, beyond = face
+    low, high, drop = density[below], density[above], potential[below] - potential[above]
+    up, down, lift = _upwind(drop, behind, low, high, beyond)
+    flux = drop * (up + lift)
+    if noise is not None:
+        along, against, _ = _fitted(drop, noise[0], noise[1][slot], up, lift)
+        flux = along * up - against * down if drop > 0 else against * down - along * up
+    if mobility is not None:
+        first, second = _shares(flux, low, high, mobility[below], mobility[above])
+        flux *= max(first * mobility[below] + second * mobility[above], 0.0)
+    flux *= conductance[slot]
+    if drift is not None:
+        up, _, lift = _upwind(drift[slot], behind, low, high, beyond)
+        flux += drift[slot] * (up + lift)
+    return flux
+
+
 @kernel
 def fluxes(
-    row: tuple[Array, Array, Array, Array],
-    potentials: tuple[Array, Array],
-    conductance: Array,
-    temperature: float,
-    boltzmann: Any,
-    mobilities: Any,
-    drift: Any,
-    out: Array,
+    rows: Rows, density: Array, potential: Array, conductance: Array, noise: Any, mobility: Any, drift: Any, out: Array
 ) -> None:
-    """`boltzmann` is exp(−|drop|/β²). `drift` is the volume that crosses each face per unit time."""
-    (behind, low, high, beyond), (here, there) = row, potentials
-    for face in range(unsigned(len(out))):
-        drop = here[face] - there[face]
-        up, down, lift = _upwind(drop, behind[face], low[face], high[face], beyond[face])
-        flux = drop * (up + lift)
-        if boltzmann is not None:
-            along, against, _ = _fitted(drop, temperature, boltzmann[face], up, lift)
-            flux = along * up - against * down if drop > 0 else against * down - along * up
-        if mobilities is not None:
-            of_low, of_high = mobilities[0][face], mobilities[1][face]
-            first, second = _shares(flux, low[face], high[face], of_low, of_high)
-            flux *= max(first * of_low + second * of_high, 0.0)
-        flux *= conductance[face]
-        if drift is not None:
-            up, _, lift = _upwind(drift[face], behind[face], low[face], high[face], beyond[face])
-            flux += drift[face] * (up + lift)
-        out[face] = flux
+    """`noise` is β² and each face's exp(−|drop|/β²). `drift` is the volume that crosses each face per unit time."""
+    for stream in rows.streams:
+        own = (stream[0], stream[1], stream[2], stream[3])
+        for place in range(own[2]):
+            face = _streamed(own, place, density)
+            out[face[0]] = _flux(face, density, potential, conductance, noise, mobility, drift)
+    for place in range(len(rows.listed)):
+        face = _listed(rows, place, density)
+        out[face[0]] = _flux(face, density, potential, conductance, noise, mobility, drift)
+
+
+@inlined
+def _slopes(
+    face: Face,
+    density: Array,
+    potential: Array,
+    conductance: Array,
+    noise: Any,
+    mobility: Any,
+    drift: Any,
+    bends: Array,
+    leans: Array,
+) -> tuple[float, float, float, float]:
+    slot, below, above, behind, beyond = face
+    low, high, drop = density[below], density[above], potential[below] - potential[above]
+    up, down, lift = _upwind(drop, behind, low, high, beyond)
+    along, against, weight = abs(drop) * (1 + lift / (up + 1e-300)), 0.0, up + lift
+    if noise is not None:
+        temperature, boltzmann = noise[0], noise[1][slot]
+        along, against, share = _fitted(drop, temperature, boltzmann, up, lift)
+        weight = along / (temperature * downhill(abs(drop) / temperature, boltzmann))
+        weight *= share * up + (1 - share) * down
+    along, against = (along, against) if drop > 0 else (against, along)
+    scale, flux, forward, backward = conductance[slot], along * low - against * high, 0.0, 0.0
+    if mobility is not None:
+        first, second = _shares(flux, low, high, mobility[below], mobility[above])
+        forward = max(scale * flux * first * leans[below], 0.0)
+        backward = max(-scale * flux * second * leans[above], 0.0)
+        scale *= max(first * mobility[below] + second * mobility[above], 0.0)
+    forward += scale * max(along + weight * bends[below], 0.0)
+    backward += scale * max(against + weight * bends[above], 0.0)
+    speed, damping = scale * abs(drop), min(forward, backward)
+    if drift is not None:
+        forward, backward = forward + max(drift[slot], 0.0), backward + max(-drift[slot], 0.0)
+        speed += abs(drift[slot])
+    return forward, backward, scale * weight, speed * speed / (speed + 8 * damping + 1e-300) * (up + down > 0)
 
 
 @kernel
 def slopes(
-    row: tuple[Array, Array, Array, Array],
-    potentials: tuple[Array, Array],
+    rows: Rows,
+    density: Array,
+    potential: Array,
     conductance: Array,
-    temperature: float,
-    boltzmann: Any,
-    mobilities: Any,
+    noise: Any,
+    mobility: Any,
     drift: Any,
-    bends: tuple[Array, Array],
-    leans: tuple[Array, Array],
+    bends: Array,
+    leans: Array,
     out: Array,
 ) -> None:
     """Of the flux: in the density below, in that above (negated) and in the drop. Last, the drift's undamped speed.
 
     `bends` are u″, and `leans` the mobility's slopes. The limiter is left out, as is what would make a rate negative.
     """
-    (behind, low, high, beyond), (here, there) = row, potentials
-    for face in range(unsigned(len(conductance))):
-        drop = here[face] - there[face]
-        up, down, lift = _upwind(drop, behind[face], low[face], high[face], beyond[face])
-        along, against, weight = abs(drop) * (1 + lift / (up + 1e-300)), 0.0, up + lift
-        if boltzmann is not None:
-            along, against, share = _fitted(drop, temperature, boltzmann[face], up, lift)
-            weight = along / (temperature * downhill(abs(drop) / temperature, boltzmann[face]))
-            weight *= share * up + (1 - share) * down
-        along, against = (along, against) if drop > 0 else (against, along)
-        scale, flux, forward, backward = conductance[face], along * low[face] - against * high[face], 0.0, 0.0
-        if mobilities is not None:
-            of_low, of_high = mobilities[0][face], mobilities[1][face]
-            first, second = _shares(flux, low[face], high[face], of_low, of_high)
-            forward = max(scale * flux * first * leans[0][face], 0.0)
-            backward = max(-scale * flux * second * leans[1][face], 0.0)
-            scale *= max(first * of_low + second * of_high, 0.0)
-        forward += scale * max(along + weight * bends[0][face], 0.0)
-        backward += scale * max(against + weight * bends[1][face], 0.0)
-        speed, damping = scale * abs(drop), min(forward, backward)
-        if drift is not None:
-            forward, backward = forward + max(drift[face], 0.0), backward + max(-drift[face], 0.0)
-            speed += abs(drift[face])
-        out[0, face], out[1, face], out[2, face] = forward, backward, scale * weight
-        out[3, face] = speed * speed / (speed + 8 * damping + 1e-300) * (up + down > 0)
+    for stream in rows.streams:
+        own = (stream[0], stream[1], stream[2], stream[3])
+        for place in range(own[2]):
+            face = _streamed(own, place, density)
+            found = _slopes(face, density, potential, conductance, noise, mobility, drift, bends, leans)
+            out[0, face[0]], out[1, face[0]], out[2, face[0]], out[3, face[0]] = found
+    for place in range(len(rows.listed)):
+        face = _listed(rows, place, density)
+        found = _slopes(face, density, potential, conductance, noise, mobility, drift, bends, leans)
+        out[0, face[0]], out[1, face[0]], out[2, face[0]], out[3, face[0]] = found
 
 
 @kernel

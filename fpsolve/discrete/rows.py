@@ -1,63 +1,44 @@
-"""Faces in batches, each with the four densities in a row that an upwind flux reads."""
+"""The four densities in a row that an upwind flux reads at each face."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
 
-from fpsolve.arrays import Array, kernel
+from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
 
-_WORTH_STREAMING = 1000  # cells
 
+class Rows(NamedTuple):
+    """A face's slot is its place in an operator. Along a stream, slots and cells go up together and rows are plain.
 
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """`slots` are the faces' places in an operator. A slice of them streams through the cells, `stride` apart.
-
-    Any others have a matrix `outer` for the densities behind and beyond, as if the cells were evenly spaced.
+    The listed faces then overwrite what a stream gave. Two rows each of a sparse matrix give the densities behind and
+    beyond them, as if the cells were evenly spaced: first all those behind.
     """
 
-    slots: Any
-    below: Any
-    above: Any
-    stride: int = 0
-    outer: Any = None
-
-    def ends(self, values: Array) -> tuple[Array, Array]:
-        return values[self.below], values[self.above]
-
-    def row(self, density: Array) -> tuple[Array, Array, Array, Array]:
-        if self.stride:
-            first, last, step = self.below.start, self.below.stop, self.stride
-            behind, beyond = density[first - step : last - step], density[first + 2 * step : last + 2 * step]
-        else:
-            behind, beyond = outer = np.empty((2, len(self.slots)))
-            _extrapolate(self.outer.indptr, self.outer.indices, self.outer.data, density, outer.ravel())
-        return behind, *self.ends(density), beyond
+    streams: Array  # first slot, first cell, count, stride
+    listed: Array  # slot, cell below, cell above
+    starts: Array
+    cells: Array
+    weights: Array
 
 
-@kernel
-def _extrapolate(starts: Array, cells: Array, weights: Array, density: Array, out: Array) -> None:
-    for row in range(len(out)):
-        total = 0.0
-        for entry in range(starts[row], starts[row + 1]):
-            total += weights[entry] * density[cells[entry]]
-        out[row] = max(total, 0.0)
-
-
-def batches(operator: Operator) -> list[Batch]:
-    """They cover the open faces. A later batch overwrites what an earlier one gave."""
+def rows_of(operator: Operator) -> Rows:
+    """They cover the open faces."""
     if isinstance(operator.space, Mesh):
-        return [_on_mesh(operator, operator.space)]
+        return _on_mesh(operator, operator.space)
     assert isinstance(operator.space, Lattice)
     return _on_lattice(operator, operator.space)
 
 
-def _on_lattice(operator: Operator, lattice: Lattice) -> list[Batch]:
+def _rows(streams: list[tuple[int, int, int, int]], slots: Array, below: Array, above: Array, outer: csr_array) -> Rows:
+    numbers = np.reshape(streams, (-1, 4)), np.column_stack([slots, below, above]), outer.indptr, outer.indices
+    return Rows._make([*(each.astype(np.uintp) for each in numbers), outer.data])
+
+
+def _on_lattice(operator: Operator, lattice: Lattice) -> Rows:
     size, pad, streams, rows, slots = lattice.size, lattice.strides[0], [], [], []
     seam = pad + lattice.ndim * size
     for axis, (line, step) in enumerate(zip(lattice.lines, lattice.strides, strict=True)):
@@ -67,9 +48,8 @@ def _on_lattice(operator: Operator, lattice: Lattice) -> list[Batch]:
             numbers[:, -1] = np.arange(seam, seam := seam + size // line.cells).reshape(-1, step)
         is_open = operator.forward[numbers] > 0
         before, after = np.roll(is_open, 1, axis=1), np.roll(is_open, -1, axis=1)
-        if line.is_even and size >= _WORTH_STREAMING and line.cells > 3:
-            cells = slice(step, size - 2 * step), slice(2 * step, size - step)
-            streams.append(Batch(slice(first + step, first + size - 2 * step), *cells, step))
+        if line.is_even and line.cells > 3:
+            streams.append((first + step, step, size - 3 * step, step))
             is_open[:, 1:-2] &= ~(before & after)[:, 1:-2]
         below = np.flatnonzero(is_open)
         place = below // step % line.cells
@@ -85,10 +65,10 @@ def _on_lattice(operator: Operator, lattice: Lattice) -> list[Batch]:
     weights, cells_read = np.column_stack([1 - ratio, ratio]).ravel(), np.column_stack([near, far]).ravel()
     outer = csr_array((weights, cells_read, np.arange(0, len(weights) + 1, 2)), (len(near), size))
     below, above = near.reshape(2, -1)
-    return [*streams, Batch(np.concatenate(slots), below, above, outer=outer)]
+    return _rows(streams, np.concatenate(slots), below, above, outer)
 
 
-def _on_mesh(operator: Operator, mesh: Mesh) -> Batch:
+def _on_mesh(operator: Operator, mesh: Mesh) -> Rows:
     """The density behind a vertex is that ahead of it, less twice the rise that its gradient gives."""
     slots, corners = operator.open_faces, mesh.dimension + 1
     below, above = (ends[slots] for ends in operator.faces)
@@ -100,4 +80,4 @@ def _on_mesh(operator: Operator, mesh: Mesh) -> Batch:
         slope = csr_array((shares / mesh.volumes[pairs[0]], pairs), (mesh.size, mesh.size))
         behind = behind - diags_array(2 * ways[:, axis]) @ slope[below]
         beyond = beyond + diags_array(2 * ways[:, axis]) @ slope[above]
-    return Batch(slots, below, above, outer=vstack([behind, beyond], "csr"))
+    return _rows([], slots, below, above, vstack([behind, beyond], "csr"))
