@@ -1,8 +1,7 @@
 """The few ways in which fpsolve fails, each with its exit status."""
 
 import difflib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -42,15 +41,19 @@ class FitError(SolverError):
     """A fit has not converged. Its result is whole, with the frames of the best values found."""
 
 
-@contextmanager
-def located(key: str = "", file: object = "") -> Iterator[None]:
+class located:
     """Put failures in this block under `key`, and in `file` unless they name one already."""
-    try:
-        yield
-    except FpsolveError as error:
-        error.key = ".".join(part for part in (key, error.key) if part)
-        error.file = error.file or str(file)
-        raise
+
+    def __init__(self, key: str = "", file: object = "") -> None:
+        self._key, self._file = key, file
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, FpsolveError):
+            error.key = ".".join(part for part in (self._key, error.key) if part)
+            error.file = error.file or str(self._file)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -72,13 +72,13 @@ def test_wells_share_their_mass_across_any_barrier(across):
 
 
 def test_an_accuracy_solves_each_mesh_once(monkeypatch):
-    sizes, start = [], estimated.Relaxations.together
+    sizes, start = [], estimated.Lockstep.together
 
     def together(self, levels):
         sizes.append(levels[-1].space.size)
         return start(self, levels)
 
-    monkeypatch.setattr(estimated.Relaxations, "together", together)
+    monkeypatch.setattr(estimated.Lockstep, "together", together)
     fp.evolve(fp.Mesh(*shapes.block(4, 4)), HEAT, "1 + cos(pi*x)", end=0.1, frames=2, accuracy=5e-3)
     assert len(sizes) == len(set(sizes)) > 1
 

@@ -24,7 +24,7 @@ from fpsolve.io import hdf5
 from fpsolve.io.case_file import read_case
 from fpsolve.jobs import resuming
 from fpsolve.running import run_to_file
-from fpsolve.solvers import accurate, estimated, level
+from fpsolve.solvers import accurate, estimated, lockstep
 
 LINE = {
     "grid": {"x": {"range": [-4, 4], "cells": 48}},
@@ -85,7 +85,7 @@ PATH, CHECKPOINT = Path("a.h5"), Path("a.h5.checkpoint")
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(level, "_BLOCK", 1)
+    monkeypatch.setattr(lockstep, "_BLOCK", 1)
     monkeypatch.setattr(accurate, "MOST_KEPT", 0)
     monkeypatch.setattr(estimated, "MOST_KEPT", 0)
 
@@ -138,8 +138,8 @@ def test_a_poor_checkpoint_costs_only_time(checkpoint, monkeypatch):
     with h5py.File(PATH, "r+") as file:
         file["density"][4] = 7  # a mark that rewriting would erase
         file.attrs["status"] = "running"
-    monkeypatch.setattr(level, "_BLOCK", 1 << 17)
-    monkeypatch.setattr(level, "_FEWEST_SLOW_BLOCKS", 2)
+    monkeypatch.setattr(lockstep, "_BLOCK", 1 << 17)
+    monkeypatch.setattr(lockstep, "_FEWEST_SLOW_BLOCKS", 2)
     assert_same(fp.run(table, output=PATH, resume=True), whole)
 
 
@@ -291,9 +291,9 @@ KILLER = """
 import itertools, os, signal, sys
 import fpsolve as fp
 from fpsolve.jobs import resuming
-from fpsolve.solvers import level
+from fpsolve.solvers import lockstep
 resuming._LEAST_SECONDS = resuming._WORK_PER_SAVE = 0
-level._BLOCK = 1
+lockstep._BLOCK = 1
 fp.run("short.toml", output="whole.h5")
 for last in itertools.count(0, 7):
     if not (child := os.fork()):

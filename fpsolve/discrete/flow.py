@@ -101,7 +101,7 @@ class Flow:
         forward, backward, weights, speeds = found
         forward *= self._spans[0]
         backward *= self._spans[1]
-        sweep = self.space.ndim * float((speeds * self._spans.max(axis=0)).max())
+        sweep = self.space.ndim * float((speeds * self._spans).max())
         sizes = np.abs(state.potential) + (0 if state.attraction is None else np.abs(state.attraction).max())
         chain = Operator(self.space, forward, backward, self.diffusion.links)
         return Slopes(chain, weights, 2e-15 * weights * sizes[self._below], sweep)
@@ -131,13 +131,13 @@ class Flow:
 
     @cached_property
     def _spans(self) -> Array:
-        return self._to_density[np.array([self._below, self._above])]
+        return self._to_density.take([self._below, self._above])
 
     def _arguments(self, state: State) -> tuple[Rows, Array, Array, Array, Any, Any, Any]:
         (_, conductance, drift), noise = state.setting, None
         if temperature := self.terms.temperature:
-            boltzmann = np.empty(len(conductance))
-            _steps(state.potential, self._below, self._above, 1 / temperature, boltzmann)
+            boltzmann = np.zeros(len(conductance))
+            upwinding.exponents(self._rows, state.potential, 1 / temperature, boltzmann)
             noise = temperature, np.exp(boltzmann, out=boltzmann)
         return self._rows, state.density, state.potential, conductance, noise, state.mobility, drift
 
@@ -164,9 +164,3 @@ def _densities(masses: Array, scales: Array, least: float, out: Array) -> None:
     for i in range(unsigned(len(out))):
         density = masses[i] * scales[i]
         out[i] = 0.0 if density < least else density
-
-
-@kernel
-def _steps(potential: Array, below: Array, above: Array, scale: float, out: Array) -> None:
-    for face in range(unsigned(len(out))):
-        out[face] = max(-abs(potential[unsigned(below[face])] - potential[unsigned(above[face])]) * scale, -300.0)

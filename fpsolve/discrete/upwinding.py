@@ -76,6 +76,17 @@ def _outer(rows: Rows, row: int, density: Array) -> float:
     return _most(total, 0.0)
 
 
+@kernel
+def exponents(rows: Rows, potential: Array, coldness: float, out: Array) -> None:
+    """−|drop|/β² on each face, for NumPy's exp, which is much faster than a kernel's."""
+    for stream in rows.streams:
+        slot, below, above = stream[0], stream[1], stream[1] + stream[3]
+        for i in range(stream[2]):
+            out[slot + i] = _most(-abs(potential[below + i] - potential[above + i]) * coldness, -300.0)
+    for slot, below, above in rows.listed:
+        out[slot] = _most(-abs(potential[below] - potential[above]) * coldness, -300.0)
+
+
 @inlined
 def _flux(
     face: Face, density: Array, potential: Array, conductance: Array, noise: Any, mobility: Any, drift: Any

@@ -12,7 +12,7 @@ from fpsolve.discrete.landscape import Landscape
 from fpsolve.geometry.lattice import Lattice
 
 _WORTH_IT = 4000  # cells
-_MARGIN = 10  # cells; a front crosses fewer than half as many in a step
+_MARGIN = 10  # cells; a front seldom crosses half as many between two fittings
 _EMPTY, _FELT = 1e-40, 1e-20  # of the mass, in a layer of cells
 
 

@@ -27,7 +27,7 @@ from fpsolve.solvers.soundness import require_sound, require_sound_start
 _ENERGY_ROUND_OFF = 2e-14
 _SHARE_PER_ROUGHNESS, _LOOSEST, _TIGHTEST = 0.4, 5e-3, 1e-9
 _ROUND_OFF = 1e-13  # of the mass
-_STALE = 0.05  # of the mass may move before an explicit step measures the stiffness again
+_STALE = 0.08  # of the mass may move before an explicit step measures the stiffness again
 _PATIENCE = 20_000  # steps between forecasts of how many are left
 _MOST_REJECTIONS = 60  # in a row
 _REMEMBERED = (
@@ -52,6 +52,7 @@ class Descent:
     def __init__(self, flow: Flow, start: Array, timetable: Timetable, *, only_the_limit: bool = False) -> None:
         self._only_the_limit, self._steps, self._milestone = only_the_limit, 0, 0.0
         self._whole, self._timetable, self.now, self.error = flow, timetable, 0.0, 0.0
+        self._has_fronts = not (flow.terms.has_noise or only_the_limit)
         require_sound_start(flow, flow.at(start, 0.0))
         self._enter(Window(flow).fitted(start), start, 0.0)
         self._lowest = self.flow.free_energy(self.state).total
@@ -73,6 +74,12 @@ class Descent:
         self._eliminator: Eliminator | None = None
         self._survey()
 
+    def _take_stock(self) -> None:
+        if (window := self._window.fitted(self.state.masses)) is self._window:
+            self._survey()
+        else:
+            self._enter(window, self.masses, self.state.time)
+
     def memory(self) -> Memory:
         numbers = {name: getattr(self, name) for name in _REMEMBERED}
         return numbers | {"masses": self.state.masses, "time": self.state.time, "surveyed": self._surveyed}
@@ -92,12 +99,13 @@ class Descent:
         while self.now < end and not self.is_at_rest:
             stop_if_abandoned()
             piece = self._timetable.piece_at(self.now)
-            stop, (step, is_implicit) = min(end, piece[1]), self._plan(min(end, piece[1]) - self.now)
+            stop = min(end, piece[1])
+            step, is_implicit = self._plan(stop - self.now, whole)
             if self.flow.terms.is_driven and self.now == piece[0]:  # the coefficients may have jumped
                 self.state = self._at(self.state.masses, self.now, piece)
             if self._moved_since > (0 if is_implicit or rejections else _STALE) or self.flow.terms.is_driven:
-                self._survey()
-                step, is_implicit = self._plan(stop - self.now)
+                self._take_stock()
+                step, is_implicit = self._plan(stop - self.now, whole)
             with np.errstate(all="ignore"):
                 trial = self._try(step, is_implicit, piece)
             round_off = _ROUND_OFF + min(step * self._noise, 1e-8) * (not is_implicit)
@@ -111,8 +119,6 @@ class Descent:
                 self.now, rejections = stop if step == stop - self.now else self.now + step, 0
                 self._accept(trial, step, trial.error * is_cut)
                 self._require_progress(end)
-                if (window := self._window.fitted(self.state.masses)) is not self._window:
-                    self._enter(window, self.masses, self.state.time)
                 yield self.state
             else:
                 self._wish = step * (max(0.8 / math.sqrt(strain), 0.2) if strain > 1.5 else 0.3)
@@ -138,14 +144,16 @@ class Descent:
         highest = self._lowest + _ENERGY_ROUND_OFF * trial.energy.scale
         return not (self.flow.terms.is_descent and trial.energy.total > highest)
 
-    def _plan(self, left: float) -> tuple[float, bool]:
-        """The next step, and whether it is implicit."""
+    def _plan(self, left: float, whole: float) -> tuple[float, bool]:
+        """The next step, and whether it is implicit. The `whole` time is that from one frame to the next."""
 
         def fitted(longest: float) -> float:
             return longest if left > 1e6 * longest else left / max(1, math.ceil(left / longest - 0.05))
 
         first, last = self._timetable.piece_at(self.now)
         wish = min(self._wish, (last - first) / 3) if self.flow.terms.is_driven else self._wish
+        if self._has_fronts and whole > 12 * wish:  # the ripples that `_lasting` lets pass must die before a frame
+            wish = min(wish, max(left / 3, 0.3 * wish))
         stable = min(steppers.longest_explicit(self._fastest), 1 / (self._slopes.sweep or 1e-300))
         long, short = fitted(wish), fitted(min(wish, stable))
         size, ndim, has_fft = self.flow.space.size, self.flow.space.ndim, self.flow.energy.interaction is not None
@@ -185,7 +193,7 @@ class Descent:
         masses *= self._totals / np.maximum(totals, 1e-300)
         reached = self._at(masses, self.now + step, piece)
         if not is_implicit:
-            errors = steppers.chebyshev_error(state, reached, shift, step)
+            errors = steppers.chebyshev_error(state.change, reached.change, shift, step)
         error = self._lasting(errors, step, is_implicit) + float(np.abs(masses - state.masses - shift).sum())
         energy = flow.free_energy(reached)
         return _Trial(reached, energy, float(np.abs(shift).sum()), error if math.isfinite(energy.total) else math.nan)

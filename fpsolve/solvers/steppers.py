@@ -50,8 +50,10 @@ def chebyshev_step(state: State, change: Change, step: float, stages: int) -> Ar
     return shift
 
 
-def chebyshev_error(before: State, after: State, shift: Array, step: float) -> Array:
-    return 0.8 * shift - 0.4 * step * (before.change + after.change)
+@kernel
+def chebyshev_error(before: Array, after: Array, shift: Array, step: float) -> Array:
+    """From the rates of change at the step's two ends."""
+    return 0.8 * shift - 0.4 * step * (before + after)
 
 
 @cache
