@@ -263,3 +263,29 @@ def test_mass_positivity_energy_and_mirror(internal, interaction, mobility, beta
     assert left.mass == approx(1, abs=1e-13) and left.density.min() >= 0
     assert np.diff(left.free_energy).max() < 1e-13
     assert miss(left, right.density[-1, ::-1]) < 1e-3
+
+
+def _deep_wells(barrier, **terms):
+    equation = fp.Equation(potential="(x^2 - 1)^2/4", temperature=0.25 / barrier, **terms)
+    return fp.Grid(x=fp.Axis(-1.8, 1.8, cells=120)), equation, fp.Gaussian(mean=[-1], std=0.1)
+
+
+@pytest.mark.parametrize("barrier", [48, 1000])
+def test_a_steady_state_fills_both_of_two_deep_wells(barrier):
+    result = fp.steady_state(*_deep_wells(barrier, internal_energy="0.02*p^2"))
+    np.testing.assert_allclose(result.equilibrium, result.equilibrium[::-1], atol=1e-8)
+    assert np.sum(result.equilibrium * result.volume) == approx(1, abs=1e-12)
+
+
+def test_a_flow_does_not_rest_behind_a_barrier_that_it_would_cross():
+    case = _deep_wells(70, internal_energy="1e-4*p^2")
+    assert fp.evolve(*case, at=[1e18]).density[-1, 60:].max() < 1e-9
+    with pytest.raises(fp.SolverError, match="crosses a barrier"):
+        fp.evolve(*case, at=[1e70])
+    with pytest.raises(fp.SolverError, match="limit is unknown"):
+        fp.steady_state(*_deep_wells(70, interaction="1e-3*r^2"))
+
+
+def test_a_weak_attraction_is_followed_over_a_barrier():
+    result = fp.evolve(*_deep_wells(35, interaction="1e-3*r^2"), at=[1e30])
+    assert result.mean[-1, 0] == approx(0, abs=1e-6)

@@ -20,7 +20,7 @@ from fpsolve.discrete.window import Window
 from fpsolve.errors import SolverError
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.machine import stop_if_abandoned
-from fpsolve.solvers import steppers
+from fpsolve.solvers import metastable, steppers
 from fpsolve.solvers.checkpoint import Memory
 from fpsolve.solvers.soundness import require_sound, require_sound_start
 
@@ -28,6 +28,7 @@ _ENERGY_ROUND_OFF = 2e-14
 _SHARE_PER_ROUGHNESS, _LOOSEST, _TIGHTEST = 0.4, 5e-3, 1e-9
 _ROUND_OFF = 1e-13  # of the mass
 _STALE = 0.08  # of the mass may move before an explicit step measures the stiffness again
+_MOST_LEAKED = 1e-3  # of the mass, unseen
 _PATIENCE = 20_000  # steps between forecasts of how many are left
 _MOST_REJECTIONS = 60  # in a row
 _REMEMBERED = (
@@ -124,6 +125,16 @@ class Descent:
                 self._wish = step * (max(0.8 / math.sqrt(strain), 0.2) if strain > 1.5 else 0.3)
                 if (rejections := rejections + 1) > _MOST_REJECTIONS or self.now + self._wish == self.now:
                     raise SolverError(f"the steps in time did not converge after t = {self.now:.6g}")
+        if self.is_at_rest and metastable.is_metastable(self.flow, self.state):
+            self._outwait(end)
+
+    def _outwait(self, end: float) -> None:
+        if self._only_the_limit:
+            self.state = self.flow.at(metastable.levelled(self.flow, self.state), self.state.time)
+            return
+        self.error, self.now = self.error + 2 * metastable.leak(self.flow, self.state) * (end - self.now), end
+        if self.error > _MOST_LEAKED:
+            raise SolverError(f"by t = {end:.6g} mass crosses a barrier, too slowly for the steps to follow", "time")
 
     def _require_progress(self, end: float) -> None:
         self._steps += 1
@@ -219,6 +230,8 @@ class Descent:
         self.error = self._summed if self.flow.terms.is_driven else min(self._summed, self._lag * speed)
         if trial.moved < 1e-10 and not self.flow.terms.is_driven:
             self.is_at_rest = step * self._fastest > 1e14 or self._is_balanced()
+        if self._only_the_limit and step * self._fastest > 1e12 and metastable.can_level(self.flow):
+            self.is_at_rest = True
 
     def _is_balanced(self) -> bool:
         """Whether the flows to and fro cancel on every face, however faint."""

@@ -13,6 +13,7 @@ from fpsolve.discrete.resolvent import Eliminator
 Change = Callable[[Array, float], Array]  # of some masses, at a share of the step
 
 MOST_STAGES = 250
+_LONGEST_PULL = 1e9  # over the fastest rate
 _REACH = 0.65  # of a Chebyshev step along the negative axis, per squared stage
 
 # Rang and Angermann's ROS34PW2: L-stable, of third order whatever stands for the Jacobian, and with one of second.
@@ -109,8 +110,10 @@ def implicit_solver(flow: Flow, slopes: Slopes, eliminator: Eliminator, step: fl
         return resolvent
     from scipy.sparse.linalg import LinearOperator, gmres
 
-    size = flow.space.size
-    whole = LinearOperator((size, size), lambda x: x - resolvent(step * flow.attracted(slopes, x)), dtype=float)
+    # Over a longer span round-off would swamp it. What is left out, the trade between deep wells, is not stiff.
+    size, span = flow.space.size, min(step, _LONGEST_PULL / float(slopes.chain.exit_rates.max() + 1e-200))
+    spread = resolvent if span == step else eliminator.resolvent(1 / span)
+    whole = LinearOperator((size, size), lambda x: x - spread(span * flow.attracted(slopes, x)), dtype=float)
 
     def solve(known: Array) -> Array:
         found, unfinished = gmres(whole, resolvent(known), rtol=1e-5, restart=30, maxiter=3)
