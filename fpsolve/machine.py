@@ -28,7 +28,13 @@ if (_asked := os.environ.get("FPSOLVE_THREADS", "")).isdecimal():  # as a sweep 
 LARGE = 2_000_000  # cells, beyond which a run keeps nothing that it can make again
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _limits: list[Any] = []
-_this_thread = threading.local()
+
+
+class _Thread(threading.local):
+    abandoned = threading.Event()  # one that is never set, but in a thread of `ahead`
+
+
+_this_thread = _Thread()
 
 
 def free_memory() -> float:
@@ -112,7 +118,7 @@ class Shared(Generic[Item]):
 
 def stop_if_abandoned() -> None:
     """Long loops call this, so that a thread started by `ahead` ends soon after its reader has gone."""
-    if (abandoned := getattr(_this_thread, "abandoned", None)) and abandoned.is_set():
+    if _this_thread.abandoned.is_set():
         raise InterruptedError
 
 

@@ -77,7 +77,7 @@ def forecast(operator: Chain) -> tuple[float, float]:
     work = storage = widest = 0.0
     boxes = 1
     while (cells := math.prod(sides)) > _LEAF:
-        axis = int(np.argmax(sides))
+        axis = sides.index(max(sides))
         pivots = min(thickness / sides[axis], 1) * cells
         border = thickness * sum(count * cells / side for count, side in zip(cut_sides, sides, strict=True))
         work += boxes * ((pivots + border) ** 3 - border**3) / 3

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fpsolve.arrays import Array
+from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.balanced import Chain, as_operator
 from fpsolve.discrete.dissection import Fronts, Links, dissect, forecast, links_of
 from fpsolve.discrete.elimination import Factors
@@ -69,4 +69,14 @@ class Resolvent:
         left = self.factors.solve(masses[:cells], self.shift)
         if len(masses) == cells:
             return left
-        return np.concatenate([left, masses[cells:] + self._operator.outflow(left) / self.shift])
+        return _with_sinks(left, masses, *self._operator.drains, 1 / self.shift)
+
+
+@kernel
+def _with_sinks(left: Array, before: Array, cells: Array, sinks: Array, rates: Array, time: float) -> Array:
+    masses = before.copy()
+    for cell in range(len(left)):
+        masses[cell] = left[cell]
+    for drain in range(len(rates)):
+        masses[len(left) + sinks[drain]] += time * rates[drain] * left[cells[drain]]
+    return masses

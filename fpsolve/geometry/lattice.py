@@ -146,7 +146,7 @@ class Lattice(Space):
         return tuple(line.cell_of(x) for line, x in zip(self.lines, points.T, strict=True))
 
     def cells_at(self, edge: Edge) -> Array:
-        return np.take(np.arange(self.size).reshape(self.shape), edge.layer, edge.axis).ravel()
+        return np.arange(self.size).reshape(self.shape).take(edge.layer, edge.axis).ravel()
 
     def slopes(self, values: Array, axis: int) -> Array:
         """Of values in the lattice's shape: central, but one-sided at an end or beside a NaN."""

@@ -15,7 +15,7 @@ from fpsolve.solvers.multigrid import Cycles, Multigrid
 
 _TOLERANCE = 1e-10
 _MOST_VECTORS = 72
-_WINDOW = 64  # one shift serves times within this ratio
+_WINDOW = 128  # one shift serves times within this ratio
 _MOST_STEP_SIZES = 6  # in one pass, since each needs an exponential of its own
 _SQUARINGS = 10
 _BATCH = 1 << 18  # numbers per product with the basis
