@@ -69,9 +69,7 @@ def _write_csv(result: Result, path: Path) -> None:
 
 def _write_npz(result: Result, path: Path) -> None:
     # Not np.savez, which takes names as keywords, and so fails on an axis called `file`.
-    arrays = {
-        name: result.sliceable(name) for name in [*result.names(), *["mesh/simplices"] * ("points" in result)]
-    } | {
+    arrays = {name: result.sliceable(name) for name in [*result.names(), *["mesh/simplices"] * result.on_mesh]} | {
         "axes": result.axes,
         "case": result.attrs["case"],
     }

@@ -102,6 +102,10 @@ class Result:
         return bool(self.attrs["kind"] == "geodesic")
 
     @property
+    def on_mesh(self) -> bool:
+        return "points" in self
+
+    @property
     def has_particles(self) -> bool:
         return "particles" in self and "particles" not in self.axes
 
@@ -117,7 +121,7 @@ class Result:
 
     @property
     def space_dimensions(self) -> list[str]:
-        return ["cell"] if "points" in self else self.axes
+        return ["cell"] if self.on_mesh else self.axes
 
     def dimensions(self, name: str) -> tuple[str, ...]:
         parts = (name,) if name in self.axes else dimensions_of(name)

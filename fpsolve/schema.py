@@ -74,7 +74,7 @@ def damage_in(result: "Result") -> str | None:
     if kind not in SERIES:
         return f"its kind, {kind!r}, is unknown"
     names = ["frames_done", "axis", "axis2", *result.space_dimensions, "volume"]
-    names += MESH if "points" in result else [f"grid/edges_{axis}" for axis in result.axes]
+    names += MESH if result.on_mesh else [f"grid/edges_{axis}" for axis in result.axes]
     if (equation := result.attrs.get("equation", "unsettled")) not in _BY_EQUATION:
         return f"its equation, {equation!r}, is unknown"
     names += _FIXED[kind] + _BY_EQUATION[equation] + ("mode",) * ("eigenvalues" in result)

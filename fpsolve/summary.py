@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fpsolve.geometry.mesh import Mesh
-
 if TYPE_CHECKING:
     from fpsolve.result import Result
 
@@ -17,19 +15,14 @@ def summary_rows(result: Result) -> dict[str, str]:
     """By a short label. They hold users' names as given, so whoever shows them must escape them."""
     space, walls = result.landscape.space, int(np.count_nonzero(result.volume == 0))
     axes = ", ".join(name + " (periodic)" * joined for name, joined in zip(space.names, space.periodic, strict=True))
-    key, cells = (
-        ("mesh", space.describe())
-        if isinstance(space, Mesh)
-        else ("grid", " × ".join(map(str, space.shape)) + " cells")
-    )
-    rows = {key: f"{cells} in {axes}" + f"; {walls:,} are walls" * (walls > 0)}
+    rows = {space.kind: f"{space.describe()} in {axes}" + f"; {walls:,} are walls" * (walls > 0)}
     if not result.is_geodesic:
         rows["noise"] = _noise(result)
     else:
         rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
         rows["W₂"] = f"{result.w2:.6g}; W₂² = {result.w2_squared:.7g} ± {result.w2_squared_error:.1e}"
-    if (walls or key == "mesh") and (regions := result.landscape.regions.max() + 1) > 1:
-        rows[key] += f", {'which leave' if walls else 'in'} {regions} separate regions"
+    if (walls or result.on_mesh) and (regions := result.landscape.regions.max() + 1) > 1:
+        rows[space.kind] += f", {'which leave' if walls else 'in'} {regions} separate regions"
     if "time" not in result:
         rows["frames"] = "none"
     elif result.frames_done < len(planned := result.datasets["time"]):

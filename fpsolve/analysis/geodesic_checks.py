@@ -7,7 +7,6 @@ import numpy as np
 
 from fpsolve.analysis.report import Verdict
 from fpsolve.arrays import Array
-from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.result import Result
 
@@ -65,7 +64,7 @@ def _speed(result: Result) -> Verdict:
 def _roughness(result: Result) -> float:
     """The share of the rougher end that lies in features as small as a cell."""
     ends, axes = [result["ends/initial"], result["ends/target"]], range(len(result.axes))
-    if "points" in result:  # the mean over a cell's neighbours stands in for a second difference
+    if result.on_mesh:  # the mean over a cell's neighbours stands in for a second difference
         diffusion = result.landscape.operator
         masses = [end * result.volume for end in ends]
         return max(float(np.abs(diffusion @ end / diffusion.exit_rates).sum() / end.sum()) for end in masses)
@@ -81,7 +80,7 @@ def _continuity(result: Result) -> Verdict:
     if result.frames_done < 2:
         return Verdict.skipped("too few frames")
     landscape, space, mass = result.landscape, result.landscape.space, result.attrs["initial_mass"]
-    points = space.points.reshape(space.size, -1)
+    points = space.flat_points
     points = points - points.mean(axis=0)
     waves, steps, misses = _waves(space), np.diff(result.time), []
 
@@ -99,7 +98,7 @@ def _continuity(result: Result) -> Verdict:
     bending = (
         0.05
         + _roughness(result) ** 2 / 2
-        + 0.4 * (landscape.has_walls or "points" in result)
+        + 0.4 * (landscape.has_walls or result.on_mesh)
         + 2 * result.w2_squared_error / mass / distance**2
     )
     travel = steps * distance
@@ -109,7 +108,7 @@ def _continuity(result: Result) -> Verdict:
 
 def _waves(space: Space) -> Array:
     """Wave vectors along each axis and the diagonal, from the longest to about eight cells."""
-    lengths = np.ptp(space.bounds, axis=1).clip(space.cell_size if isinstance(space, Mesh) else 0)
+    lengths = space.lengths.clip(space.cell_size * space.is_surface)  # which may be flat along an axis
     lowest = np.pi * (1 + np.array(space.periodic)) / lengths
     directions = np.unique(np.vstack([np.eye(space.ndim), np.ones(space.ndim)]), axis=0) * lowest
     multiples = [count for count in (1, 3, 8) if count == 1 or 8 * count <= max(space.extent)]

@@ -17,7 +17,7 @@ _FRAMES = (64, 6)  # at most, on a line and elsewhere, since each is a transport
 
 def check_inequalities(result: Result, history: History, curvature: float) -> dict[str, Verdict]:
     """On a convex domain with ∇²φ ⪰ `curvature`. Each side takes the value within its error that favours it."""
-    if "points" in result:
+    if result.on_mesh:
         return dict.fromkeys(NAMES, Verdict.skipped("it is checked on grids alone, where W₂ comes cheaply"))
     temperature, frames = result.landscape.temperature, _chosen(history, curvature, len(result.axes))
     time, kl = history.time[frames], history.kl[frames]

@@ -26,7 +26,7 @@ class Side:
             raise InputError(f"{name} has neither frames nor a steady state")
         if not (self.is_steady or result.frames_done):
             raise InputError(f"{name} has no finished frames")
-        self._order = [0] if "points" in result else [result.axes.index(axis) for axis in host.axes]
+        self._order = [0] if result.on_mesh else [result.axes.index(axis) for axis in host.axes]
         self.landscape = _transposed(result.landscape, self._order)
         self.move = (Regridding if result is host else regridding)(self.landscape, host.landscape)
         self._spreads = not result.is_geodesic and result.attrs["equation"] not in ("unsettled", "nonlinear")
@@ -133,7 +133,7 @@ class Pair:
 
 
 def _coarseness(result: Result) -> tuple[bool, float]:
-    return "points" in result, float(f"{result.volume.sum() / np.count_nonzero(result.volume):.6g}")
+    return result.on_mesh, float(f"{result.volume.sum() / np.count_nonzero(result.volume):.6g}")
 
 
 def _transposed(landscape: Landscape, order: list[int]) -> Landscape:

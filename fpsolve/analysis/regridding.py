@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from functools import partial
 
 import numpy as np
 
@@ -10,15 +9,16 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.errors import InputError
 from fpsolve.geometry.interpolation import Interpolator
-from fpsolve.geometry.lattice import Lattice, Line
+from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.rebinning import Rebinning
 from fpsolve.geometry.space import Space
 
 
 def regridding(source: Landscape, target: Landscape) -> "Regridding":
     """Both have the same axes in the same order. The target is a grid only if the source is."""
     _require_same_periods(source.space, target.space)
-    if _have_same_cells(source.space, target.space):
+    if source.space.has_cells_of(target.space):
         return Regridding(source, target)
     return BetweenGrids(source, target) if isinstance(target.space, Lattice) else OntoMesh(source, target)
 
@@ -75,17 +75,17 @@ class BetweenGrids(_Resampling):
 
     def __init__(self, source: Landscape, target: Landscape) -> None:
         super().__init__(source, target)
-        self._overlaps = [_overlaps(a, b) for a, b in zip(source.lattice.lines, target.lattice.lines, strict=True)]
+        self._rebin = Rebinning(source.lattice, target.lattice)
         self._interpolate = Interpolator(source.lattice, target.lattice, allowance=0.02)
-        self._covered = self._spread(source.volumes)
-        self._volumes = self._spread(source.space.volumes) * (target.inside & (self._covered > 0))
+        self._covered = self._rebin(source.volumes)
+        self._volumes = self._rebin(source.space.volumes) * (target.inside & (self._covered > 0))
         if not self._volumes.any():
             raise InputError("their domains have no part in common")
         near = target.inside.reshape(target.space.shape)
         for axis in range(near.ndim):
             padded = np.concatenate([near.take([0], axis), near, near.take([-1], axis)], axis)
             near = np.asarray(np.lib.stride_tricks.sliding_window_view(padded, 3, axis).any(axis=-1))
-        beyond = 1 - self._spread(1.0 * near, backwards=True)
+        beyond = 1 - self._rebin.backwards(1.0 * near)
         self._beyond = np.where(beyond > 1e-9, beyond, 0) * source.inside
 
     @property
@@ -95,16 +95,10 @@ class BetweenGrids(_Resampling):
         return same_box and bool(len(source.closed)) == bool(len(target.closed))
 
     def covered(self, cells: Array) -> Array:
-        return np.append(self._spread(1.0 * cells) * self._volumes > 0, False)
-
-    def _spread(self, values: Array, *, backwards: bool = False) -> Array:
-        for overlap in self._overlaps:  # each axis is in front for its turn, and then goes to the back
-            matrix = overlap.T if backwards else overlap
-            values = (matrix @ values.reshape(matrix.shape[1], -1)).T
-        return values.ravel()
+        return np.append(self._rebin(1.0 * cells) * self._volumes > 0, False)
 
     def _shared(self, masses: Array) -> Array:
-        return self._spread(masses) * (self._volumes / np.maximum(self._covered, 1e-300))
+        return self._rebin(masses) * (self._volumes / np.maximum(self._covered, 1e-300))
 
     def _interpolated(self, masses: Array, floor: float) -> Array:
         source = self._source
@@ -126,18 +120,15 @@ class OntoMesh(_Resampling):
         super().__init__(source, target)
         space, mesh = source.space, target.space
         self._cells, self._vertices = np.flatnonzero(source.inside), np.flatnonzero(target.inside)
-        ours, theirs = space.points.reshape(space.size, -1)[self._cells], mesh.points[self._vertices]
+        ours, theirs = space.flat_points[self._cells], mesh.points[self._vertices]
         (out, nearest), (back, hosts) = KDTree(theirs).query(ours), KDTree(ours).query(theirs)
         self._nearest, self._hosts = self._vertices[nearest], self._cells[hosts]
-        own, other = (each.volumes ** (1 / getattr(each, "dimension", each.ndim)) for each in (space, mesh))
+        own, other = (each.volumes ** (1 / each.dimension) for each in (space, mesh))
         apart = (out > 2 * (own[self._cells] + other[self._nearest])).any()
         apart |= (back > 2 * (own[self._hosts] + other[self._vertices])).any()
         if apart or not math.isclose(source.volumes.sum(), target.volumes.sum(), rel_tol=0.03):
             raise InputError("a mesh is compared with other cells only if both fill the same domain, and these do not")
-        if isinstance(space, Mesh):
-            self._at_vertices = partial(_on_mesh, *space.find(theirs)[:2])
-        else:
-            self._at_vertices = partial(_on_grid, space, theirs)
+        self._at_vertices = space.interpolator(theirs)
 
     def covered(self, cells: Array) -> Array:
         return np.bincount(self._vertices, cells[self._hosts], self._target.space.size + 1) > 0
@@ -147,47 +138,15 @@ class OntoMesh(_Resampling):
 
     def _interpolated(self, masses: Array, floor: float) -> Array:
         density = np.where(self._source.inside, masses / self._source.space.volumes, np.nan)
-        found = self._at_vertices(density)
+        found = self._at_vertices(density.reshape(self._source.space.shape))
         found = np.where(found > 0, found, density[self._hosts])  # beside a wall, or past the last centre
         return np.bincount(self._vertices, found, self._target.space.size) * self._target.volumes
-
-
-def _on_mesh(corners: Array, weights: Array, values: Array) -> Array:
-    return np.vecdot(values[corners], weights)
-
-
-def _on_grid(grid: Space, points: Array, values: Array) -> Array:
-    return grid.interpolate(values.reshape(grid.shape), points)
-
-
-def _overlaps(source: Line, target: Line) -> Array:
-    """Sparse (target cell, source cell): the share of the second that lies in the first."""
-    from scipy.sparse import csr_array
-
-    cuts = np.union1d(target.wrap(source.edges), target.edges)
-    middles, lengths = (cuts[:-1] + cuts[1:]) / 2, np.diff(cuts)
-    real = lengths > 1e-9 * min(source.widths.min(), target.widths.min())
-    for line in (source, target):
-        real &= (line.edges[0] < line.wrap(middles)) & (line.wrap(middles) < line.edges[-1])
-    rows, columns = target.cell_of(middles[real]), source.cell_of(middles[real])
-    return csr_array((lengths[real] / source.widths[columns], (rows, columns)), (target.cells, source.cells))
 
 
 def _require_same_periods(first: Space, second: Space) -> None:
     for axis, name in enumerate(first.names):
         if first.periodic[axis] != second.periodic[axis]:
             raise InputError(f"the axis {name} is periodic in only one of them")
-        lengths = [float(np.ptp(space.bounds[axis])) for space in (first, second)]
+        lengths = [space.lengths[axis] for space in (first, second)]
         if first.periodic[axis] and not math.isclose(*lengths, rel_tol=1e-9):
             raise InputError(f"the axis {name} has two periods, {min(lengths):.10g} and {max(lengths):.10g}")
-
-
-def _have_same_cells(first: Space, second: Space) -> bool:
-    if isinstance(first, Lattice) and isinstance(second, Lattice):
-        return first.has_cells_of(second)
-    return (
-        isinstance(first, Mesh)
-        and first.points.shape == second.points.shape
-        and np.allclose(first.points, second.points, rtol=0, atol=1e-9 * first.cell_size)
-        and np.allclose(first.volumes, second.volumes, rtol=1e-6, atol=0)
-    )

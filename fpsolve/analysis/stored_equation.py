@@ -83,15 +83,8 @@ class _Probe:
         self._terms, self._space = terms, (space := landscape.space)
         self._order = np.argsort(space.names)
         shares = scattered(count)[:, np.argsort(self._order)]
-        low, high = space.bounds.T
-        self._steps = np.diag(_STEP * (high - low))
-        if isinstance(space, Mesh):
-            corners = space.simplices[(shares[:, 0] * len(space.simplices)).astype(int)]
-            self._points, self._inside = space.points[corners].mean(axis=1), landscape.inside[corners].all(axis=1)
-        else:  # a ring's places do not depend on where it is cut
-            self._points = space.wrap(low * ~np.array(space.periodic) + (high - low) * shares)
-            cells = landscape.lattice.index_of(self._points)
-            self._inside = landscape.inside.reshape(space.shape)[cells]
+        self._points, cells = space.scatter(shares)
+        self._inside, self._steps = landscape.inside[cells].all(axis=1), np.diag(_STEP * space.lengths)
 
     def __call__(self, time: float) -> Array:
         terms, ndim, count, order = self._terms, self._space.ndim, len(self._points), self._order
@@ -139,12 +132,10 @@ def why_not_the_same(a: Result, b: Result, frames: Array, landscapes: tuple[Land
         return None
     if PROBES not in a or PROBES not in b:
         return "a file does not hold enough of its equation to tell whether they share it; run its case again"
-    if ("points" in a or "points" in b) and not np.array_equal(
-        a.datasets.get("points", 0), b.datasets.get("points", 1)
-    ):
+    if (a.on_mesh or b.on_mesh) and not (a.on_mesh and b.on_mesh and np.array_equal(a.points, b.points)):
         return "on different meshes, an equation is known to be the same only if it is given by the same formulas"
     ours, theirs = a.sliceable(PROBES), b.sliceable(PROBES)
-    count, size = min(ours.shape[-1], theirs.shape[-1]), float(np.ptp(a.landscape.space.bounds, axis=1).max())
+    count, size = min(ours.shape[-1], theirs.shape[-1]), float(a.landscape.space.lengths.max())
     for i, j in np.unique(frames * [len(ours) > 1, len(theirs) > 1], axis=0):
         if not _probes_agree(ours[i, :, :count], theirs[j, :, :count], len(a.axes), size):
             return differ

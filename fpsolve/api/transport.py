@@ -9,8 +9,7 @@ from fpsolve.api.cases import Domain, geodesic_case
 from fpsolve.api.fields import sampled_density, vector_field
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located, suggestion
-from fpsolve.geometry.lattice import Lattice
-from fpsolve.geometry.space import Space
+from fpsolve.geometry.interpolation import fill_walls
 from fpsolve.jobs import geodesic
 from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.grid import Grid
@@ -36,12 +35,8 @@ class BrenierMap:
         if not result.is_geodesic:
             raise InputError("a Brenier map comes from a geodesic, and this result is an evolution")
         self._result, self._space = result, result.landscape.space
-        moves = _nearest_image(result.map - self._space.points, self._space)
-        if (walls := result.volume == 0).any():  # so that a point beside a wall is not held back by it
-            from scipy.ndimage import distance_transform_edt
-
-            moves = moves[tuple(distance_transform_edt(walls, return_distances=False, return_indices=True))]
-        self._moves = moves
+        moves = self._space.nearest_image(result.map - self._space.points)
+        self._moves = fill_walls(moves, result.volume == 0)  # so that a point beside a wall is not held back by it
 
     def __call__(self, points: Any) -> Array:
         x = self._space.as_points(points)
@@ -79,9 +74,9 @@ def convex_potential(result: Result, *, ridges: int = 400, activation: str = "so
 def _why_not_convex(result: Result) -> str:
     if not isinstance(result, Result) or not result.is_geodesic:
         return "this is not the result of a geodesic"
-    if not isinstance(space := result.landscape.space, Lattice):
+    if result.on_mesh:
         return "on a mesh, paths follow the surface and bend round its edges; solve on a grid"
-    if np.any(space.periodic):
+    if any(result.landscape.space.periodic):
         return "on a periodic axis the map wraps round, which no gradient of a convex function does"
     if (result.volume == 0).any():
         return "paths bend round walls and obstacles; solve on a plain box"
@@ -94,12 +89,12 @@ def push_forward(grid: Grid, density: Any, transport: Any, *, onto: Grid | None 
     lattice, goal = landscape.lattice, sampled_density(onto, 1)[0] if onto else landscape
     if goal.lattice.ndim != lattice.ndim:
         raise InputError("must have as many axes as the grid", "onto")
-    centres, masses = lattice.points.reshape(lattice.size, -1), density * lattice.volumes
+    centres, masses = lattice.flat_points, density * lattice.volumes
     with located("transport"):
         places = (
             transport(centres) if isinstance(transport, BrenierMap) else vector_field(transport, lattice, masses > 0)
         )
-    moves = _nearest_image(places - centres, goal.lattice)
+    moves = goal.lattice.nearest_image(places - centres)
     landed = carry(lattice, masses, moves, 1, goal.lattice)[0]
     lost = np.zeros(lattice.size, bool)
     for line, x in zip(goal.lattice.lines, places.T, strict=True):
@@ -109,8 +104,3 @@ def push_forward(grid: Grid, density: Any, transport: Any, *, onto: Grid | None 
             f"it takes {share:.2g} of the mass out of the domain; give a larger grid as `onto`", "transport"
         )
     return (landed * goal.inside / goal.lattice.volumes).reshape(goal.lattice.shape)
-
-
-def _nearest_image(moves: Array, space: Space) -> Array:
-    lengths = np.where(space.periodic, np.ptp(space.bounds, axis=1), 1)
-    return moves - lengths * np.round(moves / lengths) * space.periodic

@@ -39,16 +39,13 @@ def nearest(values: Array, source: Lattice, target: Lattice) -> Array:
     return values.reshape(source.shape)[np.ix_(*cells)].ravel()
 
 
-def rebin(masses: Array, source: Lattice, target: Lattice) -> Array:
-    """Masses shared out by the overlap of cells."""
-    masses = masses.reshape(source.shape)
-    for axis, (a, b) in enumerate(zip(source.lines, target.lines, strict=True)):
-        cuts = np.union1d(b.edges[0] + (a.edges - b.edges[0]) % a.length if a.periodic else a.edges, b.edges)
-        cuts = cuts[(cuts >= b.edges[0]) & (cuts <= b.edges[-1])]
-        owner = a.cell_of((cuts[:-1] + cuts[1:]) / 2)
-        pieces = np.take(masses, owner, axis) * source.along(axis, np.diff(cuts) / a.widths[owner])
-        masses = np.add.reduceat(pieces, np.searchsorted(cuts, b.edges[:-1]), axis)
-    return masses.ravel()
+def fill_walls(values: Array, walls: Array) -> Array:
+    """Each wall cell takes the value of the nearest open one."""
+    if not walls.any():
+        return values
+    from scipy.ndimage import distance_transform_edt
+
+    return values[*distance_transform_edt(walls, return_distances=False, return_indices=True)]
 
 
 def _stencils(source: Line, target: Line) -> tuple[Array, Array]:

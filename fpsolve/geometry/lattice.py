@@ -1,8 +1,8 @@
 """The cells and faces of a tensor-product grid."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import combinations
 
 import numpy as np
@@ -77,6 +77,7 @@ class Lattice(Space):
     """
 
     lines: tuple[Line, ...]
+    kind = "grid"
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -89,6 +90,10 @@ class Lattice(Space):
     @cached_property
     def extent(self) -> tuple[int, ...]:
         return self.shape
+
+    @property
+    def dimension(self) -> int:
+        return self.ndim
 
     @property
     def places(self) -> Array:
@@ -130,16 +135,31 @@ class Lattice(Space):
             lines[axis] = replace(lines[axis], edges=np.append(lines[axis].edges[:-1:2], lines[axis].edges[-1]))
         return Lattice(tuple(lines))
 
-    def has_cells_of(self, other: "Lattice") -> bool:
-        return self.shape == other.shape and all(
-            np.abs(mine.edges - theirs.edges).max() <= 1e-9 * mine.widths.min()
-            for mine, theirs in zip(self.lines, other.lines, strict=True)
+    def has_cells_of(self, other: Space) -> bool:
+        return (
+            isinstance(other, Lattice)
+            and self.shape == other.shape
+            and all(
+                np.abs(mine.edges - theirs.edges).max() <= 1e-9 * mine.widths.min()
+                for mine, theirs in zip(self.lines, other.lines, strict=True)
+            )
         )
 
     @property
     def sides(self) -> list[Edge]:
         ends = (("low", -1), ("high", 1))
         return [Edge(f"{name}_{end}", axis, side) for axis, name in enumerate(self.names) for end, side in ends]
+
+    def wrap(self, points: Array) -> Array:
+        return np.stack([line.wrap(points[..., axis]) for axis, line in enumerate(self.lines)], axis=-1)
+
+    def nearest_image(self, moves: Array) -> Array:
+        return np.stack([line.nearest_image(moves[..., axis]) for axis, line in enumerate(self.lines)], axis=-1)
+
+    def scatter(self, shares: Array) -> tuple[Array, Array]:
+        """A ring's points do not depend on where it is cut."""
+        points = self.wrap(np.where(self.periodic, 0, self.bounds[:, 0]) + self.lengths * shares)
+        return points, np.ravel_multi_index(self.index_of(points), self.shape)[:, None]
 
     def index_of(self, points: Array) -> tuple[Array, ...]:
         """Per axis, that of the cell which holds each of the points (point, axis), or of the nearest one."""
@@ -148,7 +168,10 @@ class Lattice(Space):
     def cells_at(self, edge: Edge) -> Array:
         return np.arange(self.size).reshape(self.shape).take(edge.layer, edge.axis).ravel()
 
-    def slopes(self, values: Array, axis: int) -> Array:
+    def slopes(self, values: Array) -> Array:
+        return np.stack([self.slopes_along(values, axis) for axis in range(self.ndim)], axis=-1)
+
+    def slopes_along(self, values: Array, axis: int) -> Array:
         """Of values in the lattice's shape: central, but one-sided at an end or beside a NaN."""
         line = self.lines[axis]
         ahead = (np.roll(values, -1, axis) - values) / self.along(axis, line.gaps)
@@ -161,7 +184,10 @@ class Lattice(Space):
         ends = zip(self.lines, np.unravel_index(first, self.shape), np.unravel_index(second, self.shape), strict=True)
         return [a.wrap(a.centres[i] + share * a.nearest_image(a.centres[j] - a.centres[i])) for a, i, j in ends]
 
-    def interpolate(self, values: Array, points: Array) -> Array:
+    def interpolator(self, points: Array) -> Callable[[Array], Array]:
+        return partial(self._linear, self.wrap(points))
+
+    def _linear(self, points: Array, values: Array) -> Array:
         from scipy.interpolate import RegularGridInterpolator
 
         nodes = []
@@ -170,7 +196,10 @@ class Lattice(Space):
             turns, cells = np.divmod(np.arange(-ends, line.cells + ends), line.cells)
             nodes.append(line.centres[cells] + turns * line.length)
             values = values.take(cells, axis)
-        return RegularGridInterpolator(nodes, values, bounds_error=False, fill_value=None)(self.wrap(points))
+        return RegularGridInterpolator(nodes, values, bounds_error=False, fill_value=None)(points)
+
+    def describe(self) -> str:
+        return " × ".join(map(str, self.shape)) + " cells"
 
     def describe_cell(self, cell: int) -> str:
         index = np.unravel_index(cell, self.shape)
@@ -213,6 +242,11 @@ class Lattice(Space):
     def face_names(self) -> Array:
         """axis · cells + cell for a cell's upper face, whatever the order in memory. Empty slots hold −1."""
         return self.on_faces(list(np.arange(1, self.ndim * self.size + 1).reshape(-1, *self.shape))) - 1
+
+    @property
+    def face_axes(self) -> Array:
+        """The axis that each of the `faces` crosses."""
+        return self.on_faces([np.array(axis) for axis in range(self.ndim)])
 
     @property
     def _seams(self) -> list[int]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ class Mesh(Space):
     Each of `boundaries` is rows of facets, or a function of the coordinates that is true on them. Unused points are
     dropped and repeated ones merged; `kept` tells which of the given points remain.
     """
+
+    kind = "mesh"
 
     def __init__(
         self, points: Any, cells: Any, boundaries: Boundaries | None = None, *, file: str | None = None
@@ -71,7 +73,6 @@ class Mesh(Space):
     def _set(self, points: Array, simplices: Array, boundaries: Mapping[str, Array]) -> None:
         self._points, self.simplices, self.boundaries = np.ascontiguousarray(points), simplices, dict(boundaries)
         self.file, self.kept, self.given_count = None, np.arange(len(points)), len(points)
-        self.dimension = simplices.shape[1] - 1
         arms = [self._points[simplices[:, k]] - self._points[simplices[:, 0]] for k in range(1, self.dimension + 1)]
         if self.ndim == 2:
             self.measures = np.abs(arms[0][:, 0] * arms[1][:, 1] - arms[0][:, 1] * arms[1][:, 0]) / 2
@@ -104,6 +105,10 @@ class Mesh(Space):
         return (len(self._points),)
 
     @property
+    def dimension(self) -> int:
+        return self.simplices.shape[1] - 1
+
+    @property
     def extent(self) -> tuple[int, ...]:
         return (math.ceil(self.size ** (1 / self.dimension)),) * self.dimension
 
@@ -114,10 +119,6 @@ class Mesh(Space):
     @cached_property
     def faces(self) -> tuple[Array, Array]:
         return np.zeros(self.size + 1, np.int32), np.zeros(self.size + 1, np.int32)
-
-    @property
-    def is_surface(self) -> bool:
-        return self.dimension < self.ndim
 
     @property
     def points(self) -> Array:
@@ -147,20 +148,32 @@ class Mesh(Space):
         """Its facets."""
         return self.boundaries.get(name, self.rim)
 
+    def on_cells(self, values: Array) -> Array:
+        return values[self.kept] if len(values) == self.given_count else values
+
+    def has_cells_of(self, other: Space) -> bool:
+        return (
+            self.points.shape == other.points.shape
+            and np.allclose(self.points, other.points, rtol=0, atol=1e-9 * self.cell_size)
+            and np.allclose(self.volumes, other.volumes, rtol=1e-6, atol=0)
+        )
+
+    def scatter(self, shares: Array) -> tuple[Array, Array]:
+        corners = self.simplices[(shares[:, 0] * len(self.simplices)).astype(int)]
+        return self._points[corners].mean(axis=1), corners
+
     def describe_cell(self, cell: int) -> str:
         return ", ".join(f"{name} = {x:.6g}" for name, x in zip(self.names, self._points[cell], strict=True))
 
     def between(self, first: Array, second: Array, share: Array | float) -> list[Array]:
         return [x[first] + share * (x[second] - x[first]) for x in self.centres]
 
-    def interpolate(self, values: Array, points: Array) -> Array:
+    def interpolator(self, points: Array) -> Callable[[Array], Array]:
         if np.array_equal(points, self._points):
-            return values
+            return lambda values: values
         if "refined" in vars(self) and np.array_equal(points, self.refined.points):
-            return self.on_refined(values)
-        corners, weights, _ = self.find(points)
-        weights = weights.reshape(*weights.shape, *[1] * (values.ndim - 1))
-        return np.sum(np.where(weights > 1e-9, values[corners], 0) * weights, axis=1)
+            return self.on_refined
+        return partial(_weighted_sums, *self.find(points)[:2])
 
     def moments(self, masses: Array) -> tuple[Array, Array]:
         mean = masses @ self._points
@@ -211,7 +224,7 @@ class Mesh(Space):
         return np.concatenate([-others.sum(axis=1, keepdims=True), others], axis=1)
 
     def slopes(self, values: Array) -> Array:
-        """(vertex, axis): the mean gradient round each vertex."""
+        """The mean of those of the simplices round each vertex."""
         within = np.einsum("sc,sca->as", values[self.simplices], self.gradients) * self.measures
         return np.column_stack([self.to_vertices(part) for part in within]) / self.volumes[:, None]
 
@@ -267,3 +280,9 @@ class Mesh(Space):
         )
         best = np.arange(len(points)), distances.argmin(axis=1)
         return self.simplices[near[best]], weights[best], distances[best]
+
+
+def _weighted_sums(corners: Array, weights: Array, values: Array) -> Array:
+    """A corner with no weight does not count, even if its value is inf or NaN."""
+    weights = weights.reshape(*weights.shape, *[1] * (values.ndim - 1))
+    return np.sum(np.where(weights > 1e-9, values[corners], 0) * weights, axis=1)

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,8 @@ class Edge(NamedTuple):
 
 class Space(ABC):
     """Cells with volumes and centres."""
+
+    kind: ClassVar[str]  # "grid" or "mesh", as a case calls it
 
     @property
     @abstractmethod
@@ -61,6 +64,15 @@ class Space(ABC):
         return len(self.names)
 
     @property
+    @abstractmethod
+    def dimension(self) -> int:
+        """Of the cells themselves. On a surface it is less than `ndim`."""
+
+    @property
+    def is_surface(self) -> bool:
+        return self.dimension < self.ndim
+
+    @property
     def periodic(self) -> tuple[bool, ...]:
         return (False,) * self.ndim
 
@@ -79,6 +91,11 @@ class Space(ABC):
         return np.stack(np.broadcast_arrays(*self.centres), axis=-1)
 
     @property
+    def flat_points(self) -> Array:
+        """The centres as (cell, axis)."""
+        return self.points.reshape(self.size, self.ndim)
+
+    @property
     @abstractmethod
     def places(self) -> Array:
         """(axis, cell): coordinates that guide a dissection. On a grid they are whole numbers."""
@@ -89,6 +106,11 @@ class Space(ABC):
         """(axis, 2): the box round the cells."""
 
     @property
+    def lengths(self) -> Array:
+        """Of that box, per axis."""
+        return np.ptp(self.bounds, axis=1)
+
+    @property
     @abstractmethod
     def sides(self) -> list[Edge]: ...
 
@@ -97,8 +119,21 @@ class Space(ABC):
 
     def wrap(self, points: Array) -> Array:
         """Points (…, axis), brought into the range of each periodic axis."""
-        low, high = self.bounds.T
-        return np.where(self.periodic, low + (points - low) % (high - low + (high == low)), points)
+        return points
+
+    def nearest_image(self, moves: Array) -> Array:
+        """For moves (…, axis), the shortest to the same places."""
+        return moves
+
+    def on_cells(self, values: Array) -> Array:
+        """A user's array, without the rows of any points that did not become cells."""
+        return values
+
+    @abstractmethod
+    def has_cells_of(self, other: "Space") -> bool: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
 
     @abstractmethod
     def describe_cell(self, cell: int) -> str: ...
@@ -108,8 +143,19 @@ class Space(ABC):
         """The points this share of the way from some cells' centres to those of others."""
 
     @abstractmethod
+    def interpolator(self, points: Array) -> Callable[[Array], Array]:
+        """Takes values (space, …) to any points (point, axis), linearly."""
+
     def interpolate(self, values: Array, points: Array) -> Array:
-        """Values (space, …) at any points (point, axis), linearly."""
+        return self.interpolator(points)(values)
+
+    @abstractmethod
+    def slopes(self, values: Array) -> Array:
+        """The gradient (space, axis) of values at the centres."""
+
+    @abstractmethod
+    def scatter(self, shares: Array) -> tuple[Array, Array]:
+        """From points of the unit cube (point, axis): points all over the space, and the cells that each rests on."""
 
     @abstractmethod
     def moments(self, masses: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
-from fpsolve.geometry.interpolation import Interpolator, nearest
+from fpsolve.geometry.interpolation import Interpolator, fill_walls, nearest
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
 
@@ -107,13 +107,10 @@ class Table:
 
     def at(self, points: Array) -> Array:
         """The values at points (point, axis): linear between the table's, with walls left in place."""
-        from scipy.ndimage import distance_transform_edt
-
-        walls, values = ~np.isfinite(self.values), self.values
+        walls = ~np.isfinite(self.values)
         if walls.all():
             return np.full(len(points), np.inf)
-        if walls.any():  # each takes the nearest finite value
-            values = values[*distance_transform_edt(walls, return_distances=False, return_indices=True)]
+        values = fill_walls(self.values, walls)
         found = self.lattice.interpolate(values, points)
         found = np.maximum(found, 0) if values.min() >= 0 else found  # a density stays one past its end points
         cells = self.lattice.index_of(points)

@@ -47,6 +47,6 @@ def labelled(result: "Result") -> xr.Dataset:
     labels: dict[str, Any] = {"axis": result.axes, "axis2": result.axes}
     if "fit_parameters" in result:
         labels["parameter"] = result.stated("fit", "parameters")
-    if "points" in result:
+    if result.on_mesh:
         labels |= {name: ("cell", places) for name, places in zip(result.axes, result.points.T, strict=True)}
     return xr.Dataset(variables, attrs=result.attrs | {"axes": result.axes}).assign_coords(labels)

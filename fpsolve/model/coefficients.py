@@ -84,17 +84,10 @@ def place(value: SpatialValue | Function, space: Space, *, has_cells: bool = Tru
         placed = value
     elif isinstance(value, Table) and value.source and value.source.mesh:
         placed = _from_mesh(value.source.mesh, value, space)
-    elif isinstance(value, Table) and value.is_bare and isinstance(space, Mesh) and value.values.ndim == 1:
-        placed = place(value.values, space)
-    elif isinstance(value, Table):
-        box = zip(space.names, space.bounds, strict=True)
-        table = value.covering(space if isinstance(space, Lattice) else Lattice(tuple(Line(*side) for side in box)))
-        placed = table if isinstance(space, Lattice) else _of_points(table.at, space)
     elif isinstance(value, np.ndarray):
-        if (value := _on_kept_points(value, space)).shape != space.shape or not has_cells:
-            cells = "the grid's cells" if isinstance(space, Lattice) else f"the mesh's {space.size} vertices"
-            raise InputError(f"the array's shape is {value.shape}, but {cells} are not the same")
-        placed = Table(space, value) if isinstance(space, Lattice) else interpolant(space, value)
+        placed = _from_array(space.on_cells(value), space, has_cells)
+    elif isinstance(value, Table):
+        placed = value.covering(space) if isinstance(space, Lattice) else _onto_mesh(value, space)
     else:
         placed = value if isinstance(value, Function) else Function(value, space.names)
     if depends_on_time(placed) and not timed:
@@ -102,19 +95,30 @@ def place(value: SpatialValue | Function, space: Space, *, has_cells: bool = Tru
     return placed
 
 
+def _from_array(values: Array, space: Space, has_cells: bool) -> Placed:
+    if values.shape != space.shape or not has_cells:
+        cells = space.describe() if has_cells else "no fixed number of cells"
+        raise InputError(f"the array's shape is {values.shape}, but the {space.kind} has {cells}")
+    return Table(space, values) if isinstance(space, Lattice) else interpolant(space, values)
+
+
+def _onto_mesh(table: Table, mesh: Space) -> Placed:
+    """A bare list has a value for each vertex. Any other table must cover the box round the mesh."""
+    if table.is_bare and table.values.ndim == 1:
+        return place(table.values, mesh)
+    box = Lattice(tuple(Line(*side) for side in zip(mesh.names, mesh.bounds, strict=True)))
+    return _of_points(table.covering(box).at, mesh)
+
+
 def _from_mesh(mesh: Mesh, table: Table, space: Space) -> Function:
     """An earlier result's values, on its own mesh or on any cells that lie within that."""
     if mesh.ndim != space.ndim:
         raise InputError(f"the result's axes are {', '.join(mesh.names)}; the case's are {', '.join(space.names)}")
     if not np.array_equal(mesh.points, space.points):
-        distances = mesh.find(space.points.reshape(-1, space.ndim))[2]
+        distances = mesh.find(space.flat_points)[2]
         if distances.max() > mesh.cell_size / 2:
             raise InputError(f"the cell at {space.describe_cell(int(distances.argmax()))} lies past the result's mesh")
     return interpolant(mesh, table.values)
-
-
-def _on_kept_points(values: Array, space: Space) -> Array:
-    return values[space.kept] if isinstance(space, Mesh) and len(values) == space.given_count else values
 
 
 def depends_on_time(value: Placed) -> bool:
@@ -224,7 +228,7 @@ def _parts(value: Any, space: Space) -> list[Any] | None:
     """The items of a list, of an array's axis beyond the grid's, or of what a function returns. None for one field."""
     if isinstance(value, tuple):
         return list(value)
-    if isinstance(value, np.ndarray) and (value := _on_kept_points(value, space)).shape != space.shape:
+    if isinstance(value, np.ndarray) and (value := space.on_cells(value)).shape != space.shape:
         beyond = len(space.shape) if value.shape[: len(space.shape)] == space.shape else 0
         return [part if part.ndim else to_formula(part) for part in np.moveaxis(value, beyond, 0)]
     if callable(value) and not isinstance(value, Formula):

@@ -111,8 +111,7 @@ def picture(mesh: Mesh, view: tuple[int, ...]) -> Picture:
 
 def _eye(mesh: Mesh, is_front: bool) -> Array:
     """Right, up, and towards the eye. A surface that is thin along z is seen from above; others from the side."""
-    spans = np.ptp(mesh.bounds, axis=1)
-    tilt = np.pi / 2 - _TILT if spans[2] < 0.4 * spans.max() else _TILT
+    tilt = np.pi / 2 - _TILT if mesh.lengths[2] < 0.4 * mesh.lengths.max() else _TILT
     towards = np.array([np.cos(tilt) * np.sin(_TURN), -np.cos(tilt) * np.cos(_TURN), np.sin(tilt)]) * (
         1 if is_front else -1
     )

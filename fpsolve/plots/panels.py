@@ -67,7 +67,7 @@ def views(result: Result) -> list[tuple[int, ...]]:
 
 def marginal(result: Result, density: Array, view: Sequence[int]) -> Array:
     """The density over the axes in `view`, with NaN where all is wall. A mesh's is shown whole."""
-    if "points" in result:
+    if result.on_mesh:
         return np.where(result.volume > 0, density, np.nan)
     lattice = result.landscape.lattice
     masses, volumes = lattice.marginal(np.stack([density * result.volume, result.volume]), view)
@@ -140,7 +140,7 @@ def draw_tiles(
             panel.tick_params(labelleft=False)
     for spare in grid[len(tiles) :]:
         spare.set_visible(False)
-    what = "density" if len(result.axes) == 2 or "points" in result else "marginal density"
+    what = "density" if len(result.axes) == 2 or result.on_mesh else "marginal density"
     figure.colorbar(image, ax=list(grid), label=f"{what} / its peak", shrink=0.7, aspect=12 * rows, pad=0.02)
 
 

@@ -57,7 +57,7 @@ def draw_strands(panel: Axes, result: Result, colours: Colormap) -> None:
 def _paths(result: Result, frames: Array, count: int) -> tuple[Array, Array]:
     """With a point midway between frames, which is NaN where a path goes round a periodic axis."""
     lattice, x = result.landscape.lattice, result.sliceable("particles")[frames, :count]
-    wraps = (np.abs(np.diff(x, axis=0)) > np.ptp(lattice.bounds, axis=1) / 2) & lattice.periodic
+    wraps = (np.abs(np.diff(x, axis=0)) > lattice.lengths / 2) & lattice.periodic
     paths = np.repeat(x, 2, axis=0)[:-1]
     paths[1::2] = np.where(wraps.any(axis=-1, keepdims=True), np.nan, (x[1:] + x[:-1]) / 2)
     return np.interp(np.arange(len(paths)) / 2, np.arange(len(x)), result.time[frames]), paths

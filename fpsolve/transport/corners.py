@@ -39,7 +39,7 @@ class Elements:
     def of(cls, landscape: Landscape) -> "Elements":
         lattice, faces = landscape.lattice, landscape.operator.open_faces
         numbers = np.cumsum(landscape.inside) - 1
-        axes = lattice.on_faces([np.array(axis) for axis in range(lattice.ndim)])[faces]
+        axes = lattice.face_axes[faces]
         pairs = numbers[np.array([cells[faces] for cells in lattice.faces])]
         places = np.array(np.unravel_index(np.flatnonzero(landscape.inside), lattice.shape))
         return cls(lattice, places, [pairs[:, axes == axis] for axis in range(lattice.ndim)])
@@ -99,7 +99,7 @@ class Elements:
         places = np.empty((self.lattice.ndim, count), np.int32)
         places[:, self.corners] = self.places[:, :, None] + self.sides.T[:, None]
         slots = np.append(edges.below, edges.above), np.tile(np.arange(len(edges.below)), 2)
-        shares, span = csr_array((np.tile(edges.conductances / 4, 2), slots)), max(a.length for a in self.lattice.lines)
+        shares, span = csr_array((np.tile(edges.conductances / 4, 2), slots)), self.lattice.lengths.max()
         return Network(edges.below, edges.above, shares, self.vertex_volumes, places, span)
 
     def gradient(self, potential: Array) -> Array:

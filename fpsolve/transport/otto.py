@@ -17,17 +17,13 @@ class Metric:
     def __init__(self, landscape: Landscape) -> None:
         lattice, faces = landscape.lattice, landscape.operator.open_faces
         self._landscape, self._ends = landscape, [cells[faces] for cells in lattice.faces]
-        self._axes = lattice.on_faces([np.array(axis) for axis in range(lattice.ndim)])[faces]
-        self._gaps, widths = (
-            lattice.on_faces([lattice.along(axis, getattr(line, size)) for axis, line in enumerate(lattice.lines)])[
-                faces
-            ]
-            for size in ("gaps", "widths")
-        )
+        self._axes = lattice.face_axes[faces]
+        lines = list(enumerate(lattice.lines))
+        self._gaps = lattice.on_faces([lattice.along(axis, line.gaps) for axis, line in lines])[faces]
+        widths = lattice.on_faces([lattice.along(axis, line.widths) for axis, line in lines])[faces]
         self._areas = lattice.volumes[self._ends[0]] / widths
         self._upper_share = widths / (2 * self._gaps)
-        places = lattice.places
-        self._laplacians = Laplacians(self._ends[0], self._ends[1], places, landscape.regions)
+        self._laplacians = Laplacians(self._ends[0], self._ends[1], lattice.places, landscape.regions)
         require_memory(2 * self._laplacians.bytes_each, f"{lattice.size:,} cells in Otto's metric", "grid")
 
     def potentials(self, density: Array, *changes: Array) -> list[Array]:

@@ -44,7 +44,7 @@ class StaticRoute:
 
     def potential(self) -> Array | None:
         """Brenier's convex ψ, which does not exist on a ring."""
-        if any(line.periodic for line in self.lattice.lines):
+        if any(self.lattice.periodic):
             return None
         lines = enumerate(self.lattice.lines)
         return sum(self.lattice.along(a, line.centres**2 / 2 + line.widths**2 / 24) for a, line in lines) - self._costs

@@ -61,7 +61,7 @@ def network_of(mesh: Mesh) -> Network:
     weights[~mesh.gradients.any(axis=(1, 2))] = 1e-6  # a sliver still joins its corners
     rows, columns = np.repeat(mesh.simplices, 3, axis=1), np.tile(edges, 3)
     shares = coo_array((np.tile(weights, 3).ravel(), (rows.ravel(), columns.ravel())), (mesh.size, len(below))).tocsr()
-    return Network(below, above, shares, mesh.volumes, mesh.places, float(np.ptp(mesh.bounds, axis=1).max()))
+    return Network(below, above, shares, mesh.volumes, mesh.places, float(mesh.lengths.max()))
 
 
 def solve_on_mesh(mesh: Mesh, source: Array, target: Array, frames: int) -> tuple[MeshRoute, float]:
