@@ -13,6 +13,7 @@ from fpsolve.discrete.elimination import Factors
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import SolverError
 from fpsolve.machine import stop_if_abandoned
+from fpsolve.solvers.anderson import Anderson
 
 _TOLERANCE = 1e-11
 _MOST_CYCLES = 2000
@@ -30,7 +31,7 @@ def aggregated_limit(operator: Operator, start: Array, shift: float) -> Array:
         for backwards in (False, True) * blocks.sweeps:
             sweep(links.starts, links.neighbours, links.inward, exits, sources, masses, backwards)
 
-    logs, tried, moves = np.zeros(len(start)), list[Array](), list[Array]()
+    logs, mix = np.zeros(len(start)), Anderson(len(start), _MEMORY)
     for _ in range(_MOST_CYCLES):
         stop_if_abandoned()
         before = np.exp(logs - logs.max())
@@ -45,16 +46,10 @@ def aggregated_limit(operator: Operator, start: Array, shift: float) -> Array:
         if np.abs(masses - before).sum() < _TOLERANCE / 10 and np.abs(move).max() < 1e-7:
             return masses
         if np.abs(move).max() > 1:
-            tried, moves = [], []
-            continue
-        tried, moves = [*tried[-_MEMORY:], logs], [*moves[-_MEMORY:], move]
-        logs = logs - _mixing(np.diff(moves, axis=0), move) @ np.diff(tried, axis=0)
+            mix.forget()
+        else:
+            logs = mix(logs, move)
     raise SolverError("the steady state did not converge")
-
-
-def _mixing(changes: Array, move: Array) -> Array:
-    sizes = np.linalg.norm(changes, axis=1) + 1e-300
-    return np.linalg.lstsq(changes @ changes.T / np.outer(sizes, sizes), changes @ move / sizes, 1e-12)[0] / sizes
 
 
 class _Blocks:

@@ -13,6 +13,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.flow import Flow
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.errors import SolverError
+from fpsolve.solvers.anderson import Anderson
 from fpsolve.solvers.soundness import require_sound_start
 from fpsolve.solvers.steppers import implicit_solver
 
@@ -25,7 +26,7 @@ def jko_step(flow: Flow, start: Array, step: float, way_back: Callable[[Array], 
     lattice, setting = flow.landscape.lattice, flow.setting(0)
     require_sound_start(flow, flow.at(start, 0))
     masses, eliminator, best = start, None, (np.inf, start, 0)
-    points, shifts = list[Array](), list[Array]()
+    mix = Anderson(len(start), _MEMORY)
     for iteration in range(_MOST_ITERATIONS):
         state = flow.at(masses, 0)
         change = state.change
@@ -44,9 +45,7 @@ def jko_step(flow: Flow, start: Array, step: float, way_back: Callable[[Array], 
         best = (miss, masses, iteration) if miss < best[0] else best
         if not miss > _GOAL or (best[0] < _ENOUGH and iteration > best[2] + 3):
             break
-        points, shifts = [*points[-_MEMORY:], masses + shift], [*shifts[-_MEMORY:], shift]
-        mix = np.linalg.lstsq(np.diff(shifts, axis=0).T, shift, rcond=1e-8)[0]  # after Anderson
-        masses = np.maximum(points[-1] - mix @ np.diff(points, axis=0), masses / 10)
+        masses = np.maximum(mix(masses + shift, shift), masses / 10)
         masses *= flow.landscape.region_totals(start) / np.maximum(flow.landscape.region_totals(masses), 1e-300)
     if not best[0] < _ENOUGH:
         raise SolverError(f"the JKO step did not converge: it is still off by {best[0]:.2g} of its length", "step")

@@ -19,6 +19,7 @@ from fpsolve.errors import SolverError
 from fpsolve.geometry.graph import components, distinct_pairs
 from fpsolve.machine import fits_in_memory, stop_if_abandoned
 from fpsolve.solvers.aggregation import sweep
+from fpsolve.solvers.anderson import Anderson
 
 _TOLERANCE = 1e-13  # on the change that one more cycle makes, as a share of the masses
 _MOST_LEFT = 1e-11  # of a known error, when the cycles stop
@@ -56,7 +57,7 @@ class Multigrid:
         self.solve_seconds = _USUAL_CYCLES * (1e-4 + 1.5e-8 * self._faces)
 
     def memory(self, vectors: int = 0) -> float:
-        return 8 * (14 * self._faces + (vectors + 2 * _MEMORY + 12) * self.size)
+        return 8 * (14 * self._faces + (vectors + 2 * _MEMORY + 14) * self.size)
 
     def fits(self, vectors: int = 0) -> bool:
         return fits_in_memory(self.memory(vectors))
@@ -100,20 +101,16 @@ class Cycles:
 
     def solve(self, sources: Array, guess: Array) -> Array:
         """(σ − A)⁻¹ sources."""
-        tolerance, x = _TOLERANCE * np.abs(guess).sum(), guess.copy()
-        results, moves = np.zeros((2, _MEMORY + 1, len(x)))
-        overlaps = np.zeros((_MEMORY + 1, _MEMORY + 1))
-        for count in range(_MOST_CYCLES):
+        tolerance, x, mix = _TOLERANCE * np.abs(guess).sum(), guess.copy(), Anderson(len(guess), _MEMORY)
+        for _ in range(_MOST_CYCLES):
             stop_if_abandoned()
-            new, known = count % len(moves), min(count + 1, len(moves))
-            results[new] = x
-            self._cycle(0, sources, results[new])
-            if (change := np.abs(np.subtract(results[new], x, out=moves[new]), out=x).sum()) <= tolerance:
-                return results[new].copy()
+            self._cycle(0, sources, result := x.copy())
+            move = np.subtract(result, x, out=x)
+            if (change := np.abs(move).sum()) <= tolerance:
+                return result
             if not math.isfinite(change):
                 break
-            overlaps[new, :known] = overlaps[:known, new] = moves[:known] @ moves[new]
-            np.dot(_mixture(overlaps[:known, :known]), results[:known], out=x)
+            x = mix(result, move)
         raise StalledError("the iteration did not converge")
 
     def _cycle(self, depth: int, sources: Array, x: Array) -> None:
@@ -129,13 +126,6 @@ class Cycles:
             self._cycle(depth + 1, residual, correction)
         _share_out(correction, level.blocks, level.shares, x)
         sweep(*relax, True)
-
-
-def _mixture(overlaps: Array) -> Array:
-    """The weights of sum 1 that make the shortest sum of some vectors, given their inner products."""
-    scale = 1 / np.sqrt(np.diag(overlaps))
-    weights = scale * np.linalg.solve(overlaps * np.outer(scale, scale) + 1e-13 * np.eye(len(scale)), scale)
-    return weights / weights.sum()
 
 
 def _blocks(links: Links, exits: Array, boxes: Array) -> Array:
