@@ -1,6 +1,5 @@
 """What a run gives: named arrays, the same in memory and in an HDF5 file."""
 
-import html
 import os
 import tomllib
 from collections.abc import Iterator
@@ -12,17 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.damage import damage_in
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, suggestion
-from fpsolve.geometry.lattice import Lattice, Line
-from fpsolve.geometry.mesh import Mesh
-from fpsolve.geometry.space import Space
 from fpsolve.io import hdf5
+from fpsolve.io.cells import space_datasets, stored_space
 from fpsolve.io.files import RESULTS, sole_writer
 from fpsolve.io.stored import Stored
-from fpsolve.schema import BULKY, MESH, SPACE, damage_in, dimensions_of
-from fpsolve.summary import summary_rows
+from fpsolve.schema import BULKY, SPACE, dimensions_of
+from fpsolve.summary import summary_html
 from fpsolve.version import FORMAT_VERSION
 
 if TYPE_CHECKING:
@@ -71,12 +69,7 @@ class Result:
         return f"<Result {self.attrs['title']!r}: {cells} cells, {self.frames_done} frames, {self.attrs['status']}>"
 
     def _repr_html_(self) -> str:
-        names = ", ".join(name for name in self.names() if self.dimensions(name) != (name,))
-        rows = summary_rows(self) | {"status": self.attrs["status"], "datasets": names}
-        cell = 'style="text-align: left; vertical-align: top"'
-        body = "".join(f"<tr><th {cell}>{name}</th><td {cell}>{_markup(text)}</td></tr>" for name, text in rows.items())
-        title = _markup(self.attrs["title"] or "fpsolve result")
-        return f'<div class="tex2jax_ignore mathjax_ignore"><strong>{title}</strong><table>{body}</table></div>'
+        return summary_html(self)
 
     def to_xarray(self) -> "xarray.Dataset":
         """The finished frames and all else at the root, with labelled dimensions. Frames on disk stay there."""
@@ -132,22 +125,13 @@ class Result:
         """The cells, potential and temperature, from which a gradient's operator follows. It is flat without β."""
         temperature = float(self.attrs.get("temperature", 0))
         potential = np.where(self.volume > 0, self.datasets.get("potential", 0.0) if temperature else 0.0, np.inf)
-        landscape = Landscape(self._space(), potential.ravel(), temperature or 1.0)
+        landscape = Landscape(stored_space(self.datasets, self.attrs), potential.ravel(), temperature or 1.0)
         if "grid/faces" not in self:
             return landscape
         faces = np.flatnonzero(np.isin(names := landscape.lattice.face_names, self["grid/faces"]))
         order = np.argsort(self["grid/faces"])
         openings = self["grid/openings"][order][np.searchsorted(self["grid/faces"][order], names[faces])]
         return replace(landscape, hindered=faces, openings=openings)
-
-    def _space(self) -> Space:
-        if "points" in self:
-            below, above = np.array(self["mesh/links"], np.int32)
-            return Mesh.of_clean(
-                np.array(self.points), self["mesh/simplices"], {}, (below, above, self["mesh/weights"])
-            )
-        lines = zip(self.axes, self.attrs["periodic"], strict=True)
-        return Lattice(tuple(Line(name, self[f"grid/edges_{name}"], bool(periodic)) for name, periodic in lines))
 
     def chain(self) -> Operator:
         """The operator of a reversible equation that is no plain gradient."""
@@ -182,33 +166,14 @@ def check_result_path(path: Path) -> None:
         raise InputError("a result's name must end in .h5, .hdf5, .hdf or .nc", file=str(path))
 
 
-def printable(text: str) -> str:
-    """Users' text with nothing in it that a terminal or a figure would obey."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def _markup(text: str) -> str:
-    """Each dollar stands in an element of its own, since notebooks take a pair in one text for mathematics."""
-    return html.escape(printable(text)).replace("$", "<span>$</span>")
-
-
 def landscape_datasets(landscape: Landscape) -> dict[str, Array]:
     """The cells and walls, as `Result.landscape` reads them back."""
     space = landscape.space
-    datasets = {"axis": np.arange(float(space.ndim)), "axis2": np.arange(float(space.ndim))}
+    datasets = space_datasets(space) | {name: np.arange(float(space.ndim)) for name in ("axis", "axis2")}
     datasets["volume"] = landscape.volumes.reshape(space.shape)
-    if isinstance(space, Mesh):
-        parts = space.simplices, np.array(space.links[:2], np.int64), space.links[2]
-        return (
-            {"cell": np.arange(float(space.size)), "points": space.points}
-            | datasets
-            | dict(zip(MESH, parts, strict=True))
-        )
-    lattice = landscape.lattice
-    datasets = {line.name: line.centres for line in lattice.lines} | datasets
-    datasets |= {f"grid/edges_{line.name}": line.edges for line in lattice.lines}
     if len(landscape.hindered):
-        datasets |= {"grid/faces": lattice.face_names[landscape.hindered], "grid/openings": landscape.openings}
+        datasets["grid/faces"] = landscape.lattice.face_names[landscape.hindered]
+        datasets["grid/openings"] = landscape.openings
     return datasets
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import math
 from typing import TYPE_CHECKING
 
@@ -44,6 +45,25 @@ def summary_rows(result: Result) -> dict[str, str]:
         kind = "flow" if "particle_log_density" in result else "Langevin"
         rows["paths"] = f"{len(result.particle):,} {kind} paths from the seed {result.stated('particles', 'seed')}"
     return rows | _findings(result) | _fit(result)
+
+
+def summary_html(result: Result) -> str:
+    names = ", ".join(name for name in result.names() if result.dimensions(name) != (name,))
+    rows = summary_rows(result) | {"status": result.attrs["status"], "datasets": names}
+    cell = 'style="text-align: left; vertical-align: top"'
+    body = "".join(f"<tr><th {cell}>{name}</th><td {cell}>{_markup(text)}</td></tr>" for name, text in rows.items())
+    title = _markup(result.attrs["title"] or "fpsolve result")
+    return f'<div class="tex2jax_ignore mathjax_ignore"><strong>{title}</strong><table>{body}</table></div>'
+
+
+def printable(text: str) -> str:
+    """Users' text with nothing in it that a terminal or a figure would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _markup(text: str) -> str:
+    """Each dollar stands in an element of its own, since notebooks take a pair in one text for mathematics."""
+    return html.escape(printable(text)).replace("$", "<span>$</span>")
 
 
 def _noise(result: Result) -> str:

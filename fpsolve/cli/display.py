@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from fpsolve.jobs.progress import watching_fits
-from fpsolve.result import Result, printable
-from fpsolve.summary import summary_rows
+from fpsolve.result import Result
+from fpsolve.summary import printable, summary_rows
 
 _QUIET_SECONDS = 1.0
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, suggestion
-from fpsolve.geometry.lattice import Lattice, Line
+from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
+from fpsolve.io.cells import stored_space
 from fpsolve.machine import require_memory
 from fpsolve.model.grid import MAX_AXES
 from fpsolve.model.table_file import TableFile
@@ -76,11 +77,8 @@ def read_frame(path: Path, given: TableFile) -> tuple[Lattice | Mesh, Array, str
             require_memory(32 * file["volume"].size, "its cells", "")
             values = file[name][_frame(file, given) if name == "density" else ()]
             values = np.where(file["volume"][()] > 0, values, np.nan)
-            if "points" in file:
-                return Mesh.of_clean(file["points"][()], file["mesh/simplices"][()], {}), values, str(name)
-            axes = zip(file.attrs["axes"], file.attrs["periodic"], strict=True)
-            lattice = Lattice(tuple(Line(axis, file[f"grid/edges_{axis}"][()], bool(joined)) for axis, joined in axes))
-            return lattice, values.reshape(lattice.shape), str(name)
+            space = stored_space(file, file.attrs)
+            return space, values.reshape(space.shape), str(name)
     except InputError:
         raise
     except (OSError, KeyError, ValueError, IndexError, RuntimeError):

@@ -8,6 +8,7 @@ from pydantic import Field, PlainValidator
 from fpsolve.errors import InputError, suggestion
 from fpsolve.model.coefficients import depends_on_time
 from fpsolve.model.options import Count, Flag, Kind, Options, brief
+from fpsolve.schema import OF_FIT
 
 if TYPE_CHECKING:
     from fpsolve.model.case import Case
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
 TUNED = ("equation", "initial", "target")  # the tables in which a fit follows its parameters
 LOSSES = ("kl", "l2", "likelihood")
 MAX_PARAMETERS = 1000
-# A fit's result has datasets of these names, so its axes cannot.
-DATASETS = ("iteration", "parameter", "fit", "fit_loss", "fit_parameters", "fit_gradient")
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -66,7 +65,7 @@ def check_fit(case: "Case") -> None:
         raise InputError("a fit needs fixed cells, so give those instead", "solver.accuracy")
     if fit.potential and depends_on_time(case.terms.potential):
         raise InputError("needs a potential that is constant in time", "fit.potential")
-    for name in set(case.space.names).intersection(DATASETS):
+    for name in set(case.space.names).intersection(OF_FIT):
         raise InputError("a fit's result has a dataset of this name; choose another", f"grid.{name}")
     for name in fit.parameters:
         if complaint := _unfit(case, name):

@@ -12,28 +12,23 @@ from fpsolve.formula import CONSTANTS, NAME
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.model.options import Count, Flag, Kind, Numbers, Options, Spatial
+from fpsolve.schema import is_dataset_name
 
 MAX_AXES = 4
-# An axis's name is also that of a dataset in the result and of a variable in formulas.
-RESERVED_NAMES = frozenset(CONSTANTS).union(
-    ("t", "and", "or", "not", "inside", "time", "axis", "axis2", "grid", "frames_done", "volume", "potential"),
-    ("density", "error", "equilibrium", "current", "mass", "kl", "l1", "fisher", "free_energy", "mean", "covariance"),
-    ("velocity", "map", "brenier_potential", "w2", "w2_squared", "w2_squared_error", "ends"),
-    ("mode", "modes", "eigenvalues", "frequencies", "passage_time", "committor", "rate", "sets", "chain"),
-    ("mesh", "cell", "points"),
-    (
-        "axes",
-        "attrs",
-        "names",
-        "save",
-        "datasets",
-        "masses",
-        "landscape",
-        "dimensions",
-        "space_dimensions",
-        "absorbing",
-    ),
-)
+# An axis's name is also a variable in formulas, a key of [grid], and an attribute of the result.
+_IN_CASES = {*CONSTANTS, "t", "and", "or", "not", "inside"}
+_IN_RESULTS = {
+    "absorbing",
+    "attrs",
+    "axes",
+    "datasets",
+    "dimensions",
+    "landscape",
+    "masses",
+    "names",
+    "save",
+    "space_dimensions",
+}
 
 
 class Axis(Options):
@@ -116,5 +111,5 @@ class MeshFile(Options):
 
 
 def is_axis_name(name: str) -> bool:
-    is_taken = name in RESERVED_NAMES or name.startswith(("absorbed_", "outflow_")) or name.endswith("_error")
+    is_taken = name in _IN_CASES or name in _IN_RESULTS or is_dataset_name(name)
     return not is_taken and re.fullmatch(NAME, name) is not None

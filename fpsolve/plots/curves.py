@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from fpsolve.analysis.checks import decay_report
 from fpsolve.analysis.report import Report
 from fpsolve.plots import panels
-from fpsolve.result import Result, printable
+from fpsolve.result import Result
+from fpsolve.summary import printable
 
 
 def wanted(result: Result, report: Report | None = None) -> list[Callable[[Axes], None]]:

@@ -13,8 +13,8 @@ from fpsolve.analysis.statements import STATEMENTS
 from fpsolve.io.files import replacing
 from fpsolve.plots import curves, findings, panels, paths, transport, viewer
 from fpsolve.plots.cards import Card, card
-from fpsolve.result import Result, printable
-from fpsolve.summary import summary_rows
+from fpsolve.result import Result
+from fpsolve.summary import printable, summary_rows
 
 _ROOM = 9e6  # bytes; the frames get what the rest leaves
 

@@ -15,7 +15,8 @@ from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots.meshes import picture
 from fpsolve.plots.paths import draw_cloud
-from fpsolve.result import Result, printable
+from fpsolve.result import Result
+from fpsolve.summary import printable
 
 STYLE: Any = {
     "font.size": 9,

@@ -17,7 +17,7 @@ from fpsolve.errors import InputError, suggestion
 from fpsolve.io.files import replacing
 from fpsolve.plots.panels import STYLE, WALL_COLOUR
 from fpsolve.plots.saving import FIGURES
-from fpsolve.result import printable
+from fpsolve.summary import printable
 
 if TYPE_CHECKING:
     from fpsolve.sweeps.summary import Sweep

@@ -14,7 +14,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import suggestion
 from fpsolve.io.files import replacing
 from fpsolve.io.hdf5 import move_aside
-from fpsolve.result import printable
+from fpsolve.summary import printable
 from fpsolve.sweeps.outcome import Member
 
 if TYPE_CHECKING:
