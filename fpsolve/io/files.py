@@ -1,10 +1,13 @@
-"""Reading users' text, and writing a file so that it is never seen half made."""
+"""Reading users' files, and writing a file so that it is never seen half made."""
 
 import glob
+import hashlib
+import math
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 
 import psutil
@@ -15,15 +18,41 @@ from fpsolve.errors import InputError
 RESULTS = (".h5", ".hdf5", ".hdf", ".nc")  # their suffixes
 
 
-def read_text(path: Path, limit: int) -> str:
-    """The text of a file of at most `limit` bytes, with \\n for every line ending."""
+def named_file(folder: Path, name: str | os.PathLike[str]) -> Path:
+    """The file that a case in this folder names."""
+    return folder / os.path.expanduser(name)  # noqa: PTH111  (Path's raises on a stray ~)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[BufferedReader]:
     try:
         with path.open("rb") as file:
-            data = file.read(min(limit, path.stat().st_size or limit) + 1)
+            yield file
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}") from None
-    if len(data) > limit:
-        raise InputError(f"{path.name} is larger than the limit of {limit / 1e6:,.0f} MB")
+        hint = "; in a case file, write / between folders" * ("\\" in repr(path.name))
+        raise InputError(f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}{hint}") from None
+
+
+def require_file(path: Path, limit: float = math.inf) -> int:
+    """The size of a plain file that can be read, and has at most `limit` bytes."""
+    if path.exists() and not path.is_file():
+        raise InputError("this is a folder or a device; name a file", file=str(path))
+    with reading(path) as file:
+        return _within(limit, os.fstat(file.fileno()).st_size, path)
+
+
+def file_digest(path: Path) -> bytes:
+    with reading(path) as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The text of a file or a pipe of at most `limit` bytes, with \\n for every line ending."""
+    with reading(path) as file:
+        data = file.read(min(limit, path.stat().st_size or limit) + 1)
+    _within(limit, len(data), path)
     # A byte-order mark rules, then strict UTF-8. Statistical detectors misread short UTF-8 files.
     text = UnicodeDammit(data or b"\n", user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -83,6 +112,12 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot write: {error.strerror or error}", file=str(path)) from None
+
+
+def _within(limit: float, size: int, path: Path) -> int:
+    if size > limit:
+        raise InputError(f"it is larger than the limit of {limit / 1e6:,.0f} MB", file=str(path))
+    return size
 
 
 def _make_way(path: Path) -> None:

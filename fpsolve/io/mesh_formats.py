@@ -2,6 +2,7 @@
 
 import io
 import logging
+import mmap
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -24,7 +25,8 @@ MAX_NODE_TAG = 200_000_000  # since meshio makes a table that long
 Parts = tuple[Array, dict[str, Array], dict[str, Array]]
 
 _FACE_COUNTS = {".ply": rb"element face (\d+)", ".off": rb"OFF(?:\s|#.*)*\d+\s+(\d+)"}
-_BEYOND_MESHIO = re.compile(rb"DATASET\s+POLYDATA|\nNORMALS |vtkLZ4|by Gmsh.*\nBINARY|\"PolyData\"")
+_HEADER = 10_000  # bytes
+_BEYOND_MESHIO = re.compile(rb"DATASET\s+POLYDATA|vtkLZ4|by Gmsh.*\nBINARY|\"PolyData\"")
 
 
 def read_gmsh(path: Path) -> Parts:
@@ -82,13 +84,16 @@ def _listening(module: Any, name: str, listen: Callable[[Any], None]) -> Any:
 def read_vtk(path: Path) -> Parts:
     import meshio
 
-    if _BEYOND_MESHIO.search(path.read_bytes()):
-        return _by_vtk(path)
-    found = (meshio.vtk if path.suffix.lower() == ".vtk" else meshio.vtu).read(str(path))
+    is_legacy = path.suffix.lower() == ".vtk"
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        needs_vtk = _BEYOND_MESHIO.search(data[:_HEADER]) or (is_legacy and data.find(b"\nNORMALS ") >= 0)
+    if needs_vtk:
+        return _by_vtk(path, is_legacy)
+    found = (meshio.vtk if is_legacy else meshio.vtu).read(str(path))
     return found.points, _by_kind((block.type, block.data) for block in found.cells), {}
 
 
-def _by_vtk(path: Path) -> Parts:
+def _by_vtk(path: Path, is_legacy: bool) -> Parts:
     try:
         from vtkmodules import vtkCommonCore, vtkFiltersGeneral, vtkIOLegacy, vtkIOXML
         from vtkmodules.util.numpy_support import vtk_to_numpy
@@ -98,9 +103,7 @@ def _by_vtk(path: Path) -> Parts:
         ) from None
     modules: Any = vtkCommonCore, vtkIOLegacy, vtkIOXML, vtkFiltersGeneral, vtk_to_numpy
     core, legacy, xml, filters, to_array = modules
-    reader = (
-        legacy.vtkGenericDataObjectReader() if path.suffix.lower() == ".vtk" else xml.vtkXMLGenericDataObjectReader()
-    )
+    reader = legacy.vtkGenericDataObjectReader() if is_legacy else xml.vtkXMLGenericDataObjectReader()
     window, complaints = core.vtkOutputWindow.GetInstance(), core.vtkStringOutputWindow()
     core.vtkOutputWindow.SetInstance(complaints)
     core.vtkLogger.SetStderrVerbosity(core.vtkLogger.VERBOSITY_OFF)
@@ -153,7 +156,7 @@ def read_surface(path: Path) -> Parts:
 
         found = meshio.ply.read(str(path))
         points, cells = found.points, _by_kind((block.type, block.data) for block in found.cells)
-    promised = re.search(_FACE_COUNTS[suffix], data[:10_000]) if suffix in _FACE_COUNTS else None
+    promised = re.search(_FACE_COUNTS[suffix], data[:_HEADER]) if suffix in _FACE_COUNTS else None
     if promised and sum(map(len, cells.values())) < int(promised[1]):  # trimesh reads what is there
         raise InputError(f"it is cut short: its header counts {int(promised[1]):,} faces")
     return points, cells, {}

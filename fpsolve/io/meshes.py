@@ -13,6 +13,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.errors import FpsolveError, InputError, located
 from fpsolve.geometry.mesh import Mesh
+from fpsolve.io.files import require_file
 from fpsolve.io.mesh_formats import MAX_BYTES, READERS
 from fpsolve.machine import require_memory
 
@@ -25,14 +26,7 @@ def read_mesh(path: str | os.PathLike[str]) -> Mesh:
     with located(file=path):
         if suffix not in READERS:
             raise InputError(f"cannot read a mesh from '{suffix}'; choose from {', '.join(READERS)}")
-        try:
-            with path.open("rb") as file:
-                size = os.fstat(file.fileno()).st_size
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot read the mesh: {getattr(error, 'strerror', error)}") from None
-        if size > MAX_BYTES:
-            raise InputError(f"it is larger than the limit of {MAX_BYTES / 1e9:.0f} GB")
-        require_memory(15 * size, "its cells", "")
+        require_memory(15 * require_file(path, MAX_BYTES), "its cells", "")
         try:
             with (
                 _reading,

@@ -1,6 +1,6 @@
 """A file of values, in any of its formats, as a table."""
 
-import hashlib
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.table import Role, Source, Table, flaw
 from fpsolve.io.binary_tables import IMAGES, read_array, read_frame, read_image
 from fpsolve.io.columns import AXIS_NAMES, Columns
-from fpsolve.io.files import RESULTS, read_text
+from fpsolve.io.files import RESULTS, file_digest, read_text, require_file
 from fpsolve.io.plumed import Header
 from fpsolve.io.rows import Rows, read_rows
 from fpsolve.io.text_tables import Domain, Readings, is_matrix, read_matrix, read_points
@@ -45,7 +45,9 @@ def read_table(
 
 def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Role]) -> Table:
     suffix = path.suffix.lower()
-    digest = _digest(path, is_whole=suffix not in RESULTS)
+    require_file(path, math.inf if suffix in RESULTS else MAX_BYTES)
+    # A result may be vast and still growing, so there the frame's values must tell whether it has changed.
+    digest = b"" if suffix in RESULTS else file_digest(path)
     space: Lattice | Mesh | None = None
     with located(file=path):
         if suffix in RESULTS:
@@ -79,22 +81,6 @@ def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Rol
     if not isinstance(space, Lattice):
         space = Lattice(tuple(Line(name, np.arange(n + 1.0)) for name, n in zip(AXIS_NAMES, found.shape, strict=False)))
     return Table(space, found, str(path.resolve()), source).read_as(role)
-
-
-def _digest(path: Path, *, is_whole: bool) -> bytes:
-    """Of the file's bytes. A result may be vast and still growing, so there the frame's values must serve."""
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError("this is a folder or a device; name a file", file=str(path))
-        with path.open("rb") as file:
-            if is_whole and os.fstat(file.fileno()).st_size > MAX_BYTES:
-                raise InputError(f"it is larger than the limit of {MAX_BYTES / 1e9:.0f} GB", file=str(path))
-            return hashlib.file_digest(file, "sha256").digest() if is_whole else b""
-    except InputError:
-        raise
-    except (OSError, ValueError) as error:
-        hint = "; in a case file, write / between folders" * ("\\" in repr(path.name))
-        raise InputError(f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}{hint}") from None
 
 
 def _from_rows(

@@ -1,13 +1,13 @@
 """The files that a case names, wherever in it they stand."""
 
-import hashlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fpsolve.errors import InputError, located
+from fpsolve.errors import located
+from fpsolve.io.files import file_digest, require_file
 
 _NAMED_BY_USERS = ("parameters", "boundary")  # here "file" would be a name like any other
 
@@ -22,13 +22,8 @@ class InputFile:
 
     @classmethod
     def at(cls, path: Path) -> "InputFile":
-        try:
-            if path.exists() and not path.is_file():
-                raise ValueError("it is a folder or a device")
-            with path.open("rb") as file:
-                return cls(str(path), hashlib.file_digest(file, "sha256").hexdigest(), path.name)
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}") from None
+        require_file(path)
+        return cls(str(path), file_digest(path).hex(), path.name)
 
     @property
     def copy(self) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.io.case_file import stated_case
+from fpsolve.io.files import named_file
 from fpsolve.sweeps.inputs import InputFile, with_files
 from fpsolve.sweeps.outcome import Member, Order
 from fpsolve.sweeps.values import Value, Varied
@@ -46,7 +47,7 @@ class Template:
         files: list[InputFile] = []
 
         def find(path: str) -> InputFile:
-            files.append(self._file_at(self._folder / os.path.expanduser(path)))  # noqa: PTH111  (a stray ~ raises)
+            files.append(self._file_at(named_file(self._folder, path)))
             return files[-1]
 
         table = with_files(stated_case(self.table, member.settings)[0], find)

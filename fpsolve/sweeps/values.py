@@ -12,7 +12,7 @@ from typing import Any
 import tomli_w
 
 from fpsolve.errors import InputError, located
-from fpsolve.io.case_file import parse_setting
+from fpsolve.io.settings import parse_setting
 from fpsolve.model.case import Case
 from fpsolve.model.options import brief
 

@@ -1,0 +1,49 @@
+"""Changes to a case of the form KEY=VALUE, as `--set` and sweeps make them."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from fpsolve.errors import InputError, suggestion
+from fpsolve.formula import NAME
+from fpsolve.model.case import Case
+
+
+def parse_setting(setting: str) -> tuple[list[str], Any]:
+    key, equals, text = setting.partition("=")
+    path: list[str] = []
+    try:
+        node = tomllib.loads(f"{key} = 0")
+    except (ValueError, RecursionError):
+        node = {}
+    if not equals or len(node) != 1 or key.count(".") > 8:
+        raise InputError(f"write a setting as KEY=VALUE, such as equation.beta=0.5, not {setting!r}")
+    while isinstance(node, dict):
+        name, node = next(iter(node.items()))
+        path.append(name)
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return path, text  # a formula needs no quotes here
+    return path, text if path == ["title"] and not text.startswith(("'", '"')) else value
+
+
+def apply_settings(table: dict[str, Any], settings: list[tuple[list[str], Any]]) -> dict[str, Any]:
+    """A setting takes the place of its rivals, as temperature does of beta."""
+    known = table["parameters"] if isinstance(table.get("parameters"), Mapping) else {}
+    used = set(re.findall(NAME, str([table, [value for _, value in settings]]))) if settings else set()
+    for path, value in settings:
+        if path[0] == "parameters" and path[1:] and path[1] not in used:
+            raise InputError(f"no formula uses this parameter; {suggestion(path[1], known)}", ".".join(path))
+        table = with_value(table, path, value, Case.rivals(path))
+    return table
+
+
+def with_value(table: Any, path: list[str], value: Any, rivals: Collection[str] = ()) -> Any:
+    """A copy with one value set; the caller's dictionary stays as it is."""
+    if not path:
+        return value
+    table = table if isinstance(table, Mapping) else {}
+    kept = {key: item for key, item in table.items() if path[1:] or key not in rivals}
+    return kept | {path[0]: with_value(table.get(path[0]), path[1:], value, rivals)}
