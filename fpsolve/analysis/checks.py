@@ -8,21 +8,22 @@ import numpy as np
 
 from fpsolve.analysis import decay, inequalities
 from fpsolve.analysis.cloud_check import check_cloud
-from fpsolve.analysis.convexity import least_curvature, why_not_convex
+from fpsolve.analysis.conservation import check_conservation, check_frames_conserve
 from fpsolve.analysis.dissipation import check_dissipation
 from fpsolve.analysis.energy_check import check_energy
 from fpsolve.analysis.geodesic_checks import check_geodesic
+from fpsolve.analysis.grid_convexity import GridConvexity
 from fpsolve.analysis.history import History, balanced_landscape, coarsened, follows_finer_grids, measure
+from fpsolve.analysis.mesh_convexity import MeshConvexity
 from fpsolve.analysis.report import Report, Verdict
 from fpsolve.arrays import Array
 from fpsolve.errors import located
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.machine import serial_blas
 from fpsolve.model.options import to_number, using_parameters
 from fpsolve.result import Result, opened
-from fpsolve.solvers.relaxation import TIME_TOLERANCE
 from fpsolve.solvers.spectrum import RELATIVE_ERROR, spectral_gap
 
-MASS_TOLERANCE = 1e-11
 _NAMES = ("mass", "positivity", "kl_monotone", "pinsker", "dissipation", "kl_decay", "claimed_rate", "energy_monotone")
 _WHY_NOT = {
     "reversible": "it needs a potential with constant noise, and no drift or mobility",
@@ -56,7 +57,7 @@ def decay_report(result: Result) -> Report:
 def _geodesic(result: Result) -> Report:
     if not result.frames_done:
         return Report({"endpoints": Verdict.skipped("no frame is finished")})
-    return Report(_frames_conserve(result) | check_geodesic(result))
+    return Report(check_frames_conserve(result) | check_geodesic(result))
 
 
 def _relaxation(result: Result, claim: float | None, *, with_transport: bool) -> Report:
@@ -69,12 +70,12 @@ def _relaxation(result: Result, claim: float | None, *, with_transport: bool) ->
     gap = spectral_gap(landscape) if equation != "general" else _stored_gap(result)
     checks = dict.fromkeys(_NAMES + inequalities.NAMES, Verdict.skipped("too few frames"))
     mass, least = np.sum(result.equilibrium * result.volume)[None], result.equilibrium.min()[None]
-    checks |= _conservation(mass, least, result)
+    checks |= check_conservation(mass, least, result)
     if not result.frames_done or not (np.isfinite(mass) and mass > 0):
         return Report(checks, None, gap, None, beta)
 
     history = measure(result, landscape)
-    checks |= _conservation(np.append(history.mass, mass), history.least, result)
+    checks |= check_conservation(np.append(history.mass, mass), history.least, result)
     checks["pinsker"], curves = _pinsker(history), {"kl": history.kl, "pinsker": history.l1**2 / 2}
     if result.frames_done == 1:
         return Report(checks, None, gap, None, beta, curves)
@@ -87,13 +88,15 @@ def _relaxation(result: Result, claim: float | None, *, with_transport: bool) ->
     if result.attrs["gibbs"]:  # F is β² KL and a constant
         scale = result.attrs["temperature"] * result.attrs["initial_mass"]
         checks["energy_monotone"] = Verdict.at_most(scale * np.diff(history.kl), scale * step_slack, history.time[1:])
-    reason = _WHY_NOT.get(equation) or why_not_convex(landscape)
-    if reason or (curvature := least_curvature(landscape)) is None:
+    space = landscape.space
+    convexity = MeshConvexity(landscape, space) if isinstance(space, Mesh) else GridConvexity(landscape)
+    reason = _WHY_NOT.get(equation) or convexity.why_not_convex()
+    if reason or (curvature := convexity.least_curvature()) is None:
         skipped = Verdict.skipped(reason or "too few cells to measure the curvature")
         bounds = dict.fromkeys(("bakry_emery", "holley_stroock"), decay.Bound(skipped))
         checks |= dict.fromkeys(inequalities.NAMES, skipped)
     else:
-        bounds = decay.convexity_bounds(history, landscape, curvature)
+        bounds = decay.convexity_bounds(history, convexity, curvature)
         checks |= inequalities.check_inequalities(result, history, curvature) if with_transport else {}
     if equation == "general":
         checks["dissipation"] = Verdict.skipped("it needs detailed balance on the stored grid")
@@ -116,7 +119,9 @@ def _flow(result: Result, claim: float | None) -> Report:
     """Where only the mobility is nonlinear, KL still falls to the Gibbs state, though at no proved rate."""
     checks = _without_equilibrium(result) | {"energy_monotone": check_energy(result)}
     if not result.frames_done and "equilibrium" in result:
-        checks |= _conservation(np.sum(result.equilibrium * result.volume)[None], result.equilibrium.ravel(), result)
+        checks |= check_conservation(
+            np.sum(result.equilibrium * result.volume)[None], result.equilibrium.ravel(), result
+        )
     if not result.attrs["gibbs"] or result.frames_done < 2:
         return Report(checks)
     history = measure(result, result.landscape)
@@ -140,35 +145,16 @@ def _without_equilibrium(result: Result) -> dict[str, Verdict]:
     checks = dict.fromkeys(_NAMES + inequalities.NAMES, Verdict.skipped(reason))
     checks["kl_decay"] = Verdict.skipped(reason, rate=None, theorem=None)
     if not result.frames_done and "passage_time" in result:
-        checks["positivity"] = _conservation(np.ones(1), np.zeros(0), result)["positivity"]
+        checks["positivity"] = check_conservation(np.ones(1), np.zeros(0), result)["positivity"]
         return checks | {"mass": Verdict.skipped("no frames")}
     if not result.frames_done:
         return checks | dict.fromkeys(("mass", "positivity"), Verdict.skipped("no frames"))
-    return checks | _frames_conserve(result)
-
-
-def _frames_conserve(result: Result) -> dict[str, Verdict]:
-    mass, least = np.array([(np.sum(frame * result.volume), frame.min()) for frame in result.sliceable("density")]).T
-    for edge in result.absorbing:  # nothing comes back
-        gains = np.diff(result[f"absorbed_{edge}"]) + TIME_TOLERANCE * result.attrs["initial_mass"]
-        least = np.concatenate([least, gains, result[f"outflow_{edge}"]])
-    return _conservation(mass + sum(result[f"absorbed_{edge}"] for edge in result.absorbing), least, result)
+    return checks | check_frames_conserve(result)
 
 
 def _stored_gap(result: Result) -> float | None:
     rates = result.datasets.get("eigenvalues", np.zeros(0))
     return float(rates[rates > 0][0]) if (rates > 0).any() else None
-
-
-def _conservation(mass: Array, least: Array, result: Result) -> dict[str, Verdict]:
-    inside = result.volume > 0
-    bounded = [result[name][inside] for name in ("passage_time", "committor") if name in result]
-    least = np.concatenate([least, *bounded, *([1 - bounded[1]] if bounded[1:] else [])])
-    drift, lowest = float(np.abs(mass / result.attrs["initial_mass"] - 1).max()), float(least.min())
-    return {
-        "mass": Verdict(drift <= MASS_TOLERANCE, drift, MASS_TOLERANCE),
-        "positivity": Verdict(lowest >= 0, lowest, 0.0),
-    }
 
 
 def _spectral(result: Result, history: History, gap: float | None, slack: Array) -> decay.Bound:

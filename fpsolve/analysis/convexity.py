@@ -1,142 +1,39 @@
 """How convex a potential and its domain are, which is what the decay theorems ask."""
 
 import math
-from itertools import combinations_with_replacement
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 
-import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.spatial import ConvexHull, QhullError
 
-from fpsolve.analysis import mesh_convexity
-from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.geometry.lattice import Lattice
-from fpsolve.geometry.legendre import legendre
-from fpsolve.geometry.mesh import Mesh
 
 
-def why_not_convex(landscape: Landscape) -> str | None:
-    """None if the domain is convex: no wall cell lies within the hull of its cells."""
-    if isinstance(landscape.space, Mesh):
-        return mesh_convexity.why_not_convex(landscape.space, landscape)
-    lattice = landscape.lattice
-    if any(line.periodic for line in lattice.lines):
-        return "a domain with a periodic axis is not convex"
-    if len(landscape.closed) or landscape.regions.any() or (landscape.has_walls and _hull_holds_walls(landscape)):
-        return "the domain is not convex"
-    return "a barrier is thinner than the cells, so they do not show its curvature" if len(landscape.hindered) else None
+class Convexity(ABC):
+    def __init__(self, landscape: Landscape) -> None:
+        self.landscape = landscape
 
+    @abstractmethod
+    def why_not_convex(self) -> str | None:
+        """None if the domain is convex."""
 
-def _hull_holds_walls(landscape: Landscape) -> bool:
-    lattice, inside = landscape.lattice, landscape.inside
-    below, above = lattice.faces
-    crossing = inside[below] != inside[above]
-    rim = np.union1d(below[crossing], above[crossing])
-    grid = inside.reshape(lattice.shape)
-    extent = [np.unique(index) for index in np.nonzero(grid)]
-    if grid[np.ix_(*extent)].all():
-        return False  # a connected box
-    on_sides = np.pad(np.zeros([max(n - 2, 0) for n in lattice.shape], bool), 1, constant_values=True)
-    outer = np.union1d(rim, np.flatnonzero(on_sides[tuple(map(slice, lattice.shape))]))
-    spanned = [axis for axis, cells in enumerate(extent) if len(cells) > 1]
+    @abstractmethod
+    def least_curvature(self) -> float | None:
+        """λ with ∇²φ ⪰ λ, less its own error. None if there are too few cells to tell."""
 
-    def points(cells: Array) -> Array:
-        index = np.unravel_index(cells, lattice.shape)
-        level = np.all([index[axis] == at[0] for axis, at in enumerate(extent) if len(at) == 1], axis=0)
-        lines = [(lattice.lines[axis], index[axis]) for axis in spanned]
-        scaled = np.column_stack([(line.centres[i] - line.edges[0]) / line.length for line, i in lines])
-        return scaled[np.broadcast_to(level, len(cells))]
+    @abstractmethod
+    def best_split(self, curvature: float) -> tuple[float, float]:
+        """λ and osc ψ in φ = (λ-convex) + ψ that make λ exp(−osc ψ / β²) greatest. `curvature` is φ's own."""
 
-    try:
-        planes = ConvexHull(points(outer[inside[outer]])).equations
-    except QhullError:
-        return True
-    suspects = points(rim[~inside[rim]])
-    for batch in np.array_split(planes, 1 + len(planes) // 64):
-        suspects = suspects[(suspects @ batch[:, :-1].T + batch[:, -1]).max(axis=1) < 1e-12]
-    return len(suspects) > 0
-
-
-def least_curvature(landscape: Landscape) -> float | None:
-    """λ with ∇²φ ⪰ λ, less its own grid error and round-off. None if there are too few cells to tell."""
-    if isinstance(landscape.space, Mesh):
-        return mesh_convexity.least_curvature(landscape.space, landscape.potential)
-    lattice = landscape.lattice
-    potential = np.where(landscape.inside, landscape.potential, np.nan).reshape(lattice.shape)
-    fine, coarse = (_least_eigenvalue(potential, lattice, reach) for reach in (1, 2))
-    round_off = 1e-14 * np.nanmax(np.abs(potential)) / min(line.widths.min() for line in lattice.lines) ** 2
-    least = fine - abs(fine - coarse) - round_off
-    return float(least) if math.isfinite(least) else None
-
-
-def _least_eigenvalue(potential: Array, lattice: Lattice, reach: int) -> float:
-    """Of the Hessian by central differences over `reach` cells."""
-    axes = [axis for axis, count in enumerate(lattice.shape) if count > 1]
-
-    def shifted(values: Array, axis: int, steps: int) -> Array:
-        count = max(0, values.shape[axis] - 2 * reach)
-        return values[(slice(None),) * axis + (slice(reach + steps * reach, reach + steps * reach + count),)]
-
-    def derivative(values: Array, axis: int, order: int) -> Array:
-        if order == 0:
-            return shifted(values, axis, 0)
-        (x0, x1, x2), (f0, f1, f2) = (
-            [shifted(v, axis, k) for k in (-1, 0, 1)] for v in (lattice.centres[axis], values)
+    def _search(
+        self, oscillation: Callable[[float], float], curvature: float, weakest: float, span: float, tolerance: float
+    ) -> tuple[float, float]:
+        """The best split with log(λ / `weakest`) from 0 to `span`. The oscillation is convex in λ."""
+        temperature = self.landscape.temperature
+        best = minimize_scalar(
+            lambda log: oscillation(weakest * math.exp(log)) / temperature - log,
+            bounds=(0, span),
+            options={"xatol": tolerance},
         )
-        left, right = (f1 - f0) / (x1 - x0), (f2 - f1) / (x2 - x1)
-        return (2 * (right - left) if order == 2 else left * (x2 - x1) + right * (x1 - x0)) / (x2 - x0)
-
-    entries = {}
-    for pair in combinations_with_replacement(axes, 2):
-        entry = potential
-        for axis in axes:
-            entry = derivative(entry, axis, pair.count(axis))
-        entries[pair] = entries[pair[::-1]] = entry.ravel()
-    if not entries:
-        return math.nan
-    hessians = np.array([[entries[a, b] for b in axes] for a in axes]).T
-    hessians = hessians[np.isfinite(hessians).all(axis=(1, 2))]
-    return float(np.linalg.eigvalsh(hessians)[:, 0].min()) if len(hessians) else math.nan
-
-
-def best_convex_split(landscape: Landscape, curvature: float) -> tuple[float, float]:
-    """λ and osc ψ in φ = (λ-convex) + ψ that make λ exp(−osc ψ / β²) greatest. `curvature` is φ's own.
-
-    For each λ the best convex part is the convex envelope of φ − λ|x|²/2. Its oscillation is convex in λ.
-    """
-    if isinstance(landscape.space, Mesh):
-        return mesh_convexity.best_convex_split(landscape.space, landscape, curvature)
-    lattice, temperature = landscape.lattice, landscape.temperature
-    points = [line.centres - line.centres.mean() for line in lattice.lines]
-    bowl = sum(lattice.along(axis, x**2 / 2) for axis, x in enumerate(points))
-    potential = (landscape.potential - landscape.potential.min()).reshape(lattice.shape)
-
-    def oscillation(strength: float) -> float:
-        values = potential - strength * bowl
-        with np.errstate(invalid="ignore"):
-            slopes = [
-                _slopes(np.diff(values, axis=axis) / lattice.along(axis, np.diff(x)), len(x))
-                for axis, x in enumerate(points)
-            ]
-            above = values - legendre(legendre(values, points, slopes), slopes, points)
-        return max(0.0, float(above.ravel()[landscape.inside].max()))
-
-    weakest = 0.1 * temperature / sum(line.length**2 for line in lattice.lines)
-    strongest = 10 * temperature / min(line.widths.mean() for line in lattice.lines) ** 2
-    best = minimize_scalar(
-        lambda log: oscillation(weakest * math.exp(log)) / temperature - log,
-        bounds=(0, math.log(strongest / weakest)),
-        options={"xatol": 0.05},
-    )
-    strength = weakest * math.exp(best.x)
-    excess = max(0.0, (best.fun + best.x) * temperature)
-    is_better = strength * math.exp(-excess / temperature) > curvature
-    return (strength, excess) if is_better else (curvature, 0.0)
-
-
-def _slopes(differences: Array, count: int) -> Array:
-    """Slopes for supporting planes, spread as the function's own are. Any set gives a convex minorant."""
-    found = differences[np.isfinite(differences)]
-    found = np.sort(found[:: 1 + len(found) // 20_000]) if len(found) else np.zeros(1)
-    count *= 4 if differences.size < 20_000 else 1
-    return np.interp(np.linspace(0, len(found) - 1, count + 1), np.arange(len(found)), found)
+        strength, excess = weakest * math.exp(best.x), max(0.0, (best.fun + best.x) * temperature)
+        return (strength, excess) if strength * math.exp(-excess / temperature) > curvature else (curvature, 0.0)

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fpsolve.analysis.convexity import best_convex_split
+from fpsolve.analysis.convexity import Convexity
 from fpsolve.analysis.history import History
 from fpsolve.analysis.report import THEOREMS, Verdict
 from fpsolve.arrays import Array
-from fpsolve.discrete.landscape import Landscape
 
 _TIE = 0.99  # rates this close differ by grid error, and the earlier theorem has the stronger form
 
@@ -43,14 +42,14 @@ def spectral_bound(history: History, gap: float, gap_error: float, slack: Array 
     return Bound(Verdict.at_most(history.kl[1:], limit[1:], history.time[1:], rate=2 * gap), curve)
 
 
-def convexity_bounds(history: History, landscape: Landscape, curvature: float) -> dict[str, Bound]:
+def convexity_bounds(history: History, convexity: Convexity, curvature: float) -> dict[str, Bound]:
     """On a convex domain with ∇²φ ⪰ `curvature`."""
     if curvature > 0:
         bakry_emery = exponential_bound(history, 2 * curvature, curvature=curvature)
     else:
         bakry_emery = Bound(Verdict.skipped(f"the potential is not uniformly convex: λ = {curvature:.3g}"))
-    strength, oscillation = best_convex_split(landscape, curvature)
-    rate = 2 * strength * math.exp(-oscillation / landscape.temperature)
+    strength, oscillation = convexity.best_split(curvature)
+    rate = 2 * strength * math.exp(-oscillation / convexity.landscape.temperature)
     holley_stroock = exponential_bound(history, rate, curvature=strength, oscillation=oscillation)
     return {"bakry_emery": bakry_emery, "holley_stroock": holley_stroock}
 

@@ -28,7 +28,7 @@ class Side:
             raise InputError(f"{name} has no finished frames")
         self._order = [0] if result.on_mesh else [result.axes.index(axis) for axis in host.axes]
         self.landscape = _transposed(result.landscape, self._order)
-        self.move = (Regridding if result is host else regridding)(self.landscape, host.landscape)
+        self.regrid = (Regridding if result is host else regridding)(self.landscape, host.landscape)
         self._spreads = not result.is_geodesic and result.attrs["equation"] not in ("unsettled", "nonlinear")
         self._spreads &= result.attrs.get("noise") != "none"
 
@@ -42,7 +42,7 @@ class Side:
         found = self._tails.at(result.time[frame]) if with_tails and not exact and self._tails else None
         exact |= found is not None
         masses = (self._read(frame) if found is None else found.reshape(result.volume.shape)).transpose(self._order)
-        return Masses(self.move(masses.ravel(), 0 if exact else ROUND_OFF / masses.size), bool(exact), self._reached)
+        return Masses(self.regrid(masses.ravel(), 0 if exact else ROUND_OFF / masses.size), bool(exact), self._reached)
 
     def _read(self, frame: int) -> Array:
         stored = self.result.equilibrium if self.is_steady else self.result.read_frame(frame)
@@ -63,7 +63,7 @@ class Side:
         landscape, cells = self.landscape, self.landscape.inside & self._spreads
         if self._spreads and landscape.has_walls:
             cells &= landscape.region_totals(self._read(0).transpose(self._order).ravel()) > 0
-        return self.move.covered(cells)
+        return self.regrid.covered(cells)
 
 
 class Pair:
@@ -76,7 +76,7 @@ class Pair:
         self.sides = Side("A", a, (a, b)[self._host]), Side("B", b, (a, b)[self._host])
         self._guest, self.notes = self.sides[1 - self._host], list[str]()
         self.times, self.frames = self._common_frames()
-        if not self._guest.move.keeps_cells:
+        if not self._guest.regrid.keeps_cells:
             self.notes.append(f"{self._guest.name} is interpolated to the cells of {self.sides[self._host].name}.")
         masses = np.array([side.mass(frames) for side, frames in zip(self.sides, self.frames.T, strict=True)])
         if not np.allclose(masses, 1, rtol=0, atol=1e-8):
@@ -124,10 +124,10 @@ class Pair:
         for side in self.sides:
             if reason := why_no_identity(side.result):
                 return f"{side.name} {reason}"
-        if not self._guest.move.keeps_domain:
+        if not self._guest.regrid.keeps_domain:
             return "their walls are not in the same places"
         a, b = self.sides
-        plain = self._guest.move.keeps_cells and all(s.result.attrs["equation"] == "gradient" for s in self.sides)
+        plain = self._guest.regrid.keeps_cells and all(s.result.attrs["equation"] == "gradient" for s in self.sides)
         reason = why_not_the_same(a.result, b.result, self.frames, (a.landscape, b.landscape) if plain else None)
         return reason or (None if self._links else f"{self.sides[self._host].name} does not hold its diffusion")
 
