@@ -8,19 +8,35 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fpsolve.analysis.checks import decay_report
-from fpsolve.analysis.report import Report
+from fpsolve.analysis.report import THEOREMS, Report
+from fpsolve.arrays import Array
 from fpsolve.plots import panels
+from fpsolve.plots.style import (
+    BLUE,
+    GREEN,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+)
 from fpsolve.result import Result
 from fpsolve.summary import printable
 
+_BOUND_STYLES = {
+    "bakry_emery": (RED, "--"),
+    "holley_stroock": (PINK, "-."),
+    "spectral": (GREEN, (0, (4, 1, 1, 1, 1, 1))),
+    "claimed": (ORANGE, "--"),
+    "rate_beta": ("0.45", ":"),
+}
+_KL_FLOOR = 1e-10  # below this KL is the solver's noise
 
-def wanted(result: Result, report: Report | None = None) -> list[Callable[[Axes], None]]:
+
+def drawings_of(result: Result, report: Report | None = None) -> list[Callable[[Axes], None]]:
     """All that this result has, the most telling first."""
     drawings: list[Callable[[Axes], None]] = []
     if "equilibrium" in result:
-        drawings.append(
-            lambda panel: panels.draw_decay(panel, result, decay_report(result) if report is None else report)
-        )
+        drawings.append(partial(_draw_decay, result, report))
     if result.attrs.get("equation") == "nonlinear" and result.attrs["descends"]:
         drawings.append(partial(_draw_series, result, "free_energy", "free energy"))
     if result.absorbing:
@@ -33,18 +49,57 @@ def wanted(result: Result, report: Report | None = None) -> list[Callable[[Axes]
 
 def draw_course(panel: Axes, result: Result, report: Report | None = None) -> None:
     """KL between its bounds; or with no equilibrium, the free energy or the exit times; or else where it is."""
-    wanted(result, report)[0](panel)
+    drawings_of(result, report)[0](panel)
 
 
 def _marker(result: Result) -> dict[str, Any]:
     return {"marker": "o" if result.frames_done <= 25 else "", "markersize": 3}
 
 
+def _scale_time(panel: Axes, time: Array) -> None:
+    if len(time) > 2 and np.diff(time).max() > 50 * np.diff(time).min():
+        panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(time[time > 0][0])))
+        panel.xaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
+    if len(time) > 1:
+        panel.set_xlim(time[0], time[-1])
+
+
 def _against_time(panel: Axes, result: Result, label: str) -> None:
     panel.set(xlabel="time $t$", ylabel=label)
-    panels.scale_time(panel, result.time)
+    _scale_time(panel, result.time)
     if panel.get_legend_handles_labels()[0]:
         panels.legend_below(panel, ncols=2 if result.absorbing else 4, columnspacing=1)
+
+
+def _draw_decay(result: Result, report: Report | None, panel: Axes) -> None:
+    """KL on a log scale, between Pinsker's bound and the decay bounds."""
+    report = decay_report(result) if report is None else report
+    time, curves = result.time, report.curves
+    bounds = report.checks["kl_decay"].details.get("bounds", {})
+    labels = {key: f"{THEOREMS[key]}, rate {v.rate:.3g}" for key, v in bounds.items() if v.passed is not None}
+    if "bakry_emery" in labels and bounds["holley_stroock"].rate <= 1.01 * bounds["bakry_emery"].rate:
+        del labels["holley_stroock"]  # the same line
+    if "claimed" in curves:
+        labels["claimed"] = f"claimed, rate {report.checks['claimed_rate'].rate:.3g}"
+    if "rate_beta" in curves:
+        labels["rate_beta"] = (
+            rf"$e^{{-\beta t}}\,\mathrm{{KL}}(0)$: {'held' if report.rate_beta_holds else 'did not hold'}"
+        )
+
+    def draw(key: str, **style: Any) -> None:
+        panel.plot(time, np.maximum(curves[key], 1e-300), **style)
+
+    draw("kl", color=BLUE, linewidth=2, label=r"$\mathrm{KL}(P\,\Vert\,q)$", **_marker(result))
+    for key, label in labels.items():
+        draw(key, color=_BOUND_STYLES[key][0], linestyle=_BOUND_STYLES[key][1], linewidth=1.2, label=label)
+    draw("pinsker", color=SKY, linewidth=1.2, label=r"Pinsker, $\frac{1}{2}\Vert P-q\Vert_1^2$")
+    finite = np.isfinite(curves["kl"] + curves["pinsker"])
+    top = max(curves["kl"][finite].max(initial=0), _KL_FLOOR * 1e3)
+    bottom = max(curves["pinsker"][finite].min(initial=top), _KL_FLOOR)
+    panel.set(ylim=(bottom / 3, top * 4), xlabel="time $t$", ylabel="divergence from equilibrium")
+    panel.set_yscale("log")
+    _scale_time(panel, time)
+    panels.legend_below(panel, ncols=2, columnspacing=1)
 
 
 def _draw_series(result: Result, name: str, label: str, panel: Axes) -> None:

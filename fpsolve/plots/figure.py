@@ -11,7 +11,7 @@ _ROW = 3.2  # inches, for findings
 
 
 def draw(result: Result, report: Report | None = None) -> Figure:
-    drawings, ndim = findings.wanted(result), len(result.axes)
+    drawings, ndim = findings.drawings_of(result), len(result.axes)
     columns = 2 if len(drawings) == 4 else min(len(drawings), 3)
     rows = -(-len(drawings) // (columns or 1))
     if result.frames_done:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -12,14 +11,19 @@ from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots import fits, panels, paths
 from fpsolve.plots.meshes import picture
+from fpsolve.plots.style import (
+    BLUE,
+    RED,
+    with_dark_walls,
+)
 from fpsolve.result import Result
 
 _MOST_MODES = 3  # as maps; twice as many as curves
 _ARROWS = 18  # along a side
-_SET_COLOURS = {"source": "#0072B2", "target": "#D55E00"}
+_SET_COLOURS = {"source": BLUE, "target": RED}
 
 
-def wanted(result: Result, *, steady: bool | None = None) -> list[Callable[[Axes], None]]:
+def drawings_of(result: Result, *, steady: bool | None = None) -> list[Callable[[Axes], None]]:
     """`steady` asks for a steady state with no current, or declines it. Unasked, it stands in for missing frames."""
     drawings: list[Callable[[Axes], None]] = []
     flows = result.attrs.get("equation") == "general" and bool(result.current.any())
@@ -39,8 +43,8 @@ def wanted(result: Result, *, steady: bool | None = None) -> list[Callable[[Axes
     if flows or (steady and "equilibrium" in result):
         drawings.insert(0, partial(_draw_steady_state, result, flows))
     if result.has_particles and len(result.axes) == 1 and result.frames_done > 1:
-        drawings.append(lambda panel: paths.draw_strands(panel, result, panels.DENSITY_COLOURS))
-    return fits.wanted(result) + drawings
+        drawings.append(lambda panel: paths.draw_strands(panel, result))
+    return fits.drawings_of(result) + drawings
 
 
 def _draw_steady_state(result: Result, flows: bool, panel: Axes) -> None:
@@ -78,10 +82,10 @@ def _draw_spectrum(result: Result, panel: Axes) -> None:
     rates, turns = result.eigenvalues, result.frequencies
     if turns.any():
         panel.axhline(0, color="0.8", linewidth=0.8)
-        panel.plot(rates, turns, "o", color="#0072B2", markersize=4)
+        panel.plot(rates, turns, "o", color=BLUE, markersize=4)
         panel.set(xlabel="decay rate", ylabel="frequency", title="slowest modes")
         return
-    panel.plot(result.mode, rates, "o", color="#0072B2", markersize=4)
+    panel.plot(result.mode, rates, "o", color=BLUE, markersize=4)
     panel.set(xlabel="mode", ylabel="decay rate", title="slowest modes")
     panel.locator_params(axis="x", integer=True)
     if (rates > 0).any() and rates.max() > 100 * rates[rates > 0].min():
@@ -109,7 +113,7 @@ def _draw_mode(result: Result, mode: int, panel: Axes) -> None:
     view: tuple[int, ...] = (0, 1)
     if isinstance(mesh := result.landscape.space, Mesh):  # one slice may be the mode's node
         view = max(panels.views(result), key=lambda each: np.abs(picture(mesh, each).values(values)).mean())
-    image = panels.draw_values(panel, result, plane, view, mpl.colormaps["RdBu_r"].with_extremes(bad="0.6"), -1, 1)
+    image = panels.draw_values(panel, result, plane, view, with_dark_walls("RdBu_r"), -1, 1)
     cut = "".join(f", {name} = {result[name][i]:.3g}" for name, i in zip(result.axes[2:], peak[2:], strict=False))
     panel.set_title(f"mode {mode}: {_mode_label(result, mode)}{cut}")
     panel.figure.colorbar(image, ax=panel, shrink=0.8)
@@ -133,7 +137,7 @@ def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes
         panel.set(xlabel=lines[0].name, xlim=lines[0].edges[[0, -1]])
     else:
         top = 1 if name == "committor" else np.nanmax(values, initial=0) or 1
-        palette = mpl.colormaps[colours].with_extremes(bad="0.6")
+        palette = with_dark_walls(colours)
         panel.figure.colorbar(panels.draw_values(panel, result, values, view, palette, 0, top), ax=panel, shrink=0.8)
         if values.ndim == 2 and min(values.shape) > 1:
             _outline(result, panel, sets, values if name == "committor" else None)

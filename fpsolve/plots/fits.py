@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 
 from fpsolve.plots import panels
+from fpsolve.plots.style import (
+    BLUE,
+    RED,
+    with_dark_walls,
+)
 from fpsolve.result import Result
 
 
-def wanted(result: Result) -> list[Callable[[Axes], None]]:
+def drawings_of(result: Result) -> list[Callable[[Axes], None]]:
     if "fit_status" not in result.attrs:
         return []
     drawings = [_draw_history]
@@ -21,7 +25,7 @@ def wanted(result: Result) -> list[Callable[[Axes], None]]:
 
 
 def _draw_history(result: Result, panel: Axes) -> None:
-    panel.plot(result.iteration, result.fit_loss, "o-", color="#0072B2", markersize=3)
+    panel.plot(result.iteration, result.fit_loss, "o-", color=BLUE, markersize=3)
     panel.set(xlabel="iteration", ylabel="loss", title=f"fit: {result.attrs['fit_status']}")
     panel.locator_params(axis="x", integer=True)
     if result.fit_loss[0] > 10 * abs(result.fit_loss[-1]) and result.fit_loss.min() > -1e-10 * result.fit_loss[0]:
@@ -31,7 +35,7 @@ def _draw_history(result: Result, panel: Axes) -> None:
 def _draw_curves(result: Result, panel: Axes) -> None:
     (name,), target, last = result.axes, result["fit/target"], result.read_frame(-1)
     panel.fill_between(result[name], panels.marginal(result, target, [0]), color="0.8", step="mid", label="target")
-    panel.plot(result[name], panels.marginal(result, last, [0]), color="#D55E00", label="last frame")
+    panel.plot(result[name], panels.marginal(result, last, [0]), color=RED, label="last frame")
     panel.set(xlabel=name, ylabel="density", ylim=(0, None))
     panels.legend_below(panel, ncols=2)
 
@@ -44,7 +48,7 @@ def _draw_target(result: Result, panel: Axes) -> None:
 def _draw_misfit(result: Result, panel: Axes) -> None:
     view = panels.views(result)[0]
     target, last = (panels.marginal(result, values, view) for values in (result["fit/target"], result.read_frame(-1)))
-    gaps, colours = (last - target) / np.nanmax(target), mpl.colormaps["RdBu_r"].with_extremes(bad="0.6")
+    gaps, colours = (last - target) / np.nanmax(target), with_dark_walls("RdBu_r")
     top = float(np.nanmax(np.abs(gaps))) or 1.0
     image = panels.draw_values(panel, result, gaps, view, colours, -top, top)
     panel.set_title("last frame − target")

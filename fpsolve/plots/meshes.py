@@ -10,6 +10,9 @@ from matplotlib.colors import Colormap, Normalize
 
 from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
+from fpsolve.plots.style import (
+    RED,
+)
 
 _ARROWS = 18  # along a side
 _TILT, _TURN = np.radians([20, 30])  # of the eye
@@ -97,7 +100,7 @@ class Picture:
         picks = picks[weights[picks] > 0.03 * weights.max()]
         if len(picks) and (longest := np.linalg.norm(vectors[picks], axis=1).max()):
             style: Any = (
-                {"scale": 1, "color": "#D55E00", "width": 0.003}
+                {"scale": 1, "color": RED, "width": 0.003}
                 if to_scale
                 else {"scale": longest / spacing / 1.2, "width": 0.005}
             )

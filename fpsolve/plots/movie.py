@@ -13,6 +13,9 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.plots import panels, paths
 from fpsolve.plots.curves import draw_course
+from fpsolve.plots.style import (
+    BLUE,
+)
 from fpsolve.result import Result
 
 MOST_FRAMES = 300  # longer runs are thinned evenly
@@ -57,7 +60,7 @@ class _Scene:
         first = result.read_frame(0)
         if len(result.axes) == 1:
             panels.draw_line_stage(self._panels[0], result, frames)
-            self._line = self._panels[0].plot(result[result.axes[0]], first, color="#0072B2")[0]
+            self._line = self._panels[0].plot(result[result.axes[0]], first, color=BLUE)[0]
         else:
             self._maps = [
                 panels.draw_map(p, result, first, view) for p, view in zip(self._panels, self._views, strict=True)

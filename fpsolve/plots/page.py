@@ -1,6 +1,7 @@
 """The report: one HTML file that needs nothing else. Its template, style and script lie beside this module."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def _page(result: Result, report: Report) -> str:
     times = result.time[frames] if len(frames) else np.zeros(0)
     has_density = len(frames) or "equilibrium" in result
     views = [viewer.View(result, axes, frames) for axes in panels.views(result) if has_density]
-    courses = [card(drawing, times) for drawing in curves.wanted(result, report)] if len(frames) > 1 else []
+    courses = [card(drawing, times) for drawing in curves.drawings_of(result, report)] if len(frames) > 1 else []
     others = _findings(result)
     case = _compact(result.attrs["case"])
     taken = sum(len(each.png) for each in [*courses, *others, *(view.card for view in views)])
@@ -68,16 +69,10 @@ def _page(result: Result, report: Report) -> str:
 
 def _findings(result: Result) -> list[Card]:
     if not result.is_geodesic:  # on a line, and with no frames, the viewer shows the steady state
-        drawings = findings.wanted(result, steady=bool(result.frames_done and len(result.axes) > 1))
+        drawings = findings.drawings_of(result, steady=bool(result.frames_done and len(result.axes) > 1))
         return [card(drawing) for drawing in drawings]
-    return (
-        [
-            card(lambda panel: transport.draw_motion(panel, result)),
-            card(lambda panel: transport.draw_mapping(panel, result)),
-        ]
-        if result.frames_done
-        else []
-    )
+    drawings = [partial(draw, result=result) for draw in (transport.draw_motion, transport.draw_mapping)]
+    return [card(drawing) for drawing in drawings] if result.frames_done else []
 
 
 def _compact(case: str) -> str:

@@ -10,36 +10,17 @@ from matplotlib.collections import QuadMesh
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure, SubFigure
 
-from fpsolve.analysis.report import THEOREMS, Report
 from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots.meshes import picture
 from fpsolve.plots.paths import draw_cloud
+from fpsolve.plots.style import (
+    DENSITY_COLOURS,
+    WALL_COLOUR,
+    with_dark_walls,
+)
 from fpsolve.result import Result
 from fpsolve.summary import printable
-
-STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "legend.fontsize": 8,
-    "savefig.dpi": 200,
-    "pdf.fonttype": 42,
-    "text.usetex": False,
-}
-WALL_COLOUR = "0.8"
-DENSITY_COLOURS = mpl.colormaps["magma"].with_extremes(bad=WALL_COLOUR)
-_FAINT_COLOURS = mpl.colormaps["Blues"].with_extremes(bad="0.6")
-_BOUND_STYLES = {
-    "bakry_emery": ("#D55E00", "--"),
-    "holley_stroock": ("#CC79A7", "-."),
-    "spectral": ("#009E73", (0, (4, 1, 1, 1, 1, 1))),
-    "claimed": ("#E69F00", "--"),
-    "rate_beta": ("0.45", ":"),
-}
-_KL_FLOOR = 1e-10  # below this KL is the solver's noise
 
 
 def new_figure(result: Result, width: float, height: float) -> Figure:
@@ -91,7 +72,7 @@ def labelled(result: Result, frames: Sequence[int]) -> list[tuple[str, Array]]:
 
 def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int], *, faint: bool = False) -> QuadMesh:
     """A two-dimensional marginal as a share of its peak; `faint` as a ground for lines and arrows."""
-    colours, top = (_FAINT_COLOURS, 1.6) if faint else (DENSITY_COLOURS, 1)
+    colours, top = (with_dark_walls("Blues"), 1.6) if faint else (DENSITY_COLOURS, 1)
     return draw_values(panel, result, relative(marginal(result, density, view)), view, colours, 0, top)
 
 
@@ -181,44 +162,5 @@ def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> 
     legend_below(panel, ncols=3, columnspacing=1)
 
 
-def draw_decay(panel: Axes, result: Result, report: Report) -> None:
-    """KL on a log scale, between Pinsker's bound and the decay bounds."""
-    time, curves = result.time, report.curves
-    bounds = report.checks["kl_decay"].details.get("bounds", {})
-    labels = {key: f"{THEOREMS[key]}, rate {v.rate:.3g}" for key, v in bounds.items() if v.passed is not None}
-    if "bakry_emery" in labels and bounds["holley_stroock"].rate <= 1.01 * bounds["bakry_emery"].rate:
-        del labels["holley_stroock"]  # the same line
-    if "claimed" in curves:
-        labels["claimed"] = f"claimed, rate {report.checks['claimed_rate'].rate:.3g}"
-    if "rate_beta" in curves:
-        labels["rate_beta"] = (
-            rf"$e^{{-\beta t}}\,\mathrm{{KL}}(0)$: {'held' if report.rate_beta_holds else 'did not hold'}"
-        )
-
-    def draw(key: str, **style: Any) -> None:
-        panel.plot(time, np.maximum(curves[key], 1e-300), **style)
-
-    marker = "o" if len(time) <= 25 else ""
-    draw("kl", color="#0072B2", linewidth=2, marker=marker, markersize=3, label=r"$\mathrm{KL}(P\,\Vert\,q)$")
-    for key, label in labels.items():
-        draw(key, color=_BOUND_STYLES[key][0], linestyle=_BOUND_STYLES[key][1], linewidth=1.2, label=label)
-    draw("pinsker", color="#56B4E9", linewidth=1.2, label=r"Pinsker, $\frac{1}{2}\Vert P-q\Vert_1^2$")
-    finite = np.isfinite(curves["kl"] + curves["pinsker"])
-    top = max(curves["kl"][finite].max(initial=0), _KL_FLOOR * 1e3)
-    bottom = max(curves["pinsker"][finite].min(initial=top), _KL_FLOOR)
-    panel.set(ylim=(bottom / 3, top * 4), xlabel="time $t$", ylabel="divergence from equilibrium")
-    panel.set_yscale("log")
-    scale_time(panel, time)
-    legend_below(panel, ncols=2, columnspacing=1)
-
-
 def legend_below(panel: Axes, **layout: Any) -> None:
     panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), **layout)
-
-
-def scale_time(panel: Axes, time: Array) -> None:
-    if len(time) > 2 and np.diff(time).max() > 50 * np.diff(time).min():
-        panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(time[time > 0][0])))
-        panel.xaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
-    if len(time) > 1:
-        panel.set_xlim(time[0], time[-1])

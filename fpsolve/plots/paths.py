@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import Colormap
 
 from fpsolve.arrays import Array
+from fpsolve.plots.style import (
+    DENSITY_COLOURS,
+)
 from fpsolve.result import Result
 
 _DOTS, _PATHS, _STRANDS = 300, 4, 16
@@ -41,14 +43,14 @@ def draw_cloud(panel: Axes, result: Result, frame: int, view: Sequence[int]) -> 
     ]
 
 
-def draw_strands(panel: Axes, result: Result, colours: Colormap) -> None:
+def draw_strands(panel: Axes, result: Result) -> None:
     """Paths on a line against time, over the density."""
     line = result.landscape.lattice.lines[0]
     frames = spread(result.frames_done, min(_COLUMNS, max(_COLUMNS**2 // line.cells, _TRAIL)))
     time, density = result.time[frames], result.sliceable("density")[frames]
     shares = np.where(result.volume > 0, density / np.maximum(density.max(axis=1, keepdims=True), 1e-300), np.nan)
     edges = np.concatenate([time[:1], (time[1:] + time[:-1]) / 2, time[-1:]])
-    panel.pcolormesh(edges, line.edges, shares.T, cmap=colours, vmin=0, vmax=1, rasterized=True)
+    panel.pcolormesh(edges, line.edges, shares.T, cmap=DENSITY_COLOURS, vmin=0, vmax=1, rasterized=True)
     times, paths = _paths(result, frames, _STRANDS)
     panel.plot(times, paths[..., 0], color=_COLOUR, linewidth=0.6)
     panel.set(xlabel="time $t$", ylabel=line.name, title="paths over the density / its peak")

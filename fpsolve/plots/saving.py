@@ -9,7 +9,10 @@ from matplotlib.figure import Figure
 from fpsolve.analysis.report import Report
 from fpsolve.errors import InputError
 from fpsolve.io.files import replacing
-from fpsolve.plots import figure, movie, panels, transport
+from fpsolve.plots import figure, movie, transport
+from fpsolve.plots.style import (
+    STYLE,
+)
 from fpsolve.result import Result, opened
 
 FIGURES, MOVIES, PAGES = (".png", ".pdf", ".svg"), (".gif", ".mp4"), (".html",)
@@ -28,7 +31,7 @@ def plot(
             f"cannot plot to '{suffix}'; choose from {', '.join(FIGURES + MOVIES + PAGES)}", file=str(path)
         )
     result = opened(result)
-    with mpl.rc_context(panels.STYLE):
+    with mpl.rc_context(STYLE):
         if path is not None and suffix in PAGES:
             from fpsolve.plots.page import write_page
 

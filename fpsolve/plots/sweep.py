@@ -15,15 +15,19 @@ from matplotlib.lines import Line2D
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, suggestion
 from fpsolve.io.files import replacing
-from fpsolve.plots.panels import STYLE, WALL_COLOUR
 from fpsolve.plots.saving import FIGURES
+from fpsolve.plots.style import (
+    RED,
+    STYLE,
+    WALL_COLOUR,
+)
 from fpsolve.summary import printable
 
 if TYPE_CHECKING:
     from fpsolve.sweeps.summary import Sweep
 
 _MOST_PANELS, _MOST_CURVES, _MOST_TICKS = 6, 6, 12
-_MARK: Any = {"linestyle": "", "color": "#D55E00", "markerfacecolor": "none", "markersize": 7}
+_MARK: Any = {"linestyle": "", "color": RED, "markerfacecolor": "none", "markersize": 7}
 _UNFINISHED = _MARK | {"marker": "x", "label": "not complete", "clip_on": False, "in_layout": False}
 _UNSOUND = _MARK | {"marker": "o", "label": "check failed"}
 

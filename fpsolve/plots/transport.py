@@ -9,6 +9,10 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots import panels
 from fpsolve.plots.meshes import picture
 from fpsolve.plots.paths import spread
+from fpsolve.plots.style import (
+    BLUE,
+    RED,
+)
 from fpsolve.result import Result
 
 _STRIP = 5  # frames
@@ -64,7 +68,7 @@ def draw_mapping(panel: Axes, result: Result) -> None:
 def _draw_on_a_line(panel: Axes, result: Result, values: Array, density: Array, label: str) -> None:
     (line,) = result.landscape.lattice.lines
     held = np.where(density > 1e-6 * density.max(), values[:, 0], np.nan)
-    panel.plot(line.centres, held, ".", markersize=2, color="#0072B2")
+    panel.plot(line.centres, held, ".", markersize=2, color=BLUE)
     panel.set(xlabel=line.name, ylabel=label, xlim=line.edges[[0, -1]])
 
 
@@ -110,7 +114,7 @@ def _draw_bent_grid(panel: Axes, result: Result, view: list[int]) -> None:
     straight = np.where(
         visible[..., None], np.stack(np.meshgrid(*(a.centres for a in lines), indexing="ij"), -1), np.nan
     )
-    for points, colour in ((straight, "0.6"), (images, "#D55E00")):
+    for points, colour in ((straight, "0.6"), (images, RED)):
         for axis, picks in enumerate(_every(visible, _RULES)):
             rules = np.moveaxis(points, axis, 0)[picks]
             steps = np.linalg.norm(np.diff(rules, axis=1), axis=-1)

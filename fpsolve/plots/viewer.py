@@ -16,6 +16,9 @@ from matplotlib.patches import StepPatch
 
 from fpsolve.arrays import Array
 from fpsolve.plots import cards, panels, paths
+from fpsolve.plots.style import (
+    DENSITY_COLOURS,
+)
 from fpsolve.result import Result
 
 MOST_FRAMES = 201
@@ -126,7 +129,7 @@ def _packed(values: Array) -> str:
 
 def palette() -> list[int]:
     """RGBA for each byte of a frame."""
-    return panels.DENSITY_COLOURS(np.append(np.linspace(0, 1, _WALL), np.nan), bytes=True).ravel().tolist()
+    return DENSITY_COLOURS(np.append(np.linspace(0, 1, _WALL), np.nan), bytes=True).ravel().tolist()
 
 
 def pictures(result: Result, views: list[View], frames: Array, room: float) -> dict[int, list[dict[str, Any]]]:

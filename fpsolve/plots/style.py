@@ -1,0 +1,27 @@
+"""The fonts and colours of every figure."""
+
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.colors import Colormap
+
+STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "savefig.dpi": 200,
+    "pdf.fonttype": 42,
+    "text.usetex": False,
+}
+# Of Okabe and Ito's set, which colour-blind readers can tell apart.
+BLUE, SKY, GREEN, ORANGE, RED, PINK = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
+WALL_COLOUR = "0.8"
+DENSITY_COLOURS = mpl.colormaps["magma"].with_extremes(bad=WALL_COLOUR)
+
+
+def with_dark_walls(name: str) -> Colormap:
+    """For a colour map that has pale colours of its own."""
+    return mpl.colormaps[name].with_extremes(bad="0.6")
