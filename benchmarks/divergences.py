@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.special import rel_entr
-from timing import duration, header, in_own_process, once, peak_memory, row
+from timing import duration, header, in_own_process, once, peak_memory, print_tables, row
 
 import fpsolve as fp
 
@@ -29,7 +29,7 @@ def loaded(a: Path, b: Path) -> tuple[float, float]:
     return once(lambda: np.sum(rel_entr(first.density, second.density) * first.volume, axis=(1, 2)))[1], peak_memory()
 
 
-if __name__ == "__main__":
+def compare() -> None:
     header("Frames", "Both files", "`compare`", "Peak memory", "KL alone by SciPy", "Peak memory")
     for frames in (11, 51, 201):
         with tempfile.TemporaryDirectory() as folder:
@@ -41,3 +41,7 @@ if __name__ == "__main__":
                 seconds, memory = in_own_process(way, *paths)
                 cells += [duration(seconds), f"{memory / 1e6:.0f} MB"]
             row(cells)
+
+
+if __name__ == "__main__":
+    print_tables({"compare": compare})

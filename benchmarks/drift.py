@@ -1,14 +1,13 @@
 """Prints the drift tables of docs/benchmarks.md. Name the problems wanted, or none for all."""
 
 import math
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import drift_peers as peers
 import numpy as np
-from timing import duration, header, in_own_process, once, peak_memory, row, side_by_side
+from timing import duration, header, in_own_process, once, peak_memory, print_tables, row, side_by_side
 
 import fpsolve as fp
 from fpsolve.arrays import Array
@@ -135,7 +134,5 @@ def _steady_error(density: Array) -> float:
 
 
 if __name__ == "__main__":
-    problems = {"trap": trap, "blob": blob, "decision": decision, "steady": steady}
     header("Problem", "Solver", "Error", "Time", "Ratio")
-    for wanted in sys.argv[1:] or problems:
-        problems[wanted]()
+    print_tables({"trap": trap, "blob": blob, "decision": decision, "steady": steady})

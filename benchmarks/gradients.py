@@ -1,10 +1,9 @@
 """What a gradient costs, in forward solves: python benchmarks/gradients.py [cost] [memory]"""
 
-import sys
 from functools import partial
 
 import numpy as np
-from timing import duration, header, in_own_process, peak_memory, row, side_by_side
+from timing import duration, header, in_own_process, peak_memory, print_tables, row, side_by_side
 
 import fpsolve as fp
 from fpsolve.fitting.problem import Problem
@@ -95,7 +94,5 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    tables = {"cost": cost, "memory": memory}
-    for wanted in sys.argv[1:] or tables:
-        with serial_blas():
-            tables[wanted]()
+    with serial_blas():
+        print_tables({"cost": cost, "memory": memory})

@@ -1,10 +1,9 @@
 """Paths with no grid, their adjoint, and the convex potential, on small and large inputs."""
 
-import sys
 from functools import partial
 
 import numpy as np
-from timing import duration, header, row, side_by_side
+from timing import duration, header, print_tables, row, side_by_side
 
 import fpsolve as fp
 
@@ -46,8 +45,5 @@ def ridges() -> None:
         row([f"{cells}²", str(count), f"{convex.relative_error:.2g}", *map(duration, seconds)])
 
 
-TABLES = {"paths": paths, "ridges": ridges}
-
 if __name__ == "__main__":
-    for table in sys.argv[1:] or TABLES:
-        TABLES[table]()
+    print_tables({"paths": paths, "ridges": ridges})

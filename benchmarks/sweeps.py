@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import duration, header, once, row
+from timing import duration, header, once, print_tables, row
 
 CASE = """
 grid = {{ x = {{ range = [-2.5, 2.5], cells = 128 }}, y = {{ range = [-3, 3], cells = 128 }} }}
@@ -40,8 +40,5 @@ def workers(members: int = 64) -> None:
     row([str(members), *map(duration, (member, one, two)), f"{one / two:.2f}×"])
 
 
-TABLES = {"workers": workers}
-
 if __name__ == "__main__":
-    for table in sys.argv[1:] or TABLES:
-        TABLES[table]()
+    print_tables({"workers": workers})

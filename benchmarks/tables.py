@@ -1,6 +1,5 @@
 """Prints the table of docs/benchmarks.md on reading files: `read_table` against `numpy.loadtxt`, on a million rows."""
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from timing import duration, header, row, side_by_side
+from timing import duration, header, print_tables, row, side_by_side
 
 import fpsolve as fp
 
@@ -41,6 +40,4 @@ def loading() -> None:
 
 
 if __name__ == "__main__":
-    tables = {"loading": loading}
-    for name in sys.argv[1:] or tables:
-        tables[name]()
+    print_tables({"loading": loading})
