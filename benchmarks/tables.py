@@ -28,6 +28,10 @@ def files() -> Iterator[tuple[str, str, dict[str, Any]]]:
     shuffled = "".join(rows[index] for index in np.random.default_rng(0).permutation(len(rows)))
     csv = ("x y F\n" + shuffled).replace(" ", ",").replace("\n", "\r\n")
     yield "CSV with CRLF, rows shuffled", csv, {"delimiter": ",", "skiprows": 1}
+    numeric = {"delimiter": ",", "skiprows": 1, "usecols": (0, 1, 2)}
+    for name, cells in (("a column of text", ("left", "right")), ("empty cells", ("0.25", ""))):
+        ended = (f"{row[:-1]} {cells[index % 2]}\n" for index, row in enumerate(rows))
+        yield f"CSV with {name}", ("x y F note\n" + "".join(ended)).replace(" ", ","), numeric
 
 
 def loading() -> None:

@@ -299,3 +299,16 @@ def test_a_changed_file_changes_the_fingerprint(end):
         prints.append((result := fp.run(case)).attrs["fingerprint"])
     assert prints[0] == prints[1] != prints[2]
     assert tomllib.loads(result.attrs["case"])[end]["density"] == {"file": str(Path("f.dat").resolve()), "column": 2}
+
+
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ",")])
+def test_text_and_gaps_far_down_a_long_table(separator, mark):
+    x = np.arange(13_000.0)
+    lines = [f"well,{a},{a % 7},{a % 5}".replace(",", separator).replace(".", mark) for a in x]
+    lines[9000] = lines[9000].rpartition(separator)[0] + separator
+    lines[12_500] += " # a remark"
+    lines.insert(5000, "#" + lines[0])
+    path = saved("\n".join(lines))
+    assert np.array_equal(fp.read_table(path, axes=[2], column=3).values, x % 7)
+    with pytest.raises(fp.InputError, match="line 9002: column 4 is empty"):
+        fp.read_table(path, axes=[2], column=4)

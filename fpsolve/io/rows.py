@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NoReturn
 
@@ -13,22 +13,18 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
+from fpsolve.io.numerals import is_number, parse_number
 from fpsolve.machine import require_memory
 from fpsolve.model.options import brief
 
 _SAMPLE = 60  # lines, from which the separator and the decimal mark are told
 _SEPARATORS = (";", ",", None, "\t", "|")  # None is any white space
 _NO_ROW = re.compile(r"""[\s,;|"\x1a]*(?:$|#(?![A-Z/0]+[!?]|N/A)|[@&%!]|//|```)""")
-_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|INF|IND|QNAN).*")  # a spreadsheet's #DIV/0! is a cell
-_DIGITS = re.compile(r"[-+]?(?:\d+(?:[.,'’\u00a0\u202f]\d+)*\.?|[.,]\d+)(?:[ed][-+]?\d+)?", re.IGNORECASE | re.ASCII)
-_INFINITE = re.compile(r"([-+]?)(?:inf|infinity|∞|1\.#inf0*)", re.IGNORECASE)
-_UNDEFINED = re.compile(r"[-+]?(?:nan|nan\(ind\)|1\.#(?:ind|qnan)0*)", re.IGNORECASE)
-_NUMBER = re.compile("|".join(form.pattern for form in (_DIGITS, _INFINITE, _UNDEFINED)), _DIGITS.flags)
+# A spreadsheet's #DIV/0! is a cell, and a # in quotes is text.
+_BEFORE_COMMENT = re.compile(r"""(?:[^"#]+|"[^"]*"?|#(?=[A-Z/0]+[!?]|N/A|(?:INF|IND|QNAN)(?![A-Z])))*+""")
+_REMARKS = ("#", "@", "&", "%", "!", "//", "`")  # one is in any line that is no row, unless that has no cells
+_BLOCK = 4096  # lines that are read at once
 _MISSING = re.compile(r"|-+|\?|n/?a|null|none|#\S+", re.IGNORECASE)
-_GROUPED = {
-    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other} '’\u00a0\u202f]\d{{3}})+(?:[{mark}]\d*)?")
-    for mark, other in (".,", ",.")
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,15 +72,11 @@ def read_rows(text: str, decimal: str | None = None) -> Rows:
     first = _first_row(lines, separator, width, numeric)
     heading, body = lines[:first], lines[first:]
     rows = Rows(np.empty((0, width)), heading, body, separator)
-    mark = decimal or _decimal_mark(rows)
-    if (numbers := _read_at_once(body, separator, mark)) is not None and numbers.shape[1] == width:
-        return Rows(numbers, heading, body, separator)
-    return _read_by_cell(rows, mark, numeric)
+    return _Reader(rows, decimal or _decimal_mark(rows), numeric).read()
 
 
 def split(line: str, separator: str | None) -> list[str]:
-    line = _COMMENT.sub("", line) if "#" in line and '"' not in line else line
-    if '"' not in line:
+    if '"' not in (line := _uncommented(line)):
         return [cell.strip() for cell in line.split(separator)]
     with suppress(csv.Error):
         line = line if separator else " ".join(line.split())
@@ -92,8 +84,8 @@ def split(line: str, separator: str | None) -> list[str]:
     return [line]
 
 
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
+def _uncommented(line: str) -> str:
+    return found[0] if "#" in line and (found := _BEFORE_COMMENT.match(line)) else line
 
 
 def _places(lines: Sequence[str]) -> Iterator[int]:
@@ -153,7 +145,7 @@ def _decimal_mark(rows: Rows) -> str:
     for place in _places(rows.body):
         line = rows.body[place]
         for cell in filter(is_number, split(line, rows.separator)) if "," in line or "." in line else ():
-            marks = [mark for mark in ".," if _to_number(cell, mark) is not None]
+            marks = [mark for mark in ".," if parse_number(cell, mark) is not None]
             if len(marks) == 1:
                 votes[marks[0]] += 1
             elif marks and re.search("[.,]", cell):
@@ -172,33 +164,6 @@ def _decimal_mark(rows: Rows) -> str:
     )
 
 
-def _to_number(cell: str, mark: str) -> float | None:
-    if _GROUPED[mark].fullmatch(cell):
-        cell = re.sub(rf"[^-\d{mark}]", "", cell)
-    if _DIGITS.fullmatch(cell) and (mark == "." or "." not in cell):
-        with suppress(ValueError):
-            return float(cell.replace(mark, ".").lower().replace("d", "e"))
-    if infinite := _INFINITE.fullmatch(cell):
-        return float(infinite[1] + "inf")
-    return np.nan if _UNDEFINED.fullmatch(cell) else None
-
-
-def _read_at_once(body: list[str], separator: str | None, mark: str) -> Array | None:
-    """By NumPy's parser, if every cell is a plain number."""
-    if mark == ",":
-        text = "\n".join(body)
-        if separator == "," or "." in text:
-            return None
-        body = text.replace(",", ".").split("\n")
-    with suppress(ValueError):
-        return np.loadtxt(body, delimiter=separator, comments=None, ndmin=2)
-    with suppress(ValueError):
-        kept = [line.partition(" #")[0] for line in body if not _NO_ROW.match(line)]
-        if len(numbers := np.loadtxt(kept, delimiter=separator, comments=None, quotechar='"', ndmin=2)) == len(kept):
-            return numbers
-    return None
-
-
 def _differs_by_notes(cells: list[str], width: int, numeric: list[int]) -> bool:
     """Whether all that the row has more or less than the others is text at its end."""
     return len(cells) > numeric[-1] and not any(
@@ -206,25 +171,74 @@ def _differs_by_notes(cells: list[str], width: int, numeric: list[int]) -> bool:
     )
 
 
-def _read_by_cell(rows: Rows, mark: str, numeric: list[int]) -> Rows:
-    places, width = list(_places(rows.body)), rows.width
-    require_memory(8.0 * len(places) * width, "its rows", "")
-    numbers, flaws = np.empty((len(places), width)), dict[int, tuple[int, str]]()
-    for row, place in enumerate(places):
-        cells = split(line := rows.body[place], rows.separator)
-        if len(cells) != width and not (rows.separator and _differs_by_notes(cells, width, numeric)):
-            raise InputError(
-                f"line {len(rows.heading) + place + 1}: expected {width} columns, but found {brief(line.strip())}; "
-                "if this is a remark, put # before it"
-            )
-        values = []
-        for index, cell in enumerate([*cells, *[""] * (width - len(cells))][:width]):
-            try:
-                value = float(cell) if mark == "." and "_" not in cell else _to_number(cell, mark)
-            except ValueError:
-                value = _to_number(cell, mark)
-            if value is None:
-                flaws.setdefault(index, (row, cell))
-            values.append(np.nan if value is None else value)
-        numbers[row] = values
-    return Rows(numbers, rows.heading, rows.body, rows.separator, flaws)
+class _Reader:
+    """NumPy's parser reads each block of lines that it can. Columns known to have flaws pass through it as text."""
+
+    def __init__(self, rows: Rows, mark: str, numeric: list[int]) -> None:
+        self._rows, self._mark, self._numeric = rows, mark, numeric
+        self._flaws, self._count = dict[int, tuple[int, str]](), 0
+
+    def read(self) -> Rows:
+        body, width = self._rows.body, self._rows.width
+        require_memory(8.0 * len(body) * width, "its rows", "")
+        numbers = np.empty((len(body), width))
+        for first in range(0, len(body), _BLOCK):
+            lines = body[first : first + _BLOCK]
+            if (block := self._at_once(lines)) is None:
+                block = self._by_cell(lines, first)
+            numbers[self._count : self._count + len(block)] = block
+            self._count += len(block)
+        return replace(self._rows, numbers=numbers[: self._count], flaws=self._flaws)
+
+    def _at_once(self, lines: Sequence[str]) -> Array | None:
+        if self._mark == ",":
+            if "." in (text := "\n".join(lines)) or self._rows.separator == ",":
+                return None
+            lines = text.replace(",", ".").split("\n")
+        if not self._may_hide_remarks(lines):
+            with suppress(ValueError):
+                return self._by_numpy(lines, None)
+        with suppress(ValueError):
+            kept = [_uncommented(line) for line in lines if not _NO_ROW.match(line)]
+            if len(block := self._by_numpy(kept, '"')) == len(kept):
+                return block
+        return None
+
+    def _may_hide_remarks(self, lines: Sequence[str]) -> bool:
+        """A line that is no row stops NumPy, unless it can pass for the text of a flawed column."""
+        text = "".join(lines) if self._flaws else ""
+        return len(self._flaws) == self._rows.width or any(mark in text for mark in _REMARKS)
+
+    def _by_numpy(self, lines: Sequence[str], quote: str | None) -> Array:
+        """Raises ValueError if the lines are ragged, or have a flaw in a new column."""
+        width = self._rows.width
+        if not any(map(str.strip, lines)):
+            return np.empty((0, width))
+        kinds = [(str(index), object if index in self._flaws else float) for index in range(width)]
+        table = np.loadtxt(lines, kinds, delimiter=self._rows.separator, comments=None, quotechar=quote, ndmin=1)
+        if not self._flaws:
+            return table.view(float).reshape(-1, width)
+        return np.column_stack([table[name] if kind is float else self._parsed(table[name]) for name, kind in kinds])
+
+    def _parsed(self, column: Array) -> Array:
+        cells = column.tolist()
+        if '"' in "".join(distinct := set(cells)):
+            raise ValueError("NumPy sees no quotes after a space")
+        values = {cell: parse_number(cell.strip().replace(".", self._mark), self._mark) for cell in distinct}
+        return np.array([values[cell] for cell in cells], float)
+
+    def _by_cell(self, lines: Sequence[str], first: int) -> Array:
+        rows, width, block = self._rows, self._rows.width, list[Array]()
+        for place in _places(lines):
+            cells = split(lines[place], rows.separator)
+            if len(cells) != width and not (rows.separator and _differs_by_notes(cells, width, self._numeric)):
+                raise InputError(
+                    f"line {len(rows.heading) + first + place + 1}: expected {width} columns, "
+                    f"but found {brief(lines[place].strip())}; if this is a remark, put # before it"
+                )
+            cells = [*cells, *[""] * (width - len(cells))][:width]
+            values = [parse_number(cell, self._mark) for cell in cells]
+            for index in (index for index, value in enumerate(values) if value is None):
+                self._flaws.setdefault(index, (self._count + len(block), cells[index]))
+            block.append(np.array(values, float))
+        return np.reshape(block, (-1, width))
