@@ -165,3 +165,10 @@ def test_a_rough_start_does_not_excuse_a_false_claim(start):
     report = fp.check(result, rate="beta")
     assert [name for name, verdict in report.checks.items() if verdict.passed is False] == ["claimed_rate"]
     assert not report and report.rate_beta_holds is False
+
+
+@pytest.mark.parametrize("potential", ["1e3*x^2", "1e150*x^2", "1e150*x"])
+def test_hwi_holds_in_a_well_far_narrower_than_a_cell(potential):
+    grid, start = fp.Grid(x=fp.Axis(-3, 3, cells=64)), fp.Gaussian(mean=1, std=0.4)
+    result = fp.evolve(grid, fp.Equation(potential=potential, beta=1), start, end=1, frames=3)
+    assert fp.check(result).checks["hwi"].passed

@@ -43,7 +43,7 @@ class History:
         error = self.error.copy()
         # A point or a jump is far from its cell averages, but the theorems hold from those just as well.
         error[0] = error[:2].min()
-        return 3 * error * np.sqrt(self.kl * (2 + self.kl)) + error**2
+        return 3 * error * np.sqrt(self.kl) * np.sqrt(2 + self.kl) + error**2
 
 
 def balanced_landscape(result: Result) -> Landscape:

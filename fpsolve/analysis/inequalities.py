@@ -59,8 +59,6 @@ def _measure(result: Result, history: History, frame: int) -> tuple[float, float
     least, most = (math.sqrt(max(distance.w2_squared + sign * square_error, 0)) + sign * shift for sign in (-1, 1))
     fisher = history.dissipation[frame] / landscape.temperature
     doubt = abs(CoarseFisher(landscape, landscape.equilibrium(pair[1]))(pair[0]) - fisher)
-    return (
-        max(least, 0),
-        most,
-        float(np.fmin(fisher + doubt + history.dissipation_doubt[frame] / landscape.temperature, 1e200)),
-    )
+    # In a well narrower than a cell the error is of first order, so it is about as large as that difference.
+    fisher += 2 * doubt + history.dissipation_doubt[frame] / landscape.temperature
+    return max(least, 0), most, math.inf if math.isnan(fisher) else float(fisher)
