@@ -65,7 +65,7 @@ def opened(browser):
 @pytest.fixture
 def without_curves(monkeypatch):
     """They take longest to draw."""
-    monkeypatch.setattr(curves, "wanted", lambda *_: [])
+    monkeypatch.setattr(curves, "drawings_of", lambda *_: [])
 
 
 def test_the_slider_follows_the_density(opened):

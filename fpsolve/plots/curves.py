@@ -11,14 +11,7 @@ from fpsolve.analysis.checks import decay_report
 from fpsolve.analysis.report import THEOREMS, Report
 from fpsolve.arrays import Array
 from fpsolve.plots import panels
-from fpsolve.plots.style import (
-    BLUE,
-    GREEN,
-    ORANGE,
-    PINK,
-    RED,
-    SKY,
-)
+from fpsolve.plots.style import BLUE, GREEN, ORANGE, PINK, RED, SKY
 from fpsolve.result import Result
 from fpsolve.summary import printable
 

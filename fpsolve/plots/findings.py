@@ -11,11 +11,7 @@ from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots import fits, panels, paths
 from fpsolve.plots.meshes import picture
-from fpsolve.plots.style import (
-    BLUE,
-    RED,
-    with_dark_walls,
-)
+from fpsolve.plots.style import BLUE, RED, with_dark_walls
 from fpsolve.result import Result
 
 _MOST_MODES = 3  # as maps; twice as many as curves

@@ -7,11 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fpsolve.plots import panels
-from fpsolve.plots.style import (
-    BLUE,
-    RED,
-    with_dark_walls,
-)
+from fpsolve.plots.style import BLUE, RED, with_dark_walls
 from fpsolve.result import Result
 
 

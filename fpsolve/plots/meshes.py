@@ -10,9 +10,7 @@ from matplotlib.colors import Colormap, Normalize
 
 from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
-from fpsolve.plots.style import (
-    RED,
-)
+from fpsolve.plots.style import RED
 
 _ARROWS = 18  # along a side
 _TILT, _TURN = np.radians([20, 30])  # of the eye

@@ -13,9 +13,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.plots import panels, paths
 from fpsolve.plots.curves import draw_course
-from fpsolve.plots.style import (
-    BLUE,
-)
+from fpsolve.plots.style import BLUE
 from fpsolve.result import Result
 
 MOST_FRAMES = 300  # longer runs are thinned evenly

@@ -14,11 +14,7 @@ from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots.meshes import picture
 from fpsolve.plots.paths import draw_cloud
-from fpsolve.plots.style import (
-    DENSITY_COLOURS,
-    WALL_COLOUR,
-    with_dark_walls,
-)
+from fpsolve.plots.style import DENSITY_COLOURS, WALL_COLOUR, with_dark_walls
 from fpsolve.result import Result
 from fpsolve.summary import printable
 

@@ -7,9 +7,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from fpsolve.arrays import Array
-from fpsolve.plots.style import (
-    DENSITY_COLOURS,
-)
+from fpsolve.plots.style import DENSITY_COLOURS
 from fpsolve.result import Result
 
 _DOTS, _PATHS, _STRANDS = 300, 4, 16

@@ -10,9 +10,7 @@ from fpsolve.analysis.report import Report
 from fpsolve.errors import InputError
 from fpsolve.io.files import replacing
 from fpsolve.plots import figure, movie, transport
-from fpsolve.plots.style import (
-    STYLE,
-)
+from fpsolve.plots.style import STYLE
 from fpsolve.result import Result, opened
 
 FIGURES, MOVIES, PAGES = (".png", ".pdf", ".svg"), (".gif", ".mp4"), (".html",)

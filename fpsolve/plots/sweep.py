@@ -16,11 +16,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError, suggestion
 from fpsolve.io.files import replacing
 from fpsolve.plots.saving import FIGURES
-from fpsolve.plots.style import (
-    RED,
-    STYLE,
-    WALL_COLOUR,
-)
+from fpsolve.plots.style import RED, STYLE, WALL_COLOUR
 from fpsolve.summary import printable
 
 if TYPE_CHECKING:

@@ -9,10 +9,7 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.plots import panels
 from fpsolve.plots.meshes import picture
 from fpsolve.plots.paths import spread
-from fpsolve.plots.style import (
-    BLUE,
-    RED,
-)
+from fpsolve.plots.style import BLUE, RED
 from fpsolve.result import Result
 
 _STRIP = 5  # frames

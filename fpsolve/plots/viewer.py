@@ -16,9 +16,7 @@ from matplotlib.patches import StepPatch
 
 from fpsolve.arrays import Array
 from fpsolve.plots import cards, panels, paths
-from fpsolve.plots.style import (
-    DENSITY_COLOURS,
-)
+from fpsolve.plots.style import DENSITY_COLOURS
 from fpsolve.result import Result
 
 MOST_FRAMES = 201
