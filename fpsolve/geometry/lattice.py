@@ -156,6 +156,10 @@ class Lattice(Space):
     def nearest_image(self, moves: Array) -> Array:
         return np.stack([line.nearest_image(moves[..., axis]) for axis, line in enumerate(self.lines)], axis=-1)
 
+    def tally(self, points: Array) -> tuple[Array, Array]:
+        outside = np.asarray(((points < self.bounds[:, 0]) | (points > self.bounds[:, 1])).any(axis=1))
+        return np.bincount(np.ravel_multi_index(self.index_of(points), self.shape), minlength=self.size), outside
+
     def scatter(self, shares: Array) -> tuple[Array, Array]:
         """A ring's points do not depend on where it is cut."""
         points = self.wrap(np.where(self.periodic, 0, self.bounds[:, 0]) + self.lengths * shares)

@@ -158,6 +158,12 @@ class Mesh(Space):
             and np.allclose(self.volumes, other.volumes, rtol=1e-6, atol=0)
         )
 
+    def tally(self, points: Array) -> tuple[Array, Array]:
+        """Each is shared among the corners of its simplex."""
+        corners, weights, distances = self.find(points)
+        outside = distances > 0.3 * np.ptp(self._points[corners], axis=1).max(axis=1)
+        return np.bincount(corners.ravel(), weights.ravel(), self.size), outside
+
     def scatter(self, shares: Array) -> tuple[Array, Array]:
         corners = self.simplices[(shares[:, 0] * len(self.simplices)).astype(int)]
         return self._points[corners].mean(axis=1), corners

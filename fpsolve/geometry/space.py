@@ -154,6 +154,10 @@ class Space(ABC):
         """The gradient (space, axis) of values at the centres."""
 
     @abstractmethod
+    def tally(self, points: Array) -> tuple[Array, Array]:
+        """How many of the points (point, axis) fall to each cell, and which of them lie outside."""
+
+    @abstractmethod
     def scatter(self, shares: Array) -> tuple[Array, Array]:
         """From points of the unit cube (point, axis): points all over the space, and the cells that each rests on."""
 

@@ -116,7 +116,8 @@ def writing(path: Path) -> Iterator[None]:
 
 def _within(limit: float, size: int, path: Path) -> int:
     if size > limit:
-        raise InputError(f"it is larger than the limit of {limit / 1e6:,.0f} MB", file=str(path))
+        most = f"{limit / 1e9:g} GB" if limit >= 1e9 else f"{limit / 1e6:g} MB"
+        raise InputError(f"it is larger than the limit of {most}", file=str(path))
     return size
 
 

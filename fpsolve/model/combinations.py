@@ -9,6 +9,8 @@ from fpsolve.formula import Formula
 if TYPE_CHECKING:
     from fpsolve.model.case import Case
 
+NEEDS_LINEAR = "needs a linear equation: no internal_energy, no interaction, and no p in the mobility"
+
 
 def check_nonlinear(case: "Case") -> None:
     terms, equation = case.terms, case.equation
@@ -18,7 +20,7 @@ def check_nonlinear(case: "Case") -> None:
             raise InputError(f"in equation.{key} this name is the {meaning}; choose another", f"parameters.{name}")
     linear: dict[str, Any] = {f"boundary.{edge.name}": True for edge in case.absorbing}
     linear |= {"analysis": case.analysis.as_table() or None, "solver.engine": case.solver.engine}
-    _refuse(linear, "needs a linear equation: no internal_energy, no interaction, and no p in the mobility")
+    _refuse(linear, NEEDS_LINEAR)
     if terms.is_ito or terms.is_coupled:
         cause = "must be one constant" if terms.is_ito else "can have no entries off its diagonal"
         raise InputError(f"{cause} beside an internal energy or an interaction", f"equation.{terms.tensor_key}")

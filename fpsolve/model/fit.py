@@ -7,6 +7,7 @@ from pydantic import Field, PlainValidator
 
 from fpsolve.errors import InputError, suggestion
 from fpsolve.model.coefficients import depends_on_time
+from fpsolve.model.combinations import NEEDS_LINEAR
 from fpsolve.model.options import Count, Flag, Kind, Options, brief
 from fpsolve.schema import OF_FIT
 
@@ -60,7 +61,7 @@ def check_fit(case: "Case") -> None:
     if case.times is None or case.times[-1] == 0:
         raise InputError("a fit needs a last frame after t = 0", "time")
     if case.terms.nonlinear:
-        raise InputError("needs a linear equation: no internal_energy, no interaction, and no p in the mobility", "fit")
+        raise InputError(NEEDS_LINEAR, "fit")
     if case.solver.accuracy:
         raise InputError("a fit needs fixed cells, so give those instead", "solver.accuracy")
     if fit.potential and depends_on_time(case.terms.potential):

@@ -1,6 +1,5 @@
 """Where the density lives."""
 
-import re
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -8,16 +7,14 @@ from pydantic import Field, model_validator
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
-from fpsolve.formula import CONSTANTS, NAME
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
-from fpsolve.model.options import Count, Flag, Kind, Numbers, Options, Spatial
+from fpsolve.model.options import Count, Flag, Kind, Numbers, Options, Spatial, is_free_name
 from fpsolve.schema import is_dataset_name
 
 MAX_AXES = 4
-# An axis's name is also a variable in formulas, a key of [grid], and an attribute of the result.
-_IN_CASES = {*CONSTANTS, "t", "and", "or", "not", "inside"}
-_IN_RESULTS = {
+# A result's datasets are its attributes, and each axis has one. So an axis cannot have these names.
+_RESULT_ATTRIBUTES = {
     "absorbing",
     "attrs",
     "axes",
@@ -111,5 +108,4 @@ class MeshFile(Options):
 
 
 def is_axis_name(name: str) -> bool:
-    is_taken = name in _IN_CASES or name in _IN_RESULTS or is_dataset_name(name)
-    return not is_taken and re.fullmatch(NAME, name) is not None
+    return is_free_name(name) and not (name == "inside" or name in _RESULT_ATTRIBUTES or is_dataset_name(name))

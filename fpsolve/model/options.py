@@ -5,6 +5,7 @@ One declaration serves the case file, the Python object, `--set` and the case re
 
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -16,7 +17,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Pla
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, suggestion
-from fpsolve.formula import Formula
+from fpsolve.formula import CONSTANTS, NAME, Formula
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.table import Role, Table
 
@@ -111,6 +112,11 @@ def _plain(value: Any) -> Any:
         case Table() | Mesh() | np.ndarray():
             return "<array>"
     return "<function>" if callable(value) else value
+
+
+def is_free_name(name: str) -> bool:
+    """Whether formulas can take it for a parameter or an axis."""
+    return re.fullmatch(NAME, name) is not None and name not in (*CONSTANTS, "t", "and", "or", "not")
 
 
 def brief(value: Any) -> str:

@@ -2,14 +2,13 @@
 
 import graphlib
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from fpsolve.errors import InputError, located
-from fpsolve.formula import CONSTANTS, NAME, Formula
-from fpsolve.model.options import Options, to_formula, to_number, using_parameters
+from fpsolve.formula import Formula
+from fpsolve.model.options import Options, is_free_name, to_formula, to_number, using_parameters
 
 
 def resolve(parameters: Any) -> dict[str, float]:
@@ -19,7 +18,7 @@ def resolve(parameters: Any) -> dict[str, float]:
     needs, values = {}, dict[str, float]()
     for name, value in parameters.items():
         with located(str(name)):
-            if not re.fullmatch(NAME, str(name)) or name in (*CONSTANTS, "t", "and", "or", "not"):
+            if not is_free_name(str(name)):
                 raise InputError("this name is taken, or cannot stand in a formula")
             formula = to_formula(value)
             formula.require_variables(parameters)

@@ -42,9 +42,8 @@ class MeshRoute:
 
         def placed(points: Array, field: Array) -> tuple[Array, Array]:
             corners, weights, _ = mesh.locate(points, tries=4)
-            return np.einsum("pc,pca->pa", weights, mesh.points[corners]), np.einsum(
-                "pc,pca->pa", weights, field[corners]
-            )
+            place, value = (np.einsum("pc,pca->pa", weights, each[corners]) for each in (mesh.points, field))
+            return place, value
 
         points, velocity = mesh.points, self._velocity(0)
         for step in range(steps):
@@ -72,16 +71,14 @@ def solve_on_mesh(mesh: Mesh, source: Array, target: Array, frames: int) -> tupl
     fine_ends = mesh.on_refined(ends / mesh.volumes[:, None]) * fine.volumes[:, None]
     totals = np.column_stack([np.bincount(network.regions, end) for end in ends.T])
     fine_regions = mesh.on_refined(network.regions).astype(int)
-    fine_ends *= (totals / np.column_stack([np.bincount(fine_regions, end) + 1e-300 for end in fine_ends.T]))[
-        fine_regions
-    ]
+    fine_totals = np.column_stack([np.bincount(fine_regions, end) + 1e-300 for end in fine_ends.T])
+    fine_ends *= (totals / fine_totals)[fine_regions]
     (means, covariances), cell = mesh.moments(ends.T), mesh.cell_size
     at_least = float(np.sum(np.diff(means, axis=0) ** 2) + np.diff(np.sqrt(np.trace(covariances.T)))[0] ** 2)
     if at_least < cell**2 and (near := cross_fade(network, ends, cell)):
         finer = cross_fade(fine, fine_ends, 2 * cell) or near
-        return MeshRoute(mesh, network, (source, target), near, near.potential, Bracket(near.action, 0)), 2 * abs(
-            finer.action - near.action
-        )
+        route = MeshRoute(mesh, network, (source, target), near, near.potential, Bracket(near.action, 0))
+        return route, 2 * abs(finer.action - near.action)
 
     path = Path.uniform(mesh.volumes)
     path, _, rough = converge(network, over_steps(network, path, ends, 4), max(at_least, cell**2 / 100), (), 9)
