@@ -107,7 +107,7 @@ class Fields:
         lattice, line = self.lattice, self.lattice.lines[axis]
         if isinstance(value, Table):
             centre = np.where(self.landscape.inside, value.on(lattice), np.nan).reshape(lattice.shape)
-            values = centre + lattice.along(axis, offsets) * lattice.slopes(centre, axis)
+            values = centre + lattice.along(axis, offsets) * lattice.slopes_along(centre, axis)
         else:
             points = lattice.centres
             points[axis] = lattice.along(axis, line.wrap(line.centres + offsets))

@@ -54,7 +54,7 @@ def _spreads_off_the_axes(fields: Fields) -> bool:
     if len(_directions(spread).T) == lattice.ndim:
         return False
     velocity = [np.broadcast_to(free_velocity(fields, axis), lattice.shape) / lengths[axis] for axis in axes]
-    slopes = np.array([[lattice.slopes(part, b).ravel()[inside] * lengths[b] for b in axes] for part in velocity])
+    slopes = np.array([[lattice.slopes_along(part, b).ravel()[inside] * lengths[b] for b in axes] for part in velocity])
     for _ in axes:
         reached = _directions(spread)
         turned = np.einsum("abc,bk->akc", slopes, reached).reshape(lattice.ndim, -1)

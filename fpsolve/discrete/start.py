@@ -10,9 +10,10 @@ from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.mesh_start import cell_values, gaussian_values, point_masses
 from fpsolve.discrete.sampling import at_centres, at_points, cell_means, cut_cells, may_jump, refuse_where
 from fpsolve.errors import InputError, located
-from fpsolve.geometry.interpolation import Interpolator, rebin
+from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.rebinning import Rebinning
 from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.coefficients import Placed
@@ -84,7 +85,7 @@ def _table(table: Table, landscape: Landscape) -> Array:
     masses = _masses(table.values.ravel(), own, np.zeros(own.size, bool))
     density = masses / own.volumes
     smooth = np.maximum(Interpolator(own, lattice)(density[None])[0], 0) * lattice.volumes
-    shared = rebin(masses, own, lattice)
+    shared = Rebinning(own, lattice, extended=True)(masses)
     if table.file and own.size > lattice.size and np.abs(smooth - shared).sum() > 0.02 * shared.sum():
         return shared  # the centres would see only some of the detail
     return smooth if abs(smooth.sum() - shared.sum()) < 1e-3 * shared.sum() else shared

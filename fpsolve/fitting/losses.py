@@ -9,7 +9,6 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.start import sample_masses
 from fpsolve.errors import InputError, located
-from fpsolve.geometry.lattice import Lattice
 from fpsolve.model.case import Case
 from fpsolve.model.densities import Gaussian
 
@@ -46,9 +45,7 @@ def target_of(case: Case, landscape: Landscape) -> Array:
 
 def _exponents(gaussian: Gaussian, landscape: Landscape) -> Array:
     space = landscape.space
-    offsets = space.points.reshape(space.size, -1) - gaussian.mean
-    for axis, line in enumerate(space.lines if isinstance(space, Lattice) else ()):
-        offsets[:, axis] = line.nearest_image(offsets[:, axis])
+    offsets = space.nearest_image(space.flat_points - gaussian.mean)
     return np.log(space.volumes) - 0.5 * np.sum((offsets @ np.linalg.inv(gaussian.root()).T) ** 2, axis=1)
 
 

@@ -6,8 +6,6 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
-from fpsolve.geometry.lattice import Lattice
-from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 
 
@@ -22,15 +20,7 @@ def histogram(space: Space, samples: Any) -> Array:
     points = space.as_points(numbers).reshape(-1, space.ndim)
     if not (len(points) and np.isfinite(points).all()):
         raise InputError("must be one or more finite points")
-    if isinstance(space, Lattice):
-        outside = ((points < space.bounds[:, 0]) | (points > space.bounds[:, 1])).any(axis=1)
-        places = space.index_of(points)
-        counts = np.bincount(np.ravel_multi_index(places, space.shape, mode="clip"), minlength=space.size)
-    else:
-        assert isinstance(space, Mesh)
-        corners, weights, distances = space.find(points)
-        outside = distances > 0.3 * np.ptp(space.points[corners], axis=1).max(axis=1)
-        counts = np.bincount(corners.ravel(), np.maximum(weights, 0).ravel(), space.size)
+    counts, outside = space.tally(points)
     if outside.any():
         raise InputError(f"{outside.sum():,} lie outside the cells, such as {points[outside][0].tolist()}")
     return (counts / space.volumes).reshape(space.shape)

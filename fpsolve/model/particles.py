@@ -8,11 +8,10 @@ from pydantic import Field, PlainValidator
 from fpsolve.errors import InputError
 from fpsolve.machine import require_memory
 from fpsolve.model.options import Count, Kind, Options, to_number
+from fpsolve.schema import OF_PARTICLES
 
 if TYPE_CHECKING:
     from fpsolve.model.case import Case
-
-DATASETS = ("particle", "particles", "particle_log_density")
 
 
 def _seed(value: Any) -> int:
@@ -43,7 +42,7 @@ class Particles(Options):
         }
         for cause in (cause for cause, holds in obstacles.items() if holds):
             raise InputError(cause, "particles")
-        for name in sorted(set(DATASETS) & set(case.space.names)):
+        for name in sorted(set(OF_PARTICLES) & set(case.space.names)):
             raise InputError("beside [particles] this name is a dataset's; choose another", f"grid.{name}")
         if self.dynamics == "flow" and case.terms.has_noise and case.initial and case.initial.point:
             cause = 'a flow cannot spread paths that start at one point; start from a gaussian, or use "langevin"'

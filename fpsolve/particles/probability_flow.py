@@ -80,7 +80,7 @@ class ProbabilityFlow:
         chemical = potential + terms.temperature * logs
 
         def slopes(values: Array, axis: int) -> Array:
-            return lattice.slopes(np.where(self._inside, values, np.nan), axis)
+            return lattice.slopes_along(np.where(self._inside, values, np.nan), axis)
 
         for axis, line in enumerate(lattice.lines):
             here, gaps = np.broadcast_to(fields.noise(axis), lattice.shape), lattice.along(axis, line.gaps)

@@ -7,7 +7,6 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.fields import Fields, instant
 from fpsolve.discrete.flow import Flow, State
-from fpsolve.geometry.lattice import Lattice
 from fpsolve.solvers.flow_level import FlowLevel
 
 
@@ -33,9 +32,6 @@ def _velocity(flow: Flow, state: State) -> Array:
     space, fields = flow.space, Fields(flow.terms, flow.landscape, instant(state.time))
     variation = flow.energy.variation(state.density, state.setting.potential).reshape(space.shape)
     held = (state.density > 1e4 * flow.energy.trace).reshape(space.shape)
-    if isinstance(space, Lattice):
-        slopes = [space.slopes(np.where(held, variation, np.nan), axis) for axis in range(space.ndim)]
-    else:
-        slopes = list(np.nan_to_num(space.slopes(np.where(held, variation, np.nan))).T)  # type: ignore[attr-defined]
+    slopes = np.moveaxis(np.nan_to_num(space.slopes(np.where(held, variation, np.nan))), -1, 0)
     mobility = 1.0 if state.mobility is None else state.mobility.reshape(space.shape)
     return np.stack([fields.drift(a) - mobility * fields.noise(a) * slope for a, slope in enumerate(slopes)], axis=-1)
