@@ -17,6 +17,7 @@ from fpsolve.analysis.history import History, balanced_landscape, coarsened, fol
 from fpsolve.analysis.mesh_convexity import MeshConvexity
 from fpsolve.analysis.report import Report, Verdict
 from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
 from fpsolve.errors import located
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.machine import serial_blas
@@ -24,7 +25,10 @@ from fpsolve.model.options import to_number, using_parameters
 from fpsolve.result import Result, opened
 from fpsolve.solvers.spectrum import RELATIVE_ERROR, spectral_gap
 
-_NAMES = ("mass", "positivity", "kl_monotone", "pinsker", "dissipation", "kl_decay", "claimed_rate", "energy_monotone")
+_NAMES = (
+    *("mass", "positivity", "kl_monotone", "pinsker", "dissipation", "kl_decay", "claimed_rate", "energy_monotone"),
+    *inequalities.NAMES,
+)
 _WHY_NOT = {
     "reversible": "it needs a potential with constant noise, and no drift or mobility",
     "general": "it needs a potential with constant noise, and no drift or mobility",
@@ -61,79 +65,97 @@ def _geodesic(result: Result) -> Report:
 
 
 def _relaxation(result: Result, claim: float | None, *, with_transport: bool) -> Report:
-    equation, beta = result.attrs["equation"], math.sqrt(result.attrs["temperature"]) or None
-    if equation == "nonlinear":
+    if result.attrs["equation"] == "nonlinear":
         return _flow(result, claim)
     if "equilibrium" not in result:
-        return Report(_without_equilibrium(result) | {"energy_monotone": check_energy(result)})
-    landscape = balanced_landscape(result)
-    gap = spectral_gap(landscape) if equation != "general" else _stored_gap(result)
-    checks = dict.fromkeys(_NAMES + inequalities.NAMES, Verdict.skipped("too few frames"))
-    mass, least = np.sum(result.equilibrium * result.volume)[None], result.equilibrium.min()[None]
-    checks |= check_conservation(mass, least, result)
+        return Report(_without_equilibrium(result))
+    landscape, beta = balanced_landscape(result), math.sqrt(result.attrs["temperature"]) or None
+    gap = _stored_gap(result) if result.attrs["equation"] == "general" else spectral_gap(landscape)
+    checks, mass = dict.fromkeys(_NAMES, Verdict.skipped("too few frames")), _steady_mass(result)
     if not result.frames_done or not (np.isfinite(mass) and mass > 0):
-        return Report(checks, None, gap, None, beta)
+        return Report(checks | check_conservation(mass, result.equilibrium.ravel(), result), None, gap, None, beta)
 
     history = measure(result, landscape)
-    checks |= check_conservation(np.append(history.mass, mass), history.least, result)
-    checks["pinsker"], curves = _pinsker(history), {"kl": history.kl, "pinsker": history.l1**2 / 2}
+    checks |= check_conservation(np.append(history.mass, mass), history.least, result) | {"pinsker": _pinsker(history)}
     if result.frames_done == 1:
-        return Report(checks, None, gap, None, beta, curves)
+        return Report(checks, None, gap, None, beta, _curves(history, {}))
 
     # A Markov chain obeys the discrete identities exactly. Any other solution does so to its error.
     slack = history.kl_error * (result.attrs["method"] != "exponential")
     step_slack = history.kl_noise[1:] + 1e-9 * history.kl[1:] + slack[1:] + slack[:-1]
-    checks["kl_monotone"] = Verdict.at_most(np.diff(history.kl), step_slack, history.time[1:])
-    checks["energy_monotone"] = Verdict.skipped("there is no free energy without a Gibbs equilibrium")
-    if result.attrs["gibbs"]:  # F is β² KL and a constant
-        scale = result.attrs["temperature"] * result.attrs["initial_mass"]
-        checks["energy_monotone"] = Verdict.at_most(scale * np.diff(history.kl), scale * step_slack, history.time[1:])
-    space = landscape.space
-    convexity = MeshConvexity(landscape, space) if isinstance(space, Mesh) else GridConvexity(landscape)
-    reason = _WHY_NOT.get(equation) or convexity.why_not_convex()
-    if reason or (curvature := convexity.least_curvature()) is None:
-        skipped = Verdict.skipped(reason or "too few cells to measure the curvature")
-        bounds = dict.fromkeys(("bakry_emery", "holley_stroock"), decay.Bound(skipped))
-        checks |= dict.fromkeys(inequalities.NAMES, skipped)
-    else:
-        bounds = decay.convexity_bounds(history, convexity, curvature)
-        checks |= inequalities.check_inequalities(result, history, curvature) if with_transport else {}
-    if equation == "general":
+    checks["kl_monotone"], checks["energy_monotone"] = (
+        _kl_falls(history, step_slack),
+        _energy(result, history, step_slack),
+    )
+    bounds, of_convexity = _from_convexity(result, landscape, history, with_transport=with_transport)
+    if result.attrs["equation"] == "general":
         checks["dissipation"] = Verdict.skipped("it needs detailed balance on the stored grid")
         bounds["spectral"] = decay.Bound(checks["dissipation"])
     else:
         checks["dissipation"] = check_dissipation(result, landscape, history, step_slack)
         bounds["spectral"] = _spectral(result, history, gap, slack)
-    checks["kl_decay"] = decay.overall(bounds)
-    unclaimed = decay.Bound(Verdict.skipped("no rate is claimed"))
-    bounds["claimed"] = unclaimed if claim is None else decay.exponential_bound(history, claim)
+    checks |= of_convexity | {"kl_decay": decay.overall(bounds)}
+    bounds["claimed"] = _claimed(history, claim)
     checks["claimed_rate"], chain = bounds["claimed"].verdict, None
     if beta:
         bounds["rate_beta"] = decay.exponential_bound(history, beta)
         chain = bool(checks["pinsker"].passed and bounds["rate_beta"].verdict.passed)
-    curves |= {key: bound.curve for key, bound in bounds.items() if bound.curve is not None}
-    return Report(checks, decay.fitted_rate(history), gap, chain, beta, curves)
+    return Report(checks, decay.fitted_rate(history), gap, chain, beta, _curves(history, bounds))
 
 
 def _flow(result: Result, claim: float | None) -> Report:
     """Where only the mobility is nonlinear, KL still falls to the Gibbs state, though at no proved rate."""
-    checks = _without_equilibrium(result) | {"energy_monotone": check_energy(result)}
+    checks = _without_equilibrium(result)
     if not result.frames_done and "equilibrium" in result:
-        checks |= check_conservation(
-            np.sum(result.equilibrium * result.volume)[None], result.equilibrium.ravel(), result
-        )
+        checks |= check_conservation(_steady_mass(result), result.equilibrium.ravel(), result)
     if not result.attrs["gibbs"] or result.frames_done < 2:
         return Report(checks)
     history = measure(result, result.landscape)
-    curves = {"kl": history.kl, "pinsker": history.l1**2 / 2}
-    slack = history.kl_noise + history.kl_error * follows_finer_grids(result)
-    checks["kl_monotone"] = Verdict.at_most(np.diff(history.kl), slack[1:] + slack[:-1], history.time[1:])
-    checks["pinsker"] = _pinsker(history)
-    if claim is not None:
-        bound = decay.exponential_bound(history, claim)
-        checks["claimed_rate"] = bound.verdict
-        curves |= {} if bound.curve is None else {"claimed": bound.curve}
-    return Report(checks, decay.fitted_rate(history), curves=curves)
+    slack, claimed = history.kl_noise + history.kl_error * follows_finer_grids(result), _claimed(history, claim)
+    checks["kl_monotone"] = _kl_falls(history, slack[1:] + slack[:-1])
+    checks["pinsker"], checks["claimed_rate"] = _pinsker(history), claimed.verdict
+    return Report(checks, decay.fitted_rate(history), curves=_curves(history, {"claimed": claimed}))
+
+
+def _from_convexity(
+    result: Result, landscape: Landscape, history: History, *, with_transport: bool
+) -> tuple[dict[str, decay.Bound], dict[str, Verdict]]:
+    """The bounds on KL, and the transport inequalities."""
+    space = landscape.space
+    convexity = MeshConvexity(landscape, space) if isinstance(space, Mesh) else GridConvexity(landscape)
+    reason = _WHY_NOT.get(result.attrs["equation"]) or convexity.why_not_convex()
+    if reason or (curvature := convexity.least_curvature()) is None:
+        skipped = Verdict.skipped(reason or "too few cells to measure the curvature")
+        bounds = dict.fromkeys(("bakry_emery", "holley_stroock"), decay.Bound(skipped))
+        return bounds, dict.fromkeys(inequalities.NAMES, skipped)
+    checks = inequalities.check_inequalities(result, history, curvature) if with_transport else {}
+    return decay.convexity_bounds(history, convexity, curvature), checks
+
+
+def _steady_mass(result: Result) -> Array:
+    return np.sum(result.equilibrium * result.volume)[None]
+
+
+def _kl_falls(history: History, slack: Array, scale: float = 1.0) -> Verdict:
+    return Verdict.at_most(scale * np.diff(history.kl), scale * slack, history.time[1:])
+
+
+def _energy(result: Result, history: History, slack: Array) -> Verdict:
+    """F is β² KL and a constant."""
+    if not result.attrs["gibbs"]:
+        return Verdict.skipped("there is no free energy without a Gibbs equilibrium")
+    return _kl_falls(history, slack, result.attrs["temperature"] * result.attrs["initial_mass"])
+
+
+def _claimed(history: History, claim: float | None) -> decay.Bound:
+    if claim is None:
+        return decay.Bound(Verdict.skipped("no rate is claimed"))
+    return decay.exponential_bound(history, claim)
+
+
+def _curves(history: History, bounds: dict[str, decay.Bound]) -> dict[str, Array]:
+    curves = {key: bound.curve for key, bound in bounds.items() if bound.curve is not None}
+    return {"kl": history.kl, "pinsker": history.l1**2 / 2} | curves
 
 
 def _pinsker(history: History) -> Verdict:
@@ -142,7 +164,7 @@ def _pinsker(history: History) -> Verdict:
 
 def _without_equilibrium(result: Result) -> dict[str, Verdict]:
     reason = _WHY_NOT[result.attrs["equation"]]
-    checks = dict.fromkeys(_NAMES + inequalities.NAMES, Verdict.skipped(reason))
+    checks = dict.fromkeys(_NAMES, Verdict.skipped(reason)) | {"energy_monotone": check_energy(result)}
     checks["kl_decay"] = Verdict.skipped(reason, rate=None, theorem=None)
     if not result.frames_done and "passage_time" in result:
         checks["positivity"] = check_conservation(np.ones(1), np.zeros(0), result)["positivity"]
