@@ -10,7 +10,7 @@ from pytest import approx
 import fpsolve as fp
 from fpsolve.analysis.cloud_check import check_cloud
 from fpsolve.particles import batches
-from fpsolve.particles.halving import Trees
+from fpsolve.particles.halving import Stint, Walk, next_moves, places_of, settle
 from fpsolve.particles.streams import normals
 
 COUNT = 20_000
@@ -71,18 +71,23 @@ def test_a_singular_force_gives_the_radius_of_brownian_motion():
     assert scipy.stats.kstest(radii**2 / 0.4, scipy.stats.ncx2(3, 0.25 / 0.4).cdf).pvalue > 1e-3
 
 
-def test_halves_add_up_to_their_step():
-    ids, random = np.arange(2000), np.random.default_rng(0)
-    trees, times, squares = Trees(np.zeros((1, 2000)), ids, whole := normals(1, ids, 1), 2), np.zeros(2000), []
-    while len(active := trees.active):
-        _, noise, starts, lengths = trees.next_halves(random.uniform(0.02, 1, len(active)))
-        assert (starts == times[active]).all()
-        trees.settle(active, trees.x[:, active] + noise * lengths**0.5, is_refused := random.random(len(active)) < 0.2)
-        times[active] += lengths * ~is_refused
-        squares.extend(noise[0, ~is_refused] ** 2)
-    assert trees.x == approx(whole)
-    assert (times == 1).all()
-    assert_mean(squares, 1)
+def test_halves_add_up_to_their_steps():
+    ids, random, stint = np.arange(2000), np.random.default_rng(0), Stint(begin=0.0, step=1.0, steps=2, key=1)
+
+    def walk_with(longest, refused):
+        walk, times, squares = Walk.through(stint, np.zeros((1, 2000)), ids, 0), np.zeros(2000), []
+        while len(active := walk.unfinished()):
+            moves = next_moves(walk, active, x := places_of(walk, active), random.uniform(longest, 1, len(active)))
+            assert moves.times[0] == approx(times[active], abs=1e-8)
+            is_made = random.random(len(active)) >= refused
+            times[active] += moves.steps * is_made
+            settle(walk, active, moves.depths, x + moves.noise * moves.steps**0.5, 1.0 - is_made, 0.5)
+            squares.extend(moves.noise[0, is_made] ** 2)
+        assert (times == 2).all()
+        assert_mean(squares, 1)
+        return walk.x
+
+    assert walk_with(longest=0.02, refused=0.2) == approx(walk_with(longest=1, refused=0))
 
 
 def test_geometric_brownian_motion():

@@ -15,8 +15,10 @@ from fpsolve.paths import following
 from fpsolve.paths.adjoint import sweeps
 from fpsolve.paths.arguments import Parameters, finite, number
 from fpsolve.paths.costs import formula_cost, function_cost
-from fpsolve.paths.fields import Field, FormulaField, FunctionField, Velocity
 from fpsolve.paths.following import Journey
+from fpsolve.paths.formula_field import FormulaField
+from fpsolve.paths.function_field import FunctionField, Velocity
+from fpsolve.paths.velocity_field import VelocityField
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +149,7 @@ def _journey(
     return journey, given.shape, x.shape[:-1]
 
 
-def _field(velocity: Any, parameters: Parameters) -> Field:
+def _field(velocity: Any, parameters: Parameters) -> VelocityField:
     if isinstance(velocity, Mapping) and velocity:
         return FormulaField(velocity, parameters)
     if isinstance(velocity, Velocity) or callable(velocity):

@@ -13,6 +13,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.sampling import cell_means, cut_cells
 from fpsolve.errors import InputError
 from fpsolve.geometry.lattice import Lattice, Line
+from fpsolve.geometry.splines import spline_weights
 from fpsolve.machine import require_memory
 from fpsolve.model.nonlinear import Law
 
@@ -71,12 +72,9 @@ def _spread(line: Line, goal: Line) -> Any:
     from scipy.sparse import csr_array
 
     places = line.centres[:, None] + line.widths[:, None] * (np.arange(_FINEST) + 0.5 - _FINEST / 2) / _FINEST
-    places = ((places - goal.centres[0]) / goal.widths[0])[..., None]
-    nodes = np.floor(places).astype(int) + np.arange(-1, 3)
-    gaps = np.abs(nodes - places)
-    weights = ((2 - gaps) ** 3 - 4 * np.maximum(1 - gaps, 0) ** 3) / (6 * _FINEST)
+    nodes, weights = spline_weights((places - goal.centres[0]) / goal.widths[0])
     cells = np.repeat(np.arange(line.cells), 4 * _FINEST)
-    return csr_array((weights.ravel(), (nodes.ravel() % goal.cells, cells)), (goal.cells, line.cells))
+    return csr_array((weights.ravel() / _FINEST, (nodes.ravel() % goal.cells, cells)), (goal.cells, line.cells))
 
 
 def _along(matrix: Any, values: Array, axis: int) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.bisection import bisect_jumps
 from fpsolve.errors import InputError
 from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
@@ -20,7 +21,6 @@ PointFunction = Callable[[Sequence[Array]], Array]
 
 PROBE_CELLS = (32749, 181, 31, 13)  # by dimension: primes, so that a jump at a round number cuts a cell
 _BATCH = 1 << 18  # points evaluated at once
-_BISECTIONS = 24
 _HUGE = 1e290  # stands for inf, and can still be summed and subtracted
 
 
@@ -119,22 +119,14 @@ def _far_from_linear(function: PointFunction, lattice: Lattice, centre: Array) -
 
 
 def _confirm_jumps(function: PointFunction, lattice: Lattice, cells: Array, centre: Array, probes: Array) -> Array:
-    """Bisect towards the probe that differs most. A smooth difference halves each time, and a jump stays."""
+    """Between each centre and the probe that differs most from it."""
     values = function(_within(lattice, cells, probes))
     best = np.abs(values - centre[:, None]).argmax(axis=1)
-    near, far, step = centre, values[np.arange(len(cells)), best], probes[best]
-    start = np.zeros_like(step)
-    alive = np.abs(far - near) > 1e-9 * np.abs(near)
-    for _ in range(_BISECTIONS):
-        cells, near, far, start, step = cells[alive], near[alive], far[alive], start[alive], step[alive] / 2
-        if not len(cells):
-            return cells
-        middle = function(_within(lattice, cells, (start + step)[:, None]))[:, 0]
-        gap, beyond = np.abs(far - near), np.abs(far - middle) > np.abs(middle - near)
-        near, far = np.where(beyond, middle, near), np.where(beyond, far, middle)
-        start = start + step * beyond[:, None]
-        alive = np.abs(far - near) > 0.6 * gap
-    return cells[alive]
+
+    def at(rows: Array, shares: Array) -> Array:
+        return function(_within(lattice, cells[rows], shares[:, None, None] * probes[best[rows], None]))[:, 0]
+
+    return cells[bisect_jumps(at, centre, values[np.arange(len(cells)), best], 1e-9 * np.abs(centre)).segments]
 
 
 def scattered(count: int) -> Array:

@@ -15,6 +15,7 @@ from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.rebinning import Rebinning
 from fpsolve.geometry.space import Space
+from fpsolve.geometry.splines import spline_weights
 from fpsolve.geometry.table import Table
 from fpsolve.model.coefficients import Placed
 from fpsolve.model.densities import Density, Gaussian
@@ -133,11 +134,6 @@ def _shares(line: Line, x: Array, smooth: bool) -> Array:
     # One more centre past each end: the far end's on a ring, and a mirror image at a wall.
     reach = line.gaps[[-1, -1]] if line.periodic else line.widths[[0, -1]]
     centres = np.concatenate([line.centres[:1] - reach[0], line.centres, line.centres[-1:] + reach[1]])
-    position = float(np.interp(x, centres, np.arange(-1, line.cells + 1)))
-    cells = int(np.floor(position)) + np.arange(-1, 3)
-    distance = np.abs(cells - position)
-    weights = np.maximum(1 - distance, 0)
-    if smooth:  # the cubic B-spline, whose variance is the same wherever x lies
-        weights = ((2 - distance) ** 3 - 4 * weights**3) / 6
+    cells, weights = spline_weights(np.interp(x, centres, np.arange(-1, line.cells + 1)), cubic=smooth)
     cells %= line.cells * (1 if line.periodic else 2)
     return np.bincount(np.minimum(cells, 2 * line.cells - 1 - cells), weights, line.cells)

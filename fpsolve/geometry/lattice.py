@@ -172,15 +172,17 @@ class Lattice(Space):
     def cells_at(self, edge: Edge) -> Array:
         return np.arange(self.size).reshape(self.shape).take(edge.layer, edge.axis).ravel()
 
-    def slopes(self, values: Array) -> Array:
-        return np.stack([self.slopes_along(values, axis) for axis in range(self.ndim)], axis=-1)
-
-    def slopes_along(self, values: Array, axis: int) -> Array:
-        """Of values in the lattice's shape: central, but one-sided at an end or beside a NaN."""
+    def rises(self, values: Array, axis: int) -> Array:
+        """Of values in the lattice's shape: the slope from each centre to the next, or NaN if there is none."""
         line = self.lines[axis]
-        ahead = (np.roll(values, -1, axis) - values) / self.along(axis, line.gaps)
+        rises = (np.roll(values, -1, axis) - values) / self.along(axis, line.gaps)
         if not line.periodic:
-            ahead.swapaxes(0, axis)[-1] = np.nan
+            rises.swapaxes(0, axis)[-1] = np.nan
+        return rises
+
+    def slopes(self, values: Array, axis: int, jumps: Array | bool = False) -> Array:
+        """Central, but one-sided at an end, beside a NaN, or where the values jump on the way to the next centre."""
+        ahead = np.where(jumps, np.nan, self.rises(values, axis))
         behind = np.roll(ahead, 1, axis)
         return np.nan_to_num(np.fmin(ahead, behind) / 2 + np.fmax(ahead, behind) / 2)
 

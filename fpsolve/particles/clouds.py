@@ -12,12 +12,14 @@ from fpsolve.errors import InputError
 from fpsolve.model.case import Case
 from fpsolve.particles.batches import in_batches
 from fpsolve.particles.fields import Field, Tabulated
-from fpsolve.particles.langevin import Langevin, Tally
+from fpsolve.particles.flow import Flow
+from fpsolve.particles.interpolant import Interpolant
+from fpsolve.particles.langevin import Langevin
 from fpsolve.particles.motion import Motion
 from fpsolve.particles.planning import TRIAL_SIZE, plan_legs
+from fpsolve.particles.probability_flow import ProbabilityFlow
 from fpsolve.particles.start import Start
 from fpsolve.particles.streams import branch
-from fpsolve.particles.tables import Interpolant
 from fpsolve.particles.walls import Walls
 from fpsolve.solvers.linear_level import LinearLevel
 
@@ -53,12 +55,12 @@ def cloud_of(case: Case, level: LinearLevel) -> Cloud:
     assert case.particles
     with np.errstate(all="ignore"):
         if not case.terms.has_noise:
-            return _Carried(case, level)
-        return _Scored(case, level) if case.particles.dynamics == "flow" else _Diffusing(case, level)
+            return _NoiseFreeCloud(case, level)
+        return _ProbabilityFlowCloud(case, level) if case.particles.dynamics == "flow" else _LangevinCloud(case, level)
 
 
-class _Diffusing(Cloud):
-    def __init__(self, case: Case, level: LinearLevel) -> None:
+class _LangevinCloud(Cloud):
+    def __init__(self, case: Case, level: Level) -> None:
         super().__init__(case, level)
         self.legs = []
         if len(self._stops):
@@ -70,27 +72,23 @@ class _Diffusing(Cloud):
 
     def advance(self, state: Array, begin: float, end: float, density: Array) -> None:
         legs = self.legs[slice(*np.searchsorted(self._begins, [begin, end]))]
+        key, size = branch(self._key, "paths"), self._langevin.steps_per_stint
 
         def walk(batch: slice) -> None:
             x, ids = state[:, batch].copy(), np.arange(batch.start, batch.stop)
-            for time, step, key in (each for leg in legs for each in leg.each(branch(self._key, "paths"))):
-                if self._langevin.absorbs and (gone := np.isnan(x[0])).any():
-                    x, ids = x.compress(~gone, 1), ids[~gone]
-                if not len(ids):
+            for stint in (stint for leg in legs for stint in leg.stints(key, size)):
+                if np.isnan(x[0]).all():
                     break
-                x = self._langevin.advance(x, ids, time, step, key, Tally())
-            state[:, batch] = np.nan
-            state[:, ids] = x
+                self._langevin.advance(x, ids, stint)
+            state[:, batch] = x
 
         in_batches(walk, self.count)
 
 
-class _Carried(Cloud):
+class _NoiseFreeCloud(Cloud):
     """With no noise, d/dt log P = −∇·b along each path."""
 
-    def __init__(self, case: Case, level: LinearLevel) -> None:
-        from fpsolve.particles.flow import Flow
-
+    def __init__(self, case: Case, level: Level) -> None:
         super().__init__(case, level)
         self._motion = motion = Motion(case.terms, level.landscape, precise=True)
         walls = Walls(level.landscape, case.absorbing)
@@ -120,12 +118,10 @@ class _Carried(Cloud):
         in_batches(carry, self.count)
 
 
-class _Scored(Cloud):
+class _ProbabilityFlowCloud(Cloud):
     """The probability flow. It keeps the grid's density, so after the start log P is read from that."""
 
-    def __init__(self, case: Case, level: LinearLevel) -> None:
-        from fpsolve.particles.probability_flow import ProbabilityFlow
-
+    def __init__(self, case: Case, level: Level) -> None:
         super().__init__(case, level)
         self._field, self._walls = ProbabilityFlow(level, case.absorbing), Walls(level.landscape, case.absorbing)
         self._inside = level.landscape.inside.reshape(level.lattice.shape)
@@ -146,8 +142,6 @@ class _Scored(Cloud):
         state[-1] = np.where(np.isnan(state[0]), np.nan, logs.at(state[:-1], end))
 
     def _carry(self, x: Array, begin: float, end: float, earlier: list[Interpolant], later: list[Interpolant]) -> None:
-        from fpsolve.particles.flow import Flow
-
         def velocity(x: Array, time: Array) -> Array:
             share = (time - begin) / (end - begin)
             return np.array([(1 - share) * old(x) + share * new(x) for old, new in zip(earlier, later, strict=True)])

@@ -8,6 +8,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.derivatives import derivative
+from fpsolve.discrete.bisection import bisect_jumps
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.sampling import sample
 from fpsolve.errors import located
@@ -15,9 +16,10 @@ from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
 from fpsolve.model.coefficients import Placed, depends_on_time
-from fpsolve.particles.tables import Cells, Interpolant
+from fpsolve.particles.cells import Cells
+from fpsolve.particles.interpolant import Interpolant
 
-_PARTS, _BISECTIONS = 4, 24  # of the way between two centres, in the search for a jump
+_PARTS = 4  # of the way between two centres, in the search for a jump
 
 
 class Field:
@@ -40,7 +42,7 @@ class Field:
         return np.broadcast_to(self.at(x, time), self.lattice.size).reshape(self.lattice.shape)
 
     def jumps(self, axis: int, time: float) -> Array:
-        """Whether it jumps between each centre and the next. A smooth difference halves with the gap."""
+        """Whether it jumps between each centre and the next."""
         lattice, line = self.lattice, self.lattice.lines[axis]
         found = np.zeros(lattice.size, bool)
         if self.is_uniform or not self.may_jump:
@@ -53,24 +55,16 @@ class Field:
             x[axis] = line.wrap(x[axis] + shares * gaps[cells])
             return np.broadcast_to(self.at(x, time), len(cells))
 
-        cells, width = np.arange(lattice.size), 1 / _PARTS
-        values = np.array([at(cells, part * width) for part in range(_PARTS + 1)])
-        trend = np.median(rises := np.diff(values, axis=0), axis=0) / width
-        part = np.abs(rises - trend * width).argmax(axis=0)
-        start, near, far = part * width, values[part, cells], values[part + 1, cells]
-        alive = np.abs(far - near - trend * width) > 1e-7 * np.abs(values[np.isfinite(values)]).mean()
-        for _ in range(_BISECTIONS):
-            cells, start, near, far, trend = (each[alive] for each in (cells, start, near, far, trend))
-            if not len(cells):
-                break
-            whole, width = np.abs(far - near - trend * width), width / 2
-            middle = at(cells, start + width)
-            first, second = np.abs(middle - near - trend * width), np.abs(far - middle - trend * width)
-            beyond = second > first
-            start, near, far = start + width * beyond, np.where(beyond, middle, near), np.where(beyond, far, middle)
-            alive = np.maximum(first, second) > 0.6 * whole
-        else:
-            found[cells[alive]] = True
+        cells = np.arange(lattice.size)
+        values = np.array([at(cells, part / _PARTS) for part in range(_PARTS + 1)])
+        trend = np.median(rises := np.diff(values, axis=0), axis=0)
+        part = np.abs(rises - trend).argmax(axis=0)
+
+        def detrended(cells: Array, shares: Array) -> Array:
+            return at(cells, (part[cells] + shares) / _PARTS) - trend[cells] * shares
+
+        least = 1e-7 * np.abs(values[np.isfinite(values)]).mean()
+        found[bisect_jumps(detrended, values[part, cells], values[part + 1, cells] - trend, least).segments] = True
         return found.reshape(lattice.shape)
 
 
@@ -103,25 +97,14 @@ class Tabulated(Field):
 
     def jumps(self, axis: int, time: float) -> Array:
         """A rise that dwarfs those on both its sides."""
-        rises = np.abs(self._rises(axis))
+        rises = np.abs(self.lattice.rises(self._values, axis))
         beside = np.fmax(np.roll(rises, 1, axis), np.roll(rises, -1, axis))
         return rises > 8 * beside + 1e-9 * np.nanmax(np.abs(self._values)) / self.lattice.lines[axis].length
 
-    def _rises(self, axis: int) -> Array:
-        line = self.lattice.lines[axis]
-        rises = (np.roll(self._values, -1, axis) - self._values) / self.lattice.along(axis, line.gaps)
-        if not line.periodic:
-            rises.swapaxes(0, axis)[-1] = np.nan
-        return rises
-
     @cached_property
     def _slopes(self) -> Array:
-        slopes = []
-        for axis in range(self.lattice.ndim):
-            ahead = np.where(self.jumps(axis, 0), np.nan, self._rises(axis))
-            behind = np.roll(ahead, 1, axis)
-            slopes.append(np.nan_to_num(np.fmin(ahead, behind) / 2 + np.fmax(ahead, behind) / 2).ravel())
-        return np.array(slopes)
+        axes = range(self.lattice.ndim)
+        return np.array([self.lattice.slopes(self._values, axis, self.jumps(axis, 0)).ravel() for axis in axes])
 
     def _read(self, x: Array, sloped: int = -1) -> Array:
         found = self._interpolant(x, sloped)

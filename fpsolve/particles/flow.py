@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.integrate import RK23, RK45
 
 from fpsolve.arrays import Array
 from fpsolve.geometry.lattice import Lattice
@@ -32,6 +31,8 @@ class Flow:
 
     def carry(self, state: Array, begin: float, end: float, count: int) -> None:
         """In place. `count` is the size of the whole cloud."""
+        from scipy.integrate import RK23, RK45
+
         ndim, pair = self.lattice.ndim, RK45 if self.tolerance < 1e-8 else RK23
         scale = np.c_[np.append(np.ptp(self.lattice.bounds, axis=1), [10.0] * (len(state) - ndim))]
         ids = np.flatnonzero(~np.isnan(state[0]))

@@ -1,75 +1,119 @@
-"""Steps that are halved along their Brownian paths. Each particle walks its own tree of halves, at its own pace.
+"""Steps that are halved along their Brownian paths. Each particle walks through its steps and halves at its own pace.
 
-So a step takes as many rounds as its slowest particle needs, and not as many as all their trees have between them.
-Each half has a tag of its own, so a path is the same at any depth.
+So a stint takes as many rounds as its slowest particle needs, and not as many as all their halves have between them.
+Each half's random numbers come from a tag of its own, so a path is the same at any depth.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from fpsolve.arrays import Array, kernel
-from fpsolve.particles.streams import WIDTHS, normal, scramble
+from fpsolve.arrays import Array, kernel, unsigned
+from fpsolve.particles.streams import normal, scramble
 
 DEEPEST = 24  # halvings
+_TICKS = 1 << DEEPEST  # in a whole step
+_SIDE, _BRIDGE = 4, 6  # where a tag's counters for its halves and for its middle begin; the first are for its noise
 
 
-class Trees:
-    """A half is number `place` of the 2^depth that make up the step. `active` particles have not reached its end."""
+class Stint(NamedTuple):
+    """A few equal steps."""
 
-    def __init__(self, x: Array, ids: Array, noise: Array, key: int) -> None:
-        self.x, self.active, self._ids, self._key = x, np.arange(len(ids)), ids, key
-        self._depths, self._places = np.zeros((2, len(ids)), np.int64)
-        self._least = np.ones(len(ids), np.int64)
-        self._noises = np.empty((DEEPEST + 1, *noise.shape))  # of the half, and of all that hold it
-        self._noises[0] = noise
-
-    def next_halves(self, longest: Array) -> tuple[Array, Array, Array, Array]:
-        """Tags, increments over their standard deviations, starts and lengths. Times are shares of the step."""
-        count = len(self.active)
-        tags, noise, times = np.empty(count, np.int64), np.empty((len(self.x), count)), np.empty((2, count))
-        trees = self._depths, self._places, self._least, self._noises
-        _descend(self._key, self._ids, self.active, longest, *trees, WIDTHS, tags, noise, times)
-        return tags, noise, times[0], times[1]
-
-    def settle(self, tried: Array, ends: Array, is_refused: Array) -> None:
-        """These particles go on to their next halves, or halve the refused ones."""
-        _settle(tried, ends, is_refused, self.x, self._depths, self._places, self._least, self._noises)
-        self.active = self.active[self._depths[self.active] > 0]
+    begin: float
+    step: float
+    steps: int
+    key: int
 
 
-@kernel
-def _descend(
-    key: int, ids: Array, active: Array, longest: Array, depths: Array, places: Array, least: Array, noises: Array,
-    widths: Array, tags: Array, noise: Array, times: Array,
-) -> None:  # fmt: skip
-    for k, i in enumerate(active):
-        depth, place, own = depths[i], places[i], scramble(key, ids[i])
-        while depth < DEEPEST and (depth < least[i] or longest[k] * (1 << depth) < 1):
-            tag = scramble(own, (1 << depth) + place)
-            for axis in range(len(noise)):
-                bridge = normal(scramble(tag, axis), widths)
-                noises[depth + 1, axis, i] = (noises[depth, axis, i] + bridge) * 0.5**0.5
-            depth, place = depth + 1, 2 * place
-        depths[i], places[i], tags[k] = depth, place, scramble(own, (1 << depth) + place)
-        times[0, k], times[1, k] = place / (1 << depth), 1 / (1 << depth)
-        for axis in range(len(noise)):
-            noise[axis, k] = noises[depth, axis, i]
+class Walk(NamedTuple):
+    """Particles at `x`, each `ticks` into a stint. A particle's next move halves its step at least `least` times."""
+
+    stint: Stint
+    x: Array
+    ids: Array
+    ticks: Array
+    least: Array
+    usual_least: int
+
+    @classmethod
+    def through(cls, stint: Stint, x: Array, ids: Array, halvings: int) -> "Walk":
+        return cls(stint, x, ids, np.isnan(x[0]) * (stint.steps * _TICKS), np.full(len(ids), halvings), halvings)
+
+    def unfinished(self) -> Array:
+        return np.flatnonzero(self.ticks < self.stint.steps * _TICKS)
+
+
+class Moves(NamedTuple):
+    """Some particles' next steps or halves. `noise` is the Brownian increment over its standard deviation."""
+
+    x: Array
+    tags: Array
+    noise: Array
+    depths: Array
+    steps: Array
+    times: Array  # (2, particle): just within the two ends, at either of which a coefficient may jump
 
 
 @kernel
-def _settle(
-    tried: Array, ends: Array, is_refused: Array, x: Array, depths: Array, places: Array, least: Array, noises: Array
-) -> None:
-    for k, i in enumerate(tried):
-        depth, place = depths[i], places[i]
-        if is_refused[k] and depth < DEEPEST:
-            least[i] = depth + 1
-            continue
-        while place % 2:  # a second half ends the one that holds it
-            depth, place = depth - 1, place // 2
-        depths[i], places[i], least[i] = 0 if math.isnan(ends[0, k]) else depth, place + 1, 0
-        for axis in range(len(x)):
-            x[axis, i] = ends[axis, k]
-            if depth:
-                noises[depth, axis, i] = 2**0.5 * noises[depth - 1, axis, i] - noises[depth, axis, i]
+def places_of(walk: Walk, chosen: Array) -> Array:
+    x = np.empty((len(walk.x), len(chosen)))
+    for axis in range(len(x)):
+        row, out = walk.x[axis], x[axis]
+        for k in range(len(chosen)):
+            out[k] = row[unsigned(chosen[k])]
+    return x
+
+
+@kernel
+def next_moves(walk: Walk, chosen: Array, x: Array, longest: Array) -> Moves:
+    """The longest halves that begin where these particles are, at `x`, and are no longer than `longest`."""
+    (ndim, count), (begin, step, _, key) = x.shape, walk.stint
+    tags, ticks, least = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
+    depths, finer, noise = np.zeros(count, np.int64), np.empty(count, unsigned), np.empty((ndim, count))
+    for k in range(count):
+        i = unsigned(chosen[k])
+        ticks[k], least[k], finer[k] = walk.ticks[i], walk.least[i], k
+        tags[k] = scramble(scramble(key, walk.ids[i]), ticks[k] >> DEEPEST)
+    for axis in range(ndim):
+        for k in range(count):
+            noise[axis, k] = normal(scramble(tags[k], axis))
+    for depth in range(DEEPEST):  # one level for all, since a branch for each particle could not be predicted
+        left, length, within = 0, step / (1 << depth), (_TICKS >> depth) - 1
+        for k in finer:
+            finer[left] = k
+            left += (depth < least[k]) | (length > longest[k]) | (ticks[k] & within > 0)
+        finer = finer[:left]
+        if not left:
+            break
+        for k in finer:
+            side = (ticks[k] >> (DEEPEST - depth - 1)) & 1
+            for axis in range(ndim):
+                bridge = normal(scramble(tags[k], _BRIDGE + axis))
+                noise[axis, k] = (noise[axis, k] + (1 - 2 * side) * bridge) * 0.5**0.5
+            tags[k], depths[k] = scramble(tags[k], _SIDE + side), depth + 1
+    steps, times, tick = np.empty(count), np.empty((2, count)), step / _TICKS
+    for k in range(count):
+        start, steps[k] = begin + tick * ticks[k], tick * (_TICKS >> depths[k])
+        times[0, k], times[1, k] = start + 1e-9 * steps[k], start + (1 - 1e-9) * steps[k]
+    return Moves(x, tags, noise, depths, steps, times)
+
+
+@kernel
+def settle(walk: Walk, chosen: Array, depths: Array, ends: Array, strain: Array, most: float) -> int:
+    """Makes each move, or has it halved if its strain is too high.
+
+    Moves the particles that have further to go to the front of `chosen`, and counts them.
+    """
+    x, ticks, least, last, left = walk.x, walk.ticks, walk.least, walk.stint.steps * _TICKS, 0
+    for k in range(len(chosen)):
+        i = unsigned(chosen[k])
+        if strain[k] > most and depths[k] < DEEPEST:
+            least[i] = depths[k] + 1
+        else:
+            ticks[i], least[i] = last if math.isnan(ends[0, k]) else ticks[i] + (_TICKS >> depths[k]), walk.usual_least
+            for axis in range(len(x)):
+                x[axis, i] = ends[axis, k]
+        chosen[unsigned(left)] = i
+        left += ticks[i] < last
+    return left

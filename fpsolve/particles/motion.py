@@ -7,9 +7,11 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
+from fpsolve.formula import Formula
 from fpsolve.model.coefficients import Coefficients, Function, depends_on_time
+from fpsolve.particles.bytecode import Bytecode, record
+from fpsolve.particles.cells import Cells
 from fpsolve.particles.fields import field_of
-from fpsolve.particles.tables import Cells
 
 
 class Motion:
@@ -45,15 +47,26 @@ class Motion:
             drift[:, wrong] = np.nan_to_num(centred, posinf=0, neginf=0)
         return drift
 
+    def drift_as_bytecode(self) -> Bytecode | None:
+        """For formulas only, since a user's function need not do the same on each call."""
+        is_stated = all(isinstance(value, Formula) for _, value in self.terms.by_key)
+        return record(self._components, self.lattice.ndim) if is_stated else None
+
     def _drift(self, x: Array, time: Any) -> Array:
-        drift, gradient = np.empty(x.shape), [slope.at(x, time) for slope in self.gradient]
-        for axis, row in enumerate(drift):
-            push = self.pushes[axis].at(x, time) if self.pushes else 0.0
-            np.subtract(push, 0.0 if self.has_mobility else gradient[axis], out=row)
-        for (i, j), entry in self.tensor.items() if self.has_mobility else ():
-            drift[i] -= entry.at(x, time) * gradient[j]
+        drift = np.empty(x.shape)
+        for row, component in zip(drift, self._components(x, time), strict=True):
+            row[:] = component
+        return drift
+
+    def _components(self, x: Array, time: Any) -> list[Any]:
+        gradient = [slope.at(x, time) for slope in self.gradient]
+        drift = [push.at(x, time) for push in self.pushes] or [0.0] * len(x)
+        if not self.has_mobility:
+            return [push - slope for push, slope in zip(drift, gradient, strict=True)]
+        for (i, j), entry in self.tensor.items():
+            drift[i] = drift[i] - entry.at(x, time) * gradient[j]
             if self.scale and not entry.is_uniform:
-                drift[i] += self.scale * self.tensor_slopes[i, j].at(x, time)
+                drift[i] = drift[i] + self.scale * self.tensor_slopes[i, j].at(x, time)
         return drift
 
     def divergence(self, x: Array, time: Any) -> Array:

@@ -10,13 +10,14 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.particles.budget import require_affordable
-from fpsolve.particles.langevin import Langevin, Tally
+from fpsolve.particles.halving import Stint
+from fpsolve.particles.heun import MOVES, ROUNDS, THEIR_STRAIN, WHOLE_STEPS
+from fpsolve.particles.langevin import STINT, Langevin
 from fpsolve.particles.streams import branch
 
 TRIAL_SIZE = 1024
 _BIAS = 0.4  # allowed, in standard errors of the whole cloud
 _CHANCE = 3.0  # standard errors of a trial's difference that may be luck
-_WINDOW = 32  # steps over which the strain is averaged
 _PATIENCE = 5000  # steps before a trial's cost is extrapolated
 
 
@@ -27,10 +28,10 @@ class Leg(NamedTuple):
     end: float
     steps: int
 
-    def each(self, key: int) -> Iterator[tuple[float, float, int]]:
-        """Each step's start, length and key."""
-        length = (self.end - self.begin) / self.steps
-        return ((self.begin + k * length, length, branch(key, self.begin, k)) for k in range(self.steps))
+    def stints(self, key: int, size: int) -> Iterator[Stint]:
+        step = (self.end - self.begin) / self.steps
+        for first in range(0, self.steps, size):
+            yield Stint(self.begin + first * step, step, min(size, self.steps - first), branch(key, self.begin, first))
 
 
 def plan_legs(langevin: Langevin, start: Array, stops: Array, count: int, key: int) -> list[Leg]:
@@ -46,44 +47,40 @@ def plan_legs(langevin: Langevin, start: Array, stops: Array, count: int, key: i
         legs.append(Leg(begin, end, steps))
         clouds.append(x := tried[0])
     while True:
-        x, excess, trial.done = start, 0.0, Tally()
+        x, excess, trial.done = start, 0.0, np.zeros(4)
         for leg, cloud in zip(legs, clouds, strict=True):
             x = trial.run(x, leg, halve=True)[0]
             excess = max(excess, _bias(cloud, x, langevin.motion.lattice) * math.sqrt(count) / _BIAS)
         if excess <= 1:
             return legs
         legs = [leg._replace(steps=math.ceil(leg.steps * min(1.2 * math.sqrt(excess), 8))) for leg in legs]
-        x, trial.done = start, Tally()
+        x, trial.done = start, np.zeros(4)
         clouds = [x := trial.run(x, leg)[0] for leg in legs]
 
 
 class _Trial:
     def __init__(self, langevin: Langevin, count: int, end: float, key: int) -> None:
-        self._langevin, self._count, self._end, self._key, self.done = langevin, count, end, key, Tally()
+        self._langevin, self._count, self._end, self._key, self.done = langevin, count, end, key, np.zeros(4)
 
     def run(self, x: Array, leg: Leg, *, halve: bool = False, strict: bool = False) -> tuple[Array, float]:
         """The cloud at the leg's end. If `strict` it may stop early, with the factor by which steps must shrink."""
-        ids, size = np.flatnonzero(~np.isnan(x[0])), x.shape[1]
-        ends, x, tally, done = np.full(x.shape, np.nan), x[:, ids], Tally(), self.done
-        if len(ids) and not self._langevin.absorbs:  # otherwise the cloud may soon be gone
+        langevin, x, ids, tally, taken = self._langevin, x.copy(), np.arange(x.shape[1]), np.zeros(4), 0
+        if not langevin.absorbs:  # otherwise the cloud may soon be gone
             require_affordable(leg.steps, leg.steps * self._count)
-        for number, (time, step, key) in enumerate(leg.each(self._key), 1):
-            if not len(ids):
-                break
-            x = self._langevin.advance(x, ids, time, step, key, tally, halve=halve)
-            alive = ~np.isnan(x[0])
-            x, ids = x[:, alive], ids[alive]
-            if strict and (number % _WINDOW == 0 or number == leg.steps):
+        for stint in leg.stints(self._key, langevin.steps_per_stint):
+            tally, taken = tally + langevin.advance(x, ids, stint, halve=halve), taken + stint.steps
+            if strict and (taken % STINT == 0 or taken == leg.steps):
                 # A brief strain is left to the halving of single steps.
-                seen = tally.strain / max(tally.strained, 1) * min(1, 8 * number / leg.steps + 0.1)
-                if (excess := math.sqrt(seen) / self._langevin.fineness) > 1:
-                    return ends, excess
-            if (steps := done.steps + tally.steps) > _PATIENCE and not halve:
-                ahead = 1 + (self._end / (time + step) - 1) * len(ids) / size
-                require_affordable(steps * ahead, (done.moves + tally.moves) * ahead * self._count / size)
-        self.done = Tally(done.steps + tally.steps, done.moves + tally.moves)
-        ends[:, ids] = x
-        return ends, 0.0
+                seen = tally[THEIR_STRAIN] / max(tally[WHOLE_STEPS], 1) * min(1, 8 * taken / leg.steps + 0.1)
+                if (excess := math.sqrt(seen) / langevin.fineness) > 1:
+                    return x, excess
+            if not (alive := 1 - np.isnan(x[0]).mean()):
+                break
+            if (work := self.done + tally)[ROUNDS] > _PATIENCE and not halve:
+                work *= 1 + (self._end / (stint.begin + stint.steps * stint.step) - 1) * alive
+                require_affordable(work[ROUNDS], work[MOVES] * self._count / len(ids))
+        self.done = self.done + tally
+        return x, 0.0
 
 
 def _bias(coarse: Array, fine: Array, lattice: Lattice) -> float:

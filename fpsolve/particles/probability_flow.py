@@ -10,8 +10,8 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.fields import instant
 from fpsolve.geometry.space import Edge
 from fpsolve.particles.budget import require_affordable
-from fpsolve.particles.tables import Interpolant
-from fpsolve.solvers.linear_level import LinearLevel
+from fpsolve.particles.interpolant import Interpolant
+from fpsolve.solvers.level import Level
 
 _FAINTEST = 1e-14  # of the peak; below it a density is round-off
 _TOLERANCE = 1e-3  # on a path's error from taking the velocity as linear in time, over the cloud's width

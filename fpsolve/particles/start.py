@@ -13,9 +13,9 @@ from fpsolve.errors import SolverError
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
+from fpsolve.particles.cells import Cells
 from fpsolve.particles.streams import branch, normals, uniforms
-from fpsolve.particles.tables import Cells
-from fpsolve.solvers.linear_level import LinearLevel
+from fpsolve.solvers.level import Level
 
 _BOXES = 1 << 16  # about as many cover a density
 _WIDEST = 8.5  # standard deviations within which a Gaussian lies

@@ -18,7 +18,7 @@ def branch(key: int, *labels: object) -> int:
 
 def normals(key: int, ids: Array, rows: int) -> Array:
     values = np.empty((rows, len(ids)))
-    _fill_normal(key, ids, WIDTHS, values)
+    _fill_normal(key, ids, values)
     return values
 
 
@@ -52,16 +52,16 @@ def _layer_widths() -> Array:
     return np.array([*widths, 0.0])
 
 
-WIDTHS = _layer_widths()
+_WIDTHS = _layer_widths()
 
 
 @inlined
-def normal(bits: int, widths: Array) -> float:
-    """From random bits and the ziggurat's WIDTHS."""
+def normal(bits: int) -> float:
+    """From random bits, by the ziggurat method."""
     while True:
         layer = bits & (_LAYERS - 1)
-        x = (bits >> 11) * 2.0**-52 * widths[layer]
-        if abs(x) < widths[layer + 1]:
+        x = (bits >> 11) * 2.0**-52 * _WIDTHS[layer]
+        if abs(x) < _WIDTHS[layer + 1]:
             break
         if layer == 0:
             beyond, allowed = 1.0, 0.0
@@ -70,7 +70,7 @@ def normal(bits: int, widths: Array) -> float:
                 bits = scramble(bits, 3)
             x = math.copysign(_TAIL + beyond, x)
             break
-        low, high = math.exp(-0.5 * widths[layer] ** 2), math.exp(-0.5 * widths[layer + 1] ** 2)
+        low, high = math.exp(-0.5 * _WIDTHS[layer] ** 2), math.exp(-0.5 * _WIDTHS[layer + 1] ** 2)
         if low + (high - low) * uniform(bits, 1) < math.exp(-0.5 * x * x):
             break
         bits = scramble(bits, 3)
@@ -85,8 +85,8 @@ def _fill_uniform(key: int, ids: Array, values: Array) -> None:
 
 
 @kernel
-def _fill_normal(key: int, ids: Array, widths: Array, values: Array) -> None:
+def _fill_normal(key: int, ids: Array, values: Array) -> None:
     for row in range(len(values)):
         row_key = scramble(key, row)
         for i in range(len(ids)):
-            values[row, i] = normal(scramble(row_key, ids[i]), widths)
+            values[row, i] = normal(scramble(row_key, ids[i]))

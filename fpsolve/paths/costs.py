@@ -10,7 +10,8 @@ from fpsolve.derivatives import derivative
 from fpsolve.errors import InputError, located
 from fpsolve.paths.arguments import parts, require_arguments, returned
 from fpsolve.paths.differences import slopes, steps_for
-from fpsolve.paths.fields import Field, FormulaField, parse
+from fpsolve.paths.formula_field import FormulaField, parse
+from fpsolve.paths.velocity_field import VelocityField
 
 
 class Terminal(NamedTuple):
@@ -27,7 +28,7 @@ class Terminal(NamedTuple):
 Cost = Callable[[Array, Array | None], Terminal]
 
 
-def formula_cost(text: str, field: Field, end: float, *, has_log: bool) -> Cost:
+def formula_cost(text: str, field: VelocityField, end: float, *, has_log: bool) -> Cost:
     if not isinstance(field, FormulaField):
         raise InputError("must be a function where the velocity is one, since the axes have no names", "cost")
     names, axes = [*field.names, "log_density"], len(field.axes)
@@ -45,7 +46,7 @@ def formula_cost(text: str, field: Field, end: float, *, has_log: bool) -> Cost:
     return cost
 
 
-def function_cost(function: Any, field: Field, *, has_log: bool) -> Cost:
+def function_cost(function: Any, field: VelocityField, *, has_log: bool) -> Cost:
     """The function returns each point's cost; or a tuple of the cost and its gradient in each argument."""
     names = ["x", "log_density"][: 1 + has_log]
     require_arguments(function, names, "cost")

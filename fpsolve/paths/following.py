@@ -11,9 +11,9 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, SolverError
-from fpsolve.paths.fields import Field, Samples
-from fpsolve.paths.jumps import jumps
+from fpsolve.paths.jumps import refuse_jump, refuse_kink, refuse_moving_switch
 from fpsolve.paths.stepping import Stepper, System
+from fpsolve.paths.velocity_field import Samples, VelocityField
 
 Solution = TypeVar("Solution")
 Divergence = Callable[[float, Array], Array]  # one or more values for each point
@@ -26,7 +26,7 @@ DEEPEST = 1e-50  # the share of its largest size down to which a decay keeps its
 class Journey:
     """Points (point, axis) that leave at the first of `times`, and stop at each of the others."""
 
-    field: Field
+    field: VelocityField
     points: Array
     times: Array
     max_step: float
@@ -92,39 +92,14 @@ class Journey:
         return System(rate, shape, allowed, self._refuse_jumps if self.derivatives else None)
 
     def _refuse_jumps(self, step: tuple[float, float], *states: Array) -> None:
-        t = step[0]
         low, high = (state[: self.points.size].reshape(self.points.shape) for state in states)
         # Where forces cancel, round-off makes jumps too, but those change next to nothing over the whole time.
         least, extent = 1e-4 / abs(self.times[-1] - self.times[0]), max(np.abs(low).max(), np.abs(self.points).max())
-        if (found := jumps(partial(self.field, t), low, high, least * extent).found).any():
-            raise SolverError(
-                f"path number {found.argmax()} meets a jump in the velocity at about t = {t:.6g}, across which there "
-                "is no log-density or gradient; smooth the jump, as with tanh, or follow with log_density=None"
-            )
+        refuse_jump(self.field, step[0], low, high, least * extent)
         if self.derivatives > 1:
-            found = jumps(lambda x: self.field.divergence(t, x)[:, None], low, high, least, self.field.blur()).found
-            if found.any():
-                raise SolverError(
-                    f"path number {found.argmax()} meets a kink in the velocity at about t = {t:.6g}, across which "
-                    "the log-density has no gradient; smooth the kink, as with softplus in place of a ReLU"
-                )
+            refuse_kink(self.field, step[0], low, high, least)
         if self.needs_parameters:
-            self._refuse_moving_switch(step, low, least * extent)
-
-    def _refuse_moving_switch(self, step: tuple[float, float], x: Array, least: float) -> None:
-        """One has moved if a slight change of the parameters puts a time beside it on its other side."""
-        field, u, (earlier, later) = self.field, self.field.parameters.values, np.reshape(step, (2, 1, 1))
-        switch = jumps(lambda t: field(t.item(), x).reshape(1, -1), earlier, later, least)
-        if not switch.found.any():
-            return
-        sides = switch.low.item(), switch.high.item()
-        size = np.abs(field(sides[0], x) - field(sides[1], x)).max()
-        nudge = 1e-9 * np.where(u, np.abs(u), 1) * np.random.default_rng(0).uniform(0.5, 1, len(u))
-        if any(np.abs(field.velocity(t, x, u + nudge) - field(t, x)).max() > size / 2 for t in sides):
-            raise SolverError(
-                f"a parameter moves the velocity's jump at t = {sides[0]:.6g}, for which the adjoint has no term; "
-                "smooth the jump, as with tanh, or write its time as a number"
-            )
+            refuse_moving_switch(self.field, step, low, least * extent)
 
     def frames(self, tolerance: float, divergence: Divergence | None = None, values: int = 0) -> Array:
         """The state at each time."""

@@ -1,58 +1,10 @@
-"""Values on a lattice's nodes, read at scattered points. Points are (axis, point) throughout the package."""
-
-from collections.abc import Sequence
+"""Values on a lattice's nodes, read at scattered points."""
 
 import numpy as np
 
 from fpsolve.arrays import Array, kernel
 from fpsolve.geometry.lattice import Lattice, Line
-
-
-def padded(rows: Sequence[Array]) -> tuple[Array, Array]:
-    """Rows of different lengths as one array, and their lengths."""
-    counts = np.array([len(row) for row in rows])
-    return np.array([np.pad(row, (0, counts.max() - len(row))) for row in rows]), counts
-
-
-@kernel
-def _find(x: Array, nodes: Array, found: Array) -> None:
-    """Which gap between the nodes holds each x, or is nearest."""
-    last = len(nodes) - 1
-    scale = last / (nodes[last] - nodes[0])
-    for i in range(len(x)):
-        guess = (x[i] - nodes[0]) * scale
-        low = int(min(guess, last - 1)) if guess > 0 else 0
-        if not nodes[low] <= x[i] < nodes[low + 1]:
-            low, high = 0, last
-            while high - low > 1:
-                middle = (low + high) // 2
-                low, high = (middle, high) if nodes[middle] <= x[i] else (low, middle)
-        found[i] = low
-
-
-def _gaps_holding(x: Array, nodes: Array, counts: Array) -> Array:
-    found = np.empty(x.shape, np.int64)
-    for axis, row in enumerate(np.ascontiguousarray(x)):
-        _find(row, nodes[axis, : counts[axis]], found[axis])
-    return found
-
-
-class Cells:
-    """Finds the cells that hold points. A NaN counts as in the first along its axis."""
-
-    def __init__(self, lattice: Lattice) -> None:
-        self.lattice = lattice
-        self.edges, self.counts = padded([line.edges for line in lattice.lines])
-
-    def of(self, x: Array) -> Array:
-        cells, *others = _gaps_holding(x, self.edges, self.counts)
-        for index, count in zip(others, self.lattice.shape[1:], strict=True):
-            cells = cells * count + index
-        return cells
-
-    def centres(self, cells: Array) -> Array:
-        index = np.unravel_index(cells, self.lattice.shape)
-        return np.array([line.centres[i] for line, i in zip(self.lattice.lines, index, strict=True)])
+from fpsolve.particles.cells import gaps_holding, padded
 
 
 class Interpolant:
@@ -67,8 +19,9 @@ class Interpolant:
 
     def __call__(self, x: Array, sloped: int = -1) -> Array:
         """The values, or the slopes along the axis `sloped`."""
-        found, gaps = np.empty(x.shape[1]), _gaps_holding(x, self._nodes, self._counts)
-        _interpolate(np.ascontiguousarray(x), gaps, self._nodes, self._counts, self._values, self._width, sloped, found)
+        x, found = np.ascontiguousarray(x), np.empty(x.shape[1])
+        gaps = gaps_holding(x, self._nodes, self._counts)
+        _interpolate(x, gaps, self._nodes, self._counts, self._values, self._width, sloped, found)
         return found
 
 

@@ -1,7 +1,6 @@
-"""A velocity b(t, x, u) at fixed parameters u, with the derivatives that paths and adjoints need."""
+"""A velocity given as a function. Differences stand in for the derivatives that its user leaves out."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -9,14 +8,9 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.derivatives import derivative
-from fpsolve.errors import InputError, located
-from fpsolve.formula import Formula
 from fpsolve.paths.arguments import Parameters, parts, returned
 from fpsolve.paths.differences import NOISE, WIDENING, best_step, moved, slope, slopes, steps_for
-from fpsolve.paths.program import Program
-
-Samples = Sequence[tuple[float, Array]]  # the points at a few times
+from fpsolve.paths.velocity_field import Samples, VelocityField
 
 
 @dataclass(frozen=True)
@@ -39,131 +33,7 @@ class Velocity:
     divergence_vjp: Callable[..., Any] | None = None
 
 
-class Field(ABC):
-    """Points are (point, axis). A pull is the gradients in x and in u of a weighted sum over the points."""
-
-    parameters: Parameters
-    stretch = 1.0  # of the steps of any differences
-
-    @abstractmethod
-    def __call__(self, t: float, x: Array) -> Array: ...
-
-    @abstractmethod
-    def velocity(self, t: float, x: Array, u: Array) -> Array:
-        """At other parameters."""
-
-    @abstractmethod
-    def divergence(self, t: float, x: Array) -> Array: ...
-
-    @abstractmethod
-    def probed(self, t: float, x: Array, probes: Array) -> Array:
-        """ξᵀ(∇ₓb)ξ as (probe, point), for signs ξ (probe, axis, point)."""
-
-    @abstractmethod
-    def pull(self, t: float, x: Array, p: Array, a: Array | None) -> tuple[Array, Array]:
-        """Of Σ p·b + a ∇·b."""
-
-    def noise(self, *, of_divergence: bool = False) -> float:
-        """The relative error of first derivatives, or of the divergence's."""
-        return 0.0
-
-    def blur(self) -> Array | None:
-        """The width along each axis over which the divergence is averaged, if it is differenced."""
-        return None
-
-
-def parse(text: Any, known: Sequence[str]) -> Formula:
-    if not isinstance(text, str | int | float):
-        raise InputError("must be a formula")
-    formula = Formula(str(text))
-    formula.require_variables(dict.fromkeys([*known, "t"]))
-    return formula
-
-
-class FormulaField(Field):
-    def __init__(self, formulas: Mapping[str, Any], parameters: Parameters) -> None:
-        if parameters.are_given and (parameters.names is None or any(parameters.shapes)):
-            raise InputError("formulas need a dictionary with one number for each name", "parameters")
-        self.parameters, self.axes = parameters, list(formulas)
-        self.names = [*self.axes, *(parameters.names or ())]
-        for name in self.names:
-            if not _is_free(name) or (name in self.axes and name in (parameters.names or ())):
-                raise InputError(f"{name!r} cannot name an axis or a parameter: it is taken, or is no name", "velocity")
-        self._formulas = []
-        for axis, text in formulas.items():
-            with located(f"velocity.{axis}"):
-                self._formulas.append(parse(text, self.names))
-
-    def program(self, formulas: Sequence[Formula], *more: str) -> Program:
-        """To be called with the time, the axes, and these further variables."""
-        constants = dict(zip(self.parameters.names or (), self.parameters.values, strict=True))
-        return Program(formulas, ["t", *self.axes, *more], constants)
-
-    @cached_property
-    def _diagonal(self) -> list[Formula]:
-        return [derivative(formula, axis) for formula, axis in zip(self._formulas, self.axes, strict=True)]
-
-    @cached_property
-    def _velocity(self) -> Program:
-        return self.program(self._formulas)
-
-    @cached_property
-    def _divergence(self) -> Program:
-        return self.program(self._diagonal)
-
-    def _slopes(self, formulas: Sequence[Formula]) -> tuple[list[tuple[int, int]], Program]:
-        """Each formula's slope in each name that it has, with the places of the two."""
-        names = self.names
-        places = [(i, j) for i, each in enumerate(formulas) for j, name in enumerate(names) if name in each.variables]
-        return places, self.program([derivative(formulas[i], names[j]) for i, j in places])
-
-    @cached_property
-    def _jacobian(self) -> tuple[list[tuple[int, int]], Program]:
-        return self._slopes(self._formulas)
-
-    @cached_property
-    def _jacobian_with_diagonal(self) -> tuple[list[tuple[int, int]], Program]:
-        return self._slopes(self._formulas + self._diagonal)
-
-    def __call__(self, t: float, x: Array) -> Array:
-        found = np.empty_like(x)
-        for axis, values in enumerate(self._velocity(t, *x.T)):
-            found[:, axis] = values
-        return found
-
-    def velocity(self, t: float, x: Array, u: Array) -> Array:
-        variables = {"t": t, **dict(zip(self.names, [*x.T, *u], strict=True))}
-        return np.column_stack([np.broadcast_to(formula(variables), len(x)) for formula in self._formulas])
-
-    def divergence(self, t: float, x: Array) -> Array:
-        return sum(self._divergence(t, *x.T), np.zeros(len(x)))
-
-    def probed(self, t: float, x: Array, probes: Array) -> Array:
-        (places, program), found = self._jacobian, np.zeros((len(probes), len(x)))
-        for (row, name), values in zip(places, program(t, *x.T), strict=True):
-            if name < len(self.axes):
-                found += probes[:, row] * probes[:, name] * values
-        return found
-
-    def pull(self, t: float, x: Array, p: Array, a: Array | None) -> tuple[Array, Array]:
-        (places, program), axes = self._jacobian if a is None else self._jacobian_with_diagonal, len(self.axes)
-        weights, in_x, in_u = [*p.T, *[a] * axes], np.zeros((axes, len(x))), np.zeros(len(self.names) - axes)
-        for (row, name), values in zip(places, program(t, *x.T), strict=True):
-            if name < axes:
-                in_x[name] += weights[row] * values
-            else:
-                in_u[name - axes] += (weights[row] * values).sum()
-        return in_x.T, in_u
-
-
-def _is_free(name: Any) -> bool:
-    try:
-        return isinstance(name, str) and name not in ("t", "log_density") and Formula(name).variables == {name}
-    except InputError:
-        return False
-
-
-class FunctionField(Field):
+class FunctionField(VelocityField):
     """`survey` gives points along the paths, on which the steps of differences are tried when first needed."""
 
     survey: Callable[[], Samples]
