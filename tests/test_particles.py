@@ -2,14 +2,17 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
+from scipy.integrate import quad
 
 import fpsolve as fp
 from fpsolve.analysis.cloud_check import check_cloud
-from fpsolve.particles import batches
+from fpsolve.formula import Formula
+from fpsolve.particles import batches, bytecode
 from fpsolve.particles.halving import Stint, Walk, next_moves, places_of, settle
 from fpsolve.particles.streams import normals
 
@@ -88,6 +91,67 @@ def test_halves_add_up_to_their_steps():
         return walk.x
 
     assert walk_with(longest=0.02, refused=0.2) == approx(walk_with(longest=1, refused=0))
+
+
+def test_kramers_moments_from_a_point():
+    """In the first frame all the position's variance has come through the velocity."""
+    grid, motion = fp.Grid(x=fp.Axis(-3, 3, cells=12), v=fp.Axis(-5, 5, cells=12)), np.array([[0, 1], [-1, -1]])
+    result = paths(grid, fp.Point((1, 0)), end=0.1, count=50_000, drift=["v", "-x - v"], diffusion=[0, 1])
+    decay = scipy.linalg.expm(0.1 * motion)
+    offsets, covariance = result.particles[-1] - decay[:, 0], np.eye(2) - decay @ decay.T
+    for i, j in ((0, 0), (0, 1), (1, 1)):
+        assert_mean(offsets[:, i] * offsets[:, j], covariance[i, j])
+
+
+def test_a_narrow_barrier_keeps_its_gibbs_density():
+    def gibbs(x):
+        return np.exp(-3 * np.exp(-x * x / 0.0018))
+
+    x = paths(line(), gibbs, end=0.02, potential="3*exp(-x^2/0.0018)", beta=1).particles[-1, :, 0]
+    assert_mean(np.abs(x) < 0.06, quad(gibbs, -0.06, 0.06)[0] / quad(gibbs, -1, 1, points=[0])[0])
+
+
+@pytest.mark.parametrize("push", [1e3, 1e9, 1e300])
+def test_a_strong_push_leaves_an_exponential_layer_at_the_wall(push):
+    x = paths(line(), "1", count=2000, drift=[push], beta=1).particles[-1, :, 0]
+    assert np.mean(1 - x) == approx(1 / push, rel=0.1, abs=1e-11)
+
+
+@pytest.mark.parametrize(("drift", "end"), [("1e6", 1), ("10*(1 - t)", 1 - 5 * 0.4**2)])
+def test_a_wall_holds_a_path_until_the_drift_turns(drift, end):
+    assert paths(line(cells=20), "1", end=1.4, count=20, drift=[drift]).particles[-1] == approx(end, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "-x*y/(2 + t) - x^3 + abs(y)^1.5",
+        "sqrt(x) + exp(y)*log(x) + sin(t)/cosh(y) - tanh(x)*cos(y)",
+        "where(x < y, sign(y), x > 2*t) + (x <= y) - (x >= t)",
+        "3",
+    ],
+)
+def test_bytecode_gives_a_formulas_values(text):
+    formula, values = Formula(text), np.random.default_rng(0).uniform(-1, 2, (3, 50))
+    code = bytecode.record(lambda x, t: [formula({"x": x[0], "y": x[1], "t": t})], 2)
+    found = bytecode.evaluate(code, bytecode.workspace(code, 60), values[:2], values[2])[0]
+    assert found == approx(formula(dict(zip("xyt", values, strict=True))), nan_ok=True)
+
+
+@pytest.mark.parametrize("text", ["erf(x)", "2^x", "max(x, 0)", "mod(x, 2)", "x > 0 and x < 1"])
+def test_bytecode_declines_other_operations(text):
+    assert bytecode.record(lambda x, t: [Formula(text)({"x": x[0]})], 1) is None
+
+
+def test_a_formula_and_a_function_give_the_same_paths():
+    drifts = "sin(3*t) - 9*x^3", lambda x, t: np.sin(3 * t) - 9 * x**3
+    stated, called = (paths(line(), "1", count=50, drift=[drift], beta=0.5).particles for drift in drifts)
+    assert stated == approx(called, abs=1e-6)
+
+
+def test_a_ring_refuses_a_drift_that_leaves_no_digits():
+    with pytest.raises(fp.SolverError, match="fastest motion"):
+        paths(line(periodic=True), "1", drift=[1e300], beta=1)
 
 
 def test_geometric_brownian_motion():

@@ -24,8 +24,9 @@ def bisect_jumps(
 
     A jump is a change above `least`, of which each halving keeps more than the share `kept`.
     """
-    segments, shares, least = np.arange(len(near)), np.zeros(len(near)), np.broadcast_to(least, len(near))
-    change = _distance(near, far)
+    segments: Array = np.arange(len(near))
+    shares: Array = np.zeros(len(near))
+    change, least = _distance(near, far), np.broadcast_to(least, len(near))
     alive = change > least
     for halving in range(1, halvings + 1):
         segments, shares, near, far, change = (each[alive] for each in (segments, shares, near, far, change))

@@ -10,10 +10,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from fpsolve.arrays import Array, inlined, kernel
 
 _LONGEST = 2000  # values; each takes a row of memory
-_NAMES = "add subtract multiply divide power sqrt exp log sin cos tanh cosh absolute sign less greater not_equal where"
-_OPERATIONS = [getattr(np, name) for name in _NAMES.split()]
-_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _POWER, _SQRT, _EXP, _LOG, _SIN, _COS, _TANH, _COSH = range(12)
-_ABSOLUTE, _SIGN, _LESS, _GREATER, _NOT_EQUAL, _WHERE = range(12, 18)
+_OPERATIONS: list[Any] = [np.add, np.subtract, np.multiply, np.divide, np.power, np.sqrt, np.exp, np.log]
+_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _POWER, _SQRT, _EXP, _LOG = range(8)
+_OPERATIONS += [np.sin, np.cos, np.tanh, np.cosh, np.absolute, np.sign, np.less, np.less_equal, np.not_equal, np.where]
+_SIN, _COS, _TANH, _COSH, _ABSOLUTE, _SIGN, _LESS, _LESS_EQUAL, _NOT_EQUAL, _WHERE = range(8, 18)
+_MIRRORED = {np.greater: np.less, np.greater_equal: np.less_equal}
 
 
 class Bytecode(NamedTuple):
@@ -46,9 +47,11 @@ class _Symbol(NDArrayOperatorsMixin):
     def slot_of(self, value: Any) -> int:
         return value._slot if isinstance(value, _Symbol) else self._slots.setdefault(float(value), len(self._slots))
 
-    def __array_ufunc__(self, operation: Any, _: Any, *arguments: Any) -> Any:  # type: ignore[override]
+    def __array_ufunc__(self, operation: Any, _: Any, *arguments: Any) -> Any:
         if operation in (np.square, np.negative):
             return self * (self if operation is np.square else -1)
+        if operation in _MIRRORED:
+            operation, arguments = _MIRRORED[operation], arguments[::-1]
         if operation not in _OPERATIONS or len(self._slots) > _LONGEST:
             raise NotImplementedError
         key = (_OPERATIONS.index(operation), *map(self.slot_of, arguments))
@@ -125,8 +128,8 @@ def _apply(operation: int, a: float, b: float, c: float) -> float:
         value = np.sign(a)
     elif operation == _LESS:
         value = a < b
-    elif operation == _GREATER:
-        value = a > b
+    elif operation == _LESS_EQUAL:
+        value = a <= b
     elif operation == _NOT_EQUAL:
         value = a != b
     else:

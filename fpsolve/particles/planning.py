@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigh
 
 from fpsolve.arrays import Array
 from fpsolve.geometry.lattice import Lattice
@@ -18,6 +19,7 @@ from fpsolve.particles.streams import branch
 TRIAL_SIZE = 1024
 _BIAS = 0.4  # allowed, in standard errors of the whole cloud
 _CHANCE = 3.0  # standard errors of a trial's difference that may be luck
+_FEWEST = 16  # survivors from which anything is learnt
 _PATIENCE = 5000  # steps before a trial's cost is extrapolated
 
 
@@ -42,10 +44,17 @@ def plan_legs(langevin: Langevin, start: Array, stops: Array, count: int, key: i
         if langevin.motion.terms.is_driven:
             least = max(least, (end - begin) / stops[-1] / langevin.fineness, 2)
         steps = max(math.ceil(min(least, 1e18)), 1)
-        while (tried := trial.run(x, Leg(begin, end, steps), strict=True))[1] > 1:
-            steps = math.ceil(steps * tried[1] * 1.1)
+        while True:
+            cloud, excess = trial.run(x, Leg(begin, end, steps), strict=True)
+            if excess <= 1 and langevin.motion.tensor:
+                # Where noise arrives through the drift, as from a velocity to a position, n steps miss 1/(4n²) of the
+                # variance that it adds. Halving cannot show that, since the paths then differ by far more, like 1/n.
+                excess = math.sqrt(_growth(x, cloud, langevin.motion.lattice)) / (langevin.fineness * steps)
+            if excess <= 1:
+                break
+            steps = math.ceil(steps * excess * 1.1)
         legs.append(Leg(begin, end, steps))
-        clouds.append(x := tried[0])
+        clouds.append(x := cloud)
     while True:
         x, excess, trial.done = start, 0.0, np.zeros(4)
         for leg, cloud in zip(legs, clouds, strict=True):
@@ -83,11 +92,22 @@ class _Trial:
         return x, 0.0
 
 
+def _growth(before: Array, after: Array, lattice: Lattice) -> float:
+    """The largest share of a cloud's variance, in any direction, that is new."""
+    if (alive := ~np.isnan(after[0])).sum() < _FEWEST:
+        return 0.0
+    covariances = []
+    for x in (before[:, alive], after[:, alive]):
+        offsets = [line.nearest_image(row - row[0]) / line.length for line, row in zip(lattice.lines, x, strict=True)]
+        covariances.append(np.cov(offsets) + 1e-14 * np.eye(len(x)))
+    return max(1 - float(eigh(*covariances, eigvals_only=True)[0]), 0.0)
+
+
 def _bias(coarse: Array, fine: Array, lattice: Lattice) -> float:
     """The largest difference in a statistic that luck does not explain, over that statistic's spread."""
     both = np.stack([coarse, fine], axis=1)
     alive = ~np.isnan(both[0])
-    if alive[1].sum() < 16:
+    if alive[1].sum() < _FEWEST:
         return 0.0
     scores = []
     for line, x in zip(lattice.lines, both, strict=True):

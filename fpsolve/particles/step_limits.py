@@ -14,6 +14,7 @@ from fpsolve.particles.walls import Walls
 
 _REACH = 2.5  # standard deviations of a step
 _ACROSS = 4.0  # of them between two walls
+_TURNS = 1e8  # round a ring in one step; more would leave a place too few digits
 
 
 def longest_steps(
@@ -37,6 +38,8 @@ def longest_steps(
                     _count_of_ends(lattice) > 1, np.minimum(lengths, fineness * line.length / 3), lengths
                 )
             own = np.fmin(own, np.fmin(by_drift, lengths**2 / (2 * noise)))
+            if line.periodic:
+                own = np.fmin(own, _TURNS * line.length / np.abs(drift[axis]))
             for root in () if motion.is_additive else np.sqrt(2 * np.maximum(diffusion, 0)):
                 # The noise along any axis must change little over the way that a step goes along this one.
                 ahead = np.roll(root, -1, axis)
