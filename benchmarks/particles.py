@@ -4,6 +4,8 @@ In a quadratic well each scheme's mean and variance follow a recursion, so both 
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from timing import duration, header, in_own_process, peak_memory, print_tables, row, side_by_side
@@ -73,5 +75,17 @@ def paths() -> None:
     print(f"\nThe stored frames take {stored / 1e6:.0f} MB, and the run's peak is {peak / 1e6:.0f} MB.")
 
 
+def few_paths() -> None:
+    """Here the cost of a step, and not of a particle, counts."""
+    grid, start = fp.Grid(x=fp.Axis(-3, 3, cells=200)), fp.Gaussian(mean=1, std=0.4)
+
+    def run(potential: Any) -> Callable[[], object]:
+        return lambda: fp.evolve(grid, fp.Equation(potential=potential, beta=BETA), start, end=100, particles=10)
+
+    times = side_by_side(run("(x^2 - 1)^2"), run(lambda x: (x * x - 1) ** 2), seconds=3)
+    header("10 paths in a double well, to t = 100", "A formula", "A function")
+    row(["fpsolve, with the density", *map(duration, times)])
+
+
 if __name__ == "__main__":
-    print_tables({"paths": paths})
+    print_tables({"paths": paths, "few": few_paths})
