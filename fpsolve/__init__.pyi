@@ -42,7 +42,7 @@ from .model.equation import Equation as Equation
 from .model.grid import Axis as Axis
 from .model.grid import Grid as Grid
 from .model.particles import Particles as Particles
-from .paths.fields import Velocity as Velocity
+from .paths.function_field import Velocity as Velocity
 from .plots.saving import plot as plot
 from .result import Result as Result
 from .result import load as load

@@ -73,7 +73,7 @@ def _diffusion(fields: Fields) -> Array:
     for axis in range(values.ndim):
         first = values.take([0], axis)
         values = first if (axis > 1 or values.shape[1] == 1) and (values == first).all() else values
-    return values * (1 if fields.terms.is_ito else fields.terms.temperature)
+    return values * fields.terms.noise_scale
 
 
 class _Probe:
@@ -97,7 +97,7 @@ class _Probe:
             tensor[row, column] = self._at(entry, self._points, time)
             velocity[row] -= self._slope(entry, column, time) if terms.is_ito else 0
         velocity -= force if terms.is_ito else np.einsum("abp,bp->ap", tensor, force)
-        diffusion = tensor[order][:, order].reshape(-1, count) * (1 if terms.is_ito else terms.temperature)
+        diffusion = tensor[order][:, order].reshape(-1, count) * terms.noise_scale
         rows = np.vstack([self._at(terms.potential, self._points, time), force[order], velocity[order], diffusion])
         return np.where(self._inside, rows, np.nan)
 

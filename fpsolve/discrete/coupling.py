@@ -36,7 +36,7 @@ def coupled_jumps(fields: Fields, carried: Collection[int], edges: Sequence[Edge
     lattice, terms, landscape = fields.lattice, fields.terms, fields.landscape
     sides = [line.widths[:1] if line.is_even else line.widths for line in lattice.lines]
     widths = np.stack(np.broadcast_arrays(*(lattice.along(a, side) for a, side in enumerate(sides))), axis=-1)
-    matrix = fields.matrix / widths[..., None] / widths[..., None, :] * (1 if terms.is_ito else terms.temperature)
+    matrix = fields.matrix / widths[..., None] / widths[..., None, :] * terms.noise_scale
     flat = decompose(matrix.reshape(-1, lattice.ndim, lattice.ndim), lattice.shape)
     weights = {unit(lattice, axis): np.zeros(()) for axis in range(lattice.ndim)}
     weights |= {offset: values.reshape(matrix.shape[:-2]) for offset, values in flat.items()}

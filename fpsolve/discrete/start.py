@@ -1,5 +1,6 @@
 """A stated density as masses on cells."""
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 
@@ -92,22 +93,25 @@ def _table(table: Table, landscape: Landscape) -> Array:
     return smooth if abs(smooth.sum() - shared.sum()) < 1e-3 * shared.sum() else shared
 
 
-def _gaussian(gaussian: Gaussian, landscape: Landscape) -> Array:
-    lattice, root = landscape.lattice, gaussian.root()
-    whiten = np.linalg.inv(root)
-    images = []
-    for axis, (line, mean) in enumerate(zip(lattice.lines, gaussian.mean, strict=True)):
-        offset, turns = line.nearest_image(line.centres - mean), 0
-        if line.periodic:
-            turns = int(9 * np.linalg.norm(root[axis]) / line.length + 0.5)
-            if turns > 50:
-                raise InputError(f'is far wider than the periodic axis {line.name}; for a uniform start, density = "1"')
-        images.append([lattice.along(axis, offset + turn * line.length) for turn in range(-turns, turns + 1)])
-    values = np.zeros(lattice.shape)
+def bell(gaussian: Gaussian, lattice: Lattice, points: Sequence[Array]) -> Array:
+    """The Gaussian over its peak, summed over its images round periodic axes."""
+    root, images = gaussian.root(), []
+    for line, x, mean, row in zip(lattice.lines, points, gaussian.mean, root, strict=True):
+        turns = int(9 * np.linalg.norm(row) / line.length + 0.5) if line.periodic else 0
+        if turns > 50:
+            raise InputError(f'is far wider than the periodic axis {line.name}; for a uniform start, density = "1"')
+        images.append([line.nearest_image(x - mean) + turn * line.length for turn in range(-turns, turns + 1)])
+    whiten, values = np.linalg.inv(root), np.zeros(np.broadcast_shapes(*(x.shape for x in points)))
     with np.errstate(over="ignore", invalid="ignore"):
         for offsets in product(*images):
             scores = (sum(w * x for w, x in zip(row, offsets, strict=True) if w) for row in whiten)
             values += np.exp(sum(-0.5 * score**2 for score in scores))
+    return values
+
+
+def _gaussian(gaussian: Gaussian, landscape: Landscape) -> Array:
+    lattice = landscape.lattice
+    values = bell(gaussian, lattice, lattice.centres)
     if (values.ravel() * landscape.inside).max() > _NEXT_TO_NONE:
         return values.ravel() * lattice.volumes
     # No centre lies under the peak. Either it is far narrower than a cell, or it is not in the domain.

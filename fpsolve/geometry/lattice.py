@@ -180,7 +180,10 @@ class Lattice(Space):
             rises.swapaxes(0, axis)[-1] = np.nan
         return rises
 
-    def slopes(self, values: Array, axis: int, jumps: Array | bool = False) -> Array:
+    def slopes(self, values: Array) -> Array:
+        return np.stack([self.slopes_along(values, axis) for axis in range(self.ndim)], axis=-1)
+
+    def slopes_along(self, values: Array, axis: int, jumps: Array | bool = False) -> Array:
         """Central, but one-sided at an end, beside a NaN, or where the values jump on the way to the next centre."""
         ahead = np.where(jumps, np.nan, self.rises(values, axis))
         behind = np.roll(ahead, 1, axis)

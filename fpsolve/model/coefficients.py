@@ -180,6 +180,11 @@ class Coefficients:
     def tensor_key(self) -> str:
         return "diffusion" if self.is_ito else "mobility"
 
+    @property
+    def noise_scale(self) -> float:
+        """The diffusion is `tensor` times this."""
+        return 1.0 if self.is_ito else self.temperature
+
     @cached_property
     def by_key(self) -> list[tuple[str, Placed]]:
         tensor = [(self.tensor_key, value) for value in (self.tensor or {}).values()]

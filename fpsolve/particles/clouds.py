@@ -60,7 +60,7 @@ def cloud_of(case: Case, level: LinearLevel) -> Cloud:
 
 
 class _LangevinCloud(Cloud):
-    def __init__(self, case: Case, level: Level) -> None:
+    def __init__(self, case: Case, level: LinearLevel) -> None:
         super().__init__(case, level)
         self.legs = []
         if len(self._stops):
@@ -88,7 +88,7 @@ class _LangevinCloud(Cloud):
 class _NoiseFreeCloud(Cloud):
     """With no noise, d/dt log P = −∇·b along each path."""
 
-    def __init__(self, case: Case, level: Level) -> None:
+    def __init__(self, case: Case, level: LinearLevel) -> None:
         super().__init__(case, level)
         self._motion = motion = Motion(case.terms, level.landscape, precise=True)
         walls = Walls(level.landscape, case.absorbing)
@@ -121,7 +121,7 @@ class _NoiseFreeCloud(Cloud):
 class _ProbabilityFlowCloud(Cloud):
     """The probability flow. It keeps the grid's density, so after the start log P is read from that."""
 
-    def __init__(self, case: Case, level: Level) -> None:
+    def __init__(self, case: Case, level: LinearLevel) -> None:
         super().__init__(case, level)
         self._field, self._walls = ProbabilityFlow(level, case.absorbing), Walls(level.landscape, case.absorbing)
         self._inside = level.landscape.inside.reshape(level.lattice.shape)

@@ -104,7 +104,7 @@ class Tabulated(Field):
     @cached_property
     def _slopes(self) -> Array:
         axes = range(self.lattice.ndim)
-        return np.array([self.lattice.slopes(self._values, axis, self.jumps(axis, 0)).ravel() for axis in axes])
+        return np.array([self.lattice.slopes_along(self._values, axis, self.jumps(axis, 0)).ravel() for axis in axes])
 
     def _read(self, x: Array, sloped: int = -1) -> Array:
         found = self._interpolant(x, sloped)

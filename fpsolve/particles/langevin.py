@@ -15,7 +15,7 @@ from fpsolve.particles.motion import Motion
 from fpsolve.particles.step_limits import longest_steps
 from fpsolve.particles.streams import normals
 from fpsolve.particles.walls import Walls
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 STINT = 32  # steps
 
@@ -23,7 +23,7 @@ STINT = 32  # steps
 class Langevin:
     """Steps with a bias below the sampling error of `count` particles."""
 
-    def __init__(self, motion: Motion, level: Level, absorbing: Sequence[Edge], end: float, count: int) -> None:
+    def __init__(self, motion: Motion, level: LinearLevel, absorbing: Sequence[Edge], end: float, count: int) -> None:
         self.motion, self.absorbs = motion, bool(absorbing)
         # The scheme's error in a well's variance is a quarter of this squared, and the sampling error √(2/count).
         self.fineness = min(1.2 * count**-0.25, 0.15)

@@ -19,7 +19,7 @@ class Motion:
 
     def __init__(self, terms: Coefficients, landscape: Landscape, *, precise: bool = False) -> None:
         self.terms, self.lattice, self.cells = terms, landscape.lattice, Cells(landscape.lattice)
-        axes, self.scale = range(self.lattice.ndim), 1.0 if terms.is_ito else terms.temperature
+        axes, self.scale = range(self.lattice.ndim), terms.noise_scale
         self.potential = field_of(terms.potential, "potential", landscape)
         self.pushes = [field_of(part, "drift", landscape) for part in terms.drift]
         self.tensor = {

@@ -11,7 +11,7 @@ from fpsolve.discrete.fields import instant
 from fpsolve.geometry.space import Edge
 from fpsolve.particles.budget import require_affordable
 from fpsolve.particles.interpolant import Interpolant
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 _FAINTEST = 1e-14  # of the peak; below it a density is round-off
 _TOLERANCE = 1e-3  # on a path's error from taking the velocity as linear in time, over the cloud's width
@@ -32,7 +32,7 @@ class ProbabilityFlow:
     def times(self, stops: Array, count: int) -> Array:
         """The stops, and enough times between them for the velocity to be linear from each to the next."""
         end, fields = stops[-1], self._level.dynamics.fields(instant(stops[-1] / 2))
-        scale = 1.0 if fields.terms.is_ito else fields.terms.temperature
+        scale = fields.terms.noise_scale
         rate = max(scale * fields.noise(a).max() / line.widths.min() ** 2 for a, line in enumerate(self._lattice.lines))
         first = 1e-3 * min(end, 1 / max(rate, 1e-300))
         early = np.geomspace(first, end, int(3 * np.log(end / first)))[:-1]
@@ -106,7 +106,7 @@ class ProbabilityFlow:
             faces = np.concatenate([upper.take([-1], axis), upper], axis)
             for edge in self._absorbing if not line.periodic else ():
                 if edge.axis == axis:
-                    noise = here.take(edge.layer, axis) * (1 if terms.is_ito else terms.temperature)
+                    noise = here.take(edge.layer, axis) * terms.noise_scale
                     push = np.broadcast_to(fields.drift(axis) - slopes(potential, axis) * terms.is_ito, lattice.shape)
                     speed = (
                         np.maximum(edge.side * push.take(edge.layer, axis), 0) + _EXIT * noise / line.widths[edge.layer]

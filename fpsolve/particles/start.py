@@ -9,13 +9,14 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.sampling import at_points, cell_means, cut_cells, may_jump
+from fpsolve.discrete.start import bell
 from fpsolve.errors import SolverError
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
 from fpsolve.particles.cells import Cells
 from fpsolve.particles.streams import branch, normals, uniforms
-from fpsolve.solvers.level import Level
+from fpsolve.solvers.linear_level import LinearLevel
 
 _BOXES = 1 << 16  # about as many cover a density
 _WIDEST = 8.5  # standard deviations within which a Gaussian lies
@@ -66,12 +67,7 @@ class Start:
         if self._placed is not None:
             return np.nan_to_num(at_points(self._placed, lattice.names, list(x)), posinf=0).clip(0)
         assert gaussian
-        root, images = gaussian.root(), []
-        for line, row, mean, spread in zip(lattice.lines, x, gaussian.mean, self._spreads, strict=True):
-            turns = int(_WIDEST * spread / line.length + 0.5) * line.periodic
-            images.append([line.nearest_image(row - mean) + turn * line.length for turn in range(-turns, turns + 1)])
-        total = sum(np.exp(-0.5 * np.square(np.linalg.inv(root) @ offsets).sum(axis=0)) for offsets in product(*images))
-        return total / (np.prod(root.diagonal()) * (2 * np.pi) ** (len(x) / 2))
+        return bell(gaussian, lattice, list(x)) / (np.prod(gaussian.root().diagonal()) * (2 * np.pi) ** (len(x) / 2))
 
     @property
     def _spreads(self) -> Array:
