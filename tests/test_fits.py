@@ -1,6 +1,5 @@
 """Adjoint gradients against differences and closed forms, and the fits that use them."""
 
-import weakref
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import xarray
 from pytest import approx
 
 import fpsolve as fp
-from fpsolve.fitting import trail
 from fpsolve.fitting.problem import Problem
 from fpsolve.io.case_file import read_case
 
@@ -67,6 +65,7 @@ KINDS = {
     "kramers": FLAT | L2 | {"equation": {"drift": ["y", "-k*x - y"], "diffusion": [0, "c"]}},
     "no noise": L2 | {"equation": {"drift": ["c - k*x/3"]}},
     "driven without noise": L2 | {"equation": {"drift": ["c*cos(t) - k*x/3"]}},
+    "closed mesh": FLAT | DISC | {"time": {"end": 0.3}},
     "mesh": FLAT | DISC | {"time": {"end": 0.1}},
 }
 
@@ -82,7 +81,9 @@ def test_the_gradient_is_that_of_the_discrete_loss(kind):
     assert problem.evaluate(problem.start).gradient == approx([difference(problem, way) for way in np.eye(2)], rel=1e-6)
 
 
-@pytest.mark.parametrize("kind", ["well", "ito", "absorbing", "ring", "obstacle", "mobility matrix", "mesh"])
+@pytest.mark.parametrize(
+    "kind", ["well", "ito", "absorbing", "ring", "obstacle", "mobility matrix", "calmed", "mesh", "closed mesh"]
+)
 def test_the_gradient_in_every_value_of_the_potential(kind):
     case = WELL | KINDS[kind] | {"fit": {"potential": True}}
     if kind == "mesh":
@@ -97,6 +98,26 @@ def test_the_loss_is_that_of_the_stored_frame(kind):
     result = fp.run(WELL | KINDS[kind] | {"fit": {"parameters": ["k"], "loss": "l2", "iterations": 1}})
     stored = np.sum((result.density[-1] - result["fit/target"]) ** 2 * result.volume)
     assert result.fit_loss == approx([stored], rel=2e-3 if kind == "driven" else 1e-8)
+
+
+def test_a_likelihood_whose_target_is_mostly_out_of_reach():
+    """Its slopes span eight orders, so the series' last terms matter."""
+    case = FLAT | {"grid": {axis: {"range": [-3, 3], "cells": 60} for axis in "xy"}, "time": {"end": 0.17}}
+    case |= {"equation": {"potential": "k*((x - c)^2 + y^2)/2", "temperature": 0.2}, "initial": {"point": [1.1, -0.7]}}
+    problem = Problem(read_case(WELL | case | {"fit": KINDS["likelihood"]["fit"]}))
+    assert problem.evaluate(problem.start).gradient == approx([difference(problem, way) for way in np.eye(2)], rel=1e-5)
+
+
+def test_progress_hears_of_every_iteration():
+    heard, equation = [], fp.Equation(**WELL["equation"])
+    options = {
+        "end": 1,
+        "parameters": WELL["parameters"],
+        "iterations": 50,
+        "progress": lambda *news: heard.append(news),
+    }
+    result = fp.fit(fp.Grid(**LINE), equation, "exp(-x^2)", "exp(-(x - 1)^2)", **options)
+    assert heard == [(done, 50, loss) for done, loss in enumerate(result.fit_loss, 1)]
 
 
 def test_a_matrix_that_starts_diagonal_gains_links():
@@ -121,20 +142,6 @@ def test_functions_and_a_loss_of_ones_own_give_the_slopes_of_the_mean():
     )
     assert loss == approx(1.5 * np.exp(-0.8), rel=1e-3)
     assert slopes == approx({"k": -loss, "m": np.exp(-0.8)}, rel=1e-3)
-
-
-def test_a_trail_goes_back_in_little_memory(monkeypatch):
-    monkeypatch.setattr(trail, "_KEPT_BYTES", 0)
-    made, most = weakref.WeakValueDictionary(), 0
-
-    def step(state):
-        nonlocal most
-        later = state + 1
-        made[id(later)], most = later, max(most, len(made))
-        return later, state
-
-    assert [int(tape[0]) for tape in reversed(trail.Trail(step, np.zeros(1), 3000))] == list(range(3000))[::-1]
-    assert most < 100
 
 
 @pytest.mark.parametrize(("k", "c"), [(1, 1), (1e-7, 1e6)])

@@ -16,7 +16,7 @@ from fpsolve.discrete.balanced import Balanced
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.geometry.lattice import Lattice, Line
-from fpsolve.solvers import chebyshev, level, multigrid
+from fpsolve.solvers import level, multigrid, recurrence
 from fpsolve.solvers.multigrid import Multigrid
 from fpsolve.solvers.relaxation import relax
 
@@ -53,7 +53,7 @@ def test_bands_and_threads_change_nothing(lean, symmetric, monkeypatch):
     landscape, start, times = Landscape(lattice, potential, 1), start / start.sum(), np.array([1.0, 3])
     plain = next(relax(landscape.operator, start, None, times, 2))
     for name, value in {"_BAND": 200, "_CELLS_PER_THREAD": 8, "CORES": 2}.items():
-        monkeypatch.setattr(chebyshev, name, value)
+        monkeypatch.setattr(recurrence, name, value)
     chain = Balanced.of(landscape) if symmetric else landscape.operator
     assert np.abs(next(relax(chain, start, None, times, 2, lean=lean)) - plain).sum() < 1e-12
 
@@ -129,7 +129,7 @@ def test_a_high_barrier_is_crossed_without_an_elimination():
 @pytest.mark.usefixtures("no_room_to_eliminate")
 def test_blocks_that_hide_a_barrier_are_found_out(monkeypatch):
     monkeypatch.setattr(multigrid, "_blocks", lambda links, exits, boxes: np.arange(len(exits), dtype=np.uint32) % 50)
-    for limit in ("_PATIENCE", "_HOPELESS"):
-        monkeypatch.setattr(f"fpsolve.solvers.relaxation.{limit}", 0.05)
+    for limit in ("_PATIENCE", "HOPELESS"):
+        monkeypatch.setattr(f"fpsolve.solvers.choice.{limit}", 0.05)
     with pytest.raises(fp.SolverError, match="memory"):
         hop("xyz")

@@ -12,7 +12,7 @@ from scipy.integrate import cumulative_simpson, simpson
 
 import fpsolve as fp
 from fpsolve.discrete import resolvent
-from fpsolve.solvers import chebyshev, krylov, relaxation
+from fpsolve.solvers import chebyshev, choice, krylov, recurrence
 
 
 @st.composite
@@ -65,8 +65,8 @@ def test_any_problem_matches_a_dense_exponential_and_passes_its_checks(problem, 
 def test_each_method_is_right_by_itself(krylov_cost, problem):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(krylov.Krylov, "cost", lambda *_: krylov_cost)
-        patch.setattr(chebyshev, "_CELLS_PER_THREAD", 8)
-        patch.setattr(chebyshev, "CORES", 3)
+        patch.setattr(recurrence, "_CELLS_PER_THREAD", 8)
+        patch.setattr(recurrence, "CORES", 3)
         assert_matches_dense(problem, (0.002, 0.004, 0.01))
 
 
@@ -148,7 +148,7 @@ def test_a_large_grid_settles_without_an_elimination(monkeypatch):
 
 def test_a_slow_problem_with_no_memory_for_an_elimination_says_so(monkeypatch):
     monkeypatch.setattr(resolvent, "fits_in_memory", lambda size: False)
-    monkeypatch.setattr(relaxation, "_PATIENCE", 0.05)
+    monkeypatch.setattr(choice, "_PATIENCE", 0.05)
     with pytest.raises(fp.SolverError, match="memory"):
         fp.evolve(fp.Grid(x=fp.Axis(-2, 2, cells=99)), fp.Equation(potential="(x^2-1)^2", beta=0.1), "x < 0", at=[1e20])
 

@@ -5,13 +5,14 @@ from functools import wraps
 from typing import Any, NamedTuple
 
 from fpsolve.api.cases import Domain, PathLike, where_of
-from fpsolve.api.solving import run
+from fpsolve.api.solving import solve_case
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located
 from fpsolve.fitting.problem import Problem
 from fpsolve.fitting.samples import histogram
+from fpsolve.fitting.smoothness import require_smooth_effects
 from fpsolve.io.case_file import read_case
-from fpsolve.jobs.progress import Watcher, fit_watcher, watching_fits
+from fpsolve.jobs.progress import Watcher, unwatched
 from fpsolve.machine import serial_blas
 from fpsolve.model.densities import Density, Gaussian
 from fpsolve.model.parameters import names_in
@@ -52,8 +53,8 @@ def fit(
     """
     table = _table(grid, equation, initial, target, parameters or {}, potential, samples, loss, boundary)
     table["fit"] |= {} if iterations is None else {"iterations": iterations}
-    with watching_fits(progress or fit_watcher.get()):
-        return run(table | {"time": {"end": end, "frames": frames}, "title": title}, output=output, resume=resume)
+    case = read_case(table | {"time": {"end": end, "frames": frames}, "title": title})
+    return solve_case(case, output, resume, progress or unwatched)
 
 
 def loss_gradient(
@@ -74,7 +75,7 @@ def loss_gradient(
     with serial_blas():
         problem = Problem(read_case(table | {"time": {"end": end, "frames": 2}}))
         found = problem.evaluate(problem.start)
-        problem.require_smooth_effects(found)
+        require_smooth_effects(problem, found)
     gradient: dict[str, Any] = {name: float(slope) for name, slope in zip(problem.names, found.gradient, strict=False)}
     return LossGradient(
         found.loss, gradient | ({"potential": problem.on_cells(found.gradient, 0.0)} if potential else {})

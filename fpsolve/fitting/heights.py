@@ -4,14 +4,19 @@ Each rate depends on one difference of two values. So a nudge that differs betwe
 slopes of all the rates at once.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.dynamics import Dynamics
-from fpsolve.discrete.fields import instant
+from fpsolve.discrete.fields import Moment, instant
 from fpsolve.discrete.mesh_dynamics import MeshDynamics
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError
+from fpsolve.fitting.trial import Trial
+
+_NUDGE = 3e-6  # energy units
 
 
 def require_two_point_rates(dynamics: Dynamics) -> None:
@@ -22,17 +27,23 @@ def require_two_point_rates(dynamics: Dynamics) -> None:
         and (terms.is_coupled or dynamics.carried),
         "a full mobility matrix with an absorbing boundary": terms.is_coupled and dynamics.edges,
     }
-    for name in (name for name, is_asked in beyond.items() if is_asked):
-        raise InputError(f"an array of values cannot be varied in {name}; name its parameters instead", "potential")
+    for name, is_asked in beyond.items():
+        if is_asked:
+            raise InputError(f"an array of values cannot be varied in {name}; name its parameters instead", "potential")
 
 
 def energy_unit(dynamics: Dynamics) -> float:
     """The difference of the potential that changes a rate by about its own size."""
-    terms = dynamics.terms
-    return float(np.mean(dynamics.fields(instant(0)).noise(0))) or 1.0 if terms.is_ito else terms.temperature
+    if not dynamics.terms.is_ito:
+        return dynamics.terms.temperature
+    return float(np.mean(dynamics.fields(instant(0)).noise(0))) or 1.0
 
 
 def nudge(dynamics: Dynamics) -> Array:
+    return _NUDGE * energy_unit(dynamics) * _colours(dynamics)
+
+
+def _colours(dynamics: Dynamics) -> Array:
     """Small numbers that differ across every link."""
     space = dynamics.space
     if isinstance(dynamics, MeshDynamics):
@@ -50,17 +61,30 @@ def nudge(dynamics: Dynamics) -> Array:
     return colours.ravel()
 
 
-def by_cell(dynamics: Dynamics, operator: Operator, changes: Array, nudged: Array) -> Array:
-    """∂loss/∂φ, from the change in the loss that each face makes when φ moves by `nudged`."""
-    size, (below, above) = dynamics.space.size, (ends.copy() for ends in operator.faces)
+class Nudged(NamedTuple):
+    """Trials whose potentials lie `nudge` below and above the centre's."""
+
+    below: Trial
+    above: Trial
+    nudge: Array
+
+    def by_cell(self, moment: Moment, slopes: Array) -> Array:
+        """∂loss/∂φ, from ∂loss/∂rate at this moment."""
+        low, high, size = self.below.operator(moment), self.above.operator(moment), len(self.nudge)
+        changes = slopes[0] * (high.forward - low.forward) + slopes[1] * (high.backward - low.backward)
+        first, second = _ends(self.above.dynamics, high)
+        gaps = 2 * (self.nudge[second] - self.nudge[first])
+        by_rise = np.divide(changes, gaps, out=np.zeros(len(gaps)), where=gaps != 0)
+        return np.bincount(second, by_rise, size) - np.bincount(first, by_rise, size)
+
+
+def _ends(dynamics: Dynamics, operator: Operator) -> tuple[Array, Array]:
+    """For each face, the two cells whose potentials set its rates."""
+    space, below, above = dynamics.space, operator.faces[0], operator.faces[1].copy()
     if isinstance(dynamics, MeshDynamics):
         above[len(above) - len(dynamics.links[1]) :] = dynamics.links[1]
-    else:
-        for sink, edge in enumerate(dynamics.edges):  # an exit goes by the slope from the cell before it
-            exits = above == size + sink
-            above[exits] = below[exits] - edge.side * dynamics.space.strides[edge.axis] * (
-                dynamics.space.shape[edge.axis] > 1
-            )
-    gaps = nudged[above] - nudged[below]
-    slopes = np.divide(changes, gaps, out=np.zeros(len(gaps)), where=gaps != 0)
-    return np.bincount(above, slopes, size) - np.bincount(below, slopes, size)
+        return below, above
+    for sink, edge in enumerate(dynamics.edges):  # an exit goes by the slope from the cell before it
+        exits = above == space.size + sink
+        above[exits] = below[exits] - edge.side * space.strides[edge.axis] * (space.shape[edge.axis] > 1)
+    return below, above

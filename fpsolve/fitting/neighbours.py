@@ -3,7 +3,7 @@
 No solve is differenced, only formulas at the cells, so the step can be one that leaves some nine digits.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.fields import instant
+from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.sampling import may_jump
 from fpsolve.errors import InputError
 from fpsolve.fitting.trial import Trial
@@ -40,24 +41,35 @@ class Gauge:
     def _probe(self) -> Array:
         return np.random.default_rng(0).random(len(self._centre.start))
 
-    def _signs(self, trial: Trial, part: str) -> Array:
-        if part != "equation":
-            return trial.start if part == "initial" else trial.target
-        return np.concatenate([trial.operator(instant(time)) @ self._probe for time in trial.times[::3]])
-
-    def change(self, trial: Trial, parts: Collection[str]) -> Array:
-        centre, changes = self._centre, []
-        for part in parts:
+    def change(self, trial: Trial) -> Array:
+        """In each part that the trial does not share, relative to the centre's sizes."""
+        changes = []
+        for part in trial.changed:
             if part not in self._known:
-                sizes = np.abs(signs := self._signs(centre, part))
-                if part == "equation":
-                    sizes += np.concatenate([abs(centre.operator(instant(t)).exit_rates) for t in centre.times[::3]])
-                floor = np.median(sizes[:: 1 + len(sizes) // 500]) if part == "equation" else 0.0
-                floor = floor or (1.0 if part == "target" and signs.min() < 0 else sizes.max()) or 1.0
-                self._known[part] = signs, sizes + floor
-            signs, sizes = self._known[part]
-            changes.append((self._signs(trial, part) - signs) / sizes)
+                marks = self._marks(self._centre, part)
+                self._known[part] = marks, self._sizes(marks, part)
+            marks, sizes = self._known[part]
+            changes.append((self._marks(trial, part) - marks) / sizes)
         return np.concatenate(changes)
+
+    def _marks(self, trial: Trial, part: str) -> Array:
+        """Numbers that any change of the part would move."""
+        if part == "equation":
+            return np.concatenate([operator @ self._probe for operator in _operators(trial)])
+        return trial.start if part == "initial" else trial.target
+
+    def _sizes(self, marks: Array, part: str) -> Array:
+        """Each has a floor, so that one near 0 does not count for too much."""
+        sizes = np.abs(marks)
+        if part == "equation":
+            sizes += np.concatenate([np.abs(operator.exit_rates) for operator in _operators(self._centre)])
+            return sizes + (np.median(sizes[:: 1 + len(sizes) // 500]) or sizes.max() or 1.0)
+        are_logarithms = part == "target" and marks.min() < 0
+        return sizes + (1.0 if are_logarithms else sizes.max() or 1.0)
+
+
+def _operators(trial: Trial) -> Iterator[Operator]:
+    return (trial.operator(instant(time)) for time in trial.times[::3])
 
 
 def find_neighbours(moved: Callable[[float], Trial], gauge: Gauge, step: float) -> Neighbours:
@@ -66,7 +78,7 @@ def find_neighbours(moved: Callable[[float], Trial], gauge: Gauge, step: float) 
     for tries_left in reversed(range(_MOST_TRIES)):
         try:
             below, above = moved(-step), moved(step)
-            down, up = (gauge.change(trial, trial.changed) for trial in (below, above))
+            down, up = gauge.change(below), gauge.change(above)
         except InputError:
             if found:
                 break

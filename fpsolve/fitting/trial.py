@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.balanced import Balanced, Chain
 from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.discrete.fields import Moment, instant
 from fpsolve.discrete.grid_dynamics import GridDynamics
@@ -22,13 +22,6 @@ from fpsolve.model.case import Case
 from fpsolve.model.fit import TUNED
 
 
-class Stage(NamedTuple):
-    """One exponential, of the operator at this moment. There is a single one unless the coefficients change."""
-
-    moment: Moment
-    span: float
-
-
 class Trial:
     """`times` sample the run. A trial beside a `centre` shares with it all but the `changed` parts."""
 
@@ -42,6 +35,9 @@ class Trial:
     ) -> None:
         self.case, self.space, self.times, self.changed = case, space, times, changed
         self._centre = centre
+
+    def beside(self, case: Case, changed: Collection[str]) -> "Trial":
+        return Trial(case, self.space, self.times, self, changed)
 
     def _sharer(self, part: str) -> "Trial | None":
         return None if part in self.changed else self._centre
@@ -77,15 +73,30 @@ class Trial:
     def target(self) -> Array:
         return centre.target if (centre := self._sharer("target")) else target_of(self.case, self.landscape)
 
+    @property
+    def target_masses(self) -> Array:
+        """`target` holds their logarithms if the loss is KL."""
+        assert self.case.fit
+        return np.exp(self.target) * self.landscape.inside if self.case.fit.loss == "kl" else self.target
+
     @cached_property
     def equilibrium(self) -> Array | None:
         """Where it can bound which cells matter. A start that is tuned may put mass into any."""
         case = self.case
         assert case.fit
-        if not self.dynamics.keeps_gibbs or case.terms.tensor is not None:
+        if not self._is_landscape:
             return None
         is_tuned = any(case.depends("initial", name) for name in case.fit.parameters)
         return None if is_tuned else self.landscape.equilibrium(self.start / case.mass).masses
+
+    @property
+    def _is_landscape(self) -> bool:
+        """Whether the landscape alone gives the operator."""
+        return self.dynamics.keeps_gibbs and self.case.terms.tensor is None
+
+    def chain(self, moment: Moment) -> Chain:
+        """The operator, in its quicker symmetric form where it has one."""
+        return (self._is_landscape and Balanced.of(self.landscape)) or self.operator(moment)
 
     def operator(self, moment: Moment) -> Operator:
         """With the unlimited flux along axes that have no noise."""
@@ -93,7 +104,7 @@ class Trial:
 
     @cached_property
     def _steady(self) -> Operator:
-        return self._operator_at(instant(0))
+        return self.landscape.operator if self._is_landscape else self._operator_at(instant(0))
 
     def _operator_at(self, moment: Moment) -> Operator:
         dynamics = self.dynamics

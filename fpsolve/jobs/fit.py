@@ -9,7 +9,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import FitError
 from fpsolve.fitting.optimiser import Outcome, minimise
 from fpsolve.jobs.job import Block, Job
-from fpsolve.jobs.progress import fit_watcher
+from fpsolve.jobs.progress import Watcher
 from fpsolve.jobs.replay import LoggedProblem
 from fpsolve.model.case import Case
 from fpsolve.solvers.checkpoint import Memory
@@ -51,12 +51,11 @@ class Tuned:
             raise FitError(f"the fit has not converged: it stalled {state}, perhaps since {cause}; {kept}", "fit")
 
 
-def tune(case: Case, entries: Memory, keep: Callable[[Memory], object]) -> Tuned:
-    problem, watcher = LoggedProblem(case, entries, keep), fit_watcher.get()
-    outcome = minimise(problem, lambda done, loss: watcher(done, problem.fit.iterations, loss))
+def tune(case: Case, entries: Memory, keep: Callable[[Memory], object], on_fit: Watcher) -> Tuned:
+    problem = LoggedProblem(case, entries, keep)
+    outcome = minimise(problem, lambda done, loss: on_fit(done, problem.fit.iterations, loss))
     best = problem.trial(outcome.best.values)
-    masses = np.exp(best.target) * problem.inside if problem.fit.loss == "kl" else best.target
-    fields = {"fit/target": (masses / best.space.volumes).reshape(best.space.shape)}
+    fields = {"fit/target": (best.target_masses / best.space.volumes).reshape(best.space.shape)}
     if problem.fit.potential:
         fields["fit/potential_gradient"] = problem.on_cells(outcome.best.gradient, 0.0)
     return Tuned(best.case, outcome, fields)

@@ -1,46 +1,44 @@
-"""A path in reverse order, from few stored states. It is never integrated backwards, which a contraction forbids."""
+"""A path in stretches that can be visited in reverse. It is never integrated backwards, which a contraction forbids."""
 
 from collections.abc import Iterator
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 from scipy.integrate import OdeSolution
 
 from fpsolve.arrays import Array
 from fpsolve.paths.stepping import Stepper, System
+from fpsolve.trail import Trail
 
-KEPT_STEPS, CHECKPOINTS = 32, 64
+_STEPS = 24  # in a stretch
+_STATES_PER_STEP = 8  # that its interpolant holds
 
 
-class Tape:
-    """Integrates to `end`, which gives `last`. A short path is kept whole, and a long one as evenly spaced checkpoints.
+class Place(NamedTuple):
+    now: float
+    state: Array
+    stepper: Stepper
 
-    The stretch after a checkpoint is later taped in turn, so memory and work per step grow as the steps' logarithm.
-    """
 
-    def __init__(self, system: System, stepper: Stepper, now: float, state: Array, end: float) -> None:
-        self._system, self._end, self.last = system, end, state
-        self._checkpoints = [(copy(stepper), now, state)]
-        self._times, self._pieces, stride = [now], list[Any](), KEPT_STEPS * 3 // 4
-        for count, solver in enumerate(stepper.steps(system, now, state, end), 1):
-            self.last = solver.y
-            if count <= KEPT_STEPS:
-                self._times.append(solver.t)
-                self._pieces.append(solver.dense_output())
-            else:
-                self._pieces.clear()
-            if count % stride == 0 and solver.t != end:
-                self._checkpoints.append((copy(stepper), solver.t, solver.y))
-                if len(self._checkpoints) > CHECKPOINTS:
-                    self._checkpoints, stride = self._checkpoints[::2], 2 * stride
+class Stretch(NamedTuple):
+    """`path` is the state as a function of the time."""
 
-    def backwards(self) -> Iterator[tuple[float, float, Any]]:
-        """Each stretch's later and earlier end along the path, with the state as a function of the time."""
-        if self._pieces:
-            yield self._end, self._times[0], OdeSolution(self._times, self._pieces)
-            return
-        end = self._end
-        for stepper, now, state in reversed(self._checkpoints):
-            if now != end:
-                yield from Tape(self._system, stepper, now, state, end).backwards()
-            end = now
+    earlier: float
+    later: float
+    path: Any
+    nbytes: int
+
+
+def tape(system: System, start: Place, end: float) -> Trail[Place, Stretch]:
+    def walk(place: Place, until: float) -> Iterator[tuple[Place, Stretch]]:
+        stepper, times, pieces = copy(place.stepper), [place.now], []
+        for solver in stepper.steps(system, place.now, place.state, until):
+            times.append(solver.t)
+            pieces.append(solver.dense_output())
+            if len(pieces) == _STEPS or solver.t == until:
+                nbytes = len(pieces) * (1000 + _STATES_PER_STEP * solver.y.nbytes)
+                stretch = Stretch(times[0], solver.t, OdeSolution(times, pieces), nbytes)
+                yield Place(solver.t, solver.y, copy(stepper)), stretch
+                times, pieces = [solver.t], []
+
+    return Trail(walk, start, end)

@@ -1,6 +1,5 @@
 """The masses at given times on one set of cells, exact in time to about 1e-10, by whichever method costs less."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -10,7 +9,8 @@ from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.balanced import Chain
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.errors import SolverError
-from fpsolve.solvers.chebyshev import Chebyshev, within_reach
+from fpsolve.solvers.chebyshev import Chebyshev
+from fpsolve.solvers.choice import MOST_SETBACKS, Choice
 from fpsolve.solvers.krylov import Krylov
 from fpsolve.solvers.multigrid import Multigrid, StalledError
 
@@ -18,9 +18,7 @@ TIME_TOLERANCE = 1e-10
 MOST_NEGATIVE = 5e-10  # the total that may be zeroed
 _SETTLED = 1e-12  # the L1 distance to equilibrium never grows, so from here on every frame is the equilibrium
 _DRAINED = 1e-40  # mass that counts as none
-_MOST_SETBACKS = 60  # passes in a row that got nowhere
 _MOST_SHORT_PASSES = 12
-_PATIENCE, _HOPELESS = 60, 1e6  # seconds by the cost model
 
 
 def relax(
@@ -87,7 +85,7 @@ def _frames(
                 now = origin + span
             if kept < 1e-5:
                 break
-        if setbacks > _MOST_SETBACKS:
+        if setbacks > MOST_SETBACKS:
             raise SolverError(f"the solver did not converge after t = {now:g}")
 
 
@@ -106,12 +104,11 @@ class _Implicit:
 
 
 class _Methods:
-    """Picks the method for each pass. Costs are modelled, not clocked, so a run repeats to the last digit."""
+    """The series, or Krylov steps by elimination or multigrid, as each pass is cheapest."""
 
     def __init__(self, operator: Chain, equilibrium: Array | None, lean: bool) -> None:
-        self._series = Chebyshev(operator, equilibrium, lean=lean)
+        self._choice = Choice(Chebyshev(operator, equilibrium, lean=lean))
         self._krylov = self._direct = Krylov(Eliminator(operator))
-        self._waited = self._gambled = 0.0
         if equilibrium is not None and sum(count > 1 for count in operator.space.shape) >= 3:
             iterative, unit = Krylov(Multigrid(operator, equilibrium)), np.ones(1)
             if iterative.cost(unit, 1) < self._direct.cost(unit, 1) or not self._direct.fits:
@@ -124,30 +121,11 @@ class _Methods:
             self._krylov = self._direct
 
     def _cheapest(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
-        series, window = self._series, self._krylov.window(spans)
-        series.plan(state, window)
+        krylov, window = self._krylov, self._krylov.window(spans)
         repeats = np.count_nonzero(np.diff(spans, prepend=0) < 8 * window[0]) / len(window)
-        explicit, implicit = series.cost(window), self._krylov.cost(window, max(1, repeats))
-        if explicit > min(implicit, _HOPELESS) and not self._krylov.fits:
-            implicit = math.inf
-        if explicit <= min(implicit, _HOPELESS):
-            return series.advance(state, window)
-        # The series gets cheap once the mass has slid down the slopes. Stake a share of an elimination on that.
-        if max(series.cost(window, hopeful=True), self._waited) < min(implicit / 2, _HOPELESS):
-            self._waited += series.cost(within_reach(window, series.reach(window[-1])))
-            return series.advance(state, window)
-        # And another on the density settling long before the next frame.
-        stake = min(implicit / (4 if self._krylov is self._direct else 16), _PATIENCE)
-        if self._gambled < stake and (explicit > 4 * implicit > 1 or math.isinf(implicit)):
-            span = np.array([min(spans[0], series.span_for(self._gambled))])
-            self._gambled += series.cost(span)
-            return series.advance(state, span)
-        if math.isinf(implicit):
-            raise SolverError(
-                f"so long a time on so slow a landscape needs about {self._krylov.memory / 1e9:.3g} GB of memory, "
-                "which is not free; use fewer cells or an earlier end"
-            )
-        return self._krylov.advance(state, window)
+        cost, stake = krylov.cost(window, max(1, repeats)), 1 / 4 if krylov is self._direct else 1 / 16
+        times = self._choice.times_for_series(state, window, krylov, cost, stake)
+        return krylov.advance(state, window) if times is None else self._choice.series.advance(state, times)
 
 
 @kernel
