@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Generic, Protocol, TypeVar
 
-_MARKS = 32  # states to start again from
-_KEPT_BYTES = 1 << 26  # of tapes, which then need not be made twice
+_MARKS = 64  # states to start again from
 
 
 class Timed(Protocol):
@@ -25,17 +24,20 @@ Tape = TypeVar("Tape", bound=Sized)
 class Trail(Generic[State, Tape]):
     """`walk` goes from a state to a time. After each step it yields the state, and the tape that the adjoint needs.
 
-    Only the last tapes are kept. The others are made again from evenly spaced marks, as trails of their own.
+    The last tape is kept, and those before it that fit in `room` bytes. The others are made again from evenly spaced
+    marks, as trails of their own.
     """
 
-    def __init__(self, walk: Callable[[State, float], Iterator[tuple[State, Tape]]], start: State, end: float) -> None:
-        self._walk, self._kept = walk, deque[tuple[State, Tape]]()
+    def __init__(
+        self, walk: Callable[[State, float], Iterator[tuple[State, Tape]]], start: State, end: float, room: int
+    ) -> None:
+        self._walk, self._room, self._kept = walk, room, deque[tuple[State, Tape]]()
         self.end, self.nbytes = start, 0
         marks, stride, lost, lost_until = [start], 1, 0, start.now
         for count, (state, tape) in enumerate(walk(start, end), 1):
             self._kept.append((state, tape))
             self.end, self.nbytes = state, self.nbytes + tape.nbytes
-            while self.nbytes > _KEPT_BYTES and len(self._kept) > 1:
+            while self.nbytes > room and len(self._kept) > 1:
                 lost, lost_until = lost + 1, self._kept[0][0].now
                 self.nbytes -= self._kept.popleft()[1].nbytes
             if count % stride == 0:
@@ -48,4 +50,4 @@ class Trail(Generic[State, Tape]):
     def __reversed__(self) -> Iterator[Tape]:
         yield from (tape for _, tape in reversed(self._kept))
         for mark, end in zip(reversed(self._marks), reversed(self._times), strict=False):
-            yield from reversed(Trail(self._walk, mark, end))
+            yield from reversed(Trail(self._walk, mark, end, self._room))

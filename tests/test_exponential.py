@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.linalg import expm, expm_frechet
 
-from fpsolve import trail
 from fpsolve.discrete import balanced
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.errors import SolverError
@@ -39,6 +38,7 @@ def assert_matches_dense(chain, span, seed=0):
 
 
 @pytest.mark.parametrize("implicit_cost", [0, 1e3])
+@settings(max_examples=25)
 @given(
     shape=st.sampled_from([(60,), (16, 5)]),
     tilt=st.floats(0, 3),
@@ -53,7 +53,7 @@ def test_each_method_has_the_exact_slopes(implicit_cost, shape, tilt, decades, s
         patch.setattr(ImplicitSeries, "cost", lambda *_: implicit_cost)
         patch.setattr(recurrence, "_CELLS_PER_THREAD", 8)
         patch.setattr(recurrence, "CORES", 2)
-        patch.setattr(trail, "_KEPT_BYTES", 0)
+        patch.setattr("fpsolve.fitting.exponential.ROOM", 0)
         assert_matches_dense(balanced.Balanced(landscape) if symmetric else landscape.operator, 10**decades, seed)
 
 

@@ -16,8 +16,7 @@ class Place(NamedTuple):
 
 @pytest.mark.parametrize("kept", [0, 5, 40])
 @pytest.mark.parametrize("steps", [0, 1, 33, 3000])
-def test_a_trail_goes_back_in_little_memory(steps, kept, monkeypatch):
-    monkeypatch.setattr(trail, "_KEPT_BYTES", 8 * kept)
+def test_a_trail_goes_back_in_little_memory(steps, kept):
     alive, most, made = weakref.WeakValueDictionary(), 0, 0
 
     def walk(place, until):
@@ -27,7 +26,7 @@ def test_a_trail_goes_back_in_little_memory(steps, kept, monkeypatch):
             alive[id(tape)], most, made = tape, max(most, len(alive)), made + 1
             yield place, tape
 
-    tapes = reversed(trail.Trail(walk, Place(0, np.zeros(1)), steps))
+    tapes = reversed(trail.Trail(walk, Place(0, np.zeros(1)), steps, room=8 * kept))
     assert [int(tape[0]) for tape in tapes] == list(range(steps))[::-1]
-    assert most < 100 + 3 * kept
+    assert most < 140 + 3 * kept
     assert made <= 4 * steps

@@ -18,6 +18,7 @@ from fpsolve.solvers.choice import HOPELESS, Choice
 from fpsolve.trail import Trail
 
 _PRECISION = Precision(1e-13, 3e3)  # far finer than the solver's own, so that differences of the loss are smooth
+ROOM = 1 << 26  # bytes of tapes, which then need not be made twice
 _MOST_TRIES = 20_000
 _MOST_DRIFT = 1e-8
 _MOST_HALVINGS = 12
@@ -99,7 +100,7 @@ class Exponential:
     def __init__(self, chain: Chain, start: Array, span: float, equilibrium: Array | None) -> None:
         self.operator, self._chain, self._equilibrium = as_operator(chain), chain, equilibrium
         walker = _Walker(chain, equilibrium)
-        self._trail = Trail(walker, _Place(-span, start, Choice(walker.series)), 0)
+        self._trail = Trail(walker, _Place(-span, start, Choice(walker.series)), 0, ROOM)
         self.end, self._is_markov = self._trail.end.masses, walker.is_markov
         self.nbytes = self._trail.nbytes + 3 * self.operator.forward.nbytes
 

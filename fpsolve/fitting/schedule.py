@@ -13,7 +13,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.fields import Moment, instant
 from fpsolve.discrete.timetable import STEADY, Timetable, survey
 from fpsolve.errors import SolverError
-from fpsolve.fitting.exponential import Exponential
+from fpsolve.fitting.exponential import ROOM, Exponential
 from fpsolve.fitting.trial import Trial
 from fpsolve.model.case import Case
 from fpsolve.solvers.driven import magnus_moments
@@ -65,7 +65,7 @@ class Schedule:
                 place = Place(place.now + 1, exponential.end)
                 yield place, exponential
 
-        return Trail(walk, Place(0, trial.start), len(self.stages))
+        return Trail(walk, Place(0, trial.start), len(self.stages), ROOM)
 
     def last_frame(self, trial: Trial) -> Array:
         return self.follow(trial).end.masses[: trial.space.size]

@@ -10,7 +10,7 @@ from fpsolve.arrays import Array
 from fpsolve.paths.stepping import Stepper, System
 from fpsolve.trail import Trail
 
-_STEPS = 24  # in a stretch
+_STEPS, _SPARE_STEPS = 24, 8  # in a stretch; the spare ones may finish the walk
 _STATES_PER_STEP = 8  # that its interpolant holds
 
 
@@ -35,10 +35,11 @@ def tape(system: System, start: Place, end: float) -> Trail[Place, Stretch]:
         for solver in stepper.steps(system, place.now, place.state, until):
             times.append(solver.t)
             pieces.append(solver.dense_output())
-            if len(pieces) == _STEPS or solver.t == until:
-                nbytes = len(pieces) * (1000 + _STATES_PER_STEP * solver.y.nbytes)
+            is_near = abs(until - solver.t) < (_STEPS + _SPARE_STEPS - len(pieces)) * solver.step_size
+            if solver.t == until or (len(pieces) >= _STEPS and not is_near):
+                nbytes = len(pieces) * _STATES_PER_STEP * solver.y.nbytes
                 stretch = Stretch(times[0], solver.t, OdeSolution(times, pieces), nbytes)
                 yield Place(solver.t, solver.y, copy(stepper)), stretch
                 times, pieces = [solver.t], []
 
-    return Trail(walk, start, end)
+    return Trail(walk, start, end, room=0)
