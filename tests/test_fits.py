@@ -59,6 +59,12 @@ KINDS = {
     },
     "driven": {"equation": {"potential": "k*(x - c*sin(3*t))^2/2", "beta": "1"}},
     "many turns": FLAT | {"equation": {"drift": ["-k*y", "k*x"], "temperature": "c/10"}, "time": {"end": 150}},
+    "swept": FLAT
+    | {
+        "grid": {axis: {"range": [-4, 4], "cells": 64} for axis in "xy"},
+        "equation": {"drift": ["-k*y", "k*x"], "temperature": "c/10"},
+        "time": {"end": 12},
+    },
     "obstacle": FLAT | {"grid": PLANE | {"inside": "hypot(x - 1, y) > 0.5"}},
     "matrix": FLAT | {"equation": {"drift": ["-k*x", "-y"], "diffusion": [[1, "c"], ["c", 0.8]]}},
     "mobility matrix": FLAT | {"equation": {"potential": "k*x^2", "beta": 1, "mobility": [[1, "c"], ["c", 0.8]]}},

@@ -24,6 +24,7 @@ from fpsolve.solvers.recurrence import Recurrence
 
 _COLUMNS = 20  # which give H to 1e-9 where the terms do not grow
 _FAINTEST = 1e-12  # eigenvalue of H[S, S] that counts, over the largest, if the terms do not grow
+_MOST_SWELL = 9  # the logarithm of how far growth lifts the largest entry of H, and with it the error
 _MOST_MISFIT = 1e-9
 _BATCH = 1024  # cells
 
@@ -45,10 +46,12 @@ class ExplicitPass:
         return self.start.nbytes + 2 * self.operator.forward.nbytes * self.recurrence.is_capped
 
     def pull_back(self, adjoint: Array, links: Operator) -> tuple[Array, Array] | None:
-        """∂loss/∂start and ∂loss/∂rate; or None if growth that the pass never met has spoilt the low rank."""
+        """∂loss/∂start and ∂loss/∂rate; or None if the terms grow too fast for a low rank."""
         recurrence, pad = self.recurrence, links.space.strides[0]
         weights, cells = _second_kind(recurrence.rate * self.span, self.terms), slice(pad, pad + len(adjoint))
-        columns, left, right = _low_rank(weights[1:], math.log(max(self.growth, 1)) / self.terms)
+        if not (factors := _low_rank(weights[1:], math.log(max(self.growth, 1)) / self.terms)):
+            return None
+        columns, left, right = factors
         masses = recurrence.partial_sums(self.start, weights[1:], columns, transposed=False)
         adjoints = recurrence.partial_sums(adjoint, weights, np.append(0, columns + 1), transposed=True)
         earlier = adjoints[0, cells].copy()
@@ -88,13 +91,15 @@ def _second_kind(jumps: float, terms: int) -> Array:
     return (weights[:-2] - weights[2:]) / 2
 
 
-def _low_rank(entries: Array, growth_per_term: float) -> tuple[Array, Array, Array]:
+def _low_rank(entries: Array, growth_per_term: float) -> tuple[Array, Array, Array] | None:
     """For Hⱼₖ = entriesⱼ₊ₖ, the columns S and two factors with H[S, S]⁻¹ = leftᵀ right.
 
     Each factor takes half of that inverse's great size, so that it does not magnify the sums' round-off.
     """
     count, growths = len(entries), np.exp(growth_per_term * np.arange(len(entries)))
     swell = math.log(np.abs(entries * growths).max() / np.abs(entries).max())
+    if swell > _MOST_SWELL:
+        return None
     wanted = min(_COLUMNS + GROUP * round(1.5 * math.sqrt(swell)), count)
     # They crowd towards the first, as the nodes of a stable interpolation do towards an end.
     columns = np.arange(wanted) + (max(0.9 * count - wanted, 0) * np.linspace(0, 1, wanted) ** 1.6).astype(int)

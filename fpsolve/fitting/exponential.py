@@ -115,7 +115,7 @@ class Exponential:
         return adjoint, slopes
 
     def _by_halves(self, taken: Pass, adjoint: Array, links: Operator, halvings: int) -> tuple[Array, Array]:
-        """The adjoint's terms can grow on slopes where the mass is too slight to have shortened the pass."""
+        """The way back bears less growth than the way there, and meets some where the mass is too slight to show it."""
         if halvings > _MOST_HALVINGS:
             raise SolverError("the adjoint is unstable; use more cells or an earlier end")
         first = Exponential(self._chain, taken.start, taken.span / 2, self._equilibrium)
