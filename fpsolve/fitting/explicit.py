@@ -24,7 +24,7 @@ from fpsolve.solvers.recurrence import Recurrence
 
 _COLUMNS = 20  # which give H to 1e-9 where the terms do not grow
 _FAINTEST = 1e-12  # eigenvalue of H[S, S] that counts, over the largest, if the terms do not grow
-_MOST_SWELL = 9  # the logarithm of how far growth lifts the largest entry of H, and with it the error
+_MOST_SWELL = 11  # the logarithm of how far growth lifts the largest entry of H, and with it the error
 _MOST_MISFIT = 1e-9
 _BATCH = 1024  # cells
 
