@@ -103,14 +103,15 @@ def _term(problem: Problem) -> float:
     chain = Balanced.of(LinearLevel(case, case.space).landscape)
     assert chain
     series, spent = chebyshev.Chebyshev(chain, None, lean=chain.size > machine.LARGE), list[float]()
-    add_terms = series._add_terms
+    recurrence = series.recurrence()
+    add_terms = recurrence.add_terms
 
-    def timed(bonds: Any, ring: Array, first: int, last: int, *rest: Array) -> float:
-        began, size = time.perf_counter(), add_terms(bonds, ring, first, last, *rest)
+    def timed(ring: Array, first: int, last: int, *rest: Array) -> float:
+        began, size = time.perf_counter(), add_terms(ring, first, last, *rest)
         spent.append((time.perf_counter() - began) / (last - first))
         return size
 
-    series._add_terms = timed  # type: ignore[method-assign, assignment]
+    recurrence.add_terms, series.recurrence = timed, lambda: recurrence  # type: ignore[method-assign, assignment]
     span = 200 / float(chain.exit_rates.max())
     list(series.advance(chain.landscape.equilibrium().masses, np.array([span / 2, span])))
     return float(np.median(spent)) / chain.size

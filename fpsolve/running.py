@@ -16,6 +16,7 @@ from fpsolve.io.files import sole_writer
 from fpsolve.io.hdf5 import Writer
 from fpsolve.jobs.identity import Identity
 from fpsolve.jobs.job import Block, Job
+from fpsolve.jobs.progress import Watcher, unwatched
 from fpsolve.jobs.resuming import Keeper, checkpoint_of
 from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.case import Case
@@ -23,16 +24,17 @@ from fpsolve.result import Result, check_result_path, landscape_datasets, load
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.version import FORMAT_VERSION, VERSION
 
-_FitLog = tuple[Memory, Callable[[Memory], object]]  # an earlier search's evaluations, and what keeps this one's
+# An earlier search's evaluations, what keeps this one's, and who watches it.
+_FitLog = tuple[Memory, Callable[[Memory], object], Watcher]
 
 
-def run_in_memory(case: Case) -> Result:
+def run_in_memory(case: Case, on_fit: Watcher = unwatched) -> Result:
     if case.particles and case.times is not None:
         numbers = (case.space.ndim + (case.particles.dynamics == "flow")) * (len(case.times) + 2.0)
         what = f"kept in memory rather than written to an output file, {case.particles.count:,} paths"
         require_memory(8 * numbers * case.particles.count, what, "particles.count")
     with serial_blas():
-        job, result = _prepare(case, Identity.of(case), AFRESH, None, ({}, lambda entries: None))
+        job, result = _prepare(case, Identity.of(case), AFRESH, None, ({}, lambda entries: None, on_fit))
         blanks = {name: result.datasets[name] for name in job.series if name in result}
         size = sum(blank.nbytes for blank in blanks.values())
         require_memory(size, "kept in memory rather than written to an output file, the frames", "time")
@@ -57,6 +59,7 @@ def run_to_file(
     *,
     resume: bool = False,
     on_resume: Callable[[Result, int], object] = lambda earlier, first: None,
+    on_fit: Watcher = unwatched,
 ) -> Result:
     """Frames go to disk as they are made. `on_move` hears where an earlier file was put, if it was worth keeping.
 
@@ -64,7 +67,7 @@ def run_to_file(
     must be solved; that is an earlier one than the first to be written, if the checkpoint lags or is lost.
     """
     check_result_path(path)
-    with sole_writer(path), serial_blas(), _FileRun(case, path, on_progress) as run:
+    with sole_writer(path), serial_blas(), _FileRun(case, path, on_progress, on_fit) as run:
         if resume and path.exists():
             run.resume(on_resume)
         else:
@@ -73,8 +76,9 @@ def run_to_file(
 
 
 class _FileRun:
-    def __init__(self, case: Case, path: Path, on_progress: Callable[[int], object]) -> None:
-        self._case, self._path, self._on_progress, self._identity = case, path, on_progress, Identity.of(case)
+    def __init__(self, case: Case, path: Path, on_progress: Callable[[int], object], on_fit: Watcher) -> None:
+        self._case, self._path, self._identity = case, path, Identity.of(case)
+        self._on_progress, self._on_fit = on_progress, on_fit
         self._keeper, self._fit_keeper = Keeper(checkpoints.beside(path)), Keeper(checkpoints.of_fit(path))
 
     def __enter__(self) -> Self:
@@ -116,9 +120,8 @@ class _FileRun:
 
     def _prepare(self, since: Checkpoint, earlier: Result | None) -> tuple[Job, Result]:
         digest, keeper = self._identity.digest, self._fit_keeper
-        return _prepare(
-            self._case, self._identity, since, earlier, (keeper.find(digest), partial(keeper.offer, digest))
-        )
+        fit_log = keeper.find(digest), partial(keeper.offer, digest), self._on_fit
+        return _prepare(self._case, self._identity, since, earlier, fit_log)
 
     def _write(self, job: Job, stored: Result, since: Checkpoint, writer: Writer) -> None:
         """The frames that are not `stored` yet."""

@@ -10,6 +10,7 @@ from fpsolve.api.cases import Domain, PathLike, case_of, geodesic_case
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located
 from fpsolve.io.case_file import read_case
+from fpsolve.jobs.progress import Watcher, unwatched
 from fpsolve.model.analysis import Analysis
 from fpsolve.model.case import Case
 from fpsolve.model.equation import Equation
@@ -31,7 +32,7 @@ def run(
     With `resume`, an interrupted run of the same case goes on in that file.
     """
     with located(file="" if isinstance(case, Mapping) else case):
-        return _solve(read_case(case, [f"solver.engine={engine}"] if engine else []), output, resume)
+        return solve_case(read_case(case, [f"solver.engine={engine}"] if engine else []), output, resume)
 
 
 def evolve(
@@ -64,7 +65,7 @@ def evolve(
         "particles": {"count": particles} if isinstance(particles, Real) else particles,
         "solver": {"accuracy": accuracy, "engine": engine},
     }
-    return _solve(case_of(grid, equation, initial, time=time, title=title, **options), output, resume)
+    return solve_case(case_of(grid, equation, initial, time=time, title=title, **options), output, resume)
 
 
 def steady_state(
@@ -79,7 +80,7 @@ def steady_state(
 ) -> Result:
     """The equilibrium and the `analysis`, with no frames. `initial` matters only if there are separate regions."""
     options = {"boundary": boundary or {}, "analysis": analysis or {}, "solver": {"accuracy": accuracy}}
-    return _solve(case_of(grid, equation, initial, title=title, **options), None)
+    return solve_case(case_of(grid, equation, initial, title=title, **options), None)
 
 
 def geodesic(
@@ -96,16 +97,16 @@ def geodesic(
 ) -> Result:
     """The optimal transport from `initial` to `target`, each given as for `evolve`, over t in [0, 1]."""
     case = geodesic_case(grid, initial, target, method, time={"frames": frames, "at": at}, title=title)
-    return _solve(case, output, resume)
+    return solve_case(case, output, resume)
 
 
-def _solve(case: Case, output: PathLike | None, resume: bool = False) -> Result:
+def solve_case(case: Case, output: PathLike | None, resume: bool = False, on_fit: Watcher = unwatched) -> Result:
     if output is None:
         if resume:
             raise InputError("needs `output`, the file of the run to go on with", "resume")
-        return run_in_memory(case)
+        return run_in_memory(case, on_fit)
 
     def warn(moved: Path) -> None:
         warnings.warn(f"the earlier {output} is now {moved}", stacklevel=5)
 
-    return run_to_file(case, Path(output), warn, resume=resume)
+    return run_to_file(case, Path(output), warn, resume=resume, on_fit=on_fit)

@@ -22,6 +22,9 @@ def run(
     output = output or Path("output", case.stem + ".h5")
     found: list[fp.Result] = []
 
+    def on_move(to: Path) -> None:
+        print(moving(output, to))
+
     def on_resume(earlier: fp.Result, first: int) -> None:
         found.append(earlier)
         print(resuming(output, earlier, first), flush=True)
@@ -30,9 +33,9 @@ def run(
         stated = read_case(case, settings + [f"solver.engine={engine}"] * bool(engine))
         began = time.perf_counter()
         try:
-            with progress_bar(0 if stated.times is None else len(stated.times)) as advance:
+            with progress_bar(0 if stated.times is None else len(stated.times)) as (advance, on_fit):
                 result = run_to_file(
-                    stated, output, lambda to: print(moving(output, to)), advance, resume=resume, on_resume=on_resume
+                    stated, output, on_move, advance, resume=resume, on_resume=on_resume, on_fit=on_fit
                 )
         except FitError:
             print(summary(fp.load(output)), f"Wrote {output}", sep="\n")

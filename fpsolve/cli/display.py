@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from fpsolve.jobs.progress import watching_fits
+from fpsolve.jobs.progress import Watcher, unwatched
 from fpsolve.result import Result
 from fpsolve.summary import printable, summary_rows
 
@@ -15,10 +15,10 @@ _QUIET_SECONDS = 1.0
 
 
 @contextmanager
-def progress_bar(frames: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes the frames done. The bar follows a fit too, on a terminal and in long runs."""
+def progress_bar(frames: int) -> Iterator[tuple[Callable[[int], None], Watcher]]:
+    """Yields what hears of the frames done, and of a fit. The bar shows on a terminal, in long runs."""
     if not sys.stderr.isatty():
-        yield lambda done: None
+        yield lambda done: None, unwatched
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
@@ -34,14 +34,16 @@ def progress_bar(frames: int) -> Iterator[Callable[[int], None]]:
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
     task = bar.add_task("Solving", total=frames or None, unit="frames")
 
+    def show_frames(done: int) -> None:
+        bar.update(task, description="Solving", completed=done, total=frames, unit="frames")
+
     def show_fit(done: int, most: int, loss: float) -> None:
         bar.update(task, description=f"Fitting: loss {loss:.6g}", completed=done, total=most, unit="iterations at most")
 
     timer = threading.Timer(_QUIET_SECONDS, bar.start)
     timer.start()
     try:
-        with watching_fits(show_fit):
-            yield lambda done: bar.update(task, description="Solving", completed=done, total=frames, unit="frames")
+        yield show_frames, show_fit
     finally:
         timer.cancel()
         timer.join()

@@ -14,7 +14,7 @@ from fpsolve.errors import InputError, SolverError
 from fpsolve.paths.costs import Cost, Terminal
 from fpsolve.paths.following import DEEPEST, Journey, relative, state_gap
 from fpsolve.paths.stepping import System
-from fpsolve.paths.tape import Tape
+from fpsolve.paths.tape import Place, tape
 
 
 class Sweep(NamedTuple):
@@ -36,9 +36,10 @@ def _sweep(journey: Journey, cost: Cost, log: Array | None, tolerance: float) ->
     field, shape, size, (start, end) = journey.field, journey.points.shape, journey.points.size, journey.times
     system = journey.system(tolerance, None if log is None else field.divergence)
     state = np.concatenate([journey.points, [] if log is None else np.zeros_like(log)], axis=None)
-    tape = Tape(system, journey.stepper(tolerance), start, state, end)
-    x = tape.last[:size].reshape(shape)
-    terminal = cost(x, None if log is None else log + tape.last[size:])
+    trail = tape(system, Place(start, state, journey.stepper(tolerance)), end)
+    last = trail.end.state
+    x = last[:size].reshape(shape)
+    terminal = cost(x, None if log is None else log + last[size:])
     if not all(np.isfinite(part).all() for part in terminal if part is not None):
         raise InputError("is not finite where the paths end, or its gradient is not", "cost")
     weights = None if terminal.in_log is None else -terminal.in_log
@@ -57,14 +58,15 @@ def _sweep(journey: Journey, cost: Cost, log: Array | None, tolerance: float) ->
         return error * np.where(sizes > 0, sizes, 1)
 
     state, stepper = np.concatenate([terminal.in_x, terminal.in_u], axis=None), journey.stepper(tolerance)
-    for later, earlier, path in tape.backwards():
+    for earlier, later, path, _ in reversed(trail):
         try:
             state = stepper.reach(System(partial(rate, path), shape, allowed), later, state, earlier)
         except SolverError as failure:
             raise SolverError(f"the adjoint failed on the way back: {failure.cause}") from None
+        del path  # before the next is made
     sizes = floors + np.abs(state[size:]).max(initial=0)
     sizes[:size] = floors[0] + max(peak, np.abs(state[:size]).max())
-    return Sweep(tape.last, terminal, state, sizes)
+    return Sweep(last, terminal, state, sizes)
 
 
 def _natural_sizes(journey: Journey, x: Array, terminal: Terminal) -> Array:
