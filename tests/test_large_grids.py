@@ -16,7 +16,7 @@ from fpsolve.discrete.balanced import Balanced
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.geometry.lattice import Lattice, Line
-from fpsolve.solvers import level, multigrid, recurrence
+from fpsolve.solvers import linear_level, lockstep, multigrid, recurrence
 from fpsolve.solvers.multigrid import Multigrid
 from fpsolve.solvers.relaxation import relax
 
@@ -86,7 +86,7 @@ def test_a_lean_run_takes_under_200_bytes_a_cell(monkeypatch, tmp_path):
         return fp.evolve(grid, equation, start, end=0.2, frames=4, output=tmp_path / name)
 
     roomy = run("roomy.h5")
-    for module in (level, observables):
+    for module in (linear_level, lockstep, observables):
         monkeypatch.setattr(module, "LARGE", 1000)
     run("compiled.h5")
     tracemalloc.start()

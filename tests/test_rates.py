@@ -247,3 +247,11 @@ def test_a_target_that_cannot_be_reached(program):
     result.save("parted.h5")
     assert "modes mode: 3, x: 60" in " ".join(program("info", "parted.h5").split())
     program("plot", "parted.h5")
+
+
+@pytest.mark.parametrize("end", [3, 8])
+def test_the_surviving_mass_keeps_its_digits_over_one_long_leap(end):
+    edges = {"x_low": "absorbing", "x_high": "absorbing"}
+    result = fp.evolve(fp.Grid(x=fp.Axis(0, 1, cells=400)), fp.Equation(beta=1), "sin(pi*x)", at=[end], boundary=edges)
+    assert np.log(result.mass[-1]) == pytest.approx(-(np.pi**2) * end, abs=2e-3)
+    assert result.mean[-1, 0] == pytest.approx(0.5, abs=1e-3)

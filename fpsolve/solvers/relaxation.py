@@ -17,6 +17,7 @@ from fpsolve.solvers.multigrid import Multigrid, StalledError
 TIME_TOLERANCE = 1e-10
 MOST_NEGATIVE = 5e-10  # the total that may be zeroed
 _SETTLED = 1e-12  # the L1 distance to equilibrium never grows, so from here on every frame is the equilibrium
+_FAINT = 1e-7  # of the mass; a pass that keeps less has too few digits of it
 _DRAINED = 1e-40  # mass that counts as none
 _MOST_SHORT_PASSES = 12
 
@@ -59,9 +60,11 @@ def _frames(
     """The deviation from equilibrium at each time. It has no mass, so the methods' errors add none.
 
     What sinks have taken is set aside before each pass, so that the tolerance is a share of the mass that is left.
+    Where a pass has `overshot` and left too little, the next goes a quarter as far.
     """
     state, now, done = start if equilibrium is None else start - equilibrium, 0.0, 0
     methods, setbacks, cells, taken = None, 0, operator.space.size, np.zeros(len(start))
+    overshot: float | None = None
     while done < len(times):
         if operator.sinks:
             taken[cells:] += state[cells:]
@@ -73,10 +76,14 @@ def _frames(
             continue
         methods = methods or new_methods()
         origin, spans, setbacks = now, times[done : done + 4096] - now, setbacks + 1
-        for count, (span, reached) in enumerate(methods.advance(state, spans)):
+        tried, overshot = spans if overshot is None else np.array([overshot / 4]), None
+        for count, (span, reached) in enumerate(methods.advance(state, tried)):
+            kept = reached[:cells].sum() / left if operator.sinks else 1.0
+            if kept < _FAINT and tried is spans:
+                overshot = span - (now - origin)
+                break
             state, setbacks = reached, 0
-            kept = state[:cells].sum() / left if operator.sinks else 1.0
-            if kept < TIME_TOLERANCE:  # so all of it is noise
+            if kept < TIME_TOLERANCE:  # all of it is noise, and by the frame it would be drained
                 state[:cells] = 0
             if span == spans[count]:
                 now, done = times[done], done + 1
