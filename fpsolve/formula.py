@@ -72,6 +72,7 @@ _OPERATORS: dict[type, Operation] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
+POWER = _OPERATORS[ast.Pow]
 NAME = r"[^\W\d]\w*(?:\.\w+)*"  # with dots, as in PLUMED's d1.x
 _TOKEN = re.compile(
     rf"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>{NAME})"

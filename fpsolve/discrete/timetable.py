@@ -3,6 +3,7 @@
 A step never spans two pieces, so it cannot miss a pulse or straddle a jump.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,11 +11,12 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.sampling import sample, scattered
-from fpsolve.errors import SolverError, located
+from fpsolve.discrete.turns import find_turns, too_fast
+from fpsolve.errors import located
 from fpsolve.formula import Formula
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
-from fpsolve.model.coefficients import Coefficients, depends_on_time
+from fpsolve.model.coefficients import Coefficients, Placed, depends_on_time
 
 _SHORTEST = 1e-12  # as a share of the run; a jump is placed this finely
 _SAMPLES = 2048  # over the whole run, so that two fall within a thousandth of it
@@ -53,9 +55,21 @@ STEADY = Timetable(np.array([0, np.inf]))
 
 @lru_cache(maxsize=1)  # every level of a run asks
 def survey(terms: Coefficients, space: Space, end: float) -> Timetable:
-    signals, cuts, pending = _Signals(terms, space, end), [0.0], [end]
+    shares = scattered(_PLACES)
+    places = [low + (high - low) * shares[:, axis] for axis, (low, high) in enumerate(space.bounds)]
+    if isinstance(space, Mesh):  # which may fill little of its box
+        places = list(space.points[(shares[:, 0] * space.size).astype(int)].T)
+    values = [(key, value) for key, value in terms.by_key if depends_on_time(value)]
+    with located("equation"):
+        return Timetable(find_cuts(values, dict(zip(space.names, places, strict=True)), 0.0, end))
+
+
+def find_cuts(values: Sequence[tuple[str, Placed]], places: Mapping[str, Array], begin: float, end: float) -> Array:
+    """The ends of the pieces within which these values, each under its key, are smooth and slow at these places."""
+    signals, shortest = _Signals(values, places, begin, end), _SHORTEST * max(abs(begin), abs(end))
+    cuts, pending = [begin], np.union1d(signals.beside_jumps, [begin, end])[:0:-1].tolist()
     while pending:
-        if pending[-1] - cuts[-1] > _SHORTEST * end and not signals.are_smooth(cuts[-1], pending[-1]):
+        if pending[-1] - cuts[-1] > shortest and not signals.are_smooth(cuts[-1], pending[-1]):
             pending.append((cuts[-1] + pending[-1]) / 2)
             continue
         cut = pending.pop()
@@ -63,49 +77,75 @@ def survey(terms: Coefficients, space: Space, end: float) -> Timetable:
             cuts.pop()
         cuts.append(cut)
     ends = np.array(cuts)
-    return Timetable(np.concatenate([[0], ends[1:-1][np.diff(ends)[1:] > 2 * _SHORTEST * end], [end]]))
+    return np.concatenate([[begin], ends[1:-1][np.diff(ends)[1:] > 2 * shortest], [end]])
 
 
 class _Signals:
-    """The coefficients in time, at places spread through the box; and any part of a formula that has only `t` in it."""
+    """The values in time at each place; and any part of a formula that has only `t` in it."""
 
-    def __init__(self, terms: Coefficients, space: Space, end: float) -> None:
-        self._names, self._looks = space.names, 0
-        self._values = [(key, value) for key, value in terms.by_key if depends_on_time(value)]
-        shares = scattered(_PLACES)
-        self._places = [low + (high - low) * shares[:, axis] for axis, (low, high) in enumerate(space.bounds)]
-        if isinstance(space, Mesh):  # which may fill little of its box
-            self._places = list(space.points[(shares[:, 0] * space.size).astype(int)].T)
-        self._times = np.linspace(0, end, _SAMPLES + 1)
-        parts = self._at(self._times)
-        self._survey = np.hstack(parts)
-        self._faint = np.concatenate(
-            [np.full(part.shape[1], _FAINT * np.ptp(part, axis=0).max() + 1e-300) for part in parts]
-        )
+    def __init__(
+        self, values: Sequence[tuple[str, Placed]], places: Mapping[str, Array], begin: float, end: float
+    ) -> None:
+        self._values, self._places, self._looks = values, places, 0
+        turns = [find_turns(value, places, begin, end) for _, value in values if isinstance(value, Formula)]
+        self._witnesses = np.unique(np.concatenate([[], *(each.witnesses for each in turns)]))
+        self._times = np.linspace(begin, end, _SAMPLES + 1)
+        parts = self._parts(self._times)
+        self._survey, sizes = np.hstack(parts), [part.shape[1] for part in parts]
+        low, high = self._survey.min(axis=0), self._survey.max(axis=0)
+        for seen in map(self._at, _batches(self._witnesses)):
+            low, high = np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))
+        ranges = [each.max() for each in np.split(high - low, np.cumsum(sizes)[:-1])]
+        self._faint = _FAINT * np.repeat(ranges, sizes) + 1e-300
+        brackets = _batches(np.vstack([np.zeros((0, 2)), *(each.brackets for each in turns)]))
+        self.beside_jumps = np.concatenate([[], *(each[self._jump_within(each)] for each in brackets)], axis=None)
+
+    def _jump_within(self, brackets: Array) -> Array:
+        return (np.abs(self._at(brackets[:, 1]) - self._at(brackets[:, 0])) > self._faint).any(axis=1)
 
     def are_smooth(self, begin: float, end: float) -> bool:
         self._looks += 1
         if self._looks > _MOST_LOOKS:
-            raise SolverError(f"the coefficients change too fast to follow, near t = {begin:.6g}", "equation")
-        within = slice(*np.searchsorted(self._times, [begin, end]))
-        # Unevenly spaced, so that no oscillation looks slow to them.
-        fresh = begin + (end - begin) * (1 - np.cos(np.linspace(0, np.pi, _FEWEST))) / 2
+            raise too_fast(begin)
+        fresh = begin + (end - begin) * _NODES
         fresh[-1] = end
-        values = np.vstack([self._survey[within], np.hstack(self._at(fresh))])
-        scale = np.maximum(np.ptp(values, axis=0), 1e-3 * np.abs(values[0]) + self._faint)
-        shares = (np.append(self._times[within], fresh) - begin) / (end - begin)
-        basis = np.linalg.qr(np.polynomial.chebyshev.chebvander(2 * shares - 1, _DEGREE))[0]
-        values -= basis @ (basis.T @ values)
-        return bool((np.abs(values, out=values).max(axis=0) < _MISFIT * scale).all())
+        values = self._at(fresh)
+        allowed = _MISFIT * np.maximum(np.ptp(values, axis=0), 1e-3 * np.abs(values[0]) + self._faint)
+        polynomial = _FIT @ values
 
-    def _at(self, times: Array) -> list[Array]:
-        columns = []
+        def fits(times: Array, values: Array) -> bool:
+            return bool((np.abs(values - _basis((times - begin) / (end - begin)) @ polynomial) < allowed).all())
+
+        surveyed, witnessed = (slice(*np.searchsorted(each, [begin, end])) for each in (self._times, self._witnesses))
+        return (
+            bool((np.abs(values - _AT_NODES @ polynomial) < allowed).all())
+            and fits(self._times[surveyed], self._survey[surveyed])
+            and all(fits(times, self._at(times)) for times in _batches(self._witnesses[witnessed]))
+        )
+
+    def _at(self, times: Array) -> Array:
+        return np.hstack(self._parts(times))
+
+    def _parts(self, times: Array) -> list[Array]:
+        columns, names, places = [], list(self._places), list(self._places.values())
         for key, value in self._values:
-            with located(f"equation.{key}"):
+            with located(key):
                 if isinstance(value, Formula):
                     columns += [part[:, None] for part in value.parts_in("t", times)]
-                    rows = [sample(value, self._names, [x[None] for x in self._places], times[:, None])]
+                    columns.append(sample(value, names, [x[None] for x in places], times[:, None]))
                 else:
-                    rows = [np.broadcast_to(sample(value, self._names, self._places, t), _PLACES) for t in times]
-                columns.append(np.vstack(rows))
-        return [np.nan_to_num(part, posinf=1e150, neginf=-1e150) for part in columns]
+                    columns.append(np.vstack([sample(value, names, places, t) for t in times]))
+        return [np.fmax(np.fmin(part, 1e150), -1e150) for part in columns]
+
+
+def _batches(rows: Array) -> list[Array]:
+    return [rows[first : first + _SAMPLES] for first in range(0, len(rows), _SAMPLES)]
+
+
+def _basis(shares: Array) -> Array:
+    return np.vander(2 * shares - 1, _DEGREE + 1)
+
+
+_NODES = (1 - np.cos(np.linspace(0, np.pi, _FEWEST))) / 2  # unevenly spaced, so that no oscillation looks slow to them
+_AT_NODES = _basis(_NODES)
+_FIT = np.linalg.pinv(_AT_NODES)
