@@ -12,7 +12,7 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.discrete.timetable import STEADY
 from fpsolve.errors import SolverError
-from fpsolve.solvers.deep_wells import limit_in_logarithms
+from fpsolve.solvers.deep_wells import limit_in_wide_numbers
 from fpsolve.solvers.marching import Marcher
 from fpsolve.solvers.relaxation import MOST_NEGATIVE
 
@@ -32,7 +32,7 @@ def steady_masses(dynamics: Dynamics, start: Array) -> tuple[Array, Operator]:
         return _marched_limit(dynamics, _markov_limit(dynamics.linear(~nowhere), start)), eliminator.operator
 
     def solve(chain: Operator) -> tuple[tuple[Array, Operator], Array]:
-        masses = (eliminator := Eliminator(chain)).resolvent(eliminator.least_shift)(start)
+        masses = _limit(eliminator := Eliminator(chain), eliminator.resolvent(eliminator.least_shift), start)
         return (masses, chain), ~(masses >= -MOST_NEGATIVE / 10 / len(masses))
 
     masses, chain = within_bounds(dynamics, solve, nowhere)
@@ -72,15 +72,18 @@ def _markov_limit(operator: Operator, start: Array) -> Array:
         from fpsolve.solvers.aggregation import aggregated_limit
 
         limit = partial(aggregated_limit, operator, shift=eliminator.least_shift)
-    masses = limit(start)
-    if _is_trapped(operator, masses, limit):
-        masses = limit_in_logarithms(eliminator, start)
+    masses = _limit(eliminator, limit, start)
     return masses / masses.sum()
+
+
+def _limit(eliminator: Eliminator, in_doubles: Callable[[Array], Array], start: Array) -> Array:
+    masses = in_doubles(start)
+    return limit_in_wide_numbers(eliminator, start) if _is_trapped(eliminator.operator, masses, in_doubles) else masses
 
 
 def _is_trapped(operator: Operator, masses: Array, limit: Callable[[Array], Array]) -> bool:
     """Whether another start with the same mass in each region has another limit, as behind a very high barrier."""
-    if masses[operator.exit_rates > 0].min(initial=1) > _IMPASSABLE:
+    if np.abs(masses[operator.exit_rates != 0]).min(initial=1) > _IMPASSABLE:
         return False
     parts, other = operator.parts(), np.random.default_rng(0).random(len(masses))
     other *= (np.bincount(parts, masses) / np.bincount(parts, other))[parts]
