@@ -6,7 +6,9 @@ equation has since forgotten.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,8 @@ from fpsolve.solvers.relaxation import TIME_TOLERANCE, relax
 
 _ERROR_PER_GAP = 1.4  # 16/15 at fourth order, and 2 at the first, to which stiffness can lower it
 _MOST_REJECTIONS = 60  # in a row
+_LEAST_LEFT = 1e-40  # the mass down to which digits are kept
+_MOST_FOLDS = 10  # by which the mass may fall in a step, so that what is left stands clear of round-off
 # Blanes and Moan's commutator-free Magnus method: two exponentials, each of a mean over the Gauss points.
 _NODES, _WEIGHTS = (0.5 - 3**0.5 / 6, 0.5 + 3**0.5 / 6), (0.5 + 3**-0.5, 0.5 - 3**-0.5)
 # Hairer and Wanner's L-stable SDIRK4, whose last stage is the step.
@@ -62,10 +66,12 @@ def plan_steps(
     """Steps that end on every frame, with an error of about `tolerance`, by the method that costs `finest` less.
 
     Exponentials keep P ≥ 0 and are cheap on a large grid. Implicit steps stay long where the density lags little.
+    Where nothing changes, as between two switches, exponentials are exact however long.
     """
     stepper, eliminator = _Stepper(coarse, timetable), Eliminator(finest.operator)
     implicit = len(_STAGES) * eliminator.seconds if eliminator.fits() else math.inf
     series = Chebyshev(finest.operator, None)
+    is_still = lru_cache(1)(lambda *piece: all(_is_still(each, timetable, *piece) for each in (coarse, finest)))
     fine = rough = start
     now, gap, wish, rejections = 0.0, 0.0, math.inf, 0
     if diary and diary.since:
@@ -73,10 +79,13 @@ def plan_steps(
     for time in times.tolist():
         while now < time:
             first, last = timetable.piece_at(now)
+            if is_still(first, last) and now == first and not rejections:
+                wish = math.inf
             stop, wish = min(time, last), min(wish, last - first)
             count = max(1, math.ceil((stop - now) / wish - 0.05))
             end = stop if count == 1 else now + (stop - now) / count
-            step = Step(now, end, implicit < 4 * series.cost(np.array([(end - now) / 2])), 0.0)
+            is_implicit = not is_still(first, last) and implicit < 4 * series.cost(np.array([(end - now) / 2]))
+            step = Step(now, end, is_implicit, 0.0)
             whole, step = stepper.take(rough, step)
             middle = (now + end) / 2
             halved = stepper.take(stepper.take(fine, step._replace(end=middle))[0], step._replace(begin=middle))[0]
@@ -84,6 +93,8 @@ def plan_steps(
             # A step passes if the gap is small, or else if it grows no faster than the run can afford.
             growth = (new_gap - gap - 3 * TIME_TOLERANCE) / (tolerance / 2 * (end - now) / times[-1])
             strain = min(2 * new_gap / tolerance, max(growth, 0.25))
+            if coarse.edges:
+                strain = max(strain, _strain_of_survivors((fine, rough), (halved, whole), coarse.space.size, tolerance))
             proposal = (end - now) * float(np.clip(0.9 * max(strain, 1e-9) ** -0.25, 0.2, 3))
             if strain <= 2:
                 wish = max(wish, proposal) if proposal > end - now else proposal
@@ -95,6 +106,23 @@ def plan_steps(
                 wish = proposal
             else:
                 raise SolverError(f"the steps in time did not converge after t = {now:g}")
+
+
+def _is_still(dynamics: Dynamics, timetable: Timetable, first: float, last: float) -> bool:
+    times = (timetable.clear_of_ends(first + share * (last - first), first, last) for share in (0, 0.31, 1))
+    return all(np.array_equal(a.exit_rates, b.exit_rates) for a, b in pairwise(map(dynamics.operator_when, times)))
+
+
+def _strain_of_survivors(before: Sequence[Array], after: Sequence[Array], cells: int, tolerance: float) -> float:
+    """The gap over the mass that is left may grow by `tolerance` in a step, and by as much for each e-fold lost."""
+
+    def left_and_gap(fine: Array, rough: Array) -> tuple[float, float]:
+        left = max(fine[:cells].sum(), _LEAST_LEFT)
+        return left, np.abs(fine - rough)[:cells].sum() / left
+
+    (left, gap), (new_left, new_gap) = left_and_gap(*before), left_and_gap(*after)
+    folds = max(math.log(left / new_left), 0)
+    return max((new_gap - gap) / (tolerance * (1 + folds)), (folds / _MOST_FOLDS) ** 4)
 
 
 def drive(
@@ -125,7 +153,9 @@ class _Stepper:
         """The new state, and the step as it was taken: by exponentials, if an implicit one goes negative."""
         if step.is_implicit:
             reached = self._implicit(state, step.begin, step.end - step.begin)
-            if -reached[reached < 0].sum() < TIME_TOLERANCE / 10:
+            if -reached[reached < 0].sum() < TIME_TOLERANCE / 10 * max(
+                reached[: self._dynamics.space.size].sum(), _LEAST_LEFT
+            ):
                 return np.maximum(reached, 0) / np.maximum(reached, 0).sum(), step
         return self._exponential(state, step.begin, step.end - step.begin), step._replace(is_implicit=False)
 
