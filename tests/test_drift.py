@@ -275,3 +275,16 @@ def test_mass_positivity_and_the_mirror_image(across, up, diffusion, absorbs, in
     checks = fp.check(result).checks
     assert (checks["mass"].passed, checks["positivity"].passed) == (True, True)
     assert run(-1).density[:, ::-1] == approx(result.density, abs=1e-6)
+
+
+def test_a_silent_axis_does_not_trap_the_start_behind_a_huge_barrier():
+    grid = fp.Grid(x=fp.Axis(-1.6, 1.6, cells=400), y=fp.Axis(0, 1, cells=8, periodic=True))
+    tilted = fp.Equation(drift=["x - x^3 + 2e-4", "1 + 0.5*x"], diffusion=[4e-4, 0])
+    found = fp.steady_state(grid, tilted, fp.Gaussian(mean=(-1, 0.5), std=0.1))
+    assert (found.equilibrium * found.volume)[200:].sum() == pytest.approx(1 / (1 + np.exp(-1)), abs=1e-3)
+
+
+def test_the_surviving_mass_keeps_its_digits_under_a_drive():
+    grid, edges = fp.Grid(x=fp.Axis(0, 1, cells=100)), {"x_low": "absorbing", "x_high": "absorbing"}
+    result = fp.evolve(grid, fp.Equation(diffusion="1 + 0.5*sin(t)"), "sin(pi*x)", at=[0, 5], boundary=edges)
+    assert result.mass[-1] / np.exp(-(np.pi**2) * (5.5 - np.cos(5) / 2)) == pytest.approx(1, abs=0.02)

@@ -144,6 +144,7 @@ def _journey(
         raise InputError("must be positive", "max_step")
     journey = Journey(field, x.reshape(-1, x.shape[-1]).copy(), times, max_step or np.inf, derivatives)
     journey.require_sound_start()
+    journey = journey.cut_at_pulses()
     if isinstance(field, FunctionField):
         field.survey = journey.survey
     return journey, given.shape, x.shape[:-1]

@@ -20,6 +20,7 @@ from fpsolve.model.coefficients import Coefficients, Placed, depends_on_time
 
 _SHORTEST = 1e-12  # as a share of the run; a jump is placed this finely
 _SAMPLES = 2048  # over the whole run, so that two fall within a thousandth of it
+_ROUGH_SAMPLES = 256
 _FEWEST = 17  # in a piece
 _PLACES = 128
 _DEGREE = 5
@@ -64,9 +65,15 @@ def survey(terms: Coefficients, space: Space, end: float) -> Timetable:
         return Timetable(find_cuts(values, dict(zip(space.names, places, strict=True)), 0.0, end))
 
 
-def find_cuts(values: Sequence[tuple[str, Placed]], places: Mapping[str, Array], begin: float, end: float) -> Array:
-    """The ends of the pieces within which these values, each under its key, are smooth and slow at these places."""
-    signals, shortest = _Signals(values, places, begin, end), _SHORTEST * max(abs(begin), abs(end))
+def find_cuts(
+    values: Sequence[tuple[str, Placed]], places: Mapping[str, Array], begin: float, end: float, *, rough: bool = False
+) -> Array:
+    """The ends of the pieces within which these values, each under its key, are smooth and slow at these places.
+
+    A `rough` survey is quick, and cuts no finer than it takes to land within each pulse that it sees.
+    """
+    signals = _Signals(values, places, np.linspace(begin, end, (_ROUGH_SAMPLES if rough else _SAMPLES) + 1))
+    shortest = max(_SHORTEST * max(abs(begin), abs(end)), rough * (end - begin) / (4 * _ROUGH_SAMPLES))
     cuts, pending = [begin], np.union1d(signals.beside_jumps, [begin, end])[:0:-1].tolist()
     while pending:
         if pending[-1] - cuts[-1] > shortest and not signals.are_smooth(cuts[-1], pending[-1]):
@@ -77,19 +84,16 @@ def find_cuts(values: Sequence[tuple[str, Placed]], places: Mapping[str, Array],
             cuts.pop()
         cuts.append(cut)
     ends = np.array(cuts)
-    return np.concatenate([[begin], ends[1:-1][np.diff(ends)[1:] > 2 * shortest], [end]])
+    return ends if rough else np.concatenate([[begin], ends[1:-1][np.diff(ends)[1:] > 2 * shortest], [end]])
 
 
 class _Signals:
     """The values in time at each place; and any part of a formula that has only `t` in it."""
 
-    def __init__(
-        self, values: Sequence[tuple[str, Placed]], places: Mapping[str, Array], begin: float, end: float
-    ) -> None:
-        self._values, self._places, self._looks = values, places, 0
-        turns = [find_turns(value, places, begin, end) for _, value in values if isinstance(value, Formula)]
+    def __init__(self, values: Sequence[tuple[str, Placed]], places: Mapping[str, Array], times: Array) -> None:
+        self._values, self._places, self._times, self._looks = values, places, times, 0
+        turns = [find_turns(value, places, times[0], times[-1]) for _, value in values if isinstance(value, Formula)]
         self._witnesses = np.unique(np.concatenate([[], *(each.witnesses for each in turns)]))
-        self._times = np.linspace(begin, end, _SAMPLES + 1)
         parts = self._parts(self._times)
         self._survey, sizes = np.hstack(parts), [part.shape[1] for part in parts]
         low, high = self._survey.min(axis=0), self._survey.max(axis=0)

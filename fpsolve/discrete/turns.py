@@ -16,7 +16,7 @@ from fpsolve.formula import FUNCTIONS, POWER, Formula, Operation
 
 _PARTS = 16  # into which a stretch of time is split
 _FIRST_STRETCHES, _MOST_STRETCHES, _BATCH = 128, 200_000, 256
-_DEPTH = 10  # splits, which leave 7e-15 of the run
+_DEPTH = 11  # splits, which leave 4e-16 of the run
 _WHERE, _MIN, _MAX = (FUNCTIONS[name][0] for name in ("where", "min", "max"))
 _PLAIN = {np.add, np.subtract, np.multiply, np.positive, np.negative, _WHERE}
 _WITHOUT_SCALE = {np.abs, np.sign, np.sqrt, np.cbrt, np.log, np.log2, np.log10, np.hypot, np.arctan2}
@@ -36,6 +36,18 @@ class _Traced(NamedTuple):
 
 def too_fast(time: float) -> SolverError:
     return SolverError(f"changes too fast in time to follow, near t = {time:.6g}")
+
+
+def may_pulse(formula: Formula) -> bool:
+    """Whether `t` can do more to it than it does to sums and products of waves."""
+    widths: list[float | None] = []
+
+    def apply(operation: Operation, values: list[Any]) -> Any:
+        widths.extend(width for gauge, width in _gauges(operation, values) if np.ndim(gauge))
+        return operation(*values)
+
+    formula.fold(dict.fromkeys(formula.variables, 0.7) | {"t": np.ones(1)}, apply)
+    return any(width is not None for width in widths)
 
 
 def find_turns(formula: Formula, places: Mapping[str, Any], begin: float, end: float) -> Turns:
@@ -93,9 +105,13 @@ def _gauges(operation: Operation, values: list[Any]) -> Iterator[tuple[Any, floa
         return
     if operation in (np.sin, np.cos):
         yield first, None
-    elif operation in (np.floor, np.ceil, np.mod, np.tan):
-        phase = first + np.pi / 2 if operation is np.tan else np.pi * first / (last if operation is np.mod else 1)
-        yield from ((phase, None), (np.sin(phase), 0))
+    elif operation is np.tan:
+        yield from ((first, None), (np.cos(first), 0))
+    elif operation in (np.floor, np.ceil, np.mod):
+        laps = np.floor_divide(first, last) if operation is np.mod else operation(first)
+        phase = np.pi * first / (last if operation is np.mod else 1)
+        # The laps give the sine its sign, so that round-off cannot part its roots from the jumps.
+        yield from ((phase, None), (np.copysign(np.sin(phase), laps % 2 - 0.5), 0))
     elif operation is np.divide:
         yield last, 0
     elif operation is POWER:

@@ -1,8 +1,8 @@
 """Paths with their log-density, solved ever more tightly until two solves agree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count, pairwise
 from typing import TypeVar
@@ -32,6 +32,7 @@ class Journey:
     max_step: float
     derivatives: int = 0  # how many of the velocity's in x the answer rests on
     needs_parameters: bool = False  # whether it rests on those in the parameters too
+    cuts: Sequence[float] = ()  # rising times at which the steps stop as well
 
     def require_sound_start(self) -> None:
         try:
@@ -65,10 +66,14 @@ class Journey:
         """The largest coordinate that any solve has met. Where axes differ in their units, the ends may not show it."""
         return self._extent[0]
 
+    def cut_at_pulses(self) -> "Journey":
+        begin, end = self.times.min(), self.times.max()
+        return replace(self, cuts=self.field.cuts(self.points, begin, end)) if begin < end else self
+
     def stepper(self, tolerance: float) -> Stepper:
         """A tighter solve also samples the time more densely, so that two solves do not miss the same pulse."""
         span, digits = abs(self.times[-1] - self.times[0]), -np.log10(tolerance)
-        return Stepper(tolerance, span, min(self.max_step, span / max(digits - 2, 1)))
+        return Stepper(tolerance, span, min(self.max_step, span / max(digits - 2, 1)), self.cuts)
 
     def system(self, tolerance: float, divergence: Divergence | None = None) -> System:
         """The points, followed by the change of their log-density by each value of the divergence."""
@@ -112,7 +117,7 @@ class Journey:
 
     def survey(self) -> Samples:
         times = self.times[0] + (self.times[-1] - self.times[0]) * np.array([0, 0.38, 1])
-        states = Journey(self.field, self.points, times, self.max_step).frames(1e-4)
+        states = Journey(self.field, self.points, times, self.max_step, cuts=self.cuts).frames(1e-4)
         return list(zip(times, states.reshape(-1, *self.points.shape), strict=True))
 
     def converged(

@@ -8,11 +8,13 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.derivatives import derivative
+from fpsolve.discrete.timetable import find_cuts
+from fpsolve.discrete.turns import may_pulse
 from fpsolve.errors import InputError, located
 from fpsolve.formula import Formula
 from fpsolve.paths.arguments import Parameters
 from fpsolve.paths.program import Program
-from fpsolve.paths.velocity_field import VelocityField
+from fpsolve.paths.velocity_field import VelocityField, a_few
 
 
 def parse(text: Any, known: Sequence[str]) -> Formula:
@@ -77,6 +79,15 @@ class FormulaField(VelocityField):
     def velocity(self, t: float, x: Array, u: Array) -> Array:
         variables = {"t": t, **dict(zip(self.names, [*x.T, *u], strict=True))}
         return np.column_stack([np.broadcast_to(formula(variables), len(x)) for formula in self._formulas])
+
+    def cuts(self, x: Array, begin: float, end: float) -> list[float]:
+        pulsing = [(axis, each) for axis, each in zip(self.axes, self._formulas, strict=True) if may_pulse(each)]
+        if not pulsing:
+            return []
+        constants = dict(zip(self.parameters.names or (), self.parameters.values, strict=True))
+        fixed = [(axis, Formula(each.text, constants)) for axis, each in pulsing]
+        with located("velocity"):
+            return find_cuts(fixed, dict(zip(self.axes, a_few(x).T, strict=True)), begin, end)[1:-1].tolist()
 
     def divergence(self, t: float, x: Array) -> Array:
         return sum(self._divergence(t, *x.T), np.zeros(len(x)))

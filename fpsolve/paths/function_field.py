@@ -1,6 +1,7 @@
 """A velocity given as a function. Differences stand in for the derivatives that its user leaves out."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.timetable import find_cuts
+from fpsolve.model.coefficients import Function
 from fpsolve.paths.arguments import Parameters, parts, returned
 from fpsolve.paths.differences import NOISE, WIDENING, best_step, moved, slope, slopes, steps_for
-from fpsolve.paths.velocity_field import Samples, VelocityField
+from fpsolve.paths.velocity_field import Samples, VelocityField, a_few
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,13 @@ class FunctionField(VelocityField):
 
     def __call__(self, t: float, x: Array) -> Array:
         return self.velocity(t, x, self._u)
+
+    def cuts(self, x: Array, begin: float, end: float) -> list[float]:
+        # It gets every point, since it may hold an array with a row for each.
+        speeds = Function(lambda _, t: a_few(self(t, x)).ravel(), ["entry"])
+        with suppress(ArithmeticError, ValueError):  # it need not be defined where the points no longer are
+            return find_cuts([("velocity", speeds)], {"entry": a_few(x).ravel()}, begin, end, rough=True)[1:-1].tolist()
+        return []
 
     def noise(self, *, of_divergence: bool = False) -> float:
         if of_divergence and not self._given.keys() & {"divergence", "jvp", "vjp", "divergence_vjp"}:

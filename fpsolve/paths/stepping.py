@@ -1,7 +1,9 @@
 """Steps of an ODE for many points at once: explicit, and implicit for as long as the equation is stiff."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from fpsolve.errors import SolverError
 from fpsolve.machine import fits_in_memory
 
 MAX_STEPS = 1_000_000
+_BESIDE = 1e-14  # as a share of the times: a cut is this near to its jump
 _STINT, _LONG_STINT = 25, 1000  # steps between looks at the stiffness, and at the progress
 
 
@@ -38,6 +41,7 @@ class Stepper:
     tolerance: float
     span: float
     max_step: float
+    cuts: Sequence[float]  # rising times, none of which a step may span
     step: float = 0.0
     usual_step: float = 0.0
     count: int = 0
@@ -47,6 +51,17 @@ class Stepper:
 
     def steps(self, system: System, now: float, state: Array, end: float) -> Iterator[Any]:
         """SciPy's solver after each step. The last one ends on `end`."""
+        margin = _BESIDE * max(self.span, abs(now), abs(end))
+        stops = self.cuts[bisect_right(self.cuts, min(now, end)) : bisect_left(self.cuts, max(now, end))]
+        for first, last in pairwise([now, *stops[:: 1 if end > now else -1], end]):
+            if system.inspect and first != now:
+                system.inspect((first - margin, first + margin), state, state)
+            piece = _clear_of_ends(system, *sorted((first, last)), margin) if self.cuts else system
+            for solver in self._uncut_steps(piece, first, state, last):
+                state = solver.y
+                yield solver
+
+    def _uncut_steps(self, system: System, now: float, state: Array, end: float) -> Iterator[Any]:
         last_hop, is_stuck = -_STINT, False
         while now != end:
             solver = (self._hop if is_stuck else self._solver)(system, now, state, end)
@@ -118,6 +133,11 @@ class Stepper:
         if was_stiff and not self.is_stiff:
             self.patience = self.count + min(self.count, 20 * _STINT)
         return was_stiff != self.is_stiff
+
+
+def _clear_of_ends(system: System, first: float, last: float, margin: float) -> System:
+    """At a piece's very end, the rate may have jumped."""
+    return replace(system, rate=lambda t, state: system.rate(min(max(t, first + margin), last - margin), state))
 
 
 def _response(system: System, now: float, state: Array) -> Callable[[Array], Array]:

@@ -9,6 +9,10 @@ from fpsolve.paths.arguments import Parameters
 Samples = Sequence[tuple[float, Array]]  # the points at a few times
 
 
+def a_few(rows: Array) -> Array:
+    return rows[:: 1 + len(rows) // 17]
+
+
 class VelocityField(ABC):
     """Points are (point, axis). A pull is the gradients in x and in u of a weighted sum over the points."""
 
@@ -32,6 +36,10 @@ class VelocityField(ABC):
     @abstractmethod
     def pull(self, t: float, x: Array, p: Array, a: Array | None) -> tuple[Array, Array]:
         """Of Σ p·b + a ∇·b."""
+
+    @abstractmethod
+    def cuts(self, x: Array, begin: float, end: float) -> list[float]:
+        """Rising times at which steps must stop, so as to miss no pulse that these points would feel."""
 
     def noise(self, *, of_divergence: bool = False) -> float:
         """The relative error of first derivatives, or of the divergence's."""
