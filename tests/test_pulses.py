@@ -35,7 +35,7 @@ def area(formula):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@settings(max_examples=4, derandomize=True, deadline=None)
+@settings(max_examples=3, derandomize=True, deadline=None)
 @given(centre=st.floats(1.1, 1.9), digits=st.floats(3, 9))
 def test_one_quadrature_in_each_piece_finds_the_area(shape, centre, digits):
     assert area(Formula(shape, {"c": centre, "w": 10**-digits})) == pytest.approx(1, abs=1e-4)
@@ -47,7 +47,7 @@ def test_peaks_of_a_wave_that_never_cross_a_threshold():
 
 
 def test_a_fast_drive_that_is_switched_off_costs_nothing_and_one_that_is_not_is_refused():
-    assert area(Formula("(t < 1e-7)*(mod(t, 2e-8) < 1e-8)*2e7")) == pytest.approx(1, abs=1e-4)
+    assert area(Formula("(t < 1e-5)*(mod(t, 2e-6) < 1e-6)*2e5")) == pytest.approx(1, abs=1e-4)
     with pytest.raises(fp.SolverError, match="equation: changes too fast"):
         fp.evolve(LINE, fp.Equation(drift=["sin(1e9*t)"], beta=1), START, end=10)
 

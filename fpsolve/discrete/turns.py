@@ -59,7 +59,7 @@ def find_turns(formula: Formula, places: Mapping[str, Any], begin: float, end: f
             raise too_fast(stretches[0, 0])
         if not len(stretches):
             break
-        times = np.linspace(*stretches.T, _PARTS + 1, axis=1)
+        times = np.linspace(stretches[:, 0], stretches[:, 1], _PARTS + 1, axis=1)
         batches = np.split(times, range(_BATCH, len(times), _BATCH))
         unclear = np.vstack([_unclear_parts(formula, places, batch) for batch in batches])
         if depth:
@@ -108,8 +108,8 @@ def _gauges(operation: Operation, values: list[Any]) -> Iterator[tuple[Any, floa
     elif operation is np.tan:
         yield from ((first, None), (np.cos(first), 0))
     elif operation in (np.floor, np.ceil, np.mod):
-        laps = np.floor_divide(first, last) if operation is np.mod else operation(first)
-        phase = np.pi * first / (last if operation is np.mod else 1)
+        period = last if operation is np.mod else -1 if operation is np.ceil else 1
+        phase, laps = np.pi * first / period, np.floor_divide(first, period)
         # The laps give the sine its sign, so that round-off cannot part its roots from the jumps.
         yield from ((phase, None), (np.copysign(np.sin(phase), laps % 2 - 0.5), 0))
     elif operation is np.divide:
@@ -126,7 +126,7 @@ def _gauges(operation: Operation, values: list[Any]) -> Iterator[tuple[Any, floa
         yield first, 1
 
 
-def _nears_zero(gauge: Array, width: float | None) -> Array:
+def _nears_zero(gauge: Array, width: float | None) -> Any:
     """In which parts it may come within `width` of 0, and moves by more than that."""
     gauge = np.fmax(np.fmin(gauge, 1e150), -1e150)
     if width is None:

@@ -56,7 +56,9 @@ class Stepper:
         for first, last in pairwise([now, *stops[:: 1 if end > now else -1], end]):
             if system.inspect and first != now:
                 system.inspect((first - margin, first + margin), state, state)
-            piece = _clear_of_ends(system, *sorted((first, last)), margin) if self.cuts else system
+            piece = (
+                _clear_of_ends(system, min(first, last) + margin, max(first, last) - margin) if self.cuts else system
+            )
             for solver in self._uncut_steps(piece, first, state, last):
                 state = solver.y
                 yield solver
@@ -135,9 +137,9 @@ class Stepper:
         return was_stiff != self.is_stiff
 
 
-def _clear_of_ends(system: System, first: float, last: float, margin: float) -> System:
+def _clear_of_ends(system: System, first: float, last: float) -> System:
     """At a piece's very end, the rate may have jumped."""
-    return replace(system, rate=lambda t, state: system.rate(min(max(t, first + margin), last - margin), state))
+    return replace(system, rate=lambda t, state: system.rate(min(max(t, first), last), state))
 
 
 def _response(system: System, now: float, state: Array) -> Callable[[Array], Array]:
