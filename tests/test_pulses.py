@@ -86,3 +86,9 @@ def test_a_fit_finds_the_strength_of_a_kick():
     target = fp.Gaussian(mean=0.8, std=np.sqrt(0.75))
     found = fp.fit(grid, equation, START, target, end=1, parameters={"k": 0.3})
     assert found.fit_parameters[-1] == pytest.approx(0.8, abs=0.02)
+
+
+def test_the_probability_flow_takes_each_side_of_a_jump_in_time():
+    equation = fp.Equation(drift=["(abs(t - 0.337) < 1e-5)/2e-5"], diffusion=0.02)
+    result = fp.evolve(LINE, equation, START, end=1, frames=2, particles=fp.Particles(count=400, dynamics="flow"))
+    assert np.diff(result.particles.mean(axis=1), axis=0).item() == pytest.approx(1, abs=0.02)

@@ -1,7 +1,7 @@
 """The velocity flux / P of a solution with noise, on the cells' faces, at and between its frames."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,10 @@ class ProbabilityFlow:
         end, fields = stops[-1], self._level.dynamics.fields(instant(stops[-1] / 2))
         scale = fields.terms.noise_scale
         rate = max(scale * fields.noise(a).max() / line.widths.min() ** 2 for a, line in enumerate(self._lattice.lines))
+        # The velocity may jump at a cut, so each piece has its own two ends, and a middle to show how it bends.
+        timetable = self._level.timetable
+        pieces = list(pairwise(timetable.cuts)) if fields.terms.is_driven else []
+        stops = np.union1d(stops, [[(a + b) / 2, timetable.clear_of_ends(b, a, b)] for a, b in pieces])
         first = 1e-3 * min(end, 1 / max(rate, 1e-300))
         early = np.geomspace(first, end, int(3 * np.log(end / first)))[:-1]
         times = np.unique(np.concatenate([[0], early, end * np.linspace(0, 1, 24)[1:-1] ** 1.1, stops]))
@@ -43,18 +47,20 @@ class ProbabilityFlow:
                 break
             parts = np.ceil(np.cbrt(errors) * np.sqrt(np.cbrt(errors).sum() / _TOLERANCE)).clip(1, 12).astype(int)
             require_affordable(10 * parts.sum(), parts.sum() * (4 * count + 10 * self._lattice.size))
-            pieces = (np.linspace(*each, endpoint=False) for each in zip(times, times[1:], parts, strict=False))
-            times = np.unique(np.concatenate([*pieces, stops]))
+            finer = (np.linspace(*each, endpoint=False) for each in zip(times, times[1:], parts, strict=False))
+            times = np.unique(np.concatenate([*finer, stops]))
             if parts.max() < 12:
                 break
         return times
 
     def _errors(self, times: Array) -> Array:
-        errors, window, lattice = np.zeros(len(times) + 1), list[Snapshot](), self._lattice
+        errors, window, lattice, level = np.zeros(len(times) + 1), list[Snapshot](), self._lattice, self._level
         for place, snapshot in enumerate(self.snapshots(times)):
             if len(window := [*window[-2:], snapshot]) < 3 or not window[1].masses.sum() > 1e-9:
                 continue
             before, middle, after = window
+            if level.timetable.piece_at(before.time) != level.timetable.piece_at(after.time):
+                continue
             back, ahead = middle.time - before.time, after.time - middle.time
             spreads = np.sqrt(lattice.moments(middle.masses[None] / middle.masses.sum())[1][0].diagonal())
             for axis, (low, centre, high) in enumerate(zip(*(each.velocities for each in window), strict=True)):
@@ -67,7 +73,8 @@ class ProbabilityFlow:
         level = self._level
         blocks = level.follow(times, max(1, (1 << 20) // level.space.size), level.plan_steps(level, level, times))
         for time, masses in zip(times.tolist(), chain.from_iterable(block.masses for block in blocks), strict=True):
-            yield Snapshot(time, masses, self._velocities(masses, time))
+            within = level.timetable.clear_of_ends(time, *level.timetable.piece_at(time))
+            yield Snapshot(time, masses, self._velocities(masses, within))
 
     def interpolants(self, snapshot: Snapshot) -> list[Interpolant]:
         return [Interpolant(self._lattice, v, cubic=False, staggered=a) for a, v in enumerate(snapshot.velocities)]
