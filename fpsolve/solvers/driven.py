@@ -21,11 +21,10 @@ from fpsolve.discrete.timetable import Timetable
 from fpsolve.errors import SolverError
 from fpsolve.solvers.chebyshev import Chebyshev
 from fpsolve.solvers.checkpoint import Memory
-from fpsolve.solvers.relaxation import TIME_TOLERANCE, relax
+from fpsolve.solvers.relaxation import DRAINED, TIME_TOLERANCE, relax
 
 _ERROR_PER_GAP = 1.4  # 16/15 at fourth order, and 2 at the first, to which stiffness can lower it
 _MOST_REJECTIONS = 60  # in a row
-_LEAST_LEFT = 1e-40  # the mass down to which digits are kept
 _MOST_FOLDS = 10  # by which the mass may fall in a step, so that what is left stands clear of round-off
 # Blanes and Moan's commutator-free Magnus method: two exponentials, each of a mean over the Gauss points.
 _NODES, _WEIGHTS = (0.5 - 3**0.5 / 6, 0.5 + 3**0.5 / 6), (0.5 + 3**-0.5, 0.5 - 3**-0.5)
@@ -117,7 +116,7 @@ def _strain_of_survivors(before: Sequence[Array], after: Sequence[Array], cells:
     """The gap over the mass that is left may grow by `tolerance` in a step, and by as much for each e-fold lost."""
 
     def left_and_gap(fine: Array, rough: Array) -> tuple[float, float]:
-        left = max(fine[:cells].sum(), _LEAST_LEFT)
+        left = max(fine[:cells].sum(), DRAINED)
         return left, np.abs(fine - rough)[:cells].sum() / left
 
     (left, gap), (new_left, new_gap) = left_and_gap(*before), left_and_gap(*after)
@@ -154,7 +153,7 @@ class _Stepper:
         if step.is_implicit:
             reached = self._implicit(state, step.begin, step.end - step.begin)
             if -reached[reached < 0].sum() < TIME_TOLERANCE / 10 * max(
-                reached[: self._dynamics.space.size].sum(), _LEAST_LEFT
+                reached[: self._dynamics.space.size].sum(), DRAINED
             ):
                 return np.maximum(reached, 0) / np.maximum(reached, 0).sum(), step
         return self._exponential(state, step.begin, step.end - step.begin), step._replace(is_implicit=False)

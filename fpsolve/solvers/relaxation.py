@@ -18,7 +18,7 @@ TIME_TOLERANCE = 1e-10
 MOST_NEGATIVE = 5e-10  # the total that may be zeroed
 _SETTLED = 1e-12  # the L1 distance to equilibrium never grows, so from here on every frame is the equilibrium
 _FAINT = 1e-7  # of the mass; a pass that keeps less has too few digits of it
-_DRAINED = 1e-40  # mass that counts as none
+DRAINED = 1e-40  # mass that counts as none
 _MOST_SHORT_PASSES = 12
 
 
@@ -70,7 +70,7 @@ def _frames(
             taken[cells:] += state[cells:]
             state = np.append(state[:cells], np.zeros(operator.sinks))
         left = np.abs(state[:cells]).sum()
-        if times[done] <= now or left < (_DRAINED if operator.sinks else _SETTLED):
+        if times[done] <= now or left < (DRAINED if operator.sinks else _SETTLED):
             yield taken + state * (times[done] <= now)
             done += 1
             continue
