@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 
 from fpsolve.errors import InputError
 from fpsolve.io.files import replacing
-from fpsolve.io.paraview import Scene, write_vtkhdf, write_xdmf
+from fpsolve.io.outputs import refuse_input, spare_name
+from fpsolve.io.paraview import Scene, holds_xdmf_numbers, write_vtkhdf, write_xdmf
 from fpsolve.io.stored import Stored
 from fpsolve.result import Result, opened
 
@@ -30,8 +31,10 @@ def export(result: Result | str | os.PathLike[str], path: str | os.PathLike[str]
     }
     if path.suffix.lower() not in writers:
         raise InputError(f"cannot export to '{path.suffix}'; choose from {', '.join(writers)}", file=str(path))
+    result = opened(result)
+    refuse_input(path, result.input_files)
     with replacing(path) as scratch:
-        writers[path.suffix.lower()](opened(result), scratch)
+        writers[path.suffix.lower()](result, scratch)
 
 
 def _scene(result: Result) -> Scene:
@@ -51,6 +54,7 @@ def _write_vtkhdf(result: Result, path: Path) -> None:
 
 def _write_xdmf(final: Path, result: Result, path: Path) -> None:
     numbers = final.with_name(final.name.replace(":", "_") + ".data")  # XDMF parts a name from a dataset at a colon
+    numbers = spare_name(numbers, holds_xdmf_numbers)
     with replacing(numbers) as scratch:
         write_xdmf(_scene(result), path, scratch, numbers.name)
 

@@ -45,8 +45,7 @@ def run(
         print(f"Wrote {output} in {time.perf_counter() - began:.2f} s")
     report = fp.check(result) if check else None
     if plot:
-        fp.plot(result, output.with_suffix(".png"), report=report)
-        print(f"Wrote {output.with_suffix('.png')}")
+        _draw(result, output, None, report)
     if report is not None:
         print(f"\n{report}")
     return int(report is not None and not report.passed)
@@ -71,8 +70,14 @@ def info(result: Path) -> None:
 
 
 def plot(result: Path, output: Path | None) -> None:
-    output = output or result.with_suffix(".png")
-    fp.plot(result, output)
+    _draw(fp.load(result), result, output, None)
+
+
+def _draw(result: "fp.Result", stored: Path, output: Path | None, report: "fp.Report | None") -> None:
+    from fpsolve.io.outputs import figure_name
+
+    output = output or figure_name(stored.with_suffix(".png"), result.input_files)
+    fp.plot(result, output, report=report)
     print(f"Wrote {output}")
 
 
@@ -91,8 +96,9 @@ def examples(name: str | None) -> None:
     files = (file for file in resources.files("fpsolve.cases").iterdir() if file.name.endswith(".toml"))
     cases = dict(sorted((file.name.removesuffix(".toml"), file.read_bytes()) for file in files))
     if name is None:
+        width = max(map(len, cases))
         for key, content in cases.items():
-            print(f"{key:<22}{tomllib.loads(content.decode())['title']}")
+            print(f"{key:<{width}}  {tomllib.loads(content.decode())['title']}")
         return
     if (name := name.removesuffix(".toml")) not in cases:
         raise InputError(f"no example is called '{name}'; {suggestion(name, cases)}")

@@ -33,5 +33,5 @@ def run_sweep(
         print(f"fpsolve: interrupted; finished members are in {output}, and the same command goes on", file=sys.stderr)
         return 130
     print(whole.tally())
-    print(f"Wrote {output / 'summary.csv'} and {output / 'summary.png'} in {time.perf_counter() - began:.1f} s")
+    print(f"Wrote {output / 'summary.csv'} and {whole.figure_path} in {time.perf_counter() - began:.1f} s")
     return whole.exit_status

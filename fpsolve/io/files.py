@@ -60,13 +60,19 @@ def read_text(path: Path, limit: int) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path beside `path`, which takes its place if the block succeeds."""
+    """A scratch path beside `path`, which takes its place if the block succeeds.
+
+    Where that ends an earlier file, the new one is first forced onto the disk, or a power cut could take both.
+    """
     scratch = path.parent / f"{_scrap_prefix(path)}{os.getpid()}-{threading.get_native_id()}{path.suffix}"
     with writing(path):
         _make_way(path)
         clear_scraps(path)
         try:
             yield scratch
+            if path.exists():
+                with scratch.open("r+b") as file:
+                    os.fsync(file.fileno())
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ file's structure is never half updated, and readers meet no lock.
 
 import itertools
 import math
+import os
 import re
 import shutil
 from collections.abc import Mapping
@@ -44,6 +45,7 @@ class Writer:
     def __init__(self, path: Path, file: FileIO, offsets: Mapping[str, int]) -> None:
         self.path, self._file, self._offsets = path, file, offsets
         self.moved: Path | None = None
+        self._has_replaced = False
 
     @classmethod
     def create(cls, path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, Any]) -> Self:
@@ -59,6 +61,7 @@ class Writer:
                 writer.set_status(attributes["status"])
                 if path.exists() and not _may_replace(path, attributes["fingerprint"], entries["frames_done"].values):
                     writer.moved = move_aside(path)
+                writer._has_replaced = path.exists()
             except BaseException:
                 writer._file.close()
                 raise
@@ -101,6 +104,8 @@ class Writer:
     def close(self, status: str) -> None:
         with self._file, writing(self.path):
             self.set_status(status)
+            if self._has_replaced:  # these frames are now the only ones
+                os.fsync(self._file.fileno())
 
     def __enter__(self) -> Self:
         return self

@@ -95,6 +95,15 @@ def write_vtkhdf(scene: Scene, path: Path) -> None:
             )
 
 
+def holds_xdmf_numbers(path: Path) -> bool:
+    """Whether `write_xdmf` made this file."""
+    try:
+        with h5py.File(path, locking=False) as file:
+            return set(file) == {"points", "corners", "fields"}
+    except OSError:
+        return False
+
+
 def write_xdmf(scene: Scene, path: Path, numbers: Path, numbers_name: str) -> None:
     """The numbers go to the file `numbers`, which the XML knows as `numbers_name`."""
     points, corners, (_, kind) = scene.geometry()

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from fpsolve.analysis.report import Report
 from fpsolve.errors import InputError
 from fpsolve.io.files import replacing
+from fpsolve.io.outputs import SIGNATURE, refuse_input
 from fpsolve.plots import figure, movie, transport
 from fpsolve.plots.style import STYLE
 from fpsolve.result import Result, opened
@@ -29,6 +30,8 @@ def plot(
             f"cannot plot to '{suffix}'; choose from {', '.join(FIGURES + MOVIES + PAGES)}", file=str(path)
         )
     result = opened(result)
+    if path is not None:
+        refuse_input(Path(path), result.input_files)
     with mpl.rc_context(STYLE):
         if path is not None and suffix in PAGES:
             from fpsolve.plots.page import write_page
@@ -40,5 +43,9 @@ def plot(
             drawn = transport.draw(result) if result.is_geodesic else figure.draw(result, report)
         if path is not None:
             with replacing(Path(path)) as scratch:
-                drawn.savefig(scratch) if drawn else movie.write_movie(result, scratch)
+                save_figure(drawn, scratch) if drawn else movie.write_movie(result, scratch)
     return drawn
+
+
+def save_figure(drawn: Figure, path: Path) -> None:
+    drawn.savefig(path, metadata=SIGNATURE if path.suffix.lower() == ".png" else None)

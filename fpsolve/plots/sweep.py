@@ -15,7 +15,8 @@ from matplotlib.lines import Line2D
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, suggestion
 from fpsolve.io.files import replacing
-from fpsolve.plots.saving import FIGURES
+from fpsolve.io.outputs import refuse_input
+from fpsolve.plots.saving import FIGURES, save_figure
 from fpsolve.plots.style import RED, STYLE, WALL_COLOUR
 from fpsolve.summary import printable
 
@@ -58,8 +59,9 @@ def plot_sweep(sweep: "Sweep", path: str | Path | None, names: list[str] | None)
     with mpl.rc_context(STYLE):
         figure = _draw(sweep, names)
         if path is not None:
+            refuse_input(Path(path), sweep.input_files)
             with replacing(Path(path)) as scratch:
-                figure.savefig(scratch)
+                save_figure(figure, scratch)
     return figure
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fpsolve.errors import InputError, located
+from fpsolve.io.outputs import refuse_input
 from fpsolve.machine import CORES
 from fpsolve.sweeps.folder import finished_outcome
 from fpsolve.sweeps.members import Template, members_of
@@ -44,6 +45,9 @@ def sweep(
     if whole.folder.exists() and not whole.folder.is_dir():
         raise InputError("this is a file; name a folder for the sweep", file=str(output))
     orders = {member: order for member in whole.members if (order := _still_to_do(member, template, whole.folder))}
+    whole.input_files = template.input_files
+    for name in ("summary.csv", *(member.name for member in orders)):
+        refuse_input(whole.folder / name, whole.input_files)
     for member in whole.members:
         if member not in orders:
             on_member(whole, member)
@@ -51,7 +55,7 @@ def sweep(
         _solve(whole, orders, scheduler, workers or CORES, wait, on_member)
     else:
         whole.write_summary()
-    whole.plot(whole.folder / "summary.png")
+    whole.plot(whole.figure_path)
     return whole
 
 

@@ -19,11 +19,12 @@ class InputFile:
     path: str
     digest: str
     name: str
+    real_path: str
 
     @classmethod
     def at(cls, path: Path) -> "InputFile":
         require_file(path)
-        return cls(str(path), file_digest(path).hex(), path.name)
+        return cls(str(path), file_digest(path).hex(), path.name, os.path.realpath(path))
 
     @property
     def copy(self) -> str:

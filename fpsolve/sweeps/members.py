@@ -42,12 +42,14 @@ class Template:
     def __init__(self, case: str | os.PathLike[str] | Mapping[str, Any]) -> None:
         self.table, self._folder = stated_case(case)
         self._file_at = cache(InputFile.at)
+        self.input_files: dict[str, str] = {}  # of the orders so far
 
     def order(self, member: Member) -> Order:
         files: list[InputFile] = []
 
         def find(path: str) -> InputFile:
             files.append(self._file_at(named_file(self._folder, path)))
+            self.input_files[files[-1].real_path] = files[-1].digest
             return files[-1]
 
         table = with_files(stated_case(self.table, member.settings)[0], find)

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import suggestion
 from fpsolve.io.files import replacing
 from fpsolve.io.hdf5 import move_aside
+from fpsolve.io.outputs import InputFiles, figure_name
 from fpsolve.summary import printable
 from fpsolve.sweeps.outcome import Member
 
@@ -32,6 +33,12 @@ class Sweep:
     folder: Path
     values: dict[str, list[int | float | str]]
     members: list[Member]
+    input_files: InputFiles = field(default_factory=dict)
+
+    @property
+    def figure_path(self) -> Path:
+        """summary.png, unless a file that is not ours has that name."""
+        return figure_name(self.folder / "summary.png", self.input_files)
 
     @property
     def passed(self) -> bool:

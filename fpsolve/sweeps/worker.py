@@ -88,6 +88,7 @@ def _sign(path: Path, order: Order, outcome: Outcome, originals: dict[str, str])
     with h5py.File(path, "r+", locking=False) as file:
         case = with_files(tomllib.loads(file.attrs["case"]), lambda copy: originals.get(copy, copy))
         file.attrs["case"] = tomli_w.dumps(case)
+        file.attrs["input_files"] = json.dumps({each.real_path: each.digest for each in order.files})
         file.attrs[RECORD] = json.dumps({"digest": order.digest, "outcome": asdict(outcome)})
 
 
