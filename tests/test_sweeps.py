@@ -6,10 +6,12 @@ import os
 import re
 import signal
 import socket
+import ssl
 import sys
 import time
 import tomllib
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import numpy as np
@@ -214,6 +216,21 @@ def test_an_unreachable_scheduler_is_bad_input(program, monkeypatch):
     assert f"no Dask scheduler answers at '{address}'" in error
 
 
+def assert_shut_to_strangers(port):
+    """It serves no page; or it speaks TLS, and hangs up on a client that has no key."""
+    with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=20)) as plain:
+        plain.request("GET", "/health")
+        assert plain.getresponse().status == 404
+        return
+    keyless = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    keyless.check_hostname, keyless.verify_mode = False, ssl.CERT_NONE
+    with (
+        keyless.wrap_socket(socket.create_connection(("127.0.0.1", port), 20)) as stranger,
+        suppress(ssl.SSLError, ConnectionResetError),
+    ):
+        assert not stranger.recv(1)  # Dask would greet a client that it accepts
+
+
 def test_the_local_cluster_is_private_and_ends_on_ctrl_c(tmp_path):
     """From a script with no `__main__` guard, which waits after its first member."""
     Path("script.py").write_text(
@@ -228,6 +245,8 @@ def test_the_local_cluster_is_private_and_ends_on_ctrl_c(tmp_path):
         listening = [each for p in (script, *children) for each in p.net_connections() if each.status == "LISTEN"]
         assert len(listening) >= 4
         assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
+        for each in listening:
+            assert_shut_to_strangers(each.laddr.port)
         solvers = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
         for limit in ("FPSOLVE_THREADS", "OPENBLAS_NUM_THREADS"):
             assert 1 <= sum(int(solver.environ()[limit]) for solver in solvers) <= 2

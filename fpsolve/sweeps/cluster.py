@@ -13,7 +13,7 @@ from pathlib import Path
 
 import dask.config
 import psutil
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
 from distributed.utils import silence_logging_cmgr
 
 from fpsolve.errors import InputError, SolverError
@@ -31,21 +31,31 @@ def local_cluster(workers: int, threads: int) -> Iterator[Client]:
 
     They start from Dask's command line. Started from here, they would import the user's script again, and share its
     Ctrl-C. Should this process be killed, they end with its scheduler.
+
+    Dask runs whatever a client sends, and other users of this machine can reach its ports. So each side must show a
+    key that was made for this cluster alone.
     """
-    # Even with no dashboard, the scheduler and the workers serve HTTP, by default on every interface.
-    http = f"{_LOOPBACK}:0"
+    # Even with no dashboard, the scheduler and the workers serve HTTP to anyone, by default on every interface.
+    http, security = f"{_LOOPBACK}:0", Security.temporary()
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="fpsolve-", ignore_cleanup_errors=True))
-        stack.enter_context(dask.config.set({"temporary-directory": scratch}))
+        stack.enter_context(dask.config.set({"temporary-directory": scratch, "distributed.scheduler.http.routes": []}))
         scheduler = {"dashboard": False, "dashboard_address": http, "worker_ttl": "1000 hours"}
         cluster = LocalCluster(
-            n_workers=0, host=_LOOPBACK, protocol="tcp", scheduler_kwargs=scheduler, silence_logs=_SILENT
+            n_workers=0,
+            host=_LOOPBACK,
+            protocol="tls",
+            security=security,
+            scheduler_kwargs=scheduler,
+            silence_logs=_SILENT,
         )
         stack.enter_context(cluster)
         command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
         command += ["--host", _LOOPBACK, "--no-dashboard", "--dashboard-address", http, "--local-directory", scratch]
         command += ["--nworkers", str(workers), "--nthreads", "1", "--memory-limit", "0", "--death-timeout", "30"]
+        command += _key_options(security, Path(scratch))
         environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
+        environment["DASK_DISTRIBUTED__WORKER__HTTP__ROUTES"] = "[]"
         environment["PYTHONPATH"] = os.pathsep.join(sys.path)
         log = stack.enter_context(Path(scratch, "log").open("a+", errors="replace"))
         nanny = psutil.Popen(
@@ -58,6 +68,14 @@ def local_cluster(workers: int, threads: int) -> Iterator[Client]:
                 raise SolverError(f"Dask's workers did not start: {log.read().strip()[-300:]}")
             time.sleep(0.02)
         yield stack.enter_context(closing(Client(cluster, set_as_default=False)))
+
+
+def _key_options(security: Security, private: Path) -> list[str]:
+    """Anyone can read a command line, so it names files, in a folder that only this user can open."""
+    certificate, key = private / "certificate.pem", private / "key.pem"
+    certificate.write_text(security.tls_worker_cert)
+    key.write_text(security.tls_worker_key)
+    return ["--tls-ca-file", str(certificate), "--tls-cert", str(certificate), "--tls-key", str(key)]
 
 
 def _end(nanny: psutil.Popen) -> None:
