@@ -113,7 +113,26 @@ def test_tails_below_round_off_are_found_again():
 def test_tails_that_cannot_be_found_again_are_owned_up_to():
     drifting = fp.Equation(drift=["0.1*t"], beta=1)
     found = fp.compare(*(flow(mean, drifting, std=0.2, end=0.1, frames=2) for mean in (4, -4)))
-    assert "kl is unsure" in found.notes[0]
+    assert "kl is only a lower bound" in found.notes[0]
+    variances = 0.04 + 2 * found.time
+    assert 20 < found.divergence["kl"][1] < 32 / variances[1]
+    assert 0 <= found.dissipation["kl"][1] < 64 / variances[1] ** 2
+    flags = found.as_dict()["lower_bound"]
+    assert (flags["kl"], flags["hellinger"]) == ([False, True], [False, False])
+    assert f"≥{found.divergence['kl'][1]:.5g}" in str(found)
+
+
+def test_tails_are_found_again_from_a_start_that_is_no_frame():
+    for name, mean in (("a.h5", 3), ("b.h5", -3)):
+        fp.evolve(line(1000), HEAT, fp.Gaussian(mean=mean, std=0.4), at=[0.05, 0.1], output=name)
+    found = fp.compare("a.h5", "b.h5")
+    assert found.divergence["kl"] == approx(18 / (0.16 + 2 * found.time), rel=0.01)
+    assert not found.lower_bound["kl"].any()
+    without = fp.load("b.h5")
+    del without.datasets["ends/initial"]
+    bounded = fp.compare("a.h5", without)
+    assert bounded.lower_bound["kl"].all()
+    assert (bounded.divergence["kl"] < found.divergence["kl"]).all()
 
 
 @given(*[arrays(float, 4, elements=st.just(0.0) | st.floats(1e-3, 1)).filter(np.any)] * 2)

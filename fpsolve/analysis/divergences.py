@@ -32,7 +32,7 @@ ROUND_OFF = 1e-11  # spread evenly over the cells, this mass is the level below 
 _SLIGHT = 1e-3  # of a divergence may rest on such tails
 _PIECE = 1 << 14  # cells that stay in cache
 _MARGIN = 300  # round-off can still show this far above its usual level
-_RAISED, _SHAKY = 1, 2
+_RAISED, _SHAKY = 1, 2  # a cell's state: its mass was raised to the level of round-off, or is left as it is near that
 
 
 class Masses(NamedTuple):
@@ -58,6 +58,10 @@ class Links:
         below, above = (cells[used].astype(np.uint32) for cells in operator.faces)
         return cls(below, above, operator.forward[used], operator.backward[used])
 
+    def avoiding(self, cells: Array) -> "Links":
+        kept = ~(cells[self.below] | cells[self.above])
+        return Links(self.below[kept], self.above[kept], self.forward[kept], self.backward[kept])
+
 
 class Measured(NamedTuple):
     """Each in the order of `NAMES`, and then for the user's f. A `doubtful` value rests on round-off."""
@@ -68,10 +72,13 @@ class Measured(NamedTuple):
 
 
 def measure(first: Masses, second: Masses, f: ConvexFunction | None = None, links: Links | None = None) -> Measured:
-    """The masses are overwritten."""
+    """The masses are overwritten.
+
+    The cells where both have mass are summed. Those where one is truly 0 then add by f's limits.
+    """
     p, q = pair = first.values, second.values
     level = 0.0 if first.exact and second.exact else ROUND_OFF / len(p)
-    states, changes = np.zeros((2, len(p)), np.uint8), np.zeros((2, len(p)))
+    states, changes = np.zeros((2, len(p)), np.uint8), np.zeros((2, len(p)))  # the changes are ṗ and q̇
     # Side 0 is where P is missing, and side 1 where Q is.
     tails = [
         _mend(own.values, other, level, own.exact, own.reached, state)
@@ -96,7 +103,7 @@ def measure(first: Masses, second: Masses, f: ConvexFunction | None = None, link
             doubtful |= weighty
             divergence[weighty & (filled > NEGLIGIBLE)] = math.inf
         divergence += bare * (present if bare > NEGLIGIBLE else np.where(unbounded, 0, present))
-        if links and bare > NEGLIGIBLE:
+        if links and bare > NEGLIGIBLE:  # the true zeros gain `inflow` of the missing mass, and `growth` of the other
             inflow, growth = (changes[[side, 1 - side]] @ (pair[side] == 0)).tolist()
             is_edge = inflow > NEGLIGIBLE * links.forward.mean() if inflow else False
             dissipation -= np.where(unbounded, 0, present) * growth
@@ -104,6 +111,22 @@ def measure(first: Masses, second: Masses, f: ConvexFunction | None = None, link
     if links and len(links.forward):  # without noise, even an infinite divergence keeps its value
         dissipation[np.isinf(divergence) | np.isnan(dissipation)] = math.inf
     return Measured(divergence, np.maximum(dissipation, 0), doubtful)
+
+
+def at_least(first: Masses, second: Masses, f: ConvexFunction | None = None, links: Links | None = None) -> Measured:
+    """Lower bounds, whatever the tails that round-off hides.
+
+    A cell adds less the nearer its two masses are, so a hidden one is put as near to the other as it can be. No link
+    adds a negative dissipation, so those of such cells are left out.
+    """
+    ceiling = _MARGIN * ROUND_OFF / len(first.values)
+    hides_p, hides_q = (
+        (own.values <= ceiling) & (own.reached | (own.values != 0)) & (not own.exact) for own in (first, second)
+    )
+    p = np.where(hides_p, np.clip(second.values, 0, ceiling), first.values)
+    q = np.where(hides_q, np.clip(p, 0, ceiling), second.values)
+    clear = links.avoiding(hides_p | hides_q) if links else None
+    return measure(Masses(p, True, first.reached), Masses(q, True, second.reached), f, clear)
 
 
 def _sums(p: Array, q: Array, changes: Array, f: ConvexFunction | None) -> Array:
@@ -127,7 +150,8 @@ def _mend(
 ) -> tuple[float, float, float]:
     """Raise `own` to `level` where the ratio is one of round-off, and mark the cells.
 
-    Returns the other's mass on true zeros, on zeros of round-off, and on values that may be round-off.
+    Returns the other's mass on true zeros (`bare`), on zeros of round-off (`filled`), and on values that may be
+    round-off (`shaky`).
     """
     bare = filled = shaky = 0.0
     for i in range(len(own)):
@@ -151,6 +175,7 @@ def _mend(
 def _flow(
     below: Array, above: Array, forward: Array, backward: Array, muted: Array, p: Array, q: Array, changes: Array
 ) -> None:
+    """Add ṗ and q̇ to `changes`, from the links that touch no `muted` cell."""
     for link in range(len(below)):
         i, j = below[link], above[link]
         if not (muted[i] or muted[j]):
@@ -173,6 +198,7 @@ def _ratios(p: Array, q: Array) -> Array:
 def _add_named(
     ps: Array, qs: Array, dps: Array, dqs: Array, ratios: Array, logs: Array, log_means: Array, sums: Array
 ) -> None:
+    """Add to `sums`, in the order of `NAMES`. With r the ratio, `logs` are log r and `log_means` log((1 + r)/2)."""
     kl = reverse = chi2 = hellinger = variation = shannon = 0.0
     d_kl = d_reverse = d_chi2 = d_hellinger = d_variation = d_shannon = 0.0
     for i in range(len(ps)):

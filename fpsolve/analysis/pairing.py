@@ -46,16 +46,23 @@ class Side:
 
     def _read(self, frame: int) -> Array:
         stored = self.result.equilibrium if self.is_steady else self.result.read_frame(frame)
-        masses = stored * self.result.volume
+        return self._scaled(stored, f"frame {frame}")
+
+    def _scaled(self, density: Array, what: str) -> Array:
+        volume = self.result.volume
+        masses = density * volume if density.shape == volume.shape else np.zeros(1)
         if not (0 < (total := masses.sum()) < np.inf and masses.min() >= -1e-12 * total):
-            raise InputError(f"{self.name} is damaged: frame {frame} is no density")
+            raise InputError(f"{self.name} is damaged: {what} is no density")
         masses /= total
         return masses
 
     @cached_property
     def _tails(self) -> Tails | None:
-        chain = own_chain(self.result)
-        return Tails(chain, self._read(0).ravel()) if chain and self.result.time[0] == 0 else None
+        result, chain = self.result, own_chain(self.result)
+        if not (chain and (result.time[0] == 0 or "ends/initial" in result)):
+            return None
+        start = self._read(0) if result.time[0] == 0 else self._scaled(result["ends/initial"], "its start")
+        return Tails(chain, start.ravel())
 
     @cached_property
     def _reached(self) -> Array:

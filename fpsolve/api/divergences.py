@@ -7,7 +7,7 @@ import numpy as np
 
 from fpsolve.analysis.comparison import Comparison
 from fpsolve.analysis.convex_function import ConvexFunction
-from fpsolve.analysis.divergences import NAMES, Masses, measure
+from fpsolve.analysis.divergences import NAMES, Masses, at_least, measure
 from fpsolve.analysis.pairing import Pair
 from fpsolve.api.cases import Domain, PathLike, case_of
 from fpsolve.discrete.start import sample_masses
@@ -49,14 +49,16 @@ def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
             unsure = found[2, :, row] > 0
             again = np.array(measure(*pair.masses(row, with_tails=True), given, pair.links(row)))
             found[:, unsure, row] = again[:, unsure]
-    divergence, dissipation, doubtful = (dict(zip(names, table, strict=True)) for table in found)
+            if (unsure := found[2, :, row] > 0).any():
+                found[:2, unsure, row] = np.array(at_least(*pair.masses(row), given, pair.links(row)))[:2, unsure]
+    divergence, dissipation, bounded = (dict(zip(names, table, strict=True)) for table in (*found[:2], found[2] > 0))
     notes = pair.notes + [
-        f"{name} is unsure at {int(flags.sum())} of the times, first at t = {pair.times[flags.argmax()]:.6g}: "
+        f"{name} is only a lower bound at {flags.sum()} of the times, first at t = {pair.times[flags.argmax()]:.6g}: "
         "it rests on a tail that is below the solver's round-off."
-        for name, flags in doubtful.items()
+        for name, flags in bounded.items()
         if flags.any()
     ]
-    return Comparison(pair.times, divergence, None if pair.reason else dissipation, pair.reason, notes)
+    return Comparison(pair.times, divergence, None if pair.reason else dissipation, bounded, pair.reason, notes)
 
 
 def divergence(grid: Domain, p: Any, q: Any, f: Convex = "kl") -> float:

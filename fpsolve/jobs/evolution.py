@@ -13,7 +13,7 @@ from fpsolve.discrete.fields import instant
 from fpsolve.errors import InputError
 from fpsolve.jobs.job import Block, Job
 from fpsolve.jobs.rates import analyse
-from fpsolve.jobs.solving import describe, solve, stored_potential
+from fpsolve.jobs.solving import describe, solve, stored_potential, stored_start
 from fpsolve.model.case import Case
 from fpsolve.result import Result, chain_datasets
 from fpsolve.schema import ABOUT_EQUILIBRIUM, SERIES
@@ -38,7 +38,7 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
             "this is required, since the noise does not reach every direction, and so there is no steady state", "time"
         )
     kind, datasets = _kind(case, solution), analyse(case, ladder) | _steady_state(case, solution, ladder)
-    datasets |= stored_potential(case, level)
+    datasets |= stored_potential(case, level) | stored_start(case, level)
     if kind == "reversible":
         datasets |= chain_datasets(level.dynamics.operator)
     if not case.absorbing:
