@@ -3,6 +3,9 @@
 They are the cotangent weights of the intrinsic Delaunay triangulation, which edge flips reach without moving the
 surface. Flipping cannot cure a boundary edge, so after Sharp and Crane every triangle gets a back side, and the two
 sheets are glued at the boundary. That clips the cells there, and serves fins and either orientation as well.
+
+Triangle t has the directed sides 3t, 3t + 1 and 3t + 2. For each side, `origins` has the vertex that it leaves, and
+`twins` the side that runs the other way along the same edge. Flips change only these and the `lengths`.
 """
 
 import math
@@ -28,7 +31,10 @@ def triangle_faces(points: Array, triangles: Array) -> tuple[Array, Array, Array
 
 
 def _glue(origins: Array, goals: Array, count: int) -> Array:
-    """Round each edge, one triangle's side going up meets the next triangle's side going down."""
+    """The twins. Round each edge, one triangle's side going up meets the next triangle's side going down.
+
+    Up is towards the vertex of higher number. A triangle alone on an edge thus meets its own back.
+    """
     half, sides = len(origins) // 2, np.arange(len(origins) // 2)
     backs = half + sides - sides % 3 + (1 - sides) % 3
     rises = origins[:half] < goals[:half]
@@ -45,6 +51,7 @@ def _glue(origins: Array, goals: Array, count: int) -> Array:
 
 @kernel
 def _next(side: int) -> int:
+    """Round its triangle."""
     return side - side % 3 + (side + 1) % 3
 
 
@@ -68,6 +75,7 @@ def _cotangents(lengths: Array, side: int, twin: int) -> float:
 
 @kernel
 def _weights(twins: Array, lengths: Array, sides: Array) -> Array:
+    """Half the cotangents, and half again since there are two sheets."""
     weights = np.empty(len(sides))
     for k, side in enumerate(sides):
         weights[k] = max(_cotangents(lengths, side, twins[side]), 0.0) / 4
@@ -96,7 +104,7 @@ def _flip(origins: Array, twins: Array, lengths: Array) -> None:
         )
         for k in range(4):
             other = others[k]
-            for moved in range(4):
+            for moved in range(4):  # its twin may be one of these four, and so move too
                 other = new[moved] if others[k] == old[moved] else other
             origins[new[k]], lengths[new[k]], twins[new[k]], twins[other] = starts[k], sizes[k], other, new[k]
             pending.append(new[k])

@@ -9,8 +9,9 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
+from fpsolve.geometry.cleaning import SAME, Seams, clean
 from fpsolve.geometry.graph import distinct_pairs
-from fpsolve.geometry.simplices import MIDPOINTS, PIECES, SAME, checked, clean, facets_of, guess_kind, neighbours
+from fpsolve.geometry.simplices import MIDPOINTS, PIECES, checked, facets_of, guess_kind, neighbours
 from fpsolve.geometry.space import Edge, Space
 from fpsolve.machine import require_memory
 
@@ -25,13 +26,20 @@ class Mesh(Space):
     """`points` are (point, axis), and `cells` rows of their numbers, or a dictionary of such by kind, as "quad".
 
     Each of `boundaries` is rows of facets, or a function of the coordinates that is true on them. Unused points are
-    dropped and repeated ones merged; `kept` tells which of the given points remain.
+    dropped; `kept` tells which of the given points remain. Where cells touch but have points of their own, `seams`
+    says whether to "join" them or to leave a "wall".
     """
 
     kind = "mesh"
 
     def __init__(
-        self, points: Any, cells: Any, boundaries: Boundaries | None = None, *, file: str | None = None
+        self,
+        points: Any,
+        cells: Any,
+        boundaries: Boundaries | None = None,
+        *,
+        seams: Seams | None = None,
+        file: str | None = None,
     ) -> None:
         given = np.asarray(points)
         if given.ndim != 2 or given.shape[1] not in (2, 3) or given.dtype.kind not in "iuf":
@@ -47,7 +55,7 @@ class Mesh(Space):
         if (count := sum(map(len, blocks.values()))) > MAX_ELEMENTS:
             raise InputError(f"its {count:,} cells are more than the limit of {MAX_ELEMENTS:,}")
         require_memory(count * BYTES_PER_SIMPLEX[2], f"{count:,} cells", "")
-        kept, simplices, numbers = clean(given, blocks)
+        kept, simplices, numbers = clean(given, blocks, seams)
         if not len(simplices):
             raise InputError("every cell has collapsed to a line or a point")
         span = np.ptp(given[kept], axis=0)
@@ -196,6 +204,12 @@ class Mesh(Space):
     def rim(self) -> Array:
         """The facets of the whole boundary."""
         return facets_of(self.simplices)[neighbours(self.simplices) < 0]
+
+    @property
+    def rim_measure(self) -> float:
+        """The boundary's length, or in a solid its area. Both lips of a slit count."""
+        arms = self._points[self.rim[:, 1:]] - self._points[self.rim[:, :1]]
+        return float(np.sqrt(np.abs(np.linalg.det(arms @ arms.mT))).sum()) / (self.dimension - 1)
 
     @cached_property
     def edges(self) -> tuple[Array, Array, Array]:

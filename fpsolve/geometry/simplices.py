@@ -1,15 +1,10 @@
-"""Elements as people bring them, turned into clean triangles or tetrahedra."""
-
-from collections.abc import Mapping
+"""Elements as people bring them, cut into triangles or tetrahedra; and how those adjoin."""
 
 import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
-from fpsolve.geometry.graph import components
 
-SAME = 1e-9  # of the mesh's size; points nearer than this are one
-_MOST_HANGING = 24  # rounds of splitting
 # Each kind's dimension and corners. The names, and the order of the nodes, are VTK's as meshio has them.
 _KINDS = {"vertex": (0, 1), "line": (1, 2), "triangle": (2, 3), "quad": (2, 4), "polygon": (2, 0), "tetra": (3, 4)}
 # By number of corners: the pairs whose midpoints come after them, and the pieces that all these nodes make.
@@ -22,6 +17,7 @@ PIECES: dict[int, list[tuple[int, ...]]] = {
 
 
 def family(kind: str) -> str:
+    """Without the count of nodes: "triangle" for "triangle6"."""
     return kind.rstrip("0123456789")
 
 
@@ -113,32 +109,6 @@ def checked(cells: object, count: int, what: str) -> Array:
     return rows.astype(np.int64)
 
 
-def clean(points: Array, blocks: Mapping[str, Array]) -> tuple[Array, Array, Array]:
-    """The points to keep, the simplices on them, and each point's new number or −1."""
-    top = max((dimension(kind) for kind, cells in blocks.items() if len(cells)), default=0)
-    if top < 2:
-        raise InputError("it has no triangles, quadrilaterals or tetrahedra")
-    simplices = np.vstack(
-        [split(points, kind, cells) for kind, cells in blocks.items() if len(cells) and dimension(kind) == top]
-    )
-    used = np.flatnonzero(np.bincount(simplices.ravel()))
-    if not np.isfinite(points[used]).all():
-        raise InputError("a point's coordinate is not a finite number")
-    merged = np.arange(len(points))
-    merged[used] = used[_first_copies(points[used])]
-    simplices = merged[simplices]
-    ordered = np.sort(simplices, axis=1)
-    whole = np.flatnonzero((ordered[:, 1:] != ordered[:, :-1]).all(axis=1))
-    simplices = simplices[whole[unique_rows(ordered[whole])]]
-    kept, numbers = np.flatnonzero(np.bincount(simplices.ravel())), np.full(len(points), -1)
-    numbers[kept] = np.arange(len(kept))
-    return (
-        kept,
-        _mended(points[kept], numbers[simplices]) if top == 2 and len(kept) else numbers[simplices],
-        numbers[merged],
-    )
-
-
 def unique_rows(rows: Array) -> Array:
     """Where each different row first stands, in order."""
     order = np.lexsort(rows.T)
@@ -161,37 +131,3 @@ def facets_of(simplices: Array) -> Array:
     """(simplex, corner, vertex): the facet opposite each corner."""
     corners = range(simplices.shape[1])
     return simplices[:, [[k for k in corners if k != apex] for apex in corners]]
-
-
-def _mended(points: Array, triangles: Array) -> Array:
-    """With each triangle split at any vertex that hangs on one of its sides, which would otherwise be a wall."""
-    from scipy.spatial import KDTree
-
-    for _ in range(_MOST_HANGING):
-        owners, apexes = np.nonzero(neighbours(triangles) < 0)
-        tips, first, second = (triangles[owners, (apexes + k) % 3] for k in range(3))
-        if not len(rim := np.union1d(first, second)):
-            break
-        ways = points[second] - points[first]
-        squares = np.vecdot(ways, ways)
-        nodes = rim[KDTree(points[rim]).query(points[first] + ways / 2, range(1, min(len(rim), 6) + 1))[1]]
-        offsets = points[nodes] - points[first, None]
-        shares = np.vecdot(offsets, ways[:, None]) / squares[:, None]
-        misses = offsets - shares[..., None] * ways[:, None]
-        hangs = (np.vecdot(misses, misses) < 1e-12 * squares[:, None]) & (np.abs(shares - 0.5) < 0.499)
-        hangs &= ~(hangs & (nodes == tips[:, None])).any(axis=1, keepdims=True)  # a sliver joins them already
-        sides = np.flatnonzero(hangs.any(axis=1))
-        if not len(sides := sides[np.unique(owners[sides], return_index=True)[1]]):
-            break
-        middles = nodes[sides, hangs[sides].argmax(axis=1)]
-        triangles[owners[sides]] = np.column_stack([tips[sides], first[sides], middles])
-        triangles = np.vstack([triangles, np.column_stack([tips[sides], middles, second[sides]])])
-    return triangles
-
-
-def _first_copies(points: Array) -> Array:
-    from scipy.spatial import KDTree
-
-    pairs = KDTree(points, balanced_tree=False).query_pairs(SAME * np.ptp(points, axis=0).max(), output_type="ndarray")
-    labels = components(pairs[:, 0], pairs[:, 1], len(points))
-    return np.unique(labels, return_index=True)[1][labels]

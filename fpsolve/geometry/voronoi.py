@@ -3,10 +3,14 @@
 Each tetrahedron is shared out among the vertices that are nearest to some part of it. They must be in sight of it,
 so nothing reaches across a gap. In barycentric coordinates a vertex's squared distance is, but for a common
 term, linear; so a face is a plane section of the tetrahedron, clipped by the other vertices' planes.
+
+Those vertices are the tetrahedron's `sites`, and `heights` (site, corner) are their squared distances from its corners.
+A polygon's rows are its vertices, in barycentric coordinates.
 """
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +23,14 @@ _MOST_SITES = 400  # near one tetrahedron
 _BATCH = 20_000
 
 
+class _Graph(NamedTuple):
+    nudges: Array  # added to each vertex's squared distances
+    starts: Array  # where each vertex's neighbours begin in `adjacent`
+    adjacent: Array
+    tetrahedra: Array
+    beyond: Array  # as `neighbours` gives
+
+
 def tetrahedron_faces(points: Array, tetrahedra: Array, edges: tuple[Array, Array]) -> tuple[Array, Array, Array]:
     """Pairs of vertices, some more than once, each with a share of its face's area over its distance."""
     ends, others = np.append(*edges), np.append(*edges[::-1])
@@ -26,7 +38,7 @@ def tetrahedron_faces(points: Array, tetrahedra: Array, edges: tuple[Array, Arra
     squares = np.sum((points[ends] - points[others]) ** 2, axis=1)[order]
     # Slight weights break the ties of a regular mesh, in which a face could be counted twice or not at all.
     nudges = 1e-9 * np.random.default_rng(0).random(len(points)) * np.minimum.reduceat(squares, starts[:-1])
-    section = partial(_sections, points, (nudges, starts, others[order], tetrahedra, neighbours(tetrahedra)))
+    section = partial(_sections, points, _Graph(nudges, starts, others[order], tetrahedra, neighbours(tetrahedra)))
     batches = np.array_split(np.arange(len(tetrahedra)), max(CORES, len(tetrahedra) // _BATCH))
     below, above, weights = map(np.concatenate, zip(*in_parallel(section, batches), strict=True))
     if np.isnan(weights).any():
@@ -35,13 +47,14 @@ def tetrahedron_faces(points: Array, tetrahedra: Array, edges: tuple[Array, Arra
 
 
 @kernel
-def _sections(points: Array, graph: tuple[Array, ...], numbers: Array) -> tuple[Array, Array, Array]:
+def _sections(points: Array, graph: _Graph, numbers: Array) -> tuple[Array, Array, Array]:
+    """The parts of faces that lie in these tetrahedra. One with too many sites gives NaN."""
     queue = np.empty(len(points), np.int64)
-    below, above, weights = [0][:0], [0][:0], [0.0][:0]
+    below, above, weights = [0][:0], [0][:0], [0.0][:0]  # empty, with a type that Numba can tell
     seen, sites, heights = np.full(len(points), -1), np.empty(_MOST_SITES + 1, np.int64), np.empty((_MOST_SITES + 1, 4))
     polygons, levels = np.empty((2, _MOST_SITES + 8, 4)), np.empty(_MOST_SITES + 8)
     for number in numbers:
-        corners = graph[3][number]
+        corners = graph.tetrahedra[number]
         count = _find_sites(points, graph, corners, number, seen, queue, sites, heights)
         for i in range(count):
             for j in range(i):
@@ -88,11 +101,12 @@ def _is_in_sight(points: Array, tetrahedra: Array, beyond: Array, here: int, sit
     for k, share in enumerate((0.2467, 0.2511, 0.2543, 0.2479)):  # off the middle, whose ways graze edges
         for axis in range(3):
             eye[axis] += share * points[tetrahedra[here, k], axis]
+    touching = 1e-12 * _square(eye, points[site])
     for _ in range(_MOST_SITES):
         first, leaving = math.inf, -1
         for k in range(4):
-            if tetrahedra[here, k] == site:
-                return True
+            if _square(points[tetrahedra[here, k]], points[site]) <= touching:
+                return bool(tetrahedra[here, k] == site)  # or else its twin, on this side of a slit
             a, b, c = (
                 points[tetrahedra[here, (k + 1) % 4]],
                 points[tetrahedra[here, (k + 2) % 4]],
@@ -111,9 +125,9 @@ def _is_in_sight(points: Array, tetrahedra: Array, beyond: Array, here: int, sit
 @kernel
 def _find_sites(
     points: Array,
-    graph: tuple[Array, ...],
+    graph: _Graph,
     corners: Array,
-    mark: int,
+    number: int,
     seen: Array,
     queue: Array,
     sites: Array,
@@ -122,6 +136,7 @@ def _find_sites(
     """The vertices that may own a part, with their squared distances from the four corners.
 
     No point in it is farther from every corner than its radius, so they lie within twice that of its middle.
+    The search spreads along edges from its corners; `seen` has the last tetrahedron that met each vertex.
     """
     nudges, starts, adjacent, tetrahedra, beyond = graph
     middle = (points[corners[0]] + points[corners[1]] + points[corners[2]] + points[corners[3]]) / 4
@@ -131,13 +146,14 @@ def _find_sites(
     candidates = corners
     while True:
         for site in candidates:
-            if seen[site] != mark and _square(points[site], middle) <= reach and count < _MOST_SITES:
+            if seen[site] != number and _square(points[site], middle) <= reach and count < _MOST_SITES:
                 queue[queued], sites[count] = site, site
                 for k in range(4):
                     heights[count, k] = _square(points[site], points[corners[k]]) + nudges[site]
                 queued += 1
-                count += not _is_beaten(heights, count, count) and _is_in_sight(points, tetrahedra, beyond, mark, site)
-            seen[site] = mark
+                if not _is_beaten(heights, count, count):
+                    count += _is_in_sight(points, tetrahedra, beyond, number, site)
+            seen[site] = number
         if done == queued:
             break
         candidates = adjacent[starts[queue[done]] : starts[queue[done] + 1]]

@@ -36,7 +36,10 @@ def read_case(source: str | os.PathLike[str] | Mapping[str, Any], settings: Iter
     if isinstance(mesh := table.get("mesh"), Mapping) and isinstance(mesh.get("file"), str | os.PathLike):
         from fpsolve.io.meshes import read_mesh
 
-        table = with_value(table, ["mesh", "file"], _read(read_mesh, mesh["file"], folder, "mesh.file"))
+        reader = partial(read_mesh, seams=mesh.get("seams"))
+        table = with_value(table, ["mesh", "file"], _read(reader, mesh["file"], folder, "mesh.file"))
+    elif isinstance(mesh, Mapping) and isinstance(mesh.get("file"), Mesh) and "seams" in mesh:
+        raise InputError("this mesh is made already; give it to Mesh or read_mesh", "mesh.seams")
     return Case(**{str(key): value for key, value in _with_tables(table, folder).items()})
 
 

@@ -26,7 +26,20 @@ Parts = tuple[Array, dict[str, Array], dict[str, Array]]
 
 _FACE_COUNTS = {".ply": rb"element face (\d+)", ".off": rb"OFF(?:\s|#.*)*\d+\s+(\d+)"}
 _HEADER = 10_000  # bytes
-_BEYOND_MESHIO = re.compile(rb"DATASET\s+POLYDATA|vtkLZ4|by Gmsh.*\nBINARY|\"PolyData\"")
+_POLYDATA = re.compile(rb'DATASET\s+POLYDATA|"PolyData"')
+_BEYOND_MESHIO = re.compile(_POLYDATA.pattern + rb"|vtkLZ4|by Gmsh.*\nBINARY")
+
+
+def repeats_points(path: Path) -> bool:
+    """Formats for graphics do so at creases and at a texture's seams, and VTK's between the pieces of one dataset."""
+    if (suffix := path.suffix.lower()) not in (".vtk", ".vtu"):
+        return suffix != ".msh"
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return bool(_POLYDATA.search(data[:_HEADER])) or _has_pieces(data)
+
+
+def _has_pieces(data: mmap.mmap) -> bool:
+    return data.find(b"<Piece") != data.rfind(b"<Piece")
 
 
 def read_gmsh(path: Path) -> Parts:
@@ -87,6 +100,7 @@ def read_vtk(path: Path) -> Parts:
     is_legacy = path.suffix.lower() == ".vtk"
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         needs_vtk = _BEYOND_MESHIO.search(data[:_HEADER]) or (is_legacy and data.find(b"\nNORMALS ") >= 0)
+        needs_vtk = needs_vtk or _has_pieces(data)  # of which meshio keeps only the last
     if needs_vtk:
         return _by_vtk(path, is_legacy)
     found = (meshio.vtk if is_legacy else meshio.vtu).read(str(path))
@@ -99,7 +113,7 @@ def _by_vtk(path: Path, is_legacy: bool) -> Parts:
         from vtkmodules.util.numpy_support import vtk_to_numpy
     except ImportError:
         raise InputError(
-            "polydata, normals, LZ4 and the binary files of Gmsh need VTK's own reader: pip install vtk"
+            "polydata, pieces, normals, LZ4 and the binary files of Gmsh need VTK's own reader: pip install vtk"
         ) from None
     modules: Any = vtkCommonCore, vtkIOLegacy, vtkIOXML, vtkFiltersGeneral, vtk_to_numpy
     core, legacy, xml, filters, to_array = modules

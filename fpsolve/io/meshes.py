@@ -12,16 +12,20 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import FpsolveError, InputError, located
+from fpsolve.geometry.cleaning import Seams
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.io.files import require_file
-from fpsolve.io.mesh_formats import MAX_BYTES, READERS
+from fpsolve.io.mesh_formats import MAX_BYTES, READERS, repeats_points
 from fpsolve.machine import require_memory
 
 _reading = threading.Lock()
 
 
-def read_mesh(path: str | os.PathLike[str]) -> Mesh:
-    """Gmsh's physical groups of lines, or in a solid of triangles, become the named boundaries."""
+def read_mesh(path: str | os.PathLike[str], *, seams: Seams | None = None) -> Mesh:
+    """Gmsh's physical groups of lines, or in a solid of triangles, become the named boundaries.
+
+    `seams` is as for `Mesh`. It is "join" by default in formats that repeat points for reasons of their own.
+    """
     path, suffix = Path(path), Path(path).suffix.lower()
     with located(file=path):
         if suffix not in READERS:
@@ -41,7 +45,7 @@ def read_mesh(path: str | os.PathLike[str]) -> Mesh:
             detail = f" ({str(error)[:100]})" * (" " in str(error) and str(error).isprintable())
             forms = "; Gmsh files must be of version 2.2 or 4.1, whole and not parametric" * (suffix == ".msh")
             raise InputError(f"it is not a {suffix} mesh that can be read, or it is damaged{detail}{forms}") from None
-        return Mesh(*parts, file=str(path))
+        return Mesh(*parts, seams="join" if seams is None and repeats_points(path) else seams, file=str(path))
 
 
 def from_fipy(mesh: Any) -> Mesh:

@@ -1,0 +1,122 @@
+"""From the cells that were given to simplices that meet properly, with no spare or repeated points."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.errors import InputError
+from fpsolve.geometry.graph import components
+from fpsolve.geometry.simplices import dimension, neighbours, split, unique_rows
+
+SAME = 1e-9  # of the mesh's size; points nearer than this are in one place
+_MOST_HANGING = 24  # rounds of splitting
+
+Seams = Literal["join", "wall"]  # what it means where cells touch but have points of their own
+
+
+class Cleaned(NamedTuple):
+    kept: Array  # of the given points
+    simplices: Array
+    numbers: Array  # each given point's new one, or −1
+
+
+def clean(points: Array, blocks: Mapping[str, Array], seams: Seams | None) -> Cleaned:
+    """Only the cells of the highest dimension count."""
+    if not (seams is None or (isinstance(seams, str) and seams in get_args(Seams))):
+        raise InputError(f'seams must be "join" or "wall", not {seams!r}')
+    top = max((dimension(kind) for kind, cells in blocks.items() if len(cells)), default=0)
+    if top < 2:
+        raise InputError("it has no triangles, quadrilaterals or tetrahedra")
+    blocks = {kind: cells for kind, cells in blocks.items() if len(cells) and dimension(kind) == top}
+    simplices = np.vstack([split(points, kind, cells) for kind, cells in blocks.items()])
+    merged = _merged(points, simplices, seams, _is_soup(list(blocks.values())))
+    simplices = _proper(merged[simplices])
+    kept, numbers = np.flatnonzero(np.bincount(simplices.ravel())), np.full(len(points), -1)
+    numbers[kept] = np.arange(len(kept))
+    simplices = numbers[simplices]
+    if top == 2 and len(kept) and seams != "wall":
+        simplices = _mended(points[kept], simplices)
+    return Cleaned(kept, simplices, numbers[merged])
+
+
+def _merged(points: Array, simplices: Array, seams: Seams | None, is_soup: bool) -> Array:
+    """For each point, the one that stands for it.
+
+    Copies along a line may be a slit, or pieces that nobody merged. The mesh cannot tell which, so the user must.
+    """
+    joined = _first_copies(points, np.flatnonzero(np.bincount(simplices.ravel())))
+    if seams == "join" or np.array_equal(joined, np.arange(len(points))):
+        return joined
+    if is_soup:
+        if seams == "wall":
+            raise InputError("each cell has its own points, so a wall cannot be told from a seam; give it some width")
+        return joined
+    first, second = (simplices[:, ends].ravel() for ends in np.triu_indices(simplices.shape[1], 1))
+    collapsed = joined[first] == joined[second]  # edges of no length, as at a pole
+    parted = _first_connected(first[collapsed], second[collapsed], len(points))
+    if seams == "wall" or not len(doubled := np.unique(joined[parted != joined])):
+        return parted
+    if (neighbours(_proper(joined[simplices])) >= 0).all():  # a closed surface, cut open to be given coordinates
+        return joined
+    place = ", ".join(f"{x:.6g}" for x in points[doubled[0]])
+    raise InputError(
+        f"cells touch without sharing their points, in {len(doubled):,} place{'s' * (len(doubled) > 1)} such as "
+        f'({place}). Give seams = "join" if they are pieces of one domain, or seams = "wall" if this is a slit that '
+        "nothing crosses: under [mesh], or to Mesh or read_mesh"
+    )
+
+
+def _is_soup(blocks: list[Array]) -> bool:
+    """Whether most cells share no point with any other."""
+    uses = np.bincount(np.concatenate([cells.ravel() for cells in blocks]))
+    return bool(np.concatenate([(uses[cells] == 1).all(axis=1) for cells in blocks]).mean() > 0.5)
+
+
+def _first_copies(points: Array, used: Array) -> Array:
+    from scipy.spatial import KDTree
+
+    if not np.isfinite(places := points[used]).all():
+        raise InputError("a point's coordinate is not a finite number")
+    pairs = KDTree(places, balanced_tree=False).query_pairs(SAME * np.ptp(places, axis=0).max(), output_type="ndarray")
+    return _first_connected(used[pairs[:, 0]], used[pairs[:, 1]], len(points))
+
+
+def _first_connected(first: Array, second: Array, count: int) -> Array:
+    """For each point, the lowest that these pairs lead to."""
+    labels = components(first, second, count)
+    return np.unique(labels, return_index=True)[1][labels]
+
+
+def _proper(simplices: Array) -> Array:
+    """Without those that have collapsed, or that repeat another."""
+    ordered = np.sort(simplices, axis=1)
+    whole = np.flatnonzero((ordered[:, 1:] != ordered[:, :-1]).all(axis=1))
+    return simplices[whole[unique_rows(ordered[whole])]]
+
+
+def _mended(points: Array, triangles: Array) -> Array:
+    """With each triangle split at any vertex that hangs on one of its sides, which would otherwise be a wall."""
+    from scipy.spatial import KDTree
+
+    for _ in range(_MOST_HANGING):
+        owners, apexes = np.nonzero(neighbours(triangles) < 0)
+        tips, first, second = (triangles[owners, (apexes + k) % 3] for k in range(3))
+        if not len(rim := np.union1d(first, second)):
+            break
+        ways = points[second] - points[first]
+        squares = np.vecdot(ways, ways)
+        nodes = rim[KDTree(points[rim]).query(points[first] + ways / 2, range(1, min(len(rim), 6) + 1))[1]]
+        offsets = points[nodes] - points[first, None]
+        shares = np.vecdot(offsets, ways[:, None]) / squares[:, None]
+        misses = offsets - shares[..., None] * ways[:, None]
+        hangs = (np.vecdot(misses, misses) < 1e-12 * squares[:, None]) & (np.abs(shares - 0.5) < 0.499)
+        hangs &= ~(hangs & (nodes == tips[:, None])).any(axis=1, keepdims=True)  # a sliver joins them already
+        sides = np.flatnonzero(hangs.any(axis=1))
+        if not len(sides := sides[np.unique(owners[sides], return_index=True)[1]]):
+            break
+        middles = nodes[sides, hangs[sides].argmax(axis=1)]
+        triangles[owners[sides]] = np.column_stack([tips[sides], first[sides], middles])
+        triangles = np.vstack([triangles, np.column_stack([tips[sides], middles, second[sides]])])
+    return triangles
