@@ -1,5 +1,6 @@
 """What a run gives: named arrays, the same in memory and in an HDF5 file."""
 
+import json
 import os
 import tomllib
 from collections.abc import Iterator
@@ -17,7 +18,9 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, suggestion
 from fpsolve.io import hdf5
 from fpsolve.io.cells import space_datasets, stored_space
+from fpsolve.io.checkpoints import leaves
 from fpsolve.io.files import RESULTS, sole_writer
+from fpsolve.io.outputs import InputFiles, refuse_input
 from fpsolve.io.stored import Stored
 from fpsolve.schema import BULKY, SPACE, dimensions_of
 from fpsolve.summary import summary_html
@@ -91,6 +94,14 @@ class Result:
         return [name for name in self.datasets if "/" not in name]
 
     @property
+    def input_files(self) -> InputFiles:
+        """The tables that the case read. A result that does not list them has at least their names in its case."""
+        if "input_files" in self.attrs:
+            return dict(json.loads(self.attrs["input_files"]))
+        stated = leaves(tomllib.loads(self.attrs["case"]), ".")
+        return {Path(value).name: "" for key, value in stated if key.endswith((".potential.file", ".density.file"))}
+
+    @property
     def is_geodesic(self) -> bool:
         return bool(self.attrs["kind"] == "geodesic")
 
@@ -147,6 +158,7 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> Path | None:
         """Write the HDF5 file. A different file that had this name is moved, and its new path returned."""
         check_result_path(Path(path))
+        refuse_input(Path(path), self.input_files)
         with sole_writer(Path(path)):
             writer = self.open_writer(Path(path), self.attrs["status"])
             writer.close(self.attrs["status"])

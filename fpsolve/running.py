@@ -14,7 +14,8 @@ from fpsolve.errors import FpsolveError, InputError, SolverError
 from fpsolve.io import checkpoints
 from fpsolve.io.files import sole_writer
 from fpsolve.io.hdf5 import Writer
-from fpsolve.jobs.identity import Identity
+from fpsolve.io.outputs import refuse_input
+from fpsolve.jobs.identity import Identity, input_files
 from fpsolve.jobs.job import Block, Job
 from fpsolve.jobs.progress import Watcher, unwatched
 from fpsolve.jobs.resuming import Keeper, checkpoint_of
@@ -67,6 +68,7 @@ def run_to_file(
     must be solved; that is an earlier one than the first to be written, if the checkpoint lags or is lost.
     """
     check_result_path(path)
+    refuse_input(path, input_files(case))
     with sole_writer(path), serial_blas(), _FileRun(case, path, on_progress, on_fit) as run:
         if resume and path.exists():
             run.resume(on_resume)

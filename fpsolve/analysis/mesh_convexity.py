@@ -23,8 +23,9 @@ class MeshConvexity(Convexity):
         mesh = self._mesh
         if mesh.is_surface:
             return "it needs a flat domain"
-        is_convex = not self.landscape.has_walls and ConvexHull(mesh.points).volume < (1 + 1e-6) * mesh.volumes.sum()
-        return None if is_convex else "the domain is not convex"
+        hull = ConvexHull(mesh.points)
+        is_convex = hull.volume < (1 + 1e-6) * mesh.volumes.sum() and mesh.rim_measure < (1 + 1e-4) * hull.area
+        return None if is_convex and not self.landscape.has_walls else "the domain is not convex"
 
     def least_curvature(self) -> float | None:
         """From quadratic fits round each vertex. Its error is its change over twice as many neighbours."""

@@ -9,7 +9,7 @@ from fpsolve.analysis.observables import Observer
 from fpsolve.arrays import Array
 from fpsolve.errors import BlowUpError
 from fpsolve.jobs.job import Block, Job
-from fpsolve.jobs.solving import describe, solve, stored_potential
+from fpsolve.jobs.solving import describe, solve, stored_potential, stored_start
 from fpsolve.model.case import Case
 from fpsolve.result import Result
 from fpsolve.schema import ABOUT_EQUILIBRIUM, SERIES
@@ -29,7 +29,7 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
         if not (case.time and len(times := times[times < _RESOLVABLE * error.time])):
             raise
         (solution, _), ending = solve(FlowLevel, case, times, {}), error
-    level, datasets = solution.level, stored_potential(case, solution.level)
+    level, datasets = solution.level, stored_potential(case, solution.level) | stored_start(case, solution.level)
     flow, space = level.flow, level.space
     require_sound_start(flow, flow.at(level.start, 0))
     if flow.energy.interaction:

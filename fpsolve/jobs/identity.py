@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class Identity:
 
     @classmethod
     def of(cls, case: Case) -> Self:
-        return cls(tomli_w.dumps(case.as_table()), dict(_inputs(case, "")))
+        return cls(tomli_w.dumps(case.as_table()), {key: _hash(_numbers(each)) for key, each in _inputs(case, "")})
 
     @classmethod
     def stored(cls, attributes: Mapping[str, Any]) -> Self:
@@ -54,6 +55,7 @@ class Identity:
             fingerprint = _hash(chain(cells, job.inputs))
         text = tomli_w.dumps(solved.as_table()) if solved.fit else self.text
         attributes = {"case": text, "inputs": json.dumps(self.inputs), "fingerprint": fingerprint}
+        attributes |= {"input_files": json.dumps(files)} if (files := input_files(solved)) else {}
         return attributes | ({"case_before_fit": self.text} if solved.fit else {})
 
     def changes_since(self, earlier: Self) -> str:
@@ -75,6 +77,12 @@ class Identity:
         return "; ".join(changes[:_MOST_SHOWN] + [f"and {more} more"] * (more > 0))
 
 
+def input_files(case: Case) -> dict[str, str]:
+    """Those of its tables. No output has a mesh file's suffix."""
+    tables = (each for _, each in _inputs(case, "") if isinstance(each, Table))
+    return {os.path.realpath(each.file): each.source.digest.hex() for each in tables if each.file and each.source}
+
+
 def _axes(identity: Identity) -> list[str]:
     return list(tomllib.loads(identity.text).get("grid", {}))
 
@@ -83,7 +91,7 @@ def _shown(value: Any) -> str:
     return "absent" if value is None else brief(value)
 
 
-def _inputs(value: Any, key: str) -> Iterator[tuple[str, str]]:
+def _inputs(value: Any, key: str) -> Iterator[tuple[str, Table | Mesh | Array]]:
     match value:
         case Options():
             yield from _inputs({name: getattr(value, name) for name in type(value).model_fields}, key)
@@ -93,13 +101,18 @@ def _inputs(value: Any, key: str) -> Iterator[tuple[str, str]]:
         case tuple() if not all(isinstance(item, float) for item in value):
             for place, item in enumerate(value):
                 yield from _inputs(item, f"{key}[{place}]")
+        case Table() | Mesh() | np.ndarray():
+            yield key, value
+
+
+def _numbers(value: Table | Mesh | Array) -> list[Array]:
+    match value:
         case Table():
             axes = (np.append(line.edges, line.periodic) for line in value.lattice.lines)
-            yield key, _hash([value.values, *axes, np.array(value.source.digest if value.source else b"")])
+            return [value.values, *axes, np.array(value.source.digest if value.source else b"")]
         case Mesh():
-            yield key, _hash([value.points, value.simplices, np.array([*value.boundaries]), *value.boundaries.values()])
-        case np.ndarray():
-            yield key, _hash([value])
+            return [value.points, value.simplices, np.array([*value.boundaries]), *value.boundaries.values()]
+    return [value]
 
 
 def _hash(arrays: Iterable[Array]) -> str:

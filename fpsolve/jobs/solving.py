@@ -33,6 +33,13 @@ def stored_potential(case: Case, level: Level) -> dict[str, Array]:
     return {"potential": potential.reshape(level.space.shape)}
 
 
+def stored_start(case: Case, level: Level) -> dict[str, Array]:
+    """Where no frame holds it."""
+    if case.times is None or case.times[0] == 0:
+        return {}
+    return {"ends/initial": (case.mass * level.start / level.space.volumes).reshape(level.space.shape)}
+
+
 def describe(case: Case, solution: Solution[AnyLevel], kind: str) -> dict[str, Any]:
     """The result's attributes."""
     terms, is_ito = case.terms, case.equation and case.equation.diffusion is not None

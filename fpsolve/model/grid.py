@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
+from fpsolve.geometry.cleaning import Seams
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.model.options import Count, Flag, Kind, Numbers, Options, Spatial, is_free_name
@@ -104,6 +105,9 @@ class MeshFile(Options):
 
     file: Annotated[Mesh, Kind("path")] = Field(
         description="Gmsh `.msh`, `.vtk`, `.vtu`, `.vtp`, `.obj`, `.ply`, `.off` or `.stl`."
+    )
+    seams: Seams | None = Field(
+        None, description="Where cells touch but have points of their own: one domain, or a [slit](meshes.md#seams)."
     )
 
 
