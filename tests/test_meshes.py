@@ -98,14 +98,14 @@ def test_no_link_crosses_a_thin_slit_in_a_solid():
     upper = points[tetrahedra, 1].mean(axis=1) > 0.5
     lips = (points[:, 1] == 0.5) & (points[:, 0] > 0.2)
     moved = points + np.outer(lips, [0, 1e-3, 0]) + np.outer(lips & (points[:, 0] < 1), [0.05, 0, 0])
-    mesh = fp.Mesh(np.vstack([points, moved]), tetrahedra + len(points) * upper[:, None], seams="join")
+    mesh = fp.Mesh(np.vstack([points, moved]), tetrahedra + len(points) * upper[:, None])
     first, second = (mesh.points[ends] for ends in mesh.links[:2])
     assert not (((first[:, 1] > 0.5) != (second[:, 1] > 0.5)) & (np.minimum(first[:, 0], second[:, 0]) > 0.3)).any()
 
 
 def test_hanging_nodes_make_no_wall_and_long_elements_hide_no_point():
     (coarse, first), (fine, second) = shapes.block(6, 6), shapes.block(18, 18)
-    mesh = fp.Mesh(np.vstack([coarse, fine + np.array([1, 0])]), np.vstack([first, second + len(coarse)]), seams="join")
+    mesh = fp.Mesh(np.vstack([coarse, fine + np.array([1, 0])]), np.vstack([first, second + len(coarse)]))
     asked = {"boundary": {"all": "absorbing"}, "analysis": fp.Analysis(eigenvalues=1)}
     assert fp.steady_state(mesh, fp.Equation(beta=1), **asked).eigenvalues[0] == approx(1.25 * np.pi**2, rel=0.03)
     points, triangles = shapes.block(4, 300)

@@ -26,12 +26,26 @@ def crossed(mesh):
     return result.density[-1, result.points[:, 0] > 0.5].mean() / 2
 
 
-@pytest.mark.parametrize("counts", [(4, 4), (2, 2, 2)])
+@pytest.mark.parametrize("counts", [(6, 6), (4, 4, 4)])
 def test_the_user_says_whether_mass_crosses(counts):
     with pytest.raises(fp.InputError, match=r'such as \(0, 0.*seams = "join".*seams = "wall"'):
-        fp.Mesh(*halves(*counts))
-    assert crossed(fp.Mesh(*halves(*counts), seams="join")) == approx(0.25)
+        fp.Mesh(*halves(*counts, tip=True))
+    assert crossed(fp.Mesh(*halves(*counts))) == approx(0.25)
     assert crossed(fp.Mesh(*halves(*counts), seams="wall")) == approx(0, abs=1e-10)
+
+
+@pytest.mark.parametrize(("inner", "size"), [(0, 4 * 12 + 1), (0.5, 5 * 12)])
+def test_a_disc_or_a_ring_from_polar_coordinates_is_joined(inner, size):
+    radius, angle = np.array(list(itertools.product(np.linspace(inner, 1, 5), np.linspace(0, 2 * np.pi, 13)))).T
+    quads = np.arange(5 * 13).reshape(5, 13)[:-1, :-1].reshape(-1, 1) + np.array([0, 1, 14, 13])
+    assert fp.Mesh(np.column_stack([radius * np.cos(angle), radius * np.sin(angle)]), {"quad": quads}).size == size
+
+
+@pytest.mark.parametrize("share", [0.01, 0.1, 0.5])
+def test_stray_copies_of_points_are_joined(share):
+    points, cells = shapes.block(12, 12)
+    copied = cells + len(points) * (np.random.default_rng(0).random(cells.shape) < share)
+    assert fp.Mesh(np.vstack([points, points]), copied).size == len(points)
 
 
 @pytest.mark.parametrize("counts", [(6, 6), (4, 4, 4)])
@@ -63,12 +77,12 @@ def test_lips_with_different_points_are_not_stitched():
 
 @pytest.mark.parametrize(("name", "form"), [("m.msh", "gmsh22"), ("m.vtu", None), ("m.vtk", None)])
 def test_a_case_file_says_it_too(program, name, form):
-    points, cells = halves(3, 3)
+    points, cells = halves(3, 3, tip=True)
     meshio.write_points_cells(name, np.pad(points, ((0, 0), (0, 1))), [("triangle", cells)], file_format=form)
     Path("a.toml").write_text(f'mesh.file = "{name}"\nequation.beta = 1')
-    assert f"{name}: cells touch" in program("run", "a.toml", status=2)
+    assert f"{name}: it seems to have a slit" in program("run", "a.toml", status=2)
     assert "not 'glue'" in program("run", "a.toml", "--set", "mesh.seams=glue", status=2)
-    for seams, size in (("join", 28), ("wall", 32)):
+    for seams, size in (("join", 28), ("wall", 30)):
         program("run", "a.toml", "--set", f"mesh.seams={seams}")
         assert fp.load("output/a.h5").volume.size == size
 

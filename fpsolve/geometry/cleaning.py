@@ -1,6 +1,7 @@
 """From the cells that were given to simplices that meet properly, with no spare or repeated points."""
 
 from collections.abc import Mapping
+from itertools import combinations
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -44,7 +45,7 @@ def clean(points: Array, blocks: Mapping[str, Array], seams: Seams | None) -> Cl
 def _merged(points: Array, simplices: Array, seams: Seams | None, is_soup: bool) -> Array:
     """For each point, the one that stands for it.
 
-    Copies along a line may be a slit, or pieces that nobody merged. The mesh cannot tell which, so the user must.
+    Copies are joined, unless they look like a slit. That may or may not be meant, so the user must say.
     """
     joined = _first_copies(points, np.flatnonzero(np.bincount(simplices.ravel())))
     if seams == "join" or np.array_equal(joined, np.arange(len(points))):
@@ -53,19 +54,49 @@ def _merged(points: Array, simplices: Array, seams: Seams | None, is_soup: bool)
         if seams == "wall":
             raise InputError("each cell has its own points, so a wall cannot be told from a seam; give it some width")
         return joined
-    first, second = (simplices[:, ends].ravel() for ends in np.triu_indices(simplices.shape[1], 1))
+    first, second = _parts(simplices, 2).T
     collapsed = joined[first] == joined[second]  # edges of no length, as at a pole
     parted = _first_connected(first[collapsed], second[collapsed], len(points))
     if seams == "wall" or not len(doubled := np.unique(joined[parted != joined])):
         return parted
-    if (neighbours(_proper(joined[simplices])) >= 0).all():  # a closed surface, cut open to be given coordinates
+    if collapsed.any() or not _is_slit(simplices, joined, doubled):  # a seam that ends at a pole is no slit
         return joined
     place = ", ".join(f"{x:.6g}" for x in points[doubled[0]])
     raise InputError(
-        f"cells touch without sharing their points, in {len(doubled):,} place{'s' * (len(doubled) > 1)} such as "
-        f'({place}). Give seams = "join" if they are pieces of one domain, or seams = "wall" if this is a slit that '
-        "nothing crosses: under [mesh], or to Mesh or read_mesh"
+        f"it seems to have a slit: cells touch without sharing their points, in {len(doubled):,} places such as "
+        f'({place}). Give seams = "join" if mass crosses there, or seams = "wall" if none '
+        "does: under [mesh], or to Mesh or read_mesh"
     )
+
+
+def _is_slit(simplices: Array, joined: Array, doubled: Array) -> bool:
+    """Whether the copies lie side by side along a cut that ends within the mesh.
+
+    Joining a cut from rim to rim, as between two pieces or in a ring, lowers Euler's characteristic instead.
+    """
+    welded = joined[simplices]
+    edges = _parts(welded, 2)
+    in_line = np.unique(edges[np.isin(edges, doubled).all(axis=1)])
+    if len(in_line) < 0.9 * len(doubled) or _pieces(simplices) > _pieces(welded):
+        return False
+    is_closed = (neighbours(_proper(welded)) >= 0).all()  # a surface, cut open to be given coordinates
+    near = np.isin(welded, doubled).any(axis=1)
+    return not is_closed and _euler(welded[near]) >= _euler(simplices[near])
+
+
+def _parts(simplices: Array, corners: int) -> Array:
+    """Their vertices, edges or faces, as rows that may repeat."""
+    return simplices[:, list(combinations(range(simplices.shape[1]), corners))].reshape(-1, corners)
+
+
+def _pieces(simplices: Array) -> int:
+    first, second = _parts(simplices, 2).T
+    return len(np.unique(components(first, second, simplices.max() + 1)[first]))
+
+
+def _euler(simplices: Array) -> int:
+    counts = [len(unique_rows(np.sort(_parts(simplices, k + 1), axis=1))) for k in range(simplices.shape[1])]
+    return sum(counts[::2]) - sum(counts[1::2])
 
 
 def _is_soup(blocks: list[Array]) -> bool:
