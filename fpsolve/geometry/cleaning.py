@@ -77,7 +77,8 @@ def _is_slit(simplices: Array, joined: Array, doubled: Array) -> bool:
     welded = joined[simplices]
     edges = _parts(welded, 2)
     in_line = np.unique(edges[np.isin(edges, doubled).all(axis=1)])
-    if len(in_line) < 0.9 * len(doubled) or _pieces(simplices) > _pieces(welded):
+    are_strewn = len(in_line) < 0.9 * len(doubled) or len(doubled) > len(np.unique(welded)) / 4
+    if are_strewn or _pieces(simplices) > _pieces(welded):
         return False
     is_closed = (neighbours(_proper(welded)) >= 0).all()  # a surface, cut open to be given coordinates
     near = np.isin(welded, doubled).any(axis=1)
