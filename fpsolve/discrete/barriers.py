@@ -1,62 +1,172 @@
-"""Barriers that stand between two cell centres, and so show at neither."""
+"""Walls, barriers and membranes that stand between two cell centres, and so show at neither."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.intervals import is_gentle
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.discrete.sampling import PointFunction
+from fpsolve.discrete.sampling import PointFunction, at_points, may_jump
+from fpsolve.discrete.ways import Ways, on_faces, ways_of
+from fpsolve.errors import located
+from fpsolve.formula import Formula
+from fpsolve.geometry.interpolation import linear_at
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
+from fpsolve.geometry.table import Table
+from fpsolve.model.case import Case
+from fpsolve.model.coefficients import ZERO, Function, Placed, constant_value, depends_on_time
 
+_SINGULAR = 1e200  # stands for the inf at a singular point, which unlike a wall may be crossed
 _MOST_PROBES = 64  # between two centres
 _FEWEST_FOR_JUMPS = 8
-_BUDGETS = {False: 1 << 13, True: 1 << 17}  # probes in all, by whether the potential may jump
-_POINTS = 512  # across a barrier, once found
+_BUDGETS = {False: 1 << 13, True: 1 << 17}  # probes in all, by whether the value may jump
+_FINER = 1.2  # points of a table per cell, from which on it has more to tell than the cells
+_EVEN = np.linspace(0, 1, 513)  # the quadrature across a barrier; and more finely round a point that a search found
+_GRADED = np.outer([-1, 1], np.geomspace(1e-7, 0.1, 256)).ravel()
+_BATCH = 256  # ways
 
 
-def affordable_probes(lattice: Lattice, may_jump: bool) -> int:
+def affordable_probes(space: Space, may_jump: bool) -> int:
     """How many parts to cut the way between two centres into; 0 if too few to be worth it."""
-    probes = min(_BUDGETS[may_jump] // (lattice.size * lattice.ndim), _MOST_PROBES) // 2 * 2
+    probes = min(_BUDGETS[may_jump] // (space.size * space.ndim), _MOST_PROBES) // 2 * 2
     return max(probes, _FEWEST_FOR_JUMPS) if may_jump else probes * (probes >= 4)
 
 
-def hidden_barriers(landscape: Landscape, potential: PointFunction, may_jump: bool) -> tuple[Array, Array]:
-    """The faces whose way rises more than β² above both its ends, and the share of their rates that is left.
-
-    The flux takes the potential as linear between centres. A barrier adds to the resistance ∫ exp(φ/β²) instead.
-    """
-    lattice = landscape.lattice
-    if not (probes := affordable_probes(lattice, may_jump)):
-        return landscape.hindered, landscape.openings
-    rises, walls, heights = [], [], landscape.potential.reshape(lattice.shape)
-    for axis, line in enumerate(lattice.lines):
-        points = [x[None] for x in lattice.centres]
-        summit = np.full(lattice.shape, -np.inf)
-        for shares in np.array_split(np.arange(1, probes) / probes, min(probes - 1, 1 + lattice.size // 4096)):
-            places = line.wrap(line.centres + line.gaps * shares[:, None])
-            points[axis] = places.reshape(len(shares), *lattice.along(axis, line.centres).shape)
-            summit = np.fmax(summit, np.fmax.reduce(potential(points), axis=0))
-        rises.append(summit > np.maximum(heights, np.roll(heights, -1, axis)) + landscape.temperature)
-        walls.append(summit == np.inf)
-    faces = np.flatnonzero(lattice.on_faces(rises))
-    openings = np.zeros(len(faces))
-    finite = np.flatnonzero(~lattice.on_faces(walls)[faces])
-    for batch in np.array_split(finite, 1 + len(finite) // 512) if len(finite) else ():
-        openings[batch] = _openings(landscape, potential, faces[batch])
-    return faces, openings
+def is_sharp(value: Placed | None, case: Case, space: Space) -> bool:
+    """Whether it may do something between the centres that they do not show."""
+    cells = space if case.solver.accuracy else case.space
+    if isinstance(value, Table):
+        return bool(np.any(np.array(value.lattice.shape) > _FINER * np.array(cells.shape)))
+    return not is_gentle(value, cells) if isinstance(value, Formula) else may_jump(value)
 
 
-def _openings(landscape: Landscape, potential: PointFunction, faces: Array) -> Array:
-    lattice, shares = landscape.lattice, (np.arange(_POINTS) + 0.5) / _POINTS
-    below, above = (cells[faces] for cells in lattice.faces)
-    steps = zip(
-        lattice.lines, np.unravel_index(below, lattice.shape), np.unravel_index(above, lattice.shape), strict=True
+def values_at(value: Placed, space: Space, points: Sequence[Array], time: float = 0.0) -> Array:
+    if isinstance(value, Table):
+        return linear_at(value.values, value.lattice, points)
+    return at_points(value, space.names, points, time)
+
+
+def is_known_between(case: Case, space: Space) -> bool:
+    """Whether the Gibbs weight is, between the centres. A table knows nothing between its points."""
+    potential = case.terms.potential
+    return case.terms.is_thermal and (not isinstance(potential, Table) or is_sharp(potential, case, space))
+
+
+def between_centres(case: Case, space: Space, has_walls: bool = True) -> PointFunction:
+    """The landscape's potential at any points, inf outside the domain."""
+    terms = case.terms
+    given = (
+        ZERO if isinstance(terms.potential, Table) and not is_sharp(terms.potential, case, space) else terms.potential
     )
-    points = [line.wrap(line.centres[i, None] + (line.gaps[i] * (i != j))[:, None] * shares) for line, i, j in steps]
-    low, high = landscape.potential[below, None], landscape.potential[above, None]
-    linear = low + (high - low) * shares
-    with np.errstate(over="ignore", invalid="ignore"):
-        true = np.fmax(potential(points), -np.inf)
-        assumed, found = (
-            np.logaddexp.reduce((values - low) / landscape.temperature, axis=1) for values in (linear, true)
-        )
-        return np.exp(np.clip(assumed - found, -600, 0))  # never 0: only a wall parts regions
+
+    def potential(points: Sequence[Array]) -> Array:
+        values = values_at(given, space, points)
+        values = np.fmin(values, np.inf) if has_walls else np.where(values == np.inf, _SINGULAR, values)
+        if not terms.is_thermal:
+            values = np.where(values == np.inf, np.inf, 0.0)
+        if case.inside is not None and not isinstance(case.inside, Table):
+            values = np.where(at_points(case.inside, space.names, points) != 0, values, np.inf)
+        return values
+
+    return potential
+
+
+def has_plain_mobility(case: Case) -> bool:
+    """Whether a dip in the noise only scales the rates through it."""
+    terms = case.terms
+    return not (terms.is_ito or terms.drift or any(map(depends_on_time, (terms.tensor or {}).values())))
+
+
+def hidden_barriers(case: Case, landscape: Landscape, potential: PointFunction) -> tuple[Array, Array]:
+    """The faces whose way rises over β² above both its ends, or has under half their mobility; and their openings."""
+    terms, space, found = case.terms, landscape.space, []
+    is_known = is_known_between(case, space)
+    given = terms.potential if is_known or may_jump(terms.potential) or is_sharp(terms.potential, case, space) else None
+    probes = max(_probes(value, case, space) for value in (case.inside, given))
+    formulas = [value for value in (case.inside, given) if isinstance(value, Formula) and is_sharp(value, case, space)]
+    tensor = terms.tensor if terms.tensor and has_plain_mobility(case) else {}
+    mobilities = {
+        row: value for (row, column), value in tensor.items() if row == column and is_sharp(value, case, space)
+    }
+    if not (probes or formulas or mobilities):
+        return landscape.hindered, landscape.openings
+    landscape = landscape if is_known else landscape.flat()
+    for axis, ways in enumerate(ways_of(space)):
+        limits = np.maximum(landscape.potential[ways.below], landscape.potential[ways.above]) + landscape.temperature
+        summits, places = ways.highest(potential, probes), np.zeros(limits.shape)
+        for formula in formulas:
+            is_open = (limits < np.inf) & (summits < np.inf)
+            if formula is case.inside:
+                numbers, shares = ways.search(formula, np.where(is_open, 1e-300, -np.inf), above=False)
+            else:
+                bars = np.where(is_open, limits if is_known else _SINGULAR, np.inf)
+                numbers, shares = ways.search(formula, bars, above=True)
+            if len(numbers):
+                places.flat[numbers], there = shares, potential(ways[numbers].at(shares[:, None]))[:, 0]
+                summits.flat[numbers] = np.fmax(summits.flat[numbers], there)
+        is_hindered, dips = summits > limits, np.zeros(limits.shape, bool)
+        if mobility := mobilities.get(axis):
+            with located("equation.mobility"):
+                dips = _dips(mobility, _probes(mobility, case, space), ways, places) & (limits < np.inf)
+        openings = np.zeros(limits.shape)
+        for chosen, noise in ((is_hindered & ~dips, None), (dips, mobility)):
+            numbers = np.flatnonzero(chosen & (summits < np.inf))
+            for batch in np.array_split(numbers, 1 + len(numbers) // _BATCH) if len(numbers) else ():
+                openings.flat[batch] = _openings(landscape, ways[batch], places.flat[batch], potential, noise)
+        found.append((is_hindered | dips, openings))
+    is_hindered, openings = (on_faces(space, each) for each in zip(*found, strict=True))
+    return np.flatnonzero(is_hindered), openings[is_hindered]
+
+
+def _probes(value: Placed | None, case: Case, space: Space) -> int:
+    """A search of a formula misses only what has no width, and that mostly lies on a face."""
+    if isinstance(value, Table):
+        ratio = max(np.array(value.lattice.shape) / space.shape)
+        return 2 * math.ceil(ratio) * (value is not case.inside and is_sharp(value, case, space))
+    if isinstance(value, Function):
+        return affordable_probes(space, value.may_jump) * (value.may_jump or isinstance(space, Lattice))
+    if value is None or constant_value(value) is not None or not isinstance(space, Lattice):
+        return 0
+    return 2 if value.may_jump else affordable_probes(space, may_jump=False)
+
+
+def _dips(mobility: Placed, probes: int, ways: Ways, places: Array) -> Array:
+    """The ways in which the mobility falls under half of that at both ends. `places` takes where a search found it."""
+    at = partial(values_at, mobility, ways.space)
+    centres = at(ways.space.centres).ravel()
+    limits = np.minimum(centres[ways.below], centres[ways.above]) / 2
+    dips = -ways.highest(lambda points: -at(points), probes) < limits
+    if isinstance(mobility, Formula):
+        numbers, shares = ways.search(mobility, limits, above=False)
+        dips.flat[numbers], places.flat[numbers] = True, shares
+    return dips & (limits > 0)
+
+
+def _openings(
+    landscape: Landscape, ways: Ways, places: Array, potential: PointFunction, mobility: Placed | None
+) -> Array:
+    """The share of their rates that is left, from the resistance ∫ exp(φ/β²)/M.
+
+    The flux takes the potential as linear between centres, and the mobility as their harmonic mean.
+    """
+    cuts = _EVEN[None]
+    if places.any():
+        cuts = np.sort(np.hstack([cuts.repeat(len(places), 0), np.clip(places[:, None] + _GRADED, 0, 1)]))
+    shares, low, high = (
+        (cuts[:, 1:] + cuts[:, :-1]) / 2,
+        landscape.potential[ways.below],
+        landscape.potential[ways.above],
+    )
+    points = ways.at(shares)
+    with np.errstate(all="ignore"):
+        linear = (high - low) * shares / landscape.temperature
+        true = (np.fmax(potential(points), -np.inf) - low) / landscape.temperature
+        if mobility:
+            usual = 2 / np.sum(1 / values_at(mobility, ways.space, ways.at(_EVEN[None, [0, -1]])), axis=1)
+            true -= np.log(np.fmax(values_at(mobility, ways.space, points) / usual[:, None], 1e-300))
+        assumed, found = (np.logaddexp.reduce(each + np.log(np.diff(cuts)), axis=1) for each in (linear, true))
+        return np.exp(np.fmin(np.fmax(assumed - found, -600), 0))  # never 0: only a wall parts regions

@@ -10,6 +10,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
 from fpsolve.geometry.graph import components
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 
 
@@ -36,6 +37,10 @@ class Landscape:
         assert isinstance(self.space, Lattice)
         return self.space
 
+    def flat(self) -> "Landscape":
+        """With the same cells outside, and no potential inside."""
+        return Landscape(self.space, np.where(self.inside, 0.0, np.inf), 1.0)
+
     @property
     def closed(self) -> Array:
         return self.hindered[self.openings == 0]
@@ -54,7 +59,12 @@ class Landscape:
 
     @cached_property
     def openness(self) -> Array:
-        """(axis, space): the share of its rates that each cell's upper face keeps."""
+        """(axis, space): the share of its rates that each cell's upper face keeps. On a mesh, (1, link)."""
+        if isinstance(self.space, Mesh):
+            (below, above, _), empty = self.space.links, len(self.space.faces[0])
+            kept = 1.0 * (self.inside[below] & self.inside[above])
+            kept[self.hindered - empty] *= self.openings
+            return kept[None]
         lattice, inside = self.lattice, self.inside.reshape(self.lattice.shape)
         shares = np.array([inside & np.roll(inside, -1, axis) for axis in range(lattice.ndim)], float)
         for axis, line in enumerate(lattice.lines):

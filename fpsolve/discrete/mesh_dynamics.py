@@ -58,10 +58,11 @@ class MeshDynamics(Dynamics):
     @cached_property
     def links(self) -> tuple[Array, Array, Array]:
         """The operator's, with their weights. One into a sink ends here at its vertex on the boundary."""
-        below, above, weights = (np.append(*parts) for parts in zip(self._mesh.links, self._shortcuts, strict=True))
+        links = *self._mesh.links[:2], self._mesh.links[2] * self.landscape.openness[0]
+        below, above, weights = (np.append(*parts) for parts in zip(links, self._shortcuts, strict=True))
         turned = self._sinks[below] >= 0
         below, above = np.where(turned, above, below), np.where(turned, below, above)
-        used = self.free[below] & self.landscape.inside[above]
+        used = self.free[below] & self.landscape.inside[above] & (weights > 0)
         return below[used], above[used], weights[used]
 
     @cached_property

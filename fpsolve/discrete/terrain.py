@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.barriers import hidden_barriers
+from fpsolve.discrete.barriers import between_centres, hidden_barriers
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.sampling import (
-    PointFunction,
     at_centres,
     at_points,
     cell_means,
@@ -26,9 +25,8 @@ from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
-from fpsolve.model.coefficients import ZERO, Coefficients, Placed, constant_value, depends_on_time
+from fpsolve.model.coefficients import Coefficients, Placed, depends_on_time
 
-_SINGULAR = 1e200  # stands for the inf at a singular point, which unlike a wall may be crossed
 _PATCHES = 6  # per axis
 
 
@@ -51,25 +49,16 @@ def sample_landscape(case: Case, space: Space, times: Sequence[float] = (0.0,)) 
         refuse_where(potential == -np.inf, space, "is -inf")
         if potential.min() == np.inf:
             raise InputError("is inf everywhere, which leaves no domain")
-    if not isinstance(space, Lattice):
-        return Landscape(space, potential, terms.temperature) if terms.is_thermal else _flat(space, potential)
-    with located("equation.potential"):
         for time in times if depends_on_time(terms.potential) else times[:1]:
-            _check_seams(terms, space, potential < np.inf, time)
-    landscape = surveyed = Landscape(space, potential, terms.temperature)
-    between = _between_centres(case, has_walls=bool(unbounded))
-    jumps = may_jump(case.inside) or may_jump(terms.potential)
-    if not _is_known_between(terms):  # so only walls are looked for
-        surveyed = _flat(space, potential)
-        landscape = landscape if terms.is_thermal else surveyed
-    if not jumps and (not _is_known_between(terms) or constant_value(terms.potential) is not None):
+            if isinstance(space, Lattice):
+                _check_seams(terms, space, potential < np.inf, time)
+    landscape = Landscape(space, potential, terms.temperature)
+    landscape = landscape if terms.is_thermal else landscape.flat()
+    between = between_centres(case, space, has_walls=bool(unbounded))
+    faces, openings = hidden_barriers(case, landscape, between)
+    if not len(faces):
         return landscape
-    faces, openings = hidden_barriers(surveyed, between, jumps)
     return replace(landscape, hindered=faces, openings=openings, between_centres=None if openings.all() else between)
-
-
-def _flat(space: Space, potential: Array) -> Landscape:
-    return Landscape(space, np.where(np.isfinite(potential), 0.0, np.inf), 1.0)
 
 
 def sample_set(given: Placed, space: Space) -> Array:
@@ -87,7 +76,7 @@ def sample_set(given: Placed, space: Space) -> Array:
 def cells_cut_by_walls(case: Case, lattice: Lattice) -> Array:
     """The cells within which a wall stands or the potential jumps."""
     if may_jump(case.inside) or may_jump(case.terms.potential):
-        return cut_cells(_between_centres(case), lattice)
+        return cut_cells(between_centres(case, lattice), lattice)
     return np.zeros(0, np.int64)
 
 
@@ -113,33 +102,12 @@ def misplacement(case: Case, landscape: Landscape) -> Callable[[Array], Array | 
         """The Gibbs density as a multiple of the host's."""
         return np.exp(np.minimum((potential[hosts[rows], None] - values) / landscape.temperature, 1))
 
-    true_potential = _between_centres(case)
+    true_potential = between_centres(case, lattice)
     true = cell_means(lambda points, rows: weight(true_potential(points), rows), lattice, cells)
     gain = (true - weight(potential[cells, None], np.arange(len(cells)))[:, 0]) * lattice.volumes[cells]
     gain /= lattice.volumes[hosts]
     patches = np.ravel_multi_index(tuple(index * _PATCHES // np.c_[list(lattice.shape)]), (_PATCHES,) * lattice.ndim)
     return lambda masses: np.array([np.abs(np.bincount(patches, gain * frame[hosts])).sum() for frame in masses])
-
-
-def _is_known_between(terms: Coefficients) -> bool:
-    """Whether the Gibbs weight is, between the centres. Tables know nothing between their points."""
-    return terms.is_thermal and not isinstance(terms.potential, Table)
-
-
-def _between_centres(case: Case, has_walls: bool = True) -> PointFunction:
-    """The landscape's potential at any points, inf outside the domain."""
-    names, terms = case.lattice.names, case.terms
-
-    def potential(points: Sequence[Array]) -> Array:
-        values = at_points(ZERO if isinstance(terms.potential, Table) else terms.potential, names, points)
-        values = np.fmin(values, np.inf) if has_walls else np.where(values == np.inf, _SINGULAR, values)
-        if not terms.is_thermal:
-            values = np.where(values == np.inf, np.inf, 0.0)
-        if case.inside is not None and not isinstance(case.inside, Table):
-            values = np.where(at_points(case.inside, names, points) != 0, values, np.inf)
-        return values
-
-    return potential
 
 
 def _check_seams(terms: Coefficients, lattice: Lattice, inside: Array, time: float) -> None:

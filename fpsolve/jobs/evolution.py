@@ -81,12 +81,16 @@ def _steady_state(case: Case, solution: Solution[LinearLevel], ladder: Ladder[Li
         return {}
     datasets = {"equilibrium": (case.mass * solution.equilibrium / space.volumes).reshape(space.shape)}
     if level.gibbs:  # in detailed balance
-        return datasets | {"current": np.zeros((*space.shape, space.ndim))}
-    current, current_error = solution.current()
-    error = ladder.distances()([each.steady()[0][None] for each in ladder.levels])[0]
+        datasets["current"] = np.zeros((*space.shape, space.ndim))
+        if case.time:  # the frames have their own error, and need not wait for the other levels
+            return datasets
+        current, current_error, error = datasets["current"], 0.0, ladder.gibbs_error()
+    else:
+        current, current_error = solution.current()
+        error = ladder.distances()([each.steady()[0][None] for each in ladder.levels])[0]
     if solution.method == "refined" and not case.time:
         error = next(solution.blocks(AFRESH)).error[0]
-    found = {"current": current, "current_error": current_error, "equilibrium_error": error}
+    found: dict[str, Array | float] = {"current": current, "current_error": current_error, "equilibrium_error": error}
     return datasets | {name: np.asarray(case.mass * values) for name, values in found.items()}
 
 

@@ -168,7 +168,7 @@ class _Search(Generic[AnyLevel]):
         probe = self._probe()
         walled = (
             len(probe.landscape.hindered) > 0
-            or probe.has_narrows
+            or len(probe.narrows) > 0
             or probe.landscape.has_walls
             or len(cells_cut_by_walls(case, probe.lattice)) > 0
         )

@@ -89,7 +89,10 @@ class GridLadder(Ladder[AnyLevel]):
 
 
 def misplaced_on(case: Case, level: Level) -> Callable[[Array], Array | float]:
-    """The `misplacement` of walls, and that of jumps in an Itô diffusion D, across which D·P is continuous."""
+    """The `misplacement` of walls, and that of jumps in an Itô diffusion D, across which D·P is continuous.
+
+    What the level leaves `unseen` counts too.
+    """
     lattice, of_walls, cuts = level.lattice, misplacement(case, level.landscape), []
     for key, value in case.terms.by_key:
         if key == "diffusion" and len(cells := cells_cut_by_jumps(value, lattice)):
@@ -103,7 +106,7 @@ def misplaced_on(case: Case, level: Level) -> Callable[[Array], Array | float]:
     def measure(masses: Array) -> Array | float:
         changes = (masses[:, cells] * gains for cells, gains in cuts)
         errors = [np.maximum(np.abs(each.sum(axis=1)), np.linalg.norm(each, axis=1)) for each in changes]
-        return of_walls(masses) + np.max(errors, axis=0, initial=0)
+        return of_walls(masses) + np.max(errors, axis=0, initial=0) + level.unseen(masses)
 
     return measure
 

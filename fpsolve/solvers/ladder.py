@@ -12,6 +12,7 @@ from fpsolve.arrays import Array
 from fpsolve.machine import in_parallel
 from fpsolve.model.case import Case
 from fpsolve.solvers.level import AnyLevel
+from fpsolve.solvers.transfer import FARTHEST
 
 Answer = TypeVar("Answer")
 
@@ -56,6 +57,25 @@ class Ladder(ABC, Generic[AnyLevel]):
         if not self.own.gibbs and self.own.settles:
             self.each(lambda level: level.equilibrium)
         return self.own.equilibrium
+
+    def gibbs_error(self) -> float:
+        """A Gibbs density is exact but for its scale, a quadrature. Its mean shows how wells share the mass."""
+        states = [level.gibbs for level in self.levels]
+        assert self.own.gibbs
+        if not all(states):
+            return FARTHEST
+        scales, means, spreads = [], [], []
+        for state in filter(None, states):
+            (mean,), (covariance,) = state.landscape.space.moments(state.masses[None])
+            scales.append(np.sum(state.masses * np.nan_to_num(state.level)) if len(state.floor) > 1 else state.level[0])
+            means.append(mean)
+            spreads.append(np.sqrt(covariance.diagonal()))
+        spread = np.max(spreads, axis=0) + 1e-6 * self.own.space.cell_size
+
+        def gap(a: int, b: int) -> Array:
+            return np.fmin(np.maximum(abs(scales[a] - scales[b]), np.max(np.abs(means[a] - means[b]) / spread)), 1e3)
+
+        return min(float(self.error(gap) + np.sum(self.misplaced(self.own.gibbs.masses[None]))), FARTHEST)
 
     def mean_error(self, fields: Sequence[Array]) -> float:
         """Of the own level's field over the domain, given every level's."""

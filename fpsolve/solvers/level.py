@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from fpsolve.discrete.landscape import Equilibrium
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.discrete.timetable import STEADY, survey
+from fpsolve.discrete.unseen import unseen_error
 from fpsolve.errors import located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
@@ -92,9 +94,14 @@ class Level(ABC):
         yield from ()
 
     @property
-    def has_narrows(self) -> bool:
-        """Whether the flux allows for features of the noise that are thinner than a cell."""
-        return False
+    def narrows(self) -> Array:
+        """The cells from which the flux allows for features of the noise or the drift that are thinner than they."""
+        return np.zeros(0, int)
+
+    @cached_property
+    def unseen(self) -> Callable[[Array], Array | float]:
+        """From masses (frame, cell) to the error that comes of features between the centres."""
+        return unseen_error(self._case, self.landscape, self.timetable.samples, self.narrows)
 
     @property
     def start(self) -> Array:

@@ -50,8 +50,9 @@ class LinearLevel(Level):
         return bool(self.dynamics.edges or self.dynamics.carried)
 
     @property
-    def has_narrows(self) -> bool:
-        return isinstance(self.dynamics, GridDynamics) and bool(self.dynamics.narrows)
+    def narrows(self) -> Array:
+        found = self.dynamics.narrows.values() if isinstance(self.dynamics, GridDynamics) else ()
+        return np.concatenate([super().narrows, *found])
 
     def is_slow(self, end: float) -> bool:
         if self._case.terms.is_driven or not self.is_stepped:

@@ -55,7 +55,7 @@ class MeshLadder(Ladder[AnyLevel]):
     def misplaced(self) -> Callable[[Array], Array | float]:
         """No refinement rounds the shape, so a requested accuracy is that on the flat pieces."""
         shares = np.zeros(self._mesh.size) if self._case.solver.accuracy else missing_shares(self._mesh)
-        return lambda masses: masses @ shares
+        return lambda masses: masses @ shares + self.own.unseen(masses)
 
     def seen_from(self, values: Array, source: int, target: int) -> Array:
         return values[: self._mesh.size]
