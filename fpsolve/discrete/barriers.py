@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -81,45 +82,54 @@ def has_plain_mobility(case: Case) -> bool:
     return not (terms.is_ito or terms.drift or any(map(depends_on_time, (terms.tensor or {}).values())))
 
 
-def hidden_barriers(case: Case, landscape: Landscape, potential: PointFunction) -> tuple[Array, Array]:
-    """The faces whose way rises over β² above both its ends, or has under half their mobility; and their openings."""
+def with_hidden_barriers(case: Case, landscape: Landscape, potential: PointFunction) -> Landscape:
+    """A face is hindered if its way rises over β² above both its ends, or has under half their mobility."""
     terms, space, found = case.terms, landscape.space, []
     is_known = is_known_between(case, space)
     given = terms.potential if is_known or may_jump(terms.potential) or is_sharp(terms.potential, case, space) else None
     probes = max(_probes(value, case, space) for value in (case.inside, given))
     formulas = [value for value in (case.inside, given) if isinstance(value, Formula) and is_sharp(value, case, space)]
     tensor = terms.tensor if terms.tensor and has_plain_mobility(case) else {}
-    mobilities = {
-        row: value for (row, column), value in tensor.items() if row == column and is_sharp(value, case, space)
-    }
+    mobilities = {i: value for (i, j), value in tensor.items() if i == j and is_sharp(value, case, space)}
     if not (probes or formulas or mobilities):
-        return landscape.hindered, landscape.openings
-    landscape = landscape if is_known else landscape.flat()
+        return landscape
+    known = landscape if is_known else landscape.flat()
     for axis, ways in enumerate(ways_of(space)):
-        limits = np.maximum(landscape.potential[ways.below], landscape.potential[ways.above]) + landscape.temperature
+        limits = np.maximum(known.potential[ways.below], known.potential[ways.above]) + known.temperature
         summits, places = ways.highest(potential, probes), np.zeros(limits.shape)
         for formula in formulas:
-            is_open = (limits < np.inf) & (summits < np.inf)
-            if formula is case.inside:
-                numbers, shares = ways.search(formula, np.where(is_open, 1e-300, -np.inf), above=False)
-            else:
-                bars = np.where(is_open, limits if is_known else _SINGULAR, np.inf)
-                numbers, shares = ways.search(formula, bars, above=True)
+            is_open, above = (limits < np.inf) & (summits < np.inf), formula is not case.inside
+            bars = (limits if is_known else _SINGULAR, np.inf) if above else (1 / _SINGULAR, -np.inf)
+            numbers, shares = ways.search(formula, np.where(is_open, *bars), above=above)
             if len(numbers):
                 places.flat[numbers], there = shares, potential(ways[numbers].at(shares[:, None]))[:, 0]
                 summits.flat[numbers] = np.fmax(summits.flat[numbers], there)
-        is_hindered, dips = summits > limits, np.zeros(limits.shape, bool)
+        rises, dips, openings = summits > limits, np.zeros(limits.shape, bool), np.zeros(limits.shape)
         if mobility := mobilities.get(axis):
             with located("equation.mobility"):
                 dips = _dips(mobility, _probes(mobility, case, space), ways, places) & (limits < np.inf)
-        openings = np.zeros(limits.shape)
-        for chosen, noise in ((is_hindered & ~dips, None), (dips, mobility)):
-            numbers = np.flatnonzero(chosen & (summits < np.inf))
-            for batch in np.array_split(numbers, 1 + len(numbers) // _BATCH) if len(numbers) else ():
-                openings.flat[batch] = _openings(landscape, ways[batch], places.flat[batch], potential, noise)
-        found.append((is_hindered | dips, openings))
-    is_hindered, openings = (on_faces(space, each) for each in zip(*found, strict=True))
-    return np.flatnonzero(is_hindered), openings[is_hindered]
+        if (is_hindered := rises | dips).any():
+            for batch in _batches(rises & (summits == np.inf) & (places == 0)):  # walls that the probes met
+                shares = np.arange(1, probes)[None] / probes
+                places.flat[batch] = np.average(
+                    shares.repeat(len(batch), 0), 1, (potential(ways[batch].at(shares)) == np.inf) + 1e-30
+                )
+            for chosen, noise in ((rises & ~dips, None), (dips, mobility)):
+                for batch in _batches(chosen & (summits < np.inf)):
+                    measured = _measure(known, ways[batch], places.flat[batch], potential, noise)
+                    openings.flat[batch], places.flat[batch] = measured
+        found.append((is_hindered, openings, places))
+    if not any(each.any() for each, _, _ in found):
+        return landscape
+    is_hindered, openings, places = (on_faces(space, each) for each in zip(*found, strict=True))
+    faces = np.flatnonzero(is_hindered)
+    walls = None if openings[faces].all() else potential
+    return replace(landscape, hindered=faces, openings=openings[faces], places=places[faces], between_centres=walls)
+
+
+def _batches(chosen: Array) -> list[Array]:
+    numbers = np.flatnonzero(chosen)
+    return [numbers[first : first + _BATCH] for first in range(0, len(numbers), _BATCH)]
 
 
 def _probes(value: Placed | None, case: Case, space: Space) -> int:
@@ -146,21 +156,18 @@ def _dips(mobility: Placed, probes: int, ways: Ways, places: Array) -> Array:
     return dips & (limits > 0)
 
 
-def _openings(
+def _measure(
     landscape: Landscape, ways: Ways, places: Array, potential: PointFunction, mobility: Placed | None
-) -> Array:
-    """The share of their rates that is left, from the resistance ∫ exp(φ/β²)/M.
+) -> tuple[Array, Array]:
+    """From the resistance ∫ exp(φ/β²)/M: the share of their rates that is left, and that of the way where it sits.
 
     The flux takes the potential as linear between centres, and the mobility as their harmonic mean.
     """
     cuts = _EVEN[None]
     if places.any():
         cuts = np.sort(np.hstack([cuts.repeat(len(places), 0), np.clip(places[:, None] + _GRADED, 0, 1)]))
-    shares, low, high = (
-        (cuts[:, 1:] + cuts[:, :-1]) / 2,
-        landscape.potential[ways.below],
-        landscape.potential[ways.above],
-    )
+    shares = (cuts[:, 1:] + cuts[:, :-1]) / 2
+    low, high = landscape.potential[ways.below], landscape.potential[ways.above]
     points = ways.at(shares)
     with np.errstate(all="ignore"):
         linear = (high - low) * shares / landscape.temperature
@@ -168,5 +175,8 @@ def _openings(
         if mobility:
             usual = 2 / np.sum(1 / values_at(mobility, ways.space, ways.at(_EVEN[None, [0, -1]])), axis=1)
             true -= np.log(np.fmax(values_at(mobility, ways.space, points) / usual[:, None], 1e-300))
-        assumed, found = (np.logaddexp.reduce(each + np.log(np.diff(cuts)), axis=1) for each in (linear, true))
-        return np.exp(np.fmin(np.fmax(assumed - found, -600), 0))  # never 0: only a wall parts regions
+        true, linear = (each + np.log(np.diff(cuts)) for each in (true, linear))
+        assumed, found = (np.logaddexp.reduce(each, axis=1) for each in (linear, true))
+        weights = np.nan_to_num(np.exp(true - found[:, None]), nan=1)
+        # Never 0: only a wall parts regions.
+        return np.exp(np.fmin(np.fmax(assumed - found, -600), 0)), np.vecdot(weights, shares) / weights.sum(axis=1)

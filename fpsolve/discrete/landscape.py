@@ -19,8 +19,8 @@ class Landscape:
     """`potential` is inf outside the domain.
 
     A barrier thinner than a cell scales the rates through the `hindered` faces by their `openings`; a wall's is 0.
-    `between_centres` is the potential at any points, where that is known and has such walls. `mobile` is the
-    operator, where a mobility changes that.
+    `places` are the shares of the way between the centres at which they stand. `between_centres` is the potential at
+    any points, where that is known and has such walls. `mobile` is the operator, where a mobility changes that.
     """
 
     space: Space
@@ -28,6 +28,7 @@ class Landscape:
     temperature: float
     hindered: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     openings: Array = field(default_factory=lambda: np.zeros(0))
+    places: Array = field(default_factory=lambda: np.zeros(0))
     between_centres: Callable[[Sequence[Array]], Array] | None = None
     mobile: Operator | None = None
 

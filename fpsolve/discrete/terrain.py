@@ -1,14 +1,13 @@
 """A case's potential and domain, sampled on its cells."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.barriers import between_centres, hidden_barriers
+from fpsolve.discrete.barriers import between_centres, with_hidden_barriers
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.sampling import (
     at_centres,
@@ -22,6 +21,7 @@ from fpsolve.errors import InputError, located
 from fpsolve.formula import Formula
 from fpsolve.geometry.interpolation import nearest
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
@@ -54,11 +54,7 @@ def sample_landscape(case: Case, space: Space, times: Sequence[float] = (0.0,)) 
                 _check_seams(terms, space, potential < np.inf, time)
     landscape = Landscape(space, potential, terms.temperature)
     landscape = landscape if terms.is_thermal else landscape.flat()
-    between = between_centres(case, space, has_walls=bool(unbounded))
-    faces, openings = hidden_barriers(case, landscape, between)
-    if not len(faces):
-        return landscape
-    return replace(landscape, hindered=faces, openings=openings, between_centres=None if openings.all() else between)
+    return with_hidden_barriers(case, landscape, between_centres(case, space, has_walls=bool(unbounded)))
 
 
 def sample_set(given: Placed, space: Space) -> Array:
@@ -108,6 +104,32 @@ def misplacement(case: Case, landscape: Landscape) -> Callable[[Array], Array | 
     gain /= lattice.volumes[hosts]
     patches = np.ravel_multi_index(tuple(index * _PATCHES // np.c_[list(lattice.shape)]), (_PATCHES,) * lattice.ndim)
     return lambda masses: np.array([np.abs(np.bincount(patches, gain * frame[hosts])).sum() for frame in masses])
+
+
+def displacement(landscape: Landscape) -> Callable[[Array], Array | float]:
+    """As `misplacement`, for barriers thinner than a cell. Moved to a face, each puts some volume on its wrong side."""
+    space, faces = landscape.space, landscape.hindered
+    if not len(faces):
+        return lambda masses: 0.0
+    if isinstance(space, Mesh):
+        below, above, weights = (part[faces - len(space.faces[0])] for part in space.links)
+        volumes, on_face = weights * np.sum((space.points[above] - space.points[below]) ** 2, axis=1), np.array(0.5)
+    else:
+        below, above = (cells[faces] for cells in space.faces)
+        volumes = (space.volumes[below] + space.volumes[above]) / 2
+        on_face = space.volumes[below] / volumes / 2
+    moved = (landscape.places - on_face) * volumes * (1 - landscape.openings)
+    sides = zip(space.between(below, above, 0.5), space.bounds, strict=True)
+    index = [
+        np.clip((x - low) * _PATCHES // (high - low or 1), 0, _PATCHES - 1).astype(int) for x, (low, high) in sides
+    ]
+    patches = np.ravel_multi_index(index, (_PATCHES,) * space.ndim)
+
+    def measure(masses: Array) -> Array:
+        steps = masses[:, below] / space.volumes[below] - masses[:, above] / space.volumes[above]
+        return np.array([np.abs(np.bincount(patches, moved * step)).sum() for step in steps])
+
+    return measure
 
 
 def _check_seams(terms: Coefficients, lattice: Lattice, inside: Array, time: float) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium
 from fpsolve.discrete.start import sample_masses
-from fpsolve.discrete.terrain import sample_landscape
+from fpsolve.discrete.terrain import displacement, sample_landscape
 from fpsolve.discrete.timetable import STEADY, survey
 from fpsolve.discrete.unseen import unseen_error
 from fpsolve.errors import located
@@ -101,7 +101,9 @@ class Level(ABC):
     @cached_property
     def unseen(self) -> Callable[[Array], Array | float]:
         """From masses (frame, cell) to the error that comes of features between the centres."""
-        return unseen_error(self._case, self.landscape, self.timetable.samples, self.narrows)
+        missed = unseen_error(self._case, self.landscape, self.timetable.samples, self.narrows)
+        moved = displacement(self.landscape)
+        return lambda masses: missed(masses) + moved(masses)
 
     @property
     def start(self) -> Array:
