@@ -135,13 +135,14 @@ def test_a_membrane_holds_beside_any_other_term(tmp_path):
         (SQUARE, {"potential": "-25*exp(-((x - 0.52)^2 + (y - 0.03)^2)/1e-5)", "end": 50}, 1),
         (SQUARE, {"drift": ["-2e4*(abs(x - 0.004) < 0.001)", 0]}, 0),
         (box(20, 4), {"drift": ["-2e4*(abs(x - 0.004) < 0.001)", 0], "mobility": [[1, 0.1], [0.1, 1]]}, 0),
+        (box(40), {"potential": "-x", "mobility": MEMBRANE, "beta": 0, "end": 1.5}, 0.02),
         (box(40), {"start": "exp(-((x + 0.5)/0.2)^2)/0.2 + exp(-((x - 0.5)/0.003)^2)/0.003", "end": 0.01}, 0.5),
         (box(20, 20, inside="abs(x) > 0.1 or abs(y) < 0.01"), {"end": 1000}, 0.5),
         (box(20, 20, inside="abs(x) > 0.005 or abs(y) < 0.01"), {"end": 1000}, 0.5),
     ],
 )
 def test_the_error_counts_what_the_cells_miss(space, terms, true):
-    found, error = crossed(space, beta=1, **terms)
+    found, error = crossed(space, **{"beta": 1} | terms)
     assert 2 * abs(found - true) < 1.2 * error
 
 

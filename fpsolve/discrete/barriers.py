@@ -79,7 +79,8 @@ def between_centres(case: Case, space: Space, has_walls: bool = True) -> PointFu
 def has_plain_mobility(case: Case) -> bool:
     """Whether a dip in the noise only scales the rates through it."""
     terms = case.terms
-    return not (terms.is_ito or terms.drift or any(map(depends_on_time, (terms.tensor or {}).values())))
+    is_carried = not (terms.has_noise or terms.nonlinear)
+    return not (terms.is_ito or terms.drift or is_carried or any(map(depends_on_time, (terms.tensor or {}).values())))
 
 
 def with_hidden_barriers(case: Case, landscape: Landscape, potential: PointFunction) -> Landscape:

@@ -59,7 +59,9 @@ def unseen_error(case: Case, landscape: Landscape, times: Sequence[float], narro
                 found = _outliers(case, landscape, relief, _NOWHERE if relief.kind == "weight" else narrows, time)
                 volume = max(volume, _volume(relief, found, space))
         mass = np.inf if has_hole(case, landscape) else _missed_start(case, landscape)
-    if isinstance(space, Mesh) and not case.terms.has_noise:  # whose flux knows no closed links
+    if isinstance(space, Mesh) and not (
+        case.terms.has_noise or case.terms.nonlinear
+    ):  # whose flux knows no closed links
         volume = max(volume, _disturbed(len(landscape.closed), space))
     if not (volume or mass):
         return lambda masses: 0.0
