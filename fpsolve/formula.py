@@ -7,6 +7,7 @@ executed: it is turned into a list of NumPy operations on floats.
 import ast
 import re
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import pairwise
 from typing import Any
@@ -176,7 +177,7 @@ class Formula:
             case ast.BoolOp(op, values):
                 return _OPERATORS[type(op)], values
             case ast.Compare(left, ops, others):
-                return _chain([_OPERATORS[type(op)] for op in ops]), [left, *others]
+                return Chain(tuple(_OPERATORS[type(op)] for op in ops)), [left, *others]
             case ast.Call(ast.Name(placeholder), arguments, []) if isinstance(name := self._leaves[placeholder], str):
                 return _function(name, len(arguments)), arguments
             case ast.Call():
@@ -225,12 +226,15 @@ def _function(name: str, given: int) -> Operation:
     return function
 
 
-def _chain(comparisons: list[Operation]) -> Operation:
-    def compare(*values: Any) -> Any:
-        links = (holds(a, b) for holds, (a, b) in zip(comparisons, pairwise(values), strict=True))
-        return 1.0 * reduce(np.logical_and, links)
+@dataclass(frozen=True)
+class Chain:
+    """The operation of `a < b`, `a < b <= c` and the like."""
 
-    return compare
+    comparisons: tuple[Operation, ...]
+
+    def __call__(self, *values: Any) -> Any:
+        links = (holds(a, b) for holds, (a, b) in zip(self.comparisons, pairwise(values), strict=True))
+        return 1.0 * reduce(np.logical_and, links)
 
 
 def _power(base: Any, exponent: Any) -> Any:

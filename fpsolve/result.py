@@ -139,6 +139,8 @@ class Result:
         landscape = Landscape(stored_space(self.datasets, self.attrs), potential.ravel(), temperature or 1.0)
         if "grid/faces" not in self:
             return landscape
+        if self.on_mesh:
+            return replace(landscape, hindered=self["grid/faces"], openings=self["grid/openings"])
         faces = np.flatnonzero(np.isin(names := landscape.lattice.face_names, self["grid/faces"]))
         order = np.argsort(self["grid/faces"])
         openings = self["grid/openings"][order][np.searchsorted(self["grid/faces"][order], names[faces])]
@@ -183,8 +185,8 @@ def landscape_datasets(landscape: Landscape) -> dict[str, Array]:
     space = landscape.space
     datasets = space_datasets(space) | {name: np.arange(float(space.ndim)) for name in ("axis", "axis2")}
     datasets["volume"] = landscape.volumes.reshape(space.shape)
-    if len(landscape.hindered):
-        datasets["grid/faces"] = landscape.lattice.face_names[landscape.hindered]
+    if len(faces := landscape.hindered):
+        datasets["grid/faces"] = faces if space.kind == "mesh" else landscape.lattice.face_names[faces]
         datasets["grid/openings"] = landscape.openings
     return datasets
 

@@ -59,7 +59,7 @@ def _strays(fields: Fields, axis: int, key: str, value: Placed) -> Array:
         return along.max(axis=0) - high > (fields.noise(axis) if terms.is_ito else terms.temperature)
     if key == "drift":
         excess = np.maximum(along - high, low - along).max(axis=0) * lattice.along(axis, line.gaps) / probes
-        return excess > 0.1 * fields.noise(axis) * (1 if terms.is_ito else terms.temperature)
+        return excess > 0.1 * fields.noise(axis) * terms.noise_scale
     return along.min(axis=0) < low / 2
 
 
@@ -73,7 +73,7 @@ def narrow_speeds(fields: Fields, axis: int, cells: Array) -> tuple[Array, Array
     )
     potential, drift, noise = _along(fields, axis, cells, np.linspace(0, 1, 2 * _POINTS + 1)[None])
     step, climbs = gaps / _POINTS, np.diff(potential[:, ::2])
-    work, middle = drift[:, 1::2] * step, noise[:, 1::2] * (1 if terms.is_ito else terms.temperature)
+    work, middle = drift[:, 1::2] * step, noise[:, 1::2] * terms.noise_scale
     middle = np.maximum(middle, 1e-6 * (np.abs(work) + np.abs(climbs) * terms.is_ito) + 1e-200)
     rises = (climbs - work) / middle if terms.is_ito else climbs / terms.temperature - work / middle
     heights = np.cumsum(rises, axis=1)

@@ -77,7 +77,7 @@ def _reliefs(case: Case, space: Space, inside: Array) -> Iterator[_Relief]:
         return float(np.median(np.nan_to_num(np.abs(at_centres(value, space)[inside]))))
 
     def diffusion(axis: int) -> float:
-        return (1 if terms.is_ito else terms.temperature) * (usual(noises.get(axis, ZERO)) if terms.tensor else 1)
+        return terms.noise_scale * (usual(noises.get(axis, ZERO)) if terms.tensor else 1)
 
     if is_sharp(potential := terms.potential, case, space):
         unit = max(map(diffusion, range(space.ndim))) if terms.is_ito else terms.temperature

@@ -24,11 +24,11 @@ _RESOLVABLE = 0.7  # of the time to a blow-up
 def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times, ending = np.zeros(1) if case.times is None else case.times, None
     try:
-        solution, _ = solve(FlowLevel, case, times, since.plan)
+        solution, ladder = solve(FlowLevel, case, times, since.plan)
     except BlowUpError as error:  # on the way to an accuracy, which the frames well before it can still meet
         if not (case.time and len(times := times[times < _RESOLVABLE * error.time])):
             raise
-        (solution, _), ending = solve(FlowLevel, case, times, {}), error
+        (solution, ladder), ending = solve(FlowLevel, case, times, {}), error
     level, datasets = solution.level, stored_potential(case, solution.level) | stored_start(case, solution.level)
     flow, space = level.flow, level.space
     require_sound_start(flow, flow.at(level.start, 0))
@@ -37,8 +37,9 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     if solution.equilibrium is not None:
         datasets["equilibrium"] = (case.mass * solution.equilibrium / space.volumes).reshape(space.shape)
         datasets["current"] = level.current()
-        if not level.gibbs:
-            datasets["equilibrium_error"] = case.mass * next(solution.blocks(AFRESH)).error[0]
+        if not case.time:
+            wrong = ladder.gibbs_error() if level.gibbs else next(solution.blocks(AFRESH)).error[0]
+            datasets["equilibrium_error"] = np.asarray(case.mass * wrong)
     attributes = describe(case, solution, "nonlinear")
     series = [*SERIES["evolution"], "free_energy", *ABOUT_EQUILIBRIUM * (level.gibbs is not None)]
     frames = _frames(solution, times, since, ending)

@@ -89,7 +89,7 @@ def _error(name: str, ladder: Ladder[LinearLevel], answers: list[Answers]) -> Ar
 def _shape_error(name: str, ladder: Ladder[LinearLevel], found: Answers) -> Array:
     """What misplaced walls cost. A rate is a quotient ∫ q|∇f|² / ∫ qf², and they change both integrals."""
     landscape, values = ladder.own.landscape, np.nan_to_num(found[name], posinf=0)
-    if not np.any(ladder.misplaced(landscape.volumes[None])):
+    if not (len(landscape.hindered) or np.any(ladder.misplaced(landscape.volumes[None]))):
         return np.zeros(())
     gibbs, chain = landscape.equilibrium().masses, landscape.operator
     below, above = (cells[chain.open_faces] for cells in chain.faces)
