@@ -92,7 +92,7 @@ def porous_medium() -> None:
 
 def _interaction(cells: int) -> tuple[float, float]:
     from fpsolve.api.cases import case_of
-    from fpsolve.solvers.flow_level import FlowLevel
+    from fpsolve.solvers.levels.flow_level import FlowLevel
 
     def level_of(cells: int) -> FlowLevel:
         equation, initial = fp.Equation(interaction="2*log(r)", beta=1), fp.Gaussian(mean=(0, 0), std=0.5)

@@ -9,7 +9,7 @@ import fpsolve as fp
 from fpsolve.fitting.problem import Problem
 from fpsolve.io.case_file import read_case
 from fpsolve.machine import serial_blas
-from fpsolve.solvers.linear_level import LinearLevel
+from fpsolve.solvers.levels.linear_level import LinearLevel
 
 WELL = {"potential": "k*((x - c)^2 + y^2)/2", "beta": 1}
 DOUBLE = {"potential": "k*(x^2 - 1)^2 + (y - c)^2", "beta": 0.5}

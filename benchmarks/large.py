@@ -20,8 +20,8 @@ from fpsolve.arrays import Array, kernel
 from fpsolve.cli import commands
 from fpsolve.discrete.balanced import Balanced
 from fpsolve.model.case import Case
-from fpsolve.solvers import chebyshev
-from fpsolve.solvers.linear_level import LinearLevel
+from fpsolve.solvers.exponential import chebyshev
+from fpsolve.solvers.levels.linear_level import LinearLevel
 
 SHORT_3D = replace(WELL_3D, cells=256, end=0.02, frames=4)
 SHORT_4D = Problem(

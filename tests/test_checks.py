@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 import fpsolve as fp
-from fpsolve.discrete import resolvent
+from fpsolve.discrete.direct import resolvent
 
 
 def shifted_gaussian(**options):

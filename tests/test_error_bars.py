@@ -6,7 +6,7 @@ from fpsolve.cases import shapes
 from pytest import approx
 
 import fpsolve as fp
-from fpsolve.solvers import estimated
+from fpsolve.solvers.estimates import estimated
 
 HEAT = fp.Equation(beta=1)
 

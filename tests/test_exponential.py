@@ -13,7 +13,7 @@ from fpsolve.fitting import explicit
 from fpsolve.fitting.exponential import Exponential
 from fpsolve.fitting.implicit import ImplicitSeries
 from fpsolve.geometry.lattice import Lattice, Line
-from fpsolve.solvers import recurrence
+from fpsolve.solvers.exponential import recurrence
 
 
 def slope_of(shape, tilt, seed=0, periodic=False):

@@ -11,14 +11,17 @@ from pytest import approx
 
 import fpsolve as fp
 from fpsolve.analysis import observables
-from fpsolve.discrete import balanced, resolvent
+from fpsolve.discrete import balanced
 from fpsolve.discrete.balanced import Balanced
+from fpsolve.discrete.direct import resolvent
+from fpsolve.discrete.direct.resolvent import Eliminator
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.geometry.lattice import Lattice, Line
-from fpsolve.solvers import linear_level, lockstep, multigrid, recurrence
-from fpsolve.solvers.multigrid import Multigrid
-from fpsolve.solvers.relaxation import relax
+from fpsolve.solvers.exponential import recurrence
+from fpsolve.solvers.exponential.relaxation import relax
+from fpsolve.solvers.iterative import multigrid
+from fpsolve.solvers.iterative.multigrid import Multigrid
+from fpsolve.solvers.levels import linear_level, lockstep
 
 BARRIER = "(x^2 - 1)^2"
 
@@ -130,6 +133,6 @@ def test_a_high_barrier_is_crossed_without_an_elimination():
 def test_blocks_that_hide_a_barrier_are_found_out(monkeypatch):
     monkeypatch.setattr(multigrid, "_blocks", lambda links, exits, boxes: np.arange(len(exits), dtype=np.uint32) % 50)
     for limit in ("_PATIENCE", "HOPELESS"):
-        monkeypatch.setattr(f"fpsolve.solvers.choice.{limit}", 0.05)
+        monkeypatch.setattr(f"fpsolve.solvers.exponential.choice.{limit}", 0.05)
     with pytest.raises(fp.SolverError, match="memory"):
         hop("xyz")

@@ -24,7 +24,8 @@ from fpsolve.io import hdf5
 from fpsolve.io.case_file import read_case
 from fpsolve.jobs import resuming
 from fpsolve.running import run_to_file
-from fpsolve.solvers import accurate, estimated, lockstep
+from fpsolve.solvers.estimates import accurate, estimated
+from fpsolve.solvers.levels import lockstep
 
 LINE = {
     "grid": {"x": {"range": [-4, 4], "cells": 48}},
@@ -291,7 +292,7 @@ KILLER = """
 import itertools, os, signal, sys
 import fpsolve as fp
 from fpsolve.jobs import resuming
-from fpsolve.solvers import lockstep
+from fpsolve.solvers.levels import lockstep
 resuming._LEAST_SECONDS = resuming._WORK_PER_SAVE = 0
 lockstep._BLOCK = 1
 fp.run("short.toml", output="whole.h5")

@@ -8,7 +8,7 @@ from pytest import approx
 from test_drift import BOTH_ENDS, box
 
 import fpsolve as fp
-from fpsolve.solvers import steady
+from fpsolve.solvers.stationary import steady
 
 
 def ring(cells):

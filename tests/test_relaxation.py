@@ -11,8 +11,8 @@ from pytest import approx
 from scipy.integrate import cumulative_simpson, simpson
 
 import fpsolve as fp
-from fpsolve.discrete import resolvent
-from fpsolve.solvers import chebyshev, choice, krylov, recurrence
+from fpsolve.discrete.direct import resolvent
+from fpsolve.solvers.exponential import chebyshev, choice, krylov, recurrence
 
 
 @st.composite

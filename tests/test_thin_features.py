@@ -9,7 +9,7 @@ from pytest import approx
 from scipy.integrate import quad
 
 import fpsolve as fp
-from fpsolve.discrete.intervals import Interval, bounds, is_gentle
+from fpsolve.discrete.thin.intervals import Interval, bounds, is_gentle
 from fpsolve.formula import FUNCTIONS, Formula
 
 RIDGE, WALL = "30*exp(-((x - 0.0047)/0.0003)^2)", "where(abs(x - 0.0047) < 1e-4, inf, 0)"

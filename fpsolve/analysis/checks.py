@@ -23,7 +23,7 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.machine import serial_blas
 from fpsolve.model.options import to_number, using_parameters
 from fpsolve.result import Result, opened
-from fpsolve.solvers.spectrum import RELATIVE_ERROR, spectral_gap
+from fpsolve.solvers.stationary.spectrum import RELATIVE_ERROR, spectral_gap
 
 _NAMES = (
     *("mass", "positivity", "kl_monotone", "pinsker", "dissipation", "kl_decay", "claimed_rate", "energy_monotone"),

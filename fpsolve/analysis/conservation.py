@@ -5,7 +5,7 @@ import numpy as np
 from fpsolve.analysis.report import Verdict
 from fpsolve.arrays import Array
 from fpsolve.result import Result
-from fpsolve.solvers.relaxation import TIME_TOLERANCE
+from fpsolve.solvers.exponential.relaxation import TIME_TOLERANCE
 
 MASS_TOLERANCE = 1e-11
 

@@ -8,7 +8,7 @@ from fpsolve.analysis.report import Verdict
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.result import Result
-from fpsolve.solvers.relaxation import relax
+from fpsolve.solvers.exponential.relaxation import relax
 
 _PIECES = 32
 

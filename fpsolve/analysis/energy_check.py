@@ -3,7 +3,7 @@
 import numpy as np
 
 from fpsolve.analysis.report import Verdict
-from fpsolve.discrete.energy import Energy
+from fpsolve.discrete.nonlinear.energy import Energy
 from fpsolve.formula import Formula
 from fpsolve.model.nonlinear import Law
 from fpsolve.result import Result
@@ -37,7 +37,7 @@ def _energy(result: Result) -> Energy:
     if (text := result.stated("equation", "internal_energy")) not in (None, "<function>"):
         internal = Law(Formula(text, result.stated("parameters")), "p")
     if "grid/kernel" in result:
-        from fpsolve.discrete.interaction import Interaction
+        from fpsolve.discrete.nonlinear.interaction import Interaction
 
         interaction = Interaction(result.landscape.lattice, np.asarray(result["grid/kernel"]))
     return Energy(result.landscape, result.attrs["initial_mass"], result.attrs["temperature"], internal, interaction)

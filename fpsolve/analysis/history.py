@@ -11,7 +11,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium, Landscape
 from fpsolve.geometry.table import Table
 from fpsolve.result import Result
-from fpsolve.solvers.transfer import Transfer
+from fpsolve.solvers.levels.transfer import Transfer
 
 _KL_NOISE = 1e-8
 

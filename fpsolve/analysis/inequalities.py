@@ -8,7 +8,7 @@ from fpsolve.analysis.history import CoarseFisher, History
 from fpsolve.analysis.report import Verdict
 from fpsolve.arrays import Array
 from fpsolve.result import Result
-from fpsolve.solvers.relaxation import TIME_TOLERANCE
+from fpsolve.solvers.exponential.relaxation import TIME_TOLERANCE
 from fpsolve.transport.geodesic import straight_distance
 
 NAMES = ("talagrand", "hwi", "w2_contraction")

@@ -24,7 +24,8 @@ from fpsolve.discrete.sampling import sample, scattered
 from fpsolve.errors import InputError
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.table import Table
-from fpsolve.model.coefficients import Coefficients, Placed, constant_value, depends_on_time, place
+from fpsolve.model.coefficients import Coefficients
+from fpsolve.model.placing import Placed, constant_value, depends_on_time, place
 from fpsolve.result import Result
 
 PROBES, DIFFUSION = "chain/probes", "chain/diffusion"

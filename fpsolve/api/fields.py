@@ -13,8 +13,8 @@ from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.errors import InputError
 from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
-from fpsolve.model.coefficients import Function
 from fpsolve.model.grid import Grid
+from fpsolve.model.placing import Function
 
 
 def sampled_density(grid: Grid, density: Any) -> tuple[Landscape, Array]:

@@ -7,17 +7,17 @@ import numpy as np
 
 from fpsolve.api.cases import Domain, case_of
 from fpsolve.arrays import Array
-from fpsolve.discrete.flow import Flow, State
+from fpsolve.discrete.nonlinear.flow import Flow, State
 from fpsolve.discrete.terrain import cells_cut_by_walls
 from fpsolve.errors import InputError, located
 from fpsolve.machine import serial_blas
 from fpsolve.model.case import Case
 from fpsolve.model.equation import Equation
 from fpsolve.model.options import to_count, to_positive
-from fpsolve.solvers.flow_level import FlowLevel
 from fpsolve.solvers.flow_map import carry_points
-from fpsolve.solvers.jko import jko_step
-from fpsolve.solvers.soundness import require_sound_start
+from fpsolve.solvers.flows.jko import jko_step
+from fpsolve.solvers.flows.soundness import require_sound_start
+from fpsolve.solvers.levels.flow_level import FlowLevel
 
 
 def free_energy(grid: Domain, equation: Equation, density: Any) -> float:

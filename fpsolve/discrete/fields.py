@@ -11,7 +11,8 @@ from fpsolve.discrete.sampling import sample
 from fpsolve.errors import InputError, located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
-from fpsolve.model.coefficients import ZERO, Coefficients, Placed, depends_on_time
+from fpsolve.model.coefficients import Coefficients
+from fpsolve.model.placing import ZERO, Placed, depends_on_time
 
 # Times, each with its weight in the mean that stands for the coefficients.
 Moment = tuple[tuple[float, float], ...]

@@ -13,10 +13,10 @@ from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.discrete.fields import Moment, instant
 from fpsolve.discrete.jumps import assemble, axis_jumps
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.discrete.narrows import find_narrows
 from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.sampling import finite_jump
 from fpsolve.discrete.silence import noise_spreads, silent_axes
+from fpsolve.discrete.thin.narrows import find_narrows
 from fpsolve.errors import InputError
 from fpsolve.geometry.space import Edge
 from fpsolve.model.coefficients import Coefficients

@@ -8,8 +8,8 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.decomposition import Offset
 from fpsolve.discrete.fields import Fields
-from fpsolve.discrete.narrows import narrow_speeds
 from fpsolve.discrete.operator import Operator, scharfetter_gummel
+from fpsolve.discrete.thin.narrows import narrow_speeds
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Edge
 from fpsolve.model.coefficients import Coefficients

@@ -8,8 +8,8 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.sampling import at_centres, at_points, may_jump
 from fpsolve.errors import InputError
 from fpsolve.geometry.mesh import Mesh
-from fpsolve.model.coefficients import Placed
 from fpsolve.model.densities import Gaussian
+from fpsolve.model.placing import Placed
 
 _BISECTIONS = 20
 _SAMPLES = 96  # in each corner of a simplex

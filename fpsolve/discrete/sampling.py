@@ -14,7 +14,7 @@ from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
-from fpsolve.model.coefficients import Function, Placed
+from fpsolve.model.placing import Function, Placed
 
 # Takes one coordinate array per axis, and returns values of the shape that they broadcast to.
 PointFunction = Callable[[Sequence[Array]], Array]

@@ -18,8 +18,8 @@ from fpsolve.geometry.rebinning import Rebinning
 from fpsolve.geometry.space import Space
 from fpsolve.geometry.splines import spline_weights
 from fpsolve.geometry.table import Table
-from fpsolve.model.coefficients import Placed
 from fpsolve.model.densities import Density, Gaussian
+from fpsolve.model.placing import Placed
 
 _NEXT_TO_NONE = 1e-6
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.barriers import between_centres, with_hidden_barriers
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.sampling import (
     at_centres,
@@ -17,6 +16,7 @@ from fpsolve.discrete.sampling import (
     may_jump,
     refuse_where,
 )
+from fpsolve.discrete.thin.barriers import between_centres, with_hidden_barriers
 from fpsolve.errors import InputError, located
 from fpsolve.formula import Formula
 from fpsolve.geometry.interpolation import nearest
@@ -25,7 +25,8 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
-from fpsolve.model.coefficients import Coefficients, Placed, depends_on_time
+from fpsolve.model.coefficients import Coefficients
+from fpsolve.model.placing import Placed, depends_on_time
 
 _PATCHES = 6  # per axis
 

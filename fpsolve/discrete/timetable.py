@@ -16,7 +16,8 @@ from fpsolve.errors import located
 from fpsolve.formula import Formula
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
-from fpsolve.model.coefficients import Coefficients, Placed, depends_on_time
+from fpsolve.model.coefficients import Coefficients
+from fpsolve.model.placing import Placed, depends_on_time
 
 _SHORTEST = 1e-12  # as a share of the run; a jump is placed this finely
 _SAMPLES = 2048  # over the whole run, so that two fall within a thousandth of it

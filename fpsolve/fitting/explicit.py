@@ -18,9 +18,9 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
 from fpsolve.fitting.slopes import GROUP, rate_slopes
 from fpsolve.machine import in_parallel
-from fpsolve.solvers.calming import slowdown
-from fpsolve.solvers.chebyshev import coefficients
-from fpsolve.solvers.recurrence import Recurrence
+from fpsolve.solvers.exponential.calming import slowdown
+from fpsolve.solvers.exponential.chebyshev import coefficients
+from fpsolve.solvers.exponential.recurrence import Recurrence
 
 _COLUMNS = 20  # which give H to 1e-9 where the terms do not grow
 _FAINTEST = 1e-12  # eigenvalue of H[S, S] that counts, over the largest, if the terms do not grow

@@ -13,8 +13,8 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.errors import SolverError
 from fpsolve.fitting.explicit import ExplicitPass
 from fpsolve.fitting.implicit import ImplicitPass, ImplicitSeries
-from fpsolve.solvers.chebyshev import Chebyshev, Precision
-from fpsolve.solvers.choice import HOPELESS, Choice
+from fpsolve.solvers.exponential.chebyshev import Chebyshev, Precision
+from fpsolve.solvers.exponential.choice import HOPELESS, Choice
 from fpsolve.trail import Trail
 
 _PRECISION = Precision(1e-13, 3e3)  # far finer than the solver's own, so that differences of the loss are smooth

@@ -11,12 +11,12 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.elimination import Factors
+from fpsolve.discrete.direct.elimination import Factors
+from fpsolve.discrete.direct.resolvent import Eliminator
 from fpsolve.discrete.operator import Operator
-from fpsolve.discrete.resolvent import Eliminator
 from fpsolve.fitting.slopes import GROUP, rate_slopes
-from fpsolve.solvers.chebyshev import Precision
-from fpsolve.solvers.recurrence import padded_rows
+from fpsolve.solvers.exponential.chebyshev import Precision
+from fpsolve.solvers.exponential.recurrence import padded_rows
 
 _SHIFT = 30.0  # σt, at which the series is shortest
 _USUAL_SOLVES, _MOST_SOLVES = 48, 72

@@ -16,7 +16,7 @@ from fpsolve.errors import SolverError
 from fpsolve.fitting.exponential import ROOM, Exponential
 from fpsolve.fitting.trial import Trial
 from fpsolve.model.case import Case
-from fpsolve.solvers.driven import magnus_moments
+from fpsolve.solvers.stepping.driven import magnus_moments
 from fpsolve.trail import Trail
 
 _MOST_STEPS = 1 << 14

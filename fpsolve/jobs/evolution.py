@@ -18,11 +18,11 @@ from fpsolve.model.case import Case
 from fpsolve.result import Result, chain_datasets
 from fpsolve.schema import ABOUT_EQUILIBRIUM, SERIES
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint
+from fpsolve.solvers.estimates.ladder import Ladder
 from fpsolve.solvers.fipy_engine import solve_with_fipy
-from fpsolve.solvers.ladder import Ladder
-from fpsolve.solvers.level import Solution
-from fpsolve.solvers.linear_level import LinearLevel
-from fpsolve.solvers.steady import net_flows
+from fpsolve.solvers.levels.level import Solution
+from fpsolve.solvers.levels.linear_level import LinearLevel
+from fpsolve.solvers.stationary.steady import net_flows
 
 _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
 

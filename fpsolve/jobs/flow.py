@@ -14,9 +14,9 @@ from fpsolve.model.case import Case
 from fpsolve.result import Result
 from fpsolve.schema import ABOUT_EQUILIBRIUM, SERIES
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint
-from fpsolve.solvers.flow_level import FlowLevel
-from fpsolve.solvers.level import Solution
-from fpsolve.solvers.soundness import require_sound_start
+from fpsolve.solvers.flows.soundness import require_sound_start
+from fpsolve.solvers.levels.flow_level import FlowLevel
+from fpsolve.solvers.levels.level import Solution
 
 _RESOLVABLE = 0.7  # of the time to a blow-up
 

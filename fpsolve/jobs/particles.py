@@ -11,7 +11,7 @@ from fpsolve.jobs.job import Block, Job
 from fpsolve.model.case import Case
 from fpsolve.particles.clouds import Cloud, cloud_of
 from fpsolve.result import Result
-from fpsolve.solvers.linear_level import LinearLevel
+from fpsolve.solvers.levels.linear_level import LinearLevel
 
 
 def with_particles(job: Job, case: Case, level: LinearLevel, first: int, earlier: Result | None) -> Job:

@@ -6,12 +6,12 @@ from contextlib import suppress
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.resolvent import Eliminator
+from fpsolve.discrete.direct.resolvent import Eliminator
 from fpsolve.errors import FpsolveError
 from fpsolve.model.case import Case
-from fpsolve.solvers.ladder import Ladder
-from fpsolve.solvers.linear_level import LinearLevel
-from fpsolve.solvers.passage import passages, sample_sets
+from fpsolve.solvers.estimates.ladder import Ladder
+from fpsolve.solvers.levels.linear_level import LinearLevel
+from fpsolve.solvers.stationary.passage import passages, sample_sets
 
 Answers = dict[str, Array]
 
@@ -51,7 +51,7 @@ def _wanted(case: Case, own: LinearLevel) -> Iterator[Callable[[LinearLevel], An
 
 
 def _spectrum(level: LinearLevel, count: int) -> Answers:
-    from fpsolve.solvers.modes import slowest_modes
+    from fpsolve.solvers.stationary.modes import slowest_modes
 
     rates, modes = slowest_modes(level.dynamics, count)
     return {

@@ -8,12 +8,12 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.sampling import at_centres
 from fpsolve.errors import InputError
 from fpsolve.model.case import Case
-from fpsolve.model.coefficients import depends_on_time
-from fpsolve.solvers.accurate import solve_to_accuracy
+from fpsolve.model.placing import depends_on_time
 from fpsolve.solvers.checkpoint import Memory
-from fpsolve.solvers.estimated import refine_to_accuracy, solve_on
-from fpsolve.solvers.ladder import Ladder
-from fpsolve.solvers.level import AnyLevel, Level, Solution
+from fpsolve.solvers.estimates.accurate import solve_to_accuracy
+from fpsolve.solvers.estimates.estimated import refine_to_accuracy, solve_on
+from fpsolve.solvers.estimates.ladder import Ladder
+from fpsolve.solvers.levels.level import AnyLevel, Level, Solution
 
 
 def solve(kind: type[AnyLevel], case: Case, times: Array, plan: Memory) -> tuple[Solution[AnyLevel], Ladder[AnyLevel]]:

@@ -16,7 +16,7 @@ from fpsolve.geometry.table import Table
 from fpsolve.machine import LARGE, require_memory
 from fpsolve.model import combinations
 from fpsolve.model.analysis import Analysis
-from fpsolve.model.coefficients import Coefficients, Placed, place
+from fpsolve.model.coefficients import Coefficients
 from fpsolve.model.densities import Density
 from fpsolve.model.equation import Equation
 from fpsolve.model.fit import TUNED, Fit, check_fit
@@ -34,6 +34,7 @@ from fpsolve.model.options import (
 )
 from fpsolve.model.parameters import bind, names_in, resolve
 from fpsolve.model.particles import Particles
+from fpsolve.model.placing import Placed, place
 
 MAX_CELLS = 500_000_000  # so that 32 bits number the faces
 MAX_TIME = 1e100

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, PlainValidator
 
 from fpsolve.errors import InputError, suggestion
-from fpsolve.model.coefficients import depends_on_time
 from fpsolve.model.combinations import NEEDS_LINEAR
 from fpsolve.model.options import Count, Flag, Kind, Options, brief
+from fpsolve.model.placing import depends_on_time
 from fpsolve.schema import OF_FIT
 
 if TYPE_CHECKING:

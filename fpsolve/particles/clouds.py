@@ -21,7 +21,7 @@ from fpsolve.particles.probability_flow import ProbabilityFlow
 from fpsolve.particles.start import Start
 from fpsolve.particles.streams import branch
 from fpsolve.particles.walls import Walls
-from fpsolve.solvers.linear_level import LinearLevel
+from fpsolve.solvers.levels.linear_level import LinearLevel
 
 
 class Cloud(ABC):

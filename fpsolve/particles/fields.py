@@ -15,7 +15,7 @@ from fpsolve.errors import located
 from fpsolve.formula import Formula
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
-from fpsolve.model.coefficients import Placed, depends_on_time
+from fpsolve.model.placing import Placed, depends_on_time
 from fpsolve.particles.cells import Cells
 from fpsolve.particles.interpolant import Interpolant
 

@@ -15,7 +15,7 @@ from fpsolve.particles.motion import Motion
 from fpsolve.particles.step_limits import longest_steps
 from fpsolve.particles.streams import normals
 from fpsolve.particles.walls import Walls
-from fpsolve.solvers.linear_level import LinearLevel
+from fpsolve.solvers.levels.linear_level import LinearLevel
 
 STINT = 32  # steps
 

@@ -8,7 +8,8 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.formula import Formula
-from fpsolve.model.coefficients import Coefficients, Function, depends_on_time
+from fpsolve.model.coefficients import Coefficients
+from fpsolve.model.placing import Function, depends_on_time
 from fpsolve.particles.bytecode import Bytecode, record
 from fpsolve.particles.cells import Cells
 from fpsolve.particles.fields import field_of

@@ -11,7 +11,7 @@ from fpsolve.discrete.fields import instant
 from fpsolve.geometry.space import Edge
 from fpsolve.particles.budget import require_affordable
 from fpsolve.particles.interpolant import Interpolant
-from fpsolve.solvers.linear_level import LinearLevel
+from fpsolve.solvers.levels.linear_level import LinearLevel
 
 _FAINTEST = 1e-14  # of the peak; below it a density is round-off
 _TOLERANCE = 1e-3  # on a path's error from taking the velocity as linear in time, over the cloud's width

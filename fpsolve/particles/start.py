@@ -16,7 +16,7 @@ from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
 from fpsolve.particles.cells import Cells
 from fpsolve.particles.streams import branch, normals, uniforms
-from fpsolve.solvers.linear_level import LinearLevel
+from fpsolve.solvers.levels.linear_level import LinearLevel
 
 _BOXES = 1 << 16  # about as many cover a density
 _WIDEST = 8.5  # standard deviations within which a Gaussian lies

@@ -10,7 +10,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.timetable import find_cuts
-from fpsolve.model.coefficients import Function
+from fpsolve.model.placing import Function
 from fpsolve.paths.arguments import Parameters, parts, returned
 from fpsolve.paths.differences import NOISE, WIDENING, best_step, moved, slope, slopes, steps_for
 from fpsolve.paths.velocity_field import Samples, VelocityField, a_few

@@ -13,9 +13,9 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, SolverError
 from fpsolve.solvers.checkpoint import Checkpoint, Memory
-from fpsolve.solvers.level import Frames, Solution
-from fpsolve.solvers.linear_level import LinearLevel
-from fpsolve.solvers.transfer import FARTHEST, distance
+from fpsolve.solvers.levels.level import Frames, Solution
+from fpsolve.solvers.levels.linear_level import LinearLevel
+from fpsolve.solvers.levels.transfer import FARTHEST, distance
 
 _TOLERANCE = 3e-4  # between one implicit step and two; what is kept is their extrapolation, which is far closer
 _MOST_NEGATIVE, _MOST_DRIFT = 1e-12, 1e-9  # in one step

@@ -6,8 +6,8 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.fields import Fields, instant
-from fpsolve.discrete.flow import Flow, State
-from fpsolve.solvers.flow_level import FlowLevel
+from fpsolve.discrete.nonlinear.flow import Flow, State
+from fpsolve.solvers.levels.flow_level import FlowLevel
 
 
 def carry_points(level: FlowLevel, x: Array, times: Array) -> Iterator[Array]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from scipy.sparse import csr_array
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.laplacian import Laplacians
+from fpsolve.discrete.direct.laplacian import Laplacians
 from fpsolve.geometry.graph import components
 
 

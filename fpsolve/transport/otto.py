@@ -3,8 +3,8 @@
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.direct.laplacian import Laplacians
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.discrete.laplacian import Laplacians
 from fpsolve.errors import InputError
 from fpsolve.machine import require_memory
 

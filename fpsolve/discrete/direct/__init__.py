@@ -1,0 +1,1 @@
+"""Linear systems of a Markov chain, by an elimination that never subtracts."""

@@ -1,0 +1,1 @@
+"""Errors from several levels, and the search for a requested accuracy."""

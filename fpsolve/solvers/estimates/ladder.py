@@ -1,0 +1,96 @@
+"""Other cells beside a level's own, from whose answers its error follows."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.machine import in_parallel
+from fpsolve.model.case import Case
+from fpsolve.solvers.levels.level import AnyLevel
+from fpsolve.solvers.levels.transfer import FARTHEST
+
+Answer = TypeVar("Answer")
+
+_WORTH_THREADS = 20_000  # cells
+
+
+class Ladder(ABC, Generic[AnyLevel]):
+    def __init__(self, case: Case, own: AnyLevel) -> None:
+        self._case, self.own = case, own
+
+    @cached_property
+    @abstractmethod
+    def levels(self) -> list[AnyLevel]:
+        """From fine to coarse; `own` alone where no other cells can hold the case."""
+
+    @property
+    @abstractmethod
+    def most_cells(self) -> int: ...
+
+    @abstractmethod
+    def error(self, gap: Callable[[int, int], Array], *, erratic: bool = False) -> Array:
+        """Of an answer on the own level, from the `gap` between the answers on any two."""
+
+    @cached_property
+    @abstractmethod
+    def misplaced(self) -> Callable[[Array], Array | float]:
+        """From the own level's masses (frame, cell) to the error of the domain's shape, which all levels may share."""
+
+    @abstractmethod
+    def seen_from(self, values: Array, source: int, target: int) -> Array:
+        """One level's field at the centres of another."""
+
+    @abstractmethod
+    def distances(self) -> Callable[[Sequence[Array]], Array]:
+        """A function from every level's frames to the L1 error of the own level's."""
+
+    def each(self, solve: Callable[[AnyLevel], Answer]) -> list[Answer]:
+        """The answer on every level, side by side where that pays."""
+        return in_parallel(solve, self.levels) if self.most_cells > _WORTH_THREADS else list(map(solve, self.levels))
+
+    def equilibrium(self) -> Array | None:
+        if not self.own.gibbs and self.own.settles:
+            self.each(lambda level: level.equilibrium)
+        return self.own.equilibrium
+
+    def gibbs_error(self) -> float:
+        """A Gibbs density is exact but for its scale, a quadrature. Its mean shows how wells share the mass."""
+        states = [level.gibbs for level in self.levels]
+        assert self.own.gibbs
+        if not all(states):
+            return FARTHEST
+        scales, means, spreads = [], [], []
+        for state in filter(None, states):
+            (mean,), (covariance,) = state.landscape.space.moments(state.masses[None])
+            scales.append(np.sum(state.masses * np.nan_to_num(state.level)) if len(state.floor) > 1 else state.level[0])
+            means.append(mean)
+            spreads.append(np.sqrt(covariance.diagonal()))
+        spread = np.max(spreads, axis=0) + 1e-6 * self.own.space.cell_size
+
+        def gap(a: int, b: int) -> Array:
+            return np.fmin(np.maximum(abs(scales[a] - scales[b]), np.max(np.abs(means[a] - means[b]) / spread)), 1e3)
+
+        return min(float(self.error(gap) + np.sum(self.misplaced(self.own.gibbs.masses[None]))), FARTHEST)
+
+    def mean_error(self, fields: Sequence[Array]) -> float:
+        """Of the own level's field over the domain, given every level's."""
+        fields = [np.where(np.isfinite(field), field, np.nan) for field in fields]
+
+        def gap(a: int, b: int) -> Array:
+            misses = np.abs(self.seen_from(fields[a], a, b) - fields[b])
+            volumes = self.levels[b].landscape.volumes * np.isfinite(misses)
+            return np.array(np.nan_to_num(misses) @ volumes / (volumes.sum() or 1))
+
+        return float(self.error(gap, erratic=True))
+
+    def current(self) -> tuple[Array, float]:
+        currents = [level.current() for level in self.levels]
+        errors = [
+            self.mean_error([each[..., axis].ravel() for each in currents]) for axis in range(self.own.space.ndim)
+        ]
+        return currents[self.levels.index(self.own)], math.hypot(*errors)

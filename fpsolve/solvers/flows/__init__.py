@@ -1,0 +1,1 @@
+"""Steps in time for nonlinear flows."""

@@ -1,0 +1,1 @@
+"""Multigrid, for systems too large to eliminate."""

@@ -1,0 +1,86 @@
+"""A nonlinear case on one grid or mesh."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Equilibrium
+from fpsolve.model.case import MAX_TIME
+from fpsolve.solvers.checkpoint import Memory
+from fpsolve.solvers.levels.level import Frames, Level
+from fpsolve.solvers.stepping.driven import Step
+
+if TYPE_CHECKING:
+    from fpsolve.discrete.nonlinear.flow import Flow
+    from fpsolve.solvers.flows.descent import Descent
+
+
+class FlowLevel(Level):
+    """Its limit is known if only the mobility is nonlinear. Any other is sought only by a case without frames."""
+
+    is_stepped = vanishes = True
+    worth_a_thread = 100_000  # below this its many short kernels mostly wait for the GIL
+
+    @cached_property
+    def flow(self) -> "Flow":
+        from fpsolve.discrete.nonlinear.flow import Flow
+
+        return Flow(self._case.terms, self.landscape, self._case.mass)
+
+    @property
+    def settles(self) -> bool:
+        return bool(self.gibbs or not self._case.time)
+
+    def is_slow(self, end: float) -> bool:
+        return True
+
+    def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
+        if not ((terms := self._case.terms).is_thermal and terms.nonlinear and terms.is_descent):
+            return None
+        gibbs = self.landscape.equilibrium(masses)
+        mobility = self.flow.mobility(self._case.mass * gibbs.masses / self.space.volumes, 0)
+        return gibbs if mobility is not None and (mobility[self.landscape.inside] > 0).all() else None
+
+    def _limit(self) -> Array:
+        return self._resting
+
+    def current(self) -> Array:
+        """A flow is at rest only when nothing crosses any face."""
+        return np.zeros((*self.space.shape, self.space.ndim))
+
+    @cached_property
+    def _resting(self) -> Array:
+        *_, (descent, _) = self.steps(np.array([MAX_TIME]))
+        return descent.masses
+
+    def steps(self, times: Array, since: Memory | None = None) -> Iterator[tuple["Descent", Memory]]:
+        """The descent after each step; and once more, with its memory, at each of the times."""
+        from fpsolve.solvers.flows.descent import Descent
+        from fpsolve.solvers.flows.soundness import Lookout
+
+        descent = Descent(self.flow, self._given, self.timetable, only_the_limit=not self._case.time)
+        look = Lookout(self.flow, descent.state)
+        if since:
+            descent.recall(since["descent"])
+            look.recall(since["lookout"])
+        for time in times.tolist():
+            for state in descent.advance(time):
+                if self._leads:
+                    look(descent.flow, state)
+                yield descent, {}
+            yield descent, {"descent": descent.memory(), "lookout": look.memory()}
+
+    def follow(
+        self, times: Array, block: int, steps: Iterable[Step] = (), since: Memory | None = None
+    ) -> Iterator[Frames]:
+        """One frame at a time, so that a blow-up loses none."""
+        nothing = np.zeros((1, 0))
+        if not self._case.time and (limit := self.equilibrium) is not None:
+            yield Frames(limit[None], nothing, nothing, np.zeros(1), {})
+            return
+        for descent, memory in self.steps(times, since):
+            if memory:
+                yield Frames(descent.masses[None], nothing, nothing, np.array([descent.error]), memory)

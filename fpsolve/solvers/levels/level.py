@@ -1,0 +1,148 @@
+"""A case on one grid or mesh, and what every way of solving it delivers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Equilibrium
+from fpsolve.discrete.start import sample_masses
+from fpsolve.discrete.terrain import displacement, sample_landscape
+from fpsolve.discrete.thin.unseen import unseen_error
+from fpsolve.discrete.timetable import STEADY, survey
+from fpsolve.errors import located
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
+from fpsolve.model.case import Case
+from fpsolve.solvers.checkpoint import Checkpoint, Memory
+from fpsolve.solvers.levels.transfer import Transfer
+from fpsolve.solvers.stepping.driven import Diary, Step
+
+
+class Frames(NamedTuple):
+    """For a start of mass 1. Each has the frame as its first axis."""
+
+    masses: Array
+    absorbed: Array  # per absorbing edge
+    outflow: Array
+    error: Array  # in L1; of a single level, only that in time
+    memory: Memory  # with which to go on from the last of them; empty if there is no way
+
+
+class Level(ABC):
+    """The level that `leads` gives the answer; the others only tell its error."""
+
+    worth_a_thread = 4000  # cells
+
+    def __init__(self, case: Case, space: Space, *, leads: bool = False, smooth_point: bool = False) -> None:
+        self._leads = leads
+        self._case, self.space, end = case, space, 0.0 if case.times is None else float(case.times[-1])
+        self.timetable = survey(case.terms, case.space, end) if case.terms.is_driven and end else STEADY
+        self.landscape = sample_landscape(case, space, self.timetable.samples)
+        self._given = self.landscape.volumes / self.landscape.volumes.sum()
+        if case.initial:
+            with located("initial"):
+                self._given = sample_masses(case.initial, case.start_density, self.landscape, smooth_point=smooth_point)
+        self.gibbs = self.gibbs_of(self._given if case.initial else None)
+
+    def on(self, space: Space) -> Self:
+        """The same case on other cells."""
+        return type(self)(self._case, space)
+
+    @property
+    @abstractmethod
+    def settles(self) -> bool:
+        """Whether there is an `equilibrium`."""
+
+    @property
+    @abstractmethod
+    def is_stepped(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def vanishes(self) -> bool:
+        """Whether P can reach 0 with a slope."""
+
+    @abstractmethod
+    def is_slow(self, end: float) -> bool:
+        """Whether a frame may take much longer than it does to hand it over."""
+
+    @abstractmethod
+    def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
+        """The limit of these masses, where that is a Gibbs density."""
+
+    @abstractmethod
+    def _limit(self) -> Array:
+        """The equilibrium, where that is no Gibbs density."""
+
+    @abstractmethod
+    def current(self) -> Array:
+        """That of the equilibrium, as (cell…, axis)."""
+
+    @abstractmethod
+    def follow(
+        self, times: Array, block: int, steps: Iterable[Step] = (), since: Memory | None = None
+    ) -> Iterator[Frames]:
+        """From the start, or else `since` an earlier frame that left this memory."""
+
+    def plan_steps(self, finest: Self, own: Self, times: Array, diary: Diary | None = None) -> Iterator[Step]:
+        """The steps in time that all levels are to share; none if each finds its own."""
+        yield from ()
+
+    @property
+    def narrows(self) -> Array:
+        """The cells from which the flux allows for features of the noise or the drift that are thinner than they."""
+        return np.zeros(0, int)
+
+    @cached_property
+    def unseen(self) -> Callable[[Array], Array | float]:
+        """From masses (frame, cell) to the error that comes of features between the centres."""
+        missed = unseen_error(self._case, self.landscape, self.timetable.samples, self.narrows)
+        moved = displacement(self.landscape)
+        return lambda masses: missed(masses) + moved(masses)
+
+    @property
+    def start(self) -> Array:
+        return self._given
+
+    @property
+    def equilibrium(self) -> Array | None:
+        return self.gibbs.masses if self.gibbs else self._limit() if self.settles else None
+
+    @property
+    def lattice(self) -> Lattice:
+        return self.landscape.lattice
+
+    def transfer_to(self, other: "Level") -> Transfer:
+        return Transfer(self.landscape, self.gibbs, other.landscape, vanishes=self.vanishes)
+
+    def sharpness(self, masses: Array) -> Array:
+        """Per axis, about a cell's width over that of the density's peaks."""
+        lattice = self.lattice
+        marginals = (lattice.marginal(masses, [axis])[0] / line.widths for axis, line in enumerate(lattice.lines))
+        return np.sqrt([np.abs(np.diff(density, 2)).sum() / density.sum() for density in marginals])
+
+    def peclet(self) -> Array:
+        """Per axis, the mean step of φ/β² from cell to cell under the start. The domain must have no walls."""
+        start, potential = (values.reshape(self.lattice.shape) for values in (self.start, self.landscape.potential))
+        steps = (np.abs(np.diff(potential, axis=axis)) * np.delete(start, -1, axis) for axis in range(start.ndim))
+        return np.array([step.sum() for step in steps]) / self.landscape.temperature
+
+
+AnyLevel = TypeVar("AnyLevel", bound=Level)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Generic[AnyLevel]):
+    """On the cells of `level`. `blocks` yields the frames after a checkpoint, with their whole estimated error."""
+
+    method: str
+    level: AnyLevel
+    equilibrium: Array | None
+    blocks: Callable[[Checkpoint], Generator[Frames, None, None]]
+    current: Callable[[], tuple[Array, float]]  # of a steady state that is no Gibbs density, and its mean error
+    plan: Memory = field(default_factory=dict)  # the cells that a search for an accuracy has found

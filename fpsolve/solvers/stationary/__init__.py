@@ -1,0 +1,1 @@
+"""Steady states, modes and passages."""

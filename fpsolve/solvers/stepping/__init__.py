@@ -1,0 +1,1 @@
+"""Steps in time for linear equations that are driven, or have an axis without noise."""
