@@ -13,6 +13,7 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.transport.route import Route
 from fpsolve.transport.static import StaticRoute, coarser_cost, halved, solve_static
+from fpsolve.transport.subcell import edge_error, width_error
 
 _WIDEST_BRACKET = {"static": 3e-3, "dynamic": 2e-2}  # as a share of the cost; past this and the grid's error, give up
 _QUICK_CELLS, _QUICK_STEPS = 20_000, 15
@@ -40,9 +41,7 @@ def find_route(
     lattice = landscape.lattice
     target = _balanced(landscape, source, target)
     straight = solve_static(lattice, source, target)
-    unresolved = _unresolved(lattice, source, target) + min(
-        _moved_edges(lattice, source, target), straight.bracket.value
-    )
+    unresolved = width_error(lattice, source, target) + edge_error(straight)
     route: Route = straight
     grid_error = _grid_error(straight) + unresolved
     # Ends that are rough from cell to cell can stall the static route. The space-time solver does not mind them.
@@ -95,41 +94,13 @@ def straight_distance(lattice: Lattice, source: Array, target: Array) -> Distanc
     while lattice.size > _QUICK_CELLS:
         lattice, source, target = halved(lattice, source, target)
     route = solve_static(lattice, source, target, _QUICK_STEPS)
-    return Distance(route.bracket.value, route.bracket.gap + _grid_error(route) + _unresolved(lattice, source, target))
+    return Distance(route.bracket.value, route.bracket.gap + _grid_error(route) + width_error(lattice, source, target))
 
 
 def _grid_error(route: StaticRoute) -> float:
     """A third of the last change if the order is 2; but it can be less, and that change can be small by luck."""
     changes = np.abs(np.diff([route.bracket.value, *coarser_cost(route)]))
     return float(np.max(changes / [2, 12][: len(changes)])) if len(changes) else route.bracket.value / 2
-
-
-def _unresolved(lattice: Lattice, source: Array, target: Array) -> float:
-    """What the spread of mass within a cell can change, which coarser grids need not show.
-
-    The cost holds the squared difference of the ends' widths, and a cell adds h²/12 to a variance. An end that is no
-    wider than a cell may even stand for a point.
-    """
-    ends = np.array([source, target])
-    variances = np.diagonal(lattice.moments(ends)[1], axis1=1, axis2=2)
-    cells = np.column_stack(
-        [lattice.marginal(ends, [axis]) @ line.widths**2 for axis, line in enumerate(lattice.lines)]
-    )
-    widest, narrowest = np.sqrt(variances + cells / 12), np.sqrt(variances * (variances > 0.3 * cells))
-    return float(np.abs(np.diff(widest, axis=0) ** 2 - np.diff(narrowest, axis=0) ** 2).sum())
-
-
-def _moved_edges(lattice: Lattice, source: Array, target: Array) -> float:
-    """A sharp edge that moves by less than a cell changes one cell alone, and that mass is spread right across it."""
-    change, total = (np.abs(target - source) / lattice.volumes).reshape(lattice.shape), 0.0
-    for axis, line in enumerate(lattice.lines):
-        below, above = (
-            change.take(np.arange(line.cells) + step, axis, mode="wrap" if line.periodic else "clip")
-            for step in (-1, 1)
-        )
-        spikes = np.maximum(change - below - above, 0) * lattice.along(axis, line.widths**2 / 3)
-        total += float(spikes.ravel() @ lattice.volumes)
-    return total
 
 
 def _balanced(landscape: Landscape, source: Array, target: Array) -> Array:

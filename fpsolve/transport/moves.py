@@ -1,4 +1,4 @@
-"""Where the mass of each cell goes under given prices, gathered from the pieces of every stage."""
+"""Where the mass of each cell goes under a plan, gathered from the pieces of every stage."""
 
 import math
 from dataclasses import dataclass
@@ -6,62 +6,64 @@ from dataclasses import dataclass
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.transport.staged import Dual, Stages
+from fpsolve.transport.staged import Dual, Plan, Stages
 
 _APART = 3  # cells
-_NOTICED = 0.003  # the share of the cost from which strays get a layer of their own
 
 
 @dataclass(frozen=True, eq=False)
 class Moves:
-    """At one end: each cell's mean displacement (cell…, axis), which is NaN where no mass passes.
+    """At one end: each cell's mean displacement (axis, cell…), which is 0 where no mass passes.
 
-    Where a little mass must cross a gap, it is a small part of the cells at both its ends, and their means would lose
-    it. `stray_share` is that part of each cell, and `stray_moment` that share times its displacement.
+    Where the plan tears a cell, as beside a gap that a little mass must cross, the mean describes neither part. The
+    lesser part strays: `stray_share` is its share of the cell, and `stray_moment` that share times its displacement.
     """
 
     mean: Array
-    stray_share: Array | None = None
-    stray_moment: Array | None = None
+    stray_share: Array
+    stray_moment: Array
+    passing: Array  # the mass that the plan takes from each cell, or brings to it
 
 
-def moves_at_ends(stages: Stages, dual: Dual) -> tuple[Moves, Moves]:
+def moves_at_ends(stages: Stages, dual: Dual, plan: Plan) -> tuple[Moves, Moves]:
     """Of the source's cells, and of the target's."""
-    pieces = stages.pieces(dual)
-    strays = [_strays(each, line.widths.max()) for each, line in zip(pieces, stages.source_cells.lines, strict=True)]
-    energies = [each[2] * each[3] ** 2 for each in pieces]
-    noticed = sum(e[s].sum() for e, s in zip(energies, strays, strict=True)) > _NOTICED * sum(map(np.sum, energies))
-    ndim, ends = len(pieces), []
-    for side, (origin, goal) in ((1, (stages.target, stages.source)), (0, (stages.source, stages.target))):
-        # Channels: the displacement; and if wanted the strays' moment, and then their share.
-        values = np.zeros((2 * ndim + 1 if noticed else ndim, *origin.shape))
-        for axis in reversed(range(ndim)) if side else range(ndim):
-            values = values if side else np.moveaxis(values, 1, -1)
-            values = _across(values, pieces[axis], strays[axis], axis, side, goal.shape[axis])
-            values = np.moveaxis(values, -1, 1) if side else values
-        values = np.moveaxis(values, 0, -1)
-        ends.append(Moves(values[..., :ndim], values[..., -1], values[..., ndim:-1]) if noticed else Moves(values))
-    return ends[0], ends[1]
+    pieces = stages.pieces(dual, plan)
+    return _moves_at(0, stages, pieces), _moves_at(1, stages, pieces)
 
 
-def _strays(pieces: Array, width: float) -> Array:
-    """The pieces that go far from the rest of their cell, at both ends."""
-    apart = np.ones(pieces.shape[1], bool)
-    for cells in pieces[:2].astype(np.int64):
-        mean = np.bincount(cells, pieces[2] * pieces[3])[cells] / np.bincount(cells, pieces[2])[cells]
-        apart &= np.abs(pieces[3] - mean) > _APART * width
-    return apart
+def _moves_at(end: int, stages: Stages, pieces: list[Array]) -> Moves:
+    """From the other end, one stage at a time. Each stage has its own axis last."""
+    here, there = (stages.target, stages.source) if end else (stages.source, stages.target)
+    ndim = here.ndim
+    values = np.zeros((2 * ndim + 1, *there.shape))
+    for axis in range(ndim) if end else reversed(range(ndim)):
+        values = np.moveaxis(values, 1, -1) if end else values
+        apart = _APART * stages.source_cells.lines[axis].widths.max()
+        values = _across(values, pieces[axis], end, axis, here.shape[axis], apart)
+        values = values if end else np.moveaxis(values, -1, 1)
+    passing = np.bincount(pieces[-1][1].astype(np.int64), pieces[-1][2], here.size).reshape(here.shape) if end else here
+    return Moves(values[:ndim], values[-1], values[ndim:-1], passing)
 
 
-def _across(values: Array, pieces: Array, strays: Array, axis: int, side: int, cells: int) -> Array:
-    """Means of `values` (channel, …, line) over one stage's pieces, from their `side` to the other, with their move."""
-    start, end, mass = pieces[side].astype(np.int64), pieces[1 - side].astype(np.int64), pieces[2]
+def _across(values: Array, pieces: Array, end: int, axis: int, cells: int, apart: float) -> Array:
+    """Averages `values` (channel, …, line) over one stage's pieces, onto the `cells` at their `end`, with their move.
+
+    The channels are the displacement, the strays' moment, and their share.
+    """
+    own, other, mass, move = pieces[end].astype(np.int64), pieces[1 - end].astype(np.int64), pieces[2], pieces[3]
     ndim, shape = values.ndim - 1, (*values.shape[1:-1], cells)
-    carried = np.nan_to_num(values.reshape(len(values), -1), copy=False)[:, start]
-    carried[axis] = pieces[3]
-    if len(values) > ndim:
-        carried[-1, strays], carried[ndim:-1, strays] = 1, carried[:ndim, strays]
-        carried[ndim + axis] = carried[-1] * pieces[3]
-    sums = np.array([np.bincount(end, mass * channel, math.prod(shape)) for channel in carried])
-    with np.errstate(invalid="ignore"):
-        return (sums / np.bincount(end, mass, math.prod(shape))).reshape(-1, *shape)
+    size, values = math.prod(shape), values.reshape(len(values), -1)
+    weights = mass / np.bincount(own, mass)[own]
+    found = np.zeros((len(values), size))
+    for each in range(ndim):
+        found[each] = np.bincount(own, weights * (move if each == axis else values[each][other]), size)
+
+    # Of two parts, it is the lesser that lies more than a standard deviation from their mean.
+    squares = (move - found[axis][own]) ** 2
+    strays = squares > np.maximum(np.bincount(own, weights * squares), apart**2)[own]
+    few = np.flatnonzero(strays | (values[-1] > 0)[other])
+    carried, strays = values[:, other[few]], strays[few]
+    carried[-1, strays], carried[ndim:-1, strays] = 1, carried[:ndim, strays]
+    carried[ndim + axis] = carried[-1] * move[few]
+    np.add.at(found[ndim:].T, own[few], (weights[few] * carried[ndim:]).T)
+    return found.reshape(-1, *shape)

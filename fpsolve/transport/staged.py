@@ -5,6 +5,7 @@ and so on. Each stage is a set of problems on lines, which take linear time. The
 target's are points; that makes the dual smooth, and its gradient a push-forward with no aliasing.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.transport import lines
+
+_MISPLACED = 1e-4  # of the cost; prices that have converged misplace less, unless there is a gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +27,13 @@ class Dual:
     arrived: Array  # the masses that these prices attract; less the target's, they are half the gradient
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     """Of a feasible plan: `value` is its cost to the target's centres, and `cost` that to its whole cells."""
 
     value: float
     cost: float
+    cuts: list[Array]  # of the prices that it follows
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,31 +72,51 @@ class Stages:
         return lowest + sum(line.widths.mean() ** 2 for line in self.target_cells.lines) / 24  # what averaging adds
 
     def plan(self, dual: Dual) -> Plan:
-        """Follow the prices, but after each stage shift the mass so that the axes done have the target's marginal.
+        to_centres, to_cells, _ = zip(*self._matches(dual.cuts, repaired=True, listed=False), strict=True)
+        return Plan(sum(to_centres), sum(to_cells), dual.cuts)
+
+    def pieces(self, dual: Dual, plan: Plan) -> list[Array]:
+        """Per stage, as `lines.match` lists them.
+
+        The prices alone give the smoother map. But prices that are all but right can send any mass across a gap, or
+        none, and then the feasible plan is taken.
+        """
+        repaired = self._misplaced(dual) > _MISPLACED * plan.cost
+        return [each[2] for each in self._matches(plan.cuts if repaired else dual.cuts, repaired, listed=True)]
+
+    def _misplaced(self, dual: Dual) -> float:
+        """About the cost of taking the mass that arrives to the target, or less.
+
+        The marginals show a gap that runs right across. Any other shows in what the misplaced mass is worth at these
+        prices. That is of first order in their error, so it counts for less.
+        """
+        cells, cost = self.target_cells, 0.0
+        for axis, line in enumerate(cells.lines):
+            arrived, wanted = (cells.marginal(masses, [axis]) for masses in (dual.arrived, self.target))
+            cost += _match(arrived, line, wanted, line, _turn(arrived, wanted) * line.periodic, room=0)[1]
+        return max(cost, 0.1 * abs(float(np.vdot(dual.prices, self.target - dual.arrived))))
+
+    def _matches(self, cuts: list[Array], repaired: bool, listed: bool) -> Iterator[tuple[float, float, Array]]:
+        """Follow the prices. After each stage, a repair gives the axes done the target's marginal.
 
         Matching each line afresh makes the loss second order in the prices' error, also across gaps in the target.
         """
-        here, value, cost = self.source, 0.0, 0.0
+        here = self.source
         for axis, (x, y) in enumerate(zip(self.source_cells.lines, self.target_cells.lines, strict=True)):
             here = _to_back(here)
-            attracted, before = _gather(here, x, dual.cuts[axis])
-            wanted = self.target.reshape(-1, y.cells, self.target_cells.strides[axis]).sum(axis=2)
-            there = self.target if axis == here.ndim - 1 else _with_marginal(attracted, wanted, x.periodic)
-            if x.periodic:
+            attracted, before = _gather(here, x, cuts[axis])
+            there = self._repaired(attracted, axis) if repaired else attracted
+            if repaired and x.periodic:
                 before += _turn(attracted.reshape(-1, y.cells), there.reshape(-1, y.cells))
-            to_centres, to_cells, _ = _match(here, x, there, y, before, room=0)
-            here, value, cost = there, value + to_centres, cost + to_cells
-        return Plan(value, cost)
-
-    def pieces(self, dual: Dual) -> list[Array]:
-        """Per stage, the plan that these prices make, as `lines.match` lists it."""
-        here, stages = self.source, []
-        for x, y, cuts in zip(self.source_cells.lines, self.target_cells.lines, dual.cuts, strict=True):
-            here = _to_back(here)
-            there, before = _gather(here, x, cuts)
-            stages.append(_match(here, x, there, y, before, room=here.size + there.size + len(before))[2])
+            yield _match(here, x, there, y, before, room=here.size + there.size + len(before) if listed else 0)
             here = there
-        return stages
+
+    def _repaired(self, attracted: Array, axis: int) -> Array:
+        if axis == self.target.ndim - 1:
+            return self.target
+        line = self.target_cells.lines[axis]
+        wanted = self.target.reshape(-1, line.cells, self.target_cells.strides[axis]).sum(axis=2)
+        return _with_marginal(attracted, wanted, line.periodic)
 
     def stiffness(self, dual: Dual) -> list[Array]:
         """Per axis and target cell, the mass that a unit step in price sends across: about the dual's Hessian."""

@@ -21,6 +21,7 @@ TOLERANCE = 1e-4  # the bracket's width, as a share of the cost
 MOST_STEPS = 600
 _NEGLIGIBLE = 1e-14  # the mass that cutting a box to size may drop at each side
 _FAINT = 1e-13  # a cell's mass, below which round-off blurs where it goes
+_NOTICED = TOLERANCE  # the share of the cost that mean moves may lack, before strays get a layer of their own
 _COARSEST = 150  # cells
 Box = tuple[slice, ...]
 
@@ -34,6 +35,7 @@ class StaticRoute:
     boxes: tuple[Box, Box]
     stages: Stages
     dual: Dual
+    plan: Plan
     bracket: Bracket
     method = "static"
 
@@ -51,34 +53,34 @@ class StaticRoute:
 
     @cached_property
     def _moves(self) -> tuple[Moves, Moves]:
-        return moves_at_ends(self.stages, self.dual)
+        return moves_at_ends(self.stages, self.dual, self.plan)
 
     @cached_property
-    def _displacements(self) -> list[Array]:
+    def displacements(self) -> list[Array]:
         """(cell, axis) at each end. Where no mass shows the way, the potential's slope does."""
         slopes = -_gradient(self._costs, self.lattice), np.zeros((*self.lattice.shape, self.lattice.ndim))
-        if not self.dual.arrived.all():
+        if not self._moves[1].passing.all():
             slopes[1][self.boxes[1]] = -_gradient(self.stages.lowest_prices(self.dual.prices), self.stages.target_cells)
-        passing = self.stages.source, self.dual.arrived
-        for slope, box, moves, masses in zip(slopes, self.boxes, self._moves, passing, strict=True):
-            np.copyto(slope[box], moves.mean, where=(masses > _FAINT)[..., None] & ~np.isnan(moves.mean))
+        for slope, box, moves in zip(slopes, self.boxes, self._moves, strict=True):
+            np.copyto(slope[box], np.moveaxis(moves.mean, 0, -1), where=(moves.passing > _FAINT)[..., None])
         return [slope.reshape(-1, self.lattice.ndim) for slope in slopes]
 
     @cached_property
     def _layers(self) -> list[list[tuple[Array, Array]]]:
         """For each end, the masses and displacements of its bulk, and of its strays if they count."""
         layers = []
-        for masses, mean, box, moves in zip(self.ends, self._displacements, self.boxes, self._moves, strict=True):
-            if moves.stray_share is None or moves.stray_moment is None:
+        for masses, mean, box, moves in zip(self.ends, self.displacements, self.boxes, self._moves, strict=True):
+            torn = np.nonzero((moves.stray_share > 0) & (moves.stray_share < 1 - 1e-9))
+            cells = np.ravel_multi_index([i + part.start for i, part in zip(torn, box, strict=True)], self.lattice.shape)
+            share = moves.stray_share[torn][:, None]
+            apart = moves.stray_moment[:, *torn].T / share - mean[cells]
+            if masses[cells] @ np.sum(share / (1 - share) * apart**2, axis=1) <= _NOTICED * self.bracket.value:
                 layers.append([(masses, mean)])
                 continue
-            both = np.zeros((*self.lattice.shape, 1 + self.lattice.ndim))
-            both[box] = np.nan_to_num(np.concatenate([moves.stray_share[..., None], moves.stray_moment], axis=-1))
-            share, moment = np.split(both.reshape(len(masses), -1), [1], axis=1)
-            parts = (np.maximum(1 - share, 0), mean - moment), (share, moment)
-            layers.append(
-                [(masses * part[:, 0] * (part[:, 0] > 1e-12), sums / np.maximum(part, 1e-12)) for part, sums in parts]
-            )
+            strays, stray_move, bulk_move = np.zeros_like(masses), np.zeros_like(mean), mean.copy()
+            strays[cells], stray_move[cells] = masses[cells] * share[:, 0], mean[cells] + apart
+            bulk_move[cells] -= apart * share / (1 - share)
+            layers.append([(masses - strays, bulk_move), (strays, stray_move)])
         return layers
 
     @cached_property
@@ -88,12 +90,12 @@ class StaticRoute:
         return 1 / (1 + ((energies.max() - energies) / (2 * self.lattice.cell_size**2)) ** 2)
 
     def displacement(self) -> Array:
-        return self._displacements[0]
+        return self.displacements[0]
 
     def frame(self, time: float) -> tuple[Array, Array]:
         """Both ends are carried to this time and blended, so that the path meets each of them smoothly."""
         if time in (0, 1):
-            return self.ends[int(time)], self._displacements[int(time)]
+            return self.ends[int(time)], self.displacements[int(time)]
         shares = np.array([1 - time, time]) * self._trust
         shares /= shares.sum()
         loads = [(shares[end] * masses, move, time - end) for end in (0, 1) for masses, move in self._layers[end]]
@@ -124,7 +126,7 @@ def solve_static(lattice: Lattice, source: Array, target: Array, steps: int = MO
     # The dual is mostly the nearer side: the plan also pays for what rounding does to faint cells.
     value = max(plan.cost - 0.75 * gap, 0)
     bracket = Bracket(value, gap, (coarse.bracket.value, *coarse.bracket.coarser[:1]) if coarse else ())
-    return StaticRoute(lattice, (source.ravel(), target.ravel()), boxes, stages, dual, bracket)
+    return StaticRoute(lattice, (source.ravel(), target.ravel()), boxes, stages, dual, plan, bracket)
 
 
 def coarser_cost(route: StaticRoute) -> tuple[float, ...]:

@@ -1,0 +1,77 @@
+"""What the cost can owe to taking mass as uniform within each cell. Coarser grids may make the same mistakes."""
+
+import numpy as np
+
+from fpsolve.arrays import Array, kernel
+from fpsolve.geometry.lattice import Lattice
+from fpsolve.transport.static import StaticRoute
+
+
+def width_error(lattice: Lattice, source: Array, target: Array) -> float:
+    """The cost holds the squared difference of the ends' widths, and a cell adds h²/12 to a variance.
+
+    An end that is no wider than a cell may even stand for a point.
+    """
+    ends = np.array([source, target])
+    variances = np.diagonal(lattice.moments(ends)[1], axis1=1, axis2=2)
+    cells = np.column_stack(
+        [lattice.marginal(ends, [axis]) @ line.widths**2 for axis, line in enumerate(lattice.lines)]
+    )
+    widest, narrowest = np.sqrt(variances + cells / 12), np.sqrt(variances * (variances > 0.3 * cells))
+    return float(np.abs(np.diff(widest, axis=0) ** 2 - np.diff(narrowest, axis=0) ** 2).sum())
+
+
+def edge_error(route: StaticRoute) -> float:
+    """A sharp edge keeps the mass of a cell that it cuts on one side, so that mass starts or ends in the wrong place.
+
+    To first order the cost changes by twice its offset times its move. That is doubled, because mass that leaves for
+    the far side of a gap is taken from the very edge, which is twice as far off as the cell's mean.
+    """
+    lattice, total = route.lattice, 0.0
+    source, target = (end / lattice.volumes for end in route.ends)
+    for axis, line in enumerate(lattice.lines):
+        rows = (-1, line.cells, lattice.strides[axis])
+        beside = np.arange(-2, line.cells + 2)
+        beside = beside % line.cells if line.periodic else np.where(beside < line.cells, beside, -1)
+        for end, density in enumerate((source, target)):
+            if len(cut := np.flatnonzero(lean := _leaning(density.reshape(rows), beside))):
+                moments = lean.ravel()[cut] * lattice.volumes[cut] * line.widths[cut // rows[2] % line.cells]
+                total += 4 * abs(float(moments @ route.displacements[end][cut, axis]))
+    return total + min(_moved_edges(lattice, source, target), route.bracket.value)
+
+
+def _moved_edges(lattice: Lattice, source: Array, target: Array) -> float:
+    """An edge that moves by less than a cell changes one cell alone, and that mass is spread right across it."""
+    change, total = np.abs(target - source).reshape(lattice.shape), 0.0
+    for axis, line in enumerate(lattice.lines):
+        below, above = (
+            change.take(np.arange(line.cells) + step, axis, mode="wrap" if line.periodic else "clip")
+            for step in (-1, 1)
+        )
+        spikes = np.maximum(change - below - above, 0) * lattice.along(axis, line.widths**2 / 3)
+        total += float(spikes.ravel() @ lattice.volumes)
+    return total
+
+
+@kernel
+def _leaning(density: Array, beside: Array) -> Array:
+    """Along the middle axis, the density times its centroid's offset in cell widths, were a step to cut the cell.
+
+    The step goes from one neighbour's density to the other's. What goes on in the next cells is a slope, and no step.
+    `beside` lists the cells with two more at each end, which are negative past a wall.
+    """
+    lean = np.zeros(density.shape)
+    for i in range(density.shape[0]):
+        for j in range(density.shape[1]):
+            for k in range(density.shape[2]):
+                here = density[i, j, k]
+                below = density[i, beside[j + 1], k] if beside[j + 1] >= 0 else 0.0
+                above = density[i, beside[j + 3], k] if beside[j + 3] >= 0 else 0.0
+                if (here - below) * (above - here) > 0:
+                    lowest = density[i, beside[j], k] if beside[j] >= 0 else 0.0
+                    highest = density[i, beside[j + 4], k] if beside[j + 4] >= 0 else 0.0
+                    first = abs(here - below) - 1.5 * abs(below - lowest)
+                    second = abs(above - here) - 1.5 * abs(highest - above)
+                    if first > 0 and second > 0:
+                        lean[i, j, k] = np.sign(above - below) * first * second / (first + second) / 2
+    return lean
