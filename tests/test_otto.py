@@ -23,7 +23,6 @@ def test_the_brenier_map_and_potential_at_new_points():
     assert transport.potential(x) - transport.potential([0, 0]) == approx(x @ mean + x**2 @ scale / 2, abs=0.01)
     assert min(np.diff(result.brenier_potential, 2, axis).min() for axis in (0, 1)) > -1e-12
     assert np.abs(fp.push_forward(PLANE, NORMAL, transport) - result.density[-1]).sum() * AREA < 0.02
-    assert fp.action(result) == approx(result.w2_squared, rel=0.01)
     assert float(fp.wasserstein(PLANE, NORMAL, target)) == result.w2
 
 
@@ -74,9 +73,35 @@ def test_ottos_inner_product_of_translations():
         fp.otto_inner(PLANE, NORMAL, NORMAL)
 
 
-def test_the_action_of_a_relaxation_is_the_free_energy_that_it_loses():
-    equation = fp.Equation(potential="(x^2 - 1)^2", temperature=0.4)
+LINE = fp.Grid(x=fp.Axis(-5, 5, cells=300))
+
+
+@pytest.mark.parametrize(("times", "span"), [({}, 1), ({"frames": 2}, 1), ({"at": [0.25, 0.3, 0.75]}, 0.5)])
+def test_the_action_of_a_geodesic_whose_frames_do_not_overlap(times, span):
+    result = fp.geodesic(LINE, fp.Gaussian(mean=-3, std=0.1), fp.Gaussian(mean=3, std=0.1), **times)
+    assert fp.action(result) == approx(36 * span, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("equation", "times"),
+    [
+        (fp.Equation(potential="x^2/2", temperature=0.5), {"end": 2, "frames": 2}),
+        (fp.Equation(potential="x^2/4", temperature=0.25, mobility=2), {"end": 2, "frames": 30}),
+        (fp.Equation(drift=["-x"], diffusion=0.5), {"at": 2 * np.linspace(0, 1, 21) ** 1.5}),
+    ],
+)
+def test_the_action_of_a_relaxing_gaussian(equation, times):
+    """It is ∫ (mean′² + std′²) dt."""
+    t = np.linspace(0, 2, 2001)
+    speeds = np.gradient([1.5 * np.exp(-t), np.sqrt(0.5 - 0.34 * np.exp(-2 * t))], t, axis=1)
+    result = fp.evolve(LINE, equation, fp.Gaussian(mean=1.5, std=0.4), **times)
+    assert fp.action(result) == approx(np.trapezoid(np.sum(speeds**2, axis=0), t), rel=3e-3)
+
+
+@pytest.mark.parametrize("frames", [2, 3, 12])
+def test_too_few_frames_give_no_action(frames):
     result = fp.evolve(
-        fp.Grid(x=fp.Axis(-2.5, 2.5, cells=300)), equation, fp.Gaussian(mean=-0.7, std=0.3), end=1, frames=200
+        LINE, fp.Equation(drift=[4], diffusion=0.05), fp.Gaussian(mean=-2, std=0.1), end=1, frames=frames
     )
-    assert fp.action(result) == approx(result.free_energy[0] - result.free_energy[-1], rel=0.01)
+    with pytest.raises(fp.SolverError, match="more frames"):
+        fp.action(result)

@@ -1,6 +1,7 @@
 """The geodesic from one density to another."""
 
 from collections.abc import Generator
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,14 +9,19 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import cells_cut_by_walls, sample_landscape
-from fpsolve.errors import located
+from fpsolve.errors import InputError, located
+from fpsolve.formula import Formula
 from fpsolve.geometry.space import Space
 from fpsolve.jobs.job import Block, Job
 from fpsolve.model.case import Case
+from fpsolve.model.coefficients import Function
 from fpsolve.result import Result
 from fpsolve.solvers.checkpoint import Checkpoint
 from fpsolve.transport.geodesic import Distance, find_route, find_route_on_mesh
 from fpsolve.transport.route import Route
+from fpsolve.transport.subcell import has_gap
+
+_FINE_CELLS = 4000  # a grid with fewer has each cell sampled in more than two parts along an axis
 
 
 def solve(case: Case) -> tuple[Landscape, list[Array], Route, Distance]:
@@ -33,8 +39,25 @@ def solve(case: Case) -> tuple[Landscape, list[Array], Route, Distance]:
         route, unit = find_route_on_mesh(landscape, case.mesh.file, ends[0], ends[1], frames)
     else:
         cut, dynamic = cells_cut_by_walls(case, case.lattice), case.solver.method == "dynamic"
-        route, unit = find_route(landscape, ends[0], ends[1], cut, dynamic=dynamic, frames=frames)
+        finer = _sampled_finely(case, landscape, ends) if all(has_gap(case.lattice, end) for end in ends) else None
+        route, unit = find_route(landscape, ends[0], ends[1], cut, dynamic=dynamic, frames=frames, resampled=finer)
     return landscape, ends, route, Distance(case.mass * unit.w2_squared, case.mass * unit.w2_squared_error)
+
+
+def _sampled_finely(case: Case, landscape: Landscape, ends: list[Array]) -> list[Array]:
+    """The ends on the same cells, but with each formula or function taken at several points in a cell."""
+    lattice, ends = landscape.lattice, list(ends)
+    parts = int(np.clip((_FINE_CELLS / lattice.size) ** (1 / lattice.ndim), 2, 8))
+    potential = np.kron(np.where(landscape.inside, 0, np.inf).reshape(lattice.shape), np.ones([parts] * lattice.ndim))
+    finer = Landscape(lattice.with_shape(potential.shape), potential.ravel(), 1.0)
+    for index, (end, placed) in enumerate(((case.initial, case.start_density), (case.target, case.target_density))):
+        if end and isinstance(placed, Formula | Function):
+            with suppress(InputError):  # it need be a density only at the cells' centres
+                masses = sample_masses(end, placed, finer).reshape(
+                    [n for cells in lattice.shape for n in (cells, parts)]
+                )
+                ends[index] = masses.sum(axis=tuple(range(1, masses.ndim, 2))).ravel()
+    return ends
 
 
 def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:

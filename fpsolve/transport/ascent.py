@@ -9,7 +9,7 @@ from fpsolve.arrays import Array
 from fpsolve.transport.multigrid import Multigrid
 from fpsolve.transport.staged import Dual, Plan, Stages
 
-_MEMORY = 6
+_MEMORY = 6  # steps that L-BFGS remembers
 _REFRESH = 12  # steps between preconditioners
 _REVIVE = 4  # steps between lowerings of the prices that attract nothing
 
@@ -18,7 +18,7 @@ def ascend(stages: Stages, prices: Array, allowed_gap: Callable[[Plan, int], flo
     """L-BFGS, preconditioned by the weighted Laplacian that the Hessian nearly is. The caller judges the bracket."""
     dual = stages.dual(prices)
     plan = stages.plan(dual)
-    pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
+    history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)  # moves in price, and how the gradient fell
     precondition, stalls = None, 0
     for step in range(1, steps + 1):
         if plan.value - dual.value <= allowed_gap(plan, step - 1) or stalls > 2:
@@ -26,12 +26,13 @@ def ascend(stages: Stages, prices: Array, allowed_gap: Callable[[Plan, int], flo
         if precondition is None or stalls or step % _REFRESH == 0:
             precondition = _preconditioner(stages, dual)
         gradient = dual.arrived - stages.target
-        if better := _search(stages, dual, gradient, _direction(gradient, pairs, precondition)):
+        if better := _line_search(stages, dual, gradient, _direction(gradient, history, precondition)):
             move, change = better.prices - dual.prices, dual.arrived - better.arrived
-            pairs += [(move, change)] * bool(np.vdot(move, change) > 0)
+            if np.vdot(move, change) > 0:
+                history.append((move, change))
             dual, stalls = better, 0
         else:
-            pairs.clear()
+            history.clear()
             stalls += 1
         if stalls or step % _REVIVE == 0:
             dual = _revived(stages, dual)
@@ -61,22 +62,24 @@ def _preconditioner(stages: Stages, dual: Dual) -> Multigrid:
     return Multigrid(stages.target_cells, conductances)
 
 
-def _direction(gradient: Array, pairs: deque[tuple[Array, Array]], precondition: Multigrid) -> Array:
-    """The two-loop recursion."""
+def _direction(gradient: Array, history: deque[tuple[Array, Array]], precondition: Multigrid) -> Array:
+    """L-BFGS's two-loop recursion."""
     remainder, shares = gradient.copy(), []
-    for move, change in reversed(pairs):
+    for move, change in reversed(history):
         shares.append(np.vdot(move, remainder) / np.vdot(move, change))
         remainder -= shares[-1] * change
     direction = precondition(remainder)
-    for (move, change), share in zip(pairs, reversed(shares), strict=True):
+    for (move, change), share in zip(history, reversed(shares), strict=True):
         direction += (share - np.vdot(change, direction) / np.vdot(move, change)) * move
     return direction
 
 
-def _search(stages: Stages, dual: Dual, gradient: Array, direction: Array) -> Dual | None:
+def _line_search(stages: Stages, dual: Dual, gradient: Array, direction: Array) -> Dual | None:
     """Backtrack until the value rises by a fair share of what the slope promises."""
     slope, length = 2 * float(np.vdot(gradient, direction)), 1.0
-    for _ in range(12 if slope > 0 else 0):
+    if not slope > 0:
+        return None
+    for _ in range(12):
         trial = stages.dual(dual.prices + length * direction)
         if (gain := trial.value - dual.value) > 0.01 * length * slope:
             return trial

@@ -7,14 +7,16 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.machine import require_memory
 from fpsolve.transport.network import Network
+from fpsolve.transport.paths import Flow, Path, best_flow, between_columns
 from fpsolve.transport.route import Bracket
-from fpsolve.transport.spacetime import Flow, Path, SpaceTime, best_flow, between_columns
+from fpsolve.transport.spacetime import SpaceTime
 
 TOLERANCE = 2e-3  # the bracket's width as a share of the cost, unless the grid's error is much more
 MOST_ITERATIONS = 6000
 _CELLS_PER_STEP = 4.5  # how far the mass may go in one time step
-NEAR = 0.05  # cells
+NEAR = 0.05  # cells; between ends this close, a cross-fade is the geodesic
 _MOST_STEPS = 128
+_PATIENCE = 150  # iterations
 
 
 def converge(
@@ -34,8 +36,10 @@ def converge(
             if flow.action - lower <= allowed or last:
                 value = float(np.clip(estimate, max(lower, 0), flow.action))
                 return solver.path, flow, Bracket(value, max(flow.action - value, value - lower), coarser)
-        if estimate > 4 * solver.scale:  # walls have made the way much longer
-            path, scale = solver.path, min(estimate, 100 * solver.scale)
+        # Walls can make the way much longer, and a thin stream that has the energy can be much faster than the rest.
+        needed = max(estimate, solver.squared_speed() / 4) if done > _PATIENCE else estimate
+        if needed > 4 * solver.scale:
+            path, scale = solver.path, min(needed, 100 * solver.scale)
             del solver  # free its factors first
             solver = SpaceTime(network, path, scale)
 

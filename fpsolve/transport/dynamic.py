@@ -17,20 +17,21 @@ from fpsolve.transport.converging import (
     velocity_potential,
 )
 from fpsolve.transport.corners import Elements
+from fpsolve.transport.paths import Flow, Path
 from fpsolve.transport.route import Bracket
-from fpsolve.transport.spacetime import Flow, Path
 from fpsolve.transport.tracing import trace
 
 _COARSEST = 300  # cells
+Ends = tuple[Array, Array]  # the source's and the target's masses, per element
 
 
 @dataclass(frozen=True, eq=False)
 class DynamicRoute:
     landscape: Landscape
     elements: Elements
-    ends: tuple[Array, Array]  # per element
+    ends: Ends
     flow: Flow
-    velocity_potential: Array  # (vertex, step)
+    potentials: Array  # (vertex, step)
     bracket: Bracket
     method = "dynamic"
 
@@ -43,14 +44,14 @@ class DynamicRoute:
     def staircase_error(self, cut: Array) -> float:
         """Each cell that a wall cuts has too much or too little mass, by chance. φ is the price of that mass."""
         landscape, change = self.landscape, np.zeros(self.landscape.lattice.size)
-        for sign, end, potential in zip((-1, 1), self.ends, self.velocity_potential.T[[0, -1]], strict=True):
+        for sign, end, potential in zip((-1, 1), self.ends, self.potentials.T[[0, -1]], strict=True):
             masses, prices = self._on_cells(end), self._on_cells(potential[self.elements.corners].mean(axis=1))
             mean = landscape.region_totals(masses * prices) / np.maximum(landscape.region_totals(masses), 1e-300)
             change += sign * masses * (prices - mean)
         return 2 * float(np.linalg.norm(change[cut]))
 
     def frame(self, time: float) -> tuple[Array, Array]:
-        velocity = self.elements.gradient(velocity_potential(self.elements.network, self.velocity_potential, time))
+        velocity = self.elements.gradient(velocity_potential(self.elements.network, self.potentials, time))
         masses = self.ends[int(time)] if time in (0, 1) else self._from_vertices(time)
         return self._on_cells(masses), self._on_cells(velocity)
 
@@ -80,33 +81,35 @@ def solve_dynamic(landscape: Landscape, source: Array, target: Array, at_least: 
     require_steps(elements.network, 16)
     if at_least < (NEAR * elements.widths.min()) ** 2 and (near := _cross_fade(elements, ends)):
         coarse, parents, _ = elements.halved()
-        coarser = _cross_fade(coarse, tuple(np.bincount(parents, masses) for masses in ends)) or near
+        coarser = _cross_fade(coarse, _on_parents(parents, ends)) or near
         return DynamicRoute(landscape, elements, ends, near, near.potential, Bracket(near.action, 0, (coarser.action,)))
     path, flow, bracket = _solve(elements, ends, max(at_least, 1e-20 * elements.widths.min() ** 2), frames - 1, 0)
     return DynamicRoute(landscape, elements, ends, flow, path.potential, bracket)
 
 
-def _cross_fade(elements: Elements, ends: tuple[Array, ...]) -> Flow | None:
+def _cross_fade(elements: Elements, ends: Ends) -> Flow | None:
     return cross_fade(elements.network, _on_vertices(elements, ends), elements.widths.min())
 
 
-def _on_vertices(elements: Elements, ends: tuple[Array, ...]) -> Array:
+def _on_vertices(elements: Elements, ends: Ends) -> Array:
     return np.column_stack([elements.to_vertices(end) for end in ends])
 
 
-def _solve(
-    elements: Elements, ends: tuple[Array, ...], scale: float, intervals: int, depth: int
-) -> tuple[Path, Flow, Bracket]:
+def _on_parents(parents: Array, ends: Ends) -> Ends:
+    return np.bincount(parents, ends[0]), np.bincount(parents, ends[1])
+
+
+def _solve(elements: Elements, ends: Ends, scale: float, intervals: int, depth: int) -> tuple[Path, Flow, Bracket]:
+    """From the solution on cells half as fine. `scale` is about the cost, and `depth` counts the finer grids above."""
     guess, coarser = Path.uniform(elements.vertex_volumes), tuple[float, ...]()
     cells = math.sqrt(scale) / elements.widths.mean(axis=1).min()  # that the mass may cross
     if max(elements.lattice.shape) > 3 and (elements.count > _COARSEST or depth == 0):
-        coarse, parents, spread = elements.halved()
-        path, flow, found = _solve(coarse, tuple(np.bincount(parents, masses) for masses in ends), scale, 1, depth + 1)
-        guess, coarser = Path(spread @ path.density, spread @ path.potential), (found.value,)
+        coarse, parents, refine = elements.halved()
+        path, flow, found = _solve(coarse, _on_parents(parents, ends), scale, 1, depth + 1)
+        guess, coarser = Path(refine @ path.density, refine @ path.potential), (found.value,)
         scale, cells = max(found.value, scale / 2), 2 * _cells_crossed(coarse, flow)
-    guess = over_steps(
-        elements.network, guess, _on_vertices(elements, ends), step_count(cells, intervals, 8 if depth else 16)
-    )
+    steps = step_count(cells, intervals, 8 if depth else 16)
+    guess = over_steps(elements.network, guess, _on_vertices(elements, ends), steps)
     return converge(elements.network, guess, scale, coarser, depth)
 
 

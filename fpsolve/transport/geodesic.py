@@ -13,7 +13,7 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.transport.route import Route
 from fpsolve.transport.static import StaticRoute, coarser_cost, halved, solve_static
-from fpsolve.transport.subcell import edge_error, width_error
+from fpsolve.transport.subcell import edge_error, sampling_error, width_error
 
 _WIDEST_BRACKET = {"static": 3e-3, "dynamic": 2e-2}  # as a share of the cost; past this and the grid's error, give up
 _QUICK_CELLS, _QUICK_STEPS = 20_000, 15
@@ -35,15 +35,28 @@ class Distance:
 
 
 def find_route(
-    landscape: Landscape, source: Array, target: Array, cut: Array, *, dynamic: bool = False, frames: int = 2
+    landscape: Landscape,
+    source: Array,
+    target: Array,
+    cut: Array,
+    *,
+    dynamic: bool = False,
+    frames: int = 2,
+    resampled: list[Array] | None = None,
 ) -> tuple[Route, Distance]:
-    """For masses that each sum to 1. `cut` lists the cells that the true walls pass through."""
+    """For masses that each sum to 1. `cut` lists the cells that the true walls pass through.
+
+    `resampled` holds the two ends as a finer sampling gives them, if that is to count in the error.
+    """
     lattice = landscape.lattice
     target = _balanced(landscape, source, target)
     straight = solve_static(lattice, source, target)
-    unresolved = width_error(lattice, source, target) + edge_error(straight)
+    unresolved = width_error(lattice, source, target)
+    if resampled:
+        unresolved += sampling_error(straight, resampled[0], _rescaled(landscape, *resampled))
     route: Route = straight
-    grid_error = _grid_error(straight) + unresolved
+    edges = edge_error(straight)  # a coarser grid shows part of this too, so the two are not simply added
+    grid_error = unresolved + math.hypot(edges, _grid_error(straight))
     # Ends that are rough from cell to cell can stall the static route. The space-time solver does not mind them.
     is_known = not landscape.has_walls and _converged(route, grid_error, lattice)
     known = Distance(straight.bracket.value, straight.bracket.gap + grid_error)
@@ -59,7 +72,7 @@ def find_route(
             cost = route.bracket.value
             # Corners cost first order. So does a staircase, as far as walls lengthen the way at all.
             change = abs(cost - route.bracket.coarser[0]) if route.bracket.coarser else cost / 2
-            grid_error = unresolved + max(change, route.flow.stepping_error)
+            grid_error = unresolved + math.hypot(edges, max(change, route.flow.stepping_error))
             if len(cut):
                 grid_error += math.sqrt(max(cost - straight.bracket.value, 0)) * lattice.cell_size / 2
                 grid_error += route.staircase_error(cut)
@@ -80,7 +93,10 @@ def find_route_on_mesh(
 def _accepted(route: Route, grid_error: float, space: Space) -> tuple[Route, Distance]:
     bracket = route.bracket
     if not _converged(route, grid_error, space):
-        raise SolverError(f"the transport solver did not converge: W₂² is {bracket.value:.6g} ± {bracket.gap:.2g}")
+        raise SolverError(
+            f"the transport solver did not converge: W₂² is {bracket.value:.6g} ± {bracket.gap:.2g}. It is slowest "
+            "where a tiny share of the mass has to go much farther than the rest, as across a gap"
+        )
     return route, Distance(bracket.value, bracket.gap + grid_error)
 
 
@@ -115,4 +131,10 @@ def _balanced(landscape: Landscape, source: Array, target: Array) -> Array:
             f"{have[cell]:.6g} of the initial mass but {wanted[cell]:.6g} of the target's",
             "grid.inside" if isinstance(landscape.space, Lattice) else "mesh",
         )
+    return _rescaled(landscape, source, target)
+
+
+def _rescaled(landscape: Landscape, source: Array, target: Array) -> Array:
+    """The target, with the source's mass in each region."""
+    have, wanted = landscape.region_totals(source), landscape.region_totals(target)
     return np.where(wanted > 0, target * have / np.maximum(wanted, 1e-300), source)

@@ -17,32 +17,20 @@ def cheapest(prices: Array, y: Array, x_edges: Array, period: float, costs: Arra
 
     The average is what makes the dual smooth in the prices. A price may be inf.
     """
-    count, turns = len(y), 3 if period else 1
-    places, values, begins = np.empty(turns * count), np.empty(turns * count), np.empty(turns * count + 1)
-    numbers = np.empty(turns * count, np.int64)
+    count = len(y)
+    places, values, begins = np.empty(3 * count), np.empty(3 * count), np.empty(3 * count + 1)
+    numbers = np.empty(3 * count, np.int64)
     for line in range(len(prices)):
-        top = 0
-        for turn in range(-(turns // 2), turns - turns // 2):
-            for j in range(count):
-                place, price, begin = y[j] + turn * period, prices[line, j], -math.inf
-                if price < math.inf:
-                    while top:  # the lower envelope of parabolas
-                        begin = (place + places[top - 1]) / 2 + (price - values[top - 1]) / (place - places[top - 1])
-                        if begin > begins[top - 1]:
-                            break
-                        top -= 1
-                    places[top], values[top], begins[top], numbers[top] = place, price, begin, j + turn * count
-                    top += 1
-        begins[top] = math.inf
+        kept = _lower_envelope(prices[line], y, period, places, values, begins, numbers)
         k = 0
         for face in range(count + 1):
-            while k < top and numbers[k] < face:
+            while k < kept and numbers[k] < face:
                 k += 1
-            cuts[line, face] = begins[k] if top else x_edges[0]
+            cuts[line, face] = begins[k] if kept else x_edges[0]
         k, low = 0, x_edges[0]
         for i in range(len(x_edges) - 1):
-            total = 0.0 if top else math.inf
-            while top and low < x_edges[i + 1]:
+            total = 0.0 if kept else math.inf
+            while kept and low < x_edges[i + 1]:
                 while begins[k + 1] <= low:
                     k += 1
                 high = min(begins[k + 1], x_edges[i + 1])
@@ -50,6 +38,30 @@ def cheapest(prices: Array, y: Array, x_edges: Array, period: float, costs: Arra
                 total += (high - low) * ((a * a + a * b + b * b) / 6 + values[k])
                 low = high
             costs[line, i] = total / (x_edges[i + 1] - x_edges[i])
+
+
+@kernel
+def _lower_envelope(
+    prices: Array, y: Array, period: float, places: Array, values: Array, begins: Array, numbers: Array
+) -> int:
+    """Lists the parabolas that are lowest somewhere: their vertex, the x from which they are, and their cell's number.
+
+    On a ring each has an image a turn to either side, whose number goes on counting. Returns how many are kept.
+    """
+    kept, turns = 0, 1 if period else 0
+    for turn in range(-turns, turns + 1):
+        for j in range(len(y)):
+            place, price, begin = y[j] + turn * period, prices[j], -math.inf
+            if price < math.inf:
+                while kept:
+                    begin = (place + places[kept - 1]) / 2 + (price - values[kept - 1]) / (place - places[kept - 1])
+                    if begin > begins[kept - 1]:
+                        break
+                    kept -= 1
+                places[kept], values[kept], begins[kept], numbers[kept] = place, price, begin, j + turn * len(y)
+                kept += 1
+    begins[kept] = math.inf
+    return kept
 
 
 @kernel
@@ -85,7 +97,7 @@ def match(
     Returns the cost to the target's centres, the cost to its whole cells, and the number of pieces. If there is room,
     `pieces` gets their source cells, target cells, masses and displacements.
     """
-    count, to_centres, to_cells, made = source.shape[1], 0.0, 0.0, 0
+    count, to_centres, to_cells, listed = source.shape[1], 0.0, 0.0, 0
     for line in range(len(source)):
         total = source[line].sum()
         if not total > 0:
@@ -107,10 +119,10 @@ def match(
                     x_width, y_width = dx * (mass / have), dy * (mass / wanted)
                     to_centres += mass * ((y_edges[j] + dy / 2 - x) ** 2 + x_width**2 / 12)
                     to_cells += mass * (move**2 + (x_width - y_width) ** 2 / 12)
-                    if made < pieces.shape[1]:
-                        pieces[0, made], pieces[1, made] = line * count + i, line * target.shape[1] + j
-                        pieces[2, made], pieces[3, made] = mass, move
-                        made += 1
+                    if listed < pieces.shape[1]:
+                        pieces[0, listed], pieces[1, listed] = line * count + i, line * target.shape[1] + j
+                        pieces[2, listed], pieces[3, listed] = mass, move
+                        listed += 1
                 if have - used > wanted - filled:
                     used += mass
                     break
@@ -120,4 +132,4 @@ def match(
                     break
                 turn += (i + 1) // count
                 i, used = (i + 1) % count, 0.0
-    return to_centres, to_cells, made
+    return to_centres, to_cells, listed

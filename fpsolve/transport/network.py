@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 from scipy.sparse import csr_array
 
 from fpsolve.arrays import Array
@@ -35,6 +36,10 @@ class Network:
     def regions(self) -> Array:
         """Per vertex, its connected part."""
         return components(self.below, self.above, len(self.volumes))
+
+    def region_totals(self, values: Array) -> Array:
+        """Per vertex, the sum over its region."""
+        return np.bincount(self.regions, values)[self.regions]
 
     @cached_property
     def laplacians(self) -> Laplacians:

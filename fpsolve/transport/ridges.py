@@ -16,14 +16,19 @@ from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import as_points
 
 MIN_RIDGES, MAX_RIDGES = 8, 2000
-_SHARPNESSES = {"softplus": (2, 5), "relu": (1,)}  # the rise of a ridge's argument from one bend to the next
-SAMPLE = 16_000
+SAMPLE = 16_000  # points
 _CHUNK = 200_000  # values of ridges held at once
 
-# G and its slope.
-ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
-    "softplus": (lambda z: np.logaddexp(z, 0), lambda z: (1 + np.tanh(z / 2)) / 2),
-    "relu": (lambda z: np.maximum(z, 0), lambda z: 1.0 * (z > 0)),
+
+class Activation(NamedTuple):
+    value: Callable[[Array], Array]  # G
+    slope: Callable[[Array], Array]
+    sharpnesses: tuple[int, ...]  # to try: the rise of a ridge's argument from one bend to the next
+
+
+ACTIVATIONS = {
+    "softplus": Activation(lambda z: np.logaddexp(z, 0), lambda z: (1 + np.tanh(z / 2)) / 2, (2, 5)),
+    "relu": Activation(lambda z: np.maximum(z, 0), lambda z: 1.0 * (z > 0), (1,)),
 }
 
 
@@ -43,22 +48,19 @@ class ConvexPotential:
     relative_error: float = np.nan
 
     def __call__(self, points: Any) -> Array:
-        slope = ACTIVATIONS[self.activation][1]
+        slope = ACTIVATIONS[self.activation].slope
         return self._sum(slope, self.weights[:, None] * self.directions, points).reshape(np.shape(points))
 
     def potential(self, points: Any) -> Array:
         """ψ at these points."""
-        return self._sum(ACTIVATIONS[self.activation][0], self.weights[:, None], points)[..., 0]
+        return self._sum(ACTIVATIONS[self.activation].value, self.weights[:, None], points)[..., 0]
 
     def _sum(self, function: Callable[[Array], Array], factors: Array, points: Any) -> Array:
         x = as_points(points, self.directions.shape[1])
-        rows = _in_chunks(x.reshape(-1, x.shape[-1]), len(factors))
-        found = np.concatenate([function(each @ self.directions.T + self.offsets) @ factors for each in rows])
+        rows = x.reshape(-1, x.shape[-1])
+        chunks = np.array_split(rows, 1 + len(rows) * len(factors) // _CHUNK)
+        found = np.concatenate([function(each @ self.directions.T + self.offsets) @ factors for each in chunks])
         return found.reshape(*x.shape[:-1], factors.shape[1])
-
-
-def _in_chunks(rows: Array, ridges: int) -> list[Array]:
-    return np.array_split(rows, 1 + len(rows) * ridges // _CHUNK)
 
 
 class Sample(NamedTuple):
@@ -81,14 +83,15 @@ def draw(lattice: Lattice, masses: Array, transport: Callable[[Array], Array], s
 
 def fit_ridges(sample: Sample, unseen: Sample, ridges: int, activation: str) -> ConvexPotential:
     """Fitted on one sample, and measured on another."""
-    directions, offsets = _layout(*sample, ridges - 1)
-    fits = (_fit(sample, unseen, each * directions, each * offsets, activation) for each in _SHARPNESSES[activation])
+    directions, offsets = _layout(sample, ridges - 1)
+    sharpnesses = ACTIVATIONS[activation].sharpnesses
+    fits = (_fit(sample, unseen, each * directions, each * offsets, activation) for each in sharpnesses)
     return min(fits, key=lambda fitted: fitted.error)
 
 
 def _fit(sample: Sample, unseen: Sample, directions: Array, offsets: Array, activation: str) -> ConvexPotential:
     x, masses, _ = sample
-    weights, shift = _weights(ACTIVATIONS[activation][1](x @ directions.T + offsets), directions, *sample[1:])
+    weights, shift = _weights(sample, ACTIVATIONS[activation].slope(x @ directions.T + offsets), directions)
     # One more ridge gives the shift: its bend is so far from the mass that it is linear to round-off.
     used, centre = weights > 0, masses @ x
     weight = (np.linalg.norm(shift) * 25 * np.abs(x - centre).max()) or 1.0
@@ -99,8 +102,9 @@ def _fit(sample: Sample, unseen: Sample, directions: Array, offsets: Array, acti
     return replace(fitted, error=error, relative_error=error / moved if moved else math.inf)
 
 
-def _layout(x: Array, masses: Array, images: Array, ridges: int) -> tuple[Array, Array]:
+def _layout(sample: Sample, ridges: int) -> tuple[Array, Array]:
     """Directions that are even once the best linear map is the identity, each with a row of bends across the mass."""
+    x, masses, images = sample
     axes, centred = x.shape[1], x - masses @ x
     roots = np.sqrt(masses)[:, None]
     linear = np.linalg.lstsq(roots * centred, roots * (images - masses @ images))[0]
@@ -132,11 +136,12 @@ def _half_sphere(axes: int, count: int) -> Array:
     )
 
 
-def _weights(slopes: Array, directions: Array, masses: Array, images: Array) -> tuple[Array, Array]:
+def _weights(sample: Sample, slopes: Array, directions: Array) -> tuple[Array, Array]:
     """The least weighted squares of Σ wᵢ slopeᵢ uᵢ + shift − image, over w ≥ 0 and any shift."""
     from scipy.linalg import cholesky, solve_triangular
     from scipy.optimize import nnls
 
+    _, masses, images = sample
     means, centre, roots = masses @ slopes, masses @ images, np.sqrt(masses)[:, None]
     slopes -= means
     slopes *= roots

@@ -5,7 +5,6 @@ Densities ρ sit on the vertices at whole steps, and the potential φ at half st
 Poisson equation in space-time for φ, and then projects (∂tφ, ∇φ) onto the constraint, vertex by vertex.
 """
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,39 +13,10 @@ import scipy.fft
 from fpsolve.arrays import Array, kernel
 from fpsolve.machine import CORES, in_parallel
 from fpsolve.transport.network import Network
+from fpsolve.transport.paths import Flow, Path, best_flow
 
 _RELAXATION = 1.9
 _HAZE = 2e-4  # its first mass at mid-time, where the paths are as long as the domain
-
-
-@dataclass(frozen=True, eq=False)
-class Path:
-    density: Array  # (vertex, step + 1)
-    potential: Array  # (vertex, step)
-
-    @classmethod
-    def uniform(cls, volumes: Array) -> "Path":
-        """One step in which nothing moves, as a first guess."""
-        return cls(np.full((len(volumes), 2), 1 / volumes.sum()), np.zeros((len(volumes), 1)))
-
-
-@dataclass(frozen=True, eq=False)
-class Flow:
-    """A feasible path, whose action bounds W₂² from above."""
-
-    masses: Array  # (vertex, step + 1)
-    fluxes: Array  # (step, edge): the mass that crosses in that step
-    potential: Array  # (vertex, step), whose gradient is their velocity
-    action: float
-
-    @property
-    def stepping_error(self) -> float:
-        """An end that is narrower than a step's travel adds up to one step's share to the action, on any cells."""
-        left = np.abs(self.masses[:, [0, -1]] - self.masses[:, [1, -2]]).sum(axis=0) / 2
-        return self.action * min(1.5 * float(left @ left), 1) / (self.masses.shape[1] - 1)
-
-    def masses_at(self, time: float) -> Array:
-        return between_columns(self.masses, np.array([time * len(self.fluxes)]))[:, 0]
 
 
 class SpaceTime:
@@ -57,11 +27,8 @@ class SpaceTime:
         self._haze = _HAZE * min(1, scale / network.span**2)
         volumes, steps, shares = network.volumes, guess.potential.shape[1], network.shares
         # A slot is an edge in one vertex's energy. Slots are listed by vertex.
-        starts, below, above = (
-            shares.indptr.astype(np.int64),
-            network.below[shares.indices],
-            network.above[shares.indices],
-        )
+        starts = shares.indptr.astype(np.int64)
+        below, above = network.below[shares.indices], network.above[shares.indices]
         owners = np.repeat(np.arange(len(volumes)), np.diff(starts))
         self._slots = starts, below, above, shares.data, volumes
         # The penalty should match the density. It must not vary in time, so it takes each vertex's busiest moment.
@@ -69,17 +36,19 @@ class SpaceTime:
         for _ in range(2):
             peaks = (peaks + np.maximum.reduceat(peaks[np.where(above == owners, below, above)], starts[:-1])) / 2
         self._penalty = 0.8 * (peaks + 0.01 * float(np.mean(volumes @ guess.density**2)))
-        self._in_time = 1 / scale
+        self._time_factor = 1 / scale
 
+        # The state whose projection is the guess; see `_project`.
         relative = guess.density / self._penalty[:, None]
         self._rates = np.zeros_like(guess.density)
-        self._rates[:, 1:-1] = np.diff(guess.potential) * steps + relative[:, 1:-1] / self._in_time
+        self._rates[:, 1:-1] = np.diff(guess.potential) * steps + relative[:, 1:-1] / self._time_factor
         rises = guess.potential[above] - guess.potential[below]
         stretch = 1 + relative[owners]
         self._rises = np.stack([rises * stretch[:, :-1], rises * stretch[:, 1:]], axis=1)
 
+        # Cosines in time part the Poisson equation into one problem in space for each mode.
         self._cosines = scipy.fft.dct(np.eye(steps), norm="ortho", axis=0)
-        stiffness = self._in_time * (2 * steps * np.sin(np.pi * np.arange(steps) / (2 * steps))) ** 2
+        stiffness = self._time_factor * (2 * steps * np.sin(np.pi * np.arange(steps) / (2 * steps))) ** 2
         factor = partial(network.laplacians.factor, network.conductances(self._penalty))
         self._modes = in_parallel(
             lambda each: factor(each * self._penalty * volumes if each else None), stiffness.tolist()
@@ -95,7 +64,9 @@ class SpaceTime:
                 spectrum[mode] = self._modes[mode].solve(spectrum[mode])
 
         for _ in range(count):
-            _project(self._slots, self._penalty, self._in_time, potential, self._rates, self._rises, density, sources)
+            _project(
+                self._slots, self._penalty, self._time_factor, potential, self._rates, self._rises, density, sources
+            )
             spectrum = self._cosines @ sources.T
             in_parallel(solve, groups)
             np.matmul(spectrum.T, self._cosines, out=potential)
@@ -115,6 +86,12 @@ class SpaceTime:
         lowering = np.bincount(regions, masses[:, 0]) @ worst.sum(axis=1)
         return 2 * float(value - lowering), 2 * float(value - np.vdot(masses[:, 1:-1], breach))
 
+    def squared_speed(self) -> float:
+        """Its mean over the path's energy, rather than over its mass."""
+        squares = 2 * self._network.kinetic(self.path.potential)
+        energies = squares * self._network.volumes[:, None] * (self.path.density[:, 1:] + self.path.density[:, :-1])
+        return float(np.vdot(energies, squares) / (energies.sum() or 1))
+
     def _constraint(self, potential: Array) -> tuple[Array, Array]:
         """|∇φ|²/2 over each half step, and ∂tφ + |∇φ|²/2 across each inner layer."""
         kinetic = self._network.kinetic(potential) / (2 * potential.shape[1])
@@ -129,41 +106,19 @@ class SpaceTime:
         """
         network, volumes = self._network, self._network.volumes
         masses = self.path.density * volumes[:, None]
-        totals = np.bincount(network.regions, masses[:, 0])[network.regions]
+        totals = network.region_totals(masses[:, 0])
         haze = self._haze * volumes * self._penalty / (volumes @ self._penalty)
         times = np.linspace(0, 1, masses.shape[1])[1:-1]
         shares = 4 * times * (1 - times)
         for share, layer in zip(shares, masses.T[1:-1], strict=True):
             layer += share * haze
-            layer *= totals / np.bincount(network.regions, layer)[network.regions]
+            layer *= totals / network.region_totals(layer)
         flow = best_flow(network, masses)
         # The action's slope in each mass is −2 × its breach. The haze takes its mass from the rest of its region.
-        taken = np.bincount(network.regions, haze)[network.regions] / np.maximum(totals, 1e-200)
+        taken = network.region_totals(haze) / np.maximum(totals, 1e-200)
         moved = haze[:, None] * (totals > 0)[:, None] - taken[:, None] * masses[:, 1:-1]
         self._haze *= 3 if np.vdot(moved * shares, self._constraint(flow.potential)[1]) > 0 else 1 / 3
         return flow
-
-
-def between_columns(values: Array, positions: Array) -> Array:
-    positions = np.clip(positions, 0, values.shape[1] - 1)
-    low = positions.astype(int)
-    share = positions - low
-    return np.ascontiguousarray(values[:, low] * (1 - share) + values[:, low + (share > 0)] * share)
-
-
-def best_flow(network: Network, masses: Array) -> Flow:
-    """The flux of least action that carries these masses (vertex, step + 1)."""
-    steps = masses.shape[1] - 1
-
-    def carry(step: int) -> tuple[Array, Array, float]:
-        density = np.maximum(masses[:, step] + masses[:, step + 1], 1e-200) / (2 * network.volumes)
-        conductances = network.conductances(density)
-        change = masses[:, step + 1] - masses[:, step]
-        drive = network.laplacians.factor(conductances).solve(change)
-        return conductances * network.laplacians.rises(drive), drive, float(change @ drive)
-
-    fluxes, drives, actions = zip(*in_parallel(carry, range(steps)), strict=True)
-    return Flow(masses, np.array(fluxes), steps * np.column_stack(drives), steps * sum(actions))
 
 
 @kernel
@@ -180,11 +135,12 @@ def _project(
     """Move the splitting's state towards φ, project it, and gather the next Poisson equation's sources.
 
     The state is `rates` for ∂tφ, and `rises` (slot, side, step) for ∇φ as the layers before and after a step see it.
-    Its projection is (rate − ρ/in_time, rise / (1 + ρ/in_space)), so ρ alone records that.
+    Its projection is (rate − ρ/in_time, rise / (1 + ρ/in_space)), so ρ alone records that. The penalty is
+    `in_space` on ∇φ, and `in_time` on ∂tφ.
     """
     starts, below, above, weights, volumes = slots
     steps = potential.shape[1]
-    shrink, energy = np.empty(steps + 1), np.empty(steps + 1)
+    shrink, energy, time_flux = np.empty(steps + 1), np.empty(steps + 1), np.empty(steps + 1)
     sources[:] = 0
     for v in range(len(volumes)):
         in_space, in_time = penalty[v], penalty[v] * time_factor
@@ -200,18 +156,17 @@ def _project(
                     energy[k + side] += weight * rise * rise
         for k in range(1, steps):
             rho = density[v, k]
-            rate = rates[v, k] + _RELAXATION * (
-                (potential[v, k] - potential[v, k - 1]) * steps - rates[v, k] + rho / in_time
-            )
+            slope = (potential[v, k] - potential[v, k - 1]) * steps
+            rate = rates[v, k] + _RELAXATION * (slope - rates[v, k] + rho / in_time)
             for _ in range(3):  # Newton's method, from the last root
                 s = in_space / (in_space + rho)
                 rho += (rate - rho / in_time + energy[k] * s * s) / (1 / in_time + 2 * energy[k] * s * s * s / in_space)
                 rho = rho if rho > 0 else 0.0
             rates[v, k], density[v, k], shrink[k] = rate, rho, in_space / (in_space + rho)
-            energy[k] = in_time * rate - 2 * rho
-        energy[0], energy[steps] = -density[v, 0], -density[v, steps]
+            time_flux[k] = in_time * rate - 2 * rho
+        time_flux[0], time_flux[steps] = -density[v, 0], -density[v, steps]
         for k in range(steps):
-            sources[v, k] += steps * volumes[v] * (energy[k] - energy[k + 1])
+            sources[v, k] += steps * volumes[v] * (time_flux[k] - time_flux[k + 1])
         for slot in range(starts[v], starts[v + 1]):
             low, high, weight = below[slot], above[slot], in_space * weights[slot]
             for k in range(steps):

@@ -71,10 +71,13 @@ class StaticRoute:
         layers = []
         for masses, mean, box, moves in zip(self.ends, self.displacements, self.boxes, self._moves, strict=True):
             torn = np.nonzero((moves.stray_share > 0) & (moves.stray_share < 1 - 1e-9))
-            cells = np.ravel_multi_index([i + part.start for i, part in zip(torn, box, strict=True)], self.lattice.shape)
+            cells = np.ravel_multi_index(
+                [i + part.start for i, part in zip(torn, box, strict=True)], self.lattice.shape
+            )
             share = moves.stray_share[torn][:, None]
-            apart = moves.stray_moment[:, *torn].T / share - mean[cells]
-            if masses[cells] @ np.sum(share / (1 - share) * apart**2, axis=1) <= _NOTICED * self.bracket.value:
+            apart = np.moveaxis(moves.stray_moment, 0, -1)[torn] / share - mean[cells]
+            lacking = masses[cells] @ np.sum(share / (1 - share) * apart**2, axis=1)  # energy, in the mean moves
+            if lacking <= _NOTICED * self.bracket.value:
                 layers.append([(masses, mean)])
                 continue
             strays, stray_move, bulk_move = np.zeros_like(masses), np.zeros_like(mean), mean.copy()

@@ -4,7 +4,9 @@ import numpy as np
 
 from fpsolve.arrays import Array, kernel
 from fpsolve.geometry.lattice import Lattice
-from fpsolve.transport.static import StaticRoute
+from fpsolve.transport.static import StaticRoute, coarser_cost, halved, solve_static
+
+_GAP = 0.01  # of the peak density
 
 
 def width_error(lattice: Lattice, source: Array, target: Array) -> float:
@@ -27,17 +29,37 @@ def edge_error(route: StaticRoute) -> float:
     To first order the cost changes by twice its offset times its move. That is doubled, because mass that leaves for
     the far side of a gap is taken from the very edge, which is twice as far off as the cell's mean.
     """
-    lattice, total = route.lattice, 0.0
+    lattice, changes = route.lattice, np.zeros(route.lattice.ndim)
     source, target = (end / lattice.volumes for end in route.ends)
     for axis, line in enumerate(lattice.lines):
         rows = (-1, line.cells, lattice.strides[axis])
         beside = np.arange(-2, line.cells + 2)
         beside = beside % line.cells if line.periodic else np.where(beside < line.cells, beside, -1)
-        for end, density in enumerate((source, target)):
+        for end, (sign, density) in enumerate(((-1, source), (1, target))):
             if len(cut := np.flatnonzero(lean := _leaning(density.reshape(rows), beside))):
                 moments = lean.ravel()[cut] * lattice.volumes[cut] * line.widths[cut // rows[2] % line.cells]
-                total += 4 * abs(float(moments @ route.displacements[end][cut, axis]))
-    return total + min(_moved_edges(lattice, source, target), route.bracket.value)
+                changes[axis] += 2 * sign * moments @ route.displacements[end][cut, axis]
+    return max(2 * float(np.abs(changes).sum()), min(_moved_edges(lattice, source, target), route.bracket.value))
+
+
+def has_gap(lattice: Lattice, masses: Array) -> bool:
+    """Whether some line of cells, or the shadow on some axis, meets the mass in two places."""
+    density = (masses / lattice.volumes).reshape(lattice.shape)
+    dense = density > _GAP * density.max()
+    for axis, cells in enumerate(lattice.shape):
+        lines = np.moveaxis(dense, axis, -1).reshape(-1, cells)
+        if np.diff(np.vstack([lines, lines.any(axis=0)]), prepend=False).sum(axis=1).max() > 2:
+            return True
+    return False
+
+
+def sampling_error(route: StaticRoute, source: Array, target: Array) -> float:
+    """From the ends as a finer sampling gives them. A lump with a little too much mass must send that across a gap.
+
+    Coarser cells keep each lump's mass, so they can make the comparison.
+    """
+    coarser = coarser_cost(route)
+    return 2 * abs(solve_static(*halved(route.lattice, source, target)).bracket.value - coarser[0]) if coarser else 0.0
 
 
 def _moved_edges(lattice: Lattice, source: Array, target: Array) -> float:

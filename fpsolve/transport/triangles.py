@@ -11,8 +11,9 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.simplices import MIDPOINTS
 from fpsolve.transport.converging import converge, cross_fade, over_steps, require_steps, step_count, velocity_potential
 from fpsolve.transport.network import Network
+from fpsolve.transport.paths import Flow, Path
 from fpsolve.transport.route import Bracket
-from fpsolve.transport.spacetime import Flow, Path, SpaceTime
+from fpsolve.transport.spacetime import SpaceTime
 
 _CHECKING_ITERATIONS = 20  # on the refined mesh, from this one's solution
 
