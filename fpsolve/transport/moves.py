@@ -1,11 +1,10 @@
 """Where the mass of each cell goes under a plan, gathered from the pieces of every stage."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from fpsolve.arrays import Array
+from fpsolve.arrays import Array, kernel
 from fpsolve.transport.staged import Dual, Plan, Stages
 
 _APART = 3  # cells
@@ -13,7 +12,7 @@ _APART = 3  # cells
 
 @dataclass(frozen=True, eq=False)
 class Moves:
-    """At one end: each cell's mean displacement (axis, cell…), which is 0 where no mass passes.
+    """At one end: each cell's mean displacement (cell…, axis), which is 0 where no mass passes.
 
     Where the plan tears a cell, as beside a gap that a little mass must cross, the mean describes neither part. The
     lesser part strays: `stray_share` is its share of the cell, and `stray_moment` that share times its displacement.
@@ -32,38 +31,47 @@ def moves_at_ends(stages: Stages, dual: Dual, plan: Plan) -> tuple[Moves, Moves]
 
 
 def _moves_at(end: int, stages: Stages, pieces: list[Array]) -> Moves:
-    """From the other end, one stage at a time. Each stage has its own axis last."""
+    """From the other end, one stage at a time. A stage numbers its cells with its own axis last."""
     here, there = (stages.target, stages.source) if end else (stages.source, stages.target)
-    ndim = here.ndim
-    values = np.zeros((2 * ndim + 1, *there.shape))
+    ndim, channels = here.ndim, 2 * here.ndim + 1
+    values = np.zeros((*there.shape, channels))
     for axis in range(ndim) if end else reversed(range(ndim)):
-        values = np.moveaxis(values, 1, -1) if end else values
+        values = np.moveaxis(values, 0, -2) if end else values
+        found = np.zeros((*values.shape[:-2], here.shape[axis], channels))
         apart = _APART * stages.source_cells.lines[axis].widths.max()
-        values = _across(values, pieces[axis], end, axis, here.shape[axis], apart)
-        values = values if end else np.moveaxis(values, -1, 1)
-    passing = np.bincount(pieces[-1][1].astype(np.int64), pieces[-1][2], here.size).reshape(here.shape) if end else here
-    return Moves(values[:ndim], values[-1], values[ndim:-1], passing)
+        passing = _average(values.reshape(-1, channels), pieces[axis], end, axis, apart, found.reshape(-1, channels))
+        values = found if end else np.moveaxis(found, -2, 0)
+    return Moves(
+        values[..., :ndim], values[..., -1], values[..., ndim:-1], passing.reshape(here.shape) if end else here
+    )
 
 
-def _across(values: Array, pieces: Array, end: int, axis: int, cells: int, apart: float) -> Array:
-    """Averages `values` (channel, …, line) over one stage's pieces, onto the `cells` at their `end`, with their move.
+@kernel
+def _average(values: Array, pieces: Array, end: int, axis: int, apart: float, found: Array) -> Array:
+    """Takes `values` (cell, channel) over one stage's pieces to the cells at their `end`, and returns their mass.
 
     The channels are the displacement, the strays' moment, and their share.
     """
-    own, other, mass, move = pieces[end].astype(np.int64), pieces[1 - end].astype(np.int64), pieces[2], pieces[3]
-    ndim, shape = values.ndim - 1, (*values.shape[1:-1], cells)
-    size, values = math.prod(shape), values.reshape(len(values), -1)
-    weights = mass / np.bincount(own, mass)[own]
-    found = np.zeros((len(values), size))
-    for each in range(ndim):
-        found[each] = np.bincount(own, weights * (move if each == axis else values[each][other]), size)
-
-    # Of two parts, it is the lesser that lies more than a standard deviation from their mean.
-    squares = (move - found[axis][own]) ** 2
-    strays = squares > np.maximum(np.bincount(own, weights * squares), apart**2)[own]
-    few = np.flatnonzero(strays | (values[-1] > 0)[other])
-    carried, strays = values[:, other[few]], strays[few]
-    carried[-1, strays], carried[ndim:-1, strays] = 1, carried[:ndim, strays]
-    carried[ndim + axis] = carried[-1] * move[few]
-    np.add.at(found[ndim:].T, own[few], (weights[few] * carried[ndim:]).T)
-    return found.reshape(-1, *shape)
+    ndim = values.shape[1] // 2
+    masses, variances = np.zeros(len(found)), np.zeros(len(found))
+    for piece in range(pieces.shape[1]):
+        masses[int(pieces[end, piece])] += pieces[2, piece]
+    for piece in range(pieces.shape[1]):
+        own = int(pieces[end, piece])
+        found[own, axis] += pieces[2, piece] / masses[own] * pieces[3, piece]
+    for piece in range(pieces.shape[1]):
+        own = int(pieces[end, piece])
+        variances[own] += pieces[2, piece] / masses[own] * (pieces[3, piece] - found[own, axis]) ** 2
+    for piece in range(pieces.shape[1]):
+        own, other, move = int(pieces[end, piece]), int(pieces[1 - end, piece]), pieces[3, piece]
+        weight = pieces[2, piece] / masses[own]
+        # Of two parts, it is the lesser that lies more than a standard deviation from their mean.
+        strays = (move - found[own, axis]) ** 2 > max(variances[own], apart**2)
+        share = 1.0 if strays else values[other, -1]
+        found[own, -1] += weight * share
+        found[own, ndim + axis] += weight * share * move
+        for a in range(ndim):
+            if a != axis:
+                found[own, a] += weight * values[other, a]
+                found[own, ndim + a] += weight * values[other, a if strays else ndim + a]
+    return masses

@@ -62,7 +62,7 @@ class StaticRoute:
         if not self._moves[1].passing.all():
             slopes[1][self.boxes[1]] = -_gradient(self.stages.lowest_prices(self.dual.prices), self.stages.target_cells)
         for slope, box, moves in zip(slopes, self.boxes, self._moves, strict=True):
-            np.copyto(slope[box], np.moveaxis(moves.mean, 0, -1), where=(moves.passing > _FAINT)[..., None])
+            np.copyto(slope[box], moves.mean, where=(moves.passing > _FAINT)[..., None])
         return [slope.reshape(-1, self.lattice.ndim) for slope in slopes]
 
     @cached_property
@@ -75,7 +75,7 @@ class StaticRoute:
                 [i + part.start for i, part in zip(torn, box, strict=True)], self.lattice.shape
             )
             share = moves.stray_share[torn][:, None]
-            apart = np.moveaxis(moves.stray_moment, 0, -1)[torn] / share - mean[cells]
+            apart = moves.stray_moment[torn] / share - mean[cells]
             lacking = masses[cells] @ np.sum(share / (1 - share) * apart**2, axis=1)  # energy, in the mean moves
             if lacking <= _NOTICED * self.bracket.value:
                 layers.append([(masses, mean)])

@@ -6,7 +6,9 @@ from fpsolve.arrays import Array, kernel
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.transport.static import StaticRoute, coarser_cost, halved, solve_static
 
-_GAP = 0.01  # of the peak density
+_GAP = 0.01  # the density in a valley, as a share of that on its lower bank
+_FAINT = 1e-4  # of the peak density; a lower bank does not count
+_LINES = 40  # that are searched for a valley, along each axis
 
 
 def width_error(lattice: Lattice, source: Array, target: Array) -> float:
@@ -36,19 +38,22 @@ def edge_error(route: StaticRoute) -> float:
         beside = np.arange(-2, line.cells + 2)
         beside = beside % line.cells if line.periodic else np.where(beside < line.cells, beside, -1)
         for end, (sign, density) in enumerate(((-1, source), (1, target))):
-            if len(cut := np.flatnonzero(lean := _leaning(density.reshape(rows), beside))):
-                moments = lean.ravel()[cut] * lattice.volumes[cut] * line.widths[cut // rows[2] % line.cells]
+            lean = _leaning(density.reshape(rows), beside).ravel()
+            cut = np.flatnonzero(lean != 0)
+            moments = lean[cut] * lattice.volumes[cut] * line.widths[cut // rows[2] % line.cells]
+            if np.abs(moments).sum() * line.length > 1e-6 * route.bracket.value:  # smooth ends can spare the map
                 changes[axis] += 2 * sign * moments @ route.displacements[end][cut, axis]
     return max(2 * float(np.abs(changes).sum()), min(_moved_edges(lattice, source, target), route.bracket.value))
 
 
 def has_gap(lattice: Lattice, masses: Array) -> bool:
-    """Whether some line of cells, or the shadow on some axis, meets the mass in two places."""
+    """Whether the density has a deep valley along some line of cells, or in its shadow on some axis."""
     density = (masses / lattice.volumes).reshape(lattice.shape)
-    dense = density > _GAP * density.max()
     for axis, cells in enumerate(lattice.shape):
-        lines = np.moveaxis(dense, axis, -1).reshape(-1, cells)
-        if np.diff(np.vstack([lines, lines.any(axis=0)]), prepend=False).sum(axis=1).max() > 2:
+        lines = np.moveaxis(density, axis, -1).reshape(-1, cells)
+        lines = np.vstack([lines[:: 1 + len(lines) // _LINES], lines.max(axis=0)])
+        banks = np.minimum(np.maximum.accumulate(lines, axis=1), np.maximum.accumulate(lines[:, ::-1], axis=1)[:, ::-1])
+        if ((lines < _GAP * banks) & (banks > _FAINT * lines.max())).any():
             return True
     return False
 
@@ -64,15 +69,24 @@ def sampling_error(route: StaticRoute, source: Array, target: Array) -> float:
 
 def _moved_edges(lattice: Lattice, source: Array, target: Array) -> float:
     """An edge that moves by less than a cell changes one cell alone, and that mass is spread right across it."""
-    change, total = np.abs(target - source).reshape(lattice.shape), 0.0
+    change, total = np.abs(target - source), 0.0
     for axis, line in enumerate(lattice.lines):
-        below, above = (
-            change.take(np.arange(line.cells) + step, axis, mode="wrap" if line.periodic else "clip")
-            for step in (-1, 1)
-        )
-        spikes = np.maximum(change - below - above, 0) * lattice.along(axis, line.widths**2 / 3)
-        total += float(spikes.ravel() @ lattice.volumes)
-    return total
+        rows = (-1, line.cells, lattice.strides[axis])
+        total += _spikes(change.reshape(rows), lattice.volumes.reshape(rows), line.periodic) @ line.widths**2 / 3
+    return float(total)
+
+
+@kernel
+def _spikes(density: Array, volumes: Array, periodic: bool) -> Array:
+    """For each place on the middle axis, the mass by which its cells exceed their two neighbours together."""
+    count = density.shape[1]
+    masses = np.zeros(count)
+    for i in range(density.shape[0]):
+        for j in range(0 if periodic else 1, count if periodic else count - 1):
+            above = (j + 1) % count
+            for k in range(density.shape[2]):
+                masses[j] += max(density[i, j, k] - density[i, j - 1, k] - density[i, above, k], 0.0) * volumes[i, j, k]
+    return masses
 
 
 @kernel
