@@ -14,7 +14,7 @@ from fpsolve.formula import Formula
 from fpsolve.geometry.space import Space
 from fpsolve.jobs.job import Block, Job
 from fpsolve.model.case import Case
-from fpsolve.model.coefficients import Function
+from fpsolve.model.placing import Function
 from fpsolve.result import Result
 from fpsolve.solvers.checkpoint import Checkpoint
 from fpsolve.transport.geodesic import Distance, find_route, find_route_on_mesh
