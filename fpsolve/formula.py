@@ -109,6 +109,12 @@ class Formula:
         return other
 
     @property
+    def constant(self) -> float | None:
+        if self.variables:
+            return None
+        return float(self._program[0] if len(self._program) == 1 else self({}))
+
+    @property
     def may_jump(self) -> bool:
         return not self.words.isdisjoint(_JUMPING_WORDS)
 

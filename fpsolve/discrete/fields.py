@@ -1,5 +1,6 @@
 """An equation's coefficients at one moment, as checked arrays that broadcast to the cells' shape."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ from fpsolve.errors import InputError, located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Table
 from fpsolve.model.coefficients import Coefficients
-from fpsolve.model.placing import ZERO, Placed, depends_on_time
+from fpsolve.model.placing import ZERO, Placed, constant_value, depends_on_time
 
 # Times, each with its weight in the mean that stands for the coefficients.
 Moment = tuple[tuple[float, float], ...]
@@ -46,6 +47,8 @@ class Fields:
         if not self.terms.drift:
             return 0.0
         value, gaps = self.terms.drift[axis], self.lattice.lines[axis].gaps
+        if constant_value(value) is not None:
+            return self.drift(axis)
         ahead, behind = (self.near(value, "drift", axis, GAUSS * way) for way in (gaps, -np.roll(gaps, 1)))
         return (ahead + np.roll(behind, -1, axis)) / 2
 
@@ -96,6 +99,8 @@ class Fields:
         return matrix
 
     def at_centres(self, value: Placed, key: str) -> Array:
+        if (constant := constant_value(value)) is not None and math.isfinite(constant):
+            return np.full((1,) * len(self.space.shape), constant)
         values = self.at(value, key, self.space.centres)
         if (finite := np.isfinite(values)).all():
             return values
@@ -105,6 +110,8 @@ class Fields:
 
     def near(self, value: Placed, key: str, axis: int, offsets: Array) -> Array:
         """At the centres moved along an axis; or at the centre itself, where the value is not finite there."""
+        if constant_value(value) is not None:
+            return self.at_centres(value, key)
         lattice, line = self.lattice, self.lattice.lines[axis]
         if isinstance(value, Table):
             centre = np.where(self.landscape.inside, value.on(lattice), np.nan).reshape(lattice.shape)

@@ -28,12 +28,11 @@ class Exit(NamedTuple):
 
 def fitted(conductance: Any, push: Any) -> tuple[Array, Array]:
     """The Scharfetter–Gummel factors on the densities behind and ahead. With no conductance they are upwinding."""
-    shape = np.broadcast_shapes(np.shape(conductance), np.shape(push))
-    forward = np.maximum(conductance, 1e-100 * np.abs(push)).ravel()
+    forward = np.array(np.maximum(conductance, 1e-100 * np.abs(push)), order="C", copy=None)
     backward = forward.copy()
     with np.errstate(invalid="ignore"):
-        scharfetter_gummel(np.broadcast_to(-push, shape).ravel() / forward, forward, backward)
-    return forward.reshape(shape), backward.reshape(shape)
+        scharfetter_gummel(np.ravel(-push / forward), forward.reshape(-1), backward.reshape(-1))
+    return forward, backward
 
 
 def axis_jumps(
@@ -56,8 +55,8 @@ def axis_jumps(
         )
     for sink, edge in enumerate(edges):
         cells = lattice.cells_at(edge)
-        rates = _exit_rates(fields, edge, edge.axis in carried).ravel()
-        exits.append(Exit(sink, cells, rates * fields.landscape.inside[cells]))
+        inside = fields.landscape.inside.reshape(lattice.shape).take(edge.layer, edge.axis)
+        exits.append(Exit(sink, cells, np.ravel(_exit_rates(fields, edge, edge.axis in carried) * inside)))
     return jumps, exits
 
 
@@ -81,7 +80,7 @@ def _exit_rates(fields: Fields, edge: Edge, is_carried: bool) -> Array:
     way = edge.side * lattice.lines[axis].widths / 2
 
     def last(values: Array) -> Array:
-        return np.take(np.broadcast_to(values, lattice.shape), edge.layer, axis)
+        return values.take(edge.layer, axis)
 
     here = there = last(fields.noise(axis))
     if terms.is_ito:

@@ -122,4 +122,4 @@ def depends_on_time(value: Placed) -> bool:
 
 
 def constant_value(value: Placed) -> float | None:
-    return float(value({})) if isinstance(value, Formula) and not value.variables else None
+    return value.constant if isinstance(value, Formula) else None

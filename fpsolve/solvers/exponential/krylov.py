@@ -88,8 +88,8 @@ def _arnoldi(resolvent: Callable[[Array], Array], state: Array, times: Array) ->
     basis[0] = first / length
     sizes[0], scale = np.abs(basis[0]).sum(), length / np.abs(state).sum()
     weights = np.zeros((len(times), 0))
-    # On a small grid a check costs as much as a dozen solves.
-    next_check, stride = (6, 3) if len(state) > 5000 else (24, 6)
+    # On a small grid a check costs as much as forty solves.
+    next_check, stride = (6, 3) if len(state) > 5000 else (28, 8)
     for count in range(1, _MOST_VECTORS + 1):
         stop_if_abandoned()
         basis[count] = resolvent(basis[count - 1])
@@ -125,7 +125,8 @@ def _propagate(hessenberg: Array, times: Array) -> Array:
         run[0] = propagator @ weights[first - 1] if first else column
         while done < len(run):
             run[done : 2 * done] = run[: min(done, len(run) - done)] @ propagator.T
-            propagator, done = propagator @ propagator, 2 * done
+            if (done := 2 * done) < len(run):
+                propagator = propagator @ propagator
     return weights
 
 

@@ -78,7 +78,7 @@ def _frames(
         origin, spans, setbacks = now, times[done : done + 4096] - now, setbacks + 1
         tried, overshot = spans if overshot is None else np.array([overshot / 4]), None
         for count, (span, reached) in enumerate(methods.advance(state, tried)):
-            kept = reached[:cells].sum() / left if operator.sinks else 1.0
+            kept = _total(reached, cells) / left if operator.sinks else 1.0
             if kept < _FAINT and tried is spans:
                 overshot = span - (now - origin)
                 break
@@ -133,6 +133,15 @@ class _Methods:
         cost, stake = krylov.cost(window, max(1, repeats)), 1 / 4 if krylov is self._direct else 1 / 16
         times = self._choice.times_for_series(state, window, krylov, cost, stake)
         return krylov.advance(state, window) if times is None else self._choice.series.advance(state, times)
+
+
+@kernel
+def _total(masses: Array, count: int) -> float:
+    """Of the first few. On a small grid, NumPy's sum would be much of a frame's cost."""
+    total = 0.0
+    for i in range(count):
+        total += masses[i]
+    return total
 
 
 @kernel
