@@ -176,3 +176,19 @@ def test_observables_of_a_gaussian():
     assert result.kl == approx([kl], rel=3e-3)
     assert result.fisher == approx([np.sum((precision @ mean) ** 2) + np.trace(excess @ covariance @ excess)], rel=3e-3)
     assert result.free_energy == approx([mass * temperature * (kl - log_z + math.log(mass))], rel=3e-3)
+
+
+@pytest.mark.parametrize("inside", [None, "abs(y) > 0.2 or x > 1"])
+def test_leaving_out_the_heights_changes_no_frame(monkeypatch, inside):
+    from fpsolve.solvers.exponential import relaxation
+
+    grid = fp.Grid(x=fp.Axis(-5, 5, cells=90), y=fp.Axis(-4, 4, cells=70), inside=inside)
+    case = grid, fp.Equation(potential="(x^2 - 1)^2 + y^4/2 + x*y", temperature=0.5), fp.Gaussian(mean=[2, 1], std=0.4)
+    boxes, find = [], relaxation.visited_box
+    monkeypatch.setattr(relaxation, "visited_box", lambda *given: boxes.append(find(*given)) or boxes[-1])
+    cropped = fp.evolve(*case, at=[0.1, 1, 3, 1e4])
+    assert any(box and box.lattice.size < 0.5 * 90 * 70 for box in boxes)
+    monkeypatch.setattr(relaxation, "visited_box", lambda *given: None)
+    whole = fp.evolve(*case, at=[0.1, 1, 3, 1e4])
+    assert np.sum(np.abs(cropped.density - whole.density) * whole.volume, axis=(1, 2)).max() < 2e-10
+    assert fp.check(cropped).passed

@@ -9,6 +9,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.nonlinear.flow import Flow
 from fpsolve.discrete.nonlinear.interaction import Interaction
+from fpsolve.geometry.crop import Crop
 from fpsolve.geometry.lattice import Lattice
 
 _WORTH_IT = 4000  # cells
@@ -22,15 +23,15 @@ class Window:
     def __init__(self, whole: Flow, bounds: Array | None = None) -> None:
         self._whole, self._shape = whole, whole.space.shape
         self.bounds = np.array([(0, count) for count in self._shape]) if bounds is None else bounds
-        self._box = tuple(slice(*ends) for ends in self.bounds)
-        self.flow = whole if np.diff(self.bounds).prod() == whole.space.size else self._cropped()
+        is_whole = np.diff(self.bounds).prod() == whole.space.size
+        self._crop = None if is_whole else Crop(whole.landscape.lattice, self.bounds)
+        self.flow = self._cropped(self._crop.lattice) if self._crop else whole
         can_crop = whole.space.size > _WORTH_IT and not (whole.terms.temperature or len(whole.landscape.hindered))
         lines = whole.space.lines if can_crop and isinstance(whole.space, Lattice) else ()
         self._axes = [axis for axis, line in enumerate(lines) if line.is_even and not line.periodic]
 
-    def _cropped(self) -> Flow:
-        whole, lines = self._whole, zip(self._whole.landscape.lattice.lines, self.bounds, strict=True)
-        lattice = Lattice(tuple(replace(line, edges=line.edges[low : high + 1]) for line, (low, high) in lines))
+    def _cropped(self, lattice: Lattice) -> Flow:
+        whole = self._whole
         landscape = Landscape(lattice, self.crop(whole.landscape.potential), whole.landscape.temperature)
         interaction = whole.energy.interaction and Interaction(lattice, whole.energy.interaction.kernel)
         return Flow(
@@ -38,14 +39,10 @@ class Window:
         )
 
     def crop(self, values: Array) -> Array:
-        return values.reshape(self._shape)[self._box].ravel()
+        return self._crop.cut(values) if self._crop else values
 
     def expand(self, masses: Array) -> Array:
-        if self.flow is self._whole:
-            return masses
-        whole = np.zeros(self._shape)
-        whole[self._box] = masses.reshape(self.flow.space.shape)
-        return whole.ravel()
+        return self._crop.expand(masses) if self._crop else masses
 
     def holds_back(self, masses: Array) -> bool:
         """Whether mass has come up to a side that is not the domain's."""

@@ -53,16 +53,16 @@ class Chebyshev:
         self._term_cost = 3e-7 + 2e-9 * links + self._size * (0.6 + 0.3 * axes) * 1e-9 / threads_for(operator) ** 0.7
         self.terms, self.growth = 0, 1.0  # of the latest frame: how many it took, and the last one's size over T₀'s
         # Λ: of the operator, for the coming pass, and at best, once the mass has slid down the slopes.
-        self._top_rate = self._rate = self._best_rate = top_rate or float(self._exit_rates().max()) or 1.0
+        self.top_rate = self._rate = self._best_rate = top_rate or float(self._exit_rates().max()) or 1.0
         self._steady_reach = math.inf  # how far a pass gets before its terms grow too much
         self._retry_after = 0  # terms; then a long pass is tried again
         self._passes = 0
 
     def plan(self, state: Array, times: Array) -> None:
         """Fit Λ to the cells that this deviation from equilibrium can reach, where that can repay the search."""
-        self._rate = self._best_rate = self._top_rate
+        self._rate = self._best_rate = self.top_rate
         span = float(times[-1])
-        if self._equilibrium is not None and self._size > 2000 and 200 < self._top_rate * span < math.inf:
+        if self._equilibrium is not None and self._size > 2000 and 200 < self.top_rate * span < math.inf:
             rates = self._exit_rates()
             self._rate = lowest_cap(rates, self._equilibrium, state, span)
             self._best_rate = min(self._rate, lowest_cap(rates, self._equilibrium, np.zeros(len(state)), span))
@@ -77,7 +77,7 @@ class Chebyshev:
         if self._kept and self._kept.rate == self._rate:
             return self._kept
         self._kept = None  # free the old one first
-        recurrence = Recurrence(self._operator, self._rate, is_capped=self._rate < self._top_rate)
+        recurrence = Recurrence(self._operator, self._rate, is_capped=self._rate < self.top_rate)
         self._kept = None if self._lean else recurrence
         return recurrence
 

@@ -1,14 +1,17 @@
 """The masses at given times on one set of cells, exact in time to about 1e-10, by whichever method costs less."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from fpsolve.arrays import Array, kernel
-from fpsolve.discrete.balanced import Chain
+from fpsolve.discrete.balanced import Balanced, Chain
 from fpsolve.discrete.direct.resolvent import Eliminator
+from fpsolve.discrete.landscape import Landscape
 from fpsolve.errors import SolverError
+from fpsolve.geometry.crop import Crop
+from fpsolve.solvers.exponential.calming import visited_box
 from fpsolve.solvers.exponential.chebyshev import Chebyshev
 from fpsolve.solvers.exponential.choice import MOST_SETBACKS, Choice
 from fpsolve.solvers.exponential.krylov import Krylov
@@ -20,6 +23,12 @@ _SETTLED = 1e-12  # the L1 distance to equilibrium never grows, so from here on 
 _FAINT = 1e-7  # of the mass; a pass that keeps less has too few digits of it
 DRAINED = 1e-40  # mass that counts as none
 _MOST_SHORT_PASSES = 12
+_FEWEST_TO_CROP, _MOST_LOOKS = 4000, 6  # cells; and passes before which a box is sought
+
+
+class _Passes(Protocol):
+    def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
+        """The state at some first few `spans`, or at one before them, or nothing if the pass must be shorter."""
 
 
 def relax(
@@ -31,12 +40,22 @@ def relax(
     *,
     is_markov: bool = True,
     lean: bool = False,
+    landscape: Landscape | None = None,
 ) -> Iterator[Array]:
     """Blocks of `block` frames of masses (frame, cell and sink), each frame non-negative and of sum 1.
 
-    A `lean` run spends a little time to save memory.
+    A `lean` run spends a little time to save memory. If the operator is just that of a `landscape`, the run leaves
+    out the heights that the mass cannot reach.
     """
-    methods = partial(_Methods, operator, equilibrium, lean) if is_markov else partial(_Implicit, operator)
+
+    def methods() -> _Passes:
+        if not is_markov:
+            return _Implicit(operator)
+        whole = _Methods(operator, equilibrium, lean)
+        if landscape and equilibrium is not None and _can_crop(landscape):
+            return _Cropping(whole, landscape, equilibrium, float(times[-1]))
+        return whole
+
     frames = _frames(operator, start, equilibrium, times, methods)
     limit = np.zeros(len(start)) if equilibrium is None else equilibrium
     for first in range(0, len(times), block):
@@ -55,7 +74,7 @@ def _frames(
     start: Array,
     equilibrium: Array | None,
     times: Array,
-    new_methods: Callable[[], "_Methods | _Implicit"],
+    new_methods: Callable[[], _Passes],
 ) -> Iterator[Array]:
     """The deviation from equilibrium at each time. It has no mass, so the methods' errors add none.
 
@@ -114,12 +133,16 @@ class _Methods:
     """The series, or Krylov steps by elimination or multigrid, as each pass is cheapest."""
 
     def __init__(self, operator: Chain, equilibrium: Array | None, lean: bool) -> None:
-        self._choice = Choice(Chebyshev(operator, equilibrium, lean=lean))
+        self.lean, self._choice = lean, Choice(Chebyshev(operator, equilibrium, lean=lean))
         self._krylov = self._direct = Krylov(Eliminator(operator))
         if equilibrium is not None and sum(count > 1 for count in operator.space.shape) >= 3:
             iterative, unit = Krylov(Multigrid(operator, equilibrium)), np.ones(1)
             if iterative.cost(unit, 1) < self._direct.cost(unit, 1) or not self._direct.fits:
                 self._krylov = iterative
+
+    @property
+    def top_rate(self) -> float:
+        return self._choice.series.top_rate
 
     def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
         try:
@@ -133,6 +156,35 @@ class _Methods:
         cost, stake = krylov.cost(window, max(1, repeats)), 1 / 4 if krylov is self._direct else 1 / 16
         times = self._choice.times_for_series(state, window, krylov, cost, stake)
         return krylov.advance(state, window) if times is None else self._choice.series.advance(state, times)
+
+
+def _can_crop(landscape: Landscape) -> bool:
+    return landscape.space.kind == "grid" and landscape.space.size >= _FEWEST_TO_CROP and not len(landscape.hindered)
+
+
+class _Cropping:
+    """Once the mass has slid down from the heights, passes on the box that it stays in until the `end`."""
+
+    def __init__(self, whole: _Methods, landscape: Landscape, equilibrium: Array, end: float) -> None:
+        self._methods, self._landscape, self._equilibrium = whole, landscape, equilibrium
+        self._jumps, self._looks = whole.top_rate * end, 0
+        self._crop: Crop | None = None
+
+    def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
+        if not self._crop and self._looks < _MOST_LOOKS:
+            self._look(state)
+        if not (crop := self._crop):
+            return self._methods.advance(state, spans)
+        within = crop.cut(state)
+        within = within - within.sum() * self._equilibrium  # what lay outside goes to the equilibrium
+        return ((span, crop.expand(reached)) for span, reached in self._methods.advance(within, spans))
+
+    def _look(self, state: Array) -> None:
+        whole, self._looks = self._landscape, self._looks + 1
+        if crop := visited_box(whole.lattice, self._equilibrium, state, self._jumps):
+            self._crop, self._equilibrium = crop, crop.cut(self._equilibrium)
+            part = Landscape(crop.lattice, crop.cut(whole.potential), whole.temperature)
+            self._methods = _Methods(Balanced.of(part) or part.operator, self._equilibrium, self._methods.lean)
 
 
 @kernel

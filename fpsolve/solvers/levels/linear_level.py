@@ -114,7 +114,8 @@ class LinearLevel(Level):
             is_plain = dynamics.keeps_gibbs and dynamics.terms.tensor is None
             chain = (Balanced.of(self.landscape) if is_plain else None) or dynamics.operator
             lean = max(cells, self._case.space.size) > LARGE
-            for masses in relax(chain, start, self.equilibrium, spans, block, lean=lean):
+            plain = self.landscape if is_plain else None
+            for masses in relax(chain, start, self.equilibrium, spans, block, lean=lean, landscape=plain):
                 outflow = dynamics.operator.outflow(masses) if dynamics.edges else np.zeros((len(masses), 0))
                 done += len(masses)
                 errors, memory = np.full(len(masses), TIME_TOLERANCE), {"masses": masses[-1], "now": times[done - 1]}
