@@ -24,3 +24,8 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """For a function of numbers in a kernel's loop, which a call would stop from being vectorised."""
     return cast(Function, cast(Any, numba.njit)(**_OPTIONS, forceinline=True)(function))
+
+
+def inlined_as_written(function: Function) -> Function:
+    """The same, where the order of the sums matters."""
+    return cast(Function, cast(Any, numba.njit)(**_OPTIONS | {"fastmath": {"contract"}}, forceinline=True)(function))

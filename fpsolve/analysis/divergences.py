@@ -14,6 +14,7 @@ from fpsolve.analysis.convex_function import ConvexFunction, Tangent
 from fpsolve.analysis.observables import FAINT, SMALLEST
 from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.operator import Operator
+from fpsolve.elementary import log_in_place
 
 _LOG2 = math.log(2)
 # Each f is taken with f′(1) = 0, which changes nothing at equal masses. Its limits at P = 0, and at Q = 0:
@@ -137,7 +138,7 @@ def _sums(p: Array, q: Array, changes: Array, f: ConvexFunction | None) -> Array
             cells = slice(first, first + _PIECE)
             piece = p[cells], q[cells], changes[0, cells], changes[1, cells]
             ratios = _ratios(*piece[:2])
-            _add_named(*piece, ratios, np.log(ratios), np.log((1 + ratios) / 2), sums)
+            _add_named(*piece, ratios, log_in_place(ratios.copy()), log_in_place((1 + ratios) / 2), sums)
             if f:
                 slopes = f.slope(ratios) if changes[:, cells].any() else ratios
                 sums[:, -1] += _sum_given(*piece, ratios, np.array(f(ratios)), slopes)

@@ -10,6 +10,7 @@ import numpy as np
 from fpsolve.arrays import Array, kernel, unsigned
 from fpsolve.discrete.balanced import Balanced
 from fpsolve.discrete.landscape import Equilibrium, Landscape
+from fpsolve.elementary import log_in_place
 from fpsolve.machine import LARGE
 
 SMALLEST = 1e-290  # a computed steady mass below this has underflowed
@@ -26,7 +27,7 @@ class Observer:
 
         def on_cells() -> tuple[Array, Array]:
             """The log of the equilibrium's masses, and the energy of a cell."""
-            log_volumes = np.log(landscape.space.volumes)
+            log_volumes = log_in_place(landscape.space.volumes.copy())
             return equilibrium.log_density + log_volumes, landscape.potential - landscape.temperature * log_volumes
 
         def on_faces() -> tuple[tuple[Any, ...], Array]:
@@ -38,14 +39,13 @@ class Observer:
     def log_ratio(self, masses: Array) -> Array:
         """log(P/q), which is NaN or infinite in empty cells."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.log(masses) - self._on_cells()[0]
+            return log_in_place(masses.copy()) - self._on_cells()[0]
 
     def __call__(self, masses: Array, total: float = 1.0) -> dict[str, Array]:
         """Only `free_energy` depends on the `total` mass."""
         landscape, temperature = self._landscape, self._landscape.temperature
         sums = np.empty((5, len(masses)))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            logs = np.log(masses)
+        logs = log_in_place(masses.copy())
         _sum_cells(masses, logs, self._equilibrium, *self._on_cells(), sums)
         _sum_faces(masses, logs, *self._on_faces(), sums[4])
         kl, l1, energy, entropy, dissipation = sums

@@ -14,6 +14,7 @@ import numpy as np
 from fpsolve.arrays import Array, inlined, kernel, unsigned
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.operator import Operator
+from fpsolve.elementary import exp_in_place
 from fpsolve.geometry.lattice import Lattice
 
 _FEWEST_CELLS = 2000  # on fewer, making the bonds costs more than they save
@@ -75,7 +76,7 @@ class Balanced:
         landscape, lattice, lines = self.landscape, self.space, list(enumerate(self.space.lines))
         roots = np.subtract(self._floor + 2 * _LOG_TOP * landscape.temperature, landscape.potential)
         roots /= 2 * landscape.temperature
-        np.exp(roots, out=roots)
+        exp_in_place(roots)
         if landscape.has_walls:
             roots[~landscape.inside] = 1
         plain = (landscape.temperature / line.gaps / np.sqrt(line.widths * line.next_widths) for _, line in lines)

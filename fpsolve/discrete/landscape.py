@@ -8,6 +8,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
+from fpsolve.elementary import exp_in_place
 from fpsolve.geometry.graph import components
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
@@ -127,7 +128,7 @@ class Landscape:
             np.minimum.at(floor, self.regions, self.potential)
             floor = floor[self.regions]
         with np.errstate(divide="ignore", over="ignore"):
-            weights = np.exp((floor - self.potential) / self.temperature) * self.space.volumes
+            weights = exp_in_place((floor - self.potential) / self.temperature) * self.space.volumes
             if start is None:
                 scale = 1 / weights.sum(keepdims=True)
             else:

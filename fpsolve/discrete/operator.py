@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Array, inlined, kernel, unsigned
+from fpsolve.elementary import exp_in_place
 from fpsolve.geometry.graph import components, distinct_pairs
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
@@ -22,7 +23,7 @@ def scharfetter_gummel(rise: Array, forward: Array, backward: Array) -> None:
     The factors are B(rise) and B(−rise), with B(x) = x / (eˣ − 1). Their ratio is exp(−rise), which makes the sampled
     Gibbs density an exact steady state. A rise of NaN closes the face.
     """
-    _tilt(rise, np.exp(-np.abs(rise)), forward, backward)
+    _tilt(rise, exp_in_place(-np.abs(rise)), forward, backward)
 
 
 @inlined

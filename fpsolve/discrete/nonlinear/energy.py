@@ -10,6 +10,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.nonlinear.interaction import Interaction
+from fpsolve.elementary import log_in_place
 from fpsolve.errors import located
 from fpsolve.model.coefficients import Coefficients
 from fpsolve.model.nonlinear import Law
@@ -63,7 +64,7 @@ class Energy:
         if potential is not None:
             parts.append(density * potential)
         if self.temperature:
-            parts.append(self.temperature * density * np.log(np.maximum(density, 1e-300)))
+            parts.append(self.temperature * density * log_in_place(np.maximum(density, 1e-300)))
         if self.internal and self._is_finite_when_empty:
             parts.append(self.internal(density))
         elif self.internal:

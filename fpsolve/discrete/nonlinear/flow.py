@@ -13,6 +13,7 @@ from fpsolve.discrete.nonlinear import upwinding
 from fpsolve.discrete.nonlinear.energy import Energy, Value
 from fpsolve.discrete.nonlinear.rows import Rows, rows_of
 from fpsolve.discrete.operator import Operator
+from fpsolve.elementary import exp_in_place
 from fpsolve.errors import located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.model.coefficients import Coefficients
@@ -139,7 +140,7 @@ class Flow:
         if temperature := self.terms.temperature:
             boltzmann = np.zeros(len(conductance))
             upwinding.exponents(self._rows, state.potential, 1 / temperature, boltzmann)
-            noise = temperature, np.exp(boltzmann, out=boltzmann)
+            noise = temperature, exp_in_place(boltzmann)
         return self._rows, state.density, state.potential, conductance, noise, state.mobility, drift
 
     def _find_setting(self, time: float) -> Setting:

@@ -78,7 +78,7 @@ def _outer(rows: Rows, row: int, density: Array) -> float:
 
 @kernel
 def exponents(rows: Rows, potential: Array, coldness: float, out: Array) -> None:
-    """−|drop|/β² on each face, for NumPy's exp, which is much faster than a kernel's."""
+    """−|drop|/β² on each face."""
     for stream in rows.streams:
         slot, below, above = stream[0], stream[1], stream[1] + stream[3]
         for i in range(stream[2]):

@@ -4,6 +4,7 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium, Landscape
+from fpsolve.elementary import exp_in_place, log_in_place
 from fpsolve.geometry.interpolation import Interpolator
 
 FARTHEST = 2.0  # the L1 distance of densities with no overlap
@@ -40,8 +41,8 @@ class Transfer:
         density += self.floor
         if self._vanishes:
             peaks = np.nanmax(density, axis=1, keepdims=True)
-            return np.log(np.fmax(self._interpolate(density / peaks) * peaks, self.floor))
-        logs = self._interpolate(np.log(density, out=density))
+            return log_in_place(np.fmax(self._interpolate(density / peaks) * peaks, self.floor))
+        logs = self._interpolate(log_in_place(density))
         return np.fmax(logs, np.log(self.floor), out=logs)
 
     def log_density(self, masses: Array) -> Array:
@@ -51,7 +52,7 @@ class Transfer:
         return logs
 
     def masses_of(self, log_density: Array) -> Array:
-        masses = np.exp(log_density)
+        masses = exp_in_place(log_density.copy())
         masses -= self.floor
         return np.multiply(np.maximum(masses, 0, out=masses), self._target.volumes, out=masses)
 
