@@ -93,7 +93,7 @@ def decision() -> None:
         "initial": {"point": [0.9]},
         "time": {"at": times},
     }
-    _, seconds = ours("Exit times, 80 cells", case, lambda result: np.abs(result.outflow_x_low - exact).max())
+    rivals = {}
     for method, steps in (("implicit", (4, 8, 16, 32, 64, 128, 256, 512)), ("cn", (4, 6, 8, 12, 16, 32, 64))):
         trials = [(peers.pyddm(method, dx, times, count), dx, count) for dx in (0.02, 0.01, 0.005) for count in steps]
         found = [(once(run), run, dx, count) for run, dx, count in trials]
@@ -101,8 +101,12 @@ def decision() -> None:
             (taken, dx, count, run) for (values, taken), run, dx, count in found if abs(values - exact).max() < 1e-3
         ]
         _, dx, count, run = min(good)
-        label = f"PyDDM, {method}, {round(2 / dx)} cells, {100 * count} steps"
-        theirs(label, abs(run() - exact).max(), side_by_side(run, seconds=1)[0], seconds)
+        rivals[f"PyDDM, {method}, {round(2 / dx)} cells, {100 * count} steps"] = run
+    seconds, *others = side_by_side(partial(fp.run, case), *rivals.values(), seconds=12)
+    reached = abs(fp.run(case).outflow_x_low - exact).max()
+    row(["Exit times, 80 cells", "fpsolve", f"{reached:.1e}", duration(seconds), ""])
+    for (label, run), taken in zip(rivals.items(), others, strict=True):
+        theirs(label, abs(run() - exact).max(), taken, seconds)
 
 
 def _steady_case(cells: int, axes: str) -> dict[str, Any]:
