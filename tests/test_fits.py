@@ -192,6 +192,18 @@ def test_a_plateau_is_not_convergence(equation, options):
     assert caught.value.result.attrs["fit_status"] == "stalled"
 
 
+def test_the_likelihood_keeps_its_gradient_as_the_mass_drains():
+    """Only the slowest mode is left, which is cos(πx/2) exp(ax/2) under a drift a."""
+    grid, edges = fp.Grid(x=fp.Axis(-1, 1, cells=100)), {"x_low": "absorbing", "x_high": "absorbing"}
+    problem = grid, fp.Equation(drift=["a"], diffusion=1), "1", fp.Gaussian(mean=[0], std=0.2)
+    options = {"parameters": {"a": 1}, "loss": "likelihood", "boundary": edges}
+    (x,) = grid.centres
+    slope = np.average(x / 2, weights=np.cos(np.pi * x / 2) * np.exp(x / 2))
+    assert fp.loss_gradient(*problem, end=25, **options).gradient["a"] == approx(slope, rel=1e-3)
+    with pytest.raises(fp.InputError, match="next to no mass is left"):
+        fp.loss_gradient(*problem, end=1e6, **options)
+
+
 def test_a_table_with_no_grid_is_tuned(tmp_path):
     x = np.linspace(-2, 2, 41)
     header = "FIELDS x fes\nSET min_x -2\nSET max_x 2\nSET nbins_x 41\nSET periodic_x false"

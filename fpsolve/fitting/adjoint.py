@@ -7,13 +7,14 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
-from fpsolve.errors import SolverError
+from fpsolve.errors import InputError, SolverError
 from fpsolve.fitting.exponential import Exponential
 from fpsolve.fitting.heights import Nudged
 from fpsolve.fitting.losses import Loss, measure
 from fpsolve.fitting.neighbours import Neighbours
 from fpsolve.fitting.schedule import Place, Schedule
 from fpsolve.fitting.trial import Trial
+from fpsolve.solvers.exponential.relaxation import DRAINED
 from fpsolve.trail import Trail
 
 _MOST_NEGATIVE = 0.02  # of the mass, which the unlimited flux may make
@@ -33,6 +34,8 @@ class Forward(NamedTuple):
         masses = trail.end.masses[: trial.space.size]
         if not -masses[masses < 0].sum() < _MOST_NEGATIVE * trial.case.mass:
             raise SolverError("along an axis with no noise, the density gets too sharp for the cells; add more", "fit")
+        if trial.case.fit.loss == "likelihood" and masses.sum() < DRAINED * trial.case.mass:
+            raise InputError("next to no mass is left in the last frame; start from values that keep more", "fit.loss")
         return cls(trial, schedule, trail, masses, measure(trial.case.fit.loss, masses, target, trial.landscape))
 
     @property

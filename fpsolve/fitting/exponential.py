@@ -13,8 +13,9 @@ from fpsolve.discrete.operator import Operator
 from fpsolve.errors import SolverError
 from fpsolve.fitting.explicit import ExplicitPass
 from fpsolve.fitting.implicit import ImplicitPass, ImplicitSeries
-from fpsolve.solvers.exponential.chebyshev import Chebyshev, Precision
+from fpsolve.solvers.exponential.chebyshev import Chebyshev, Precision, within_reach
 from fpsolve.solvers.exponential.choice import HOPELESS, Choice
+from fpsolve.solvers.exponential.relaxation import DRAINED
 from fpsolve.trail import Trail
 
 _PRECISION = Precision(1e-13, 3e3)  # far finer than the solver's own, so that differences of the loss are smooth
@@ -22,6 +23,7 @@ ROOM = 1 << 26  # bytes of tapes, which then need not be made twice
 _MOST_TRIES = 20_000
 _MOST_DRIFT = 1e-8
 _MOST_HALVINGS = 12
+_LEAST_KEPT = 1e-4  # of its mass by one pass, whose error is a share of what it starts with
 
 Pass = ExplicitPass | ImplicitPass
 
@@ -34,6 +36,7 @@ class _Place:
     masses: Array
     choice: Choice
     implicit_reach: float = math.inf
+    draining_reach: float = math.inf
     tries: int = 0
 
     def copy(self) -> "_Place":
@@ -41,8 +44,9 @@ class _Place:
 
 
 class _Walker:
-    def __init__(self, chain: Chain, equilibrium: Array | None) -> None:
+    def __init__(self, chain: Chain, equilibrium: Array | None, start: Array) -> None:
         self._operator = operator = as_operator(chain)
+        self._drained = DRAINED * np.abs(start).sum()
         self._equilibrium, self._implicit, top_rate = equilibrium, None, 0.0
         self.is_markov = min(operator.forward.min(), operator.backward.min()) >= 0
         if self.is_markov:
@@ -58,12 +62,20 @@ class _Walker:
         while place.now < until:
             with np.errstate(over="ignore", invalid="ignore"):
                 taken = self._try(place)
-            if taken:
+            if taken and self._keeps_digits(place, taken):
                 place.now, place.masses = place.now + taken.span, taken.end
                 yield place.copy(), taken
 
+    def _keeps_digits(self, place: _Place, taken: Pass) -> bool:
+        """Whether the pass leaves enough mass to stand clear of its error. Sets how far the next may go."""
+        before, after = (np.abs(masses[: self._operator.space.size]).sum() for masses in (taken.start, taken.end))
+        kept = max(after / before, 1e-16) if before > self._drained else 1.0
+        place.draining_reach = taken.span * math.log(10 * _LEAST_KEPT, kept) if kept < 0.5 else math.inf
+        return bool(kept > _LEAST_KEPT)
+
     def _try(self, place: _Place) -> Pass | None:
-        series, masses, times = place.choice.series, place.masses, np.array([-place.now])
+        series, masses = place.choice.series, place.masses
+        times = within_reach(np.array([-place.now]), place.draining_reach)
         place.tries += 1
         if place.tries > _MOST_TRIES or (not self._implicit and series.cost(times) > HOPELESS):
             raise SolverError("the density moves too fast for so long a time; use fewer cells or an earlier end")
@@ -99,7 +111,7 @@ class Exponential:
 
     def __init__(self, chain: Chain, start: Array, span: float, equilibrium: Array | None) -> None:
         self.operator, self._chain, self._equilibrium = as_operator(chain), chain, equilibrium
-        walker = _Walker(chain, equilibrium)
+        walker = _Walker(chain, equilibrium, start)
         self._trail = Trail(walker, _Place(-span, start, Choice(walker.series)), 0, ROOM)
         self.end, self._is_markov = self._trail.end.masses, walker.is_markov
         self.nbytes = self._trail.nbytes + 3 * self.operator.forward.nbytes
