@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import fpsolve as fp
+from fpsolve.io.outputs import is_input
 from fpsolve.plots import figure
 from fpsolve.plots import sweep as sweep_plots
 
@@ -118,3 +119,8 @@ def test_examples_stand_apart_from_their_titles(program):
     lines = program("examples").splitlines()
     assert len({len(line) - len(line.split(maxsplit=1)[1]) for line in lines}) == 1
     assert all(line.partition("  ")[0].isidentifier() for line in lines)
+
+
+def test_an_input_whose_place_cannot_be_looked_at_stops_no_output(tmp_path):
+    (output := tmp_path / "series.csv").touch()
+    assert not is_input(output, {str(tmp_path / ("x" * 300) / "table.csv"): ""})

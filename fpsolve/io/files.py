@@ -37,7 +37,7 @@ def reading(path: Path) -> Iterator[BufferedReader]:
 
 def require_file(path: Path, limit: float = math.inf) -> int:
     """The size of a plain file that can be read, and has at most `limit` bytes."""
-    if path.exists() and not path.is_file():
+    if os.path.exists(path) and not path.is_file():  # noqa: PTH110  (Path's raises in a closed folder)
         raise InputError("this is a folder or a device; name a file", file=str(path))
     with reading(path) as file:
         return _within(limit, os.fstat(file.fileno()).st_size, path)

@@ -17,9 +17,9 @@ SIGNATURE = {"Software": "fpsolve"}  # in each PNG
 
 def is_input(path: Path, inputs: InputFiles) -> bool:
     """By its place, which outlasts an edit, or by its contents, which outlast a move."""
-    if not (inputs and path.is_file()):
+    if not (inputs and os.path.isfile(path)):  # noqa: PTH113  (Path's raises in a closed folder)
         return False
-    if any(place == path.name or (Path(place).exists() and path.samefile(place)) for place in inputs):
+    if any(place == path.name or _is_at(path, place) for place in inputs):
         return True
     alike = [digest for place, digest in inputs.items() if digest and Path(place).suffix.lower() == path.suffix.lower()]
     return bool(alike) and os.access(path, os.R_OK) and file_digest(path).hex() in alike
@@ -40,6 +40,12 @@ def spare_name(path: Path, is_ours: Callable[[Path], bool]) -> Path:
 def figure_name(path: Path, inputs: InputFiles) -> Path:
     """For a PNG that the user did not name."""
     return spare_name(path, lambda name: _is_signed(name) and not is_input(name, inputs))
+
+
+def _is_at(path: Path, place: str) -> bool:
+    with suppress(OSError):  # it has gone, or lies in another user's folder
+        return path.samefile(place)
+    return False
 
 
 def _is_signed(path: Path) -> bool:
