@@ -105,3 +105,10 @@ def test_too_few_frames_give_no_action(frames):
     )
     with pytest.raises(fp.SolverError, match="more frames"):
         fp.action(result)
+
+
+def test_a_path_that_loses_mass_has_no_action(tmp_path):
+    path = tmp_path / "drain.h5"
+    fp.evolve(LINE, fp.Equation(beta=1), "1", end=1, frames=3, boundary={"x_high": "absorbing"}, output=path)
+    with pytest.raises(fp.InputError, match="loses mass at an absorbing edge"):
+        fp.action(path)

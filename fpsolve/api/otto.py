@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fpsolve.api.cases import PathLike
 from fpsolve.api.fields import on_a_grid, sampled_density, scalar_field, vector_field
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, SolverError, located
 from fpsolve.model.grid import Grid
-from fpsolve.result import Result
+from fpsolve.result import Result, opened
 from fpsolve.transport.otto import Metric
 
 _ACTION_TOLERANCE = 0.04
@@ -45,18 +46,21 @@ def otto_inner(grid: Grid, density: Any, first: Any, second: Any = None) -> floa
     return float(changes[0] @ Metric(landscape).potentials(density, *changes)[1])
 
 
-def action(result: Result) -> float:
+def action(result: Result | PathLike) -> float:
     """∫ ⟨∂tP, ∂tP⟩ dt from a result's first frame to its last.
 
     A geodesic moves at the constant speed W₂, and a plain gradient flow spends the free energy that it loses. Any other
     path is known only by its frames, and raises SolverError if they are too few.
     """
+    result = opened(result)
     if result.frames_done < 2:
         raise InputError("an action needs two frames or more")
     if result.is_geodesic:
         return float(result.w2_squared * np.ptp(result.time))
     if result.attrs.get("descends") and "free_energy" in result and result.stated("equation", "mobility") is None:
         return max(float(result.free_energy[0] - result.free_energy[-1]), 0.0)
+    if result.absorbing and np.ptp(result.mass) > 1e-9 * result.mass[0]:
+        raise InputError("this path loses mass at an absorbing edge, and only one that keeps its mass has an action")
     return _action_of_frames(result)
 
 
