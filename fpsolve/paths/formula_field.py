@@ -34,6 +34,7 @@ class FormulaField(VelocityField):
         for name in self.names:
             if not _is_free(name) or (name in self.axes and name in (parameters.names or ())):
                 raise InputError(f"{name!r} cannot name an axis or a parameter: it is taken, or is no name", "velocity")
+        self._constants = dict(zip(parameters.names or (), parameters.values, strict=True))
         self._formulas = []
         for axis, text in formulas.items():
             with located(f"velocity.{axis}"):
@@ -41,8 +42,7 @@ class FormulaField(VelocityField):
 
     def program(self, formulas: Sequence[Formula], *more: str) -> Program:
         """To be called with the time, the axes, and these further variables."""
-        constants = dict(zip(self.parameters.names or (), self.parameters.values, strict=True))
-        return Program(formulas, ["t", *self.axes, *more], constants)
+        return Program(formulas, ["t", *self.axes, *more], self._constants)
 
     @cached_property
     def _diagonal(self) -> list[Formula]:
@@ -84,8 +84,7 @@ class FormulaField(VelocityField):
         pulsing = [(axis, each) for axis, each in zip(self.axes, self._formulas, strict=True) if may_pulse(each)]
         if not pulsing:
             return []
-        constants = dict(zip(self.parameters.names or (), self.parameters.values, strict=True))
-        fixed = [(axis, Formula(each.text, constants)) for axis, each in pulsing]
+        fixed = [(axis, Formula(each.text, self._constants)) for axis, each in pulsing]
         with located("velocity"):
             return find_cuts(fixed, dict(zip(self.axes, a_few(x).T, strict=True)), begin, end)[1:-1].tolist()
 
