@@ -138,10 +138,10 @@ class Operator:
         size, (below, above) = self.space.size, (ends[self.open_faces] for ends in self.faces)
         return components(below[above < size], above[above < size], size)
 
-    def leaks(self, sink: int | None = None) -> Array:
-        """Each cell's rate into one sink, or into all."""
-        cells, sinks, rates = self.drains
-        return np.bincount(cells, rates if sink is None else rates * (sinks == sink), self.space.size)
+    def leaks(self) -> Array:
+        """Each cell's rate into the sinks."""
+        cells, _, rates = self.drains
+        return np.bincount(cells, rates, self.space.size)
 
     def outflow(self, masses: Array) -> Array:
         """Into each sink, from masses (…, cell)."""
