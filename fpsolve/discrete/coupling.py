@@ -55,6 +55,8 @@ def coupled_jumps(fields: Fields, carried: Collection[int], edges: Sequence[Edge
         weight, push = (np.broadcast_to(values, lattice.shape) for values in (weight, bids[offset] * (tilt @ offset)))
         onward = shifted(volumes, offset)
         conductance = (weight * volumes**2 + shifted(weight, offset) * onward**2) / (volumes + onward)
+        if not terms.is_ito:
+            conductance *= _in_series(fields, offset)
         flow = (push * volumes + shifted(push, offset) * onward) / 2 - conductance * (shifted(energy, offset) - energy)
         there, back = fitted(conductance, flow)
         share = _openness(landscape.openness, offset)
@@ -64,6 +66,14 @@ def coupled_jumps(fields: Fields, carried: Collection[int], edges: Sequence[Edge
             push = push if terms.is_ito else push - weight * sum(slopes) / terms.temperature
             exits += _exits(lattice, offset, weight * landscape.inside.reshape(lattice.shape), push, edges)
     return jumps, [out._replace(rates=out.rates * landscape.inside[out.cells]) for out in exits]
+
+
+def _in_series(fields: Fields, offset: Offset) -> Array:
+    """The harmonic mean of the mobility along a jump over the arithmetic one, so that a poor conductor holds."""
+    way = np.array([steps * line.widths.mean() for steps, line in zip(offset, fields.lattice.lines, strict=True)])
+    here = np.maximum(fields.matrix @ way @ way / (way @ way), 1e-300)
+    there = shifted(here, offset)
+    return 4 * (here / (here + there)) * (there / (here + there))
 
 
 def _openness(per_axis: Array, offset: Offset) -> Array:
