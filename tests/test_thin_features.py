@@ -176,3 +176,23 @@ def test_a_gibbs_state_knows_how_well_its_wells_are_weighed(cells):
     left, right = (quad(lambda x: np.exp(-potential({"x": x}) / 0.005), a, a + 1)[0] for a in (-1.4, 0.5))
     miss = abs(found.equilibrium @ (found.volume * (found.x > 0)) - right / (left + right))
     assert miss - 1e-8 < found.equilibrium_error < (2 if cells < 400 else 1e-8) + 1e-12
+
+
+@pytest.mark.parametrize("inside", ["x^2 + y^2 < 0.75 and (x + 0.3)^2 + y^2 > 0.325", "0.3 < (y + 0.75)/(x + 1) < 0.6"])
+def test_islets_at_a_sharp_tip_raise_no_alarm(inside):
+    result = fp.evolve(box(50, 50, inside=inside), fp.Equation(beta=1), "2 + x", end=0.1, frames=2)
+    assert result.landscape.regions.max() > 0 and result.error[-1] < 0.1
+
+
+def test_the_error_counts_a_hole_that_saves_a_long_way():
+    def found(cells):
+        return crossed(box(20, cells, inside="abs(x) > 0.1 or abs(y) < 0.02 or y > 0.9"), 2, beta=1)
+
+    (coarse, error), (fine, _) = found(20), found(100)
+    assert 0.1 < 2 * (fine - coarse) < error
+
+
+@pytest.mark.parametrize("mobility", ["where(abs(x - 0.05) < 0.05, 1e-3, 1)", "where(x > 0, 1e-2, 1)"])
+def test_a_faint_coupling_leaves_a_poor_conductor_as_it_is(mobility):
+    coupled = crossed(box(20, 4), mobility=[[mobility, 1e-7], [1e-7, mobility]], beta=1)
+    assert coupled == approx(crossed(box(20, 4), mobility=mobility, beta=1), rel=1e-3)

@@ -1,6 +1,6 @@
 """Holes in walls, so narrow that no centre lies in them and no way between two open cells leads through."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import permutations
 
@@ -16,19 +16,45 @@ from fpsolve.geometry.lattice import Lattice
 from fpsolve.model.case import Case
 
 _WALL = 1e300
+_ISLET, _ROOM = 0.01, 0.25  # of the volume
 
 
-def has_hole(case: Case, landscape: Landscape) -> bool:
-    """It is sought along the walls: between their cells, or within a straight wall that is thinner than those."""
+def hole_error(case: Case, landscape: Landscape) -> Callable[[Array], Array | float]:
+    """A function from masses (frame, cell) to the mass that holes may have moved; inf if they join large parts.
+
+    They are sought along the walls: between their cells, or within a straight wall that is thinner than those.
+    """
     space, inside = landscape.space, landscape.inside
     if space.ndim == 1 or not landscape.has_walls:
-        return False
+        return lambda masses: 0.0
     every, gaps = list(ways_of(space)), np.zeros(space.size, bool)
+    if _pierces_a_thin_wall(case, landscape, every):
+        return lambda masses: np.inf
     for ways in every:
         for numbers, _ in _find(case, ways, ~(inside[ways.below] | inside[ways.above]), walls=False):
             gaps[ways.below.flat[numbers]] = gaps[ways.above.flat[numbers]] = True
-    if gaps.any() and _joins_parts(every, gaps, inside):
-        return True
+    if not gaps.any():
+        return lambda masses: 0.0
+    links = np.hstack([[ways.below.ravel(), ways.above.ravel()] for ways in every])
+    holes, mouths = _mouths(links, gaps, inside)
+    if not len(holes):
+        return lambda masses: 0.0
+    firsts = np.flatnonzero(np.diff(holes, prepend=-1))
+    basins = _basins(landscape, links, holes, mouths)
+    volumes = np.add.reduceat(basins, firsts) - np.maximum.reduceat(basins, firsts)
+    if volumes.max() > _ROOM * landscape.volumes.sum() or _joins_large_regions(landscape, holes, mouths):
+        return lambda masses: np.inf
+
+    def measure(masses: Array) -> Array:
+        """A hole evens out the density between its mouths."""
+        densities = masses[:, mouths] / space.volumes[mouths]
+        return (np.maximum.reduceat(densities, firsts, 1) - np.minimum.reduceat(densities, firsts, 1)) @ volumes
+
+    return measure
+
+
+def _pierces_a_thin_wall(case: Case, landscape: Landscape, every: list[Ways]) -> bool:
+    space, inside = landscape.space, landscape.inside
     if not (isinstance(space, Lattice) and len(landscape.closed)):
         return False
     between = between_centres(case, space)
@@ -53,13 +79,13 @@ def _find(case: Case, ways: Ways, wanted: Array, *, walls: bool) -> Iterator[tup
                     yield numbers[is_real], shares[is_real]
 
 
-def _joins_parts(every: list[Ways], gaps: Array, inside: Array) -> bool:
-    """Whether one stretch of the cells `gaps` touches open cells that are not joined within two steps of it.
+def _mouths(links: Array, gaps: Array, inside: Array) -> tuple[Array, Array]:
+    """The numbers of the holes, in rising order, each as often as it has mouths; and an open cell at each mouth.
 
-    Where a curved wall only grazes the way between two of its cells, they are.
+    A hole is a stretch of the cells `gaps` that touches open cells which are not joined within two steps of it. Where
+    a curved wall only grazes the way between two of its cells, they are.
     """
-    below, above = np.hstack([[ways.below.ravel(), ways.above.ravel()] for ways in every])
-    near = gaps.copy()
+    (below, above), near = links, gaps.copy()
     for _ in range(2):
         touched = near[below] | near[above]
         near[below[touched]] = near[above[touched]] = True
@@ -69,6 +95,31 @@ def _joins_parts(every: list[Ways], gaps: Array, inside: Array) -> bool:
         for joined in (gaps[below] & gaps[above], inside[below] & inside[above])
     )
     first, second = np.append(below, above), np.append(above, below)
-    mouths = gaps[first] & inside[second]
-    pairs = np.unique([stretches[first[mouths]], parts[second[mouths]]], axis=1)
-    return len(np.unique(pairs[0])) < pairs.shape[1]
+    opens = gaps[first] & inside[second]
+    (holes, _), chosen = np.unique([stretches[first[opens]], parts[second[opens]]], axis=1, return_index=True)
+    is_hole = np.bincount(holes)[holes] > 1
+    return holes[is_hole], second[opens][chosen[is_hole]]
+
+
+def _joins_large_regions(landscape: Landscape, holes: Array, mouths: Array) -> bool:
+    """Not just the islets that the cells cut off the tip of a wedge."""
+    regions, inside = landscape.regions, landscape.inside
+    sizes = np.bincount(regions[inside], landscape.volumes[inside])
+    groups = components(regions[mouths], regions[mouths[np.searchsorted(holes, holes)]], len(sizes))
+    return bool(np.bincount(groups, sizes > _ISLET * sizes.sum()).max() > 1)
+
+
+def _basins(landscape: Landscape, links: Array, holes: Array, mouths: Array) -> Array:
+    """The volume that each mouth drains: what is nearest to it, up to half the way round to another of its hole."""
+    from scipy.sparse import coo_array, csgraph
+
+    size, (below, above) = landscape.space.size, links[:, landscape.inside[links].all(axis=0)]
+    graph = coo_array((np.ones(len(below)), (below, above)), shape=(size, size))
+    steps, _, nearest = csgraph.dijkstra(graph, False, mouths, True, unweighted=True, min_only=True)
+    owners, reach = np.zeros(size, int), np.full(holes.max() + 1, np.inf)
+    owners[mouths], reached = holes, np.flatnonzero(nearest >= 0)
+    borders = np.flatnonzero(nearest[below] != nearest[above])
+    meetings = below[borders][owners[nearest[below[borders]]] == owners[nearest[above[borders]]]]
+    np.minimum.at(reach, owners[nearest[meetings]], steps[meetings])
+    drained = reached[steps[reached] <= reach[owners[nearest[reached]]]]
+    return np.bincount(nearest[drained], landscape.volumes[drained], size)[mouths]

@@ -17,7 +17,7 @@ from fpsolve.discrete.mesh_start import beside_jumps
 from fpsolve.discrete.sampling import at_centres, sample
 from fpsolve.discrete.start import cells_cut_by_jumps
 from fpsolve.discrete.thin.barriers import between_centres, has_plain_mobility, is_sharp, values_at
-from fpsolve.discrete.thin.holes import has_hole
+from fpsolve.discrete.thin.holes import hole_error
 from fpsolve.discrete.thin.intervals import Interval, bounds
 from fpsolve.discrete.thin.patches import Boxes, Simplices
 from fpsolve.formula import Formula
@@ -58,14 +58,17 @@ def unseen_error(case: Case, landscape: Landscape, times: Sequence[float], narro
             for time in times[:: 1 + len(times) // 4] if depends_on_time(relief.value) else times[:1]:
                 found = _outliers(case, landscape, relief, _NOWHERE if relief.kind == "weight" else narrows, time)
                 volume = max(volume, _volume(relief, found, space))
-        mass = np.inf if has_hole(case, landscape) else _missed_start(case, landscape)
+        mass, holes = _missed_start(case, landscape), hole_error(case, landscape)
     if isinstance(space, Mesh) and not (
         case.terms.has_noise or case.terms.nonlinear
     ):  # whose flux knows no closed links
         volume = max(volume, _disturbed(len(landscape.closed), space))
-    if not (volume or mass):
-        return lambda masses: 0.0
-    return lambda masses: 2 - 2 / (1 + mass + volume * (np.abs(masses) / space.volumes).max(axis=1))
+
+    def measure(masses: Array) -> Any:
+        held = volume * (np.abs(masses) / space.volumes).max(axis=1) if volume else 0.0
+        return np.minimum(2 - 2 / (1 + mass + held) + 2 * holes(masses), 2)
+
+    return measure
 
 
 def _reliefs(case: Case, space: Space, inside: Array) -> Iterator[_Relief]:
