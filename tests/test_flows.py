@@ -289,3 +289,15 @@ def test_a_flow_does_not_rest_behind_a_barrier_that_it_would_cross():
 def test_a_weak_attraction_is_followed_over_a_barrier():
     result = fp.evolve(*_deep_wells(35, interaction="1e-3*r^2"), at=[1e30])
     assert result.mean[-1, 0] == approx(0, abs=1e-6)
+
+
+def test_a_fast_diffusion_into_empty_cells_is_not_at_rest():
+    equation = fp.Equation(potential="x^2/2", temperature=0.1, internal_energy="-2*sqrt(p)")
+    result = fp.steady_state(fp.Grid(x=fp.Axis(-4, 4, cells=64)), equation, fp.Gaussian(mean=1, std=0.5))
+    assert np.ptp(result.x**2 / 2 + 0.1 * np.log(result.equilibrium) - result.equilibrium**-0.5) < 1e-5
+
+
+def test_a_steady_state_keeps_the_mass_on_each_side_of_a_mobility_of_zero():
+    equation = fp.Equation(potential="x^2", beta=1, mobility="abs(x) > 0.25", internal_energy="p^2")
+    result = fp.steady_state(fp.Grid(x=fp.Axis(-2, 2, cells=32)), equation, "(x > 0.5) + 3*(x < -0.5)")
+    assert result.equilibrium @ (result.volume * (result.x > 0)) == pytest.approx(0.25)

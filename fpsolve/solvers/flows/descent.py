@@ -230,7 +230,7 @@ class Descent:
         self.error = self._summed if self.flow.terms.is_driven else min(self._summed, self._lag * speed)
         if trial.moved < 1e-10 and not self.flow.terms.is_driven:
             self.is_at_rest = step * self._fastest > 1e14 or self._is_balanced()
-        if self._only_the_limit and step * self._fastest > 1e12 and metastable.can_level(self.flow):
+        if self._only_the_limit and step * self._mixing > 1e10 and metastable.can_level(self.flow):
             self.is_at_rest = True
 
     def _is_balanced(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.nonlinear.flow import Flow, State
 from fpsolve.errors import SolverError
 
@@ -40,8 +41,8 @@ def can_level(flow: Flow) -> bool:
 def levelled(flow: Flow, state: State) -> Array:
     """The masses of the limit, by Newton's method on their logarithms."""
     if can_level(flow):
-        totals, total = flow.landscape.region_totals(state.masses), flow.landscape.region_totals
-        logs = np.log(np.maximum(state.masses, 1e-300))
+        total = _parted(flow, state).region_totals
+        totals, logs = total(state.masses), np.log(np.maximum(state.masses, 1e-300))
         for _ in range(_MOST_ITERATIONS):
             state = flow.at(masses := np.exp(logs) * flow.landscape.inside, 0)
             give = flow.terms.temperature / (flow.terms.temperature + state.density * flow.bends(state.density))
@@ -59,7 +60,14 @@ def levelled(flow: Flow, state: State) -> Array:
     )
 
 
+def _parted(flow: Flow, state: State) -> Landscape:
+    """Where a mobility of 0 closes faces, it parts regions as a wall does."""
+    if (conductance := state.setting.conductance).all():
+        return flow.landscape
+    return replace(flow.landscape, mobile=replace(flow.diffusion, forward=conductance, backward=conductance))
+
+
 def _log_gibbs(flow: Flow, state: State) -> Array:
     potential = np.where(flow.landscape.inside, state.potential, np.inf)
-    frozen = replace(flow.landscape, potential=potential, temperature=flow.terms.temperature)
+    frozen = replace(_parted(flow, state), potential=potential, temperature=flow.terms.temperature)
     return frozen.equilibrium(state.masses).log_density + np.log(flow.space.volumes)
