@@ -92,3 +92,9 @@ def test_the_probability_flow_takes_each_side_of_a_jump_in_time():
     equation = fp.Equation(drift=["(abs(t - 0.337) < 1e-5)/2e-5"], diffusion=0.02)
     result = fp.evolve(LINE, equation, START, end=1, frames=2, particles=fp.Particles(count=400, dynamics="flow"))
     assert np.diff(result.particles.mean(axis=1), axis=0).item() == pytest.approx(1, abs=0.02)
+
+
+def test_round_off_between_two_equal_waves_is_no_kink():
+    equation = fp.Equation(drift=["max(sin(t), sin(t + 2*pi))"], beta=0.3)
+    result = fp.evolve(fp.Grid(x=fp.Axis(-3, 5, cells=200)), equation, fp.Gaussian(mean=[0], std=0.3), at=[np.pi])
+    assert result.mean[-1, 0] == pytest.approx(2, abs=0.02)

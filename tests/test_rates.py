@@ -255,3 +255,14 @@ def test_the_surviving_mass_keeps_its_digits_over_one_long_leap(end):
     result = fp.evolve(fp.Grid(x=fp.Axis(0, 1, cells=400)), fp.Equation(beta=1), "sin(pi*x)", at=[end], boundary=edges)
     assert np.log(result.mass[-1]) == pytest.approx(-(np.pi**2) * end, abs=2e-3)
     assert result.mean[-1, 0] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_the_tips_of_a_crescent_add_no_rates_of_zero():
+    def rates(cells, inside="x^2 + y^2 < 1 and (x - 0.35)^2 + y^2 > 0.6"):
+        grid = fp.Grid(**dict.fromkeys("xy", fp.Axis(-1.1, 1.1, cells=cells)), inside=inside)
+        return fp.steady_state(grid, fp.Equation(beta=1), analysis=fp.Analysis(eigenvalues=2))
+
+    coarse, fine = rates(100), rates(230)
+    assert 0.3 < fine.eigenvalues[1] == pytest.approx(coarse.eigenvalues[1], abs=2 * coarse.eigenvalues_error[1])
+    assert coarse.eigenvalues_error[1] < 0.2 * coarse.eigenvalues[1]
+    assert rates(100, "x < 0 or hypot(x - 0.8, y) < 0.02").eigenvalues[1] == 0

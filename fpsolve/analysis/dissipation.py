@@ -1,6 +1,7 @@
 """The dissipation identity: each drop in KL against ∫ β² I dt."""
 
 import numpy as np
+from scipy.special import exprel
 
 from fpsolve.analysis.history import History
 from fpsolve.analysis.observables import Observer
@@ -46,8 +47,9 @@ def check_dissipation(result: Result, landscape: Landscape, history: History, st
 
 
 def _integrals(steps: Array | float, rates: Array) -> Array:
-    change = np.log(rates[1:] / rates[:-1])
-    return steps * rates[:-1] * np.where(change == 0, 1, np.expm1(change) / change)
+    """Of exponentials through the rates at each step's two ends."""
+    rates = np.maximum(rates, 1e-300)
+    return steps * np.maximum(rates[1:], rates[:-1]) * exprel(-np.abs(np.diff(np.log(rates))))
 
 
 def _integral_in_pieces(result: Result, landscape: Landscape, frame: int, step: float) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """A case's potential and domain, sampled on its cells."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -28,6 +29,7 @@ from fpsolve.model.case import Case
 from fpsolve.model.coefficients import Coefficients
 from fpsolve.model.placing import Placed, depends_on_time
 
+_STRAIT = 3  # half the cells that may lie between an islet and the next open cell
 _PATCHES = 6  # per axis
 
 
@@ -54,8 +56,24 @@ def sample_landscape(case: Case, space: Space, times: Sequence[float] = (0.0,)) 
             if isinstance(space, Lattice):
                 _check_seams(terms, space, potential < np.inf, time)
     landscape = Landscape(space, potential, terms.temperature)
+    if isinstance(space, Lattice) and not any(isinstance(walls, Table) for walls in (case.inside, terms.potential)):
+        landscape = _without_islets(landscape)
     landscape = landscape if terms.is_thermal else landscape.flat()
     return with_hidden_barriers(case, landscape, between_centres(case, space, has_walls=bool(unbounded)))
+
+
+def _without_islets(landscape: Landscape) -> Landscape:
+    """A tip that narrows to less than a cell leaves specks, each of which would count as a region with a rate of 0."""
+    if landscape.space.ndim == 1 or not (landscape.has_walls and landscape.regions.any()):
+        return landscape
+    from scipy.ndimage import binary_dilation, binary_erosion, binary_propagation
+
+    inside, regions = (each.reshape(landscape.space.shape) for each in (landscape.inside, landscape.regions))
+    is_tiny = np.bincount(regions[inside]) <= min(max(12, 1e-3 * inside.sum()), 0.03 * inside.sum())
+    is_tiny[regions[binary_erosion(inside, border_value=1)]] = False  # the cells resolve it
+    specks, around = inside & is_tiny[regions], np.ones((3,) * inside.ndim, bool)
+    islets = specks & binary_propagation(inside & ~specks, mask=binary_dilation(inside, around, _STRAIT))
+    return replace(landscape, potential=np.where(islets.ravel(), np.inf, landscape.potential))
 
 
 def sample_set(given: Placed, space: Space) -> Array:

@@ -119,11 +119,19 @@ def _gauges(operation: Operation, values: list[Any]) -> Iterator[tuple[Any, floa
     elif operation in _WITHOUT_SCALE:
         yield from ((each, 0) for each in values)
     elif operation in (_MIN, _MAX):
-        yield from ((a - b, 0) for a, b in zip(accumulate(values, operation), values[1:], strict=False))
+        yield from ((_lead(a, b), 0) for a, b in zip(accumulate(values, operation), values[1:], strict=False))
     elif len(values) > 1:  # a comparison
         yield from ((a - b, 0) for a, b in pairwise(values))
     else:
         yield first, 1
+
+
+def _lead(a: Any, b: Any) -> Any:
+    """a − b; but 0 over a stretch in which that is all round-off, and so makes no kink."""
+    if np.ndim(lead := a - b) < 3:
+        return lead
+    gap, size = (np.abs(each).max(axis=1, keepdims=True) for each in (lead, a + b))
+    return np.where(gap < 1e-12 * size, 0, lead)
 
 
 def _nears_zero(gauge: Array, width: float | None) -> Any:

@@ -81,9 +81,8 @@ def _error(name: str, ladder: Ladder[LinearLevel], answers: list[Answers]) -> Ar
     if name in _FIELDS:
         return np.array(ladder.mean_error([each[name] for each in answers]))
     logs = [np.log(np.maximum(each[name], 1e-300)) for each in answers]  # since it comes of an error in a barrier
-    return np.asarray(
-        mine * np.expm1(np.minimum(ladder.error(lambda a, b: np.abs(logs[a] - logs[b]), erratic=True), 50))
-    )
+    relative = np.expm1(np.minimum(ladder.error(lambda a, b: np.abs(logs[a] - logs[b]), erratic=True), 50))
+    return np.where(mine == 0, np.max([each[name] for each in answers], axis=0), mine * relative)
 
 
 def _shape_error(name: str, ladder: Ladder[LinearLevel], found: Answers) -> Array:
