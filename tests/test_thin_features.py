@@ -181,7 +181,7 @@ def test_a_gibbs_state_knows_how_well_its_wells_are_weighed(cells):
 @pytest.mark.parametrize("inside", ["x^2 + y^2 < 0.75 and (x + 0.3)^2 + y^2 > 0.325", "0.3 < (y + 0.75)/(x + 1) < 0.6"])
 def test_islets_at_a_sharp_tip_raise_no_alarm(inside):
     result = fp.evolve(box(50, 50, inside=inside), fp.Equation(beta=1), "2 + x", end=0.1, frames=2)
-    assert result.landscape.regions.max() > 0 and result.error[-1] < 0.1
+    assert result.landscape.regions.max() == 0 and result.error[-1] < 0.1
 
 
 def test_the_error_counts_a_hole_that_saves_a_long_way():
