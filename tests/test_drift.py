@@ -288,3 +288,13 @@ def test_the_surviving_mass_keeps_its_digits_under_a_drive():
     grid, edges = fp.Grid(x=fp.Axis(0, 1, cells=100)), {"x_low": "absorbing", "x_high": "absorbing"}
     result = fp.evolve(grid, fp.Equation(diffusion="1 + 0.5*sin(t)"), "sin(pi*x)", at=[0, 5], boundary=edges)
     assert result.mass[-1] / np.exp(-(np.pi**2) * (5.5 - np.cos(5) / 2)) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("noisy", [(0,), (1, 3)])
+def test_slices_that_nothing_joins_are_eliminated_one_by_one(noisy):
+    grid = fp.Grid(**dict.fromkeys("xyzw", fp.Axis(-3, 3, cells=16)))
+    energy = " + ".join(f"{'xyzw'[axis]}^2/2" for axis in noisy)
+    equation = fp.Equation(potential=energy, diffusion=[float(axis in noisy) for axis in range(4)])
+    result = fp.evolve(grid, equation, "1", at=[1e6])
+    expected = np.exp(-sum(grid.centres[axis] ** 2 for axis in noisy) / 2) * np.ones(result.volume.shape)
+    np.testing.assert_allclose(result.density[-1], expected / np.sum(expected * result.volume), rtol=1e-5)

@@ -38,7 +38,13 @@ class Fronts(NamedTuple):
 
 
 def dissect(operator: Operator) -> tuple[Links, Fronts]:
-    return dissect_graph(*operator.faces, operator.forward, operator.backward, operator.space.places)
+    places, shape = operator.space.places, np.array(operator.space.shape)
+    if (
+        0 < len(apart := _unlinked_axes(operator)) < len(places)
+    ):  # the slices go end to end, so that a cut meets only one
+        slices, places = np.ravel_multi_index(tuple(places[apart]), tuple(shape[apart])), np.delete(places, apart, 0)
+        places[0] += slices * np.delete(shape, apart)[0]
+    return dissect_graph(*operator.faces, operator.forward, operator.backward, places)
 
 
 def links_of(operator: Operator) -> Links:
@@ -75,7 +81,9 @@ def forecast(operator: Chain) -> tuple[float, float]:
     # How many of a box's two sides border other cells.
     cut_sides = [2.0 * joined for joined in space.periodic[: len(sides)]]
     work = storage = widest = 0.0
-    boxes = 1
+    boxes = 1.0
+    for axis in _unlinked_axes(operator):
+        boxes, sides[axis], cut_sides[axis] = boxes * sides[axis], 1.0, 0.0
     while (cells := math.prod(sides)) > _LEAF:
         axis = sides.index(max(sides))
         pivots = min(thickness / sides[axis], 1) * cells
@@ -87,6 +95,18 @@ def forecast(operator: Chain) -> tuple[float, float]:
         cut_sides[axis] = 1 + cut_sides[axis] / 2
         boxes *= 2
     return work, storage + 16 * space.size * share_inside + 2 * widest**2
+
+
+def _unlinked_axes(operator: Chain) -> list[int]:
+    """Those of a grid along which nothing jumps, so that the chain falls into slices."""
+    space = operator.space
+    if isinstance(operator, Balanced) or isinstance(space, Mesh) or space.ndim < 3:
+        return []
+    if operator.links and (operator.links[1] < space.size).any():
+        return []
+    faces = slice(space.strides[0], space.strides[0] + space.ndim * space.size)
+    is_open = (operator.forward[faces] != 0) | (operator.backward[faces] != 0)
+    return np.flatnonzero(~is_open.reshape(space.ndim, -1).any(axis=1)).tolist()
 
 
 def _usual_reach(operator: Chain) -> float:
