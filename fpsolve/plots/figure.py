@@ -36,6 +36,8 @@ def draw(result: Result, report: Report | None = None) -> Figure:
         grid = figure.add_subfigure(parts[-1, :]).subplots(rows, columns, squeeze=False).ravel()
         for place, panel in enumerate(grid):
             drawings[place](panel) if place < len(drawings) else panel.set_visible(False)
+    if ndim > 1 and (engine := figure.get_layout_engine()):
+        engine.execute(figure)  # square tiles change their ticks as they shrink, so one layout can cut labels off
     return figure
 
 
