@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fpsolve.errors import InputError
-from fpsolve.formula import FUNCTIONS, Formula, Operation
+from fpsolve.formula import POWER, Formula, Operation, operation_named
 
 MAX_OPERATIONS = 1_000_000
 
@@ -28,7 +28,7 @@ _RULES = {
     "hypot(a, b)": ("a/max(hypot(a, b), 1e-300)", "b/max(hypot(a, b), 1e-300)"),
     "digamma(a)": ("(digamma(a + 1e-5) - digamma(a - 1e-5))/2e-5",),
 }
-_WHERE, _MIN, _MAX = (FUNCTIONS[name][0] for name in ("where", "min", "max"))
+_WHERE, _MIN, _MAX = map(operation_named, ("where", "min", "max"))
 
 
 class _Sloped(NamedTuple):
@@ -71,19 +71,14 @@ def _chain_rule(operation: Operation, arguments: list[Any]) -> _Sloped:
 
 @cache
 def _rules() -> dict[Operation, list[Formula]]:
-    return {_operation(text): [Formula(slope) for slope in slopes] for text, slopes in _RULES.items()}
-
-
-@cache
-def _operation(text: str) -> Operation:
-    return Formula(text).fold({"a": 0, "b": 0}, lambda operation, _: operation)
+    return {operation_named(text): [Formula(slope) for slope in slopes] for text, slopes in _RULES.items()}
 
 
 def _apply(operation: Operation, terms: list[Term]) -> Term:
     """With constants worked out, and without what changes nothing."""
     if all(isinstance(term, float) for term in terms):
         return float(operation(*terms))
-    first, last, is_power = terms[0], terms[-1], operation is _operation("a^b")
+    first, last, is_power = terms[0], terms[-1], operation is POWER
     if operation is np.multiply and (_is(first, 0) or _is(last, 0)):
         return 0.0
     if is_power and (_is(last, 0) or _is(last, 1)):

@@ -193,6 +193,11 @@ class Formula:
         raise InputError("this is not a formula: an operator lacks its operand")
 
 
+def operation_named(text: str) -> Operation:
+    """That of a function by its name, or of a formula in `a` and `b` such as "a^b"."""
+    return FUNCTIONS[text][0] if text in FUNCTIONS else Formula(text).fold({"a": 0, "b": 0}, lambda found, _: found)
+
+
 @lru_cache(256)  # a fit states its case anew at every trial
 def _parse(text: str) -> tuple[ast.expr, dict[str, str | float], set[str]]:
     """The tree, the number or name behind each of its placeholders, and the set of words used."""

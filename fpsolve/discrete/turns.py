@@ -12,12 +12,12 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import SolverError
-from fpsolve.formula import FUNCTIONS, POWER, Formula, Operation
+from fpsolve.formula import POWER, Formula, Operation, operation_named
 
 _PARTS = 16  # into which a stretch of time is split
 _FIRST_STRETCHES, _MOST_STRETCHES, _BATCH = 128, 200_000, 256
 _DEPTH = 11  # splits, which leave 4e-16 of the run
-_WHERE, _MIN, _MAX = (FUNCTIONS[name][0] for name in ("where", "min", "max"))
+_WHERE, _MIN, _MAX = map(operation_named, ("where", "min", "max"))
 _PLAIN = {np.add, np.subtract, np.multiply, np.positive, np.negative, _WHERE}
 _WITHOUT_SCALE = {np.abs, np.sign, np.sqrt, np.cbrt, np.log, np.log2, np.log10, np.hypot, np.arctan2}
 

@@ -9,7 +9,7 @@ from weakref import ref
 import numpy as np
 
 from fpsolve.discrete.sampling import scattered
-from fpsolve.formula import FUNCTIONS, Chain, Formula, Operation
+from fpsolve.formula import POWER, Chain, Formula, Operation, operation_named
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
 
@@ -128,8 +128,7 @@ def _compare(holds: Operation, pair: tuple[Interval, Interval]) -> Interval:
 
 
 def _operations(*texts: str) -> list[Operation]:
-    """Those of functions by name, or of formulas in `a`."""
-    return [FUNCTIONS[t][0] if t in FUNCTIONS else Formula(t).fold({"a": 0}, lambda found, _: found) for t in texts]
+    return [operation_named(text) for text in texts]
 
 
 _RULES: dict[Operation, Callable[..., Interval]] = {
@@ -157,12 +156,11 @@ _RULES: dict[Operation, Callable[..., Interval]] = {
 }
 
 _POLYNOMIAL = set(_operations("a + a", "a - a", "a*a", "+a", "-a"))
-(_POWER,) = _operations("a^a")
 _HIGHEST_DEGREE = 8
 # How much an argument may change from cell to cell. That of exp is mostly a square, and so steep far from its peak.
 _STEPS = dict.fromkeys(_operations("sin", "cos", "tanh", "erf", "erfc", "atan", "sinh", "cosh", "asinh"), 1.0)
 _STEPS |= dict.fromkeys(_operations("exp", "expm1"), 8.0)
-_SINGULAR_AT_ZERO = {_POWER, *_operations("a/a", "sqrt", "cbrt", "log", "log2", "log10")}
+_SINGULAR_AT_ZERO = {POWER, *_operations("a/a", "sqrt", "cbrt", "log", "log2", "log10")}
 _PLACES, _MOVES = scattered(128), np.eye(5, 4, -1)
 
 
@@ -185,12 +183,12 @@ def _is_gentle(formula: Formula, cells: "ref[Space]") -> bool:
 
     def apply(operation: Operation, arguments: list[Any]) -> Any:
         nonlocal gentle
-        if operation not in _POLYNOMIAL and not (operation is _POWER and _is_low_degree(arguments[1])):
+        if operation not in _POLYNOMIAL and not (operation is POWER and _is_low_degree(arguments[1])):
             for values in (each for each in arguments[operation is np.divide :] if np.ndim(each) == 2):
                 allowed = _STEPS.get(operation, 0.0)
                 if operation in _SINGULAR_AT_ZERO and np.ptp(values) < 10 * (least := np.abs(values).min()):
                     allowed = least * (values.min() * values.max() > 0) / 4
-                    allowed /= max(1, np.abs(arguments[1]).max() / _HIGHEST_DEGREE) if operation is _POWER else 1
+                    allowed /= max(1, np.abs(arguments[1]).max() / _HIGHEST_DEGREE) if operation is POWER else 1
                 gentle &= bool(np.abs(values - values[0]).max() <= allowed)
         return operation(*arguments)
 
