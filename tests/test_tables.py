@@ -312,3 +312,14 @@ def test_text_and_gaps_far_down_a_long_table(separator, mark):
     assert np.array_equal(fp.read_table(path, axes=[2], column=3).values, x % 7)
     with pytest.raises(fp.InputError, match="line 9002: column 4 is empty"):
         fp.read_table(path, axes=[2], column=4)
+
+
+def test_a_table_says_which_columns_it_used(plumed_text):
+    used = "phi from column 1 (phi), d1.x from column 2 (d1.x), the values from column 3 (file.free)"
+    assert fp.read_table(saved(plumed_text)).columns_used == used
+    table = fp.read_table(saved("x,Prob,Free\n" + rows(X, np.exp(-F), F, separator=",")))
+    assert table.read_as("potential").columns_used == "x from column 1 (x), the values from column 3 (Free)"
+    assert table.read_as("density").columns_used == "x from column 1 (x), the values from column 2 (Prob)"
+    binned = surface(rows(X - 0.1, X + 0.1, F)).equation.potential
+    assert binned.columns_used == "x from the bin edges in columns 1 and 2, the values from column 3"
+    assert fp.read_table(saved(rows(F))).columns_used == ""

@@ -43,6 +43,7 @@ class Source:
     readings: dict[Role, Array | str]
     is_bare: bool  # with no coordinates, so that it spans whatever it is put on
     mesh: Mesh | None  # on whose vertices an earlier result's values lie
+    columns_used: dict[Role, str]
 
 
 def flaw(values: Array, role: Role) -> tuple[int, str] | None:
@@ -66,6 +67,7 @@ class Table:
     values: Array
     file: str | None = None
     source: Source | None = None
+    columns_used: str = ""  # such as "x from column 1, the values from column 3 (Free)"; empty with no columns
 
     def __repr__(self) -> str:
         return f"<Table of {' × '.join(map(str, self.lattice.shape))} points{f' from {self.file}' * bool(self.file)}>"
@@ -85,7 +87,8 @@ class Table:
             return self
         if isinstance(values := self.source.readings.get(role, f"was not read as a {role}"), str):
             raise InputError(f"{self.file}: {values}")
-        return replace(self, values=np.where(np.isfinite(values), values, np.inf if role == "potential" else 0.0))
+        values = np.where(np.isfinite(values), values, np.inf if role == "potential" else 0.0)
+        return replace(self, values=values, columns_used=self.source.columns_used.get(role, ""))
 
     def lies_on(self, lattice: Lattice) -> bool:
         """Whether its points are the lattice's centres."""
@@ -145,7 +148,8 @@ class Table:
                 raise InputError(f"the periodic axis {line.name} must be as long as the table's, {mine.length:g}")
             if mine.periodic and whole_turn and not line.periodic:
                 raise InputError(f"the table is periodic in {mine.name}; add periodic = true to grid.{line.name}")
-        return Table(Lattice(tuple(own.lines[axis] for axis in order)), self.values.transpose(order), self.file)
+        lines = tuple(own.lines[axis] for axis in order)
+        return replace(self, lattice=Lattice(lines), values=self.values.transpose(order), source=None)
 
     def _spanning(self, lattice: Lattice) -> "Table":
         """On the lattice's own cells along each axis where they are as many, and otherwise on even ones."""

@@ -47,6 +47,14 @@ class Columns:
             known = suggestion(column, self.titles) if self.titles else "give a number, from 1"
             raise InputError(f"no column has the title '{column}'; {known}")
 
+    def describe(self, index: int) -> str:
+        """Such as "column 3 (Free energy)"."""
+        if index in self._upper_edges:
+            return f"the bin edges in columns {index + 1} and {self._upper_edges[index] + 1}"
+        if self.labels[index]:
+            return f"column {index + 1} ({self.titles[index]})"
+        return f"column {index + 1}"
+
     def points(self, index: int) -> tuple[Array, Array]:
         """The different values of a coordinate, and which of them each row has."""
         if index not in self._points:

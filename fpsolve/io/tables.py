@@ -49,6 +49,7 @@ def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Rol
     # A result may be vast and still growing, so there the frame's values must tell whether it has changed.
     digest = b"" if suffix in RESULTS else file_digest(path)
     space: Lattice | Mesh | None = None
+    used: dict[Role, str] = {}
     with located(file=path):
         if suffix in RESULTS:
             given.allow("a result", "column", "frame", "time")
@@ -61,7 +62,7 @@ def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Rol
             given.allow("an array", "periodic", "column", "axes")
             values = read_array(path)
             if values.ndim == 2 and (given.axes or given.column or len(domain.names) == 1):
-                space, readings = _from_rows(Rows(values), "", given, domain, roles)
+                space, readings, used = _from_rows(Rows(values), "", given, domain, roles)
             else:
                 given.allow("a bare array, whose axes are the grid's", "axes")
                 readings = {role: _checked(values, role) for role in roles}
@@ -71,13 +72,12 @@ def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Rol
             given.allow("a text table", "periodic", "column", "axes", "decimal")
             if "\0" in (text := read_text(path, MAX_BYTES)):
                 raise InputError("it is not text; a table that is not must end in .npy, .png, .tif or .h5")
-            space, readings = _from_rows(read_rows(text, given.decimal), text, given, domain, roles)
+            space, readings, used = _from_rows(read_rows(text, given.decimal), text, given, domain, roles)
         role = next((role for role in roles if not isinstance(readings[role], str)), roles[0])
         if isinstance(found := readings[role], str):
             raise InputError(found)
-    source = Source(
-        given.as_table(), digest, readings, not isinstance(space, Lattice), space if isinstance(space, Mesh) else None
-    )
+    mesh = space if isinstance(space, Mesh) else None
+    source = Source(given.as_table(), digest, readings, not isinstance(space, Lattice), mesh, used)
     if not isinstance(space, Lattice):
         space = Lattice(tuple(Line(name, np.arange(n + 1.0)) for name, n in zip(AXIS_NAMES, found.shape, strict=False)))
     return Table(space, found, str(path.resolve()), source).read_as(role)
@@ -85,12 +85,12 @@ def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Rol
 
 def _from_rows(
     rows: Rows, text: str, given: TableFile, domain: Domain, roles: Sequence[Role]
-) -> tuple[Lattice | None, Readings]:
+) -> tuple[Lattice | None, Readings, dict[Role, str]]:
     header = Header.of(rows, text)
     columns = Columns(rows, header.fields if header else None)
     if (header is None or given.axes == ()) and is_matrix(columns, given, domain):
         given.allow("a bare matrix, whose axes are the grid's", "axes", "decimal")
-        return None, read_matrix(rows, given, domain, roles)
+        return None, read_matrix(rows, given, domain, roles), {}
     return read_points(columns, header, given, domain, roles)
 
 

@@ -77,7 +77,7 @@ def _is_ramp(values: Array) -> bool:
 
 def read_points(
     columns: Columns, header: Header | None, given: TableFile, domain: Domain, roles: Sequence[Role]
-) -> tuple[Lattice, Readings]:
+) -> tuple[Lattice, Readings, dict[Role, str]]:
     rows = columns.rows
     chosen = None if given.column is None else columns.find(given.column, "column")
     if given.axes:
@@ -103,9 +103,12 @@ def read_points(
     row_of = _row_of_each_point(columns, axes, names)
 
     readings: Readings = {}
+    used: dict[Role, str] = {}
+    coordinates = ", ".join(f"{name} from {columns.describe(index)}" for name, index in zip(names, axes, strict=True))
     for role in roles:
         try:
-            values = rows.column(columns.value(axes, role, is_first=bool(header)) if chosen is None else chosen)
+            index = columns.value(axes, role, is_first=bool(header)) if chosen is None else chosen
+            values, used[role] = rows.column(index), f"{coordinates}, the values from {columns.describe(index)}"
             if found := flaw(values, role):
                 rows.refuse(*found)
             values = values[row_of]
@@ -133,7 +136,8 @@ def read_points(
             rows.refuse(int(row_of.take(-1, axis).flat[0]), error.cause)
         lines.append(line)
         kept.append(part)
-    return Lattice(tuple(lines)), {role: it if isinstance(it, str) else it[*kept] for role, it in readings.items()}
+    readings = {role: it if isinstance(it, str) else it[*kept] for role, it in readings.items()}
+    return Lattice(tuple(lines)), readings, used
 
 
 def _refuse_unmarked_turns(points: dict[str, Array], values: Array, marked: Collection[str]) -> None:
