@@ -116,7 +116,8 @@ class Result:
     @property
     def absorbing(self) -> list[str]:
         """The edges that absorb, in a run in time."""
-        return [name.removeprefix("absorbed_") for name in self.datasets if name.startswith("absorbed_")]
+        names = [name.removeprefix("absorbed_") for name in self.datasets if name.startswith("absorbed_")]
+        return [name for name in names if not (name.endswith("_error") and name.removesuffix("_error") in names)]
 
     @property
     def axes(self) -> list[str]:

@@ -14,9 +14,9 @@ DIMENSIONS = {
     "current": (SPACE, "axis"),
     "density": ("time", SPACE),
     **dict.fromkeys(("error", "mass", "kl", "l1", "fisher", "free_energy"), ("time",)),
-    **dict.fromkeys(("frames_done", "rate", "w2", "w2_squared", "w2_squared_error"), ()),
+    **dict.fromkeys(("frames_done", "rate", "w2", "w2_squared"), ()),
     **dict.fromkeys(("grid", "mesh", "chain", "sets", "ends"), ()),
-    **dict.fromkeys(("mode", "eigenvalues", "frequencies", "eigenvalues_error"), ("mode",)),
+    **dict.fromkeys(("mode", "eigenvalues", "frequencies"), ("mode",)),
     "modes": ("mode", SPACE),
     "passage_time": (SPACE,),
     "committor": (SPACE,),
@@ -49,6 +49,7 @@ FIXED = {
     "geodesic": ("time", "w2", "w2_squared", "w2_squared_error", "map", "ends/initial", "ends/target"),
 }
 ABOUT_EQUILIBRIUM = ("kl", "l1", "fisher")
+_STEADY = ("mass", "mean", "covariance", "free_energy", *ABOUT_EQUILIBRIUM)
 # What an evolution has in addition, by its attribute `equation`.
 BY_EQUATION = {
     "gradient": ("potential", "equilibrium", "current"),
@@ -62,11 +63,18 @@ MESH = ("mesh/simplices", "mesh/links", "mesh/weights")
 
 
 def dimensions_of(name: str) -> tuple[str, ...]:
+    """An error has those of its number, and none if that is a field. `steady_X` has those of X at one time."""
     if name.startswith(_BY_EDGE):
         return ("time",)
+    if name.endswith("_error"):
+        dimensions = dimensions_of(name.removesuffix("_error"))
+        return () if SPACE in dimensions else dimensions
+    if name.startswith("steady_"):
+        return dimensions_of(name.removeprefix("steady_"))[1:]
     return DIMENSIONS.get(name) or OF_FIT.get(name) or OF_PARTICLES.get(name, ())
 
 
 def is_dataset_name(name: str) -> bool:
     """Whether a result of any case may need this name."""
-    return name in DIMENSIONS or name.startswith(_BY_EDGE) or name.endswith("_error")
+    is_steady_value = name.startswith("steady_") and name.removeprefix("steady_") in _STEADY
+    return name in DIMENSIONS or name.startswith(_BY_EDGE) or name.endswith("_error") or is_steady_value
