@@ -235,6 +235,23 @@ def test_passage_times_without_noise_and_past_double_precision():
         fp.steady_state(box(2000, 1, "x"), fp.Equation(potential="x^2", temperature=0.001), boundary=BOTH_ENDS)
 
 
+@pytest.mark.parametrize(
+    ("axis", "inside", "equation", "edges", "longest"),
+    [
+        ((0, 1, 20), None, {"beta": 1}, BOTH_ENDS, 1 / 8),
+        ((0, 40, 400), "x < 30.03", {"potential": "x", "beta": 1}, {"x_low": "absorbing"}, 29.03),
+        ((0, 1, 40), None, {"drift": "-1 - x"}, {"x_low": "absorbing"}, np.log(2)),
+        ((0, 1, 50), None, {"drift": -5, "diffusion": 1}, BOTH_ENDS, 0.0967088),
+    ],
+    ids=["on-a-face", "at-a-misplaced-wall", "at-an-inflow", "between-centres"],
+)
+def test_the_longest_passage_has_its_own_error(axis, inside, equation, edges, longest):
+    grid = fp.Grid(x=fp.Axis(*axis[:2], cells=axis[2]), inside=inside)
+    result = fp.steady_state(grid, fp.Equation(**equation), boundary=edges)
+    assert result.longest_passage_time == np.nanmax(result.passage_time)
+    assert abs(result.longest_passage_time - longest) <= 1.5 * result.longest_passage_time_error < 0.03 * longest
+
+
 def test_a_target_that_cannot_be_reached(program):
     grid = fp.Grid(x=fp.Axis(-3, 3, cells=60), inside="abs(x) > 1")
     result = fp.steady_state(
@@ -242,6 +259,7 @@ def test_a_target_that_cannot_be_reached(program):
     )
     assert np.isinf(result.passage_time[:20]).all()
     assert np.isfinite(result.passage_time[40:]).all()
+    assert (result.longest_passage_time, result.longest_passage_time_error) == (np.inf, 0)
     assert np.sum((result.equilibrium * result.volume)[40:]) == approx(2 / 3)
     assert result.eigenvalues == approx([0, 0, 0.25 + np.pi**2 / 4], rel=3e-3)
     result.save("parted.h5")

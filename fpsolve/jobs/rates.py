@@ -30,11 +30,14 @@ def analyse(case: Case, ladder: Ladder[LinearLevel]) -> Answers:
         datasets |= {
             name: values.reshape(*values.shape[:-1], *shape) if name in _FIELDS else values
             for name, values in mine.items()
+            if name != "occupation"
         }
         datasets |= {
             f"{name}_error": np.asarray(_error(name, ladder, answers) + _shape_error(name, ladder, mine))
-            for name in mine.keys() - {"mode", "modes", "frequencies"}
+            for name in mine.keys() - {"mode", "modes", "frequencies", "occupation"}
         }
+        if "passage_time" in mine:
+            datasets["longest_passage_time_error"] += _peak_error(own, mine["passage_time"])
     return dict(sorted(datasets.items()))
 
 
@@ -80,9 +83,24 @@ def _error(name: str, ladder: Ladder[LinearLevel], answers: list[Answers]) -> Ar
         return np.full(() if name in _FIELDS else mine.shape, np.inf)
     if name in _FIELDS:
         return np.array(ladder.mean_error([each[name] for each in answers]))
+    if not np.isfinite([each[name] for each in answers]).all():  # an arrival that is not sure
+        return np.array(0.0 if all(each[name] == mine for each in answers) else np.inf)
     logs = [np.log(np.maximum(each[name], 1e-300)) for each in answers]  # since it comes of an error in a barrier
     relative = np.expm1(np.minimum(ladder.error(lambda a, b: np.abs(logs[a] - logs[b]), erratic=True), 50))
     return np.where(mine == 0, np.max([each[name] for each in answers], axis=0), mine * relative)
+
+
+def _peak_error(level: LinearLevel, times: Array) -> float:
+    """How far the greatest time may lie above those at the centres, which all levels can miss alike.
+
+    A parabola rises above its highest sample by at most an eighth of the larger drop to the next one.
+    """
+    generator, peak = level.dynamics.operator, np.nanargmax(times)
+    if np.isinf(times[peak]):
+        return 0.0
+    below, above = (cells[generator.open_faces] for cells in generator.faces)
+    neighbours = np.append(above[below == peak], below[above == peak])
+    return float(np.nanmax(times[peak] - times[neighbours[neighbours < len(times)]], initial=0)) / 8
 
 
 def _shape_error(name: str, ladder: Ladder[LinearLevel], found: Answers) -> Array:
@@ -108,6 +126,11 @@ def _shape_error(name: str, ladder: Ladder[LinearLevel], found: Answers) -> Arra
         return values * [share(mode * f) + of_slopes(f) for mode, f in zip(modes, fields, strict=True)]
     if name == "rate":
         return values * (share(gibbs) + of_slopes(np.nan_to_num(found["committor"])))
+    if name == "longest_passage_time":
+        if not values:
+            return np.zeros(())
+        times, occupation = (np.nan_to_num(found[field]) for field in ("passage_time", "occupation"))
+        return values * (of_slopes(times) + share(np.abs(occupation)))
     relative = of_slopes(values) + (share(gibbs * values) if name == "passage_time" else 0)
     sizes = values if name == "passage_time" else values * (1 - values)
     return np.array(relative * (sizes @ landscape.volumes) / landscape.volumes.sum())

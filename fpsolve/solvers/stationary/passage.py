@@ -42,28 +42,38 @@ def sample_sets(dynamics: Dynamics, sets: Mapping[str, Placed]) -> dict[str, Arr
 
 
 def passages(dynamics: Dynamics, sets: Mapping[str, Placed], steady: tuple[Array, Operator] | None) -> dict[str, Array]:
-    """`passage_time`; with a source, `committor`; and with `steady` masses and their chain, `rate`. Walls are NaN."""
+    """`passage_time`; with a source, `committor`; and with `steady` masses and their chain, `rate`. Walls are NaN.
+
+    `longest_passage_time` is the greatest of the first, and `occupation` the mean time that it spends in each cell.
+    """
     cells = sample_sets(dynamics, sets)
 
     @lru_cache(1)
     def stop(chain: Operator, *names: str) -> _Stopped:
         return _Stopped(chain, {name: (sets[name], cells[name]) for name in names if name in sets}, dynamics.operator)
 
-    def waits(chain: Operator) -> tuple[Array, Array]:
+    def waits(chain: Operator) -> tuple[dict[str, Array], Array]:
         stopped = stop(chain, "target")
         times = stopped.factors.solve(1.0 * (stopped.free & dynamics.free), transposed=True)
-        return np.where(times * stopped.shift > 1e-20, np.inf, times), ~(times >= 0)
+        start = np.zeros(len(times))
+        start[times.argmax()] = 1
+        answers = {
+            "passage_time": np.where(times * stopped.shift > 1e-20, np.inf, times),
+            "occupation": stopped.factors.solve(start),
+        }
+        return answers, ~(times >= 0)
 
     def chances(chain: Operator) -> tuple[Array, Array]:
         stopped = stop(chain, "target", "source")
         committor = stopped.factors.solve(stopped.leaks["target"], transposed=True) + cells["target"]
         return np.clip(committor, 0, 1), ~(np.abs(committor - 0.5) <= 0.5 + _OVERSHOOT)
 
-    found = {"passage_time": within_bounds(dynamics, waits, cells.get("target", np.zeros(dynamics.space.size, bool)))}
+    found = within_bounds(dynamics, waits, cells.get("target", np.zeros(dynamics.space.size, bool)))
     _require_representable(dynamics, found["passage_time"])
     if "source" in sets:
         found["committor"] = within_bounds(dynamics, chances, cells["source"] | cells["target"])
     found = {name: np.where(dynamics.landscape.inside, values, np.nan) for name, values in found.items()}
+    found["longest_passage_time"] = np.array(np.nanmax(found["passage_time"]))
     if "source" in sets and steady:
         stopped, source = stop(steady[1], "target", "source"), cells["source"]
         found["rate"] = np.array(_rate(stopped, steady[0], source) if stopped.connects(source) else 0.0)
