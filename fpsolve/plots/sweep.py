@@ -68,9 +68,9 @@ def plot_sweep(sweep: "Sweep", path: str | Path | None, names: list[str] | None)
 def _draw(sweep: "Sweep", names: list[str] | None) -> Figure:
     layout = _Layout(sweep)
     # An unfinished member's figures are of another time, or not converged.
-    tables = {name: np.where(layout.unfinished, np.nan, layout.table(sweep[name])) for name in names or sweep.figures}
-    shown = names or _telling(tables)
-    tables = {name: tables[name] for name in shown} or {"": np.full(layout.unfinished.shape, np.nan)}
+    known = {name: np.where(layout.unfinished, np.nan, layout.table(sweep[name])) for name in sweep.figures}
+    blank = np.full(layout.unfinished.shape, np.nan)
+    tables = {name: known[name] for name in names or _telling(known)} or {"": blank}
     columns = 2 if len(tables) == 4 else min(len(tables), 3)
     rows = math.ceil(len(tables) / columns)
     figure = Figure(figsize=(max(3.6 * columns, 5.5), 2.7 * rows + 1), layout="constrained")
@@ -78,8 +78,9 @@ def _draw(sweep: "Sweep", names: list[str] | None) -> Figure:
     as_curves = len(layout.rows) <= _MOST_CURVES
     for place, (name, table) in enumerate(tables.items(), 1):
         panel = figure.add_subplot(rows, columns, place)
-        (_draw_curves if as_curves else _draw_map)(panel, layout, np.where(np.isfinite(table), table, np.nan))
         panel.set_title(_label(name, 40))
+        draw = _draw_curves if as_curves else _draw_map
+        draw(panel, layout, np.where(np.isfinite(table), table, np.nan), known.get(f"{name}_error", blank))
         panel.set_xlabel(_label(layout.key, 40))
     keyed = figure.axes[0].lines[: len(layout.rows)] if as_curves and layout.row_title else []
     marks = ((_UNFINISHED, layout.unfinished), (_UNSOUND, layout.unsound))
@@ -104,7 +105,7 @@ def _telling(tables: dict[str, Array]) -> list[str]:
     return (varying or list(known))[:_MOST_PANELS]
 
 
-def _draw_curves(panel: Axes, layout: _Layout, table: Array) -> None:
+def _draw_curves(panel: Axes, layout: _Layout, table: Array, errors: Array) -> None:
     places = np.array(layout.across, float) if layout.numeric else np.arange(len(layout.across))
     colours = mpl.colormaps["viridis"](np.linspace(0.15, 0.85, len(table)))
     style: Any = {"marker": "o", "markersize": 4 if len(places) < 40 else 1.5, "linestyle": "-" * layout.numeric}
@@ -117,6 +118,7 @@ def _draw_curves(panel: Axes, layout: _Layout, table: Array) -> None:
         panel.set_yscale("log")
     elif np.isnan(table).all():
         panel.set_yticks([])
+    _draw_error_bars(panel, places, table, errors, colours)
     if not layout.numeric:
         _name_ticks(panel.xaxis, [_label(value) for value in layout.across])
         panel.set_xlim(-0.5, len(places) - 0.5)
@@ -124,12 +126,32 @@ def _draw_curves(panel: Axes, layout: _Layout, table: Array) -> None:
         panel.set_xscale("log")
 
 
-def _draw_map(panel: Axes, layout: _Layout, table: Array) -> None:
+def _draw_error_bars(panel: Axes, places: Array, table: Array, errors: Array, colours: Array) -> None:
+    """A bar that would flatten the curves, as an infinite one would, runs off the panel instead."""
+    rows, columns = np.nonzero(np.isfinite(table) & (errors > 0))
+    if not rows.size:
+        return
+    at, values, errors = places[columns], table[rows, columns], errors[rows, columns]
+    if panel.get_yscale() == "log":
+        reach = np.minimum(errors, values / 2)
+    else:
+        reach = np.minimum(errors, np.nanmax(np.abs(table)))
+    panel.update_datalim(np.column_stack([np.tile(at, 2), np.concatenate([values - reach, values + reach])]))
+    panel.autoscale_view()
+    low, high = panel.set_ylim(panel.get_ylim())
+    ends = np.clip([values - errors, values + errors], low, high)
+    panel.vlines(at, ends[0], ends[1], colours[rows].tolist(), linewidth=1)
+
+
+def _draw_map(panel: Axes, layout: _Layout, table: Array, errors: Array) -> None:
     colours = mpl.colormaps["viridis"].with_extremes(bad=WALL_COLOUR)
     norm = LogNorm() if _spans_decades(table) else None
     image = panel.imshow(table, colours, norm, origin="lower", aspect="auto", interpolation="nearest")
     if not np.isnan(table).all():
         panel.figure.colorbar(image, ax=panel)
+    if (known := np.isfinite(table) & ~np.isnan(errors)).any():  # a map has no room for bars
+        worst = f"{100 * np.max(errors[known] / table[known]):.2g}%" if norm else f"{errors[known].max():.2g}"
+        panel.set_title(f"{panel.get_title()}\nerrors up to {worst}")
     size = {"markersize": min(7, max(1, 120 / max(table.shape)))}
     for style, where in ((_UNFINISHED, layout.unfinished), (_UNSOUND, layout.unsound)):
         panel.plot(*np.nonzero(where)[::-1], **style | size)

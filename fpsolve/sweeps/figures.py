@@ -1,50 +1,73 @@
-"""The few numbers that sum up a result of any kind."""
+"""The few numbers that sum up a result of any kind, each followed by its own error where the result has one."""
+
+from typing import Any
 
 import numpy as np
 
 from fpsolve.analysis.report import Report
-from fpsolve.arrays import Array
 from fpsolve.result import Result
 
-_SCALARS = ("w2", "w2_squared", "w2_squared_error", "rate", "rate_error")
 _MOST_EIGENVALUES = 6
 
 
 def main_figures(result: Result, report: Report | None) -> dict[str, float]:
     """The most telling come first. Those that run in time are the last finished frame's."""
-    found = {name: result[name] for name in _SCALARS if name in result and name not in result.axes}
+    found: dict[str, Any] = {}
+    for name in ("w2", "w2_squared", "rate"):
+        found |= _entry(result, name, name)
     if "fit_loss" in result:
-        found["fit_loss"] = result.fit_loss[-1]
+        found |= _entry(result, "fit_loss", "fit_loss", -1)
         for place, name in enumerate(result.stated("fit", "parameters") or ()):
-            found[f"fitted_{name}"] = result.fit_parameters[-1, place]
-    if "passage_time" in result:
-        found |= {"passage_time": np.nanmax(result.passage_time), "passage_time_error": result.passage_time_error}
-    if "eigenvalues" in result:
-        found |= {f"eigenvalue_{mode}": rate for mode, rate in enumerate(result.eigenvalues[:_MOST_EIGENVALUES])}
+            found |= _entry(result, f"fitted_{name}", "fit_parameters", -1, place)
+    if "passage_time" in result:  # the errors of fields are means, and so are not those of their maxima
+        found["passage_time"] = np.nanmax(result.passage_time)
+        found["passage_time_error"] = result.datasets.get("longest_passage_time_error")
+    for mode in range(min(len(result.datasets.get("eigenvalues", ())), _MOST_EIGENVALUES)):
+        found |= _entry(result, f"eigenvalue_{mode}", "eigenvalues", mode)
     if result.frames_done and not result.is_geodesic:
         found |= _last_frame(result)
     elif "equilibrium" in result:
-        masses = (result.equilibrium * result.volume).reshape(1, -1)
-        mean, covariance = result.landscape.space.moments(masses / masses.sum())
-        found |= _moments(result, mean[0], covariance[0])
+        found |= _steady_moments(result)
     if "current" in result and result.attrs["equation"] == "general":
         found["current"] = np.linalg.norm(result.current, axis=-1).max()
-    if report is not None:
-        found |= {"spectral_gap": report.spectral_gap, "fitted_rate": report.fitted_rate}
-    if "equilibrium_error" in result:
-        found["equilibrium_error"] = result.equilibrium_error
+        found["current_error"] = result.datasets.get("strongest_current_error")
+    for name in ("spectral_gap", "fitted_rate"):
+        if name not in found:  # a fit may have a parameter called rate
+            found |= {key: getattr(report, key, None) for key in (name, f"{name}_error")}
+    found["equilibrium_error"] = result.datasets.get("equilibrium_error")
     return {name: float(value) for name, value in found.items() if value is not None and not np.isnan(value)}
 
 
+def _entry(result: Result, column: str, dataset: str, *index: int) -> dict[str, float]:
+    """One number of a dataset, and the same one of its error, as far as the result has them."""
+    names = {column: dataset, f"{column}_error": f"{dataset}_error"}
+    return {key: result[name][index] for key, name in names.items() if name in result and name not in result.axes}
+
+
 def _last_frame(result: Result) -> dict[str, float]:
-    names = [*(f"absorbed_{edge}" for edge in result.absorbing), "kl", "free_energy"]
-    found = {name: result[name][-1] for name in names if name in result}
-    found |= _moments(result, result.mean[-1], result.covariance[-1])
+    found: dict[str, float] = {}
+    for name in (*(f"absorbed_{edge}" for edge in result.absorbing), "kl", "free_energy"):
+        found |= _entry(result, name, name, -1)
+    found |= _moments(result, "mean", "covariance", -1)
     if result.has_particles:
-        found["particles_left"] = np.count_nonzero(np.isfinite(result.particles[-1, :, 0]))
-    return found | {name: result[name][-1] for name in ("mass", "time", "error")}
+        found["particles_left"] = int(np.count_nonzero(np.isfinite(result.particles[-1, :, 0])))
+    for name in ("mass", "time", "error"):
+        found |= _entry(result, name, name, -1)
+    return found
 
 
-def _moments(result: Result, mean: Array, covariance: Array) -> dict[str, float]:
-    means = {f"mean_{name}": mean[axis] for axis, name in enumerate(result.axes)}
-    return means | {f"variance_{name}": covariance[axis, axis] for axis, name in enumerate(result.axes)}
+def _steady_moments(result: Result) -> dict[str, float]:
+    if "steady_mean" not in result:
+        masses = (result.equilibrium * result.volume).reshape(1, -1)
+        mean, covariance = result.landscape.space.moments(masses / masses.sum())
+        result = Result({"steady_mean": mean[0], "steady_covariance": covariance[0]}, result.attrs)
+    return _moments(result, "steady_mean", "steady_covariance")
+
+
+def _moments(result: Result, mean: str, covariance: str, *frame: int) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for axis, name in enumerate(result.axes):
+        found |= _entry(result, f"mean_{name}", mean, *frame, axis)
+    for axis, name in enumerate(result.axes):
+        found |= _entry(result, f"variance_{name}", covariance, *frame, axis, axis)
+    return found
