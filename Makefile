@@ -1,8 +1,9 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint docs site benchmarks
+.PHONY: demo test lint docs site benchmarks compatibility test-lowest test-newest
 
 demo: $(READY)
 	$(BIN)/fpsolve run cases/double_well.toml --check --plot
@@ -27,6 +28,23 @@ site: $(READY)
 benchmarks: $(READY)
 	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
 	for script in $$(grep -l __main__ benchmarks/*.py); do $(BIN)/python $$script || exit; done
+
+# The bundled cases, the readers and sweeps, on the lowest versions that pyproject.toml allows and on the newest Python.
+# PYTHON must be the oldest Python that it allows, since only that has wheels of those versions.
+compatibility: test-lowest test-newest
+
+TESTS ?= tests/test_docs.py::test_bundled_case tests/test_tables.py tests/test_mesh_files.py tests/test_outputs.py \
+	tests/test_fipy.py tests/test_local_sweeps.py tests/test_sweeps.py
+test-lowest: INTERPRETER = $(PYTHON)
+test-lowest: RESOLUTION = lowest-direct
+test-newest: INTERPRETER = $(NEWEST_PYTHON)
+test-newest: RESOLUTION = highest
+test-lowest test-newest:
+	rm -rf build/lib
+	$(INTERPRETER) -m venv --clear build/$@
+	build/$@/bin/python -m pip install --quiet hypothesis pytest uv
+	build/$@/bin/uv pip install --python build/$@ --resolution $(RESOLUTION) --reinstall-package fpsolve ".[all]"
+	build/$@/bin/pytest $(TESTS)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
