@@ -1,40 +1,32 @@
 """Sweeps, against real Dask processes on loopback. A harmonic well's variance tends to β² over its stiffness."""
 
-import csv
+import itertools
 import json
-import os
 import re
-import signal
 import socket
-import ssl
 import sys
-import time
 import tomllib
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException
+from contextlib import ExitStack
 from pathlib import Path
 
+import h5py
 import numpy as np
-import psutil
 import pytest
-from distributed import Client
+import xarray
+from distributed import Client, versions
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from sweeping import WELL, rows, started, until
 
 import fpsolve as fp
 from fpsolve.plots.sweep import plot_sweep
 from fpsolve.sweeps import cluster, worker
+from fpsolve.sweeps.figures import main_figures
 from fpsolve.sweeps.members import members_of
+from fpsolve.sweeps.outcome import Outcome
 from fpsolve.sweeps.values import split_values, varied_keys
 
-WELL = """
-parameters.k = 1
-grid.x = { range = [-6, 6], cells = 120 }
-equation = { potential = "k*x^2/2", beta = 1 }
-initial.gaussian = { mean = [1], std = 0.5 }
-time = { end = 12, frames = 3 }
-"""
 HEADER = "#! FIELDS x file.free\n#! SET min_x -6\n#! SET max_x 6\n#! SET nbins_x 120\n#! SET periodic_x false\n"
 HTTP = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -47,29 +39,6 @@ def _well(_own_folder):
 @pytest.fixture
 def _no_figure(monkeypatch):
     monkeypatch.setattr(fp.Sweep, "plot", lambda *arguments: None)
-
-
-@contextmanager
-def started(folder, *arguments, **environment):
-    folder.mkdir(exist_ok=True)
-    environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(folder)} | environment
-    with (folder / "log").open("w") as log:
-        process = psutil.Popen([sys.executable, *arguments], cwd=folder, env=environment, stdout=log, stderr=log)
-    try:
-        yield process
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            for member in [process, *process.children(recursive=True)]:
-                member.kill()
-        process.wait()
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 def dask_worker(folder, address, **environment):
@@ -90,11 +59,6 @@ def dask(tmp_path_factory):
         ):
             client.wait_for_workers(2, timeout=120)
             yield client
-
-
-def rows(folder="out"):
-    with Path(folder, "summary.csv").open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def test_a_bad_member_has_its_row_and_no_result(dask, program):
@@ -207,6 +171,59 @@ def test_workers_without_fpsolve_are_named(dask, tmp_path):
     until(lambda: len(dask.nthreads()) == 2)
 
 
+@pytest.mark.usefixtures("_no_figure")
+def test_a_latecomer_of_another_release_is_named(dask, tmp_path):
+    """It joins after the first member, as workers from a batch queue do."""
+    arguments = "worker", dask.scheduler.address, "--nthreads", "1", "--no-nanny", *HTTP
+    Path("old.py").write_text("import fpsolve.version\nfpsolve.version.VERSION = '0.0.7'\n")
+    with ExitStack() as stack:
+
+        def join(sweep, member):
+            if len(dask.nthreads()) == 2:
+                stack.enter_context(started(tmp_path, "-m", "dask", *arguments, "--preload", "old.py"))
+                dask.wait_for_workers(3, timeout=120)
+
+        with pytest.raises(fp.InputError, match=rf"worker \S+ has fpsolve 0\.0\.7; .* fpsolve {fp.__version__}"):
+            fp.sweep("well.toml", {"equation.beta": np.linspace(0.5, 1, 8)}, "out", scheduler=dask, on_member=join)
+    until(lambda: len(dask.nthreads()) == 2)
+
+
+@pytest.mark.parametrize(("package", "name"), [("python", "Python"), ("distributed", "distributed")])
+def test_a_scheduler_of_another_version_is_named(dask, monkeypatch, package, name):
+    ours = versions.get_versions()
+    monkeypatch.setattr(versions, "get_versions", lambda packages: {"packages": ours["packages"] | {package: "2.7"}})
+    with pytest.raises(fp.InputError, match=rf"the scheduler has {name} \d.*, and 2 more differ; .* {name} 2\.7"):
+        fp.sweep("well.toml", "equation.beta=1", "out", scheduler=dask)
+
+
+def test_without_dask_a_scheduler_names_the_extra(program, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.delitem(sys.modules, "fpsolve.sweeps.cluster")
+    error = program("sweep", "well.toml", "--vary", "equation.beta=1", "--scheduler", "tcp://127.0.0.1:0", status=2)
+    assert "pip install 'fpsolve[dask]'" in error
+
+
+@pytest.mark.usefixtures("_no_figure")
+@pytest.mark.parametrize("opened", [h5py.File, xarray.open_dataset], ids=["h5py", "xarray"])
+def test_a_member_that_is_open_is_not_solved_again(dask, opened):
+    path = fp.sweep("well.toml", "equation.beta=1", "out", scheduler=dask).members[0].path
+    with opened(path):
+        assert fp.sweep("well.toml", "equation.beta=1", "out", scheduler=dask).members[0].skipped
+    assert list(Path("out").glob("*.h5")) == [path]
+
+
+@pytest.mark.usefixtures("_no_figure")
+def test_another_releases_member_is_measured_again_but_not_solved(dask):
+    path = fp.sweep("well.toml", "equation.beta=0.5", "out", scheduler=dask).members[0].path
+    with h5py.File(path, "r+") as file:
+        record = json.loads(file.attrs["sweep"])
+        record["outcome"]["figures"] = {}
+        file.attrs.update(sweep=json.dumps(record), fpsolve_version="0.0.7")
+    again = fp.sweep("well.toml", "equation.beta=0.5", "out", scheduler=dask)
+    assert again.members[0].skipped
+    assert again["variance_x"] == approx([0.25], rel=1e-3)
+
+
 def test_an_unreachable_scheduler_is_bad_input(program, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
     with socket.socket() as deaf:
@@ -216,49 +233,8 @@ def test_an_unreachable_scheduler_is_bad_input(program, monkeypatch):
     assert f"no Dask scheduler answers at '{address}'" in error
 
 
-def assert_shut_to_strangers(port):
-    """It serves no page; or it speaks TLS, and hangs up on a client that has no key."""
-    with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=20)) as plain:
-        plain.request("GET", "/health")
-        assert plain.getresponse().status == 404
-        return
-    keyless = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    keyless.check_hostname, keyless.verify_mode = False, ssl.CERT_NONE
-    with (
-        keyless.wrap_socket(socket.create_connection(("127.0.0.1", port), 20)) as stranger,
-        suppress(ssl.SSLError, ConnectionResetError),
-    ):
-        assert not stranger.recv(1)  # Dask would greet a client that it accepts
-
-
-def test_the_local_cluster_is_private_and_ends_on_ctrl_c(tmp_path):
-    """From a script with no `__main__` guard, which waits after its first member."""
-    Path("script.py").write_text(
-        "import signal, time, fpsolve as fp\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "def rest(sweep, member): open('resting', 'w').close(); time.sleep(120)\n"
-        "fp.sweep('well.toml', {'equation.beta': [1, 0.9, 0.8]}, 'out', on_member=rest)\n"
-    )
-    with started(tmp_path, "script.py", FPSOLVE_THREADS="2") as script:
-        until(Path("resting").exists)
-        children = script.children(recursive=True)
-        listening = [each for p in (script, *children) for each in p.net_connections() if each.status == "LISTEN"]
-        assert len(listening) >= 4
-        assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
-        for each in listening:
-            assert_shut_to_strangers(each.laddr.port)
-        solvers = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
-        for limit in ("FPSOLVE_THREADS", "OPENBLAS_NUM_THREADS"):
-            assert 1 <= sum(int(solver.environ()[limit]) for solver in solvers) <= 2
-        script.send_signal(signal.SIGINT)
-        script.wait(60)
-    until(lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children))
-    assert sorted(row["status"] for row in rows()) == ["complete", "pending", "pending"]
-    assert [fp.load(path).attrs["status"] for path in Path("out").glob("*.h5")] == ["complete"]
-
-
 def unsolved(vary):
-    """A sweep that needs no cluster, since its mesh is missing."""
+    """A sweep that needs no worker, since its mesh is missing."""
     return fp.sweep({"title": "$x^", "mesh": {"file": "absent.msh"}}, vary, "out")
 
 
@@ -313,3 +289,31 @@ def test_the_figure_shows_each_members_value(dask):
     assert soft.get_xydata()[1:] == approx(np.array([[0.5, 0.25], [1, 1]]), rel=1e-3)
     assert stiff.get_ydata()[1:] == approx([0.125, 0.5], rel=1e-3)
     assert list(missing.get_xdata()) == [-1]
+
+
+def test_each_figure_is_followed_by_its_own_error():
+    result = fp.run(tomllib.loads(WELL) | {"analysis": {"eigenvalues": 2}})
+    result.datasets |= {
+        "kl_error": np.array([1.0, 2, 3]),
+        "mean_error": np.array([4.0, 5, 6]).reshape(3, 1),
+        "covariance_error": np.array([7.0, 8, 9]).reshape(3, 1, 1),
+        "eigenvalues_error": np.array([0, np.inf]),
+    }
+    following = dict(itertools.pairwise(figures := main_figures(result, None)))
+    for name, error in {"kl": 3, "mean_x": 6, "variance_x": 9, "eigenvalue_1": np.inf}.items():
+        assert (following[name], figures[following[name]]) == (f"{name}_error", error)
+
+
+def test_the_figure_shows_errors_as_bars_or_above_a_map():
+    def panel(vary, errors):
+        swept = unsolved(vary)
+        for member, error in zip(swept.members, errors, strict=True):
+            member.outcome = Outcome("complete", figures={"rate": 2.0, "rate_error": error})
+        return plot_sweep(swept, None, ["rate"]).axes[0]
+
+    curve = panel("equation.beta=1,2", [0.5, np.inf])
+    short, endless = curve.collections[0].get_segments()
+    assert short == approx(np.array([[1, 1.5], [1, 2.5]]))
+    assert endless[:, 1] == approx(curve.get_ylim())
+    many = {"equation.beta": range(7), "parameters.k": range(7)}
+    assert panel(many, np.linspace(0, 0.25, 49)).get_title() == "rate\nerrors up to 0.25"

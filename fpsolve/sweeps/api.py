@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ from typing import Any
 from fpsolve.errors import InputError, located
 from fpsolve.io.outputs import refuse_input
 from fpsolve.machine import CORES
-from fpsolve.sweeps.folder import finished_outcome
+from fpsolve.sweeps.dispatch import Dispatcher
+from fpsolve.sweeps.executor import Executor
+from fpsolve.sweeps.folder import finished_outcome, scratch_folder
 from fpsolve.sweeps.members import Template, members_of
 from fpsolve.sweeps.outcome import Member, Order, Outcome
 from fpsolve.sweeps.summary import Sweep
@@ -30,12 +32,29 @@ def sweep(
     wait: float = 60,
     on_member: Callable[[Sweep, Member], object] = lambda sweep, member: None,
 ) -> Sweep:
-    """Solve and check the case for every combination of the values in `vary`, such as {"equation.beta": [0.5, 1]}.
+    """Solve and check a case for every combination of some values.
 
-    The folder `output` gets the results, summary.csv and summary.png. Members that are finished there are skipped, and
-    one that fails raises nothing. `scheduler` is a Dask scheduler's address or a `distributed.Client`. Without it, up
-    to `workers` processes share this machine's cores. The sweep gives up after `wait` seconds with no worker.
-    `on_member` hears of each member as it ends.
+    Parameters
+    ----------
+    case : path or dict
+        A case file, or a dictionary of the same shape.
+    vary : dict or list of str
+        The values of each dotted key, such as ``{"equation.beta": [0.5, 1]}``.
+    output : path
+        The folder for the results, summary.csv and summary.png. Members that are finished there are skipped.
+    scheduler : str or distributed.Client, optional
+        A Dask scheduler's address, or a client of one. It needs the extra ``fpsolve[dask]``.
+    workers : int, optional
+        Without a scheduler, the most processes that share this machine's cores.
+    wait : float
+        The seconds after which a sweep gives up on a Dask cluster that has no worker.
+    on_member : callable
+        Called with the sweep and each member as it ends.
+
+    Returns
+    -------
+    Sweep
+        The table of members. One that fails raises nothing.
     """
     _check_options(scheduler, workers, wait)
     with located(file="" if isinstance(case, Mapping) else case):
@@ -89,19 +108,35 @@ def _solve(
     wait: float,
     on_member: Callable[[Sweep, Member], object],
 ) -> None:
-    from fpsolve.sweeps.cluster import local_cluster, users_cluster
-    from fpsolve.sweeps.dispatch import Dispatcher
-
-    workers = min(int(workers), CORES, len(orders))
-    with local_cluster(workers, CORES // workers) if scheduler is None else users_cluster(scheduler) as client:
+    with ExitStack() as stack:
+        if scheduler is None:
+            executor = _local_executor(stack, min(int(workers), CORES, len(orders)), whole.folder)
+        else:
+            executor = _dask_executor(stack, scheduler, wait, whole.folder)
         whole.write_summary()  # so a folder that cannot be written costs no work
         written = time.monotonic()
         try:
-            with closing(Dispatcher(client, orders, whole.folder, wait).finished()) as finished:
-                for member in finished:
+            with closing(executor):
+                for member in Dispatcher(executor, orders, whole.folder).finished():
                     on_member(whole, member)
                     if time.monotonic() - written > _SUMMARY_SECONDS:
                         whole.write_summary()
                         written = time.monotonic()
         finally:
             whole.write_summary()
+
+
+def _local_executor(stack: ExitStack, workers: int, folder: Path) -> Executor:
+    from fpsolve.sweeps.local_executor import LocalExecutor
+
+    return LocalExecutor(workers, CORES // workers, stack.enter_context(scratch_folder(folder)))
+
+
+def _dask_executor(stack: ExitStack, scheduler: Any, wait: float, folder: Path) -> Executor:
+    try:
+        from fpsolve.sweeps.cluster import users_cluster
+        from fpsolve.sweeps.dask_executor import DaskExecutor
+    except ModuleNotFoundError:
+        raise InputError("a scheduler needs Dask: pip install 'fpsolve[dask]'", "scheduler") from None
+    client = stack.enter_context(users_cluster(scheduler))
+    return DaskExecutor(client, wait, stack.enter_context(scratch_folder(folder)))

@@ -1,92 +1,21 @@
-"""A client of the user's Dask cluster, or of one that lasts as long as the sweep."""
+"""A client of the user's Dask cluster, and the check that the cluster's software is the same as this process's."""
 
 import logging
-import os
 import pkgutil
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
 
-import dask.config
-import psutil
-from distributed import Client, LocalCluster, Security
+from distributed import Client
 from distributed.utils import silence_logging_cmgr
+from distributed.versions import VersionMismatchWarning
 
-from fpsolve.errors import InputError, SolverError
+from fpsolve.errors import InputError
 from fpsolve.version import VERSION
 
 CONNECT_SECONDS = 5
 _SILENT = logging.CRITICAL + 1  # Dask logs a traceback for each failure that we report in a line
-_LOOPBACK = "127.0.0.1"
-_THREAD_LIMITS = ("FPSOLVE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-
-
-@contextmanager
-def local_cluster(workers: int, threads: int) -> Iterator[Client]:
-    """Each worker is a process that solves one member at a time on `threads` threads, and is restarted if it dies.
-
-    They start from Dask's command line. Started from here, they would import the user's script again, and share its
-    Ctrl-C. Should this process be killed, they end with its scheduler.
-
-    Dask runs whatever a client sends, and other users of this machine can reach its ports. So each side must show a
-    key that was made for this cluster alone.
-    """
-    # Even with no dashboard, the scheduler and the workers serve HTTP to anyone, by default on every interface.
-    http, security = f"{_LOOPBACK}:0", Security.temporary()
-    with ExitStack() as stack:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="fpsolve-", ignore_cleanup_errors=True))
-        stack.enter_context(dask.config.set({"temporary-directory": scratch, "distributed.scheduler.http.routes": []}))
-        scheduler = {"dashboard": False, "dashboard_address": http, "worker_ttl": "1000 hours"}
-        cluster = LocalCluster(
-            n_workers=0,
-            host=_LOOPBACK,
-            protocol="tls",
-            security=security,
-            scheduler_kwargs=scheduler,
-            silence_logs=_SILENT,
-        )
-        stack.enter_context(cluster)
-        command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
-        command += ["--host", _LOOPBACK, "--no-dashboard", "--dashboard-address", http, "--local-directory", scratch]
-        command += ["--nworkers", str(workers), "--nthreads", "1", "--memory-limit", "0", "--death-timeout", "30"]
-        command += _key_options(security, Path(scratch))
-        environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
-        environment["DASK_DISTRIBUTED__WORKER__HTTP__ROUTES"] = "[]"
-        environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-        log = stack.enter_context(Path(scratch, "log").open("a+", errors="replace"))
-        nanny = psutil.Popen(
-            command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-        )
-        stack.callback(_end, nanny)
-        while not cluster.scheduler.workers:
-            if nanny.poll() is not None:
-                log.seek(0)
-                raise SolverError(f"Dask's workers did not start: {log.read().strip()[-300:]}")
-            time.sleep(0.02)
-        yield stack.enter_context(closing(Client(cluster, set_as_default=False)))
-
-
-def _key_options(security: Security, private: Path) -> list[str]:
-    """Anyone can read a command line, so it names files, in a folder that only this user can open."""
-    certificate, key = private / "certificate.pem", private / "key.pem"
-    certificate.write_text(security.tls_worker_cert)
-    key.write_text(security.tls_worker_key)
-    return ["--tls-ca-file", str(certificate), "--tls-cert", str(certificate), "--tls-key", str(key)]
-
-
-def _end(nanny: psutil.Popen) -> None:
-    """The workers hold nothing that is wanted, and a busy one would take its time."""
-    with suppress(psutil.NoSuchProcess):
-        nanny.suspend()  # or it would replace them
-        for child in nanny.children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
-        nanny.kill()
-    nanny.wait()
 
 
 @contextmanager
@@ -96,7 +25,6 @@ def users_cluster(scheduler: str | Client) -> Iterator[Client]:
         if not isinstance(scheduler, Client):
             stack.enter_context(silence_logging_cmgr(_SILENT))
             scheduler = stack.enter_context(closing(_connect(scheduler)))
-        _require_fpsolve(scheduler)
         yield scheduler
 
 
@@ -104,22 +32,46 @@ def _connect(address: str) -> Client:
     if not isinstance(address, str) or not address.strip():
         raise InputError("give a Dask scheduler's address, such as tcp://node7:8786", "scheduler")
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):  # we name those that matter
+            return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"no Dask scheduler answers at {address!r}: {error}", "scheduler") from None
 
 
-def _require_fpsolve(client: Client) -> None:
-    """Asked with a function of Python's own, which a process without fpsolve can run."""
-    question = pkgutil.resolve_name, "fpsolve.version:VERSION"
-    answers = client.run(*question, on_error="return")
-    found = {f"the worker {address}": answer for address, answer in answers.items() if not isinstance(answer, OSError)}
+def require_same_versions(client: Client, ask: Callable[..., Any]) -> set[str]:
+    """The addresses of the workers that were checked. `ask` calls a method of the client.
+
+    Python and Dask come first, since across their versions not even the question about fpsolve may unpickle.
+    """
+    found = ask(client.get_versions)
+    ours = _releases(found["client"])
+    for package, release in ours.items():
+        theirs = {address: _releases(versions)[package] for address, versions in found["workers"].items()}
+        _require(package, release, _releases(found["scheduler"])[package], theirs)
+
+    question = pkgutil.resolve_name, "fpsolve.version:VERSION"  # which a process without fpsolve can run
+    answers = ask(client.run, *question, on_error="return")
+    answers = {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
     try:
-        found["the scheduler"] = client.run_on_scheduler(*question)
+        on_scheduler = ask(client.run_on_scheduler, *question)
     except ImportError as error:
-        found["the scheduler"] = error
-    if wrong := [(name, answer) for name, answer in found.items() if answer != VERSION]:
+        on_scheduler = error
+    _require("fpsolve", VERSION, on_scheduler, answers)
+    return answers.keys() & found["workers"].keys()
+
+
+def _releases(versions: dict[str, Any]) -> dict[str, str]:
+    """Pickled functions pass between Pythons that differ only in their third number."""
+    packages = versions["packages"]
+    python = ".".join(packages["python"].split(".")[:2])
+    return {"Python": python, "distributed": packages["distributed"], "dask": packages["dask"]}
+
+
+def _require(package: str, ours: str, on_scheduler: object, on_workers: dict[str, Any]) -> None:
+    found = {"the scheduler": on_scheduler} | {f"the worker {address}": has for address, has in on_workers.items()}
+    if wrong := [(name, answer) for name, answer in found.items() if answer != ours]:
         name, answer = wrong[0]
-        has = f"has fpsolve {answer}" if isinstance(answer, str) else f"cannot import fpsolve ({answer})"
-        others = f", and {len(wrong) - 1} more lack it" * (len(wrong) > 1)
-        raise InputError(f"{name} {has}{others}; install {VERSION} for the scheduler and every worker", "scheduler")
+        has = f"has {package} {answer}" if isinstance(answer, str) else f"cannot import {package} ({answer})"
+        others = f", and {len(wrong) - 1} more differ" if len(wrong) > 1 else ""
+        advice = f"the scheduler and every worker need the version that is here, {package} {ours}"
+        raise InputError(f"{name} {has}{others}; {advice}", "scheduler")

@@ -37,12 +37,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Reply:
-    """From the worker at this address. With no outcome, it lacks an input file. `size` is 0 if it has no result."""
+    """With no outcome, the worker lacks an input file. `size` is 0 if it has no result. `worker` is Dask's address."""
 
-    worker: str
     outcome: Outcome | None = None
     file: str = ""
     size: int = 0
+    worker: str = ""
 
 
 @dataclass(eq=False)

@@ -1,10 +1,9 @@
-"""What runs on a Dask worker. Each sweep has a folder there, for its input files and for results yet to be fetched.
+"""What runs on a worker. Each sweep has a folder there, for its input files and for results yet to be fetched.
 
 The solvers are imported late, since they read FPSOLVE_THREADS as they load.
 """
 
 import json
-import os
 import shutil
 import time
 import tomllib
@@ -14,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
-from distributed import get_worker
 
 from fpsolve.errors import FpsolveError, InputError
 from fpsolve.sweeps.inputs import with_files
@@ -23,12 +21,9 @@ from fpsolve.sweeps.outcome import RECORD, Order, Outcome, Reply
 PIECE = 8 << 20  # bytes of a file that travel at once
 
 
-def solve(sweep: str, order: Order) -> Reply:
-    os.environ.setdefault("FPSOLVE_THREADS", "1")  # Dask counts a member as one thread
-    worker = get_worker()
-    folder = Path(worker.local_directory, sweep)
+def solve(folder: Path, order: Order) -> Reply:
     if not all((folder / file.copy).exists() for file in order.files):
-        return Reply(worker.address)
+        return Reply()
     folder.mkdir(exist_ok=True)
     path = folder / f"{uuid.uuid4().hex}.h5"
     originals = {str(folder / file.copy): file.path for file in order.files}
@@ -39,17 +34,14 @@ def solve(sweep: str, order: Order) -> Reply:
         outcome = replace(outcome, message=outcome.message.replace(copy, original))
     if outcome.status == "invalid" or not path.exists():
         path.unlink(missing_ok=True)
-        return Reply(worker.address, outcome)
+        return Reply(outcome)
     _sign(path, order, outcome, originals)
-    return Reply(worker.address, outcome, path.name, path.stat().st_size)
+    return Reply(outcome, path.name, path.stat().st_size)
 
 
 def _run(table: dict[str, Any], path: Path) -> Outcome:
-    from fpsolve.analysis.checks import check
     from fpsolve.io.case_file import read_case
-    from fpsolve.result import load
     from fpsolve.running import run_to_file
-    from fpsolve.sweeps.figures import main_figures
 
     def stop_if_over(frames_done: int) -> None:
         if not path.exists():
@@ -64,6 +56,15 @@ def _run(table: dict[str, Any], path: Path) -> Outcome:
         status, message = "failed", describe(error)
     if not path.exists():
         return Outcome(status, message)
+    return assess(path, status, message)
+
+
+def assess(path: Path, status: str = "complete", message: str = "") -> Outcome:
+    """The outcome of a run that ended so, once its result is checked and measured."""
+    from fpsolve.analysis.checks import check
+    from fpsolve.result import load
+    from fpsolve.sweeps.figures import main_figures
+
     result = load(path)
     try:
         report = check(result)
@@ -85,23 +86,20 @@ def _sign(path: Path, order: Order, outcome: Outcome, originals: dict[str, str])
     """The result names the user's files, not this worker's copies, and holds all that a rerun needs to skip it."""
     import h5py
 
-    with h5py.File(path, "r+", locking=False) as file:
+    with path.open("r+b") as handle, h5py.File(handle, "r+") as file:
         case = with_files(tomllib.loads(file.attrs["case"]), lambda copy: originals.get(copy, copy))
         file.attrs["case"] = tomli_w.dumps(case)
         file.attrs["input_files"] = json.dumps({each.real_path: each.digest for each in order.files})
         file.attrs[RECORD] = json.dumps({"digest": order.digest, "outcome": asdict(outcome)})
 
 
-# `Client.run` calls the rest beside whatever member is running, and gives them `dask_worker`.
+def holds(folder: Path, name: str) -> bool:
+    return (folder / name).exists()
 
 
-def holds(sweep: str, name: str, dask_worker: Any) -> bool:
-    return Path(dask_worker.local_directory, sweep, name).exists()
-
-
-def write_piece(sweep: str, name: str, offset: int, piece: bytes, dask_worker: Any) -> None:
+def write_piece(folder: Path, name: str, offset: int, piece: bytes) -> None:
     """An empty piece ends the file, which only then has its name."""
-    path = Path(dask_worker.local_directory, sweep, name)
+    path = folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.parent.with_suffix(".part")
     with scratch.open("ab" if offset else "wb") as file:
@@ -110,9 +108,9 @@ def write_piece(sweep: str, name: str, offset: int, piece: bytes, dask_worker: A
         scratch.replace(path)
 
 
-def take_piece(sweep: str, name: str, offset: int, dask_worker: Any) -> bytes:
+def take_piece(folder: Path, name: str, offset: int) -> bytes:
     """The file is deleted with its last piece."""
-    path = Path(dask_worker.local_directory, sweep, name)
+    path = folder / name
     with path.open("rb") as file:
         file.seek(offset)
         piece = file.read(PIECE)
@@ -121,6 +119,6 @@ def take_piece(sweep: str, name: str, offset: int, dask_worker: Any) -> bytes:
     return piece
 
 
-def clear(sweep: str, dask_worker: Any) -> None:
+def clear(folder: Path) -> None:
     """Members that are still running stop at their next frame."""
-    shutil.rmtree(Path(dask_worker.local_directory, sweep), ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
