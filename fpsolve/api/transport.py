@@ -9,51 +9,56 @@ from fpsolve.api.cases import Domain, geodesic_case
 from fpsolve.api.fields import sampled_density, vector_field
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located, suggestion
-from fpsolve.geometry.interpolation import fill_walls
+from fpsolve.geometry.mesh import Mesh
 from fpsolve.jobs import geodesic
 from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.grid import Grid
 from fpsolve.result import Result
 from fpsolve.transport.carrying import carry
+from fpsolve.transport.evaluation import BoxMap, MeshMap, ObstacleMap
 from fpsolve.transport.geodesic import Distance
 from fpsolve.transport.ridges import ACTIVATIONS, MAX_RIDGES, MIN_RIDGES, SAMPLE, ConvexPotential, draw, fit_ridges
 
 
 def wasserstein(grid: Domain, initial: Any, target: Any, *, method: str | None = None) -> Distance:
-    """The transport distance as `w2`, `w2_squared` and `w2_squared_error`. It spares the path that `geodesic` makes."""
+    """The transport distance as `w2` and `w2_squared`, each with its error. It spares the path of `geodesic`."""
     with serial_blas():
-        return geodesic.solve(geodesic_case(grid, initial, target, method))[3]
+        return geodesic.solve(geodesic_case(grid, initial, target, method)).distance
 
 
 class BrenierMap:
     """A geodesic's map T, and its potential ψ, at any points (…, axis). On a line, plain numbers do as well.
 
-    Past a grid's outermost cell centres, both go on in straight lines.
+    T always lies in the domain. A point outside the domain goes where the nearest point inside it does.
+
+    Parameters
+    ----------
+    result : Result
+        A geodesic, on a grid or a mesh.
     """
 
     def __init__(self, result: Result) -> None:
         if not result.is_geodesic:
             raise InputError("a Brenier map comes from a geodesic, and this result is an evolution")
-        self._result, self._space = result, result.landscape.space
-        moves = self._space.nearest_image(result.map - self._space.points)
-        self._moves = fill_walls(moves, result.volume == 0)  # so that a point beside a wall is not held back by it
+        landscape, potential = result.landscape, result.datasets.get("brenier_potential")
+        self._space, self._has_potential = landscape.space, potential is not None
+        self._map: BoxMap | ObstacleMap | MeshMap
+        if isinstance(self._space, Mesh):
+            self._map = MeshMap(self._space, result.map)
+        elif landscape.has_walls:
+            self._map = ObstacleMap(landscape, result.map)
+        else:
+            self._map = BoxMap(landscape.lattice, result.map, result["ends/target"], potential)
 
     def __call__(self, points: Any) -> Array:
-        x = self._space.as_points(points)
-        return self._space.wrap(x + self._at(self._moves, x)).reshape(np.shape(points))
+        return self._map(self._space.as_points(points).reshape(-1, self._space.ndim)).reshape(np.shape(points))
 
     def potential(self, points: Any) -> Array:
         """The convex ψ at these points. Only a geodesic on a plain box, by the static route, has one."""
-        if "brenier_potential" not in self._result:
+        if not (self._has_potential and isinstance(self._map, BoxMap)):
             raise InputError("there is a convex potential only on a plain box, by the static route")
-        # ψ − |x|²/2 bends less than ψ, and so interpolates better.
-        rest = self._result.brenier_potential - np.sum(self._space.points**2, axis=-1) / 2
         x = self._space.as_points(points)
-        return self._at(rest, x) + np.sum(x**2, axis=-1) / 2
-
-    def _at(self, values: Array, x: Array) -> Array:
-        found = self._space.interpolate(values, x.reshape(-1, x.shape[-1]))
-        return found.reshape(x.shape[:-1] + found.shape[1:])
+        return self._map.potential(x.reshape(-1, self._space.ndim)).reshape(x.shape[:-1])
 
 
 def convex_potential(result: Result, *, ridges: int = 400, activation: str = "softplus") -> ConvexPotential:

@@ -1,7 +1,7 @@
 """The geodesic from one density to another."""
 
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,80 +9,110 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import cells_cut_by_walls, sample_landscape
-from fpsolve.errors import InputError, located
-from fpsolve.formula import Formula
-from fpsolve.geometry.space import Space
+from fpsolve.errors import located
+from fpsolve.geometry.mesh import Mesh
+from fpsolve.jobs.ends import End, cost_error
 from fpsolve.jobs.job import Block, Job
 from fpsolve.model.case import Case
-from fpsolve.model.placing import Function
 from fpsolve.result import Result
+from fpsolve.schema import SERIES
 from fpsolve.solvers.checkpoint import Checkpoint
 from fpsolve.transport.geodesic import Distance, find_route, find_route_on_mesh
+from fpsolve.transport.moments import Bend, chord, moments_of
 from fpsolve.transport.route import Route
 from fpsolve.transport.subcell import has_gap
 
-_FINE_CELLS = 4000  # a grid with fewer has each cell sampled in more than two parts along an axis
+_ERRORS = ("mass_error", "mean_error", "covariance_error")
 
 
-def solve(case: Case) -> tuple[Landscape, list[Array], Route, Distance]:
-    """The domain, the two ends and their route, all of mass 1; and the distance at the case's own mass."""
+class Solved(NamedTuple):
+    """The ends and their route have mass 1, and the distance is at the case's own mass."""
+
+    landscape: Landscape
+    ends: list[End]
+    route: Route
+    distance: Distance
+    has_staircase: bool
+
+
+def solve(case: Case) -> Solved:
     assert case.initial and case.target and case.times is not None
-    landscape, ends = sample_landscape(case, case.space), []
+    landscape, ends, cut = sample_landscape(case, case.space), [], np.zeros(0, np.int64)
     for key, end, placed in (
         ("initial", case.initial, case.start_density),
         ("target", case.target, case.target_density),
     ):
         with located(key):
-            ends.append(sample_masses(end, placed, landscape))
+            ends.append(End(end, placed, landscape, sample_masses(end, placed, landscape)))
+    source, target = (end.masses for end in ends)
     frames = 2 if case.time and case.time.at else len(case.times)
     if case.mesh:
-        route, unit = find_route_on_mesh(landscape, case.mesh.file, ends[0], ends[1], frames)
+        route, unit = find_route_on_mesh(landscape, case.mesh.file, source, target, frames)
     else:
         cut, dynamic = cells_cut_by_walls(case, case.lattice), case.solver.method == "dynamic"
-        finer = _sampled_finely(case, landscape, ends) if all(has_gap(case.lattice, end) for end in ends) else None
-        route, unit = find_route(landscape, ends[0], ends[1], cut, dynamic=dynamic, frames=frames, resampled=finer)
-    return landscape, ends, route, Distance(case.mass * unit.w2_squared, case.mass * unit.w2_squared_error)
-
-
-def _sampled_finely(case: Case, landscape: Landscape, ends: list[Array]) -> list[Array]:
-    """The ends on the same cells, but with each formula or function taken at several points in a cell."""
-    lattice, ends = landscape.lattice, list(ends)
-    parts = int(np.clip((_FINE_CELLS / lattice.size) ** (1 / lattice.ndim), 2, 8))
-    potential = np.kron(np.where(landscape.inside, 0, np.inf).reshape(lattice.shape), np.ones([parts] * lattice.ndim))
-    finer = Landscape(lattice.with_shape(potential.shape), potential.ravel(), 1.0)
-    for index, (end, placed) in enumerate(((case.initial, case.start_density), (case.target, case.target_density))):
-        if end and isinstance(placed, Formula | Function):
-            with suppress(InputError):  # it need be a density only at the cells' centres
-                masses = sample_masses(end, placed, finer).reshape(
-                    [n for cells in lattice.shape for n in (cells, parts)]
-                )
-                ends[index] = masses.sum(axis=tuple(range(1, masses.ndim, 2))).ravel()
-    return ends
+        has_gaps = all(has_gap(case.lattice, end.masses) for end in ends)
+        finer = [end.finely_sampled() for end in ends] if has_gaps else None
+        route, unit = find_route(landscape, source, target, cut, dynamic=dynamic, frames=frames, resampled=finer)
+    if np.array_equal(source, target):  # the route's cost is round-off
+        unit = Distance(0.0, 0.0)
+    error = max(unit.w2_squared_error, cost_error(*ends))
+    return Solved(landscape, ends, route, Distance(case.mass * unit.w2_squared, case.mass * error), len(cut) > 0)
 
 
 def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
-    landscape, ends, route, distance = solve(case)
-    space = landscape.space
-    datasets = {name: np.array(getattr(distance, name), float)[()] for name in ("w2", "w2_squared", "w2_squared_error")}
-    datasets["map"] = space.wrap(space.points + route.displacement().reshape(*space.shape, -1))
+    landscape, ends, route, distance, _ = solved = solve(case)
+    space, moves = landscape.space, route.displacement()
+    names = ("w2", "w2_error", "w2_squared", "w2_squared_error")
+    datasets = {name: np.array(getattr(distance, name), float)[()] for name in names}
+    datasets["map"] = np.clip(space.wrap(space.points + moves.reshape(*space.shape, -1)), *space.bounds.T)
     if (potential := route.potential()) is not None:
         datasets["brenier_potential"] = potential
-    for name, masses in zip(("initial", "target"), ends, strict=True):
-        datasets[f"ends/{name}"] = (case.mass * masses / space.volumes).reshape(space.shape)
+    for name, end in zip(("initial", "target"), ends, strict=True):
+        datasets[f"ends/{name}"] = (case.mass * end.masses / space.volumes).reshape(space.shape)
     assert case.times is not None
-    frames = _frames(route, space, case.times[since.frames :], case.mass)
-    return Job(landscape, datasets, {"method": route.method}, ends, frames)
+    frames, inputs = _frames(case, solved, moves, case.times[since.frames :]), [end.masses for end in ends]
+    return Job(landscape, datasets, {"method": route.method}, inputs, frames, (*SERIES["geodesic"], *_ERRORS))
 
 
-def _frames(route: Route, space: Space, times: Array, mass: float) -> Generator[Block, None, None]:
+def _frames(case: Case, solved: Solved, moves: Array, times: Array) -> Generator[Block, None, None]:
+    space, mass, of_path = solved.landscape.space, case.mass, None
+    at_ends = np.array([end.moments for end in solved.ends])
+    of_ends = np.array([end.moments_error(case, has_staircase=solved.has_staircase) for end in solved.ends])
     for time in times.tolist():
-        masses, velocity = route.frame(time)
-        mean, covariance = space.moments(masses[None])
+        masses, velocity = solved.route.frame(time)
+        if time in (0, 1):
+            moments, error = at_ends[int(time)], of_ends[int(time)]
+        else:
+            moments, of_path = moments_of(space, masses[None])[0], of_path or _path_error(solved, moves, at_ends, mass)
+            error = (1 - time) * of_ends[0] + time * of_ends[1] + of_path(time, moments - chord(at_ends, time))
+        total = masses.sum(keepdims=True)
         series = {
             "density": (mass * masses / space.volumes).reshape(1, *space.shape),
             "velocity": velocity.reshape(1, *space.shape, -1),
-            "mass": mass * masses.sum(keepdims=True),
-            "mean": mean,
-            "covariance": covariance,
+            "mass": mass * total,
+            "mass_error": mass * (np.abs(total - 1) + np.finfo(float).eps),
+            "mean": moments[None, 0],
+            "mean_error": error[None, 0],
+            "covariance": moments[None, 1:],
+            "covariance_error": error[None, 1:],
         }
         yield Block(series, {"now": time})  # each frame follows from the route alone
+
+
+def _path_error(solved: Solved, moves: Array, at_ends: Array, mass: float) -> Callable[[float, Array], Array]:
+    if not _is_convex(solved.landscape):
+        return solved.route.moments_error
+    cost, error = solved.distance.w2_squared / mass, solved.distance.w2_squared_error / mass
+    return Bend.of_straight_paths(solved.ends[0].masses, moves, at_ends, cost, error).error
+
+
+def _is_convex(landscape: Landscape) -> bool:
+    """Whether every path is a straight line."""
+    space = landscape.space
+    if landscape.has_walls or space.is_surface or any(space.periodic):
+        return False
+    if not isinstance(space, Mesh):
+        return True
+    from scipy.spatial import ConvexHull
+
+    return bool(space.rim_measure <= (1 + 1e-9) * ConvexHull(space.points).area)  # which in a plane is its perimeter

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from fpsolve.transport.converging import (
     velocity_potential,
 )
 from fpsolve.transport.corners import Elements
+from fpsolve.transport.moments import Bend, moments_of
 from fpsolve.transport.paths import Flow, Path
 from fpsolve.transport.route import Bracket
 from fpsolve.transport.tracing import trace
@@ -33,6 +35,7 @@ class DynamicRoute:
     flow: Flow
     potentials: Array  # (vertex, step)
     bracket: Bracket
+    coarser: list[Array]  # the moments after each step on cells half as fine, if those were solved
     method = "dynamic"
 
     def potential(self) -> None:
@@ -54,6 +57,14 @@ class DynamicRoute:
         velocity = self.elements.gradient(velocity_potential(self.elements.network, self.potentials, time))
         masses = self.ends[int(time)] if time in (0, 1) else self._from_vertices(time)
         return self._on_cells(masses), self._on_cells(velocity)
+
+    @cached_property
+    def _bend(self) -> Bend:
+        unknown = self.bracket.gap if self.coarser else self.bracket.value
+        return Bend.of_steps(_moments(self.elements, self.flow), self.coarser, unknown)
+
+    def moments_error(self, time: float, excess: Array) -> Array:
+        return self._bend.error(time, excess)
 
     def _from_vertices(self, time: float) -> Array:
         """Each vertex shares its mass among its cells.
@@ -82,9 +93,21 @@ def solve_dynamic(landscape: Landscape, source: Array, target: Array, at_least: 
     if at_least < (NEAR * elements.widths.min()) ** 2 and (near := _cross_fade(elements, ends)):
         coarse, parents, _ = elements.halved()
         coarser = _cross_fade(coarse, _on_parents(parents, ends)) or near
-        return DynamicRoute(landscape, elements, ends, near, near.potential, Bracket(near.action, 0, (coarser.action,)))
-    path, flow, bracket = _solve(elements, ends, max(at_least, 1e-20 * elements.widths.min() ** 2), frames - 1, 0)
-    return DynamicRoute(landscape, elements, ends, flow, path.potential, bracket)
+        bracket = Bracket(near.action, 0, (coarser.action,))
+        return DynamicRoute(landscape, elements, ends, near, near.potential, bracket, [])
+    scale = max(at_least, 1e-20 * elements.widths.min() ** 2)
+    path, flow, bracket, moments = _solve(elements, ends, scale, frames - 1, 0)
+    return DynamicRoute(landscape, elements, ends, flow, path.potential, bracket, moments)
+
+
+def _moments(elements: Elements, flow: Flow) -> Array:
+    """After each step, with each vertex's mass shared among its cells."""
+    lattice, found = elements.lattice, []
+    cells = np.ravel_multi_index(tuple(elements.places), lattice.shape)
+    for masses in flow.masses.T:
+        shared = (masses / elements.vertex_volumes)[elements.corners].mean(axis=1) * elements.volumes
+        found.append(moments_of(lattice, np.bincount(cells, shared, lattice.size)[None])[0])
+    return np.array(found)
 
 
 def _cross_fade(elements: Elements, ends: Ends) -> Flow | None:
@@ -99,18 +122,24 @@ def _on_parents(parents: Array, ends: Ends) -> Ends:
     return np.bincount(parents, ends[0]), np.bincount(parents, ends[1])
 
 
-def _solve(elements: Elements, ends: Ends, scale: float, intervals: int, depth: int) -> tuple[Path, Flow, Bracket]:
-    """From the solution on cells half as fine. `scale` is about the cost, and `depth` counts the finer grids above."""
-    guess, coarser = Path.uniform(elements.vertex_volumes), tuple[float, ...]()
+def _solve(
+    elements: Elements, ends: Ends, scale: float, intervals: int, depth: int
+) -> tuple[Path, Flow, Bracket, list[Array]]:
+    """From the solution on cells half as fine, whose moments the finest grid returns too.
+
+    `scale` is about the cost, and `depth` counts the finer grids above.
+    """
+    guess, coarser, moments = Path.uniform(elements.vertex_volumes), tuple[float, ...](), []
     cells = math.sqrt(scale) / elements.widths.mean(axis=1).min()  # that the mass may cross
     if max(elements.lattice.shape) > 3 and (elements.count > _COARSEST or depth == 0):
         coarse, parents, refine = elements.halved()
-        path, flow, found = _solve(coarse, _on_parents(parents, ends), scale, 1, depth + 1)
+        path, flow, found, _ = _solve(coarse, _on_parents(parents, ends), scale, 1, depth + 1)
         guess, coarser = Path(refine @ path.density, refine @ path.potential), (found.value,)
         scale, cells = max(found.value, scale / 2), 2 * _cells_crossed(coarse, flow)
+        moments = [] if depth else [_moments(coarse, flow)]
     steps = step_count(cells, intervals, 8 if depth else 16)
     guess = over_steps(elements.network, guess, _on_vertices(elements, ends), steps)
-    return converge(elements.network, guess, scale, coarser, depth)
+    return *converge(elements.network, guess, scale, coarser, depth), moments
 
 
 def _cells_crossed(elements: Elements, flow: Flow) -> float:

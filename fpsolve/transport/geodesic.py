@@ -16,12 +16,21 @@ from fpsolve.transport.static import StaticRoute, coarser_cost, halved, solve_st
 from fpsolve.transport.subcell import edge_error, sampling_error, width_error
 
 _WIDEST_BRACKET = {"static": 3e-3, "dynamic": 2e-2}  # as a share of the cost; past this and the grid's error, give up
+_ROUND_OFF = 1e-13  # of the static route's cost, in squared cells
 _QUICK_CELLS, _QUICK_STEPS = 20_000, 15
 
 
 @dataclass(frozen=True)
 class Distance:
-    """W₂, its square, and the square's estimated error from iteration and grid together."""
+    """W₂ and its square, with their estimated errors from iteration and grid together.
+
+    Attributes
+    ----------
+    w2, w2_error : float
+        The distance, and its absolute error.
+    w2_squared, w2_squared_error : float
+        The cost, and its absolute error.
+    """
 
     w2_squared: float
     w2_squared_error: float
@@ -29,6 +38,12 @@ class Distance:
     @property
     def w2(self) -> float:
         return math.sqrt(self.w2_squared)
+
+    @property
+    def w2_error(self) -> float:
+        """To the farther end of the square's error bar. Near 0 the root has no slope to multiply that by."""
+        cost, error = self.w2_squared, self.w2_squared_error
+        return max(math.sqrt(cost + error) - self.w2, self.w2 - math.sqrt(max(cost - error, 0)))
 
     def __float__(self) -> float:
         return self.w2
@@ -59,7 +74,7 @@ def find_route(
     grid_error = unresolved + math.hypot(edges, _grid_error(straight))
     # Ends that are rough from cell to cell can stall the static route. The space-time solver does not mind them.
     is_known = not landscape.has_walls and _converged(route, grid_error, lattice)
-    known = Distance(straight.bracket.value, straight.bracket.gap + grid_error)
+    known = Distance(straight.bracket.value, straight.bracket.gap + grid_error + _ROUND_OFF * lattice.cell_size**2)
     if dynamic or not is_known:
         from fpsolve.transport.dynamic import solve_dynamic
 

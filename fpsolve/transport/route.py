@@ -27,6 +27,9 @@ class Route(Protocol):
     def frame(self, time: float) -> tuple[Array, Array]:
         """The masses (cell) and the velocity (cell, axis)."""
 
+    def moments_error(self, time: float, excess: Array) -> Array:
+        """Where paths bend or wrap round: of the frame whose moments exceed the chord of the ends' by this much."""
+
     def displacement(self) -> Array:
         """T(x) − x, as (cell, axis)."""
 

@@ -12,6 +12,7 @@ from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.machine import in_parallel
 from fpsolve.transport.ascent import ascend
 from fpsolve.transport.carrying import carry
+from fpsolve.transport.moments import chord, moments_of
 from fpsolve.transport.moves import Moves, moves_at_ends
 from fpsolve.transport.multigrid import pair_sums
 from fpsolve.transport.route import Bracket
@@ -37,6 +38,7 @@ class StaticRoute:
     dual: Dual
     plan: Plan
     bracket: Bracket
+    coarse: "StaticRoute | None"  # kept only on a periodic axis, whose moments have no other check
     method = "static"
 
     @cached_property
@@ -106,6 +108,25 @@ class StaticRoute:
         masses, momentum = (reduce(np.add, parts) for parts in zip(*landed, strict=True))
         return masses / masses.sum(), momentum / np.maximum(masses, 1e-300)[:, None]
 
+    @cached_property
+    def _comparison(self) -> "StaticRoute | None":
+        return self.coarse or _coarser(self.lattice, *self.ends, MOST_STEPS)
+
+    def moments_error(self, time: float, excess: Array) -> Array:
+        """From the frame on cells half as fine. Mass that crosses a seam moves the moments by a whole period."""
+        if not (coarse := self._comparison):
+            return np.full_like(excess, np.inf)
+        masses = coarse.frame(time)[0]
+        moments = moments_of(coarse.lattice, np.array([coarse.ends[0], masses, coarse.ends[1]]))
+        crossing = np.zeros(self.lattice.ndim)  # the two grids may agree on it by luck
+        for axis, line in enumerate(coarse.lattice.lines):
+            if line.periodic:
+                beside = coarse.lattice.marginal(masses, [axis])[0].take([-2, -1, 0, 1], mode="wrap")
+                crossing[axis] = line.length * np.abs(np.diff(beside)).mean() / 24
+        reach = np.outer(crossing, np.sqrt(moments[1, 1:].diagonal()))
+        blur = np.diag([line.widths.mean() ** 2 / 12 for line in self.lattice.lines])
+        return np.abs(moments[1] - chord(moments, time) - excess) / 2 + np.vstack([crossing, reach + reach.T + blur])
+
 
 def solve_static(lattice: Lattice, source: Array, target: Array, steps: int = MOST_STEPS) -> StaticRoute:
     """Between masses that each sum to 1. The caller judges the bracket."""
@@ -129,7 +150,8 @@ def solve_static(lattice: Lattice, source: Array, target: Array, steps: int = MO
     # The dual is mostly the nearer side: the plan also pays for what rounding does to faint cells.
     value = max(plan.cost - 0.75 * gap, 0)
     bracket = Bracket(value, gap, (coarse.bracket.value, *coarse.bracket.coarser[:1]) if coarse else ())
-    return StaticRoute(lattice, (source.ravel(), target.ravel()), boxes, stages, dual, plan, bracket)
+    kept = coarse if any(lattice.periodic) else None
+    return StaticRoute(lattice, (source.ravel(), target.ravel()), boxes, stages, dual, plan, bracket, kept)
 
 
 def coarser_cost(route: StaticRoute) -> tuple[float, ...]:

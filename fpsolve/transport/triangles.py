@@ -10,6 +10,7 @@ from fpsolve.arrays import Array
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.simplices import MIDPOINTS
 from fpsolve.transport.converging import converge, cross_fade, over_steps, require_steps, step_count, velocity_potential
+from fpsolve.transport.moments import Bend, moments_of
 from fpsolve.transport.network import Network
 from fpsolve.transport.paths import Flow, Path
 from fpsolve.transport.route import Bracket
@@ -26,6 +27,7 @@ class MeshRoute:
     flow: Flow
     potentials: Array  # (vertex, step)
     bracket: Bracket
+    bend: Bend
     method = "dynamic"
 
     def potential(self) -> None:
@@ -33,6 +35,9 @@ class MeshRoute:
 
     def frame(self, time: float) -> tuple[Array, Array]:
         return self.ends[int(time)] if time in (0, 1) else self.flow.masses_at(time), self._velocity(time)
+
+    def moments_error(self, time: float, excess: Array) -> Array:
+        return self.bend.error(time, excess)
 
     def _velocity(self, time: float) -> Array:
         return self.mesh.slopes(velocity_potential(self.network, self.potentials, time))
@@ -78,13 +83,14 @@ def solve_on_mesh(mesh: Mesh, source: Array, target: Array, frames: int) -> tupl
     at_least = float(np.sum(np.diff(means, axis=0) ** 2) + np.diff(np.sqrt(np.trace(covariances.T)))[0] ** 2)
     if at_least < cell**2 and (near := cross_fade(network, ends, cell)):
         finer = cross_fade(fine, fine_ends, 2 * cell) or near
-        route = MeshRoute(mesh, network, (source, target), near, near.potential, Bracket(near.action, 0))
+        bend = Bend.of_steps(moments_of(mesh, ends.T), [], near.action)
+        route = MeshRoute(mesh, network, (source, target), near, near.potential, Bracket(near.action, 0), bend)
         return route, 2 * abs(finer.action - near.action)
 
     path = Path.uniform(mesh.volumes)
     path, _, rough = converge(network, over_steps(network, path, ends, 4), max(at_least, cell**2 / 100), (), 9)
     steps = step_count(math.sqrt(rough.value) / cell, frames - 1, 12)
-    path, _, half = converge(
+    path, halved, half = converge(
         network, over_steps(network, path, ends, max(2, steps // 2)), max(rough.value, cell**2 / 1e4), (), 1
     )
     scale = max(half.value, cell**2 / 1e4)
@@ -97,4 +103,11 @@ def solve_on_mesh(mesh: Mesh, source: Array, target: Array, frames: int) -> tupl
     # Corners cost first order, so the mesh's error is up to twice its change. The steps' is of second order.
     stepping = max(abs(bracket.value - half.value) / 3, flow.stepping_error)
     error = 2 * abs(checker.dual()[1] - half.value) + stepping + half.gap / 2
-    return MeshRoute(mesh, network, (source, target), flow, path.potential, bracket), error
+    finer_masses = checker.path.density.T * fine.volumes
+    others = [
+        moments_of(mesh, halved.masses.T),
+        moments_of(mesh.refined, finer_masses / finer_masses.sum(axis=1)[:, None]),
+    ]
+    # The checker's path has had no time to move, but its cost shows by how much the way round a corner is off.
+    bend = Bend.of_steps(moments_of(mesh, flow.masses.T), others, error, error / math.sqrt(scale))
+    return MeshRoute(mesh, network, (source, target), flow, path.potential, bracket, bend), error
