@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numpy.typing import NDArray
 
+from fpsolve.caches import KernelCache
+
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -13,19 +15,25 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 unsigned: Any = numba.uintp
 
 
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 
 def kernel(function: Function) -> Function:
     """Compile a loop over arrays once per installation. It releases the GIL, and keeps inf and NaN."""
-    return cast(Function, cast(Any, numba.njit)(**_OPTIONS)(function))
+    return _compiled(function)
 
 
 def inlined(function: Function) -> Function:
     """For a function of numbers in a kernel's loop, which a call would stop from being vectorised."""
-    return cast(Function, cast(Any, numba.njit)(**_OPTIONS, forceinline=True)(function))
+    return _compiled(function, forceinline=True)
 
 
 def inlined_as_written(function: Function) -> Function:
     """The same, where the order of the sums matters."""
-    return cast(Function, cast(Any, numba.njit)(**_OPTIONS | {"fastmath": {"contract"}}, forceinline=True)(function))
+    return _compiled(function, forceinline=True, fastmath={"contract"})
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    dispatcher = cast(Any, numba.njit)(**_OPTIONS | options)(function)
+    dispatcher._cache = KernelCache(dispatcher)  # in place of the one that `cache=True` sets
+    return cast(Function, dispatcher)

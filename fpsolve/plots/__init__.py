@@ -1,1 +1,5 @@
 """Figures, movies and reports."""
+
+from fpsolve.caches import place_matplotlib_cache
+
+place_matplotlib_cache()  # before any module here imports matplotlib
