@@ -4,7 +4,6 @@ import csv
 import os
 import zipfile
 from collections.abc import Callable
-from functools import partial
 from itertools import combinations_with_replacement
 from pathlib import Path
 from typing import IO
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fpsolve.errors import InputError
-from fpsolve.io.files import replacing
+from fpsolve.io.files import replacing, replacing_all
 from fpsolve.io.outputs import refuse_input, spare_name
 from fpsolve.io.paraview import Scene, holds_xdmf_numbers, write_vtkhdf, write_xdmf
 from fpsolve.io.stored import Stored
@@ -27,14 +26,13 @@ def export(result: Result | str | os.PathLike[str], path: str | os.PathLike[str]
         ".csv": _write_csv,
         ".npz": _write_npz,
         ".vtkhdf": _write_vtkhdf,
-        ".xdmf": partial(_write_xdmf, path),
+        ".xdmf": _write_xdmf,
     }
     if path.suffix.lower() not in writers:
         raise InputError(f"cannot export to '{path.suffix}'; choose from {', '.join(writers)}", file=str(path))
     result = opened(result)
     refuse_input(path, result.input_files)
-    with replacing(path) as scratch:
-        writers[path.suffix.lower()](result, scratch)
+    writers[path.suffix.lower()](result, path)
 
 
 def _scene(result: Result) -> Scene:
@@ -49,14 +47,15 @@ def _scene(result: Result) -> Scene:
 
 
 def _write_vtkhdf(result: Result, path: Path) -> None:
-    write_vtkhdf(_scene(result), path)
+    with replacing(path) as scratch:
+        write_vtkhdf(_scene(result), scratch)
 
 
-def _write_xdmf(final: Path, result: Result, path: Path) -> None:
-    numbers = final.with_name(final.name.replace(":", "_") + ".data")  # XDMF parts a name from a dataset at a colon
+def _write_xdmf(result: Result, path: Path) -> None:
+    numbers = path.with_name(path.name.replace(":", "_") + ".data")  # XDMF parts a name from a dataset at a colon
     numbers = spare_name(numbers, holds_xdmf_numbers)
-    with replacing(numbers) as scratch:
-        write_xdmf(_scene(result), path, scratch, numbers.name)
+    with replacing_all(numbers, path) as (new_numbers, new_xml):
+        write_xdmf(_scene(result), new_xml, new_numbers, numbers.name)
 
 
 def _write_csv(result: Result, path: Path) -> None:
@@ -67,7 +66,7 @@ def _write_csv(result: Result, path: Path) -> None:
     columns |= {f"mean_{name}": result.mean[:, axis] for axis, name in enumerate(axes)}
     for a, b in combinations_with_replacement(range(len(axes)), 2):
         columns[f"covariance_{axes[a]}_{axes[b]}"] = result.covariance[:, a, b]
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([list(columns), *np.column_stack(list(columns.values())).tolist()])
 
 
@@ -77,7 +76,7 @@ def _write_npz(result: Result, path: Path) -> None:
         "axes": result.axes,
         "case": result.attrs["case"],
     }
-    with zipfile.ZipFile(path, "w") as archive:
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 _write_npy(member, values)

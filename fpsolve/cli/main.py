@@ -91,7 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         if command != "run":
             return _fail("interrupted", 128 + received[-1])
-        again = shlex.join(["fpsolve", "run", *["--resume"] * (not options["resume"]), *words[1:]])
+        again = _command_line(["fpsolve", *words] if options["resume"] else ["fpsolve", "run", "--resume", *words[1:]])
         status = _fail(f"interrupted; every finished frame is kept. To go on: {again}", 128 + received[-1])
         if arguments is None:  # the files are closed, and threads deep in a solve must not keep the program waiting
             sys.stdout.flush()
@@ -101,7 +101,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}", InputError.exit_status)
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), InputError.exit_status)
+
+
+def _command_line(words: list[str]) -> str:
+    """Quoted for this system's shell."""
+    from subprocess import list2cmdline
+
+    return list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def _fail(message: str, status: int) -> int:

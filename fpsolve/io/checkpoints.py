@@ -1,6 +1,7 @@
 """The files beside an unfinished result that hold the solvers' memory, as nested dictionaries of arrays."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -25,7 +26,8 @@ def write(path: Path, tree: Mapping[str, Any]) -> None:
 
 
 def remove(path: Path) -> None:
-    path.unlink(missing_ok=True)
+    with suppress(OSError):  # one that stays does no harm
+        path.unlink()
     clear_scraps(path)
 
 

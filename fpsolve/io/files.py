@@ -4,9 +4,11 @@ import glob
 import hashlib
 import math
 import os
-import threading
+import secrets
+import socket
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 
@@ -14,8 +16,10 @@ import psutil
 from bs4.dammit import UnicodeDammit
 
 from fpsolve.errors import InputError
+from fpsolve.io.handles import rename
 
 RESULTS = (".h5", ".hdf5", ".hdf", ".nc")  # their suffixes
+_ABANDONED_SECONDS = 7 * 86400  # for which another host's scratch file lies untouched before it is deleted
 
 
 def named_file(folder: Path, name: str | os.PathLike[str]) -> Path:
@@ -60,56 +64,79 @@ def read_text(path: Path, limit: int) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path beside `path`, which takes its place if the block succeeds.
-
-    Where that ends an earlier file, the new one is first forced onto the disk, or a power cut could take both.
-    """
-    scratch = path.parent / f"{_scrap_prefix(path)}{os.getpid()}-{threading.get_native_id()}{path.suffix}"
-    with writing(path):
-        _make_way(path)
-        clear_scraps(path)
-        try:
-            yield scratch
-            if path.exists():
-                with scratch.open("r+b") as file:
-                    os.fsync(file.fileno())
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
-
-
-def clear_scraps(path: Path) -> None:
-    """Delete what writers of this file left when they were killed."""
-    prefix = _scrap_prefix(path)
-    for left in path.parent.glob(glob.escape(prefix) + "*"):
-        owner = left.name.removeprefix(prefix).partition("-")[0]
-        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
-            left.unlink(missing_ok=True)
+    """A scratch path beside `path`, which takes its place if the block succeeds. Close the file within the block."""
+    with replacing_all(path) as (scratch,):
+        yield scratch
 
 
 @contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
-    """Refuses at once if another writer has the file. The system frees the lock of one that dies.
+def replacing_all(*paths: Path) -> Iterator[list[Path]]:
+    """As `replacing`, for files that belong together: all are replaced, or none. Errors name the last.
 
-    The lock is on a file of its own, since HDF5 readers lock the one that they open.
+    Where that ends an earlier file, the new one is first forced onto the disk, or a power cut could take both.
     """
-    from filelock import FileLock, Timeout
+    scratches = [_scratch(path) for path in paths]
+    with writing(paths[-1]), ExitStack() as undo:
+        for path, scratch in zip(paths, scratches, strict=True):
+            for folder in reversed(_make_way(path)):
+                undo.callback(_remove, folder)
+            clear_scraps(path)
+            undo.callback(_remove, scratch)
+        yield scratches
+        for path, scratch in zip(paths, scratches, strict=True):
+            if path.exists():
+                with scratch.open("r+b") as file:  # Windows syncs only a file that is open for writing
+                    os.fsync(file.fileno())
+        backups = []
+        for path, scratch in zip(paths[:-1], scratches, strict=False):
+            if path.exists():
+                backups.append(move(path, _scratch(path)))
+                undo.callback(move, backups[-1], path)
+            undo.callback(_remove, move(scratch, path))
+        move(scratches[-1], paths[-1])
+        undo.pop_all()
+    for backup in backups:
+        _remove(backup)
 
-    with writing(path):
-        _make_way(path)
-        real = Path(os.path.realpath(path))
-        marker = real.with_name(f".{real.name[:200]}.lock")
-        try:
-            held = FileLock(marker, blocking=False).acquire()
-        except Timeout:
-            cause = "another run is writing this file; wait for it, or name another output"
-            raise InputError(cause, file=str(path)) from None
-    with held:
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # while it is held, for filelock rejects a lock won on a deleted file
-                marker.unlink()
+
+def move(source: Path, target: Path) -> Path:
+    """Give a file another name, in place of any file that has it."""
+    rename(source, target, spare=_scratch(target))
+    return target
+
+
+def clear_scraps(path: Path) -> None:
+    """Delete what writers of this file left when they were killed. Another host's process ids mean nothing here."""
+    prefix = _scrap_prefix(path)
+    for left in path.parent.glob(glob.escape(prefix) + "*"):
+        host, _, rest = left.name.removeprefix(prefix).partition("-")
+        with suppress(OSError, ValueError):
+            if host == _host():
+                is_abandoned = not psutil.pid_exists(int(rest.partition("-")[0]))
+            else:
+                is_abandoned = time.time() - left.stat().st_mtime > _ABANDONED_SECONDS
+            if is_abandoned:
+                left.unlink()
+
+
+@contextmanager
+def sole_writer(path: Path, lease_seconds: float = 10) -> Iterator[None]:
+    """Refuses if another writer has the file. One on another host counts as dead after `lease_seconds` of silence.
+
+    The lock is on files of its own, since HDF5 readers lock the one that they open.
+    """
+    from fpsolve.io.locks import locked
+
+    with ExitStack() as held:
+        with writing(path):
+            _make_way(path)
+            real = Path(os.path.realpath(path))
+            try:
+                held.enter_context(locked(real.with_name(f".{_shortened(real.name)}"), lease_seconds))
+            except TimeoutError:
+                cause = "another run is writing this file; wait for it, or name another output"
+                raise InputError(cause, file=str(path)) from None
+        yield
 
 
 @contextmanager
@@ -127,11 +154,40 @@ def _within(limit: float, size: int, path: Path) -> int:
     return size
 
 
-def _make_way(path: Path) -> None:
+def _make_way(path: Path) -> list[Path]:
+    """Returns the folders that it had to make, the innermost first."""
     if path.exists() and not path.is_file():
         raise InputError("this is a folder or a device; name a file to write", file=str(path))
+    missing = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
+    return missing
+
+
+def _remove(path: Path) -> None:
+    """A file or an empty folder, if that can be done."""
+    with suppress(OSError):
+        if path.is_dir():
+            path.rmdir()
+        else:
+            path.unlink()
+
+
+def _scratch(path: Path) -> Path:
+    return path.parent / f"{_scrap_prefix(path)}{_host()}-{os.getpid()}-{secrets.token_hex(3)}{path.suffix}"
 
 
 def _scrap_prefix(path: Path) -> str:
-    return f".{path.stem[:100]}.part-"
+    return f".{_shortened(path.stem)}.part-"
+
+
+def _shortened(name: str) -> str:
+    """Leaves room for additions within the 255 bytes that a name may have."""
+    return os.fsencode(name)[:150].decode(errors="ignore")
+
+
+def _host() -> str:
+    """A short tag for the processes that share this one's ids. On Linux each container has ids of its own."""
+    name = socket.gethostname()
+    with suppress(OSError):
+        name += str(Path("/proc/self/ns/pid").stat().st_ino)
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:8]

@@ -22,7 +22,8 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, SolverError
 from fpsolve.io import checkpoints
-from fpsolve.io.files import replacing, writing
+from fpsolve.io.files import move, replacing, writing
+from fpsolve.io.hdf5_files import NewFile, open_hdf5
 from fpsolve.io.stored import Stored
 
 _PIECE = 1 << 20  # numbers written at once
@@ -50,27 +51,27 @@ class Writer:
     @classmethod
     def create(cls, path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, Any]) -> Self:
         """Writes `entries` whole, which reserves their space. An earlier file that is worth keeping is `moved`."""
+        moved = None
         with replacing(path) as scratch:
-            structure = _STRUCTURE + sum(len(value.encode()) for value in attributes.values() if isinstance(value, str))
-            _require_room(scratch, structure, sum(entry.values.nbytes for entry in entries.values()), path)
+            _require_room(path, sum(entry.values.nbytes for entry in entries.values()))
             offsets = _lay_out(scratch, entries, attributes)
-            writer = cls(path, FileIO(scratch, "r+"), offsets)
-            try:
+            with FileIO(scratch, "r+") as file:  # closed before it is renamed, as Windows requires
+                first = cls(path, file, offsets)
                 for name, entry in entries.items():
-                    writer._put(name, entry.values, 0)
-                writer.set_status(attributes["status"])
-                if path.exists() and not _may_replace(path, attributes["fingerprint"], entries["frames_done"].values):
-                    writer.moved = move_aside(path)
-                writer._has_replaced = path.exists()
-            except BaseException:
-                writer._file.close()
-                raise
+                    first._put(name, entry.values, 0)
+                first.set_status(attributes["status"])
+            if path.exists() and not _may_replace(path, attributes["fingerprint"], entries):
+                moved = move_aside(path)
+            has_replaced = path.exists()
+        with writing(path):
+            writer = cls(path, FileIO(path, "r+"), offsets)
+        writer.moved, writer._has_replaced = moved, has_replaced
         return writer
 
     @classmethod
     def reopen(cls, path: Path, series: Mapping[str, Array]) -> Self:
         """To go on with these datasets, which must lie as `create` left them."""
-        with h5py.File(path, locking=False) as file:
+        with open_hdf5(path) as file:
             offsets = {name: file[name].id.get_offset() if name in file else None for name in series}
             for name, values in series.items():
                 if not offsets[name] or (file[name].shape, file[name].dtype) != (values.shape, values.dtype):
@@ -124,18 +125,13 @@ class Writer:
                     left = left[self._file.write(left) :]
 
 
-def _require_room(scratch: Path, structure: int, numbers: int, path: Path) -> None:
-    """HDF5 crashes if a write fails, so a full disk, a quota or a limit on a file's size must show before it starts."""
-    if (size := structure + numbers) > (free := shutil.disk_usage(scratch.parent).free):
+def _require_room(path: Path, numbers: int) -> None:
+    if (size := _STRUCTURE + numbers) > (free := shutil.disk_usage(path.parent).free):
         raise InputError(f"the frames need {size / 1e9:.3g} GB of disk; {free / 1e9:.3g} GB is free", file=str(path))
-    with scratch.open("wb") as file:
-        file.write(bytes(structure))
-        file.truncate(size)
-    scratch.unlink()  # some file systems flush a file that is emptied and written again
 
 
 def _lay_out(path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, Any]) -> dict[str, int]:
-    with h5py.File(path, "w", locking=False, track_order=True) as file:
+    with NewFile(path, track_order=True) as file:
         file.attrs["status"] = "complete"  # the longest
         file.attrs.update({name: value for name, value in attributes.items() if name != "status"})
         for name, entry in entries.items():
@@ -153,11 +149,11 @@ def _lay_out(path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, 
         return {name: file[name].id.get_offset() for name in entries}
 
 
-def _may_replace(path: Path, fingerprint: str, frames_done: Array) -> bool:
+def _may_replace(path: Path, fingerprint: str, entries: Mapping[str, Entry]) -> bool:
     """Only a result of the same case; and not one that was cut short, with frames that the new file lacks."""
     try:
-        with h5py.File(path, locking=False) as file:
-            is_partial = "time" in file and frames_done < file["frames_done"][()] < len(file["time"])
+        with open_hdf5(path) as file:
+            is_partial = "time" in file and entries["frames_done"].values < file["frames_done"][()] < len(file["time"])
             return bool(file.attrs["fingerprint"] == fingerprint and not is_partial)
     except (OSError, KeyError):
         return False
@@ -165,9 +161,9 @@ def _may_replace(path: Path, fingerprint: str, frames_done: Array) -> bool:
 
 def move_aside(path: Path) -> Path:
     names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
-    moved = path.rename(next(name for name in names if not name.exists()))
+    moved = move(path, next(name for name in names if not name.exists()))
     with suppress(FileNotFoundError):
-        checkpoints.beside(path).rename(checkpoints.beside(moved))
+        move(checkpoints.beside(path), checkpoints.beside(moved))
     return moved
 
 

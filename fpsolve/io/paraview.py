@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from fpsolve.arrays import Array
@@ -13,6 +12,7 @@ from fpsolve.errors import InputError
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
+from fpsolve.io.hdf5_files import NewFile, open_hdf5
 
 # By dimension and corners: VTK's number for the cell, and XDMF's name.
 _KINDS = {
@@ -67,7 +67,7 @@ def _in_space(vectors: Array) -> Array:
 def write_vtkhdf(scene: Scene, path: Path) -> None:
     points, corners, (kind, _) = scene.geometry()
     size, steps, centring = scene.space.size, len(scene.times), "Point" if scene.on_points else "Cell"
-    with h5py.File(path, "w") as file:
+    with NewFile(path) as file:
         root = file.create_group("VTKHDF")
         root.attrs.update({"Version": (2, 0), "Type": np.bytes_("UnstructuredGrid")})
         root.update(
@@ -84,6 +84,7 @@ def write_vtkhdf(scene: Scene, path: Path) -> None:
             for frame, values in enumerate(scene.frames(name)):
                 dataset = root.require_dataset(f"{centring}Data/{name}", (count * size, *values.shape[1:]), float)
                 dataset[frame * size : (frame + 1) * size] = values
+                file.check()
             if steps:
                 root[f"Steps/{centring}DataOffsets/{name}"] = np.arange(steps) * size * (name in scene.moving)
         if steps:  # each of which has the same cells
@@ -98,7 +99,7 @@ def write_vtkhdf(scene: Scene, path: Path) -> None:
 def holds_xdmf_numbers(path: Path) -> bool:
     """Whether `write_xdmf` made this file."""
     try:
-        with h5py.File(path, locking=False) as file:
+        with open_hdf5(path) as file:
             return set(file) == {"points", "corners", "fields"}
     except OSError:
         return False
@@ -111,11 +112,12 @@ def write_xdmf(scene: Scene, path: Path, numbers: Path, numbers_name: str) -> No
     series = ElementTree.SubElement(
         ElementTree.SubElement(root, "Domain"), "Grid", GridType="Collection", CollectionType="Temporal"
     )
-    with h5py.File(numbers, "w") as file:
+    with NewFile(numbers) as file:
         file.update({"points": points, "corners": corners})
         for name in (*scene.fixed, *scene.moving):
             for frame, values in enumerate(scene.frames(name)):
                 file[f"fields/{name}/{frame}"] = values
+                file.check()
 
         def refer(parent: ElementTree.Element, tag: str, key: str, **attributes: str) -> None:
             form = {

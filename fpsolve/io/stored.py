@@ -3,7 +3,6 @@
 import copy
 import errno
 import math
-import os
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
@@ -12,24 +11,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fpsolve.arrays import Array
+from fpsolve.io.handles import Handle
 
 _WINDOW = 1 << 23  # bytes mapped at once, or one row if that is more
-
-
-class _OpenFile:
-    """A handle of its own, so that rows still come from the same file after another has taken its name."""
-
-    def __init__(self, handle: BinaryIO) -> None:
-        self.handle = os.fdopen(os.dup(handle.fileno()), "rb", buffering=0)
-        weakref.finalize(self, self.handle.close)
-        self.maps: weakref.WeakValueDictionary[tuple[int, tuple[int, ...]], Array] = weakref.WeakValueDictionary()
 
 
 class Stored:
     """Indexing and iterating copy out just what is asked for, so neither memory nor address space holds the rest."""
 
     def __init__(self, handle: BinaryIO, dtype: DTypeLike, offset: int, shape: tuple[int, ...]) -> None:
-        self._file, self._offset = _OpenFile(handle), offset
+        self._handle, self._offset = Handle(handle), offset
+        self._maps: weakref.WeakValueDictionary[tuple[int, ...], Array] = weakref.WeakValueDictionary()
         self.dtype, self.shape, self.ndim = np.dtype(dtype), shape, len(shape)
         self._row_bytes = self.dtype.itemsize * math.prod(shape[1:])
 
@@ -54,9 +46,8 @@ class Stored:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         """The whole, mapped. Its pages are let go with the last view of it."""
-        key = self._offset, self.shape
-        if (whole := self._file.maps.get(key)) is None:
-            whole = self._file.maps[key] = self._window(0, len(self))
+        if (whole := self._maps.get(self.shape)) is None:
+            whole = self._maps[self.shape] = self._window(0, len(self))
         return np.array(whole, dtype, copy=copy)
 
     def mapped(self) -> "Array | Stored":
@@ -94,7 +85,7 @@ class Stored:
         if not count:
             return np.empty(shape, self.dtype)
         try:
-            return np.memmap(self._file.handle, self.dtype, "r", self._offset + first * self._row_bytes, shape).view(
+            return np.memmap(self._handle.file, self.dtype, "r", self._offset + first * self._row_bytes, shape).view(
                 np.ndarray
             )
         except OSError as error:

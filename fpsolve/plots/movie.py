@@ -1,6 +1,9 @@
 """The density as a movie, beside its course in an evolution."""
 
+import logging
 import shutil
+import signal
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,12 +30,31 @@ def write_movie(result: Result, path: Path) -> None:
     is_gif = path.suffix.lower() == ".gif"
     with mpl.rc_context({} if is_gif else {"animation.ffmpeg_path": _ffmpeg()}):
         scene = _Scene(result, frames)
-        writer = animation.PillowWriter(speed) if is_gif else animation.FFMpegWriter(speed)
+        writer = animation.PillowWriter(speed) if is_gif else _FFMpegWriter(speed)
         with writer.saving(scene.figure, path, dpi=100):
             for frame in frames:
                 scene.show(frame)
                 writer.grab_frame()
                 scene.figure.set_layout_engine("none")  # laid out once, so that nothing jitters
+
+
+class _FFMpegWriter(animation.FFMpegWriter):
+    """Raises an OSError of one line if ffmpeg cannot write."""
+
+    @property
+    def output_args(self) -> list[str]:
+        return ["-xerror", *super().output_args]  # without which it can fail to end the file, and yet exit 0
+
+    def finish(self) -> None:
+        log = logging.getLogger(animation.__name__)
+        was_disabled, log.disabled = log.disabled, True  # it would print all that ffmpeg says
+        try:
+            super().finish()
+        except subprocess.CalledProcessError as error:
+            said = signal.strsignal(-error.returncode) if error.returncode < 0 else error.stderr.partition("\n")[0]
+            raise OSError(f"ffmpeg stopped: {said}") from None
+        finally:
+            log.disabled = was_disabled
 
 
 def _ffmpeg() -> str:

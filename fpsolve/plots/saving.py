@@ -1,5 +1,6 @@
 """Figures, movies and reports, chosen by a file's suffix."""
 
+import io
 import os
 from pathlib import Path
 
@@ -48,4 +49,6 @@ def plot(
 
 
 def save_figure(drawn: Figure, path: Path) -> None:
-    drawn.savefig(path, metadata=SIGNATURE if path.suffix.lower() == ".png" else None)
+    suffix, content = path.suffix.lower(), io.BytesIO()  # in memory first, since each backend fails in its own way
+    drawn.savefig(content, format=suffix[1:], metadata=SIGNATURE if suffix == ".png" else None)
+    path.write_bytes(content.getbuffer())
