@@ -81,7 +81,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
 
 
 def _field_names(types: Any) -> list[Any]:
-    """Numba tells named tuples apart by their class and the types of their fields, which may yet have changed places."""
+    """Numba knows a named tuple by its class and its fields' types, so it would miss fields that change places."""
     return [(getattr(each, "fields", None), _field_names(getattr(each, "types", ()))) for each in types]
 
 

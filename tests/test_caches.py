@@ -131,7 +131,7 @@ def test_a_folder_that_others_could_write_is_not_used(flaw, monkeypatch, tmp_pat
     if flaw == "a link":
         folder.symlink_to(folder.rename(tmp_path / "elsewhere"))
     elif flaw == "another user's":
-        monkeypatch.setattr(os, "getuid", lambda other=os.getuid() + 1: other)
+        monkeypatch.setattr(os, "getuid", lambda: os.geteuid() + 1)
     else:
         (folder if flaw == "open to all" else tmp_path).chmod(0o777)
     with pytest.raises(PermissionError):

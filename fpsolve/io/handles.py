@@ -20,7 +20,7 @@ class Handle:
 
     def _adopt(self, file: BinaryIO) -> None:
         self.file, self._status = file, os.fstat(file.fileno())
-        self.close = weakref.finalize(self, file.close)
+        self.close: weakref.finalize[..., Handle] = weakref.finalize(self, file.close)
 
     def is_on(self, path: Path) -> bool:
         return path.exists() and os.path.samestat(self._status, path.stat())

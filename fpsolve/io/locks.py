@@ -48,7 +48,7 @@ def _system_lock(marker: Path) -> Iterator[bool]:
 
 @contextmanager
 def _lease(marker: Path, seconds: float, *, is_alone_on_host: bool) -> Iterator[None]:
-    """That of a dead process on this host is taken at once, and another host's once it has lain untouched for a term."""
+    """A dead process's is taken at once on its own host, and elsewhere once it has lain untouched for a term."""
     lease = SoftFileLease(marker, lease_duration=seconds, heartbeat_interval=seconds / 10)
     if owner := lease.owner:
         if _has_open(owner.pid, marker):  # it may be suspended, and so touch nothing
