@@ -5,6 +5,7 @@ Pickles do not serve: they name an importable function without its code, and the
 
 import dis
 import hashlib
+import inspect
 import re
 import sys
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ _LIBRARIES = {
 }
 # The names by which those reach files, chance, or variables that the code does not name.
 _REACHES_OUT = re.compile(
-    r"open\w*|\w*read(_\w+)?|load(txt|mat|_\w+)?|genfromtxt|from(file|regex)|memmap|run|input|random|default_rng|rvs"
+    r"(open|read|load)(_\w+)?|loadtxt|genfromtxt|fromfile|fromregex|memmap|io|run|input|random|default_rng|rvs"
     r"|eval|exec|globals|vars|getattr|attrgetter|methodcaller|__(import|dict|globals|getattribute)__"
 )
 # Of a class's special methods, those that no numerical result depends on.
@@ -102,6 +103,8 @@ class _Hasher:
             return self._module(value)
         if isinstance(value, type):
             return _class(value)
+        if label := inspect.getattr_static(value, "fpsolve_fingerprint", None):  # the user vouches for it
+            return label
         if is_jitted(value):
             return value.targetoptions, self._function(value.py_func, is_compiled=True)
         if isinstance(value, FunctionType):

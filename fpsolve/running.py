@@ -13,12 +13,12 @@ import numpy as np
 from fpsolve.errors import FpsolveError, InputError, SolverError
 from fpsolve.io import checkpoints
 from fpsolve.io.files import sole_writer
-from fpsolve.io.hdf5 import Writer
+from fpsolve.io.hdf5 import FUNCTIONS, Writer
 from fpsolve.io.outputs import refuse_input
 from fpsolve.jobs.identity import Identity, input_files
 from fpsolve.jobs.job import Block, Job
 from fpsolve.jobs.progress import Watcher, unwatched
-from fpsolve.jobs.resuming import Keeper, checkpoint_of
+from fpsolve.jobs.resuming import Keeper, MismatchError, checkpoint_of, owner_of, solved_again
 from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.case import Case
 from fpsolve.result import Result, check_result_path, landscape_datasets, load
@@ -101,33 +101,53 @@ class _FileRun:
             for name in job.datasets:  # the file has them now
                 del blank.datasets[name]
             job.datasets.clear()
-            self._write(job, blank, AFRESH, writer)
+            self._write(job, blank, AFRESH, writer, owner_of(blank))
 
     def resume(self, on_resume: Callable[[Result, int], object]) -> None:
         earlier = load(self._path)
-        self._refuse(self._identity.changes_since(Identity.stored(earlier.attrs)))
-        is_complete, since = earlier.attrs["status"] == "complete", checkpoint_of(earlier, self._keeper)
+        if changes := self._identity.changes_since(Identity.stored(earlier.attrs)):
+            raise self._refusal(changes)
+        is_complete, is_same_code = earlier.attrs["status"] == "complete", self._identity.has_code_of(earlier.datasets)
+        since = checkpoint_of(earlier, self._keeper) if is_same_code else AFRESH
         on_resume(earlier, since.frames)
-        if is_complete and not self._identity.has_functions:
+        if is_complete and not self._identity.functions:
             return
-        job, blank = self._prepare(since, earlier)
-        if self._identity.has_functions and blank.attrs["fingerprint"] != earlier.attrs.get("fingerprint"):
-            self._refuse("a Python function gives other values")
+        job, blank = self._prepare(since, earlier if is_same_code else None)
+        if self._identity.functions and owner_of(blank) != owner_of(earlier):
+            if is_same_code:  # but its values differ, if only in the last digit, as on another processor
+                job, blank = self._prepare(AFRESH, None)
+            elif FUNCTIONS in earlier and blank.attrs["fingerprint"] != earlier.attrs["fingerprint"]:
+                raise self._refusal(self._other_values)
+            job, since = self._confirmed(job, earlier)
         if not is_complete:
-            series = {name: blank.datasets[name] for name in (*job.series, "frames_done") if name in blank}
+            names = (*job.series, "frames_done", FUNCTIONS)
+            series = {name: blank.datasets[name] for name in names if name in blank and name in earlier}
             with Writer.reopen(self._path, series) as writer:
                 writer.set_status("running")
+                writer.set_functions(blank.datasets.get(FUNCTIONS))
                 self._on_progress(int(earlier.frames_done))
-                self._write(job, earlier, since, writer)
+                self._write(job, earlier, since, writer, owner_of(blank if self._identity.functions else earlier))
+
+    @property
+    def _other_values(self) -> str:
+        return f"a Python function gives other values (in {' or '.join(self._identity.functions)})"
+
+    def _confirmed(self, job: Job, earlier: Result) -> tuple[Job, Checkpoint]:
+        try:
+            return solved_again(job, earlier)
+        except MismatchError as mismatch:
+            job.frames.close()
+            cause = self._other_values + ("" if FUNCTIONS in earlier else ", or an earlier release solved it otherwise")
+            raise self._refusal(f"{cause}, as '{mismatch}' shows") from None
 
     def _prepare(self, since: Checkpoint, earlier: Result | None) -> tuple[Job, Result]:
-        digest, keeper = self._identity.digest, self._fit_keeper
+        digest, keeper = self._identity.digest + self._identity.code, self._fit_keeper
         fit_log = keeper.find(digest), partial(keeper.offer, digest), self._on_fit
         return _prepare(self._case, self._identity, since, earlier, fit_log)
 
-    def _write(self, job: Job, stored: Result, since: Checkpoint, writer: Writer) -> None:
+    def _write(self, job: Job, stored: Result, since: Checkpoint, writer: Writer, owner: str) -> None:
         """The frames that are not `stored` yet."""
-        done, keep = int(stored.frames_done), partial(self._keeper.offer, stored.attrs.get("fingerprint", ""))
+        done, keep = int(stored.frames_done), partial(self._keeper.offer, owner)
         if job.plan and not since.frames:
             keep(vars(Checkpoint(job.plan)))
         for first, (series, memory) in _numbered(self._case, job, since.frames):
@@ -138,10 +158,9 @@ class _FileRun:
             self._on_progress(max(end, done))
             del series  # before the next frame is made
 
-    def _refuse(self, changes: str) -> None:
-        if changes:
-            cause = f"cannot resume, since the case has changed: {changes}. A run that does not resume starts afresh"
-            raise InputError(f"{cause}, and keeps this file under another name", file=str(self._path))
+    def _refusal(self, changes: str) -> InputError:
+        cause = f"cannot resume, since the case has changed: {changes}. A run that does not resume starts afresh"
+        return InputError(f"{cause}, and keeps this file under another name", file=str(self._path))
 
 
 def _prepare(
@@ -166,6 +185,7 @@ def _prepare(
         "initial_mass": case.mass,
     }
     datasets = landscape_datasets(job.landscape) | job.datasets | {"frames_done": np.array(0, np.int64)[()]}
+    datasets |= identity.datasets(attributes)
     result = Result(datasets, attributes | job.attributes)
     if case.times is not None:
         datasets["time"] = case.times

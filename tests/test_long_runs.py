@@ -152,6 +152,7 @@ def test_a_fit_goes_on_in_mid_search():
                 raise KeyboardInterrupt
             return ((density - goal) ** 2).sum(), 2 * (density - goal)
 
+        loss.fpsolve_fingerprint = str(goal)  # which leaves out `stop`
         calls, grid = [], fp.Grid(x=fp.Axis(-2, 2, cells=16))
         equation = {"potential": "k*x^2 + m*x", "beta": 1}
         result = fp.fit(grid, equation, "x > 0", end=1, parameters={"k": 2, "m": 1}, loss=loss, frames=2, **options)

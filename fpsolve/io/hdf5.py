@@ -26,6 +26,10 @@ from fpsolve.io.files import move, replacing, writing
 from fpsolve.io.hdf5_files import NewFile, open_hdf5
 from fpsolve.io.stored import Stored
 
+# The dataset with the hashes of a case's Python functions: of their code, and of their sampled values. Unlike an
+# attribute, it can be changed by one write.
+FUNCTIONS = "grid/functions"
+
 _PIECE = 1 << 20  # numbers written at once
 _STRUCTURE = 1 << 17  # bytes that HDF5 takes for itself, beside the attributes' text
 # The status is the first string in HDF5's heap, where it has eight bytes. One write changes it, and needs no room.
@@ -84,11 +88,18 @@ class Writer:
         """Frames count as done only once they are in the file."""
         try:
             for name, values in series.items():
-                self._put(name, values, first)
+                if name in self._offsets:  # an earlier release's file has fewer
+                    self._put(name, values, first)
             self._put("frames_done", np.array(first + len(values), np.int64), 0)
         except OSError as error:
             cause = f"cannot write frame {first}: {error.strerror}; the earlier ones are kept, so make room and resume"
             raise SolverError(cause, file=str(self.path)) from None
+
+    def set_functions(self, hashes: Array | None) -> None:
+        """For a run that goes on with other code than it began with."""
+        if hashes is not None and FUNCTIONS in self._offsets:
+            with writing(self.path):
+                self._put(FUNCTIONS, hashes, 0)
 
     def set_status(self, status: str) -> None:
         """Through the open handle, since by now another file may have this one's name."""
@@ -153,6 +164,8 @@ def _may_replace(path: Path, fingerprint: str, entries: Mapping[str, Entry]) -> 
     """Only a result of the same case; and not one that was cut short, with frames that the new file lacks."""
     try:
         with open_hdf5(path) as file:
+            if FUNCTIONS in entries and not np.array_equal(file[FUNCTIONS], entries[FUNCTIONS].values):
+                return False
             is_partial = "time" in file and entries["frames_done"].values < file["frames_done"][()] < len(file["time"])
             return bool(file.attrs["fingerprint"] == fingerprint and not is_partial)
     except (OSError, KeyError):

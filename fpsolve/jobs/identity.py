@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import secrets
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self
@@ -13,11 +14,15 @@ import numpy as np
 import tomli_w
 
 from fpsolve.arrays import Array
+from fpsolve.fingerprint import fingerprint
+from fpsolve.formula import Formula
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.table import Table
 from fpsolve.io.checkpoints import leaves
+from fpsolve.io.hdf5 import FUNCTIONS
 from fpsolve.jobs.job import Job
 from fpsolve.model.case import Case
+from fpsolve.model.fit import TUNED
 from fpsolve.model.options import Options, brief
 
 _MOST_SHOWN = 5  # differences
@@ -25,14 +30,25 @@ _MOST_SHOWN = 5  # differences
 
 @dataclass(frozen=True)
 class Identity:
-    """A case as stated: its `text`, and by dotted key a hash of each of its `inputs`, the tables, meshes and arrays."""
+    """A case as stated: its `text`, and by dotted key a hash of each of its `inputs`, the tables, meshes and arrays.
+
+    `functions` are the keys of its Python functions. `code` is their fingerprint, or a random one if they have none.
+    """
 
     text: str
     inputs: dict[str, str]
+    functions: tuple[str, ...] = ()
+    code: str = ""
 
     @classmethod
     def of(cls, case: Case) -> Self:
-        return cls(tomli_w.dumps(case.as_table()), {key: _hash(_numbers(each)) for key, each in _inputs(case, "")})
+        found = dict(_inputs(case, ""))
+        inputs = {key: _hash(_numbers(each)) for key, each in found.items() if not callable(each)}
+        if case.fit:  # its functions of the parameters have already been called, at the first values
+            found |= _inputs({key: case._stated.get(key) for key in TUNED}, "")
+        functions = {key: each for key, each in found.items() if callable(each)}
+        code = (fingerprint(functions) or secrets.token_hex(32)) if functions else ""
+        return cls(tomli_w.dumps(case.as_table()), inputs, tuple(functions), code)
 
     @classmethod
     def stored(cls, attributes: Mapping[str, Any]) -> Self:
@@ -42,19 +58,25 @@ class Identity:
     def digest(self) -> str:
         return hashlib.sha256((self.text + json.dumps(self.inputs) * bool(self.inputs)).encode()).hexdigest()
 
-    @property
-    def has_functions(self) -> bool:
-        """They show only in the values that they give, so only a prepared job tells whether they have changed."""
-        return "<function>" in self.text
+    def has_code_of(self, datasets: Mapping[str, Array]) -> bool:
+        """Whether a result was made with the same code and values in all its functions."""
+        return not self.functions or (FUNCTIONS in datasets and datasets[FUNCTIONS][0].tobytes().hex() == self.code)
+
+    def datasets(self, attributes: Mapping[str, Any]) -> dict[str, Array]:
+        if not self.functions:
+            return {}
+        return {
+            FUNCTIONS: np.array([list(bytes.fromhex(each)) for each in (self.code, attributes["fingerprint"])], "u1")
+        }
 
     def attributes(self, solved: Case, job: Job) -> dict[str, str]:
         """The `solved` case is the stated one, but for a fit."""
-        fingerprint, landscape = self.digest, job.landscape
-        if self.has_functions:
-            cells = [np.array(fingerprint), landscape.potential, landscape.hindered, landscape.openings]
-            fingerprint = _hash(chain(cells, job.inputs))
+        digest, landscape = self.digest, job.landscape
+        if self.functions:  # their values can show a change that their code does not
+            cells = [np.array(digest), landscape.potential, landscape.hindered, landscape.openings]
+            digest = _hash(chain(cells, job.inputs))
         text = tomli_w.dumps(solved.as_table()) if solved.fit else self.text
-        attributes = {"case": text, "inputs": json.dumps(self.inputs), "fingerprint": fingerprint}
+        attributes = {"case": text, "inputs": json.dumps(self.inputs), "fingerprint": digest}
         attributes |= {"input_files": json.dumps(files)} if (files := input_files(solved)) else {}
         return attributes | ({"case_before_fit": self.text} if solved.fit else {})
 
@@ -91,17 +113,19 @@ def _shown(value: Any) -> str:
     return "absent" if value is None else brief(value)
 
 
-def _inputs(value: Any, key: str) -> Iterator[tuple[str, Table | Mesh | Array]]:
+def _inputs(value: Any, key: str) -> Iterator[tuple[str, Table | Mesh | Array | Callable[..., Any]]]:
     match value:
         case Options():
             yield from _inputs({name: getattr(value, name) for name in type(value).model_fields}, key)
-        case dict():
+        case Mapping():
             for name, item in value.items():
                 yield from _inputs(item, f"{key}.{name}".lstrip("."))
-        case tuple() if not all(isinstance(item, float) for item in value):
+        case tuple() | list() if not all(isinstance(item, float) for item in value):
             for place, item in enumerate(value):
                 yield from _inputs(item, f"{key}[{place}]")
         case Table() | Mesh() | np.ndarray():
+            yield key, value
+        case _ if callable(value) and not isinstance(value, Formula):
             yield key, value
 
 

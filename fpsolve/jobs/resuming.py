@@ -1,17 +1,28 @@
-"""Keeping a run's checkpoints beside its result, and finding them again."""
+"""Going on with a run: its checkpoints, and the test of its frames where its functions may have changed."""
 
 import time
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.io import checkpoints
+from fpsolve.io.hdf5 import FUNCTIONS
+from fpsolve.jobs.job import Block, Job
 from fpsolve.result import Result
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.version import VERSION
 
 _LEAST_SECONDS = 0.25  # between saves, so that a short run makes none
 _WORK_PER_SAVE = 30  # times as long as the last one took
+_TOLERANCE = 1e-7  # of a dataset's largest value. Each frame is solved to about 1e-10
+_ERROR_TOLERANCE = 1e-3  # for the estimates of errors, which are small differences
+_PRIMARY = ("density", "error", "free_energy", "velocity", "particles")  # the other series follow from these
 
 
 class Keeper:
@@ -44,7 +55,52 @@ class Keeper:
         checkpoints.remove(self._path)
 
 
+def owner_of(result: Result) -> str:
+    """The hash under which its checkpoints are kept."""
+    return result[FUNCTIONS].tobytes().hex() if FUNCTIONS in result else result.attrs.get("fingerprint", "")
+
+
 def checkpoint_of(earlier: Result, keeper: Keeper) -> Checkpoint:
     """One that is ahead of the frames is of no use."""
-    found = Checkpoint(**keeper.find(earlier.attrs.get("fingerprint", "")))
+    found = Checkpoint(**keeper.find(owner_of(earlier)))
     return found if found.frames <= earlier.frames_done else AFRESH
+
+
+class MismatchError(Exception):
+    """Its argument names the dataset that has come out otherwise."""
+
+
+def solved_again(job: Job, earlier: Result) -> tuple[Job, Checkpoint]:
+    """Follows a fresh job through the earlier result's frames. Returns the rest of it, if all the numbers agree."""
+    for name, values in job.datasets.items():
+        _compare(name, values, earlier, ...)
+    first, done, straddling = 0, int(earlier.frames_done), []
+    while first < done:
+        block = next(job.frames)
+        end = first + len(block.series["density"])
+        for name in _PRIMARY:
+            if name in block.series:
+                _compare(name, block.series[name][: done - first], earlier, slice(first, min(end, done)))
+        if end > done:
+            straddling.append(block)
+            break
+        first = end
+
+    def rest() -> Generator[Block, None, None]:
+        with closing(job.frames):
+            yield from straddling
+            yield from job.frames
+
+    return replace(job, frames=rest()), Checkpoint(job.plan, first)
+
+
+def _compare(name: str, values: Array, earlier: Result, part: Any) -> None:
+    if name not in earlier:  # an earlier release stored less
+        return
+    stored = np.asarray(earlier.datasets[name][part])
+    slack = _TOLERANCE * np.abs(stored[np.isfinite(stored)]).max(initial=0)
+    if name == "error":
+        slack = _TOLERANCE * earlier.attrs["initial_mass"]
+    relative = _ERROR_TOLERANCE if name.endswith("error") else 0
+    if stored.shape != np.shape(values) or not np.allclose(values, stored, relative, slack, equal_nan=True):
+        raise MismatchError(name)
