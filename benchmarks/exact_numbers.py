@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from fpsolve.cases import shapes
-from scipy import linalg
+from scipy import linalg, optimize, stats
 
 import fpsolve as fp
 from fpsolve.arrays import Array
@@ -80,4 +80,63 @@ def geodesics() -> Problems:
         yield f"W₂ of a shift {name}", abs(found.w2 - shift), found.w2_error
 
 
-KINDS = {"geodesics": geodesics}
+def relaxed(k: float, c: float, mean: float = 1, variance: float = 0.25, end: float = 1) -> tuple[float, float]:
+    """The mean and the variance in the well k(x − c)²/2, at β = 1."""
+    decay = np.exp(-k * end)
+    return c + (mean - c) * decay, 1 / k + (variance - 1 / k) * decay**2
+
+
+def gaussian_kl(first: tuple[float, float], second: tuple[float, float]) -> float:
+    ratio = first[1] / second[1]
+    return (ratio - 1 - np.log(ratio) + (first[0] - second[0]) ** 2 / second[1]) / 2
+
+
+def tuned(name: str, run: fp.Result, values: Any, loss: Callable[..., float]) -> Problems:
+    """The loss is held against the exact one at the exact values, and at the fitted ones."""
+    found = run.fit_parameters[-1]
+    yield f"{name}: the values", np.abs(found - values), run.fit_parameters_error[-1]
+    yield f"{name}: the loss", max(abs(run.fit_loss[-1] - loss(*x)) for x in (values, found)), run.fit_loss_error[-1]
+
+
+def fits() -> Problems:
+    def bell(mean: float, variance: float) -> fp.Gaussian:
+        return fp.Gaussian(mean=mean, std=np.sqrt(variance))
+
+    well, start, guess = fp.Equation(potential="k*(x - c)^2/2", beta=1), bell(1, 0.25), {"k": 1.2, "c": 0.3}
+    goal = relaxed(2, -0.5)
+
+    def overlap(first: tuple[float, float], second: tuple[float, float]) -> float:
+        return float(stats.norm.pdf(first[0], second[0], np.sqrt(first[1] + second[1])))
+
+    losses = {
+        "kl": lambda law: gaussian_kl(law, goal),
+        "l2": lambda law: overlap(law, law) + overlap(goal, goal) - 2 * overlap(law, goal),
+        "likelihood": lambda law: gaussian_kl(goal, law) + np.log(2 * np.pi * np.e * goal[1]) / 2,
+    }
+    for cells, loss in ((30, "kl"), (200, "kl"), (81, "l2"), (64, "likelihood")):
+        run = fp.fit(grid(-5, 5, cells), well, start, bell(*goal), end=1, parameters=guess, loss=loss, frames=2)
+        exact = losses[loss]
+        yield from tuned(f"A well by {loss} on {cells} cells", run, [2, -0.5], lambda *x, f=exact: f(relaxed(*x)))
+
+    narrow = relaxed(2, -0.5, variance=0)
+    run = fp.fit(grid(-5, 5, 90), well, fp.Point(1), bell(*narrow), end=1, parameters=guess, frames=2)
+    yield from tuned("A well from a point", run, [2, -0.5], lambda *x: gaussian_kl(relaxed(*x, variance=0), narrow))
+
+    def short_of(k: float) -> float:
+        return gaussian_kl(relaxed(k, 0), (-0.3, 0.49))
+
+    centred = fp.Equation(potential="k*x^2/2", beta=1)
+    run = fp.fit(grid(-5, 5, 80), centred, start, bell(-0.3, 0.49), end=1, parameters={"k": 1}, frames=2)
+    yield from tuned("A target out of reach", run, [optimize.brent(short_of, brack=(1, 3), tol=1e-12)], short_of)
+
+    def in_bowl(k: float, c: float) -> float:
+        return gaussian_kl(relaxed(k, c), goal) + gaussian_kl(relaxed(k, 0, mean=0), (0, goal[1]))
+
+    bowl = fp.Equation(potential="k*((x - c)^2 + y^2)/2", beta=1)
+    ends = fp.Gaussian(mean=(1, 0), std=0.5), fp.Gaussian(mean=(goal[0], 0), std=np.sqrt(goal[1]))
+    points, cells = shapes.block(24, 24, shake=0.2)
+    for name, domain in (("A bowl", grid(-4, 4, 40, 40)), ("A bowl on a mesh", fp.Mesh(8 * points - 4, cells))):
+        yield from tuned(name, fp.fit(domain, bowl, *ends, end=1, parameters=guess, frames=2), [2, -0.5], in_bowl)
+
+
+KINDS = {"geodesics": geodesics, "fits": fits}

@@ -1,7 +1,7 @@
 """A solve and its loss; and the way back through it, which gives the loss's slopes in everything at once."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,9 +26,10 @@ class Forward(NamedTuple):
     trail: Trail[Place, Exponential]
     masses: Array
     loss: Loss
+    function: Callable[[Array], Any] | None  # that took the place of the case's loss
 
     @classmethod
-    def of(cls, trial: Trial, schedule: Schedule) -> "Forward":
+    def of(cls, trial: Trial, schedule: Schedule, function: Callable[[Array], Any] | None = None) -> "Forward":
         assert trial.case.fit
         target, trail = trial.target, schedule.follow(trial)
         masses = trail.end.masses[: trial.space.size]
@@ -36,7 +37,11 @@ class Forward(NamedTuple):
             raise SolverError("along an axis with no noise, the density gets too sharp for the cells; add more", "fit")
         if trial.case.fit.loss == "likelihood" and masses.sum() < DRAINED * trial.case.mass:
             raise InputError("next to no mass is left in the last frame; start from values that keep more", "fit.loss")
-        return cls(trial, schedule, trail, masses, measure(trial.case.fit.loss, masses, target, trial.landscape))
+        loss = measure(function or trial.case.fit.loss, masses, target, trial.landscape)
+        return cls(trial, schedule, trail, masses, loss, function)
+
+    def of_other(self, trial: Trial) -> "Forward":
+        return Forward.of(trial, self.schedule, self.function)
 
     @property
     def jumps(self) -> float:
@@ -50,7 +55,7 @@ def gradient(forward: Forward, sides: Iterable[Neighbours], nudged: Nudged | Non
 
     The sides are read once for each stage.
     """
-    trial, schedule, trail, masses, loss = forward
+    trial, schedule, trail, masses, loss, _ = forward
     sinks, inside = len(trial.start) - len(masses), trial.landscape.inside
     # Where no mass leaves, a constant does nothing to the slopes but add round-off, which long times magnify.
     level = 0.0 if sinks else float(loss.by_masses @ masses / masses.sum())

@@ -24,7 +24,8 @@ Status = Literal["converged", "evaluated", "out of iterations", "stalled"]
 class Outcome:
     """The `history` holds only the named parameters. `obstacle` is why the last invalid trial was so.
 
-    `blindness` is why a flat loss says nothing of the best values.
+    `blindness` is why a flat loss says nothing of the best values. `units` are those at the best values, if a fit was
+    tried. The `comparable` rows of the history had the same steps in time as the best.
     """
 
     history: list[Evaluation]
@@ -32,18 +33,23 @@ class Outcome:
     status: Status
     obstacle: str
     blindness: str
+    units: Units | None
+    comparable: list[Evaluation]
 
 
 def minimise(problem: Problem, on_progress: Callable[[int, float], object]) -> Outcome:
     search = _Search(problem, on_progress)
     status = search.run()
-    return Outcome(search.history, search.best, status, search.obstacle, search.blindness)
+    comparable = search.history[search.planned_at :]
+    return Outcome(search.history, search.best, status, search.obstacle, search.blindness, search.units, comparable)
 
 
 class _Search:
     def __init__(self, problem: Problem, on_progress: Callable[[int, float], object]) -> None:
         self._problem, self._on_progress, self.obstacle, self.blindness = problem, on_progress, "", ""
         self.history: list[Evaluation] = []
+        self.units: Units | None = None
+        self.planned_at = 0  # the first row with the present steps in time
         self._accept(problem.evaluate(problem.start))
         require_smooth_effects(problem, self.best)
 
@@ -64,7 +70,7 @@ class _Search:
             return "evaluated"
         aim, flat = (_FLAT_FOR_ARRAYS / 2, _FLAT_FOR_ARRAYS) if problem.fit.potential else (_AIM, _FLAT)
         while True:
-            units = units_at(problem, self.best.values, self.history[0].loss - self.best.loss)
+            self.units = units = units_at(problem, self.best.values, self.history[0].loss - self.best.loss)
             slope, self.blindness = units.length(self.best.gradient), units.blindness
             enough = _FLAT_WHEN_ROUGH if problem.is_rough else _FLAT_AT_A_STALL
             if slope <= (flat if len(self.history) > 1 else aim) or (has_stalled and slope <= enough):
@@ -80,6 +86,7 @@ class _Search:
             is_first = False
             if problem.plan(self.best.values):
                 self.history.pop()
+                self.planned_at = len(self.history)
                 self._accept(problem.evaluate(self.best.values))
                 has_stalled = False
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -83,27 +84,39 @@ class Problem:
         return Forward.of(trial, self.schedule)
 
     def evaluate(self, values: Array) -> Evaluation:
-        trial, stages = self.trial(values), self.schedule.stages
+        trial = self.trial(values)
         sides = self.neighbours(trial, values)
         with ExitStack() as threads:
             if self.names and CORES > 1 and trial.space.size > _WORTH_A_THREAD:
-                _ = trial.operator(stages[0].moment), trial.start, trial.target  # which both threads need
+                _ = trial.operator(self.schedule.stages[0].moment), trial.start, trial.target  # both threads need them
                 sides = threads.enter_context(closing(ahead(sides, _FEW)))
             forward = self.forward(trial)
-            if forward.jumps > _MOST_JUMPS:
-                slopes = self._by_differences(sides)
-            else:
-                nudged = self._nudged(trial, values) if self.fit.potential else None
-                slopes = gradient(forward, list(sides) if len(stages) > 1 else sides, nudged)
+            slopes = self._gradient(forward, sides, self._nudged(trial, values) if self.fit.potential else None)
         return Evaluation(values.copy(), forward.loss.value, slopes)
 
-    def _by_differences(self, sides: Iterator[Neighbours]) -> Array:
+    def named_gradient(self, forward: Forward, values: Array) -> Array:
+        """In the named parameters alone, of a solve at these values on any cells. It teaches the problem nothing."""
+        if not self.names:
+            return np.zeros(0)
+        learner = copy(self)
+        learner.steps = self.steps.copy()
+        return self._gradient(forward, learner.neighbours(forward.trial, values), None)
+
+    def _gradient(self, forward: Forward, sides: Iterator[Neighbours], nudged: heights.Nudged | None) -> Array:
+        if forward.jumps > _MOST_JUMPS:
+            return self._by_differences(forward, sides)
+        return gradient(forward, list(sides) if len(forward.schedule.stages) > 1 else sides, nudged)
+
+    def _by_differences(self, forward: Forward, sides: Iterator[Neighbours]) -> Array:
         """For times so long that round-off swamps the adjoint's steps from cell to cell. The solve keeps its digits."""
         if self.fit.potential:
             cause = f"paths make over {_MOST_JUMPS:.0e} jumps between cells, and round-off would swamp the gradient"
             raise SolverError(f"{cause} in the potential's values; end earlier, or name its parameters", "time")
         return np.array(
-            [(self.forward(up).loss.value - self.forward(down).loss.value) / (2 * step) for down, up, step, *_ in sides]
+            [
+                (forward.of_other(up).loss.value - forward.of_other(down).loss.value) / (2 * step)
+                for down, up, step, *_ in sides
+            ]
         )
 
     def neighbours(self, centre: Trial, values: Array) -> Iterator[Neighbours]:

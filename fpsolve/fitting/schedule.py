@@ -82,6 +82,10 @@ class Schedule:
             finer = finer._split(min(max(1.1 * (error / tolerance) ** 0.25, 1.5), 4))
         return finer
 
+    def with_other_steps(self) -> "Schedule":
+        """For an estimate of the error, which must see that of the steps too."""
+        return self._split(0.7 if self.splits > 3 else 2)
+
     def _split(self, factor: float) -> "Schedule":
         return Schedule(self.timetable, self.end, math.ceil(self.splits * factor))
 

@@ -8,7 +8,7 @@ from fpsolve.arrays import Array
 from fpsolve.fitting.heights import energy_unit
 from fpsolve.fitting.problem import Problem
 
-_REACH = 0.3  # by how much one unit of a parameter moves the last frame, in L1
+REACH = 0.3  # by how much one unit of a parameter moves the last frame, in L1
 _FAINT = 1e-6  # a share of the mass that guides no fit
 
 
@@ -25,13 +25,13 @@ class Units(NamedTuple):
 
 def units_at(problem: Problem, values: Array, gain: float) -> Units:
     """`gain` is by how much the loss has fallen on the way to these values."""
-    trial, *_, masses, loss = problem.forward(problem.trial(values))
+    trial, *_, masses, loss, _ = problem.forward(problem.trial(values))
     target, scales = trial.target_masses, []
     sway = 0.0  # how far a large change of any parameter would move the last frame and the target
     for value, (_, above, step, _, is_rough) in zip(values, problem.neighbours(trial, values), strict=False):
         moved = _distance(problem.schedule.last_frame(above), masses) + _distance(above.target_masses, target)
         most = 3 * max(abs(value), step * (1e2 if is_rough else 1e5))
-        scales.append(min(_REACH * step / moved, most) if moved > 1e-12 else most / 10)
+        scales.append(min(REACH * step / moved, most) if moved > 1e-12 else most / 10)
         sway = max(sway, moved * most / step)
     if problem.fit.potential:
         shares = [np.abs(each[: len(masses)]) for each in (trial.start, masses, target)]

@@ -8,6 +8,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.errors import FitError
 from fpsolve.fitting.optimiser import Outcome, minimise
+from fpsolve.fitting.uncertainty import FitErrors, fit_errors
 from fpsolve.jobs.job import Block, Job
 from fpsolve.jobs.progress import Watcher
 from fpsolve.jobs.replay import LoggedProblem
@@ -20,6 +21,7 @@ class Tuned:
     case: Case
     outcome: Outcome
     fields: dict[str, Array]  # on the cells
+    errors: FitErrors
 
     def added_to(self, job: Job) -> Job:
         """`job` is that of the tuned case."""
@@ -31,11 +33,20 @@ class Tuned:
             datasets["fit_gradient"] = np.array([row.gradient for row in history])
         return replace(
             job,
-            datasets=job.datasets | datasets | self.fields,
+            datasets=job.datasets | datasets | self._errors_of(datasets) | self.fields,
             attributes=job.attributes | {"fit_status": self.outcome.status},
             inputs=(*job.inputs, *self.fields.values(), *datasets.values()),
             frames=self._then_verdict(job.frames),
         )
+
+    def _errors_of(self, history: dict[str, Array]) -> dict[str, Array]:
+        """Earlier losses and values are measured against the exact optimum too. Their gradients have no estimate."""
+        errors = {"fit_loss_error": np.abs(history["fit_loss"] - history["fit_loss"][-1]) + self.errors.loss}
+        if "fit_parameters" in history:
+            values = history["fit_parameters"]
+            errors["fit_parameters_error"] = np.abs(values - values[-1]) + self.errors.parameters
+            errors["fit_gradient_error"] = np.vstack([np.full_like(values[:-1], np.inf), self.errors.gradient])
+        return errors
 
     def _then_verdict(self, frames: Generator[Block, None, None]) -> Generator[Block, None, None]:
         yield from frames
@@ -58,4 +69,4 @@ def tune(case: Case, entries: Memory, keep: Callable[[Memory], object], on_fit: 
     fields = {"fit/target": (best.target_masses / best.space.volumes).reshape(best.space.shape)}
     if problem.fit.potential:
         fields["fit/potential_gradient"] = problem.on_cells(outcome.best.gradient, 0.0)
-    return Tuned(best.case, outcome, fields)
+    return Tuned(best.case, outcome, fields, fit_errors(problem, outcome, best))
