@@ -192,8 +192,24 @@ def test_a_latecomer_of_another_release_is_named(dask, tmp_path):
 def test_a_scheduler_of_another_version_is_named(dask, monkeypatch, package, name):
     ours = versions.get_versions()
     monkeypatch.setattr(versions, "get_versions", lambda packages: {"packages": ours["packages"] | {package: "2.7"}})
-    with pytest.raises(fp.InputError, match=rf"the scheduler has {name} \d.*, and 2 more differ; .* {name} 2\.7"):
+    with pytest.raises(fp.InputError, match=rf"the scheduler has {name} \d.* \(one of 3 that differ\); .* {name} 2\.7"):
         fp.sweep("well.toml", "equation.beta=1", "out", scheduler=dask)
+
+
+def test_a_scheduler_too_old_for_a_client_is_named(tmp_path, program):
+    """This one knows only the question about its versions."""
+    Path("old.py").write_text(
+        "from distributed.versions import get_versions\n"
+        "def dask_setup(scheduler):\n"
+        "    answer = {'packages': get_versions()['packages'] | {'distributed': '2021.1.0'}}\n"
+        "    scheduler.handlers = {'versions': lambda: answer}\n"
+    )
+    file = Path("scheduler.json")
+    options = "--port", "0", "--scheduler-file", file, "--preload", "old.py", *HTTP
+    with started(tmp_path, "-m", "dask", "scheduler", *options):
+        address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
+        error = program("sweep", "well.toml", "--vary", "equation.beta=1", "--scheduler", address, status=2)
+    assert "the scheduler has distributed 2021.1.0" in error
 
 
 def test_without_dask_a_scheduler_names_the_extra(program, monkeypatch):
@@ -224,10 +240,13 @@ def test_another_releases_member_is_measured_again_but_not_solved(dask):
     assert again["variance_x"] == approx([0.25], rel=1e-3)
 
 
-def test_an_unreachable_scheduler_is_bad_input(program, monkeypatch):
+@pytest.mark.parametrize("listens", [False, True])
+def test_an_unreachable_scheduler_is_bad_input(program, monkeypatch, listens):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
+        if listens:
+            deaf.listen()
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         error = program("sweep", "well.toml", "--vary", "equation.beta=1", "--scheduler", address, status=2)
     assert f"no Dask scheduler answers at '{address}'" in error

@@ -1,15 +1,17 @@
 """A client of the user's Dask cluster, and the check that the cluster's software is the same as this process's."""
 
+import asyncio
 import logging
 import pkgutil
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from distributed import Client
+from distributed import Client, Security, rpc
 from distributed.utils import silence_logging_cmgr
-from distributed.versions import VersionMismatchWarning
+from distributed.versions import VersionMismatchWarning, get_versions
 
 from fpsolve.errors import InputError
 from fpsolve.version import VERSION
@@ -32,10 +34,24 @@ def _connect(address: str) -> Client:
     if not isinstance(address, str) or not address.strip():
         raise InputError("give a Dask scheduler's address, such as tcp://node7:8786", "scheduler")
     try:
+        with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has an event loop already
+            versions = thread.submit(asyncio.run, _scheduler_versions(address)).result()
+        _require_same_dask({"client": get_versions(), "scheduler": versions, "workers": {}})
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):  # we name those that matter
             return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except InputError:
+        raise
+    except TimeoutError:
+        raise InputError(f"no Dask scheduler answers at {address!r} in {CONNECT_SECONDS} s", "scheduler") from None
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"no Dask scheduler answers at {address!r}: {error}", "scheduler") from None
+
+
+async def _scheduler_versions(address: str) -> dict[str, Any]:
+    """Asked without a client, which cannot even connect to a much older scheduler."""
+    security = Security().get_connection_args("client")
+    async with asyncio.timeout(CONNECT_SECONDS), rpc(address, connection_args=security) as scheduler:
+        return await scheduler.versions()
 
 
 def require_same_versions(client: Client, ask: Callable[..., Any]) -> set[str]:
@@ -44,11 +60,7 @@ def require_same_versions(client: Client, ask: Callable[..., Any]) -> set[str]:
     Python and Dask come first, since across their versions not even the question about fpsolve may unpickle.
     """
     found = ask(client.get_versions)
-    ours = _releases(found["client"])
-    for package, release in ours.items():
-        theirs = {address: _releases(versions)[package] for address, versions in found["workers"].items()}
-        _require(package, release, _releases(found["scheduler"])[package], theirs)
-
+    _require_same_dask(found)
     question = pkgutil.resolve_name, "fpsolve.version:VERSION"  # which a process without fpsolve can run
     answers = ask(client.run, *question, on_error="return")
     answers = {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
@@ -58,6 +70,13 @@ def require_same_versions(client: Client, ask: Callable[..., Any]) -> set[str]:
         on_scheduler = error
     _require("fpsolve", VERSION, on_scheduler, answers)
     return answers.keys() & found["workers"].keys()
+
+
+def _require_same_dask(found: dict[str, Any]) -> None:
+    """`found` is laid out as by `Client.get_versions`."""
+    for package, release in _releases(found["client"]).items():
+        on_workers = {address: _releases(versions)[package] for address, versions in found["workers"].items()}
+        _require(package, release, _releases(found["scheduler"])[package], on_workers)
 
 
 def _releases(versions: dict[str, Any]) -> dict[str, str]:
@@ -72,6 +91,6 @@ def _require(package: str, ours: str, on_scheduler: object, on_workers: dict[str
     if wrong := [(name, answer) for name, answer in found.items() if answer != ours]:
         name, answer = wrong[0]
         has = f"has {package} {answer}" if isinstance(answer, str) else f"cannot import {package} ({answer})"
-        others = f", and {len(wrong) - 1} more differ" if len(wrong) > 1 else ""
+        others = f" (one of {len(wrong)} that differ)" if len(wrong) > 1 else ""
         advice = f"the scheduler and every worker need the version that is here, {package} {ours}"
         raise InputError(f"{name} {has}{others}; {advice}", "scheduler")
