@@ -22,6 +22,8 @@ from fpsolve.sweeps.outcome import Member, Order
 # With no `__main__` guard and no Dask. Its one member says which process it is in, and waits there.
 SCRIPT = f"""
 import os, pathlib, signal, sys, time, tomllib
+if sys.argv[1] == "kill":  # this one also lacks what Windows lacks
+    del os.fork, os.setsid, os.killpg, signal.pthread_sigmask, signal.SIGHUP
 sys.modules["distributed"] = sys.modules["dask"] = None
 import fpsolve as fp
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -105,7 +107,7 @@ def test_what_cannot_reach_a_worker_is_named(value, cause):
 @pytest.mark.parametrize("ending", ["ctrl-c", "kill"])
 def test_workers_open_no_socket_and_end_with_their_sweep(tmp_path, ending):
     Path("script.py").write_text(SCRIPT)
-    with started(tmp_path, "script.py", FPSOLVE_THREADS="1") as script:
+    with started(tmp_path, "script.py", ending, FPSOLVE_THREADS="1") as script:
         solver = psutil.Process(int(until(lambda: Path("busy").exists() and Path("busy").read_text())))
         children = script.children(recursive=True)
         assert solver in children
@@ -119,8 +121,7 @@ def test_workers_open_no_socket_and_end_with_their_sweep(tmp_path, ending):
         until(lambda: all(map(has_ended, children)))
     assert [path.name for path in Path("out").iterdir()] == ["summary.csv"]
     assert [row["status"] for row in rows()] == ["pending"] * 2
-    if ending == "ctrl-c":
-        assert Path("log").read_text() == "stopped\n"
+    assert Path("log").read_text() == ("stopped\n" if ending == "ctrl-c" else "")
 
 
 def test_a_killed_sweeps_scratch_is_deleted_and_a_running_ones_is_not():

@@ -3,7 +3,7 @@
 loky spawns them without importing the user's script again, and sends them lambdas by cloudpickle.
 """
 
-import multiprocessing
+import multiprocessing.resource_tracker
 import os
 import shutil
 import signal
@@ -17,8 +17,9 @@ from pathlib import Path
 from pickle import PicklingError
 
 import psutil
-from loky import ProcessPoolExecutor  # type: ignore[import-untyped]
-from loky.process_executor import TerminatedWorkerError  # type: ignore[import-untyped]
+from loky import ProcessPoolExecutor
+from loky.backend import resource_tracker
+from loky.process_executor import TerminatedWorkerError
 
 from fpsolve.io.files import writing
 from fpsolve.sweeps import worker
@@ -103,18 +104,30 @@ class LocalExecutor:
 @contextmanager
 def _spawning() -> Iterator[None]:
     """The settings under which loky starts a worker, and the processes that track its semaphores."""
-    process = multiprocessing.current_process()
-    was_daemon, was_safe = process.daemon, os.environ.get("PYTHONSAFEPATH")
-    process.daemon = False  # a daemon may have no children, lest they be orphaned; ours end with it
-    os.environ["PYTHONSAFEPATH"] = "1"  # or a random.py in the working folder would run in place of Python's
-    try:
+    with ExitStack() as restore:
+        process = multiprocessing.current_process()
+        restore.callback(setattr, process, "daemon", process.daemon)
+        process.daemon = False  # a daemon may have no children, lest they be orphaned; ours end with it
+        for name, value in {
+            "PYTHONSAFEPATH": "1",  # or a random.py in the working folder would run in place of Python's
+            # The trackers free a killed sweep's semaphores, and need not list them.
+            "PYTHONWARNINGS": os.environ.get("PYTHONWARNINGS", "") + ",ignore:resource_tracker",
+        }.items():
+            restore.callback(_set_variable, name, os.environ.get(name))
+            _set_variable(name, value)
+        if hasattr(signal, "pthread_sigmask"):  # so that Ctrl-C draws no traceback from a worker that is still starting
+            multiprocessing.resource_tracker.ensure_running()  # first, since starting a tracker lifts the mask
+            resource_tracker.ensure_running()
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield
-    finally:
-        process.daemon = was_daemon
-        if was_safe is None:
-            os.environ.pop("PYTHONSAFEPATH", None)
-        else:
-            os.environ["PYTHONSAFEPATH"] = was_safe
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
 
 
 def _start_worker(parent: int, scratch: Path) -> None:
