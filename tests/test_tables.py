@@ -125,7 +125,7 @@ RING = np.arange(13.0) - 0.5
     [
         ("x,PMF a,PMF b\n" + rows(X, F, F, separator=","), {}, 'line 2: .*add column = "PMF a" or column = "PMF b"'),
         ("x,Probability\n" + rows(X, F, separator=","), {}, "line 2: .*is no potential"),
-        (rows(np.arange(21), X, F), {}, r"line 1: .*axes = \[1\], or axes = \[2\]"),
+        (rows(np.arange(21), X, F), {}, r"line 1: .*axes = \[2\].*axes = \[1\]"),
         ("1,000\t2,500\n2,000\t3,125\n", {}, 'line 1: .*decimal = ","'),
         ("1.000;2.500\n2.000;3.125\n", {}, 'line 1: .*decimal = "."'),
         (rows(X, F) + "2 0\n", {}, "line 22: this point was given before"),

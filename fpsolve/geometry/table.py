@@ -125,7 +125,10 @@ class Table:
         if self.is_bare:
             return self._spanning(lattice)
         if own.ndim != lattice.ndim:
-            hint = "; name its columns of coordinates with axes, or add axes = [] for a bare matrix" * bool(self.file)
+            hint = ""
+            if self.columns_used.startswith(f"{own.names[0]} from"):
+                hint = f". It took {self.columns_used}; name the columns of coordinates with axes"
+                hint += ", or if the file is a bare matrix, add axes = []" if lattice.ndim == 2 else ""
             raise InputError(
                 f"the table's axes are {', '.join(own.names)}; the grid's are {', '.join(lattice.names)}{hint}"
             )

@@ -1,6 +1,5 @@
-"""Tables that are not text: NumPy arrays, grey-scale images, and frames of earlier results."""
+"""Tables that are not text: NumPy arrays, and frames of earlier results."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,6 @@ from fpsolve.model.grid import MAX_AXES
 from fpsolve.model.table_file import TableFile
 from fpsolve.version import FORMAT_VERSION
 
-MAX_PIXELS = 80_000_000
-IMAGES = (".png", ".tif", ".tiff", ".pgm", ".pbm", ".ppm", ".bmp", ".gif", ".jpg", ".jpeg", ".webp")
-
 
 def read_array(path: Path) -> Array:
     try:
@@ -31,41 +27,13 @@ def read_array(path: Path) -> Array:
     return np.array(stored, float, order="C")
 
 
-def read_image(path: Path, *, invert: bool) -> Array:
-    """The brightness, upright: the first axis runs to the right, and the second up. What is transparent is empty."""
-    from PIL import Image, ImageOps
-
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as stored:
-            if stored.width * stored.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if getattr(stored, "n_frames", 1) > 1:
-                raise InputError("holds several images; save the one that you mean")
-            require_memory(48 * stored.width * stored.height, "its pixels", "")
-            image = ImageOps.exif_transpose(stored)
-            is_deep = image.mode.startswith(("I", "F"))
-            pixels = np.asarray(image if is_deep else image.convert("RGBA"))
-    except Image.DecompressionBombError:
-        raise InputError(f"it has more than the limit of {MAX_PIXELS / 1e6:.0f} million pixels") from None
-    except InputError:
-        raise
-    except Exception:  # each decoder fails in its own way
-        raise InputError("it is not an image that can be read, or it is damaged") from None
-    if is_deep:
-        grey, opacity, white = pixels.astype(float), 1.0, np.nanmax(pixels) if image.mode == "F" else 65535
-    else:
-        grey, opacity, white = pixels[..., :3].mean(axis=2), pixels[..., 3] / 255, 255
-        if (np.ptp(pixels[..., :3], axis=2) * opacity > 8).any():
-            raise InputError("it has colours, whose order as values is unknown; save it as grey-scale")
-    return np.ascontiguousarray(((white - grey if invert else grey) * opacity)[::-1].T)
-
-
 def read_frame(path: Path, given: TableFile) -> tuple[Lattice | Mesh, Array, str]:
     """A result's cells, one field on them, and its name. Nothing else is loaded."""
     import h5py
 
     try:
-        with h5py.File(path, locking=False) as file:
+        # Given a path, HDF5 refuses a file that this process has open with other locks, as xarray has.
+        with path.open("rb") as handle, h5py.File(handle) as file:
             if file.attrs.get("format_version") != FORMAT_VERSION:
                 raise InputError("this HDF5 file is not a result of this version of fpsolve")
             name = given.column or ("density" if "density" in file else "equilibrium")

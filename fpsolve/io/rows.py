@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NoReturn
 
 import numpy as np
@@ -20,11 +20,22 @@ from fpsolve.model.options import brief
 _SAMPLE = 60  # lines, from which the separator and the decimal mark are told
 _SEPARATORS = (";", ",", None, "\t", "|")  # None is any white space
 _NO_ROW = re.compile(r"""[\s,;|"\x1a]*(?:$|#(?![A-Z/0]+[!?]|N/A)|[@&%!]|//|```)""")
-# A spreadsheet's #DIV/0! is a cell, and a # in quotes is text.
-_BEFORE_COMMENT = re.compile(r"""(?:[^"#]+|"[^"]*"?|#(?=[A-Z/0]+[!?]|N/A|(?:INF|IND|QNAN)(?![A-Z])))*+""")
+# A spreadsheet's #DIV/0! is a cell, and a # in quotes or in a word is text.
+_BEFORE_COMMENT = re.compile(
+    r"""(?:[^"#]+|"[^"]*"?|(?<=[A-Za-z])#|#(?=[A-Z/0]+[!?]|N/A|(?:INF|IND|QNAN)(?![A-Z])))*+"""
+)
 _REMARKS = ("#", "@", "&", "%", "!", "//", "`")  # one is in any line that is no row, unless that has no cells
+_REMARK = re.compile(r"\s*(?:[@&%!]|//)")
+_WELL_QUOTED = re.compile(r"""(?:[^"]++|(?<![^,;|\s])"(?:[^"]++|"")*+"(?![^,;|\s]))*+""")  # quotes enclose whole cells
+_GRACE_COMMAND = re.compile(r"\s*@\s*(?:type|target|title|[xy]axis|s\d+)\b", re.IGNORECASE)
+_STARTS_WITH_NUMBER = re.compile(r"""[\s"]*[-+]?[.,]?\d""")
+_OPENING = 1_000_000  # characters, from which a table is told from other text
 _BLOCK = 4096  # lines that are read at once
 _MISSING = re.compile(r"|-+|\?|n/?a|null|none|#\S+", re.IGNORECASE)
+
+
+class LayoutError(InputError):
+    """The text is not rows of equally many cells with numbers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +47,18 @@ class Rows:
     body: Sequence[str] = ()
     separator: str | None = None
     flaws: dict[int, tuple[int, str]] = field(default_factory=dict)
+    is_grace: bool = False
 
     @property
     def width(self) -> int:
         return self.numbers.shape[1]
 
-    def column(self, index: int) -> Array:
+    def column(self, index: int, *, is_coordinate: bool = False) -> Array:
         if index in self.flaws:
             row, cell = self.flaws[index]
             found = f"holds {brief(cell)}, not a number" if cell else "is empty"
-            hint = "; for a bin that was never visited, write nan" * bool(_MISSING.fullmatch(cell))
+            is_unvisited = _MISSING.fullmatch(cell) and not is_coordinate
+            hint = "; for a bin that was never visited, write nan" if is_unvisited else ""
             self.refuse(row, f"column {index + 1} {found}{hint}")
         return self.numbers[:, index]
 
@@ -59,20 +72,88 @@ class Rows:
         raise InputError(f"line {len(self.heading) + place + 1}: {cause}")
 
 
-def read_rows(text: str, decimal: str | None = None) -> Rows:
+def read_rows(text: str, decimal: str | None = None, *, is_grace: bool = False) -> Rows:
+    """`is_grace` says that the file is Grace's, as GROMACS' .xvg is. Its commands, after @, say so too."""
     require_memory(3 * len(text) + 150 * text.count("\n"), "its rows", "")
+    lines = _lines(text)
+    is_grace = is_grace or any(map(_GRACE_COMMAND.match, lines[:_SAMPLE]))
+    if "&" in text:
+        lines = _first_set(lines, is_grace=is_grace)
+    separator, width, numeric = _layout(lines, decimal)
+    first = _first_row(lines, separator, width, numeric)
+    heading, body = lines[:first], lines[first:]
+    rows = Rows(np.empty((0, width)), heading, body, separator, is_grace=is_grace)
+    return _Reader(rows, decimal or _decimal_mark(rows), numeric).read()
+
+
+def is_tabular(text: str, *, strictly: bool) -> bool:
+    """Whether text that could not be read is a broken table, as against a file in some other format.
+
+    Most lines of a table are sound rows. `strictly` allows hardly any others that hold numbers, even above the rows.
+    """
+    lines = _lines(text[:_OPENING])
+    separator, width, numeric = _layout(lines, None)
+    if re.match(r'\s*(?:\{\s*"|\[\s*[\[{]|<[?!])', text):  # JSON and XML
+        return False
+    rows = [split(lines[place], separator) for place in islice(_places(lines), 10 * _SAMPLE)]
+    is_sound = [len(row) == width and any(is_number(row[index]) for index in numeric) for row in rows]
+    if True not in is_sound:
+        return len(rows) < 2 and not strictly  # nothing, or titles alone
+    if strictly:
+        return (
+            sum(not sound and bool(re.search(r"\d", "".join(row))) for sound, row in zip(is_sound, rows, strict=True))
+            < 3
+        )
+    below = is_sound[is_sound.index(True) :]
+    return below.count(False) < max(3, len(below) / 2)
+
+
+def _lines(text: str) -> list[str]:
     lines = text.replace("−", "-").replace("\ufeff", "").split("\n")
+    if '"' in text:
+        _join_quoted_breaks(lines)
+    return _without_last_remarks(lines)
+
+
+def _without_last_remarks(lines: list[str]) -> list[str]:
     while lines and _NO_ROW.match(lines[-1]):
         lines.pop()
+    return lines
+
+
+def _join_quoted_breaks(lines: list[str]) -> None:
+    """Put a row with quoted line breaks on its first line. The rest become blank, so lines keep their numbers."""
+    unbalanced = [place for place, line in enumerate(lines) if line.count('"') % 2]
+    for first, last in pairwise(unbalanced):
+        if _uncommented(lines[first].removeprefix("#,")).count('"') % 2 and not _REMARK.match(lines[first]):
+            row = " ".join(lines[first : last + 1])
+            if _WELL_QUOTED.fullmatch(row):
+                lines[first : last + 1] = [row, *[""] * (last - first)]
+
+
+def _first_set(lines: list[str], *, is_grace: bool) -> list[str]:
+    """Grace ends each set of points with a line of &."""
+    start = next((place for place, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)), len(lines))
+    for place in range(start, len(lines)):
+        if "&" not in lines[place]:
+            continue
+        if is_grace and lines[place].lstrip('" \t').startswith("&"):
+            return _without_last_remarks(lines[:place])
+        if lines[place].strip('",;| \t') == "&":
+            raise InputError(
+                f"line {place + 1}: more rows follow this &, which ends a set in Grace's format; "
+                "to read only the first set, name the file .xvg, and to read on, remove the line"
+            )
+    return lines
+
+
+def _layout(lines: Sequence[str], decimal: str | None) -> tuple[str | None, int, list[int]]:
+    """The separator, the usual number of cells, and which of them usually hold numbers."""
     sample = _sample(lines)
     is_quoted = any('"' in line for line in sample)
     separators = [each for each in _SEPARATORS if each != "," or decimal != "," or is_quoted]
     separator = max(separators, key=lambda separator: _fitness(sample, separator))
-    width, numeric = _pattern([split(line, separator) for line in sample])
-    first = _first_row(lines, separator, width, numeric)
-    heading, body = lines[:first], lines[first:]
-    rows = Rows(np.empty((0, width)), heading, body, separator)
-    return _Reader(rows, decimal or _decimal_mark(rows), numeric).read()
+    return separator, *_pattern([split(line, separator) for line in sample])
 
 
 def split(line: str, separator: str | None) -> list[str]:
@@ -124,7 +205,7 @@ def _first_row(lines: list[str], separator: str | None, width: int, numeric: lis
             return place if suspect is None else suspect
         suspect = (place if suspect is None else suspect) if _is_broken_row(cells, width) else None
     if suspect is None:
-        raise InputError("has no rows of numbers")
+        raise LayoutError("has no rows of numbers")
     return suspect
 
 
@@ -232,7 +313,7 @@ class _Reader:
         for place in _places(lines):
             cells = split(lines[place], rows.separator)
             if len(cells) != width and not (rows.separator and _differs_by_notes(cells, width, self._numeric)):
-                raise InputError(
+                raise LayoutError(
                     f"line {len(rows.heading) + first + place + 1}: expected {width} columns, "
                     f"but found {brief(lines[place].strip())}; if this is a remark, put # before it"
                 )

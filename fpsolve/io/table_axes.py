@@ -10,6 +10,7 @@ from fpsolve.geometry.lattice import Line
 from fpsolve.geometry.table import Knots
 
 TURNS = {2 * math.pi: "2π", 360.0: "360"}
+MOST_PADDING = 200  # points of an axis, where only their values show that they are copies
 _ENDS_AGREE = 0.01  # of the values' range
 
 
@@ -25,8 +26,8 @@ def evened(points: Array) -> Array:
 def full_turn(points: Array, values: Array) -> float | None:
     """2π or 360, if the axis spans that: perhaps with its end point again, or with WHAM's padding at both ends."""
     for turn in TURNS:
-        extra = _beyond(points, turn)
-        if extra is not None and (extra < 2 or (extra < len(points) / 2 and _repeats(values, extra, 0))):
+        extra = beyond(points, turn)
+        if extra is not None and (extra < 2 or (extra < len(points) / 2 and repeats(values, extra, 0))):
             return turn
     return None
 
@@ -43,11 +44,11 @@ def walled(name: str, points: Array) -> Line:
 def ring(name: str, points: Array, values: Array, period: float | None) -> tuple[Line, slice]:
     """The cells of a periodic axis, and the points that remain without repeats. `values` has this axis first."""
     period = period or full_turn(points, values) or _period(name, points, values)
-    if (extra := _beyond(points, period)) is None:
+    if (extra := beyond(points, period)) is None:
         raise InputError(
             f"the points of {name}, from {points[0]:g} to {points[-1]:g}, do not fill a period of {period:g}"
         )
-    if extra and not _repeats(values, extra, _ENDS_AGREE):
+    if extra and not repeats(values, extra, _ENDS_AGREE):
         ends = f"{name} = {points[extra - 1]:g} and {points[-1]:g}"
         raise InputError(f"{ends} are the same place on a periodic axis, but their values differ; keep one of them")
     kept = slice(extra // 2, len(points) - extra + extra // 2)
@@ -66,10 +67,10 @@ def _period(name: str, points: Array, values: Array) -> float:
     """Equal ends are either one point given twice, or the two sides of a symmetric profile. The span tells which."""
     span, steps = points[-1] - points[0], np.diff(points)
     whole = span + (steps[0] + steps[-1]) / 2
-    for extra in range(2, min(len(points) // 2, 200), 2) if _is_even(points) else ():
-        if _repeats(values, extra, 0) and (values[0] != values[extra - 1]).any():  # padding
+    for extra in range(2, min(len(points) // 2, MOST_PADDING), 2) if _is_even(points) else ():
+        if repeats(values, extra, 0) and not is_flat(values[:extra]):  # padding
             return whole - extra * steps[0]
-    if not _repeats(values, 1, 1e-6) or _last_digit(whole) > _last_digit(span):
+    if not repeats(values, 1, 1e-6) or _last_digit(whole) > _last_digit(span):
         return whole
     if _last_digit(span) > _last_digit(whole) or points[0] == 0:
         return span
@@ -79,7 +80,7 @@ def _period(name: str, points: Array, values: Array) -> float:
     )
 
 
-def _beyond(points: Array, period: float) -> int | None:
+def beyond(points: Array, period: float) -> int | None:
     """How many points lie a whole period past the first, or further. None if the points do not fit the period."""
     steps = np.diff(points)
     slack = min(0.25 * steps.min(), 6e-4 * period)  # which takes 3.14 for π
@@ -90,7 +91,8 @@ def _beyond(points: Array, period: float) -> int | None:
     return 0 if min(steps[0], steps[-1]) - slack <= seam <= max(steps[0], steps[-1]) + slack else None
 
 
-def _repeats(values: Array, count: int, tolerance: float) -> bool:
+def repeats(values: Array, count: int, tolerance: float) -> bool:
+    """Whether the last `count` slices equal the first, to this share of the values' range."""
     first, last = (
         np.nan_to_num(part, nan=1e300, posinf=1e300, neginf=-1e300) for part in (values[:count], values[-count:])
     )
@@ -98,6 +100,11 @@ def _repeats(values: Array, count: int, tolerance: float) -> bool:
         return bool(gap == 0)
     finite = values[np.isfinite(values)]
     return bool(gap <= tolerance * np.ptp(finite / 2))
+
+
+def is_flat(values: Array) -> bool:
+    """Whether nothing changes along the first axis."""
+    return np.array_equal(values[1:], values[:-1], equal_nan=True)
 
 
 def _is_even(points: Array) -> bool:

@@ -13,16 +13,36 @@ from fpsolve.errors import InputError, located
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.table import Role, Source, Table, flaw
-from fpsolve.io.binary_tables import IMAGES, read_array, read_frame, read_image
+from fpsolve.io import table_axes
+from fpsolve.io.binary_tables import read_array, read_frame
 from fpsolve.io.columns import AXIS_NAMES, Columns
 from fpsolve.io.files import RESULTS, file_digest, read_text, require_file
-from fpsolve.io.plumed import Header
-from fpsolve.io.rows import Rows, read_rows
-from fpsolve.io.text_tables import Domain, Readings, is_matrix, read_matrix, read_points
+from fpsolve.io.grid_headers import read_header
+from fpsolve.io.images import IMAGES, read_image
+from fpsolve.io.rows import LayoutError, Rows, is_tabular, read_rows
+from fpsolve.io.table_lattice import Readings, TableAxis, marked_periods, on_lattice, refuse_unmarked_turns
+from fpsolve.io.text_tables import Domain, is_matrix, read_matrix, read_points
+from fpsolve.io.volumetric import is_opendx, read_cube, read_opendx
+from fpsolve.io.xpm import is_xpm, read_xpm
 from fpsolve.model.table_file import TableFile
 
 MAX_BYTES = 2_000_000_000
-_PACKED = (".xlsx", ".xls", ".ods", ".npz", ".mat", ".gz", ".bz2", ".xz", ".zip", ".pkl", ".parquet")
+_GRID_READERS = {".xpm": read_xpm, ".dx": read_opendx, ".cube": read_cube, ".cub": read_cube}
+_GRACE = (".xvg", ".agr")
+_GRADIENTS = (".grad", ".zgrad")
+_TEXT = (".dat", ".txt", ".csv", ".tsv", ".out", ".pmf", ".count", *_GRACE, *_GRADIENTS)
+_PACKED = (".gz", ".bz2", ".xz", ".zip")
+# Formats of other programs. Some of them have rows of numbers that would pass for a table.
+_FOREIGN = (
+    *(".xlsx", ".xls", ".ods", ".npz", ".mat", ".pkl", ".parquet", ".json", ".xml", ".html", ".yaml", ".yml", ".toml"),
+    *(".vtk", ".vti", ".vtr", ".vtu", ".msh", ".obj", ".off", ".ply", ".stl", ".svg", ".pdf", ".eps"),
+    *(".pdb", ".pqr", ".gro", ".cif", ".mol2", ".xsf", ".xplor", ".mrc", ".ccp4", ".dxbin"),
+)
+_KNOWN = (
+    "a table can be columns of text such as CSV, an .xpm, .dx or .cube grid, an .npy array, "
+    "a grey-scale image, or an .h5 result"
+)
+Contents = tuple[Lattice | None, Readings, dict[Role, str]]  # the cells, the values, and the columns used
 
 
 def read_table(
@@ -36,7 +56,37 @@ def read_table(
     time: float | None = None,
     invert: bool | None = None,
 ) -> Table:
-    """A file's values, to stand for a potential or a density. The options are those of a case's `{ file = … }`."""
+    """Read a file of values, to stand for a potential or a density.
+
+    The options are those of a case's ``{ file = … }``.
+
+    Parameters
+    ----------
+    path
+        Columns of text, an ``.xpm``, ``.dx`` or ``.cube`` grid, an ``.npy`` array, a grey-scale image, or a result.
+    periodic
+        The axes whose ends are joined, or a mapping from each to its period.
+    column
+        The column of values, by its title or its number from 1. In a result, the name of a field.
+    axes
+        The columns of coordinates, in order. It is empty for a bare matrix.
+    decimal
+        The decimal mark, ``"."`` or ``","``.
+    frame, time
+        Which frame of a result to take. The default is the last.
+    invert
+        Whether the mass is where an image is dark.
+
+    Returns
+    -------
+    Table
+        Its ``columns_used`` says which columns were read as the axes and the values.
+
+    Raises
+    ------
+    InputError
+        If the file is broken or in an unknown format, or leaves open how it is to be read.
+    """
     options: dict[str, Any] = {"file": path, "periodic": periodic, "column": column, "axes": axes, "decimal": decimal}
     options |= {"frame": frame, "time": time, "invert": invert}
     given = TableFile(**{key: value for key, value in options.items() if value is not None})
@@ -67,12 +117,11 @@ def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Rol
                 given.allow("a bare array, whose axes are the grid's", "axes")
                 readings = {role: _checked(values, role) for role in roles}
         elif suffix in _PACKED:
-            raise InputError(f"cannot read a table from '{suffix}'; save it as plain text, such as CSV, or as .npy")
+            raise InputError(f"the compressed format '{suffix}' is not read; unpack the file first")
+        elif suffix in _FOREIGN:
+            raise InputError(f"'{suffix}' is an unknown format for a table; {_KNOWN}")
         else:
-            given.allow("a text table", "periodic", "column", "axes", "decimal")
-            if "\0" in (text := read_text(path, MAX_BYTES)):
-                raise InputError("it is not text; a table that is not must end in .npy, .png, .tif or .h5")
-            space, readings, used = _from_rows(read_rows(text, given.decimal), text, given, domain, roles)
+            space, readings, used = _from_text(read_text(path, MAX_BYTES), suffix, given, domain, roles)
         role = next((role for role in roles if not isinstance(readings[role], str)), roles[0])
         if isinstance(found := readings[role], str):
             raise InputError(found)
@@ -83,21 +132,64 @@ def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Rol
     return Table(space, found, str(path.resolve()), source).read_as(role)
 
 
+def _from_text(text: str, suffix: str, given: TableFile, domain: Domain, roles: Sequence[Role]) -> Contents:
+    if reader := read_xpm if is_xpm(text) else read_opendx if is_opendx(text) else _GRID_READERS.get(suffix):
+        given.allow("a grid that states its own axes", "periodic", "column")
+        return _from_grid(*reader(text), given, domain, roles)
+    if "\0" in text:
+        raise InputError(f"it is not text, and its format is unknown; {_KNOWN}")
+    given.allow("a text table", "periodic", "column", "axes", "decimal")
+    try:
+        rows = read_rows(text, given.decimal, is_grace=suffix in _GRACE)
+    except LayoutError:
+        if is_tabular(text, strictly=suffix not in _TEXT):
+            raise
+        raise InputError(f"its format is unknown, since it has no regular rows of numbers; {_KNOWN}") from None
+    return _from_rows(rows, text, given, domain, roles, is_gradient=suffix in _GRADIENTS)
+
+
 def _from_rows(
-    rows: Rows, text: str, given: TableFile, domain: Domain, roles: Sequence[Role]
-) -> tuple[Lattice | None, Readings, dict[Role, str]]:
-    header = Header.of(rows, text)
+    rows: Rows, text: str, given: TableFile, domain: Domain, roles: Sequence[Role], *, is_gradient: bool = False
+) -> Contents:
+    header = read_header(rows, text)
+    if header and is_gradient and given.column is None:
+        raise InputError(
+            "Colvars' .grad files hold the gradient of the free energy; use the .pmf file, which is its integral, "
+            "or name a component with column to take it as it is"
+        )
     columns = Columns(rows, header.fields if header else None)
-    if (header is None or given.axes == ()) and is_matrix(columns, given, domain):
+    if (not (header or rows.is_grace) or given.axes == ()) and is_matrix(columns, given, domain):
         given.allow("a bare matrix, whose axes are the grid's", "axes", "decimal")
         return None, read_matrix(rows, given, domain, roles), {}
     return read_points(columns, header, given, domain, roles)
 
 
+def _from_grid(points: list[Array], values: Array, given: TableFile, domain: Domain, roles: Sequence[Role]) -> Contents:
+    """`values` has a last axis for the components at a point. An axis of one point, as in a slice, is left out."""
+    count = values.shape[-1]
+    column = 1 if given.column is None and count == 1 else given.column
+    if not isinstance(column, int) or column > count:
+        choices = f"add column = 1 for the first, up to column = {count}" if count > 1 else "leave out column"
+        raise InputError(f"the number of values at each point is {count}; {choices}")
+    falling = tuple(axis for axis, along in enumerate(points) if along[0] > along[-1])
+    values = np.ascontiguousarray(np.flip(values[..., column - 1], falling).squeeze())
+    spanned = {name: np.sort(along) for name, along in zip(AXIS_NAMES, points, strict=False) if len(along) > 1}
+    if not spanned:
+        raise InputError("the grid has only one point")
+    names = domain.names_for(list(spanned))
+    axes = [TableAxis(name, table_axes.evened(along)) for name, along in zip(names, spanned.values(), strict=True)]
+    readings: Readings = {role: _checked(values, role) for role in roles}
+    periods = marked_periods(axes, given.periodic, domain.periods)
+    if given.periodic is None:
+        refuse_unmarked_turns(axes, readings, periods)
+    used = dict.fromkeys(roles, f"value {column} of the {count} at each point") if count > 1 else {}
+    return *on_lattice(axes, readings, periods), used
+
+
 def _only(values: Array, role: Role, what: str) -> Readings:
     if role == "potential":
         return {role: _checked(values, role), "density": f"{what} is no density"}
-    hint = '; add column = "potential"' * what.startswith("the result")
+    hint = '; add column = "potential"' if what.startswith("the result") else ""
     return {role: _checked(values, role), "potential": f"{what} is a density, not a potential{hint}"}
 
 

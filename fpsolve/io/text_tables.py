@@ -2,25 +2,27 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.errors import InputError, suggestion
+from fpsolve.errors import InputError
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Role, flaw
 from fpsolve.io import table_axes
 from fpsolve.io.columns import AXIS_NAMES, Columns
-from fpsolve.io.plumed import Header
+from fpsolve.io.grid_headers import Header
 from fpsolve.io.rows import Rows
+from fpsolve.io.table_lattice import Readings, TableAxis, marked_periods, on_lattice, refuse_unmarked_turns
 from fpsolve.model.grid import is_axis_name
 from fpsolve.model.table_file import TableFile
 
 _MASKED = 9999999.0  # what Grossfield's wham-2d writes for the free energy of a masked bin
+_WHAM_HEADER = re.compile(r"\W*(?:X\W+Y\W+Free\W+Pro|Coor\W+Free\W+Prob)\b")  # as wham-2d and wham write it
 _FEW_COLUMNS = 8
-Readings = dict[Role, Array | str]  # the values in each role, or why there are none
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Domain:
     names: Sequence[str] = ()
     shape: Sequence[int | None] = ()
     periods: dict[str, float] = field(default_factory=dict)
+
+    def names_for(self, plain: list[str]) -> list[str]:
+        """Axes that a file does not name take the case's names, in order."""
+        return list(self.names) if len(self.names) == len(plain) and set(self.names) != set(plain) else plain
 
 
 def is_matrix(columns: Columns, given: TableFile, domain: Domain) -> bool:
@@ -78,36 +84,31 @@ def _is_ramp(values: Array) -> bool:
 def read_points(
     columns: Columns, header: Header | None, given: TableFile, domain: Domain, roles: Sequence[Role]
 ) -> tuple[Lattice, Readings, dict[Role, str]]:
+    """The cells, the values in each role, and the columns that these came from."""
     rows = columns.rows
     chosen = None if given.column is None else columns.find(given.column, "column")
-    if given.axes:
-        axes = [columns.find(column, "axes") for column in given.axes]
-    else:
-        axes = header.axes if header else columns.axes(domain.names or AXIS_NAMES[:3], chosen)
-    if len({*axes, chosen}) <= len(axes):
-        raise InputError("one column cannot be two axes, or both an axis and the values")
-    names = _names(columns, axes, header, domain)
-    if len(set(names)) < len(axes):
-        raise InputError("two axes have the same name")
-    if sorted(names) == sorted(AXIS_NAMES[: len(axes)]) and not header:
-        axes, names = [axes[names.index(name)] for name in AXIS_NAMES[: len(axes)]], list(AXIS_NAMES[: len(axes)])
-    points, periods = [], dict[str, float | None]()
-    for name, index in zip(names, axes, strict=True):
+    named = _axis_columns(columns, header, given, domain, chosen)
+    indices = list(named.values())
+    points = {}
+    known_periods = dict(domain.periods)
+    if header and header.fields and given.periodic is None:  # PLUMED names the axes, so its word on them stands
+        known_periods.clear()
+    for name, index in named.items():
         along, places = columns.points(index)
         if len(along) < 2:
             rows.refuse(0, f"the axis {name}, in column {index + 1}, has only one point; name the others with axes")
-        if header and header.bounds(header.fields[index]):
-            along, period = header.exact(header.fields[index], along, places, rows)
-            periods |= {name: period} if period else {}
-        points.append(table_axes.evened(along))
-    row_of = _row_of_each_point(columns, axes, names)
+        if header and index in header.bounds:
+            along, period = header.bounds[index].exact(name, along, places, rows)
+            known_periods |= {name: period} if period else {}
+        points[name] = table_axes.evened(along)
+    row_of = _row_of_each_point(columns, indices, list(named))
 
     readings: Readings = {}
     used: dict[Role, str] = {}
-    coordinates = ", ".join(f"{name} from {columns.describe(index)}" for name, index in zip(names, axes, strict=True))
+    coordinates = ", ".join(f"{name} from {columns.describe(index)}" for name, index in named.items())
     for role in roles:
         try:
-            index = columns.value(axes, role, is_first=bool(header)) if chosen is None else chosen
+            index = columns.value(indices, role, is_first=bool(header)) if chosen is None else chosen
             values, used[role] = rows.column(index), f"{coordinates}, the values from {columns.describe(index)}"
             if found := flaw(values, role):
                 rows.refuse(*found)
@@ -115,60 +116,43 @@ def read_points(
             readings[role] = np.where(values == _MASKED, np.inf, values) if role == "potential" else values
         except InputError as error:
             readings[role] = str(error)
-    guide = next((values for values in readings.values() if not isinstance(values, str)), None)
-    if guide is None:
-        raise InputError(str(readings[roles[0]]))
 
-    if given.periodic is not None:
-        marked = _marked(given, list(zip(names, (columns.labels[index] for index in axes), AXIS_NAMES, strict=False)))
-        periods = {name: period or periods.get(name) or domain.periods.get(name) for name, period in marked.items()}
-    elif not header:
-        periods = {name: domain.periods[name] for name in names if name in domain.periods}
-        _refuse_unmarked_turns(dict(zip(names, points, strict=True)), guide, periods)
-    lines, kept = [], []
-    for axis, (name, along) in enumerate(zip(names, points, strict=True)):
-        try:
-            if name in periods:
-                line, part = table_axes.ring(name, along, np.moveaxis(guide, axis, 0), periods[name])
-            else:
-                line, part = table_axes.walled(name, along), slice(None)
-        except InputError as error:
-            rows.refuse(int(row_of.take(-1, axis).flat[0]), error.cause)
-        lines.append(line)
-        kept.append(part)
-    readings = {role: it if isinstance(it, str) else it[*kept] for role, it in readings.items()}
-    return Lattice(tuple(lines)), readings, used
+    axes = [
+        TableAxis(name, points[name], columns.labels[index], partial(rows.refuse, int(row_of.take(-1, axis).flat[0])))
+        for axis, (name, index) in enumerate(named.items())
+    ]
+    periods = marked_periods(axes, given.periodic, known_periods)
+    if given.periodic is None and not header:
+        refuse_unmarked_turns(axes, readings, periods)
+    is_wham = any(_WHAM_HEADER.match(line) for line in rows.heading)
+    return *on_lattice(axes, readings, periods, is_wham=is_wham), used
 
 
-def _refuse_unmarked_turns(points: dict[str, Array], values: Array, marked: Collection[str]) -> None:
-    turns = {name: table_axes.full_turn(points[name], np.moveaxis(values, i, 0)) for i, name in enumerate(points)}
-    listed = ", ".join(f'"{name}"' for name in points if turns[name] or name in marked)
-    for name, turn in turns.items():
-        if turn and name not in marked:
-            raise InputError(
-                f"the axis {name} spans {table_axes.TURNS[turn]}, so it may be an angle; beside the file's name, "
-                f"add periodic = [{listed}] to join the ends, or periodic = [] for walls"
-            )
-
-
-def _marked(given: TableFile, aliases: Sequence[Sequence[str]]) -> dict[str, float | None]:
-    """The periodic axes by their names, each with its period if that is stated. Earlier aliases rule."""
-    known = {alias: each[0] for rank in (2, 1, 0) for each in aliases if (alias := each[rank])}
-    for name in given.periodic:
-        if name not in known:
-            raise InputError(f"the table has no axis '{name}'; {suggestion(name, known)}", "periodic")
-    return {known[name]: given.periodic[name] if isinstance(given.periodic, dict) else None for name in given.periodic}
-
-
-def _names(columns: Columns, axes: list[int], header: Header | None, domain: Domain) -> list[str]:
-    """Titles only put the axes in order, unless they are PLUMED's."""
-    if header:
-        return [_usable(header.fields[index]) for index in axes]
+def _axis_columns(
+    columns: Columns, header: Header | None, given: TableFile, domain: Domain, chosen: int | None
+) -> dict[str, int]:
+    """Each axis's column, by the axis's name and in its order."""
+    if given.axes:
+        axes = [columns.find(column, "axes") for column in given.axes]
+    else:
+        axes = header.axes if header else columns.axes(domain.names or AXIS_NAMES[:3], chosen)
+    if len({*axes, chosen}) <= len(axes):
+        raise InputError("one column cannot be two axes, or both an axis and the values")
+    if given.axes and not header:
+        axes = columns.with_bins(axes, chosen)
+    if header and header.fields:
+        named = {_usable(header.fields[index]): index for index in axes}
+        if len(named) < len(axes):
+            raise InputError("two axes have the same name")
+        return named
     plain = list(AXIS_NAMES[: len(axes)])
-    names = list(domain.names) if len(domain.names) == len(axes) and set(domain.names) != set(plain) else plain
+    names = domain.names_for(plain)
     by_title = {name.lower(): name for name in names}
     titles = [columns.labels[index].lower() for index in axes]
-    return [by_title[title] for title in titles] if sorted(titles) == sorted(by_title) else names
+    if sorted(titles) == sorted(by_title):  # titles only put the axes in order
+        names = [by_title[title] for title in titles]
+    named = dict(zip(names, axes, strict=True))
+    return {name: named[name] for name in plain} if set(named) == set(plain) else named
 
 
 def _usable(field: str) -> str:
@@ -188,7 +172,7 @@ def _row_of_each_point(columns: Columns, axes: list[int], names: list[str]) -> A
             return row_of
         np.minimum.at(row_of, places, numbers)
         if (repeated := row_of[places] != numbers).any():
-            rows.refuse(int(repeated.argmax()), f"this point was given before{_taken_as(axes)}")
+            rows.refuse(int(repeated.argmax()), f"this point was given before{_taken_as(columns, axes)}")
     # A mistyped coordinate is one that hardly any other row shares.
     for name, along, place in zip(names, points, places, strict=True):
         shared = np.bincount(place)
@@ -196,7 +180,7 @@ def _row_of_each_point(columns: Columns, axes: list[int], names: list[str]) -> A
             rows.refuse(row, f"no other row has {name} = {along[place[row]]:g}, so the points do not form a grid")
     cause = f"{' × '.join(map(str, shape))} points need {math.prod(shape)} rows, but there are {count}"
     if math.prod(shape) > 4 * count:
-        rows.refuse(0, f"the points do not form a grid: {cause}{_taken_as(axes)}")
+        rows.refuse(0, f"the points do not form a grid: {cause}{_taken_as(columns, axes)}")
     missing = np.unravel_index(gap := int(row_of.argmin()), shape)
     where = ", ".join(f"{name} = {along[i]:g}" for name, along, i in zip(names, points, missing, strict=True))
     beside = int(row_of.flat[gap - 1] if gap else row_of[row_of >= 0][0])
@@ -205,5 +189,8 @@ def _row_of_each_point(columns: Columns, axes: list[int], names: list[str]) -> A
     )
 
 
-def _taken_as(axes: list[int]) -> str:
-    return f"; the coordinates were taken as axes = {[index + 1 for index in axes]}, and axes = [] means a bare matrix"
+def _taken_as(columns: Columns, axes: list[int]) -> str:
+    taken = f"; the coordinates were taken from {' and '.join(map(columns.describe, axes))}; name others with axes"
+    if any(columns.labels) or columns.looks_like_axis(axes[0]):
+        return taken
+    return f"{taken}, or if the file is a bare matrix, add axes = []"
