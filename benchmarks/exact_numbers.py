@@ -139,4 +139,41 @@ def fits() -> Problems:
         yield from tuned(name, fp.fit(domain, bowl, *ends, end=1, parameters=guess, frames=2), [2, -0.5], in_bowl)
 
 
-KINDS = {"geodesics": geodesics, "fits": fits}
+def between_gaussians(first: tuple[float, float], second: tuple[float, float], reach: float) -> dict[str, float]:
+    """From two means and variances, by quadrature over the box."""
+    x, step = np.linspace(-reach, reach, 40_001, retstep=True)
+    p, q = (stats.norm.logpdf(x, mean, np.sqrt(variance)) for mean, variance in (first, second))
+    mixed = np.logaddexp(p, q) - np.log(2)
+    integrands = {
+        "kl": np.exp(p) * (p - q),
+        "reverse_kl": np.exp(q) * (q - p),
+        "chi2": np.exp(2 * p - q) - np.exp(p),
+        "hellinger": (np.exp(p / 2) - np.exp(q / 2)) ** 2,
+        "total_variation": np.abs(np.exp(p) - np.exp(q)) / 2,
+        "jensen_shannon": (np.exp(p) * (p - mixed) + np.exp(q) * (q - mixed)) / 2,
+    }
+    return {name: float(np.trapezoid(values, dx=step)) for name, values in integrands.items()}
+
+
+def comparisons() -> Problems:
+    def compared(name: str, domains: list[Domain], k: float, starts: list[tuple[float, float]]) -> Problems:
+        """In the well kx²/2. Along any other axis the two are alike."""
+        runs, times = [], [0, 0.1, 0.5, 2]
+        for domain, (mean, variance) in zip(domains, starts, strict=True):
+            others = [0] * ((len(domain.shape) if isinstance(domain, fp.Grid) else domain.ndim) - 1)
+            start = fp.Gaussian(mean=[mean, *others], std=[np.sqrt(variance)] + [1] * len(others))
+            well = fp.Equation(potential=f"{k}*x^2/2" + " + y^2/2" * len(others), beta=1)
+            runs.append(fp.evolve(domain, well, start, at=times))
+        found = fp.compare(*runs)
+        reach = runs[0].landscape.space.bounds[0, 1]
+        exact = [between_gaussians(*(relaxed(k, 0, *start, time) for start in starts), reach) for time in times]
+        for key, values in found.divergence.items():
+            yield f"{name}: {key}", np.abs(values - [row[key] for row in exact]), found.error[key]
+
+    yield from compared("Near", [grid(-8, 8, 160)] * 2, 1, [(0.5, 0.5), (-0.3, 0.8)])
+    yield from compared("Far apart", [grid(-12, 12, 200)] * 2, 0.1, [(1.25, 0.25), (-1.25, 0.25)])
+    yield from compared("On two grids", [grid(-8, 8, 75), grid(-8, 8, 210)], 1, [(1, 0.6), (0, 0.4)])
+    yield from compared("In a plane", [grid(-7, 7, 64, 64)] * 2, 1, [(1, 0.5), (-0.5, 1)])
+
+
+KINDS = {"geodesics": geodesics, "fits": fits, "comparisons": comparisons}

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pytest import approx
-from scipy.special import erf, rel_entr
+from scipy.special import erf, ndtr, rel_entr
 
 import fpsolve as fp
 
@@ -317,3 +317,44 @@ def test_the_program(program, heat):
     assert " inf " in program("compare", "a.h5", "b.h5")
     assert "not convex" in program("compare", "a.h5", "b.h5", "--f", "log(x)", status=2)
     assert "c.h5" in program("compare", "a.h5", "c.h5", status=2)
+
+
+@pytest.mark.parametrize(
+    ("grids", "shift"),
+    [
+        ((line(180, -18, 18),) * 2, 2),
+        ((line(100, -14, 14), line(230, -14, 14)), 1),
+        ((fp.Grid(x=fp.Axis(-8, 8, cells=160), y=fp.Axis(-8, 8, cells=160)),) * 2, 1),
+    ],
+    ids=["far-tails", "two-grids", "sampled"],
+)
+def test_each_divergence_has_an_error(grids, shift):
+    times = np.array([0, 0.3]) + (shift - 1)
+    starts = (fp.Gaussian(mean=[x, 0][: len(grids[0].shape)], std=0.9) for x in (shift, -shift))
+    runs = (fp.evolve(grid, HEAT, start, at=times) for grid, start in zip(grids, starts, strict=True))
+    found, square = fp.compare(*runs, f="x^1.5 - 1"), 4 * shift**2 / (0.81 + 2 * times)
+    for name, values in (shifted(square) | {"f": np.expm1(3 * square / 8)}).items():
+        miss = np.abs(found.divergence[name] - values)
+        assert np.all(miss < 2 * found.error[name] + 1e-7 * values), name
+        assert found.error[name][-1] < (30 * miss[-1] if name in ("chi2", "kl") else 0.1 * values[-1]), name
+
+
+def test_tails_that_are_steeper_than_the_bulk_shows():
+    runs = [fp.evolve(line(50, -0.5, 0.5), HEAT, start, at=[0, 0.001]) for start in ("x < -0.18", "x > -0.3")]
+    x = (np.arange(10_000) + 0.5) / 10_000 - 0.5
+    p, q = ndtr((-0.18 - x) / 0.002**0.5) / 0.32, ndtr((x + 0.3) / 0.002**0.5) / 0.8
+    found = fp.compare(*runs)
+    miss = abs(found.divergence["kl"][1] - rel_entr(p, q).mean())
+    assert miss / 2 < found.error["kl"][1] < 10 * miss
+    assert found.error["kl"][0] == np.inf
+
+
+def test_errors_in_json_and_text():
+    found = fp.compare(*(fp.evolve(line(100), HEAT, fp.Point(x), at=[0, 1]) for x in (-0.5, 0.5)))
+    assert json.loads(json.dumps(found.as_dict()))["error"]["kl"] == [None, found.error["kl"][1]]
+    assert f"{found.divergence['kl'][1]:.5g}±{found.error['kl'][1]:.0e}" in str(found)
+
+
+def test_nothing_is_known_of_a_geodesics_frames():
+    path = fp.geodesic(line(20, -1, 1), "2 + x", "1", frames=3)
+    assert np.isinf(fp.compare(path, path).error["kl"]).all()

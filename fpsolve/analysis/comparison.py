@@ -1,5 +1,6 @@
 """What `compare` finds, as an object, JSON and text."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ class Comparison:
     """`divergence` and `dissipation` map each name to a value per time. Without the second, `reason` says why.
 
     Where `lower_bound` is true for a name and a time, both are only lower bounds, and the truth may be far larger.
+    `error` is each divergence's absolute error, from the two results' own and from the regridding. It is inf where
+    nothing can be said.
     """
 
     time: Array
@@ -20,10 +23,11 @@ class Comparison:
     lower_bound: dict[str, Array]
     reason: str | None
     notes: list[str]
+    error: dict[str, Array]
 
     def as_dict(self) -> dict[str, Any]:
         """What `compare --json` prints. JSON has no inf, so that is None."""
-        found = json_ready({"time": self.time, **self._tables})
+        found = json_ready({"time": self.time, **self._tables, "error": self.error})
         found["lower_bound"] = {name: flags.tolist() for name, flags in self.lower_bound.items()}
         return found | ({"reason": self.reason} if self.reason else {}) | {"notes": self.notes}
 
@@ -36,7 +40,9 @@ class Comparison:
         titles, parts = {"divergence": "Divergence D_f(A‖B)", "dissipation": "Dissipation −d/dt D_f(A‖B)"}, []
         for title, columns in self._tables.items():
             texts = [["time", *(f"{time:.8g}" for time in self.time)]]
-            texts += [[name, *map(_shown, values, self.lower_bound[name])] for name, values in columns.items()]
+            for name, values in columns.items():
+                errors = self.error[name] if title == "divergence" else [None] * len(values)
+                texts.append([name, *map(_shown, values, self.lower_bound[name], errors)])
             widths = [max(map(len, column)) for column in texts]
             rows = ("  ".join(map(str.rjust, row, widths)) for row in zip(*texts, strict=True))
             parts.append("\n".join([titles[title], *rows]))
@@ -48,5 +54,7 @@ class Comparison:
         return {"divergence": self.divergence} | ({"dissipation": self.dissipation} if self.dissipation else {})
 
 
-def _shown(value: float, is_bound: bool) -> str:
-    return f"≥{value:.5g}" if is_bound else f"{value:.5g}"
+def _shown(value: float, is_bound: bool, error: float | None) -> str:
+    if is_bound:
+        return f"≥{value:.5g}"
+    return f"{value:.5g}" if error is None or math.isinf(value) else f"{value:.5g}±{error:.0e}"

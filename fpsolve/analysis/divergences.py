@@ -130,6 +130,11 @@ def at_least(first: Masses, second: Masses, f: ConvexFunction | None = None, lin
     return measure(Masses(p, True, first.reached), Masses(q, True, second.reached), f, clear)
 
 
+def plain_sums(p: Array, q: Array, f: ConvexFunction | None) -> Array:
+    """The divergences over the cells where neither mass is 0."""
+    return _sums(p, q, np.zeros((2, len(p))), f)[0]
+
+
 def _sums(p: Array, q: Array, changes: Array, f: ConvexFunction | None) -> Array:
     """The divergences and their dissipation, over the cells where neither mass is 0."""
     sums = np.zeros((2, len(NAMES) + bool(f)))

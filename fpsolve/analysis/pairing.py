@@ -1,11 +1,13 @@
 """Two results, frame by frame on common cells."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from fpsolve.analysis.divergence_errors import Accuracy
 from fpsolve.analysis.divergences import ROUND_OFF, Links, Masses
 from fpsolve.analysis.regridding import Regridding, regridding
 from fpsolve.analysis.stored_equation import links_by_frame, own_chain, why_no_identity, why_not_the_same
@@ -14,6 +16,7 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.errors import InputError
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.geometry.space import Space
 from fpsolve.result import Result
 
 
@@ -29,20 +32,35 @@ class Side:
         self._order = [0] if result.on_mesh else [result.axes.index(axis) for axis in host.axes]
         self.landscape = _transposed(result.landscape, self._order)
         self.regrid = (Regridding if result is host else regridding)(self.landscape, host.landscape)
+        self._coarseness = min(self.landscape.space.cell_size / host.landscape.space.cell_size, 1) ** 2
         self._spreads = not result.is_geodesic and result.attrs["equation"] not in ("unsettled", "nonlinear")
         self._spreads &= result.attrs.get("noise") != "none"
 
     def mass(self, frames: Array) -> Array:
         return np.full(len(frames), self.result.attrs["initial_mass"]) if self.is_steady else self.result.mass[frames]
 
-    def masses(self, frame: int, *, with_tails: bool = False) -> Masses:
+    def masses(self, frame: int, *, with_tails: bool = False) -> tuple[Masses, Accuracy]:
         """Frames `with_tails` must be asked for in order. They are exact if that can be had."""
         result = self.result
         exact = self.is_steady or (result.time[frame] == 0 and not result.is_geodesic)
         found = self._tails.at(result.time[frame]) if with_tails and not exact and self._tails else None
         exact |= found is not None
         masses = (self._read(frame) if found is None else found.reshape(result.volume.shape)).transpose(self._order)
-        return Masses(self.regrid(masses.ravel(), 0 if exact else ROUND_OFF / masses.size), bool(exact), self._reached)
+        moved, of_regridding = self.regrid(masses.ravel(), 0 if exact else ROUND_OFF / masses.size)
+        accuracy = Accuracy(
+            self._error(frame) + of_regridding + ROUND_OFF, self._coarseness if self._is_solved(frame) else 0
+        )
+        return Masses(moved, bool(exact), self._reached), accuracy
+
+    def _error(self, frame: int) -> float:
+        """In L1, as a share of the mass."""
+        result, name = self.result, "equilibrium_error" if self.is_steady else "error"
+        if name not in result:
+            return math.inf
+        return float((result[name] if self.is_steady else result[name][frame]) / self.mass(np.array([frame]))[0])
+
+    def _is_solved(self, frame: int) -> bool:
+        return not self.result.attrs["gibbs"] if self.is_steady else bool(self.result.time[frame] > 0)
 
     def _read(self, frame: int) -> Array:
         stored = self.result.equilibrium if self.is_steady else self.result.read_frame(frame)
@@ -95,9 +113,15 @@ class Pair:
             self.times, self.frames = self.times[left], self.frames[left]
         self.reason = self._why_no_identity()
 
-    def masses(self, row: int, *, with_tails: bool = False) -> tuple[Masses, Masses]:
+    @property
+    def space(self) -> Space:
+        """The common cells."""
+        return self.sides[self._host].landscape.space
+
+    def masses(self, row: int, *, with_tails: bool = False) -> tuple[Masses, Masses, tuple[Accuracy, Accuracy]]:
         (a, b), (i, j) = self.sides, self.frames[row]
-        return a.masses(i, with_tails=with_tails), b.masses(j, with_tails=with_tails)
+        (p, of_p), (q, of_q) = a.masses(i, with_tails=with_tails), b.masses(j, with_tails=with_tails)
+        return p, q, (of_p, of_q)
 
     def links(self, row: int) -> Links | None:
         return self._links(self.frames[row, self._host]) if not self.reason and self._links else None

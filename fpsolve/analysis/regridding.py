@@ -42,9 +42,9 @@ class Regridding:
         """Where these cells of the source lie."""
         return np.append(cells, False)
 
-    def __call__(self, masses: Array, floor: float) -> Array:
-        """The masses sum to 1, and any below `floor` is round-off."""
-        return np.append(masses, 0.0)
+    def __call__(self, masses: Array, floor: float) -> tuple[Array, float]:
+        """The masses sum to 1, and any below `floor` is round-off. Also returns the L1 error that this step adds."""
+        return np.append(masses, 0.0), 0.0
 
 
 class _Resampling(Regridding, ABC):
@@ -60,12 +60,17 @@ class _Resampling(Regridding, ABC):
     @abstractmethod
     def _interpolated(self, masses: Array, floor: float) -> Array: ...
 
-    def __call__(self, masses: Array, floor: float) -> Array:
+    @abstractmethod
+    def _interpolation_error(self, masses: Array, gap: float) -> float:
+        """In L1. `gap` is the distance between the interpolated masses and those that were shared out."""
+
+    def __call__(self, masses: Array, floor: float) -> tuple[Array, float]:
         beyond, moved = float(np.sum(masses * self._beyond)), self._shared(masses)
         smooth = self._interpolated(masses, floor)
-        if abs(smooth.sum() - moved.sum()) < self._tolerance * moved.sum():
-            moved = np.where(smooth > 0, smooth, moved)
-        return np.append(moved * (max(1 - beyond, 0) / (moved.sum() or 1)), beyond)
+        lost, error = abs(smooth.sum() - moved.sum()), float(np.abs(smooth - moved).sum())
+        if lost < self._tolerance * moved.sum():
+            moved, error = np.where(smooth > 0, smooth, moved), lost + self._interpolation_error(masses, error)
+        return np.append(moved * (max(1 - beyond, 0) / (moved.sum() or 1)), beyond), error
 
 
 class BetweenGrids(_Resampling):
@@ -107,6 +112,10 @@ class BetweenGrids(_Resampling):
         logs = np.minimum(self._interpolate(logs[None])[0], np.nanmax(logs) + 1)
         return np.fmax(np.exp(logs) - (1 + 1e-9) * least, 0) * self._volumes
 
+    def _interpolation_error(self, masses: Array, gap: float) -> float:
+        """The gap is of second order, and the interpolation of more than fourth, except beside a wall."""
+        return gap if self._source.has_walls or self._target.has_walls else gap**2
+
 
 class OntoMesh(_Resampling):
     """Only where both fill one domain, since a mesh has no cheap way to tell how much mass lies off it."""
@@ -141,6 +150,11 @@ class OntoMesh(_Resampling):
         found = self._at_vertices(density.reshape(self._source.space.shape))
         found = np.where(found > 0, found, density[self._hosts])  # beside a wall, or past the last centre
         return np.bincount(self._vertices, found, self._target.space.size) * self._target.volumes
+
+    def _interpolation_error(self, masses: Array, gap: float) -> float:
+        """h²/12σ² per axis, for a Gaussian with this fullest cell. Sharing out among vertices is too noisy to tell."""
+        dimension = self._source.space.dimension
+        return min(gap, dimension * math.pi / 6 * float(masses.max()) ** (2 / dimension))
 
 
 def _require_same_periods(first: Space, second: Space) -> None:

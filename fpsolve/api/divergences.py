@@ -7,9 +7,11 @@ import numpy as np
 
 from fpsolve.analysis.comparison import Comparison
 from fpsolve.analysis.convex_function import ConvexFunction
+from fpsolve.analysis.divergence_errors import ErrorModel
 from fpsolve.analysis.divergences import NAMES, Masses, at_least, measure
 from fpsolve.analysis.pairing import Pair
 from fpsolve.api.cases import Domain, PathLike, case_of
+from fpsolve.arrays import Array
 from fpsolve.discrete.start import sample_masses
 from fpsolve.discrete.terrain import sample_landscape
 from fpsolve.errors import InputError, located, suggestion
@@ -26,7 +28,7 @@ _BATCH = 1 << 22  # cells that a thread works through before an interrupt is not
 
 
 def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
-    """D_f(A‖B) at each time that two results share, and its dissipation if they follow one linear equation.
+    """D_f(A‖B) at each time that two results share, its error, and its dissipation under a common linear equation.
 
     `f` adds a divergence of your own: a convex formula in `x`, or a function of an array.
     """
@@ -35,11 +37,19 @@ def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
     results = opened(a), opened(b)
     with located(file=" and ".join(str(each) for each in (a, b) if not isinstance(each, Result))):
         pair, names = Pair(*results), [*NAMES, *["f"] * bool(given)]
-        found, cells = np.empty((3, len(names), len(pair.times))), max(result.volume.size for result in results)
+        found, cells = np.empty((4, len(names), len(pair.times))), max(result.volume.size for result in results)
+        errors_of = ErrorModel(pair.space, given)
+
+        def measured(row: int, *, with_tails: bool = False) -> Array:
+            """The fields of `Measured`, and then the errors."""
+            p, q, accuracies = pair.masses(row, with_tails=with_tails)
+            values = measure(p, q, given, pair.links(row))
+            errors = errors_of(p.values, q.values, accuracies, values.divergence)
+            return np.array([*values, np.where(values.doubtful, np.inf, errors)])
 
         def fill(rows: range) -> None:
             for row in rows:
-                found[..., row] = measure(*pair.masses(row), given, pair.links(row))
+                found[..., row] = measured(row)
 
         threads = min(CORES, _MOST_THREADS) if cells > _WORTH_A_THREAD else 1
         for first in range(0, len(pair.times), batch := threads * (1 + _BATCH // cells)):
@@ -47,18 +57,18 @@ def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
             in_parallel(fill, [rows[thread::threads] for thread in range(threads)])
         for row in np.flatnonzero(found[2].any(axis=0)).tolist():
             unsure = found[2, :, row] > 0
-            again = np.array(measure(*pair.masses(row, with_tails=True), given, pair.links(row)))
-            found[:, unsure, row] = again[:, unsure]
+            found[:, unsure, row] = measured(row, with_tails=True)[:, unsure]
             if (unsure := found[2, :, row] > 0).any():
-                found[:2, unsure, row] = np.array(at_least(*pair.masses(row), given, pair.links(row)))[:2, unsure]
-    divergence, dissipation, bounded = (dict(zip(names, table, strict=True)) for table in (*found[:2], found[2] > 0))
+                found[:2, unsure, row] = np.array(at_least(*pair.masses(row)[:2], given, pair.links(row)))[:2, unsure]
+    tables = (*found[:2], found[2] > 0, found[3])
+    divergence, dissipation, bounded, error = (dict(zip(names, table, strict=True)) for table in tables)
     notes = pair.notes + [
         f"{name} is only a lower bound at {flags.sum()} of the times, first at t = {pair.times[flags.argmax()]:.6g}: "
         "it rests on a tail that is below the solver's round-off."
         for name, flags in bounded.items()
         if flags.any()
     ]
-    return Comparison(pair.times, divergence, None if pair.reason else dissipation, bounded, pair.reason, notes)
+    return Comparison(pair.times, divergence, None if pair.reason else dissipation, bounded, pair.reason, notes, error)
 
 
 def divergence(grid: Domain, p: Any, q: Any, f: Convex = "kl") -> float:

@@ -125,7 +125,7 @@ class StaticRoute:
                 crossing[axis] = line.length * np.abs(np.diff(beside)).mean() / 24
         reach = np.outer(crossing, np.sqrt(moments[1, 1:].diagonal()))
         blur = np.diag([line.widths.mean() ** 2 / 12 for line in self.lattice.lines])
-        return np.abs(moments[1] - chord(moments, time) - excess) / 2 + np.vstack([crossing, reach + reach.T + blur])
+        return np.abs(moments[1] - chord(moments, time) - excess) + np.vstack([crossing, reach + reach.T + blur])
 
 
 def solve_static(lattice: Lattice, source: Array, target: Array, steps: int = MOST_STEPS) -> StaticRoute:
