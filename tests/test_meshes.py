@@ -220,12 +220,12 @@ def test_a_geodesic_on_a_sphere():
         (lambda: fp.helmholtz(box(4, 1), "1", ["x", "y"]), "needs a grid"),
         (lambda: fp.Mesh([[0, 0], [1, 0], [0, 1]], [[1, 2, 3]]), "count from 0"),
         (lambda: fp.Mesh([[0, 0], [1, 0], [2, 0]], [[0, 1, 2]]), "no area"),
-        (lambda: fp.Mesh(np.indices((2, 2, 2)).reshape(3, -1).T, [range(8)]), "hexahedra and prisms"),
+        (lambda: fp.Mesh(np.indices((2, 2, 2)).reshape(3, -1).T, [range(8)]), "hexahedron .* is tangled"),
         (
             lambda: fp.steady_state(fp.Mesh(*shapes.sphere(20)), fp.Equation(beta=1), boundary={"all": "absorbing"}),
             "no facets",
         ),
-        (lambda: fp.Mesh(np.eye(8, 3), {"hexahedron": [range(8)]}), "'hexahedron'"),
+        (lambda: fp.Mesh(np.eye(8, 3), {"polyhedron": [range(8)]}), "'polyhedron'"),
     ],
 )
 def test_refusals(attempt, named):

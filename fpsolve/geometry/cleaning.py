@@ -9,7 +9,9 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.geometry.graph import components
-from fpsolve.geometry.simplices import dimension, neighbours, split, unique_rows
+from fpsolve.geometry.polygons import describe_place
+from fpsolve.geometry.simplices import by_kind, corners_of, dimension, facets_of, family, neighbours, split, unique_rows
+from fpsolve.geometry.solids import Tetrahedralisation
 
 SAME = 1e-9  # of the mesh's size; points nearer than this are in one place
 _MOST_HANGING = 24  # rounds of splitting
@@ -18,9 +20,20 @@ Seams = Literal["join", "wall"]  # what it means where cells touch but have poin
 
 
 class Cleaned(NamedTuple):
-    kept: Array  # of the given points
+    points: Array  # the given ones, and then any that `solids` has added
+    kept: Array  # of `points`
     simplices: Array
-    numbers: Array  # each given point's new one, or −1
+    merged: Array  # for each of `points`, the one that stands for it
+    numbers: Array  # each one's new number, or −1
+    solids: Tetrahedralisation | None
+
+    def facets(self, kind: str, rows: Array) -> Array:
+        """These sides or faces of the given cells, cut as the cells were, in the new numbers."""
+        if self.solids or (self.numbers[rows[:, corners_of(kind, rows).shape[1] :]] < 0).any():
+            rows = corners_of(kind, rows)
+        if self.solids and rows.shape[1] == 4:
+            return self.numbers[self.solids.triangles(self.merged[rows])]
+        return self.numbers[split(self.points, kind, rows)]
 
 
 def clean(points: Array, blocks: Mapping[str, Array], seams: Seams | None) -> Cleaned:
@@ -29,17 +42,32 @@ def clean(points: Array, blocks: Mapping[str, Array], seams: Seams | None) -> Cl
         raise InputError(f'seams must be "join" or "wall", not {seams!r}')
     top = max((dimension(kind) for kind, cells in blocks.items() if len(cells)), default=0)
     if top < 2:
-        raise InputError("it has no triangles, quadrilaterals or tetrahedra")
+        raise InputError("it has no triangles, polygons or solid cells")
     blocks = {kind: cells for kind, cells in blocks.items() if len(cells) and dimension(kind) == top}
+    unplaced = np.nonzero(~np.isfinite(points))[0]
+    if len(unplaced) and any(np.isin(cells, unplaced).any() for cells in blocks.values()):
+        raise InputError("a point's coordinate is not a finite number")
+    has_other_solids = top == 3 and any(family(kind) != "tetra" for kind in blocks)
+    if top == 3 and (has_other_solids or len(blocks) > 1):  # faces of different orders would not match
+        linear = by_kind((kind, corners_of(kind, cells)) for kind, cells in blocks.items())
+        blocks = {family(kind): cells for kind, cells in linear.items()}
     simplices = np.vstack([split(points, kind, cells) for kind, cells in blocks.items()])
-    merged = _merged(points, simplices, seams, _is_soup(list(blocks.values())))
+    if not len(simplices):
+        raise InputError("every cell has collapsed to a line or a point")
+    merged, solids = _merged(points, simplices, seams, _is_soup(list(blocks.values()))), None
+    if has_other_solids:  # only now is it known which faces are shared
+        solids = Tetrahedralisation(points, {kind: merged[cells] for kind, cells in blocks.items()})
+        points, simplices = solids.points, solids.tetrahedra
+        merged = np.append(merged, np.arange(len(merged), len(points)))
     simplices = _proper(merged[simplices])
+    if solids and seams != "wall":
+        _require_conforming(points, simplices)
     kept, numbers = np.flatnonzero(np.bincount(simplices.ravel())), np.full(len(points), -1)
     numbers[kept] = np.arange(len(kept))
     simplices = numbers[simplices]
     if top == 2 and len(kept) and seams != "wall":
         simplices = _mended(points[kept], simplices)
-    return Cleaned(kept, simplices, numbers[merged])
+    return Cleaned(points, kept, simplices, merged, numbers[merged], solids)
 
 
 def _merged(points: Array, simplices: Array, seams: Seams | None, is_soup: bool) -> Array:
@@ -61,10 +89,9 @@ def _merged(points: Array, simplices: Array, seams: Seams | None, is_soup: bool)
         return parted
     if collapsed.any() or not _is_slit(simplices, joined, doubled):  # a seam that ends at a pole is no slit
         return joined
-    place = ", ".join(f"{x:.6g}" for x in points[doubled[0]])
     raise InputError(
         f"it seems to have a slit: cells touch without sharing their points, in {len(doubled):,} places such as "
-        f'({place}). Give seams = "join" if mass crosses there, or seams = "wall" if none '
+        f'{describe_place(points[doubled[0]])}. Give seams = "join" if mass crosses there, or seams = "wall" if none '
         "does: under [mesh], or to Mesh or read_mesh"
     )
 
@@ -109,8 +136,7 @@ def _is_soup(blocks: list[Array]) -> bool:
 def _first_copies(points: Array, used: Array) -> Array:
     from scipy.spatial import KDTree
 
-    if not np.isfinite(places := points[used]).all():
-        raise InputError("a point's coordinate is not a finite number")
+    places = points[used]
     pairs = KDTree(places, balanced_tree=False).query_pairs(SAME * np.ptp(places, axis=0).max(), output_type="ndarray")
     return _first_connected(used[pairs[:, 0]], used[pairs[:, 1]], len(points))
 
@@ -152,3 +178,23 @@ def _mended(points: Array, triangles: Array) -> Array:
         triangles[owners[sides]] = np.column_stack([tips[sides], first[sides], middles])
         triangles = np.vstack([triangles, np.column_stack([tips[sides], middles, second[sides]])])
     return triangles
+
+
+def _require_conforming(points: Array, tetrahedra: Array) -> None:
+    """Refuses a facet of the boundary whose centre lies on another, as at the hanging nodes of an octree."""
+    from scipy.spatial import KDTree
+
+    if not len(rim := points[facets_of(tetrahedra)[neighbours(tetrahedra) < 0]]):
+        return
+    centres, sides = rim.mean(axis=1), np.roll(rim, -1, axis=1) - rim
+    normals = np.cross(sides[:, 0], sides[:, 1])
+    squares = np.vecdot(normals, normals)
+    for near in KDTree(centres).query(centres, range(1, min(len(rim), 8) + 1))[1].T:
+        offsets = centres[:, None] - rim[near]
+        is_level = np.abs(np.vecdot(offsets[:, 0], normals[near])) < 1e-5 * squares[near] ** 0.75
+        is_within = np.vecdot(np.cross(sides[near], offsets), normals[near, None]).min(axis=1) > -1e-6 * squares[near]
+        if (overlaps := is_level & is_within & (near != np.arange(len(rim)))).any():
+            raise InputError(
+                f"its cells do not meet face to face at {describe_place(centres[overlaps.argmax()])}, as at a hanging "
+                'node. Save a conforming mesh, or give seams = "wall" if no mass crosses there'
+            )

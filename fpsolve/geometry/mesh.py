@@ -9,9 +9,20 @@ import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
-from fpsolve.geometry.cleaning import SAME, Seams, clean
+from fpsolve.geometry.cleaning import SAME, Cleaned, Seams, clean
 from fpsolve.geometry.graph import distinct_pairs
-from fpsolve.geometry.simplices import MIDPOINTS, PIECES, checked, facets_of, guess_kind, neighbours
+from fpsolve.geometry.simplices import (
+    MIDPOINTS,
+    PIECES,
+    checked,
+    count_simplices,
+    dimension,
+    facets_of,
+    guess_kind,
+    neighbours,
+    unique_rows,
+)
+from fpsolve.geometry.solids import with_centres
 from fpsolve.geometry.space import Edge, Space
 from fpsolve.machine import require_memory
 
@@ -19,15 +30,23 @@ WHOLE_BOUNDARY = "all"
 MAX_ELEMENTS = 50_000_000
 BYTES_PER_SIMPLEX = {2: 900, 3: 1500}  # by dimension, for a run
 
-Boundaries = Mapping[str, Array | Callable[..., Any]]
+Boundaries = Mapping[str, Array | Mapping[str, Array] | Callable[..., Any]]
+
+
+def require_room(cells: int) -> None:
+    """Refuses a mesh of so many cells if it is past the limit, or would not fit in memory."""
+    if cells > MAX_ELEMENTS:
+        raise InputError(f"its {cells:,} cells are more than the limit of {MAX_ELEMENTS:,}")
+    require_memory(cells * BYTES_PER_SIMPLEX[2], f"{cells:,} cells", "")
 
 
 class Mesh(Space):
     """`points` are (point, axis), and `cells` rows of their numbers, or a dictionary of such by kind, as "quad".
 
-    Each of `boundaries` is rows of facets, or a function of the coordinates that is true on them. Unused points are
-    dropped; `kept` tells which of the given points remain. Where cells touch but have points of their own, `seams`
-    says whether to "join" them or to leave a "wall".
+    Each of `boundaries` is rows of facets, a dictionary of such by kind, or a function of the coordinates that is true
+    on them. The kind "vertex" is a node set, which stands for the facets between its points. Unused points are dropped;
+    `kept` tells which of the given points remain. Where cells touch but have points of their own, `seams` says whether
+    to "join" them or to leave a "wall".
     """
 
     kind = "mesh"
@@ -52,24 +71,24 @@ class Mesh(Space):
         )
         if not isinstance(cells, Mapping) and len(rows := checked(cells, len(given), "the cells")):
             blocks[guess_kind(given, rows)] = rows
-        if (count := sum(map(len, blocks.values()))) > MAX_ELEMENTS:
-            raise InputError(f"its {count:,} cells are more than the limit of {MAX_ELEMENTS:,}")
-        require_memory(count * BYTES_PER_SIMPLEX[2], f"{count:,} cells", "")
-        kept, simplices, numbers = clean(given, blocks, seams)
+        require_room(sum(count_simplices(kind, rows) for kind, rows in blocks.items()))
+        cleaned = clean(given, blocks, seams)
+        vertices, simplices = cleaned.points[cleaned.kept], cleaned.simplices
         if not len(simplices):
             raise InputError("every cell has collapsed to a line or a point")
-        span = np.ptp(given[kept], axis=0)
+        span = np.ptp(vertices, axis=0)
         if not 1e-60 < span.max() < 1e60:
             raise InputError(f"its size, {span.max():.3g}, is beyond double precision; scale it")
         is_flat = simplices.shape[1] == 3 and (len(span) == 2 or span[2] <= SAME * span.max())
         if not is_flat and len(span) == 2:
             raise InputError("tetrahedra need three coordinates")
-        self._set(given[kept, : 2 if is_flat else 3], simplices, {})
-        self.file, self.kept, self.given_count = file, kept, len(given)
+        self._set(vertices[:, : 2 if is_flat else 3], simplices, {})
+        self.file, self.kept, self.given_count = file, cleaned.kept[cleaned.kept < len(given)], len(given)
+        self._sources, self._parents = cleaned.kept, cleaned.solids.parents if cleaned.solids else []
         if self.measures.sum() < 1e-12 * span.max() ** self.dimension:
             raise InputError(f"its cells have no {'area' if self.dimension == 2 else 'volume'}")
         for name, part in (boundaries or {}).items():
-            self.boundaries[str(name).replace("/", "_")] = self._facets(str(name), part, numbers)
+            self.boundaries[str(name).replace("/", "_")] = self._facets(str(name), part, cleaned)
 
     @classmethod
     def of_clean(cls, points: Array, simplices: Array, boundaries: Mapping[str, Array], links: Any = None) -> "Mesh":
@@ -81,6 +100,7 @@ class Mesh(Space):
     def _set(self, points: Array, simplices: Array, boundaries: Mapping[str, Array]) -> None:
         self._points, self.simplices, self.boundaries = np.ascontiguousarray(points), simplices, dict(boundaries)
         self.file, self.kept, self.given_count = None, np.arange(len(points)), len(points)
+        self._sources, self._parents = self.kept, []
         arms = [self._points[simplices[:, k]] - self._points[simplices[:, 0]] for k in range(1, self.dimension + 1)]
         if self.ndim == 2:
             self.measures = np.abs(arms[0][:, 0] * arms[1][:, 1] - arms[0][:, 1] * arms[1][:, 0]) / 2
@@ -88,14 +108,29 @@ class Mesh(Space):
             normals = np.cross(*arms[:2])
             self.measures = np.abs(np.vecdot(normals, arms[2])) / 6 if arms[2:] else np.linalg.norm(normals, axis=1) / 2
 
-    def _facets(self, name: str, part: Any, numbers: Array) -> Array:
+    def _facets(self, name: str, part: Any, cleaned: Cleaned) -> Array:
         if callable(part):
-            facets = self.rim
-            return facets[np.broadcast_to(part(*self.centres), self.size).astype(bool)[facets].all(axis=1)]
-        facets = numbers[checked(part, len(numbers), f"the facets of '{name}'")]
-        if facets.shape[1] != self.dimension:
-            raise InputError(f"the facets of '{name}' need {self.dimension} points each")
+            return self._rim_among(np.broadcast_to(part(*self.centres), self.size).astype(bool))
+        what, found = f"the facets of '{name}'", [np.empty((0, self.dimension), int)]
+        if not isinstance(part, Mapping):
+            rows = checked(part, self.given_count, what)
+            part = {"polygon" if rows.shape[1] > 2 else "line": rows}
+        for kind, given in part.items():
+            rows = checked(given, self.given_count, what)
+            if dimension(kind) == 0:
+                chosen = np.zeros(self.given_count)
+                chosen[cleaned.merged[rows]] = 1
+                found.append(self._rim_among(self.on_cells(chosen) == 1))
+            elif dimension(kind) == self.dimension - 1:
+                found.append(cleaned.facets(kind, rows))
+            else:
+                raise InputError(f"{what} need {self.dimension} points each")
+        facets = np.vstack(found)
+        facets = facets[unique_rows(np.sort(facets))]
         return facets[(np.diff(np.sort(facets), prepend=-1) > 0).all(axis=1)]
+
+    def _rim_among(self, chosen: Array) -> Array:
+        return self.rim[chosen[self.rim].all(axis=1)]
 
     def __repr__(self) -> str:
         return f"<Mesh: {self.describe()}>"
@@ -157,7 +192,7 @@ class Mesh(Space):
         return self.boundaries.get(name, self.rim)
 
     def on_cells(self, values: Array) -> Array:
-        return values[self.kept] if len(values) == self.given_count else values
+        return with_centres(values, self._parents)[self._sources] if len(values) == self.given_count else values
 
     def has_cells_of(self, other: Space) -> bool:
         return (

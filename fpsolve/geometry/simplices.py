@@ -1,12 +1,27 @@
 """Elements as people bring them, cut into triangles or tetrahedra; and how those adjoin."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
+from fpsolve.geometry.polygons import halve_quads, triangulate
+from fpsolve.geometry.solids import pulled
 
 # Each kind's dimension and corners. The names, and the order of the nodes, are VTK's as meshio has them.
-_KINDS = {"vertex": (0, 1), "line": (1, 2), "triangle": (2, 3), "quad": (2, 4), "polygon": (2, 0), "tetra": (3, 4)}
+_KINDS = {
+    "vertex": (0, 1),
+    "line": (1, 2),
+    "triangle": (2, 3),
+    "quad": (2, 4),
+    "polygon": (2, 0),
+    "tetra": (3, 4),
+    "pyramid": (3, 5),
+    "wedge": (3, 6),
+    "hexahedron": (3, 8),
+}
 # By number of corners: the pairs whose midpoints come after them, and the pieces that all these nodes make.
 MIDPOINTS = {2: [(0, 1)], 3: [(0, 1), (1, 2), (2, 0)], 4: [(0, 1), (1, 2), (2, 0), (0, 3), (1, 3), (2, 3)]}
 PIECES: dict[int, list[tuple[int, ...]]] = {
@@ -23,75 +38,80 @@ def family(kind: str) -> str:
 
 def dimension(kind: str) -> int:
     if family(kind) not in _KINDS:
-        raise InputError(f"it has cells of the kind '{kind}'; use triangles, quadrilaterals or tetrahedra")
+        raise InputError(f"it has cells of the kind '{kind}'; the kinds that can be read are {', '.join(_KINDS)}")
     return _KINDS[family(kind)][0]
 
 
+def corners_of(kind: str, cells: Array) -> Array:
+    """Without the nodes of a higher order."""
+    corners = _KINDS[family(kind)][1] or max(cells.shape[1], 3)
+    if cells.shape[1] < corners:
+        raise InputError(f"a cell of the kind '{kind}' needs {corners} nodes, not {cells.shape[1]}")
+    return cells[:, :corners]
+
+
+def by_kind(blocks: Iterable[tuple[str, Array]]) -> dict[str, Array]:
+    """The blocks of each kind and number of nodes as one, under a name such as "polygon5"."""
+    kinds = defaultdict(list)
+    for kind, rows in blocks:
+        if len(rows):
+            kinds[f"{family(kind)}{rows.shape[1]}"].append(rows)
+    return {kind: np.vstack(parts) if len(parts) > 1 else parts[0] for kind, parts in kinds.items()}
+
+
+def count_simplices(kind: str, cells: Array) -> int:
+    """About how many `split` makes."""
+    each = {"pyramid": 2, "wedge": 3, "hexahedron": 6, "polygon": cells.shape[1] - 2}
+    return len(cells) * each.get(family(kind), 1)
+
+
 def guess_kind(points: Array, cells: Array) -> str:
-    """Four corners make a quadrilateral if they are about flat."""
-    if cells.shape[1] == 4 and points.shape[1] == 3:
-        arms = points[cells[:, 1:]] - points[cells[:, :1]]
-        bulk = np.abs(np.linalg.det(arms)) / (np.linalg.norm(arms, axis=2).prod(axis=1) + 1e-300)
+    """From the number of nodes, and where that leaves a choice, from how they lie."""
+    nodes = cells.shape[1]
+    if nodes == 3:
+        return "triangle"
+    if nodes == 4:
+        if points.shape[1] == 2:
+            return "quad"
         faces = np.sort(facets_of(cells).reshape(-1, 3), axis=1)
-        return "tetra" if len(unique_rows(faces)) < len(faces) or np.median(bulk) > 0.3 else "quad"
-    kinds = {3: "triangle", 4: "quad", 6: "triangle6", 8: "quad8", 9: "quad9", 10: "tetra10"}
-    if cells.shape[1] not in kinds:
-        raise InputError(f"cells have {cells.shape[1]} nodes each; use triangles, quadrilaterals or tetrahedra")
-    if cells.shape[1] > 4:  # the node after the corners must lie between the first two
-        first, second, middle = points[cells[:, [0, 1, 3 if cells.shape[1] == 6 else 4]].T]
-        if (
-            np.median(
-                np.linalg.norm(2 * middle - first - second, axis=1) - 0.8 * np.linalg.norm(second - first, axis=1)
-            )
-            > 0
-        ):
-            raise InputError(
-                f"cells of {cells.shape[1]} nodes must be of second order; hexahedra and prisms are not supported"
-            )
-    return kinds[cells.shape[1]]
+        return "tetra" if len(unique_rows(faces)) < len(faces) or _is_solid(points, cells) else "quad"
+    quadratic = {6: "triangle6", 8: "quad8", 9: "quad9", 10: "tetra10"}
+    if nodes in quadratic:  # the node after the corners must lie between the first two
+        first, second, middle = points[cells[:, [0, 1, 3 if nodes == 6 else 4]].T]
+        offsets = np.linalg.norm(2 * middle - first - second, axis=1)
+        if np.median(offsets - 0.8 * np.linalg.norm(second - first, axis=1)) <= 0:
+            return quadratic[nodes]
+    solids = {5: "pyramid", 6: "wedge", 8: "hexahedron"}
+    if nodes in solids and points.shape[1] == 3 and _is_solid(points, cells[:, [0, 1, 2, 3 if nodes == 6 else 4]]):
+        return solids[nodes]
+    raise InputError(f'cells have {nodes} nodes each; name their kind, as {{"polygon": …}} or {{"hexahedron": …}}')
+
+
+def _is_solid(points: Array, corners: Array) -> bool:
+    """Whether most of these rows of four points are far from flat."""
+    arms = points[corners[:, 1:]] - points[corners[:, :1]]
+    return bool(np.median(np.abs(np.linalg.det(arms)) / (np.linalg.norm(arms, axis=2).prod(axis=1) + 1e-300)) > 0.3)
 
 
 def split(points: Array, kind: str, cells: Array) -> Array:
-    """Lines, triangles or tetrahedra. The nodes of second order become vertices, and those of a higher are dropped."""
-    nodes, corners = cells.shape[1], _KINDS[family(kind)][1] or cells.shape[1]
-    if nodes < corners:
-        raise InputError(f"a cell of the kind '{kind}' needs {corners} nodes, not {nodes}")
-    if family(kind) == "polygon" and nodes != 4:
-        return _fanned(points, cells)
-    if family(kind) not in ("quad", "polygon"):
-        is_quadratic = corners > 1 and nodes == corners + len(MIDPOINTS[corners])
-        return cells[:, PIECES[corners]].reshape(-1, corners) if is_quadratic else cells[:, :corners]
+    """Lines, triangles or tetrahedra.
+
+    The nodes of second order become vertices, except in hexahedra, prisms and pyramids. Those of a higher are dropped.
+    """
+    name, nodes, corners = family(kind), cells.shape[1], corners_of(kind, cells)
+    if name == "polygon":
+        return triangulate(points, cells)
+    if name in ("pyramid", "wedge", "hexahedron"):
+        return pulled(points, name, corners)
+    if name != "quad":
+        count = corners.shape[1]
+        is_quadratic = count > 1 and nodes == count + len(MIDPOINTS[count])
+        return cells[:, PIECES[count]].reshape(-1, count) if is_quadratic else corners
     if nodes == 8:
-        return np.vstack(
-            [cells[:, [(0, 4, 7), (1, 5, 4), (2, 6, 5), (3, 7, 6)]].reshape(-1, 3), _halved(points, cells[:, 4:])]
-        )
+        tips = cells[:, [(0, 4, 7), (1, 5, 4), (2, 6, 5), (3, 7, 6)]].reshape(-1, 3)
+        return np.vstack([tips, halve_quads(points, cells[:, 4:])])
     quarters = [(0, 4, 8, 7), (4, 1, 5, 8), (8, 5, 2, 6), (7, 8, 6, 3)]
-    return _halved(points, cells[:, quarters].reshape(-1, 4) if nodes == 9 else cells[:, :4])
-
-
-def _fanned(points: Array, polygons: Array) -> Array:
-    """From a corner that sees all the others."""
-    fan, polygons = [(0, k, k + 1) for k in range(1, polygons.shape[1] - 1)], polygons.copy()
-    spatial, folded = np.pad(points, ((0, 0), (0, 3 - points.shape[1]))), np.arange(len(polygons) * (len(fan) > 1))
-    for _ in range(polygons.shape[1]):
-        arms = spatial[polygons[folded, 1:]] - spatial[polygons[folded, :1]]
-        normals = np.cross(arms[:, :-1], arms[:, 1:])
-        total = normals.sum(axis=1, keepdims=True)
-        folded = folded[(np.vecdot(normals, total) < -1e-9 * np.vecdot(total, total)).any(axis=1)]
-        if not len(folded):
-            return polygons[:, fan].reshape(-1, 3)
-        polygons[folded] = np.roll(polygons[folded], 1, axis=1)
-    raise InputError(f"a polygon of {polygons.shape[1]} corners is too far from convex; save the mesh as triangles")
-
-
-def _halved(points: Array, quads: Array) -> Array:
-    """Along the shorter diagonal, unless that lies outside."""
-    a, b, c, d = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))[quads.T]
-    first_folds = np.vecdot(np.cross(b - a, c - a), np.cross(c - a, d - a)) <= 0
-    second_folds = np.vecdot(np.cross(c - b, d - b), np.cross(d - b, a - b)) <= 0
-    is_shorter = np.vecdot(d - b, d - b) < (1 - 1e-9) * np.vecdot(c - a, c - a)
-    turned = np.where((first_folds | (is_shorter & ~second_folds))[:, None], np.roll(quads, -1, axis=1), quads)
-    return turned[:, [(0, 1, 2), (0, 2, 3)]].reshape(-1, 3)
+    return halve_quads(points, cells[:, quarters].reshape(-1, 4) if nodes == 9 else corners)
 
 
 def checked(cells: object, count: int, what: str) -> Array:

@@ -1,4 +1,4 @@
-"""Mesh files, through meshio and trimesh; and FiPy's meshes."""
+"""Mesh files, and FiPy's meshes."""
 
 import io
 import os
@@ -14,38 +14,75 @@ from fpsolve.arrays import Array
 from fpsolve.errors import FpsolveError, InputError, located
 from fpsolve.geometry.cleaning import Seams
 from fpsolve.geometry.mesh import Mesh
+from fpsolve.geometry.simplices import by_kind, dimension
 from fpsolve.io.files import require_file
-from fpsolve.io.mesh_formats import MAX_BYTES, READERS, repeats_points
+from fpsolve.io.mesh_formats import format_of
+from fpsolve.io.mesh_parts import MAX_BYTES, Parts
 from fpsolve.machine import require_memory
 
 _reading = threading.Lock()
+_ACCIDENTS = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    NameError,
+    TypeError,
+)  # these speak of code, not files
 
 
 def read_mesh(path: str | os.PathLike[str], *, seams: Seams | None = None) -> Mesh:
-    """Gmsh's physical groups of lines, or in a solid of triangles, become the named boundaries.
+    """Read a mesh from a file, in the format that its suffix names.
 
-    `seams` is as for `Mesh`. It is "join" by default in formats that repeat points for reasons of their own.
+    Parameters
+    ----------
+    path
+        The file. Its named or numbered groups of lines, or in a solid of faces, become the mesh's boundaries.
+    seams
+        As for `Mesh`. It is "join" by default in formats that repeat points for reasons of their own. With "wall",
+        sides that the file declares periodic become walls.
+
+    Raises
+    ------
+    InputError
+        If the format is unknown, the file is damaged or periodic, or it has cells that cannot be read.
     """
-    path, suffix = Path(path), Path(path).suffix.lower()
+    path = Path(path)
     with located(file=path):
-        if suffix not in READERS:
-            raise InputError(f"cannot read a mesh from '{suffix}'; choose from {', '.join(READERS)}")
         require_memory(15 * require_file(path, MAX_BYTES), "its cells", "")
-        try:
-            with (
-                _reading,
-                warnings.catch_warnings(action="ignore"),
-                redirect_stdout(io.StringIO()),
-                redirect_stderr(io.StringIO()),
-            ):
-                parts = READERS[suffix](path)
-        except FpsolveError:
-            raise
-        except (Exception, SystemExit) as error:  # on a broken file the readers fail in every way
-            detail = f" ({str(error)[:100]})" * (" " in str(error) and str(error).isprintable())
-            forms = "; Gmsh files must be of version 2.2 or 4.1, whole and not parametric" * (suffix == ".msh")
-            raise InputError(f"it is not a {suffix} mesh that can be read, or it is damaged{detail}{forms}") from None
-        return Mesh(*parts, seams="join" if seams is None and repeats_points(path) else seams, file=str(path))
+        parts = _parts(path)
+        if parts.is_periodic and seams != "wall":
+            raise InputError(
+                'it has periodic sides, which cannot be joined on a mesh. Use a periodic grid, or give seams = "wall" '
+                "to make walls of them: under [mesh], or to read_mesh"
+            )
+        cells = by_kind(parts.cells)
+        boundaries = parts.boundaries(max(map(dimension, cells), default=0) - 1)
+        seams = "join" if seams is None and parts.repeats_points else seams
+        return Mesh(parts.points, cells, boundaries, seams=seams, file=str(path))
+
+
+def _parts(path: Path) -> Parts:
+    form = format_of(path)
+    if not path.stat().st_size:
+        raise InputError("it is empty")
+    try:
+        with (
+            _reading,
+            warnings.catch_warnings(action="ignore"),
+            np.errstate(all="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            return form.read(path)
+    except FpsolveError:
+        raise
+    except (Exception, SystemExit) as error:  # on a broken file the readers fail in every way
+        detail = "it is cut short" if isinstance(error, EOFError) else str(error)
+        is_telling = " " in detail and detail.isprintable() and not isinstance(error, _ACCIDENTS)
+        detail = f" ({detail[:100]})" if is_telling else ""
+        raise InputError(
+            f"it is not a mesh in the {form.name} format, or it is damaged{detail}{form.demands}"
+        ) from None
 
 
 def from_fipy(mesh: Any) -> Mesh:
