@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from scipy.spatial.transform import Rotation
+from threadpoolctl import threadpool_limits
 
 import fpsolve as fp
 
@@ -75,7 +76,8 @@ def test_rates_in_solids_converge_at_second_order(is_mixed):
         laplacian = np.zeros((mesh.size, mesh.size))
         laplacian[first, second] = laplacian[second, first] = -weights
         laplacian -= np.diag(laplacian.sum(axis=1))
-        rates = np.linalg.eigvalsh(laplacian / np.sqrt(np.outer(mesh.volumes, mesh.volumes)))
+        with threadpool_limits(1):  # BLAS threads spin on a busy machine
+            rates = np.linalg.eigvalsh(laplacian / np.sqrt(np.outer(mesh.volumes, mesh.volumes)))
         errors.append(np.abs(rates[1:4] / np.pi**2 - 1).mean())
     assert errors[1] < min(errors[0] / 3.2, 0.02)
 
