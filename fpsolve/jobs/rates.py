@@ -30,11 +30,11 @@ def analyse(case: Case, ladder: Ladder[LinearLevel]) -> Answers:
         datasets |= {
             name: values.reshape(*values.shape[:-1], *shape) if name in _FIELDS else values
             for name, values in mine.items()
-            if name != "occupation"
+            if name not in ("occupation", "solver_error")
         }
         datasets |= {
             f"{name}_error": np.asarray(_error(name, ladder, answers) + _shape_error(name, ladder, mine))
-            for name in mine.keys() - {"mode", "modes", "frequencies", "occupation"}
+            for name in mine.keys() - {"mode", "modes", "frequencies", "occupation", "solver_error"}
         }
         if "passage_time" in mine:
             datasets["longest_passage_time_error"] += _peak_error(own, mine["passage_time"])
@@ -56,12 +56,13 @@ def _wanted(case: Case, own: LinearLevel) -> Iterator[Callable[[LinearLevel], An
 def _spectrum(level: LinearLevel, count: int) -> Answers:
     from fpsolve.solvers.stationary.modes import slowest_modes
 
-    rates, modes = slowest_modes(level.dynamics, count)
+    rates, modes, errors = slowest_modes(level.dynamics, count)
     return {
         "mode": np.arange(float(count)),
         "eigenvalues": rates.real,
         "frequencies": rates.imag,
         "modes": modes / level.space.volumes,
+        "solver_error": errors,
     }
 
 

@@ -26,10 +26,15 @@ class Factors:
     arrivals: Array  # the same for the rate of arriving from there
 
     @classmethod
-    def of(cls, links: Links, fronts: Fronts, leaks: Array | float) -> "Factors":
-        factors = np.empty(len(fronts.order)), np.empty(fronts.entries), np.empty(fronts.entries)
+    def of(cls, links: Links, fronts: Fronts, leaks: Array | complex, *, subtracting: bool = False) -> "Factors":
+        """With `subtracting`, the `leaks` are the whole diagonal, and this is plain LU without pivoting.
+
+        That serves a matrix which is no generator, since a diagonal similarity does not change its round-off.
+        """
         leaks = np.zeros(len(fronts.rank)) + leaks
-        _factor(tuple(links), fronts[:6], leaks, np.empty(fronts.stack), np.empty(fronts.widest**2), *factors)
+        sizes = fronts.stack, fronts.widest**2, len(fronts.order), fronts.entries, fronts.entries
+        stack, room, *factors = (np.empty(size, leaks.dtype) for size in sizes)
+        _factor(tuple(links), fronts[:6], leaks, subtracting, stack, room, *factors)
         return cls(fronts, leaks, *factors)
 
     def solve(self, sources: Array, scale: float = 1.0, *, transposed: bool = False) -> Array:
@@ -40,7 +45,7 @@ class Factors:
         """
         result = sources.copy()
         if len(self.fronts.order) < len(result):
-            result *= np.divide(scale, self.leaks, out=np.ones(len(result)), where=self.leaks > 0)
+            result *= np.divide(scale, self.leaks, out=np.ones_like(self.leaks), where=self.leaks != 0)
         onward, back = (self.arrivals, self.chances) if transposed else (self.chances, self.arrivals)
         _solve(self.fronts[:6], scale, self.exits, onward, back, transposed, sources, result)
         return result
@@ -48,6 +53,32 @@ class Factors:
     def symmetrise(self) -> None:
         """For a reversible chain: become the same operator on m/√q, found without q, which may underflow."""
         _symmetrise(self.fronts.pivots, self.fronts.starts, self.exits, self.chances, self.arrivals)
+
+    def rescale(self, log_scale: Array) -> None:
+        """Become the same operator on m / exp(`log_scale`), which may span more than double precision does."""
+        _rescale(self.fronts[:6], np.append(log_scale[self.fronts.order], 0), self.chances, self.arrivals)
+
+
+@kernel
+def _rescale(fronts: tuple[Array, ...], logs: Array, chances: Array, arrivals: Array) -> None:
+    _, _, pivots, _, starts, members = fronts
+    entry, scales = 0, np.empty(len(logs))
+    for front in range(len(pivots)):
+        first, cells = starts[front], starts[front + 1] - starts[front] - 1  # the last member is the sink
+        is_narrow = True
+        for j in range(cells):
+            rise = logs[members[first + j]] - logs[members[first]]
+            scales[j], is_narrow = np.exp(rise), is_narrow and abs(rise) < 300
+        for k in range(pivots[front]):
+            for j in range(k + 1, cells):
+                if is_narrow:
+                    ratio = scales[k] / scales[j]
+                else:
+                    ratio = np.exp(min(max(logs[members[first + k]] - logs[members[first + j]], -700), 700))
+                chances[entry] *= ratio
+                arrivals[entry] /= ratio
+                entry += 1
+            entry += 1
 
 
 @kernel
@@ -67,6 +98,7 @@ def _factor(
     links: tuple[Array, ...],
     fronts: tuple[Array, ...],
     leaks: Array,
+    subtracting: bool,
     stack: Array,
     room: Array,
     exits: Array,
@@ -80,11 +112,14 @@ def _factor(
     for front in range(len(pivots)):
         count, width = pivots[front], starts[front + 1] - starts[front]
         room[: width * width] = 0
-        rates = room[: width * width].reshape(width, width)  # from row to column; the diagonal is never read
+        rates = room[: width * width].reshape(width, width)  # from row to column
         for k in range(width):
             place[members[starts[front] + k]] = k
         for k in range(count):
-            rates[k, width - 1] = leaks[order[begin + k]]
+            if subtracting:
+                rates[k, k] = -leaks[order[begin + k]]
+            else:
+                rates[k, width - 1] = leaks[order[begin + k]]
             for link in range(link_starts[order[begin + k]], link_starts[order[begin + k] + 1]):
                 other = rank[neighbours[link]]
                 if other > begin + k:
@@ -101,7 +136,7 @@ def _factor(
                 for j in range(first, last):
                     rates[row, place[members[j]]] += stack[update + j]
                 update += last - first
-        _eliminate(rates, count, exits[begin:])
+        _eliminate(rates, count, subtracting, exits[begin:])
         for k in range(count):
             for j in range(unsigned(k + 1), unsigned(width)):
                 chances[unsigned(entry)], arrivals[unsigned(entry)] = rates[k, j], rates[j, k]
@@ -116,7 +151,7 @@ def _factor(
 
 
 @kernel
-def _eliminate(rates: Array, count: int, exits: Array) -> None:
+def _eliminate(rates: Array, count: int, subtracting: bool, exits: Array) -> None:
     """Remove the first `count` cells of a dense chain. Their rows become chances."""
     width = len(rates)
     for begin in range(0, count, _PANEL):
@@ -133,6 +168,8 @@ def _eliminate(rates: Array, count: int, exits: Array) -> None:
                 total = 0.0
                 for j in range(i + unsigned(1), stop):
                     total += rates[i, j]
+                if subtracting:
+                    total = -rates[i, i]
                 exits[i] = total
                 for j in range(i + unsigned(1), stop):
                     rates[i, j] /= total
@@ -157,7 +194,7 @@ def _solve(
     x: Array,
 ) -> None:
     order, _, pivots, _, starts, members = fronts
-    ranked, local = np.zeros(len(order) + 1), np.empty(len(order) + 1)
+    ranked, local = np.zeros(len(order) + 1, x.dtype), np.empty(len(order) + 1, x.dtype)
     for k in range(len(order)):
         ranked[k] = scale * b[unsigned(order[k])]
     one, entry = unsigned(1), unsigned(0)

@@ -1,0 +1,157 @@
+"""A generator under a diagonal similarity, which keeps its eigenvalues and can make them well conditioned.
+
+Under a strong drift the right eigenvectors pile up downstream and the left ones upstream, and the condition numbers grow
+exponentially with the Péclet number. The similarity evens that out. It is held in logarithms, since it may span
+thousands of orders of magnitude.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fpsolve.arrays import Array, kernel
+from fpsolve.discrete.direct.dissection import Links
+from fpsolve.discrete.direct.elimination import Factors
+from fpsolve.discrete.direct.resolvent import Eliminator
+
+_IMBALANCE = 1e-9  # in the logarithm of a link's two flows, below which they count as equal
+_PROBES = 4
+_MOST_BALANCINGS = 150
+_BALANCED = 6  # the range of a correction to the logarithms that is not worth another
+
+
+@dataclass(frozen=True, eq=False)
+class ShiftInvert:
+    """|shift| (L − shift)⁻¹ on the `free` cells. A rate λ becomes the eigenvalue |shift| / (λ − shift)."""
+
+    factors: Factors
+    shift: complex
+    free: Array
+
+    def __call__(self, vector: Array, *, transposed: bool = False) -> Array:
+        if len(vector) == len(self.free):
+            return self.factors.solve(vector, abs(self.shift), transposed=transposed)
+        sources = np.zeros(len(self.free), vector.dtype)
+        sources[self.free] = vector
+        return self.factors.solve(sources, abs(self.shift), transposed=transposed)[self.free]
+
+    def rates(self, eigenvalues: Array) -> Array:
+        return self.shift + abs(self.shift) / np.where(np.abs(eigenvalues) > 1e-15, eigenvalues, 1e-15).astype(complex)
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledGenerator:
+    """L = −A, acting on the masses of the `free` cells divided by exp(`log_scale`)."""
+
+    eliminator: Eliminator
+    free: Array
+    log_scale: Array  # for every cell
+    is_symmetric: bool = False
+
+    @classmethod
+    def symmetrised(cls, eliminator: Eliminator, free: Array) -> "ScaledGenerator | None":
+        """For a chain in detailed balance, with or without leaks. The scale is √q, found from the rates alone."""
+        log_scale = np.zeros(len(free))
+        if not _integrate_log_ratios(*eliminator.dissection[0], log_scale):
+            return None
+        return cls(eliminator, free, log_scale, is_symmetric=True)
+
+    def rescaled(self, log_scale: Array) -> "ScaledGenerator":
+        return replace(self, log_scale=log_scale, is_symmetric=False)
+
+    @property
+    def diagonal(self) -> Array:
+        return self.eliminator.operator.exit_rates[: len(self.free)]
+
+    @cached_property
+    def links(self) -> Links:
+        links = self.eliminator.dissection[0]
+        drops = np.repeat(self.log_scale, np.diff(links.starts)) - self.log_scale[links.neighbours]
+        ratios = np.exp(np.clip(drops, -700, 700))
+        return links._replace(outward=links.outward * ratios, inward=links.inward / ratios)
+
+    def __matmul__(self, vector: Array) -> Array:
+        whole = np.zeros(len(self.free), vector.dtype)
+        whole[self.free] = vector
+        inflow = csr_array((self.links.inward, self.links.neighbours, self.links.starts), (len(whole),) * 2) @ whole
+        return (self.diagonal * whole - inflow)[self.free]
+
+    def by_gth(self, shift: complex) -> ShiftInvert:
+        """Keeps the relative accuracy of tiny rates. The shift must be negative, or tiny too."""
+        factors = Factors.of(*self.eliminator.dissection, self.eliminator.operator.leaks() - shift)
+        factors.rescale(self.log_scale)
+        return ShiftInvert(factors, shift, self.free)
+
+    def by_lu(self, shift: complex) -> ShiftInvert:
+        """For any shift, with the round-off of the fastest rates."""
+        factors = Factors.of(self.links, self.eliminator.dissection[1], self.diagonal - shift, subtracting=True)
+        return ShiftInvert(factors, shift, self.free)
+
+
+def balanced(generator: ScaledGenerator, count: int, step: float) -> ScaledGenerator:
+    """The scale in which the `count` slowest rates of any chain are about as well conditioned as they can be.
+
+    The resolvent is balanced, at a shift that rises from 0 to just past those rates. The negative pivots tell when it
+    is there: they count the real rates below the shift, exactly so in detailed balance, and no scale changes them.
+    """
+    low, high, random = 0.0, 2 * float(np.abs(generator.diagonal).max()), np.random.default_rng(0)
+    count = min(count, int(generator.free.sum()) - 1)
+    for _ in range(_MOST_BALANCINGS):
+        step = min(step, (high - low) / 2)
+        with np.errstate(all="ignore"):
+            resolvent = generator.by_lu(low + step)
+            below = np.count_nonzero(resolvent.factors.exits < 0)
+            if np.isfinite(resolvent.factors.exits).all() and below > 3 * count + 6 and step > 1e-9 * low:
+                high = low + step
+                continue
+            correction = _imbalance(resolvent, random)
+        if not np.isfinite(correction).all():  # too far for this scale to reach
+            step /= 3
+            continue
+        generator = generator.rescaled(generator.log_scale + correction)
+        if below <= count and step > 1e-9 * low:
+            low, step = low + step, 2 * step
+        elif np.ptp(correction) < _BALANCED:
+            break
+    return generator
+
+
+def _imbalance(resolvent: ShiftInvert, random: np.random.Generator) -> Array:
+    """Half the logarithm of each row's norm over its column's, from products with random signs."""
+    probes = random.choice([-1.0, 1.0], (_PROBES, int(resolvent.free.sum())))
+    rows, columns = (
+        np.sum([np.abs(resolvent(probe, transposed=way)) for probe in probes], axis=0) for way in (False, True)
+    )
+    correction = np.zeros(len(resolvent.free))
+    correction[resolvent.free] = (np.log(rows) - np.log(columns)) / 2
+    return correction
+
+
+@kernel
+def _integrate_log_ratios(starts: Array, neighbours: Array, outward: Array, inward: Array, logs: Array) -> bool:
+    """Sum ½ log(rate out / rate back) along a spanning tree, to peak at 0 in each part. False if a cycle disagrees."""
+    queue, seen = np.empty(len(logs), np.int64), np.zeros(len(logs), np.bool_)
+    head = tail = 0
+    for root in range(len(logs)):
+        if seen[root]:
+            continue
+        first, top = tail, 0.0
+        queue[tail], seen[root] = root, True
+        tail += 1
+        while head < tail:
+            cell = queue[head]
+            head += 1
+            for link in range(starts[cell], starts[cell + 1]):
+                if not (outward[link] > 0 and inward[link] > 0):
+                    return False
+                other, value = neighbours[link], logs[cell] + (np.log(outward[link]) - np.log(inward[link])) / 2
+                if not seen[other]:
+                    logs[other], seen[other], queue[tail], top = value, True, other, max(top, value)
+                    tail += 1
+                elif abs(value - logs[other]) > _IMBALANCE:
+                    return False
+        for place in range(first, tail):
+            logs[queue[place]] -= top
+    return True
