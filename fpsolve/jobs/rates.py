@@ -16,6 +16,8 @@ from fpsolve.solvers.stationary.passage import passages, sample_sets
 Answers = dict[str, Array]
 
 _FIELDS = ("modes", "passage_time", "committor")
+_FOR_ERRORS = ("solver_error", "occupation")  # these answers are not stored
+_PROPORTIONAL = 0.8  # a rate that rises as this power of the cells is set by them
 _UNASKED_SECONDS = 1  # for the passage times to absorbing edges beside a run in time
 
 
@@ -30,14 +32,10 @@ def analyse(case: Case, ladder: Ladder[LinearLevel]) -> Answers:
         datasets |= {
             name: values.reshape(*values.shape[:-1], *shape) if name in _FIELDS else values
             for name, values in mine.items()
-            if name not in ("occupation", "solver_error")
+            if name not in _FOR_ERRORS
         }
-        datasets |= {
-            f"{name}_error": np.asarray(_error(name, ladder, answers) + _shape_error(name, ladder, mine))
-            for name in mine.keys() - {"mode", "modes", "frequencies", "occupation", "solver_error"}
-        }
-        if "passage_time" in mine:
-            datasets["longest_passage_time_error"] += _peak_error(own, mine["passage_time"])
+        errors = _spectrum_errors(ladder, answers) if "eigenvalues" in mine else _passage_errors(ladder, answers)
+        datasets |= {f"{name}_error": np.asarray(error) for name, error in errors.items()}
     return dict(sorted(datasets.items()))
 
 
@@ -75,6 +73,37 @@ def _on_every_level(ladder: Ladder[LinearLevel], solve: Callable[[LinearLevel], 
         return {}
 
     return ladder.each(attempt)
+
+
+def _spectrum_errors(ladder: Ladder[LinearLevel], answers: list[Answers]) -> Answers:
+    """The sum of those from the cells, from the domain's shape and from the eigensolver."""
+    mine = answers[ladder.levels.index(ladder.own)]
+    rates, frequencies = mine["eigenvalues"], mine["frequencies"]
+    if not all(answers) or len(answers) == 1:
+        return dict.fromkeys(("eigenvalues", "frequencies"), np.full(len(rates), np.inf))
+    of_solver = np.max([each["solver_error"] for each in answers], axis=0)
+    of_shape = _shape_error("eigenvalues", ladder, mine)
+    # Past a cell Péclet number of about 5 a rate tends to speed / width, which says nothing of its limit.
+    refinement = np.max(np.divide(*(level.space.extent for level in ladder.levels[:2])))
+    finest, second = (each["eigenvalues"] for each in answers[:2])
+    unbounded = np.where(finest > second * refinement**_PROPORTIONAL, np.inf, 0) if refinement > 1 else 0
+    # Modes that decay alike can change places from one level to the next, so frequencies are paired by their size.
+    ranks = np.argsort(np.argsort(np.abs(frequencies), kind="stable"))
+    paired = [np.sort(np.abs(each["frequencies"]))[ranks] for each in answers]
+    of_cells = ladder.error(lambda a, b: np.abs(paired[a] - paired[b]), erratic=True)
+    return {
+        "eigenvalues": _error("eigenvalues", ladder, answers) + unbounded + of_shape + of_solver,
+        "frequencies": of_cells + np.abs(frequencies) * (of_shape / np.where(rates > 0, rates, 1)) + of_solver,
+    }
+
+
+def _passage_errors(ladder: Ladder[LinearLevel], answers: list[Answers]) -> Answers:
+    mine = answers[ladder.levels.index(ladder.own)]
+    errors = {
+        name: _error(name, ladder, answers) + _shape_error(name, ladder, mine) for name in mine.keys() - _FOR_ERRORS
+    }
+    errors["longest_passage_time"] += _peak_error(ladder.own, mine["passage_time"])
+    return errors
 
 
 def _error(name: str, ladder: Ladder[LinearLevel], answers: list[Answers]) -> Array:

@@ -17,8 +17,8 @@ _TIGHT, _LOOSE = 1e-12, 2e-2
 _MOST_LEFT_STEPS = 300
 
 
-class StalledError(Exception):
-    """Arnoldi's method did not converge. `basis` holds what did."""
+class NotConvergedError(Exception):
+    """Some eigenvalues were not found. `basis` holds those that were."""
 
     def __init__(self, basis: Array) -> None:
         self.basis = basis
@@ -49,7 +49,13 @@ def largest_outside(apply: Linear, basis: Array, count: int, tolerance: float, r
 
 
 def dominant(
-    apply: Linear, basis: Array, count: int, *, margin: float = 1 + 1e-9, floor: float = 0, restarts: int = MOST_RESTARTS
+    apply: Linear,
+    basis: Array,
+    count: int,
+    *,
+    margin: float = 1 + 1e-9,
+    floor: float = 0,
+    restarts: int = MOST_RESTARTS,
 ) -> Array:
     """Extend an invariant subspace to hold the `count` largest eigenvalues; or with a `floor`, all above that.
 
@@ -68,11 +74,11 @@ def dominant(
         try:
             values, vectors = largest_outside(apply, basis, wanted, _TIGHT, restarts)
         except ArpackNoConvergence as stalled:
-            raise StalledError(_extended(basis, stalled.eigenvectors)) from None
+            raise NotConvergedError(_extended(basis, stalled.eigenvectors)) from None
         if np.abs(values).max() <= least:
             return basis
         basis = _extended(basis, vectors)
-    raise StalledError(basis)
+    raise NotConvergedError(basis)
 
 
 def _extended(basis: Array, vectors: Array) -> Array:

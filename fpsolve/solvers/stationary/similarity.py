@@ -33,9 +33,7 @@ class ShiftInvert:
     def __call__(self, vector: Array, *, transposed: bool = False) -> Array:
         if len(vector) == len(self.free):
             return self.factors.solve(vector, abs(self.shift), transposed=transposed)
-        sources = np.zeros(len(self.free), vector.dtype)
-        sources[self.free] = vector
-        return self.factors.solve(sources, abs(self.shift), transposed=transposed)[self.free]
+        return self.factors.solve(_on_all_cells(vector, self.free), abs(self.shift), transposed=transposed)[self.free]
 
     def rates(self, eigenvalues: Array) -> Array:
         return self.shift + abs(self.shift) / np.where(np.abs(eigenvalues) > 1e-15, eigenvalues, 1e-15).astype(complex)
@@ -73,10 +71,21 @@ class ScaledGenerator:
         return links._replace(outward=links.outward * ratios, inward=links.inward / ratios)
 
     def __matmul__(self, vector: Array) -> Array:
-        whole = np.zeros(len(self.free), vector.dtype)
-        whole[self.free] = vector
+        whole = _on_all_cells(vector, self.free)
         inflow = csr_array((self.links.inward, self.links.neighbours, self.links.starts), (len(whole),) * 2) @ whole
         return (self.diagonal * whole - inflow)[self.free]
+
+    def exit_rate_at(self, vector: Array) -> float:
+        """The mean where a vector of length 1 lies. Times the machine's precision, it is the round-off of LU."""
+        return float(np.abs(vector) ** 2 @ np.abs(self.diagonal[self.free]))
+
+    def entropy_production(self, right: Array, left: Array) -> float:
+        """Of the paths that are never absorbed, given the slowest mode's vectors with left · right = 1."""
+        links, right, left = self.links, *(_on_all_cells(np.abs(vector), self.free) for vector in (right, left))
+        cells = np.repeat(np.arange(len(self.free)), np.diff(links.starts))
+        there = right[cells] * links.outward * left[links.neighbours]
+        back = right[links.neighbours] * links.inward * left[cells]
+        return entropy_production(there - back, np.abs(there) + np.abs(back)) / 2  # each link is met from both ends
 
     def by_gth(self, shift: complex) -> ShiftInvert:
         """Keeps the relative accuracy of tiny rates. The shift must be negative, or tiny too."""
@@ -88,6 +97,17 @@ class ScaledGenerator:
         """For any shift, with the round-off of the fastest rates."""
         factors = Factors.of(self.links, self.eliminator.dissection[1], self.diagonal - shift, subtracting=True)
         return ShiftInvert(factors, shift, self.free)
+
+
+def _on_all_cells(vector: Array, free: Array) -> Array:
+    whole = np.zeros(len(free), vector.dtype)
+    whole[free] = vector
+    return whole
+
+
+def entropy_production(flows: Array, traffic: Array) -> float:
+    """To leading order, from each link's net flow and the sum of its flows both ways."""
+    return 2 * float(np.sum(flows / np.maximum(traffic, 1e-300) * flows))
 
 
 def balanced(generator: ScaledGenerator, count: int, step: float) -> ScaledGenerator:
