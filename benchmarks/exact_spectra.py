@@ -29,7 +29,7 @@ def _down_a_slope(length: float, count: int) -> list[float]:
 def _in_shear(length: float, width: float, shear: float) -> float:
     """The slowest rate of a long channel with the drift 1 + shear·y, a diffusion of 1 and absorbing ends.
 
-    A profile exp(κx) g(y) decays at Λ(κ), by an eigenproblem in y. The mode is a wave about the κ where that is greatest.
+    A profile exp(κx) g(y) decays at Λ(κ), by an eigenproblem in y. The mode is a wave about its peak.
     """
     y, waves = (np.arange(400) + 0.5) / 400, np.arange(40)
     cosines = np.cos(np.pi * np.outer(waves, y))

@@ -89,7 +89,7 @@ def _extended(basis: Array, vectors: Array) -> Array:
 def left_vectors(transposed: Linear, basis: Array, values: Array, parts: Array) -> Array:
     """Left eigenvectors to about 1%, from their `parts` within an invariant subspace; inf where that fails.
 
-    What lies outside solves a Sylvester equation. Its columns share one Krylov space, which grows by the worst residual.
+    What lies outside solves a Sylvester equation. Its columns share one Krylov space, grown by the worst residual.
     """
     sources = outside(basis, images(transposed, np.ascontiguousarray(parts.real)).astype(complex))
     if (turning := np.flatnonzero(values.imag)).size:

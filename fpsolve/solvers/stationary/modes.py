@@ -17,7 +17,7 @@ from fpsolve.discrete.direct.elimination import Factors
 from fpsolve.discrete.direct.resolvent import Eliminator
 from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.errors import InputError, SolverError
-from fpsolve.solvers.stationary.arnoldi import NotConvergedError, dominant
+from fpsolve.solvers.stationary.arnoldi import NotConvergedError
 from fpsolve.solvers.stationary.eigenpairs import Ritz, Spectrum, unscaled
 from fpsolve.solvers.stationary.similarity import ScaledGenerator, balanced, entropy_production
 from fpsolve.solvers.stationary.slow_subspace import UNRESOLVED, SlowSubspace
@@ -64,9 +64,9 @@ class _Search:
 
     def run(self) -> tuple[ScaledGenerator, Spectrum]:
         found = []
-        for generator, is_final in self._scales():
+        for generator, shift, may_rise in self._attempts():
             with suppress(NotConvergedError, ArpackError, np.linalg.LinAlgError):
-                found.append((generator, spectrum := self._spectrum(generator, may_move=is_final)))
+                found.append((generator, spectrum := self._spectrum(generator, shift, may_rise=may_rise)))
                 if spectrum.relative_error <= _ACCURATE:
                     break
         if not found:
@@ -77,24 +77,28 @@ class _Search:
             )
         return min(found, key=lambda each: each[1].relative_error)
 
-    def _scales(self) -> Iterator[tuple[ScaledGenerator, bool]]:
-        """Each with whether it is the best that there is."""
-        yield self._generator, self._generator.is_symmetric
+    def _attempts(self) -> Iterator[tuple[ScaledGenerator, float, bool]]:
+        """Each scale with its first σ, and whether it is the best that there is."""
+        yield self._generator, self._first_shift, self._generator.is_symmetric
         if not self._generator.is_symmetric:
-            yield balanced(self._generator, self._count, self._first_shift * self._cells_across), True
+            generator, rate = balanced(self._generator, self._count, self._first_shift * self._cells_across)
+            yield generator, 1e-3 * rate, True
 
-    def _spectrum(self, generator: ScaledGenerator, *, may_move: bool) -> Spectrum:
+    def _spectrum(self, generator: ScaledGenerator, shift: float, *, may_rise: bool) -> Spectrum:
         """From the fastest rates down, each by the shift that resolves it."""
-        shift, count, pieces = self._first_shift, self._count, list[Spectrum]()
-        resolvent = generator.by_gth(-shift)
-        subspace = SlowSubspace(generator, resolvent, count, self._turning, may_move=may_move)
-        basis = subspace.basis
-        if subspace.resolvent is not resolvent:
-            ritz = Ritz(generator, subspace.resolvent, basis, count)
-            count = int(np.sum(ritz.rates.real < subspace.resolvent.shift.real / 2))
-            pieces.append(ritz.spectrum(np.arange(count, self._count)))
+        count, turning, pieces = self._count, self._turning, list[Spectrum]()
         while count:
-            ritz = Ritz(generator, resolvent, basis, count)
+            resolvent = generator.by_gth(-shift)
+            subspace = SlowSubspace(generator, resolvent, count, turning, may_rise=may_rise)
+            if (last := subspace.resolvent).shift.real > 0:
+                ritz = Ritz(generator, last, subspace.basis, count)
+                is_near = ritz.rates.real > last.shift.real / 2
+                pieces.insert(0, ritz.spectrum(np.flatnonzero(is_near)))
+                if not (count := int(np.sum(~is_near))):
+                    break
+            else:
+                resolvent, shift = last, -last.shift.real
+            ritz = Ritz(generator, resolvent, subspace.basis, count)
             hidden = np.abs(ritz.rates) < UNRESOLVED * shift
             pieces.insert(0, ritz.spectrum(np.flatnonzero(~hidden)))
             shift, count = shift * UNRESOLVED, int(hidden.sum())
@@ -103,7 +107,5 @@ class _Search:
             if count <= self._zeros or shift < self._eliminator.least_shift:
                 pieces.insert(0, Spectrum(np.zeros(count, complex), ritz.vectors[hidden], np.zeros(count)))
                 break
-            resolvent = generator.by_gth(-shift)
-            if len(basis) < basis.shape[1]:
-                basis = dominant(resolvent, basis[:0], count)
+            turning = 0  # every rate that is left is near 0, so none can hide by turning
         return Spectrum(*map(np.concatenate, zip(*pieces, strict=True)))

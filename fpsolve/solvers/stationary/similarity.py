@@ -1,7 +1,7 @@
 """A generator under a diagonal similarity, which keeps its eigenvalues and can make them well conditioned.
 
-Under a strong drift the right eigenvectors pile up downstream and the left ones upstream, and the condition numbers grow
-exponentially with the Péclet number. The similarity evens that out. It is held in logarithms, since it may span
+Under a strong drift the right eigenvectors pile up downstream and the left ones upstream, so the condition numbers
+grow exponentially with the Péclet number. The similarity evens that out. It is held in logarithms, since it may span
 thousands of orders of magnitude.
 """
 
@@ -110,32 +110,51 @@ def entropy_production(flows: Array, traffic: Array) -> float:
     return 2 * float(np.sum(flows / np.maximum(traffic, 1e-300) * flows))
 
 
-def balanced(generator: ScaledGenerator, count: int, step: float) -> ScaledGenerator:
+def balanced(generator: ScaledGenerator, count: int, step: float) -> tuple[ScaledGenerator, float]:
     """The scale in which the `count` slowest rates of any chain are about as well conditioned as they can be.
 
     The resolvent is balanced, at a shift that rises from 0 to just past those rates. The negative pivots tell when it
     is there: they count the real rates below the shift, exactly so in detailed balance, and no scale changes them.
+    `step` is the first shift to try. The last one is returned too.
     """
     low, high, random = 0.0, 2 * float(np.abs(generator.diagonal).max()), np.random.default_rng(0)
     count = min(count, int(generator.free.sum()) - 1)
+    narrowest = 1e-9  # of the bracket, as a share of the shift
     for _ in range(_MOST_BALANCINGS):
         step = min(step, (high - low) / 2)
+        is_last = step <= narrowest * low
         with np.errstate(all="ignore"):
             resolvent = generator.by_lu(low + step)
             below = np.count_nonzero(resolvent.factors.exits < 0)
-            if np.isfinite(resolvent.factors.exits).all() and below > 3 * count + 6 and step > 1e-9 * low:
-                high = low + step
+            if np.isfinite(resolvent.factors.exits).all() and below > 3 * count + 6 and not is_last:
+                high, step = low + step, step if low else step / 8
                 continue
             correction = _imbalance(resolvent, random)
+            is_stable = _is_stable(generator, resolvent, random)
         if not np.isfinite(correction).all():  # too far for this scale to reach
             step /= 3
-            continue
-        generator = generator.rescaled(generator.log_scale + correction)
-        if below <= count and step > 1e-9 * low:
-            low, step = low + step, 2 * step
-        elif np.ptp(correction) < _BALANCED:
-            break
-    return generator
+        elif not is_stable:  # well past the complex rates of a cycle, which the pivots do not count
+            if is_last:
+                break
+            high, narrowest = low + step, 1e-2
+        else:
+            generator, is_balanced = (
+                generator.rescaled(generator.log_scale + correction),
+                np.ptp(correction) < _BALANCED,
+            )
+            if below <= count and not is_last:
+                low, step = low + step, step * (8 if is_balanced else 2)
+            elif is_balanced:
+                break
+    return generator, low + step
+
+
+def _is_stable(generator: ScaledGenerator, resolvent: ShiftInvert, random: np.random.Generator) -> bool:
+    """Whether LU without pivoting has a small backward error."""
+    source = random.standard_normal(int(generator.free.sum()))
+    solution, shift = resolvent(source), resolvent.shift
+    residual = generator @ solution - shift * solution - abs(shift) * source
+    return not np.abs(residual).max() > 1e-8 * np.abs((generator.diagonal[generator.free] + shift) * solution).max()
 
 
 def _imbalance(resolvent: ShiftInvert, random: np.random.Generator) -> Array:

@@ -1,8 +1,8 @@
 """The invariant subspace of the modes that decay most slowly.
 
-Shift-invert Arnoldi finds the rates nearest its shift, which fails in two ways. A strong drift packs the rates into a
-dense cluster far from 0, where it stalls. What has converged is then locked, and the shift moves up to the cluster. And a
-mode that turns fast is far from the shift, however slowly it decays. A filter like exp(tA) finds that.
+Shift-invert Arnoldi finds the rates nearest its shift, which fails in two ways. It stalls on a dense cluster, such as a
+strong drift makes far from 0. What has converged is then locked, and the shift moves to the cluster. And a mode that
+turns fast is far from the shift, however slowly it decays. A filter like exp(tA) finds that.
 """
 
 import math
@@ -20,18 +20,18 @@ _MOST_MOVES = 16
 _APPROACH = 0.95  # the share of its way to the nearest rate that the shift moves
 _CLEAR = 1e-9  # a shift below this share of the exit rates is lost in the round-off of LU
 _MOST_STEPS = 60  # of a filter
-_MOST_FIRST_STEPS = 1000  # before the shift leaves 0, since no later filter would see what that one misses
+_MOST_FIRST_STEPS = 300  # before the shift leaves 0, since no later filter would see what that one misses
 
 
 class SlowSubspace:
     """The `basis` holds the `count` slowest modes, and the `resolvent` is the last that was needed to part them.
 
     `turning` is about the entropy production K. A mode that decays at the rate a turns no faster than √(Ka).
-    In a poor scale the shift would only chase the pseudospectrum, so it stays unless it `may_move`.
+    In a poor scale the shift would only chase the pseudospectrum, so it stays below 0 unless it `may_rise`.
     """
 
     def __init__(
-        self, generator: ScaledGenerator, resolvent: ShiftInvert, count: int, turning: float, *, may_move: bool
+        self, generator: ScaledGenerator, resolvent: ShiftInvert, count: int, turning: float, *, may_rise: bool
     ) -> None:
         self._generator, self._count, self._turning = generator, count, turning
         self._resolution, size = UNRESOLVED * abs(resolvent.shift), int(generator.free.sum())
@@ -41,14 +41,27 @@ class SlowSubspace:
             return
         # A move costs an elimination, so the dearer that is, the longer Arnoldi's method may try without.
         patience = min(int(generator.eliminator.work / generator.eliminator.storage / 30), 30)
-        wanted = count
-        for moves in range(_MOST_MOVES if may_move else 1):
+        wanted, restarts = count, 10
+        for moves in range(_MOST_MOVES):
             try:
-                self._lock(self._slowest(wanted, patience + (2 + moves * (moves - 1) // 2 if moves else 10)))
+                self._lock(self._slowest(wanted, patience + restarts))
                 return
             except NotConvergedError as stalled:
                 self._lock(stalled.basis)
-            if may_move and not (wanted := self._move()):
+            values, vectors = arnoldi.largest_outside(self.resolvent, self.basis, 1, 1e-2, MOST_RESTARTS)
+            nearest, shift = self.resolvent.rates(values)[0], self.resolvent.shift.real
+            is_clear = nearest.real > max(self._origin, _CLEAR * generator.exit_rate_at(vectors[:, 0]))
+            if shift < 0 and abs(nearest) < -shift / 10:  # rates far below the shift all look alike
+                self.resolvent = generator.by_gth(shift / 100)
+            elif not is_clear and restarts < MOST_RESTARTS:  # no shift can help
+                restarts = MOST_RESTARTS
+            elif is_clear and may_rise:
+                self._rise(nearest.real - self._origin)
+                restarts = 2 + moves * (moves + 1) // 2
+            else:
+                break
+            locked = self.resolvent.rates(arnoldi.eigenvalues_within(self.resolvent, self.basis))
+            if (wanted := count - int(np.sum(locked.real < max(self._origin, _APPROACH * nearest.real)))) <= 0:
                 return
         raise NotConvergedError(self.basis)
 
@@ -64,7 +77,7 @@ class SlowSubspace:
         """Of the modes that are not locked."""
         rest = arnoldi.deflated(self.resolvent, self.basis)
         basis = arnoldi.dominant(rest, self.basis[:0], wanted, restarts=restarts)
-        if self._generator.is_symmetric:
+        if not self._turning:
             return basis
         ritz = Ritz(self._generator, self.resolvent, np.vstack([self.basis, basis]), self._count)
         if (reach := abs(ritz.rates[-1].real - self._origin)) < 10 * self._resolution:
@@ -81,21 +94,17 @@ class SlowSubspace:
         pole = max(steps * reach, math.sqrt(self._turning * reach))
         return arnoldi.dominant(self._filter(pole, steps), basis, wanted, margin=0.75)
 
-    def _move(self) -> int:
-        """Shift to just below the nearest rate that is not locked. Returns how many modes are still wanted."""
-        values, vectors = arnoldi.largest_outside(self.resolvent, self.basis, 1, 1e-2, MOST_RESTARTS)
-        reach = max(float(self.resolvent.rates(values)[0].real) - self._origin, 0)
-        if reach and self._turning > 0.1 * reach:
+    def _rise(self, reach: float) -> None:
+        """Shift to just below the nearest rate, which is `reach` past the origin. Lock the modes that it passes."""
+        if self._turning > 0.1 * reach:
             steps = min(self._steps(reach), _MOST_STEPS if self._origin else _MOST_FIRST_STEPS)
             gain = ((steps - 1) / (steps + 1)) ** steps * (steps / (steps + 1)) ** 2  # at the nearest rate
             apply = self._filter(steps * reach, steps)
-            self._lock(arnoldi.dominant(apply, self.basis[:0], 1, floor=1.15 * gain, restarts=10))
-        shift = self._origin + _APPROACH * reach
-        locked = self.resolvent.rates(arnoldi.eigenvalues_within(self.resolvent, self.basis))
-        wanted = max(self._count - int(np.sum(locked.real < shift)), 0)
-        if wanted and reach and shift > _CLEAR * self._generator.exit_rate_at(vectors[:, 0]):
-            self.resolvent = self._generator.by_lu(shift)
-        return wanted
+            try:
+                self._lock(arnoldi.dominant(apply, self.basis[:0], 1, floor=1.15 * gain, restarts=10))
+            except NotConvergedError as stalled:
+                self._lock(stalled.basis)
+        self.resolvent = self._generator.by_lu(self._origin + _APPROACH * reach)
 
     def _steps(self, reach: float) -> int:
         """So many that a mode with a rate within `reach` of the origin gains by turning."""
