@@ -17,7 +17,6 @@ Answers = dict[str, Array]
 
 _FIELDS = ("modes", "passage_time", "committor")
 _FOR_ERRORS = ("solver_error", "occupation")  # these answers are not stored
-_PROPORTIONAL = 0.8  # a rate that rises as this power of the cells is set by them
 _UNASKED_SECONDS = 1  # for the passage times to absorbing edges beside a run in time
 
 
@@ -81,20 +80,25 @@ def _spectrum_errors(ladder: Ladder[LinearLevel], answers: list[Answers]) -> Ans
     rates, frequencies = mine["eigenvalues"], mine["frequencies"]
     if not all(answers) or len(answers) == 1:
         return dict.fromkeys(("eigenvalues", "frequencies"), np.full(len(rates), np.inf))
-    of_solver = np.max([each["solver_error"] for each in answers], axis=0)
-    of_shape = _shape_error("eigenvalues", ladder, mine)
-    # Past a cell Péclet number of about 5 a rate tends to speed / width, which says nothing of its limit.
-    refinement = np.max(np.divide(*(level.space.extent for level in ladder.levels[:2])))
-    finest, second = (each["eigenvalues"] for each in answers[:2])
-    unbounded = np.where(finest > second * refinement**_PROPORTIONAL, np.inf, 0) if refinement > 1 else 0
+    of_shape, of_solver = _shape_error("eigenvalues", ladder, mine), mine["solver_error"]
     # Modes that decay alike can change places from one level to the next, so frequencies are paired by their size.
     ranks = np.argsort(np.argsort(np.abs(frequencies), kind="stable"))
     paired = [np.sort(np.abs(each["frequencies"]))[ranks] for each in answers]
     of_cells = ladder.error(lambda a, b: np.abs(paired[a] - paired[b]), erratic=True)
+    of_rates = _error("eigenvalues", ladder, answers) + of_shape + of_solver
     return {
-        "eigenvalues": _error("eigenvalues", ladder, answers) + unbounded + of_shape + of_solver,
+        "eigenvalues": np.where(_is_set_by_cells(ladder, answers), np.inf, of_rates),
         "frequencies": of_cells + np.abs(frequencies) * (of_shape / np.where(rates > 0, rates, 1)) + of_solver,
     }
+
+
+def _is_set_by_cells(ladder: Ladder[LinearLevel], answers: list[Answers]) -> Array:
+    """Whether each rate grows as speed / width, as past a cell Péclet number of 5. That says nothing of its limit."""
+    extents = np.log([level.space.extent for level in ladder.levels[:3]])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rates = np.log([each["eigenvalues"] for each in answers[:3]])
+        powers = np.diff(rates, axis=0) / np.diff(extents, axis=0).min(axis=1, keepdims=True)
+    return np.all(np.abs(powers - 1) < 0.2, axis=0)
 
 
 def _passage_errors(ladder: Ladder[LinearLevel], answers: list[Answers]) -> Answers:

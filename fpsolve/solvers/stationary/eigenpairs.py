@@ -50,8 +50,10 @@ class Ritz:
         """
         if self._generator.is_symmetric or not len(chosen):
             return self.vectors[chosen]
-        parts = np.linalg.inv(self._mixtures)[self._order[chosen]] @ self._basis
-        left = arnoldi.left_vectors(partial(self._resolvent, transposed=True), self._basis, self._values[chosen], parts)
+        left = np.linalg.inv(self._mixtures)[self._order[chosen]] @ self._basis
+        if np.abs(left).max() < _MOST_CONDITION:
+            transposed = partial(self._resolvent, transposed=True)
+            left = arnoldi.left_vectors(transposed, self._basis, self._values[chosen], left)
         if not np.abs(left).max() < _MOST_CONDITION:
             raise arnoldi.NotConvergedError(self._basis[:0])
         return left
