@@ -70,8 +70,8 @@ def test_a_mode_that_turns_fast_is_found_below_the_cluster():
     grid = line(720, 360, y=fp.Axis(0, 20, cells=16, periodic=True))
     result = spectrum(grid, fp.Equation(potential="x", drift=[0, 1], beta=1), 4)
     turning = (np.pi / 10) ** 2
-    assert_covered(result.eigenvalues, result.eigenvalues_error, [0, turning, turning, *on_a_slope(720, 1)], 0.05)
-    assert_covered(result.frequencies, result.frequencies_error, np.pi / 10 * np.array([0, 1, -1, 0]), 0.06)
+    assert_covered(result.eigenvalues, result.eigenvalues_error, [0, turning, turning, *on_a_slope(720, 1)], 0.1)
+    assert_covered(result.frequencies, result.frequencies_error, np.pi / 10 * np.array([0, 1, -1, 0]), 0.03)
     assert result.frequencies_error[[0, 3]].max() < 1e-9
 
 

@@ -42,7 +42,7 @@ def eigenvalues_within(apply: Linear, basis: Array) -> Array:
 
 def largest_outside(apply: Linear, basis: Array, count: int, tolerance: float, restarts: int) -> tuple[Array, Array]:
     size = basis.shape[1]
-    start = outside(basis, np.random.default_rng(len(basis)).standard_normal(size))
+    start = outside(basis, np.random.default_rng(len(basis)).standard_normal((size,)))
     rest = LinearOperator((size, size), deflated(apply, basis), dtype=float)
     room = 2 * count + (10 if tolerance > 1e-6 else 20)
     return eigs(rest, count, v0=start, ncv=room, tol=tolerance, maxiter=restarts)

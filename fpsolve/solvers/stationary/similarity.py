@@ -95,6 +95,7 @@ class ScaledGenerator:
 
     def by_lu(self, shift: complex) -> ShiftInvert:
         """For any shift, with the round-off of the fastest rates."""
+        self.eliminator.require_memory("a further elimination needs", "analysis.eigenvalues")
         factors = Factors.of(self.links, self.eliminator.dissection[1], self.diagonal - shift, subtracting=True)
         return ShiftInvert(factors, shift, self.free)
 
