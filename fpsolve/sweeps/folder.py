@@ -9,11 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from fpsolve.errors import InputError
-from fpsolve.io.files import replacing, sole_writer, writing
+from fpsolve.io.files import move, replacing, sole_writer, writing
 from fpsolve.io.hdf5 import move_aside
+from fpsolve.io.hdf5_files import open_hdf5
 from fpsolve.sweeps.outcome import RECORD, Member, Order, Outcome
 from fpsolve.sweeps.worker import assess
 from fpsolve.version import VERSION
@@ -60,7 +59,7 @@ def receive(member: Member, folder: Path, result: Path) -> None:
     """An earlier file of this name is replaced only if the same order gave it, and it has no more frames."""
     path = folder / member.name
     with sole_writer(path), replacing(path) as scratch:
-        result.replace(scratch)
+        move(result, scratch)
         earlier, new = _record(path), _record(scratch)
         if path.exists() and not (
             earlier and earlier["digest"] == new["digest"] and earlier["frames"] <= new["frames"]
@@ -72,8 +71,7 @@ def receive(member: Member, folder: Path, result: Path) -> None:
 def _record(path: Path) -> dict[str, Any]:
     """Empty unless a sweep wrote this file, and it is whole."""
     try:
-        # By name, HDF5 refuses a file that this process has open with other locking, as xarray would have.
-        with path.open("rb") as handle, h5py.File(handle) as file:
+        with open_hdf5(path) as file:
             about = {"frames": int(file["frames_done"][()]), "release": file.attrs["fpsolve_version"]}
             return json.loads(file.attrs[RECORD]) | about
     except (OSError, KeyError, ValueError, TypeError, RuntimeError):
