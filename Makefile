@@ -33,8 +33,8 @@ benchmarks: $(READY)
 # PYTHON must be the oldest Python that it allows, since only that has wheels of those versions.
 compatibility: test-lowest test-newest
 
-TESTS ?= tests/test_docs.py::test_bundled_case tests/test_tables.py tests/test_mesh_files.py tests/test_outputs.py \
-	tests/test_fipy.py tests/test_local_sweeps.py tests/test_sweeps.py
+TESTS ?= tests/test_docs.py::test_bundled_case \
+	$(patsubst %,tests/test_%.py,tables table_formats images mesh_files outputs systems fipy local_sweeps sweeps)
 test-lowest: INTERPRETER = $(PYTHON)
 test-lowest: RESOLUTION = lowest-direct
 test-newest: INTERPRETER = $(NEWEST_PYTHON)
@@ -44,7 +44,7 @@ test-lowest test-newest:
 	$(INTERPRETER) -m venv --clear build/$@
 	build/$@/bin/python -m pip install --quiet hypothesis pytest uv
 	build/$@/bin/uv pip install --python build/$@ --resolution $(RESOLUTION) --reinstall-package fpsolve ".[all]"
-	build/$@/bin/pytest $(TESTS)
+	build/$@/bin/pytest --disable-warnings $(TESTS)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
