@@ -178,6 +178,8 @@ def _object(value: Any) -> Any:
             return _library_name(value.__module__, value.__name__)
         case BuiltinFunctionType():
             return value.__self__, _library_name("builtins", value.__name__)
+        case inspect.Signature():
+            return tuple((each.name, each.kind.name, each.default) for each in value.parameters.values())
         case NumbaType():
             return value.name
         case _Intrinsic():  # whose pickle has a random id
