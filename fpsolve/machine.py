@@ -38,11 +38,12 @@ class ControlGroups:
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._root = root
+        self._memory_groups = list(self._groups("memory"))
 
     def free_memory(self) -> float:
         """The least room in any group. File cache counts as room, since the kernel drops it before it kills."""
         room = math.inf
-        for group in self._groups("memory"):
+        for group in self._memory_groups:
             counts = dict(line.partition(" ")[::2] for line in _text(group / "memory.stat").splitlines())
             if hard_limit := _text(group / "memory.limit_in_bytes"):  # version 1, whose totals include the groups below
                 limits = [hard_limit, counts.get("hierarchical_memory_limit", "")]
@@ -99,7 +100,8 @@ def usable_cores(groups: ControlGroups) -> int:
     return max(math.ceil(min(cores, groups.cpu_quota(), asked)), 1)
 
 
-CORES = usable_cores(ControlGroups())
+_GROUPS = ControlGroups()
+CORES = usable_cores(_GROUPS)
 _limits: list[Any] = []
 
 
@@ -113,7 +115,7 @@ _this_thread = _Thread()
 def free_memory() -> float:
     """Bytes that this process can still take, under the machine's, its cgroups' and the shell's limits."""
     process = psutil.Process()
-    room = [psutil.virtual_memory().available, ControlGroups().free_memory()]
+    room = [psutil.virtual_memory().available, _GROUPS.free_memory()]
     if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
         room.append(limit - process.memory_info().vms)
     return float(min(room))

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.operator import Operator
 from fpsolve.elementary import exp_in_place
 from fpsolve.geometry.lattice import Lattice
+from fpsolve.machine import LARGE
 
 _FEWEST_CELLS = 2000  # on fewer, making the bonds costs more than they save
 _DEEPEST = 1300  # the range of φ/β² over which neither s nor a bond underflows
@@ -31,9 +33,12 @@ class Bonds(NamedTuple):
     slowed: Array  # whether each cell was faster than the cap
 
 
+_UNCAPPED: WeakKeyDictionary[Landscape, Bonds] = WeakKeyDictionary()  # which the series and the observer share
+
+
 @dataclass(frozen=True, eq=False)
 class Balanced:
-    """It holds no arrays of its own, since they take only as long to make as a few products with them."""
+    """On a large grid it keeps no arrays, since they take only as long to make as a few products with them."""
 
     landscape: Landscape
     links = None
@@ -72,7 +77,15 @@ class Balanced:
         return float(self.landscape.potential.min())
 
     def bonds(self, cap: float = math.inf) -> Bonds:
-        """With the faces of cells faster than `cap` slowed, as by `calming.capped`."""
+        """With the faces of cells faster than `cap` slowed, as by `calming.capped`. They must not be changed."""
+        if self.size > LARGE:
+            return self._make_bonds(cap)
+        if self.landscape not in _UNCAPPED:
+            _UNCAPPED[self.landscape] = self._make_bonds(math.inf)
+        bonds = _UNCAPPED[self.landscape]
+        return bonds if cap == math.inf or cap >= bonds.stencil[1].max() else self._make_bonds(cap)
+
+    def _make_bonds(self, cap: float) -> Bonds:
         landscape, lattice, lines = self.landscape, self.space, list(enumerate(self.space.lines))
         roots = np.subtract(self._floor + 2 * _LOG_TOP * landscape.temperature, landscape.potential)
         roots /= 2 * landscape.temperature

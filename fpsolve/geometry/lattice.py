@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from itertools import combinations
 
 import numpy as np
 
-from fpsolve.arrays import Array
+from fpsolve.arrays import Array, kernel
 from fpsolve.geometry.space import Edge, Space
 
 _MANY_CELLS = 1_200_000  # beyond which equal volumes are stored once
@@ -266,14 +265,46 @@ class Lattice(Space):
         return np.einsum(masses.reshape(-1, *self.shape), [self.ndim, *range(self.ndim)], [self.ndim, *axes])
 
     def moments(self, masses: Array) -> tuple[Array, Array]:
-        mean, covariance = np.empty((len(masses), self.ndim)), np.empty((len(masses), self.ndim, self.ndim))
-        offsets = []
-        for axis, line in enumerate(self.lines):
-            marginal = self.marginal(masses, [axis])
-            mean[:, axis] = marginal @ line.centres
-            offsets.append(line.centres - mean[:, axis, None])
-            covariance[:, axis, axis] = np.vecdot(marginal, offsets[axis] ** 2)
-        for a, b in combinations(range(self.ndim), 2):
-            product = offsets[a][:, None, :] @ self.marginal(masses, [a, b]) @ offsets[b][:, :, None]
-            covariance[:, a, b] = covariance[:, b, a] = product[:, 0, 0]
-        return mean, covariance
+        rows = np.ascontiguousarray(masses, float).reshape(len(masses), -1, self.shape[-1])
+        return _moments(rows, self._row_centres, self.lines[-1].centres)
+
+    @cached_property
+    def _row_centres(self) -> Array:
+        """(row, axis): all but the last coordinate of each row of cells along the last axis."""
+        others = np.meshgrid(*(line.centres for line in self.lines[:-1]), indexing="ij")
+        return np.stack(others, axis=-1).reshape(-1, self.ndim - 1) if others else np.zeros((1, 0))
+
+
+@kernel
+def _moments(masses: Array, row_centres: Array, x: Array) -> tuple[Array, Array]:
+    """Of masses (frame, row, cell). The mean is found first, so that the covariance loses no digits."""
+    frames, rows, last = len(masses), len(row_centres), row_centres.shape[1]
+    means, covariances = np.zeros((frames, last + 1)), np.zeros((frames, last + 1, last + 1))
+    totals, offsets = np.empty(rows), np.empty(len(x))
+    for frame in range(frames):
+        mean, covariance = means[frame], covariances[frame]
+        for row in range(rows):
+            total = first = 0.0
+            for i in range(len(x)):
+                total += masses[frame, row, i]
+                first += masses[frame, row, i] * x[i]
+            totals[row] = total
+            mean[last] += first
+            for a in range(last):
+                mean[a] += total * row_centres[row, a]
+        for i in range(len(x)):
+            offsets[i] = x[i] - mean[last]
+        for row in range(rows):
+            first = second = 0.0
+            for i in range(len(x)):
+                first += masses[frame, row, i] * offsets[i]
+                second += masses[frame, row, i] * offsets[i] * offsets[i]
+            covariance[last, last] += second
+            for a in range(last):
+                covariance[last, a] += first * (row_centres[row, a] - mean[a])
+                for b in range(a + 1):
+                    covariance[a, b] += totals[row] * (row_centres[row, a] - mean[a]) * (row_centres[row, b] - mean[b])
+        for a in range(last + 1):
+            for b in range(a):
+                covariance[b, a] = covariance[a, b]
+    return means, covariances

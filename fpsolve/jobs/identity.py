@@ -119,7 +119,8 @@ def _inputs(value: Any, key: str) -> Iterator[tuple[str, Table | Mesh | Array | 
             yield from _inputs({name: getattr(value, name) for name in type(value).model_fields}, key)
         case Mapping():
             for name, item in value.items():
-                yield from _inputs(item, f"{key}.{name}".lstrip("."))
+                if not isinstance(item, str | float | int | None):
+                    yield from _inputs(item, f"{key}.{name}".lstrip("."))
         case tuple() | list() if not all(isinstance(item, float) for item in value):
             for place, item in enumerate(value):
                 yield from _inputs(item, f"{key}[{place}]")

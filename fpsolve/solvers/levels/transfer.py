@@ -1,10 +1,13 @@
 """A solution on one lattice, seen at the centres of another; and what the gaps between such solutions imply."""
 
+import math
+from functools import lru_cache
+
 import numpy as np
 
-from fpsolve.arrays import Array
+from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.landscape import Equilibrium, Landscape
-from fpsolve.elementary import exp_in_place, log_in_place
+from fpsolve.elementary import exp, log, log_in_place
 from fpsolve.geometry.interpolation import Interpolator
 
 FARTHEST = 2.0  # the L1 distance of densities with no overlap
@@ -22,7 +25,8 @@ class Transfer:
     ) -> None:
         self._interpolate = Interpolator(source.lattice, target.lattice, allowance=0.003 if vanishes else 0.02)
         self._source = source
-        self._target, self._vanishes, self._defect = target, vanishes, None
+        self._target, self._vanishes = target, vanishes
+        self._defect = self._near_equilibrium = np.zeros(0)
         self.floor = 1e-12 / np.prod([line.length for line in target.lattice.lines])
         if gibbs is None:
             return
@@ -30,40 +34,76 @@ class Transfer:
         level = self._interpolate(level[None]) if len(level) == len(gibbs.level) > 1 else gibbs.level
         with np.errstate(invalid="ignore", over="ignore"):
             log_gibbs = np.fmax(level - target.potential / target.temperature, -np.inf)
-        interpolated = self._plain(gibbs.masses[None])
+        interpolated = np.fmax(self._interpolated(gibbs.masses[None])[0], np.log(self.floor))
         self._near_equilibrium = interpolated + 5
-        self._defect = np.clip(np.logaddexp(log_gibbs, np.log(self.floor)) - interpolated, -50, 50)
+        self._defect = np.clip(_log_with_floor(log_gibbs.ravel(), math.log(self.floor)) - interpolated, -50, 50)
 
-    def _plain(self, masses: Array) -> Array:
+    def _interpolated(self, masses: Array) -> Array:
+        """It may be below the floor, or NaN."""
         density = masses / self._source.lattice.volumes
         if self._source.has_walls:
             density[:, ~self._source.inside] = np.nan
         density += self.floor
-        if self._vanishes:
-            peaks = np.nanmax(density, axis=1, keepdims=True)
-            return log_in_place(np.fmax(self._interpolate(density / peaks) * peaks, self.floor))
-        logs = self._interpolate(log_in_place(density))
-        return np.fmax(logs, np.log(self.floor), out=logs)
+        if not self._vanishes:
+            return self._interpolate(log_in_place(density))
+        peaks = np.nanmax(density, axis=1, keepdims=True)
+        return log_in_place(np.fmax(self._interpolate(density / peaks) * peaks, self.floor))
 
     def log_density(self, masses: Array) -> Array:
-        logs = self._plain(masses)
-        if self._defect is not None:
-            logs += self._defect * (logs < self._near_equilibrium)
+        logs = np.ascontiguousarray(self._interpolated(masses))
+        _correct(logs, math.log(self.floor), self._defect, self._near_equilibrium)
         return logs
 
     def masses_of(self, log_density: Array) -> Array:
-        masses = exp_in_place(log_density.copy())
-        masses -= self.floor
-        return np.multiply(np.maximum(masses, 0, out=masses), self._target.volumes, out=masses)
+        """It overwrites its argument."""
+        _to_masses(log_density, self.floor, np.ascontiguousarray(self._target.volumes))
+        return log_density
 
     def __call__(self, masses: Array) -> Array:
         return self.masses_of(self.log_density(masses))
 
 
+@kernel
+def _log_with_floor(logs: Array, log_floor: float) -> Array:
+    """log(exp(logs) + floor)."""
+    sums = np.empty(len(logs))
+    for i in range(len(logs)):
+        sums[i] = max(logs[i], log_floor) + log(1 + exp(-abs(logs[i] - log_floor)))
+    return sums
+
+
+@kernel
+def _correct(logs: Array, log_floor: float, defect: Array, near_equilibrium: Array) -> None:
+    for frame in range(len(logs)):
+        row = logs[frame]
+        for i in range(len(row)):
+            row[i] = row[i] if row[i] > log_floor else log_floor
+        for i in range(len(defect)):
+            row[i] += defect[i] if row[i] < near_equilibrium[i] else 0.0
+
+
+@kernel
+def _to_masses(logs: Array, floor: float, volumes: Array) -> None:
+    for frame in range(len(logs)):
+        row = logs[frame]
+        for i in range(len(row)):
+            row[i] = max(exp(row[i]) - floor, 0.0) * volumes[i]
+
+
 def distance(a: Array, b: Array) -> Array:
     """The L1 distance of masses (frame, cell)."""
-    difference = a - b
-    return np.abs(difference, out=difference).sum(axis=1)
+    return _distances(np.ascontiguousarray(a), np.ascontiguousarray(b))
+
+
+@kernel
+def _distances(a: Array, b: Array) -> Array:
+    sums = np.empty(len(a))
+    for frame in range(len(a)):
+        total = 0.0
+        for i in range(a.shape[1]):
+            total += abs(a[frame, i] - b[frame, i])
+        sums[frame] = total
+    return sums
 
 
 def unsaturated(error: Array) -> Array:
@@ -79,7 +119,13 @@ def remaining_error(
     Errors are taken to keep falling at the observed order, held between the two `orders`.
     Where they are `erratic` the finer gap may be small by luck, and the coarser one bounds it from below.
     """
-    fine, coarse = np.power.outer(ratios, np.linspace(*orders, 16))
-    expected = fine * (coarse - 1) / (fine - 1)  # coarser_gap / gap, which rises with the order
+    fine, expected = _convergence(ratios, orders)
     shrink = np.interp(coarser_gap / np.maximum(gap, 1e-300 + 1e-100 * coarser_gap), expected, fine)
     return np.maximum(gap, erratic * coarser_gap / expected[-1]) / (shrink - 1)
+
+
+@lru_cache(64)
+def _convergence(ratios: tuple[float, float], orders: tuple[float, float]) -> tuple[Array, Array]:
+    """For a range of orders: the factor by which the finest error is smaller, and coarser_gap / gap."""
+    fine, coarse = np.power.outer(ratios, np.linspace(*orders, 16))
+    return fine, fine * (coarse - 1) / (fine - 1)
