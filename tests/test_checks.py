@@ -172,3 +172,9 @@ def test_hwi_holds_in_a_well_far_narrower_than_a_cell(potential):
     grid, start = fp.Grid(x=fp.Axis(-3, 3, cells=64)), fp.Gaussian(mean=1, std=0.4)
     result = fp.evolve(grid, fp.Equation(potential=potential, beta=1), start, end=1, frames=3)
     assert fp.check(result).checks["hwi"].passed
+
+
+def test_the_gap_of_a_very_long_slope():
+    grid = fp.Grid(x=fp.Axis(0, 1e4, cells=20_000))
+    result = fp.evolve(grid, fp.Equation(potential="x", beta=1), "exp(-2*x)", end=1, frames=2)
+    assert fp.check(result).spectral_gap == approx(0.25, rel=0.01)

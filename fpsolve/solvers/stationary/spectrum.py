@@ -10,12 +10,15 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.direct.elimination import Factors
 from fpsolve.discrete.direct.resolvent import Eliminator
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.discrete.operator import Operator
 
 RELATIVE_ERROR = 1e-5
 _MOST_STEPS = 20_000
+_PATIENCE = 100  # Lanczos steps before the shift moves
+_CLEAR = 1e-9  # a gap below this share of the exit rates is lost in the round-off of a subtraction
 
 
 def spectral_gap(landscape: Landscape) -> float | None:
@@ -35,16 +38,37 @@ def spectral_gap(landscape: Landscape) -> float | None:
         if (gap := _by_stencil(operator, deflate, int(steps))) is not None or not fits:
             return gap
     # A shift far below the gap is harmless, but one far above it hides it. So go down until the gap shows.
-    shift = 1e-10 * float(operator.exit_rates @ null**2) / max(landscape.space.extent) ** 2
+    rate = float(operator.exit_rates @ null**2)
+    shift = 1e-10 * rate / max(landscape.space.extent) ** 2
     while shift > 1e-280:
         factors = eliminator.resolvent(shift).factors
         factors.symmetrise()
-        ritz = islice(_lanczos(partial(factors.solve, scale=shift), deflate, len(null)), _MOST_STEPS)
-        kept = next((value for value, residual in ritz if residual <= 1e-8 * value), None)
-        if kept is None or kept < 0.99:
+        for step, (kept, residual) in enumerate(_lanczos(partial(factors.solve, scale=shift), deflate, len(null))):
+            if residual <= 1e-8 * kept:
+                break
+            if step == _MOST_STEPS:
+                return None
+            if step == _PATIENCE and (guess := shift * (1 / kept - 1)) > _CLEAR * rate:
+                return _in_a_cluster(eliminator, deflate, guess)
+        if kept < 0.99:
             return kept and shift * (1 / kept - 1)
         shift *= 1e-12
     return 0.0
+
+
+def _in_a_cluster(eliminator: Eliminator, deflate: Callable[[Array], Array], gap: float) -> float:
+    """A long slope packs the rates densely, far from 0. So the shift closes in on the estimated `gap` from below."""
+    (links, fronts), exit_rates, shift = eliminator.dissection, eliminator.operator.exit_rates, 0.0
+    rates = np.sqrt(links.outward) * np.sqrt(links.inward)
+    while True:
+        shift += 0.97 * (gap - shift)
+        factors = Factors.of(links._replace(outward=rates, inward=rates), fronts, exit_rates - shift, subtracting=True)
+        for value, residual in islice(
+            _lanczos(partial(factors.solve, scale=shift), deflate, len(exit_rates)), _PATIENCE
+        ):
+            gap = shift * (1 + 1 / value)
+            if residual * (gap - shift) <= 1e-8 * value * gap:
+                return gap
 
 
 def _by_stencil(operator: Operator, deflate: Callable[[Array], Array], steps: int) -> float | None:
@@ -53,7 +77,7 @@ def _by_stencil(operator: Operator, deflate: Callable[[Array], Array], steps: in
     symmetric = replace(operator, forward=rates, backward=rates)
     diagonal = symmetric.exit_rates - operator.exit_rates
     for value, residual in islice(_lanczos(lambda x: symmetric @ x + diagonal * x, deflate, len(diagonal)), steps):
-        if -value < 1e-9 * operator.exit_rates.max():
+        if -value < _CLEAR * operator.exit_rates.max():
             break
         if residual < RELATIVE_ERROR * -value:
             return -value
