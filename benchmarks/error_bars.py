@@ -3,11 +3,23 @@
 import sys
 from collections.abc import Iterator
 
+import exact_numbers
+import exact_problems
+import exact_series
+import exact_spectra
 import numpy as np
-from exact_problems import KINDS
 from timing import header, row
 
 ROUND_OFF = 1e-9  # an error below this counts as this
+KINDS = exact_problems.KINDS | {
+    "moments and entropy": exact_series.moments,
+    "exits": exact_series.exits,
+    "infinite ranges": exact_series.infinite,
+    "rates in checks": exact_series.decay,
+    "spectra far from normal": exact_spectra.spectra,
+    "longest passages": exact_spectra.longest_passages,
+    **exact_numbers.KINDS,
+}
 
 
 def ratios(kind: str) -> Iterator[tuple[str, float, float]]:

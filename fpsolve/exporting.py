@@ -11,11 +11,11 @@ from typing import IO
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.io.files import replacing, replacing_all
 from fpsolve.io.outputs import refuse_input, spare_name
 from fpsolve.io.paraview import Scene, holds_xdmf_numbers, write_vtkhdf, write_xdmf
-from fpsolve.io.sharing import shared_case
 from fpsolve.io.stored import Stored
 from fpsolve.result import Result, opened
 
@@ -62,11 +62,15 @@ def _write_xdmf(result: Result, path: Path) -> None:
 def _write_csv(result: Result, path: Path) -> None:
     if "time" not in result:
         raise InputError("this result has no time series; export its steady state to .npz")
-    axes = result.axes
-    columns = {name: result[name] for name in ["time", *result.names()] if result.dimensions(name) == ("time",)}
-    columns |= {f"mean_{name}": result.mean[:, axis] for axis, name in enumerate(axes)}
-    for a, b in combinations_with_replacement(range(len(axes)), 2):
-        columns[f"covariance_{axes[a]}_{axes[b]}"] = result.covariance[:, a, b]
+    axes, series = result.axes, [name for name in result.names() if result.dimensions(name) == ("time",)]
+    errors = [name for name in series if name.endswith("_error") and name.removesuffix("_error") in series]
+    columns: dict[str, Array] = {}
+    for names, suffix in ((["time", *(name for name in series if name not in errors)], ""), (errors, "_error")):
+        columns |= {name: result[name] for name in names}
+        if f"mean{suffix}" in result:
+            columns |= {f"mean_{name}{suffix}": result[f"mean{suffix}"][:, axis] for axis, name in enumerate(axes)}
+            for a, b in combinations_with_replacement(range(len(axes)), 2):
+                columns[f"covariance_{axes[a]}_{axes[b]}{suffix}"] = result[f"covariance{suffix}"][:, a, b]
     with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([list(columns), *np.column_stack(list(columns.values())).tolist()])
 
@@ -75,7 +79,7 @@ def _write_npz(result: Result, path: Path) -> None:
     # Not np.savez, which takes names as keywords, and so fails on an axis called `file`.
     arrays = {name: result.sliceable(name) for name in [*result.names(), *["mesh/simplices"] * result.on_mesh]} | {
         "axes": result.axes,
-        "case": shared_case(result.attrs).text,
+        "case": result.attrs["case"],
     }
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, values in arrays.items():

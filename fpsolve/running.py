@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Self
 
@@ -17,16 +16,14 @@ from fpsolve.io.hdf5 import FUNCTIONS, Writer
 from fpsolve.io.outputs import refuse_input
 from fpsolve.jobs.identity import Identity, input_files
 from fpsolve.jobs.job import Block, Job
+from fpsolve.jobs.preparing import FitLog, prepare_job
 from fpsolve.jobs.progress import Watcher, unwatched
 from fpsolve.jobs.resuming import Keeper, MismatchError, checkpoint_of, owner_of, solved_again
 from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.case import Case
 from fpsolve.result import Result, check_result_path, landscape_datasets, load
-from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
+from fpsolve.solvers.checkpoint import AFRESH, Checkpoint
 from fpsolve.version import FORMAT_VERSION, VERSION
-
-# An earlier search's evaluations, what keeps this one's, and who watches it.
-_FitLog = tuple[Memory, Callable[[Memory], object], Watcher]
 
 
 def run_in_memory(case: Case, on_fit: Watcher = unwatched) -> Result:
@@ -152,7 +149,9 @@ class _FileRun:
             keep(vars(Checkpoint(job.plan)))
         for first, (series, memory) in _numbered(self._case, job, since.frames):
             if (end := first + len(series["density"])) > done:
-                writer.append(max(first, done), {name: rows[max(done - first, 0) :] for name, rows in series.items()})
+                new = {name: rows[max(done - first, 0) :] for name, rows in series.items() if name in stored}
+                writer.append(max(first, done), new)
+                del new
             if memory and end < len(stored.datasets["time"]):
                 keep(vars(Checkpoint(job.plan, end, memory)))
             self._on_progress(max(end, done))
@@ -164,14 +163,10 @@ class _FileRun:
 
 
 def _prepare(
-    case: Case, identity: Identity, since: Checkpoint, earlier: Result | None, fit_log: _FitLog
+    case: Case, identity: Identity, since: Checkpoint, earlier: Result | None, fit_log: FitLog
 ) -> tuple[Job, Result]:
     """The job, before the first frame that follows the checkpoint, and its result with NaN for every frame."""
-    tuned = import_module("fpsolve.jobs.fit").tune(case, *fit_log) if case.fit else None
-    case = tuned.case if tuned else case
-    kind = "flow" if case.terms.nonlinear else case.kind
-    job: Job = import_module(f"fpsolve.jobs.{kind}").prepare(case, since, earlier)  # a run loads only its own solvers
-    job = tuned.added_to(job) if tuned else job
+    job, case = prepare_job(case, since, earlier, fit_log)
     space = job.landscape.space
     attributes = {
         "format_version": FORMAT_VERSION,

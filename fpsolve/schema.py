@@ -1,8 +1,10 @@
 """Which datasets a result has, and their dimensions."""
 
 SPACE = "space"  # stands for a grid's axes, or a mesh's cell
+SIDES = ("grid/low_sides", "grid/high_sides")
 # A group of datasets has no dimensions, like a number.
 DIMENSIONS = {
+    **dict.fromkeys(SIDES, ("time", "axis")),
     "time": ("time",),
     "axis": ("axis",),
     "axis2": ("axis2",),
@@ -14,7 +16,7 @@ DIMENSIONS = {
     "current": (SPACE, "axis"),
     "density": ("time", SPACE),
     **dict.fromkeys(("error", "mass", "kl", "l1", "fisher", "free_energy"), ("time",)),
-    **dict.fromkeys(("frames_done", "rate", "w2", "w2_squared"), ()),
+    **dict.fromkeys(("frames_done", "rate", "w2", "w2_squared", "longest_passage_time", "strongest_current"), ()),
     **dict.fromkeys(("grid", "mesh", "chain", "sets", "ends"), ()),
     **dict.fromkeys(("mode", "eigenvalues", "frequencies"), ("mode",)),
     "modes": ("mode", SPACE),
@@ -55,7 +57,7 @@ BY_EQUATION = {
     "gradient": ("potential", "equilibrium", "current"),
     "reversible": ("equilibrium", "current", "chain/cells", "chain/rates"),
     "general": ("equilibrium", "current"),
-    **dict.fromkeys(("nonlinear", "absorbing", "driven", "unsettled"), ()),
+    **dict.fromkeys(("nonlinear", "absorbing", "driven", "unsettled", "transient"), ()),
 }
 # These have a field for each frame, so they may be larger than memory.
 BULKY = ("density", "velocity", "particles", "particle_log_density", "chain/diffusion", "chain/probes")

@@ -8,8 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fpsolve.arrays import Array
+from fpsolve.remarks import remarks
+
 if TYPE_CHECKING:
     from fpsolve.result import Result
+
+UNRESOLVED = 0.3  # an L1 error, over the mass, beyond which a density says nothing
+_MOST_RATES = 6  # that are shown
 
 
 def summary_rows(result: Result) -> dict[str, str]:
@@ -21,7 +27,7 @@ def summary_rows(result: Result) -> dict[str, str]:
         rows["noise"] = _noise(result)
     else:
         rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
-        rows["W₂"] = f"{result.w2:.6g}; W₂² = {result.w2_squared:.7g} ± {result.w2_squared_error:.1e}"
+        rows["W₂"] = f"{_shown(result, 'w2')}; W₂² = {_shown(result, 'w2_squared', digits=7)}"
     if (walls or result.on_mesh) and (regions := result.landscape.regions.max() + 1) > 1:
         rows[space.kind] += f", {'which leave' if walls else 'in'} {regions} separate regions"
     if "time" not in result:
@@ -35,16 +41,42 @@ def summary_rows(result: Result) -> dict[str, str]:
     if result.frames_done and not result.is_geodesic:
         rows["error"] = _error(result)
         if "kl" in result:
-            rows["KL"] = f"{result.kl[0]:.4g} at first, {result.kl[-1]:.4g} at last"
+            rows["KL"] = _course(result, "kl", digits=4)
         elif "free_energy" in result:
-            rows["energy"] = f"{result.free_energy[0]:.6g} at first, {result.free_energy[-1]:.6g} at last"
+            rows["energy"] = _course(result, "free_energy")
         if result.absorbing:
-            lost = (f"{result[f'absorbed_{edge}'][-1]:.6g} through {edge}" for edge in result.absorbing)
-            rows["lost"] = f"{', '.join(lost)}; {result.mass[-1]:.3g} is left"
+            lost = (f"{_shown(result, f'absorbed_{edge}', -1)} through {edge}" for edge in result.absorbing)
+            rows["lost"] = f"{', '.join(lost)}; {_shown(result, 'mass', -1, digits=3)} is left"
     if result.has_particles:
         kind = "flow" if "particle_log_density" in result else "Langevin"
         rows["paths"] = f"{len(result.particle):,} {kind} paths from the seed {result.stated('particles', 'seed')}"
-    return rows | _findings(result) | _fit(result)
+    return rows | _findings(result) | _fit(result) | remarks(result)
+
+
+def with_error(value: float, error: float | Array | None, digits: int = 6) -> str:
+    """`value ± error`. An infinite value has no error to show."""
+    return f"{value:.{digits}g}" if error is None or not math.isfinite(value) else f"{value:.{digits}g} ± {error:.1e}"
+
+
+def why_no_steady_state(result: Result) -> str:
+    """For a run whose equation would settle within its cells."""
+    if result.stated("analysis", "steady_state") is False:
+        return "the case leaves the steady state out"
+    if result.attrs.get("runs_away"):
+        return "no cut of the infinite range holds a steady state"
+    return "the steady state costs far more than the run; analysis.steady_state = true asks for it"
+
+
+def _shown(result: Result, name: str, index: int | tuple[int, ...] = (), digits: int = 6) -> str:
+    """An entry of a dataset, with its own error if the result has that."""
+    error = result[f"{name}_error"][index] if f"{name}_error" in result else None
+    return with_error(result[name][index], error, digits)
+
+
+def _course(result: Result, name: str, digits: int = 6) -> str:
+    is_point = result.time[0] == 0 and f"{name}_error" in result and np.isinf(result[f"{name}_error"][0])
+    first = "infinite" if is_point and result.stated("initial", "point") else _shown(result, name, 0, digits)
+    return f"{first} at first, {_shown(result, name, -1, digits)} at last"
 
 
 def summary_html(result: Result) -> str:
@@ -76,41 +108,52 @@ def _noise(result: Result) -> str:
 
 def _findings(result: Result) -> dict[str, str]:
     rows = {}
+    if result.attrs.get("equation") == "transient":
+        rows["steady"] = f"left out, and KL with it: {why_no_steady_state(result)}"
     if "equilibrium_error" in result:
-        strongest = np.linalg.norm(result.current, axis=-1).max()
-        flow = (
-            "in detailed balance"
-            if result.attrs["equation"] != "general"
-            else f"a current of up to {strongest:.4g} ± {result.current_error:.1e}"
-        )
+        flow = "in detailed balance"
+        if result.attrs["equation"] == "general":
+            strongest = np.linalg.norm(result.current, axis=-1).max()
+            flow = f"a current of up to {with_error(strongest, result.datasets.get('strongest_current_error'), 4)}"
         rows["steady"] = f"{flow}; the density's error is about {result.equilibrium_error:.1e} in L1"
     if "eigenvalues" in result:
-        pairs = list(zip(result.eigenvalues, result.frequencies, strict=True))
-        shown = [f"{rate:.5g}" + f"{turn:+.5g}i" * bool(turn) for rate, turn in pairs[:6]] + ["…"] * (len(pairs) > 6)
-        decaying = result.eigenvalues > 0
-        worst = np.max(result.eigenvalues_error[decaying] / result.eigenvalues[decaying], initial=0)
-        rows["decay"] = f"{', '.join(shown)}; the rates' relative error is up to {worst:.1e}"
+        shown = [_decay_rate(result, mode) for mode in range(min(len(result.eigenvalues), _MOST_RATES))]
+        rows["decay"] = ", ".join(shown) + (", …" if len(result.eigenvalues) > _MOST_RATES else "")
     if "passage_time" in result:
-        longest = np.nanmax(result.passage_time)
-        rows["passage"] = f"takes up to {longest:.6g} on average, ± {result.passage_time_error:.1e}"
+        longest = with_error(np.nanmax(result.passage_time), result.datasets.get("longest_passage_time_error"))
+        rows["passage"] = f"takes {longest} on average from the slowest start"
     if "rate" in result:
-        rows["rate"] = f"{result.rate:.6g} ± {result.rate_error:.1e} from source to target"
+        rows["rate"] = f"{_shown(result, 'rate')} from source to target"
     return rows
+
+
+def _decay_rate(result: Result, mode: int) -> str:
+    if result.eigenvalues[mode] == result.eigenvalues_error[mode] == 0:
+        return "0"
+    rate = _shown(result, "eigenvalues", mode, digits=5)
+    return f"{rate} at the frequency {_shown(result, 'frequencies', mode, 5)}" if result.frequencies[mode] else rate
 
 
 def _fit(result: Result) -> dict[str, str]:
     if not (status := result.attrs.get("fit_status")):
         return {}
     losses, names = result.fit_loss, result.stated("fit", "parameters")
-    course = f"{losses[0]:.6g} at first, {losses[-1]:.6g} after {len(losses)} iterations"
     if status == "evaluated":
-        rows = {"fit": f"not tried, since iterations = 1; the loss is {losses[0]:.9g}"}
+        rows = {"fit": f"not tried, since iterations = 1; the loss is {_shown(result, 'fit_loss', 0, digits=9)}"}
     else:
-        rows = {"fit": f"{status if status == 'converged' else f'NOT converged ({status})'}; the loss is {course}"}
-    if names:
+        verdict = status if status == "converged" else f"NOT converged ({status})"
+        course = f"{losses[0]:.6g} at first, {_shown(result, 'fit_loss', -1)} after {len(losses)} iterations"
+        rows = {"fit": f"{verdict}; the loss is {course}"}
+
+    def listed(dataset: str, prefix: str = "") -> str:
+        return ", ".join(f"{prefix}{name} = {_shown(result, dataset, (-1, k), 7)}" for k, name in enumerate(names))
+
+    if names and status == "evaluated":  # these are the user's own values
         rows["values"] = ", ".join(f"{n} = {x:.7g}" for n, x in zip(names, result.fit_parameters[-1], strict=True))
+    elif names:
+        rows["values"] = listed("fit_parameters")
     if names and status != "converged":
-        rows["slopes"] = ", ".join(f"∂/∂{n} = {x:.7g}" for n, x in zip(names, result.fit_gradient[-1], strict=True))
+        rows["slopes"] = listed("fit_gradient", "∂/∂")
     return rows
 
 

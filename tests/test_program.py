@@ -88,7 +88,7 @@ def test_check_and_info(stored, program):
         "limit": None,
         "reason": "no rate is claimed",
     }
-    assert "density               time: 4, x: 24, y: 20" in program("info", stored)
+    assert "density                       time: 4, x: 24, y: 20" in program("info", stored)
     with h5py.File(stored, "r+") as file:
         file["density"][2] = file["density"][0]
     assert "FAILED: kl_monotone" in program("check", stored, status=1)

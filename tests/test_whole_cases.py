@@ -121,4 +121,5 @@ def test_a_run_keeps_its_laws_however_it_is_written(problem, change):
     other, same_masses = replace(problem, **change).run()
     assert np.abs(same_masses - masses).sum(axis=(1, 2)).max() <= 1e-6 * problem.mass
     assert other.error == approx(result.error, rel=0.5, abs=1e-6)
-    assert fp.check(other).passed
+    failed = {name for name, verdict in fp.check(other).checks.items() if verdict.passed is False}
+    assert failed <= {"resolved"}  # the laws hold on any cells, however few

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,19 +12,23 @@ from fpsolve.analysis.cloud_check import check_cloud
 from fpsolve.analysis.conservation import check_conservation, check_frames_conserve
 from fpsolve.analysis.dissipation import check_dissipation
 from fpsolve.analysis.energy_check import check_energy
+from fpsolve.analysis.fitted_rate import Estimate, against_gap, fitted_rate, has_slower_mode
+from fpsolve.analysis.gap_error import gap_error, with_conductance_errors
 from fpsolve.analysis.geodesic_checks import check_geodesic
 from fpsolve.analysis.grid_convexity import GridConvexity
 from fpsolve.analysis.history import History, balanced_landscape, coarsened, follows_finer_grids, measure
 from fpsolve.analysis.mesh_convexity import MeshConvexity
 from fpsolve.analysis.report import Report, Verdict
+from fpsolve.analysis.resolution import check_resolved
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Landscape
-from fpsolve.errors import located
+from fpsolve.errors import InputError, located
 from fpsolve.geometry.mesh import Mesh
-from fpsolve.machine import serial_blas
+from fpsolve.machine import in_parallel, serial_blas
 from fpsolve.model.options import to_number, using_parameters
 from fpsolve.result import Result, opened
 from fpsolve.solvers.stationary.spectrum import RELATIVE_ERROR, spectral_gap
+from fpsolve.summary import why_no_steady_state
 
 _NAMES = (
     *("mass", "positivity", "kl_monotone", "pinsker", "dissipation", "kl_decay", "claimed_rate", "energy_monotone"),
@@ -40,22 +45,46 @@ _WHY_NOT = {
 
 
 def check(result: Result | str | os.PathLike[str], *, rate: float | str | None = None) -> Report:
-    """Recompute everything from the densities. `rate` claims KL(t) ≤ exp(−rate·t) KL(0), as `[check] rate` does."""
+    """Test a result against the identities and bounds that must hold, recomputing everything from its densities.
+
+    Parameters
+    ----------
+    result
+        A result, or the path of one.
+    rate
+        Claims KL(t) ≤ exp(−rate·t) KL(0), as `[check] rate` does. A formula may use `beta`.
+
+    Returns
+    -------
+    Report
+        A verdict for each check, and the decay rates with their errors.
+
+    Raises
+    ------
+    InputError
+        If the result cannot test the `rate`, as when it has no steady state.
+    """
     result = opened(result)
     beta = math.sqrt(result.attrs.get("temperature", 0))
     with located("rate"), using_parameters({"beta": beta} if beta else {}):
         claim = result.attrs.get("claimed_rate") if rate is None else to_number(rate)
     with serial_blas(), np.errstate(invalid="ignore"):
-        report = _geodesic(result) if result.is_geodesic else _relaxation(result, claim, with_transport=True)
+        report = _geodesic(result) if result.is_geodesic else _relaxation(result, claim, in_full=True)
+        checks = report.checks | {"resolved": check_resolved(result)}
         if result.has_particles:
-            report = replace(report, checks=report.checks | {"particles": check_cloud(result)})
-    return replace(report, status=str(result.attrs["status"]), frames=int(result.frames_done))
+            checks["particles"] = check_cloud(result)
+    claimed = checks.get("claimed_rate", Verdict.skipped("a geodesic has no steady state"))
+    if claim is not None and claimed.passed is None:
+        if rate is not None:
+            raise InputError(f"cannot be tested: {claimed.reason}", "rate")
+        checks["claimed_rate"] = Verdict(False, reason=f"it cannot be tested: {claimed.reason}")
+    return replace(report, checks=checks, status=str(result.attrs["status"]), frames=int(result.frames_done))
 
 
 def decay_report(result: Result) -> Report:
     """As much of a relaxation's report as a figure needs."""
     with serial_blas(), np.errstate(invalid="ignore"):
-        return _relaxation(result, result.attrs.get("claimed_rate"), with_transport=False)
+        return _relaxation(result, result.attrs.get("claimed_rate"), in_full=False)
 
 
 def _geodesic(result: Result) -> Report:
@@ -64,21 +93,23 @@ def _geodesic(result: Result) -> Report:
     return Report(check_frames_conserve(result) | check_geodesic(result))
 
 
-def _relaxation(result: Result, claim: float | None, *, with_transport: bool) -> Report:
+def _relaxation(result: Result, claim: float | None, *, in_full: bool) -> Report:
+    """Unless `in_full`, the transport inequalities and the rates' errors are left out."""
     if result.attrs["equation"] == "nonlinear":
         return _flow(result, claim)
     if "equilibrium" not in result:
         return Report(_without_equilibrium(result))
     landscape, beta = balanced_landscape(result), math.sqrt(result.attrs["temperature"]) or None
-    gap = _stored_gap(result) if result.attrs["equation"] == "general" else spectral_gap(landscape)
+    gap = _gap(result, landscape, with_error=in_full)
+    known = Report({}, beta=beta, **_named("spectral_gap", gap))
     checks, mass = dict.fromkeys(_NAMES, Verdict.skipped("too few frames")), _steady_mass(result)
     if not result.frames_done or not (np.isfinite(mass) and mass > 0):
-        return Report(checks | check_conservation(mass, result.equilibrium.ravel(), result), None, gap, None, beta)
+        return replace(known, checks=checks | check_conservation(mass, result.equilibrium.ravel(), result))
 
     history = measure(result, landscape)
     checks |= check_conservation(np.append(history.mass, mass), history.least, result) | {"pinsker": _pinsker(history)}
     if result.frames_done == 1:
-        return Report(checks, None, gap, None, beta, _curves(history, {}))
+        return replace(known, checks=checks, curves=_curves(history, {}))
 
     # A Markov chain obeys the discrete identities exactly. Any other solution does so to its error.
     slack = history.kl_error * (result.attrs["method"] != "exponential")
@@ -87,20 +118,30 @@ def _relaxation(result: Result, claim: float | None, *, with_transport: bool) ->
         _kl_falls(history, step_slack),
         _energy(result, history, step_slack),
     )
-    bounds, of_convexity = _from_convexity(result, landscape, history, with_transport=with_transport)
+    bounds, of_convexity = _from_convexity(result, landscape, history, with_transport=in_full)
     if result.attrs["equation"] == "general":
         checks["dissipation"] = Verdict.skipped("it needs detailed balance on the stored grid")
         bounds["spectral"] = decay.Bound(checks["dissipation"])
     else:
         checks["dissipation"] = check_dissipation(result, landscape, history, step_slack)
-        bounds["spectral"] = _spectral(result, history, gap, slack)
+        bounds["spectral"] = _spectral(result, history, gap.value if gap else None, slack)
     checks |= of_convexity | {"kl_decay": decay.overall(bounds)}
     bounds["claimed"] = _claimed(history, claim)
     checks["claimed_rate"], chain = bounds["claimed"].verdict, None
     if beta:
-        bounds["rate_beta"] = decay.exponential_bound(history, beta)
-        chain = bool(checks["pinsker"].passed and bounds["rate_beta"].verdict.passed)
-    return Report(checks, decay.fitted_rate(history), gap, chain, beta, _curves(history, bounds))
+        bounds["rate_beta"] = decay.claimed_bound(history, beta)
+        chain = bounds["rate_beta"].verdict.passed and checks["pinsker"].passed
+    fitted = fitted_rate(history)
+    if fitted and gap and in_full:
+        is_known = result.attrs["equation"] != "general"  # the operator, with which to look past the last frame
+        speed = fitted.value
+        fitted = against_gap(fitted, gap, lambda: not is_known or has_slower_mode(result, landscape, history, speed))
+    curves = _curves(history, bounds)
+    return replace(known, checks=checks, rate_beta_holds=chain, curves=curves, **_named("fitted_rate", fitted))
+
+
+def _named(name: str, estimate: Estimate | None) -> dict[str, Any]:
+    return {name: estimate.value, f"{name}_error": estimate.error} if estimate else {}
 
 
 def _flow(result: Result, claim: float | None) -> Report:
@@ -114,7 +155,7 @@ def _flow(result: Result, claim: float | None) -> Report:
     slack, claimed = history.kl_noise + history.kl_error * follows_finer_grids(result), _claimed(history, claim)
     checks["kl_monotone"] = _kl_falls(history, slack[1:] + slack[:-1])
     checks["pinsker"], checks["claimed_rate"] = _pinsker(history), claimed.verdict
-    return Report(checks, decay.fitted_rate(history), curves=_curves(history, {"claimed": claimed}))
+    return Report(checks, curves=_curves(history, {"claimed": claimed}), **_named("fitted_rate", fitted_rate(history)))
 
 
 def _from_convexity(
@@ -150,7 +191,7 @@ def _energy(result: Result, history: History, slack: Array) -> Verdict:
 def _claimed(history: History, claim: float | None) -> decay.Bound:
     if claim is None:
         return decay.Bound(Verdict.skipped("no rate is claimed"))
-    return decay.exponential_bound(history, claim)
+    return decay.claimed_bound(history, claim)
 
 
 def _curves(history: History, bounds: dict[str, decay.Bound]) -> dict[str, Array]:
@@ -163,9 +204,9 @@ def _pinsker(history: History) -> Verdict:
 
 
 def _without_equilibrium(result: Result) -> dict[str, Verdict]:
-    reason = _WHY_NOT[result.attrs["equation"]]
+    reason = _WHY_NOT.get(result.attrs["equation"]) or why_no_steady_state(result)
     checks = dict.fromkeys(_NAMES, Verdict.skipped(reason)) | {"energy_monotone": check_energy(result)}
-    checks["kl_decay"] = Verdict.skipped(reason, rate=None, theorem=None)
+    checks["kl_decay"] = Verdict.skipped(reason, rate=None, prefactor=None, theorem=None)
     if not result.frames_done and "passage_time" in result:
         checks["positivity"] = check_conservation(np.ones(1), np.zeros(0), result)["positivity"]
         return checks | {"mass": Verdict.skipped("no frames")}
@@ -174,15 +215,25 @@ def _without_equilibrium(result: Result) -> dict[str, Verdict]:
     return checks | check_frames_conserve(result)
 
 
-def _stored_gap(result: Result) -> float | None:
-    rates = result.datasets.get("eigenvalues", np.zeros(0))
-    return float(rates[rates > 0][0]) if (rates > 0).any() else None
+def _gap(result: Result, landscape: Landscape, *, with_error: bool) -> Estimate | None:
+    """The run's own decay rates give the error, where it has them."""
+    decaying = np.flatnonzero(result.datasets.get("eigenvalues", np.zeros(0)) > 0)
+    stored = None
+    if len(decaying):
+        stored = Estimate(float(result.eigenvalues[decaying[0]]), float(result.eigenvalues_error[decaying[0]]))
+    if result.attrs["equation"] == "general":
+        return stored
+    if stored or not with_error:
+        gap = spectral_gap(landscape)
+        return None if gap is None else Estimate(gap, stored.error + abs(stored.value - gap) if stored else math.inf)
+    gap, raised = in_parallel(spectral_gap, [landscape, with_conductance_errors(landscape)])
+    return None if gap is None else Estimate(gap, gap_error(landscape, gap, raised))
 
 
 def _spectral(result: Result, history: History, gap: float | None, slack: Array) -> decay.Bound:
     if gap is None:
         return decay.Bound(Verdict.skipped("no gap was found: no cells connect, or memory does not reach"))
-    gap_error = RELATIVE_ERROR * gap
+    doubt = RELATIVE_ERROR * gap
     if follows_finer_grids(result):
-        gap_error += abs(gap - (spectral_gap(coarsened(result.landscape)) or 0))
-    return decay.spectral_bound(history, gap, gap_error, slack)
+        doubt += abs(gap - (spectral_gap(coarsened(result.landscape)) or 0))
+    return decay.spectral_bound(history, gap, doubt, slack)

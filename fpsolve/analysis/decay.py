@@ -19,13 +19,22 @@ class Bound:
     curve: Array | None = None
 
 
-def exponential_bound(history: History, rate: float, **details: float) -> Bound:
-    """KL(t) ≤ exp(−rate·t) KL(0), counted from the first frame. The slack is the error of both sides."""
+def exponential_bound(history: History, rate: float, error: Array, **details: float) -> Bound:
+    """KL(t) ≤ exp(−rate·t) KL(0), counted from the first frame. The slack is the `error` of both sides."""
     with np.errstate(over="ignore"):
         decay = np.exp(-rate * (history.time - history.time[0]))
-        limit = decay * (history.kl[0] + history.kl_error[0]) + history.kl_error + history.kl_noise
+        limit = decay * (history.kl[0] + error[0]) + error + history.kl_noise
     verdict = Verdict.at_most(history.kl[1:], limit[1:], history.time[1:], rate=float(rate), **details)
     return Bound(verdict, decay * history.kl[0])
+
+
+def claimed_bound(history: History, rate: float) -> Bound:
+    """As `exponential_bound`, for a rate that no theorem gives. A frame with both sides in the noise tests nothing."""
+    bound = exponential_bound(history, rate, history.kl_claim_error)
+    assert bound.curve is not None
+    if (np.maximum(history.kl, bound.curve) <= history.kl_noise)[1:].all():
+        return Bound(Verdict.skipped("KL is below the solver's noise in every frame after the first; add earlier ones"))
+    return bound
 
 
 def spectral_bound(history: History, gap: float, gap_error: float, slack: Array | float) -> Bound:
@@ -39,18 +48,33 @@ def spectral_bound(history: History, gap: float, gap_error: float, slack: Array 
         if own[frame] < curve[frame]:
             log_chi2, faint = history.log_chi2[frame], history.faint_kl[frame]
     limit = curve + slack + history.kl_noise
-    return Bound(Verdict.at_most(history.kl[1:], limit[1:], history.time[1:], rate=2 * gap), curve)
+    details = {"rate": 2 * gap, "prefactor": _prefactor(history, 2 * gap)}
+    return Bound(Verdict.at_most(history.kl[1:], limit[1:], history.time[1:], **details), curve)
+
+
+def _prefactor(history: History, rate: float) -> float:
+    """The least C for which the frames prove KL(t) ≤ C exp(−rate·t) KL(0) at all times, between them too.
+
+    After a frame s, KL(t) ≤ exp(−rate (t − s)) χ²(s). Before it, KL is at most what it was in the frame before.
+    """
+    if not history.kl[0] > history.kl_noise[0]:
+        return 1.0
+    with np.errstate(divide="ignore", over="ignore"):
+        growth = rate * (history.time - history.time[0])
+        before = np.maximum.accumulate(np.log(np.append(history.kl[0], history.kl[:-1])) + growth)
+        return max(float(np.exp(np.maximum(before, history.log_chi2 + growth).min()) / history.kl[0]), 1.0)
 
 
 def convexity_bounds(history: History, convexity: Convexity, curvature: float) -> dict[str, Bound]:
     """On a convex domain with ∇²φ ⪰ `curvature`."""
     if curvature > 0:
-        bakry_emery = exponential_bound(history, 2 * curvature, curvature=curvature)
+        bakry_emery = exponential_bound(history, 2 * curvature, history.kl_error, prefactor=1.0, curvature=curvature)
     else:
         bakry_emery = Bound(Verdict.skipped(f"the potential is not uniformly convex: λ = {curvature:.3g}"))
     strength, oscillation = convexity.best_split(curvature)
     rate = 2 * strength * math.exp(-oscillation / convexity.landscape.temperature)
-    holley_stroock = exponential_bound(history, rate, curvature=strength, oscillation=oscillation)
+    details = {"prefactor": 1.0, "curvature": strength, "oscillation": oscillation}
+    holley_stroock = exponential_bound(history, rate, history.kl_error, **details)
     return {"bakry_emery": bakry_emery, "holley_stroock": holley_stroock}
 
 
@@ -59,21 +83,9 @@ def overall(bounds: dict[str, Bound]) -> Verdict:
     verdicts = {key: bound.verdict for key, bound in bounds.items()}
     applying = {key: verdict for key, verdict in verdicts.items() if verdict.passed is not None}
     if not applying:
-        return Verdict.skipped("no theorem applies", rate=None, theorem=None, bounds=verdicts)
+        return Verdict.skipped("no theorem applies", rate=None, prefactor=None, theorem=None, bounds=verdicts)
     top = max(verdict.rate for verdict in applying.values())
     fastest = next(key for key, verdict in applying.items() if verdict.rate >= _TIE * top)
     shown = next((verdict for verdict in applying.values() if not verdict.passed), applying[fastest])
-    details = {"time": shown.time, "rate": applying[fastest].rate, "theorem": THEOREMS[fastest], "bounds": verdicts}
-    return replace(shown, details=details)
-
-
-def fitted_rate(history: History) -> float | None:
-    """The slope of −log KL over the last quarter of the frames that stand above the noise."""
-    clear = np.flatnonzero(np.logical_and.accumulate(history.kl > history.kl_noise / 10 + 10 * history.faint_kl))
-    if len(clear) < 2:
-        return None
-    late = clear[-max(2, len(clear) // 4) :]
-    span = history.time[late[-1]] - history.time[late[0]]
-    return float(
-        -np.polyfit((history.time[late] - history.time[late[0]]) / span, np.log(history.kl[late]), 1)[0] / span
-    )
+    best = {"rate": applying[fastest].rate, "prefactor": applying[fastest].prefactor, "theorem": THEOREMS[fastest]}
+    return replace(shown, details={"time": shown.time, **best, "bounds": verdicts})

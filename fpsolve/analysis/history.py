@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fpsolve.analysis.observables import FAINT, Observer, steady_landscape
+from fpsolve.analysis.observables import FAINT, Observer, kl_change, steady_landscape
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium, Landscape
 from fpsolve.geometry.table import Table
@@ -22,6 +22,7 @@ class History:
 
     time: Array
     error: Array
+    kl_estimate: Array  # the run's own error of KL; or for a result that has none, what its L1 error implies
     mass: Array
     least: Array
     kl: Array
@@ -39,11 +40,16 @@ class History:
 
     @cached_property
     def kl_error(self) -> Array:
-        """An L1 error ε moves KL by about ε times the spread of log(P/q); and ε is known to a factor of 2."""
+        """The most that the L1 error can move KL by. A theorem is allowed this, so that no grid makes one fail."""
         error = self.error.copy()
         # A point or a jump is far from its cell averages, but the theorems hold from those just as well.
         error[0] = error[:2].min()
-        return 3 * error * np.sqrt(self.kl) * np.sqrt(2 + self.kl) + error**2
+        return 3 * kl_change(self.kl, error) - 2 * error**2
+
+    @cached_property
+    def kl_claim_error(self) -> Array:
+        """What a claim is allowed, since the true error is at most 4 times the estimate."""
+        return np.fmin(4 * self.kl_estimate, self.kl_error)
 
 
 def balanced_landscape(result: Result) -> Landscape:
@@ -75,7 +81,9 @@ def measure(result: Result, landscape: Landscape) -> History:
             kl = seen["kl"][0] if math.isfinite(mass) else math.nan
             l1 = np.abs(masses - stored).sum()
             rows.append((mass, least, kl, l1, dissipation, doubt, trend, *_chi2(masses, equilibrium.masses, u)))
-    return History(result.time, result.error / result.attrs["initial_mass"], *np.array(rows).T)
+    error, columns = result.error / result.attrs["initial_mass"], np.array(rows).T
+    estimate = result.kl_error if "kl_error" in result else kl_change(columns[2], error)
+    return History(result.time, error, estimate, *columns)
 
 
 def follows_finer_grids(result: Result) -> bool:

@@ -1,4 +1,4 @@
-"""What is measured on every frame."""
+"""A frame against the steady state: KL, the L1 distance, the Fisher information and the free energy."""
 
 import math
 from dataclasses import replace
@@ -43,23 +43,19 @@ class Observer:
 
     def __call__(self, masses: Array, total: float = 1.0) -> dict[str, Array]:
         """Only `free_energy` depends on the `total` mass."""
-        landscape, temperature = self._landscape, self._landscape.temperature
+        temperature = self._landscape.temperature
         sums = np.empty((5, len(masses)))
         logs = log_in_place(masses.copy())
         _sum_cells(masses, logs, self._equilibrium, *self._on_cells(), sums)
         _sum_faces(masses, logs, *self._on_faces(), sums[4])
         kl, l1, energy, entropy, dissipation = sums
-        mean, covariance = landscape.space.moments(masses)
         free_energy = total * (energy + temperature * (entropy + math.log(total)))
-        fisher = dissipation / temperature
-        return {
-            "kl": kl,
-            "l1": l1,
-            "fisher": fisher,
-            "free_energy": free_energy,
-            "mean": mean,
-            "covariance": covariance,
-        }
+        return {"kl": kl, "l1": l1, "fisher": dissipation / temperature, "free_energy": free_energy}
+
+
+def kl_change(kl: Array, distance: Array) -> Array:
+    """About how far KL moves when the density does by this L1 distance: that times the spread of log(P/q)."""
+    return distance * np.sqrt(kl) * np.sqrt(2 + kl) + distance**2
 
 
 def steady_landscape(landscape: Landscape, steady: Array) -> Landscape:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.summary import with_error
 
 # Each theorem's key in JSON, and its name in print.
 THEOREMS = {"bakry_emery": "Bakry–Émery", "holley_stroock": "Holley–Stroock", "spectral": "spectral bound"}
@@ -47,11 +48,19 @@ class Verdict:
         return f"{'n/a' if self.passed is None else 'ok' if self.passed else 'FAIL':<6}{self.measured()}"
 
     def measured(self) -> str:
-        if self.passed is None:
+        if self.value is None:
             return str(self.reason)
         when = f" at t = {self.details['time']:.4g}" if "time" in self.details else ""
-        rate = f"rate {self.details['rate']:.4g}: " if "rate" in self.details else ""
-        return f"{rate}{self.value:.4g}, limit {self.limit:.4g}{when}"
+        subject = f"{self.details['quantity']} is " if "quantity" in self.details else ""
+        if "rate" in self.details:
+            subject = f"{self.bound()}: "
+        return f"{subject}{self.value:.4g}, limit {self.limit:.4g}{when}"
+
+    def bound(self) -> str:
+        """The bound on KL that this verdict is about, whole. Its prefactor is rounded up, so that it stays true."""
+        prefactor = self.details.get("prefactor", 1)
+        factor = "" if prefactor == 1 else f"{prefactor * 1.0005:.4g} "
+        return f"KL(t) ≤ {factor}exp(−{self.details['rate']:.4g} t) KL(0)"
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,8 @@ class Report:
     curves: dict[str, Array] = field(default_factory=dict, repr=False)
     status: str = "complete"  # of the run
     frames: int = 0  # that were checked
+    fitted_rate_error: float | None = None
+    spectral_gap_error: float | None = None
 
     def __bool__(self) -> bool:
         return self.passed
@@ -80,7 +91,8 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """What `check --json` prints. JSON has no inf or NaN, so those are None."""
-        names = ("passed", "fitted_rate", "spectral_gap", "rate_beta_holds", "status", "frames", "checks")
+        rates = ("fitted_rate", "fitted_rate_error", "spectral_gap", "spectral_gap_error")
+        names = ("passed", *rates, "rate_beta_holds", "status", "frames", "checks")
         return {name: json_ready(getattr(self, name)) for name in names}
 
     def __str__(self) -> str:
@@ -97,12 +109,19 @@ class Report:
     def rates(self) -> list[str]:
         if "kl_decay" not in self.checks or not (self.curves or self.spectral_gap or self.beta):
             return []
-        decay = self.checks["kl_decay"].details
-        proved = f"{decay['rate']:.4g} ({decay['theorem']})" if decay.get("theorem") else "none"
+        decay = self.checks["kl_decay"]
+        proved = f"{decay.bound()} ({decay.theorem})" if decay.details.get("theorem") else "no rate"
         chain = {True: "held", False: "did not hold (it is not a theorem)", None: "not tested"}[self.rate_beta_holds]
-        fitted, gap = ("unknown" if rate is None else f"{rate:.4g}" for rate in (self.fitted_rate, self.spectral_gap))
+        fitted, gap = (
+            "unknown" if rate is None else with_error(rate, error, digits=4)
+            for rate, error in (
+                (self.fitted_rate, self.fitted_rate_error),
+                (self.spectral_gap, self.spectral_gap_error),
+            )
+        )
         return [
-            f"KL decay rate: fitted {fitted}, proved {proved}; spectral gap {gap}",
+            f"KL decay rate: fitted {fitted}; spectral gap {gap}",
+            f"Proved: {proved}",
             *([f"½‖P − q‖₁² ≤ KL(t) ≤ exp(−βt) KL(0) with β = {self.beta:.4g}: {chain}"] if self.beta else []),
         ]
 

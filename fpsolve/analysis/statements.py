@@ -36,6 +36,10 @@ STATEMENTS = {
         "Contraction of W₂",
         "If ∇²φ ⪰ λ, the distance from the steady state obeys W₂(t) ≤ exp(−λt) W₂(0).",
     ),
+    "resolved": (
+        "Resolution",
+        "The cells suffice: each density is known to 0.3 in L1, and each rate or cost to a factor of 2.",
+    ),
     "particles": (
         "Particles",
         "The particles are a sample of the density: each box holds its share of them, within Bernstein's bound.",

@@ -14,6 +14,7 @@ from fpsolve.jobs import geodesic
 from fpsolve.machine import require_memory, serial_blas
 from fpsolve.model.grid import Grid
 from fpsolve.result import Result
+from fpsolve.running import run_in_memory
 from fpsolve.transport.carrying import carry
 from fpsolve.transport.evaluation import BoxMap, MeshMap, ObstacleMap
 from fpsolve.transport.geodesic import Distance
@@ -22,8 +23,12 @@ from fpsolve.transport.ridges import ACTIVATIONS, MAX_RIDGES, MIN_RIDGES, SAMPLE
 
 def wasserstein(grid: Domain, initial: Any, target: Any, *, method: str | None = None) -> Distance:
     """The transport distance as `w2` and `w2_squared`, each with its error. It spares the path of `geodesic`."""
+    case = geodesic_case(grid, initial, target, method)
+    if case.infinite_axes:
+        result = run_in_memory(case)
+        return Distance(float(result.w2_squared), float(result.w2_squared_error))
     with serial_blas():
-        return geodesic.solve(geodesic_case(grid, initial, target, method)).distance
+        return geodesic.solve(case).distance
 
 
 class BrenierMap:

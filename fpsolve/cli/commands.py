@@ -33,7 +33,7 @@ def run(
         stated = read_case(case, settings + [f"solver.engine={engine}"] * bool(engine))
         began = time.perf_counter()
         try:
-            with progress_bar(0 if stated.times is None else len(stated.times)) as (advance, on_fit):
+            with progress_bar(stated.times) as (advance, on_fit):
                 result = run_to_file(
                     stated, output, on_move, advance, resume=resume, on_resume=on_resume, on_fit=on_fit
                 )

@@ -7,18 +7,32 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from fpsolve.arrays import Array
 from fpsolve.jobs.progress import Watcher, unwatched
+from fpsolve.progress import Listener, OnTime, ignore, listening
 from fpsolve.result import Result
 from fpsolve.summary import printable, summary_rows
 
 _QUIET_SECONDS = 1.0
 
 
+class _Terminal(Listener):
+    def __init__(self, on_time: OnTime = ignore) -> None:
+        self._on_time = on_time
+
+    def reached(self, time: float) -> None:
+        self._on_time(time)
+
+    def show(self, forecast: str) -> None:
+        print(f"fpsolve: {printable(forecast)}", file=sys.stderr, flush=True)
+
+
 @contextmanager
-def progress_bar(frames: int) -> Iterator[tuple[Callable[[int], None], Watcher]]:
+def progress_bar(times: Array | None) -> Iterator[tuple[Callable[[int], None], Watcher]]:
     """Yields what hears of the frames done, and of a fit. The bar shows on a terminal, in long runs."""
     if not sys.stderr.isatty():
-        yield lambda done: None, unwatched
+        with listening(_Terminal()):
+            yield lambda done: None, unwatched
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
@@ -32,10 +46,15 @@ def progress_bar(frames: int) -> Iterator[tuple[Callable[[int], None], Watcher]]
         TimeElapsedColumn(),
     )
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
+    frames = 0 if times is None else len(times)
     task = bar.add_task("Solving", total=frames or None, unit="frames")
 
     def show_frames(done: int) -> None:
-        bar.update(task, description="Solving", completed=done, total=frames, unit="frames")
+        bar.update(task, completed=done, total=frames, unit="frames")
+
+    def show_time(time: float) -> None:
+        if times is not None and times[-1]:
+            bar.update(task, description=f"Solving: t = {time:.4g} of {times[-1]:.4g}", total=frames, unit="frames")
 
     def show_fit(done: int, most: int, loss: float) -> None:
         bar.update(task, description=f"Fitting: loss {loss:.6g}", completed=done, total=most, unit="iterations at most")
@@ -43,7 +62,8 @@ def progress_bar(frames: int) -> Iterator[tuple[Callable[[int], None], Watcher]]
     timer = threading.Timer(_QUIET_SECONDS, bar.start)
     timer.start()
     try:
-        yield show_frames, show_fit
+        with listening(_Terminal(show_time)):
+            yield show_frames, show_fit
     finally:
         timer.cancel()
         timer.join()
@@ -60,6 +80,6 @@ def contents(result: Result) -> str:
     lines = ["Format {format_version}, by fpsolve {fpsolve_version}; {status}; method: {method}".format_map(attrs)]
     for name in result.names():
         sizes = zip(result.dimensions(name), np.shape(result.sliceable(name)), strict=False)
-        lines.append(f"  {name:<22}{', '.join(f'{dimension}: {size}' for dimension, size in sizes) or 'scalar'}")
+        lines.append(f"  {name:<30}{', '.join(f'{dimension}: {size}' for dimension, size in sizes) or 'scalar'}")
     case = [f"  {printable(line)}".rstrip() for line in attrs["case"].split("\n")]
     return "\n".join([*lines, "", "Case", *case]).rstrip()

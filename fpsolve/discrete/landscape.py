@@ -156,3 +156,8 @@ class Equilibrium:
         """log q + φ/β²."""
         with np.errstate(over="ignore"):
             return self.log_peak + self.floor / self.landscape.temperature
+
+    @property
+    def mean_level(self) -> float:
+        """Over the regions, by their masses. It is the free energy over β²."""
+        return float(np.sum(self.masses * np.nan_to_num(self.level)) if len(self.floor) > 1 else self.level[0])

@@ -27,6 +27,7 @@ from fpsolve.geometry.space import Space
 from fpsolve.geometry.table import Table
 from fpsolve.model.case import Case
 from fpsolve.model.coefficients import Coefficients
+from fpsolve.model.grid import NEEDS_FINITE
 from fpsolve.model.placing import Placed, depends_on_time
 
 _STRAIT = 3  # half the cells that may lie between an islet and the next open cell
@@ -35,6 +36,8 @@ _PATCHES = 6  # per axis
 
 def sample_landscape(case: Case, space: Space, times: Sequence[float] = (0.0,)) -> Landscape:
     """Where exp(−φ/β²) means nothing, the landscape is flat but for its walls. `times` sample the run."""
+    for name in case.infinite_axes:
+        raise InputError(NEEDS_FINITE, f"grid.{name}.range")
     terms, inside = case.terms, np.ones(space.size, bool)
     if case.inside is not None:
         with located("grid.inside"):

@@ -1,8 +1,7 @@
 """An equation followed in time, its steady state, and its analysis."""
 
-import math
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -11,14 +10,23 @@ from fpsolve.analysis.stored_equation import equation_datasets
 from fpsolve.arrays import Array
 from fpsolve.discrete.fields import instant
 from fpsolve.errors import InputError
-from fpsolve.jobs.job import Block, Job
+from fpsolve.jobs.job import Job
 from fpsolve.jobs.rates import analyse
-from fpsolve.jobs.solving import describe, solve, stored_potential, stored_start
+from fpsolve.jobs.series import FreeEnergy, Mass, Moments, RelativeEntropy, stored_names
+from fpsolve.jobs.solving import (
+    describe,
+    has_steady_state,
+    solve,
+    stored_frames,
+    stored_potential,
+    stored_start,
+    stored_steady_state,
+)
+from fpsolve.jobs.steady_cost import is_too_costly
 from fpsolve.model.case import Case
 from fpsolve.result import Result, chain_datasets
-from fpsolve.schema import ABOUT_EQUILIBRIUM, SERIES
-from fpsolve.solvers.checkpoint import AFRESH, Checkpoint
-from fpsolve.solvers.estimates.ladder import Ladder
+from fpsolve.solvers.checkpoint import Checkpoint
+from fpsolve.solvers.estimates.observable import Observable
 from fpsolve.solvers.fipy_engine import solve_with_fipy
 from fpsolve.solvers.levels.level import Solution
 from fpsolve.solvers.levels.linear_level import LinearLevel
@@ -29,26 +37,28 @@ _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
 
 def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times = np.zeros(1) if case.times is None else case.times
-    solution, ladder = solve(LinearLevel, case, times, since.plan)
+    if "equilibrium" not in (earlier or ()) and is_too_costly(case):
+        case = case.without_steady_state()
+    solution, ladder = solve(LinearLevel, case, times, since.plan, partial(_observables, case))
+    observables = _observables(case, solution.level, solution.equilibrium)
     if case.solver.engine:
-        solution = solve_with_fipy(solution, times)
+        solution = solve_with_fipy(solution, times, observables)
     level, terms = solution.level, case.terms
     if not case.time and solution.equilibrium is None and not (case.absorbing or case.sets):
         raise InputError(
             "this is required, since the noise does not reach every direction, and so there is no steady state", "time"
         )
-    kind, datasets = _kind(case, solution), analyse(case, ladder) | _steady_state(case, solution, ladder)
+    kind, datasets = _kind(case, solution), analyse(case, ladder) | _steady_state(case, solution)
     datasets |= stored_potential(case, level) | stored_start(case, level)
     if kind == "reversible":
         datasets |= chain_datasets(level.dynamics.operator)
     if not case.absorbing:
         datasets |= equation_datasets(terms, level.landscape, times, has_chain=kind in ("gradient", "reversible"))
     attributes = describe(case, solution, kind)
-    series = [*SERIES["evolution"], *ABOUT_EQUILIBRIUM * (solution.equilibrium is not None)]
-    series += ["free_energy"] * (level.gibbs is not None or _slides(case))
-    series += [f"{what}_{edge.name}" for edge in case.absorbing for what in ("absorbed", "outflow")]
+    series = ["density", "error", *stored_names(observables)]
     inputs = _inputs(level, [values for name, values in datasets.items() if name.startswith("sets/")])
-    job = Job(level.landscape, datasets, attributes, inputs, _frames(case, solution, since), series, solution.plan)
+    frames = stored_frames(case, solution, since)
+    job = Job(level.landscape, datasets, attributes, inputs, frames, series, solution.plan)
     if case.particles:
         from fpsolve.jobs.particles import with_particles
 
@@ -56,14 +66,11 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     return job
 
 
-def _slides(case: Case) -> bool:
-    """Whether the free energy is ∫ φP alone."""
-    return case.terms.is_descent and not (case.terms.has_noise or case.absorbing)
-
-
 def _kind(case: Case, solution: Solution[LinearLevel]) -> str:
     """Which theorems apply."""
     level = solution.level
+    if level.dynamics.settles and not has_steady_state(case, solution):
+        return "transient"
     if solution.equilibrium is None:
         return "driven" if case.terms.is_driven else "absorbing" if case.absorbing else "unsettled"
     if level.gibbs and case.terms.tensor is None:
@@ -75,23 +82,17 @@ def _kind(case: Case, solution: Solution[LinearLevel]) -> str:
     return "reversible" if level.gibbs or (is_known and (np.abs(flows) <= _IMBALANCE * traffic).all()) else "general"
 
 
-def _steady_state(case: Case, solution: Solution[LinearLevel], ladder: Ladder[LinearLevel]) -> dict[str, Array]:
-    level, space = solution.level, solution.level.space
-    if solution.equilibrium is None:
+def _steady_state(case: Case, solution: Solution[LinearLevel]) -> dict[str, Array]:
+    if not has_steady_state(case, solution):
         return {}
-    datasets = {"equilibrium": (case.mass * solution.equilibrium / space.volumes).reshape(space.shape)}
-    if level.gibbs:  # in detailed balance
-        datasets["current"] = np.zeros((*space.shape, space.ndim))
-        if case.time:  # the frames have their own error, and need not wait for the other levels
-            return datasets
-        current, current_error, error = datasets["current"], 0.0, ladder.gibbs_error()
-    else:
-        current, current_error = solution.current()
-        error = ladder.distances()([each.steady()[0][None] for each in ladder.levels])[0]
-    if solution.method == "refined" and not case.time:
-        error = next(solution.blocks(AFRESH)).error[0]
-    found: dict[str, Array | float] = {"current": current, "current_error": current_error, "equilibrium_error": error}
-    return datasets | {name: np.asarray(case.mass * values) for name, values in found.items()}
+    datasets, space = stored_steady_state(case, solution), solution.level.space
+    is_balanced = solution.level.gibbs is not None
+    flux, mean_error, peak_error = (np.zeros((*space.shape, space.ndim)), 0, 0) if is_balanced else solution.current()
+    found = {"current_error": mean_error}
+    if not is_balanced:
+        found |= {"strongest_current": np.linalg.norm(flux, axis=-1).max(), "strongest_current_error": peak_error}
+        flux = case.mass * flux
+    return datasets | {"current": flux} | {name: np.asarray(case.mass * value, float) for name, value in found.items()}
 
 
 def _inputs(level: LinearLevel, sets: list[Array]) -> Iterator[Array]:
@@ -101,34 +102,18 @@ def _inputs(level: LinearLevel, sets: list[Array]) -> Iterator[Array]:
         yield from (operator.forward, operator.backward, level.dynamics.speeds(time))
 
 
-def _frames(case: Case, solution: Solution[LinearLevel], since: Checkpoint) -> Generator[Block, None, None]:
-    level, mass, space = solution.level, case.mass, solution.level.space
-    observe = _observer(case, solution)
-    heights = np.nan_to_num(stored_potential(case, level)["potential"].ravel(), posinf=0) if _slides(case) else None
-    with closing(solution.blocks(since)) as blocks:
-        for masses, absorbed, outflow, error, memory in blocks:
-            totals = masses.sum(axis=1)
-            series = {"mass": mass * totals, "error": mass * error}
-            for sink, edge in enumerate(level.dynamics.edges):
-                series |= {
-                    f"absorbed_{edge.name}": mass * absorbed[:, sink],
-                    f"outflow_{edge.name}": mass * outflow[:, sink],
-                }
-            if heights is not None:
-                series["free_energy"] = mass * masses @ heights
-            if observe:
-                series |= observe(masses, mass)
-            else:  # the moments of what is left
-                mean, covariance = space.moments(masses / np.where(totals > 0, totals, math.nan)[:, None])
-                series |= {"mean": mean, "covariance": covariance}
-            yield Block({"density": (masses * (mass / space.volumes)).reshape(-1, *space.shape)} | series, memory)
+def _observables(case: Case, level: LinearLevel, steady: Array | None) -> list[Observable]:
+    found: list[Observable] = [Mass(case.mass, level.dynamics.edges), Moments(level.space)]
+    if steady is not None and case.analysis.steady_state is not False:
+        if level.gibbs is None:
+            return [*found, RelativeEntropy(case, SteadyObserver(level.landscape, steady))]
+        # Finer grids may share the mass among separate regions in another way than this one would.
+        gibbs = (level.gibbs_of(steady) if steady is not level.gibbs.masses and case.initial else None) or level.gibbs
+        return [*found, RelativeEntropy(case, Observer(level.landscape, gibbs), gibbs)]
+    if level.gibbs or (case.terms.is_descent and not (case.terms.has_noise or case.absorbing)):
+        from fpsolve.discrete.nonlinear.energy import Energy
 
-
-def _observer(case: Case, solution: Solution[LinearLevel]) -> Observer | None:
-    level = solution.level
-    if solution.equilibrium is None:
-        return None
-    if level.gibbs is None:
-        return SteadyObserver(level.landscape, solution.equilibrium)
-    gibbs = level.gibbs_of(solution.equilibrium) if solution.method == "refined" and case.initial else level.gibbs
-    return Observer(level.landscape, gibbs or level.gibbs)
+        energy = Energy(level.landscape, case.mass, case.terms.temperature)
+        heights = np.nan_to_num(stored_potential(case, level)["potential"].ravel(), posinf=0)
+        found.append(FreeEnergy(case, lambda masses, _: energy(masses * case.mass / level.space.volumes, heights)))
+    return found

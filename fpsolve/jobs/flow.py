@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -9,40 +10,45 @@ from fpsolve.analysis.observables import Observer
 from fpsolve.arrays import Array
 from fpsolve.errors import BlowUpError
 from fpsolve.jobs.job import Block, Job
-from fpsolve.jobs.solving import describe, solve, stored_potential, stored_start
+from fpsolve.jobs.series import FreeEnergy, Mass, Moments, RelativeEntropy, stored_names
+from fpsolve.jobs.solving import (
+    describe,
+    has_steady_state,
+    solve,
+    stored_frames,
+    stored_potential,
+    stored_start,
+    stored_steady_state,
+)
 from fpsolve.model.case import Case
 from fpsolve.result import Result
-from fpsolve.schema import ABOUT_EQUILIBRIUM, SERIES
-from fpsolve.solvers.checkpoint import AFRESH, Checkpoint
+from fpsolve.solvers.checkpoint import Checkpoint
+from fpsolve.solvers.estimates.observable import Observable
 from fpsolve.solvers.flows.soundness import require_sound_start
 from fpsolve.solvers.levels.flow_level import FlowLevel
-from fpsolve.solvers.levels.level import Solution
 
 _RESOLVABLE = 0.7  # of the time to a blow-up
 
 
 def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times, ending = np.zeros(1) if case.times is None else case.times, None
+    observables = partial(_observables, case)
     try:
-        solution, ladder = solve(FlowLevel, case, times, since.plan)
+        solution = solve(FlowLevel, case, times, since.plan, observables)[0]
     except BlowUpError as error:  # on the way to an accuracy, which the frames well before it can still meet
         if not (case.time and len(times := times[times < _RESOLVABLE * error.time])):
             raise
-        (solution, ladder), ending = solve(FlowLevel, case, times, {}), error
+        solution, ending = solve(FlowLevel, case, times, {}, observables)[0], error
     level, datasets = solution.level, stored_potential(case, solution.level) | stored_start(case, solution.level)
-    flow, space = level.flow, level.space
+    flow = level.flow
     require_sound_start(flow, flow.at(level.start, 0))
     if flow.energy.interaction:
         datasets["grid/kernel"] = flow.energy.interaction.kernel
-    if solution.equilibrium is not None:
-        datasets["equilibrium"] = (case.mass * solution.equilibrium / space.volumes).reshape(space.shape)
-        datasets["current"] = level.current()
-        if not case.time:
-            wrong = ladder.gibbs_error() if level.gibbs else next(solution.blocks(AFRESH)).error[0]
-            datasets["equilibrium_error"] = np.asarray(case.mass * wrong)
+    if has_steady_state(case, solution):
+        datasets |= stored_steady_state(case, solution) | {"current": level.current()}
     attributes = describe(case, solution, "nonlinear")
-    series = [*SERIES["evolution"], "free_energy", *ABOUT_EQUILIBRIUM * (level.gibbs is not None)]
-    frames = _frames(solution, times, since, ending)
+    series = ["density", "error", *stored_names(observables(level, solution.equilibrium))]
+    frames = _until(ending, stored_frames(case, solution, since))
     # Only the search finds an ending, so such a run leaves no checkpoint that would spare it.
     return Job(level.landscape, datasets, attributes, _inputs(level), frames, series, {} if ending else solution.plan)
 
@@ -53,22 +59,21 @@ def _inputs(level: FlowLevel) -> Iterator[Array]:
             yield from (masses, level.flow.at(masses, time).change)
 
 
-def _frames(
-    solution: Solution[FlowLevel], times: Array, since: Checkpoint, ending: BlowUpError | None
-) -> Generator[Block, None, None]:
-    level = solution.level
-    space, mass, energy = level.space, level.flow.mass, level.flow.energy
-    observe = Observer(level.landscape, level.gibbs) if level.gibbs else None
-    with closing(solution.blocks(since)) as blocks:
-        for time, (masses, _, _, error, memory) in zip(times[since.frames :].tolist(), blocks, strict=False):
-            density = masses[0] * mass / space.volumes
-            seen = observe(masses) if observe else dict(zip(("mean", "covariance"), space.moments(masses), strict=True))
-            series = seen | {
-                "density": density.reshape(1, *space.shape),
-                "mass": mass * masses.sum(axis=1),
-                "error": mass * error,
-                "free_energy": np.array([energy(density, level.flow.setting(time).potential).total]),
-            }
-            yield Block(series, {} if ending else memory)
+def _observables(case: Case, level: FlowLevel, steady: Array | None) -> list[Observable]:
+    flow = level.flow
+
+    def energy(masses: Array, time: float) -> tuple[float, float]:
+        return flow.energy(masses * case.mass / level.space.volumes, flow.setting(time).potential)
+
+    found = [Mass(case.mass, ()), Moments(level.space), FreeEnergy(case, energy)]
+    if level.gibbs and case.analysis.steady_state is not False:
+        found.append(RelativeEntropy(case, Observer(level.landscape, level.gibbs)))
+    return found
+
+
+def _until(ending: BlowUpError | None, blocks: Generator[Block, None, None]) -> Generator[Block, None, None]:
+    with closing(blocks):
+        for block in blocks:
+            yield block._replace(memory={}) if ending else block
     if ending:
         raise ending

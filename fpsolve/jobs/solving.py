@@ -1,5 +1,7 @@
 """What linear and nonlinear evolutions share: the way to a solution, and what a result says of it."""
 
+from collections.abc import Generator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -7,21 +9,48 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.sampling import at_centres
 from fpsolve.errors import InputError
+from fpsolve.jobs.job import Block
 from fpsolve.model.case import Case
 from fpsolve.model.placing import depends_on_time
-from fpsolve.solvers.checkpoint import Memory
+from fpsolve.solvers.checkpoint import Checkpoint, Memory
 from fpsolve.solvers.estimates.accurate import solve_to_accuracy
 from fpsolve.solvers.estimates.estimated import refine_to_accuracy, solve_on
 from fpsolve.solvers.estimates.ladder import Ladder
+from fpsolve.solvers.estimates.observable import Observables
 from fpsolve.solvers.levels.level import AnyLevel, Level, Solution
 
 
-def solve(kind: type[AnyLevel], case: Case, times: Array, plan: Memory) -> tuple[Solution[AnyLevel], Ladder[AnyLevel]]:
+def solve(
+    kind: type[AnyLevel], case: Case, times: Array, plan: Memory, observables: Observables[AnyLevel]
+) -> tuple[Solution[AnyLevel], Ladder[AnyLevel]]:
     if case.solver.accuracy:
         if case.mesh:
-            return refine_to_accuracy(kind, case, case.mesh.file, times, plan)
-        return solve_to_accuracy(kind, case, times, plan)
-    return solve_on(kind, case, case.space, times)
+            return refine_to_accuracy(kind, case, case.mesh.file, times, plan, observables)
+        return solve_to_accuracy(kind, case, times, plan, observables)
+    return solve_on(kind, case, case.space, times, observables)
+
+
+def has_steady_state(case: Case, solution: Solution[AnyLevel]) -> bool:
+    """Whether the result holds one. A solver may use a Gibbs state that the case declines."""
+    return solution.equilibrium is not None and case.analysis.steady_state is not False
+
+
+def stored_steady_state(case: Case, solution: Solution[AnyLevel]) -> dict[str, Array]:
+    """The density, and the value of each series there, with their errors."""
+    (frames, series), space = solution.steady(), solution.level.space
+    return {
+        "equilibrium": (case.mass * frames.masses[0] / space.volumes).reshape(space.shape),
+        "equilibrium_error": np.asarray(case.mass * frames.error[0]),
+    } | {f"steady_{name}": np.asarray(values[0]) for name, values in series.items()}
+
+
+def stored_frames(case: Case, solution: Solution[AnyLevel], since: Checkpoint) -> Generator[Block, None, None]:
+    space = solution.level.space
+    with closing(solution.blocks(since)) as blocks:
+        for frames, series in blocks:
+            density = (frames.masses * (case.mass / space.volumes)).reshape(-1, *space.shape)
+            yield Block({"density": density, "error": case.mass * frames.error} | series, frames.memory)
+            del frames, density  # before the next are made
 
 
 def stored_potential(case: Case, level: Level) -> dict[str, Array]:
@@ -48,11 +77,14 @@ def describe(case: Case, solution: Solution[AnyLevel], kind: str) -> dict[str, A
         "equation": kind,
         "noise": "diffusion" if is_ito else "temperature" if terms.has_noise else "none",
         "temperature": terms.temperature,
-        "gibbs": int(solution.level.gibbs is not None),
+        "gibbs": int(solution.level.gibbs is not None and has_steady_state(case, solution)),
         "descends": int(terms.is_descent and not case.absorbing),
     }
+    for key, asked in (("check.rate", case.check.rate), ("analysis.steady_state", case.analysis.steady_state)):
+        if asked and solution.equilibrium is None:
+            raise InputError("has no meaning where the density has no known steady state", key)
     if case.claimed_rate is not None:
-        if solution.equilibrium is None or (terms.nonlinear and not solution.level.gibbs):
+        if terms.nonlinear and not solution.level.gibbs:
             raise InputError("has no meaning where the density has no known steady state", "check.rate")
         attributes["claimed_rate"] = case.claimed_rate
     return attributes

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from fpsolve.errors import InputError
-from fpsolve.model.options import Count, Options, Spatial
+from fpsolve.model.options import Count, Flag, Options, Spatial
 
 MAX_EIGENVALUES = 200
 
@@ -18,6 +18,15 @@ class Analysis(Options):
     )
     target: Spatial | None = Field(default=None, description="The set where this is not 0. It gives passage times.")
     source: Spatial | None = Field(default=None, description="With `target`, it gives the committor and the rate.")
+    steady_state: Flag | None = Field(
+        default=None,
+        description="Whether a run in time finds the steady state and KL. If absent it does, unless that is "
+        "[too costly](methods.md#the-steady-state-of-a-run-in-time).",
+    )
+
+    @property
+    def asks_for_rates(self) -> bool:
+        return self.eigenvalues is not None or self.target is not None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -25,4 +34,6 @@ class Analysis(Options):
             raise InputError(f"must be at most {MAX_EIGENVALUES}", "eigenvalues")
         if self.source is not None and self.target is None:
             raise InputError("this is required beside a source", "target")
+        if self.steady_state is False and self.source is not None:
+            raise InputError("a transition rate needs the steady state", "steady_state")
         return self

@@ -88,7 +88,8 @@ class Solver(Options):
     """What the answer must meet."""
 
     accuracy: Positive | None = Field(
-        default=None, description="The L1 error allowed in each frame. It picks the grid."
+        default=None,
+        description="The error allowed in each frame, in L1, and in each absorbed mass. It picks the grid.",
     )
     engine: Literal["fipy"] | None = Field(
         default=None, description="Step through time with FiPy, for a second opinion."
@@ -146,6 +147,17 @@ class Case(Options):
             stated["equation"] = dict(equation) | {"potential": potential}
         return Case(**stated)
 
+    def with_options(self, **changes: Any) -> "Case":
+        """The case with other tables under these keys."""
+        return Case(**self._stated | changes)
+
+    def without_steady_state(self) -> "Case":
+        return self.with_options(analysis=self.analysis.model_copy(update={"steady_state": False}))
+
+    @property
+    def asks_for_steady_state(self) -> bool:
+        return bool(self.analysis.steady_state or self.analysis.asks_for_rates or self.check.rate or not self.time)
+
     def depends(self, key: str, parameter: str) -> bool:
         """Whether the table under this key uses the parameter, itself or through others."""
         names, stated = names_in(self._stated.get(key)), self._stated.get("parameters", {})
@@ -158,6 +170,8 @@ class Case(Options):
     def _check(self) -> Self:
         combinations.check_geodesic(self) if self.kind == "geodesic" else combinations.check_evolution(self)
         combinations.check_mesh(self) if self.mesh else self._check_cells()
+        if self.infinite_axes:
+            combinations.check_infinite(self)
         names = self.space.names
         for name in self.parameters.keys() & set(names):
             raise InputError("an axis has this name too", f"parameters.{name}")
@@ -203,6 +217,10 @@ class Case(Options):
         return [name for name, axis in self.grid.axes.items() if axis.count is None]
 
     @property
+    def infinite_axes(self) -> list[str]:
+        return [name for name, axis in self.grid.axes.items() if axis.is_infinite]
+
+    @property
     def mass(self) -> float:
         return self.initial.mass if self.initial else 1.0
 
@@ -225,10 +243,11 @@ class Case(Options):
 
     @cached_property
     def lattice(self) -> Lattice:
+        """On the `infinite_axes` it only stands in for the cells that a cut will give."""
         if not self.grid.axes:
             return next(table.cells for table in self.tables if not table.is_bare)
         with located("grid"):
-            return self.grid.lattice()
+            return Lattice(tuple(axis.stand_in().line(name) for name, axis in self.grid.axes.items()))
 
     @cached_property
     def terms(self) -> Coefficients:
@@ -237,7 +256,7 @@ class Case(Options):
             return Coefficients()
         space = self.space
         with located("equation"):
-            return Coefficients.of(self.equation, space, has_cells=not self.free_axes)
+            return Coefficients.of(self.equation, space, has_cells=not (self.free_axes or self.infinite_axes))
 
     @cached_property
     def absorbing(self) -> list[Edge]:
@@ -247,7 +266,10 @@ class Case(Options):
                 raise InputError(f"unknown key; {suggestion(name, sides)}", f"boundary.{name}")
             if self.space.periodic[sides[name].axis]:
                 raise InputError("a periodic axis has no ends", f"boundary.{name}")
-        return [edge for name, edge in sides.items() if self.boundary.get(name) == "absorbing"]
+        edges = {name: edge for name, edge in sides.items() if self.boundary.get(name) == "absorbing"}
+        for name in edges.keys() & {f"{name}_error" for name in edges}:
+            raise InputError("its datasets would be taken for another edge's errors; rename it", f"boundary.{name}")
+        return list(edges.values())
 
     @cached_property
     def sets(self) -> dict[str, Placed]:
@@ -278,4 +300,8 @@ class Case(Options):
 
     def _placed(self, value: SpatialValue | None, key: str, *, timed: bool = False) -> Placed | None:
         with located(key):
-            return None if value is None else place(value, self.space, has_cells=not self.free_axes, timed=timed)
+            return (
+                None
+                if value is None
+                else place(value, self.space, has_cells=not (self.free_axes or self.infinite_axes), timed=timed)
+            )

@@ -19,7 +19,7 @@ def check_nonlinear(case: "Case") -> None:
         if name in case.parameters and isinstance(law := getattr(equation, key), Formula) and name in law.words:
             raise InputError(f"in equation.{key} this name is the {meaning}; choose another", f"parameters.{name}")
     linear: dict[str, Any] = {f"boundary.{edge.name}": True for edge in case.absorbing}
-    linear |= {"analysis": case.analysis.as_table() or None, "solver.engine": case.solver.engine}
+    linear |= {"analysis": case.analysis.asks_for_rates or None, "solver.engine": case.solver.engine}
     _refuse(linear, NEEDS_LINEAR)
     if terms.is_ito or terms.is_coupled:
         cause = "must be one constant" if terms.is_ito else "can have no entries off its diagonal"
@@ -50,7 +50,7 @@ def check_engine(case: "Case") -> None:
     beyond = {
         "a geodesic": case.kind == "geodesic",
         "a case without [time]": not case.time,
-        "[analysis]": case.analysis.as_table(),
+        "[analysis]": case.analysis.asks_for_rates,
         "solver.accuracy": case.solver.accuracy,
         "an equation with no noise": not case.terms.has_noise,
         "a matrix with entries off its diagonal": case.terms.is_coupled,
@@ -67,11 +67,25 @@ def check_mesh(case: "Case") -> None:
         raise InputError("a geodesic needs triangles or a grid; it cannot run on tetrahedra", "mesh")
 
 
+def check_infinite(case: "Case") -> None:
+    key = f"grid.{case.infinite_axes[0]}.range"
+    if case.tables or (case.fit and case.fit.potential):
+        raise InputError("must be finite beside a table or a fit of the potential's values, which have an end", key)
+    for side in case.space.sides:
+        if side.name in case.boundary and math.isinf(case.grid.axes[case.space.names[side.axis]].ends[side.layer]):
+            raise InputError("lies at infinity, where there is no boundary", f"boundary.{side.name}")
+
+
 def check_evolution(case: "Case") -> None:
     _refuse({"target": None if case.fit else case.target}, 'needs kind = "geodesic", or a [fit]')
     _refuse({"solver.method": case.solver.method}, 'needs kind = "geodesic"')
     if case.equation is None:
         raise InputError("this is required", "equation")
+    if case.analysis.steady_state is False and (case.check.rate or not case.time):
+        needs = "check.rate" if case.time else "a case without [time]"
+        raise InputError(f"cannot be false, since {needs} needs the steady state", "analysis.steady_state")
+    if case.check.rate and (case.times is None or len(case.times) < 2):
+        raise InputError("is a claim about KL over time, so it needs [time] with two frames or more", "check.rate")
     if case.time:
         with located("time"):
             case.time.require_one_way()

@@ -10,10 +10,11 @@ from fpsolve.errors import InputError
 from fpsolve.geometry.cleaning import Seams
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
-from fpsolve.model.options import Count, Flag, Kind, Numbers, Options, Spatial, is_free_name
+from fpsolve.model.options import Count, Ends, Flag, Kind, Numbers, Options, Spatial, is_free_name
 from fpsolve.schema import is_dataset_name
 
 MAX_AXES = 4
+NEEDS_FINITE = "must be finite here, since only a run cuts an infinite range; its result has the cells"
 # A result's datasets are its attributes, and each axis has one. So an axis cannot have these names.
 _RESULT_ATTRIBUTES = {
     "absorbing",
@@ -34,7 +35,9 @@ class Axis(Options):
 
     alternatives = (("range", "cells"), ("edges",))
 
-    range: Numbers | None = Field(default=None, description="The two ends.")
+    range: Ends | None = Field(
+        default=None, description='The two ends. Either may be [infinite](accuracy.md#infinite-ranges): `[0, "inf"]`.'
+    )
     cells: Count | None = Field(default=None, description="How many equal cells. Optional with `solver.accuracy`.")
     edges: Numbers | None = Field(default=None, description="Rising cell edges, in place of `range` and `cells`.")
     periodic: Flag = Field(default=False, description="Join the two ends. Otherwise they are walls.")
@@ -47,6 +50,8 @@ class Axis(Options):
         self.require_one_way()
         if self.range is not None and (len(self.range) != 2 or self.range[0] >= self.range[1]):
             raise InputError(f"must be [low, high] with low < high, not {list(self.range)}", "range")
+        if self.periodic and self.is_infinite:
+            raise InputError("a periodic axis needs finite ends", "range")
         if self.edges is not None:
             if len(self.edges) < 2 or np.diff(self.edges).min() <= 0:
                 raise InputError("must be two or more rising numbers", "edges")
@@ -58,9 +63,27 @@ class Axis(Options):
     def count(self) -> int | None:
         return len(self.edges) - 1 if self.edges else self.cells
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        low, *_, high = self.range or self.edges or ()
+        return low, high
+
+    @property
+    def is_infinite(self) -> bool:
+        return bool(np.isinf(self.range or ()).any())
+
+    def stand_in(self) -> "Axis":
+        """With any finite ends in place of infinite ones, for checking a case before it is cut."""
+        if not self.is_infinite:
+            return self
+        end = next((end for end in self.ends if np.isfinite(end)), 0.0)
+        return Axis(*np.clip(self.ends, end - max(abs(end), 1), end + max(abs(end), 1)).tolist(), cells=self.cells)
+
     def line(self, name: str) -> Line:
         """The cells; a single one where their number is left to the solver."""
-        low, *_, high = self.range or self.edges or ()
+        if self.is_infinite:
+            raise InputError(NEEDS_FINITE, f"{name}.range")
+        low, high = self.ends
         width = float(np.diff(self.edges).min()) if self.edges else (high - low) / (self.count or 1)
         if not (width > 1e-70 and high - low < 1e70) or width < 1e-11 * max(-low, high):
             raise InputError(f"cells {width:.3g} wide are beyond double precision; shift or scale the axis", name)
@@ -104,10 +127,12 @@ class MeshFile(Options):
     """In place of a grid."""
 
     file: Annotated[Mesh, Kind("path")] = Field(
-        description="Gmsh `.msh`, `.vtk`, `.vtu`, `.vtp`, `.obj`, `.ply`, `.off` or `.stl`."
+        description="A mesh in [one of many formats](meshes.md#files): Gmsh, VTK, OBJ, PLY, STL, Abaqus and others."
     )
     seams: Seams | None = Field(
-        None, description="Where cells touch but have points of their own: one domain, or a [slit](meshes.md#seams)."
+        None,
+        description="Where cells touch but have points of their own: one domain, or a [slit](meshes.md#seams). "
+        '`"wall"` also makes walls of periodic sides.',
     )
 
 

@@ -124,7 +124,7 @@ def brief(value: Any) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def to_number(value: Any) -> float:
+def to_number(value: Any, *, may_be_infinite: bool = False) -> float:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
@@ -132,7 +132,7 @@ def to_number(value: Any) -> float:
     if isinstance(value, int):
         value = str(value)  # which overflows to inf, where float() would raise
     number = float(Formula(value, _parameters.get())({}) if isinstance(value, str) else value)
-    if not math.isfinite(number):
+    if math.isnan(number) or (math.isinf(number) and not may_be_infinite):
         raise InputError(f"must be finite, not {number}")
     return number
 
@@ -220,6 +220,8 @@ NotNegative = Annotated[Number, AfterValidator(_not_negative), Kind("number ≥ 
 Count = Annotated[int, PlainValidator(to_count), Kind("whole number")]
 Flag = Annotated[bool, PlainValidator(_flag), Kind("true or false")]
 Numbers = Annotated[tuple[Number, ...], BeforeValidator(_sequence), Kind("list of numbers")]
+_End = Annotated[float, PlainValidator(lambda value: to_number(value, may_be_infinite=True))]
+Ends = Annotated[tuple[_End, ...], BeforeValidator(_sequence), Kind("list of numbers")]
 Matrix = Annotated[tuple[Numbers, ...], BeforeValidator(_sequence), Kind("list of rows")]
 Expression = Annotated[Formula, PlainValidator(to_formula), Kind("formula")]
 Spatial = Annotated[SpatialValue, PlainValidator(_spatial), Kind("formula")]

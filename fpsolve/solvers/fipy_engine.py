@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,8 @@ from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, SolverError
 from fpsolve.solvers.checkpoint import Checkpoint, Memory
-from fpsolve.solvers.levels.level import Frames, Solution
+from fpsolve.solvers.estimates.observable import Observable, grid_errors, measure
+from fpsolve.solvers.levels.level import Frames, Observed, Solution
 from fpsolve.solvers.levels.linear_level import LinearLevel
 from fpsolve.solvers.levels.transfer import FARTHEST, distance
 
@@ -21,21 +22,27 @@ _TOLERANCE = 3e-4  # between one implicit step and two; what is kept is their ex
 _MOST_NEGATIVE, _MOST_DRIFT = 1e-12, 1e-9  # in one step
 
 
-def solve_with_fipy(ours: Solution[LinearLevel], times: Array) -> Solution[LinearLevel]:
-    """Its error is bounded by its distance from our own solution, plus the error of that."""
+def solve_with_fipy(
+    ours: Solution[LinearLevel], times: Array, observables: Sequence[Observable]
+) -> Solution[LinearLevel]:
+    """Each error is bounded by the distance from our own answer, plus the error of that."""
     if ours.level.dynamics.carried:
         raise InputError("FiPy needs noise along every axis with a drift", "solver.engine")
 
-    def blocks(since: Checkpoint) -> Generator[Frames, None, None]:
+    def blocks(since: Checkpoint) -> Generator[Observed, None, None]:
         theirs = _frames(ours.level, ours.equilibrium, times[since.frames :], since.memory.get("fipy", {}))
         cells = ours.level.space.size
         with closing(ours.blocks(since)) as references:
-            for reference in references:
+            for reference, known in references:
                 *columns, memories = zip(*(next(theirs) for _ in reference.error), strict=True)
                 masses, outflow = map(np.array, columns)
                 error = np.minimum(distance(masses[:, :cells], reference.masses) + reference.error, FARTHEST)
                 memory = reference.memory and reference.memory | {"fipy": memories[-1]}
-                yield Frames(masses[:, :cells], masses[:, cells:], outflow, error, memory)
+                frames = Frames(reference.time, masses[:, :cells], masses[:, cells:], outflow, error, memory)
+                values = {name: value for name, value in measure(observables, frames).items() if name in known}
+                gaps = grid_errors(values, [values, known], lambda both: np.abs(both[0] - both[1]))
+                errors = {f"{name}_error": gap + known[f"{name}_error"] for name, gap in gaps.items()}
+                yield Observed(frames, values | errors)
 
     return replace(ours, method="fipy", blocks=blocks)
 

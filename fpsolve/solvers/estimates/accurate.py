@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise
+from dataclasses import replace
 from typing import Generic
 
 import numpy as np
@@ -15,132 +13,35 @@ from fpsolve.discrete.start import cells_cut_by_jumps
 from fpsolve.discrete.terrain import cells_cut_by_walls
 from fpsolve.errors import BlowUpError, InputError, SolverError
 from fpsolve.formula import Formula
-from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.geometry.table import Table
 from fpsolve.machine import fits_in_memory
 from fpsolve.model.case import Case, working_memory
-from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
+from fpsolve.solvers.checkpoint import Checkpoint, Memory
 from fpsolve.solvers.estimates.estimated import MOST_KEPT, rehearsed, solve_on
-from fpsolve.solvers.estimates.grid_ladder import GridLadder, has_rough_start, misplaced_on
+from fpsolve.solvers.estimates.extrapolation import ROUGH, SMOOTH, Extrapolation
+from fpsolve.solvers.estimates.grid_ladder import GridLadder, has_rough_start
 from fpsolve.solvers.estimates.ladder import Ladder
-from fpsolve.solvers.levels.level import AnyLevel, Frames, Level, Solution
-from fpsolve.solvers.levels.lockstep import Lockstep
-from fpsolve.solvers.levels.transfer import FARTHEST, distance, remaining_error
+from fpsolve.solvers.estimates.observable import Observables
+from fpsolve.solvers.levels.level import AnyLevel, Level, Observed, Solution
 
 BEST_ACCURACY = 1e-9
 MOST_CELLS = (2_000_000, 10_000_000, 20_000_000, 20_000_000)  # by dimension
 _MOST_TRIALS = 20
-# Cells per axis, as multiples of a base. The extrapolants of neighbouring smooth levels have errors in the ratio
-# 1:4:16, as the rough levels do themselves.
-_SMOOTH, _ROUGH = (8, 6, 4, 3), (4, 2, 1)
-
-
-@dataclass(frozen=True)
-class _Block:
-    frames: Frames  # with the error of the levels
-    storing: Array  # the error of holding the mass in point values on the stored grid
-    doubt: Array  # how much of that may be the levels' doing after all
-
-    @property
-    def whole(self) -> Frames:
-        return self.frames._replace(error=np.minimum(self.frames.error + self.storing, FARTHEST))
-
-
-class _Trial(Generic[AnyLevel]):
-    """Levels on multiples of `base` cells, combined on the stored grid."""
-
-    def __init__(
-        self, kind: type[AnyLevel], case: Case, base: Array, multiples: tuple[int, ...], stored_shape: Array
-    ) -> None:
-        self._extrapolates = multiples == _SMOOTH
-        self.plan = {"base": base, "multiples": np.array(multiples), "stored": stored_shape}
-        self._multiples, self._best_order = multiples, case.terms.order
-        self.stored, self._follows = kind(case, case.lattice.with_shape(stored_shape)), case.time is not None
-        lattices = [case.lattice.with_shape(multiple * base) for multiple in multiples]
-        self._levels = [
-            kind(case, each, leads=each is lattices[0], smooth_point=self._extrapolates) for each in lattices
-        ]
-        self._transfers = [level.transfer_to(self.stored) for level in self._levels]
-        self._misplaced = misplaced_on(case, self._levels[0])
-
-    def blocks(self, times: Array, since: Checkpoint = AFRESH) -> Generator[_Block, None, None]:
-        steps = partial(self._levels[-1].plan_steps, self._levels[0], self.stored)
-        cells = max(self._levels[0].lattice.size, self.stored.lattice.size)
-        with Lockstep(times, cells, steps, since, is_slow=self._levels[0].is_slow(times[-1])) as lockstep:
-            for count, (frames, memory) in enumerate(lockstep.together(self._levels)):
-                absorbed, outflow = (
-                    self._best(*(getattr(f, name) for f in frames[:2])) for name in ("absorbed", "outflow")
-                )
-                absorbed /= np.maximum(absorbed.sum(axis=1, keepdims=True), 1)
-                left = 1 - absorbed.sum(axis=1)
-                approximations = self._approximations(tuple(each.masses for each in frames))
-                totals = [np.maximum(each.sum(axis=1), 1e-300) for each in approximations]
-                # Scaling hides the error in a mass that is the same on every level, but not in one that drains.
-                wanted = [left, *(total / totals[0] * left if absorbed.size else left for total in totals[1:])]
-                best, second, third = (
-                    each * (mass / total)[:, None]
-                    for each, mass, total in zip(approximations, wanted, totals, strict=True)
-                )
-                gaps = distance(best, second), distance(second, third)
-                if self._extrapolates:
-                    solving = remaining_error(*gaps, (2**0.5, 2**0.5), (1, 4), erratic=True)
-                else:
-                    solving = remaining_error(*gaps, (2, 2), (0.5, self._best_order), erratic=True)
-                solving += self._misplaced(frames[0].masses) + frames[0].error
-                # Extrapolated, the totals are what the true density's values at these centres sum to.
-                drift = (totals[0] - totals[1]) / 3
-                if count == 0 and times[since.frames] == 0 and self._follows:
-                    best[0] = self.stored.start
-                combined = Frames(best, absorbed, outflow, solving, memory)
-                yield _Block(combined, np.abs(totals[0] + drift - left), np.abs(drift))
-
-    def limit(self) -> Array | None:
-        """That of the late frames."""
-        limits = [limit[None] for level in self._levels if (limit := level.equilibrium) is not None]
-        if not limits:
-            return None
-        masses = self._approximations(tuple(limits))[0][0]
-        return masses / masses.sum()
-
-    def current(self) -> tuple[Array, float]:
-        lattice, volumes, seen = self.stored.lattice, self.stored.landscape.volumes, []
-        for level in self._levels[:3]:
-            parts = np.where(level.landscape.inside, level.current().reshape(-1, lattice.ndim).T, np.nan)
-            seen.append(np.nan_to_num(Interpolator(level.lattice, lattice, 0.003 * np.nanmax(np.abs(parts)))(parts)))
-        best, second = self._extrapolated(seen[0], seen[1], 0), self._extrapolated(seen[1], seen[2], 1)
-        error = np.linalg.norm(best - second, axis=0) @ volumes / volumes.sum() / 2
-        return (best * (volumes > 0)).T.reshape(*lattice.shape, -1), float(error)
-
-    def _extrapolated(self, fine: Array, coarse: Array, place: int) -> Array:
-        ratio = self._multiples[place] / self._multiples[place + 1]
-        return fine + self._extrapolates * (fine - coarse) / (ratio**2 - 1)
-
-    def _best(self, fine: Array, coarse: Array) -> Array:
-        return np.maximum(self._extrapolated(fine, coarse, 0), 0)
-
-    def _approximations(self, masses: tuple[Array, ...]) -> list[Array]:
-        logs = [move.log_density(frames) for move, frames in zip(self._transfers, masses, strict=True)]
-        if self._extrapolates:  # Richardson's rule in the logarithm; the bound acts only on noise in the far tails
-            pairs = zip(pairwise(logs), pairwise(self._multiples), strict=True)
-            logs = [a + np.clip((a - b) / ((m / n) ** 2 - 1), -1, 1) for (a, b), (m, n) in pairs]
-        return [self._transfers[0].masses_of(log) for log in logs]
 
 
 def solve_to_accuracy(
-    kind: type[AnyLevel], case: Case, times: Array, plan: Memory
+    kind: type[AnyLevel], case: Case, times: Array, plan: Memory, observables: Observables[AnyLevel]
 ) -> tuple[Solution[AnyLevel], Ladder[AnyLevel]]:
     """There is no search if the `plan` has an earlier run's grids."""
     assert case.solver.accuracy
     if "given" in plan:
-        solution, ladder = solve_on(kind, case, case.space, times)
+        solution, ladder = solve_on(kind, case, case.space, times, observables)
         return replace(solution, plan=plan), ladder
     if "base" in plan:
-        trial, kept = (
-            _Trial(kind, case, plan["base"], tuple(plan["multiples"].tolist()), plan["stored"]),
-            list[_Block](),
-        )
+        multiples, kept = tuple(plan["multiples"].tolist()), list[Observed]()
+        trial = Extrapolation(kind, case, plan["base"], multiples, plan["stored"], observables)
     else:
-        search = _Search(kind, case, case.solver.accuracy / case.mass, times[times > 0].min(initial=math.inf))
+        search = _Search(kind, case, observables, times[times > 0].min(initial=math.inf))
         try:
             trial, kept = search.run(times)
         except SolverError as error:
@@ -148,19 +49,17 @@ def solve_to_accuracy(
                 raise
             return plain
 
-    def blocks(since: Checkpoint) -> Generator[Frames, None, None]:
-        yield from (block.whole for block in kept or trial.blocks(times, since))
+    def blocks(since: Checkpoint) -> Generator[Observed, None, None]:
+        yield from kept or map(trial.observed, trial.blocks(times, since))
 
-    equilibrium = trial.limit()
-    if gibbs := trial.stored.gibbs_of(equilibrium if case.initial else None):
-        equilibrium = gibbs.masses
-    solution = Solution("refined", trial.stored, equilibrium, blocks, trial.current, trial.plan)
+    solution = Solution("refined", trial.stored, trial.equilibrium, blocks, trial.steady, trial.current, trial.plan)
     return solution, GridLadder(case, trial.stored)
 
 
 class _Search(Generic[AnyLevel]):
-    def __init__(self, kind: type[AnyLevel], case: Case, accuracy: float, first_time: float) -> None:
-        self._kind, self._case, self._mass = kind, case, case.mass
+    def __init__(self, kind: type[AnyLevel], case: Case, observables: Observables[AnyLevel], first_time: float) -> None:
+        self._kind, self._case, self._mass, self._observables = kind, case, case.mass, observables
+        accuracy = (case.solver.accuracy or 0) / case.mass
         if accuracy < BEST_ACCURACY:
             raise SolverError(f"cannot be met: {BEST_ACCURACY:g} of the mass is the best possible", "solver.accuracy")
         lattice = case.lattice
@@ -183,7 +82,7 @@ class _Search(Generic[AnyLevel]):
             or case.terms.nonlinear is not None
             or len(cells_cut_by_jumps(case.start_density, probe.lattice)) > 0
         )
-        self._multiples: tuple[int, ...] = _ROUGH if rough else _SMOOTH
+        self._multiples: tuple[int, ...] = ROUGH if rough else SMOOTH
         self._order = 2.0 if rough and case.terms.order == 2 else 4.0
         self._accuracy, self._trust = accuracy, 0.5 if rough else 0.75  # the estimate is itself uncertain
         self._skips_start = has_rough_start(case, probe)
@@ -197,10 +96,9 @@ class _Search(Generic[AnyLevel]):
         except InputError:  # a centre on a singularity, or none under a narrow start
             return self._kind(self._case, lattice.with_shape([4 * count + 2] * lattice.ndim))
 
-    def run(self, times: Array) -> tuple[_Trial[AnyLevel], list[_Block]]:
+    def run(self, times: Array) -> tuple[Extrapolation[AnyLevel], list[Observed]]:
         """The first trial that meets the goal, and its frames if they were few enough to keep."""
         cells = stored = self._first_cells
-        binding = (times > 0) | (not self._skips_start)
         history: list[tuple[float, float]] = []
         for attempt in range(_MOST_TRIALS):
             base = self._base(cells)
@@ -208,21 +106,23 @@ class _Search(Generic[AnyLevel]):
             stored = np.where(self._free, np.maximum(stored, cells), self._case.lattice.shape).astype(int)
             self._require_feasible(np.maximum(cells, stored), history)
             try:
-                trial = _Trial(self._kind, self._case, base, self._multiples, stored)
+                trial = Extrapolation(self._kind, self._case, base, self._multiples, stored, self._observables)
             except InputError:  # a centre on a singularity, or none under a narrow start
                 if attempt >= 3:
                     raise
                 cells = 2 * cells
                 continue
-            kept, errors = [], []
+            kept, errors = [], np.zeros(3)
             for block in trial.blocks(times):
-                errors.append([block.frames.error, block.storing, block.doubt])
-                if len(times) * stored.prod() <= MOST_KEPT:
-                    kept.append(replace(block, frames=block.frames._replace(memory={})))
-            solving, storing, doubt = np.hstack(errors)[:, binding].max(axis=1, initial=0)
-            solving += doubt
-            if solving / self._trust + storing <= self._accuracy:
+                worst = np.maximum(block.frames.error, trial.binding_error(block) / self._mass)
+                binds = (block.frames.time > 0) | (not self._skips_start)
+                errors = np.maximum(errors, np.array([worst, block.storing, block.doubt])[:, binds].max(1, initial=0))
+                if len(times) * stored.prod() <= MOST_KEPT and self._is_met(*errors):
+                    frames, series = trial.observed(block)
+                    kept.append(Observed(frames._replace(memory={}), series))
+            if self._is_met(*errors):
                 return trial, kept
+            solving, storing = errors[0] + errors[2], errors[1]
             history.append((cells[0], solving))
             room = self._accuracy - min(storing, self._accuracy / 2)
             if storing > max(self._accuracy / 2, 5 * solving):  # then the stored grid itself is too coarse
@@ -240,10 +140,13 @@ class _Search(Generic[AnyLevel]):
             cells = self._grown(cells, self._growth(history, self._trust * room), history)
         raise SolverError(f"was not met in {_MOST_TRIALS} refinements", "solver.accuracy")
 
+    def _is_met(self, solving: float, storing: float, doubt: float) -> bool:
+        return (solving + doubt) / self._trust + storing <= self._accuracy
+
     def on_given_cells(self, times: Array) -> tuple[Solution[AnyLevel], Ladder[AnyLevel]] | None:
         """The plain solution, if that meets the figure."""
-        solution, ladder = solve_on(self._kind, self._case, self._case.space, times)
-        solution, errors = rehearsed(solution, times)
+        solution, ladder = solve_on(self._kind, self._case, self._case.space, times, self._observables)
+        solution, errors = rehearsed(solution, self._case, times, self._observables)
         if errors[(times > 0) | (not (self._skips_start and self._case.time))].max(initial=0) > self._accuracy:
             return None
         return replace(solution, plan={"given": 1}), ladder
@@ -273,7 +176,7 @@ class _Search(Generic[AnyLevel]):
     def _base(self, cells: Array) -> Array:
         """Cells of the unit grid. For a rough case, counts that are likely to put its jumps on faces."""
         base = np.ceil(cells / self._multiples[0] - 1e-9)
-        if self._multiples == _ROUGH:
+        if self._multiples == ROUGH:
             step = np.select([base >= 50, base >= 15], [60, 20], 4)
             given = np.array(self._case.lattice.shape)
             step = np.where(self._free, step, given // np.gcd(given, 4))

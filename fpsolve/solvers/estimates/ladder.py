@@ -9,9 +9,10 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.discrete.landscape import Landscape
 from fpsolve.machine import in_parallel
 from fpsolve.model.case import Case
-from fpsolve.solvers.levels.level import AnyLevel
+from fpsolve.solvers.levels.level import AnyLevel, Current
 from fpsolve.solvers.levels.transfer import FARTHEST
 
 Answer = TypeVar("Answer")
@@ -58,7 +59,15 @@ class Ladder(ABC, Generic[AnyLevel]):
             self.each(lambda level: level.equilibrium)
         return self.own.equilibrium
 
-    def gibbs_error(self) -> float:
+    def error_of_numbers(self, numbers: Sequence[Array]) -> Array:
+        """Of each of the own level's, given every level's."""
+        return self.error(lambda a, b: np.abs(numbers[a] - numbers[b]), erratic=True)
+
+    def steady_error(self, limits: Sequence[Array]) -> Array:
+        """In L1, from every level's steady masses as one frame."""
+        return np.array([self._gibbs_error()]) if self.own.gibbs else self.distances()(limits)
+
+    def _gibbs_error(self) -> float:
         """A Gibbs density is exact but for its scale, a quadrature. Its mean shows how wells share the mass."""
         states = [level.gibbs for level in self.levels]
         assert self.own.gibbs
@@ -67,7 +76,7 @@ class Ladder(ABC, Generic[AnyLevel]):
         scales, means, spreads = [], [], []
         for state in filter(None, states):
             (mean,), (covariance,) = state.landscape.space.moments(state.masses[None])
-            scales.append(np.sum(state.masses * np.nan_to_num(state.level)) if len(state.floor) > 1 else state.level[0])
+            scales.append(state.mean_level)
             means.append(mean)
             spreads.append(np.sqrt(covariance.diagonal()))
         spread = np.max(spreads, axis=0) + 1e-6 * self.own.space.cell_size
@@ -88,9 +97,19 @@ class Ladder(ABC, Generic[AnyLevel]):
 
         return float(self.error(gap, erratic=True))
 
-    def current(self) -> tuple[Array, float]:
+    def current(self) -> Current:
         currents = [level.current() for level in self.levels]
         errors = [
             self.mean_error([each[..., axis].ravel() for each in currents]) for axis in range(self.own.space.ndim)
         ]
-        return currents[self.levels.index(self.own)], math.hypot(*errors)
+        mine, sizes = currents[self.levels.index(self.own)], [np.linalg.norm(each, axis=-1) for each in currents]
+        peak_error = self.error_of_numbers([each.max() for each in sizes])
+        return Current(mine, math.hypot(*errors), float(peak_error) + rise_beside_peak(self.own.landscape, mine))
+
+
+def rise_beside_peak(landscape: Landscape, flux: Array) -> float:
+    """How much stronger than at any centre the flux may be within the cell where it is strongest."""
+    space, sizes = landscape.space, np.linalg.norm(flux, axis=-1)
+    cell = int(sizes.argmax())
+    slope = np.linalg.norm(space.slopes(sizes).reshape(space.size, -1)[cell])
+    return float(slope * space.volumes[cell] ** (1 / space.dimension) / 2)

@@ -13,6 +13,7 @@ import numpy as np
 from fpsolve.arrays import Array, kernel
 from fpsolve.discrete.balanced import Chain
 from fpsolve.machine import stop_if_abandoned
+from fpsolve.progress import OnTime, ignore
 from fpsolve.solvers.exponential.calming import lowest_cap
 from fpsolve.solvers.exponential.recurrence import RING, Recurrence, aligned_rows, threads_for
 
@@ -98,16 +99,16 @@ class Chebyshev:
         """How far one pass gets in about that many seconds."""
         return min(self.reach(math.inf), max(cost / self._term_cost, 100) ** 2 / (50 * self._rate))
 
-    def advance(self, state: Array, times: Array) -> Iterator[tuple[float, Array]]:
+    def advance(self, state: Array, times: Array, on_span: OnTime = ignore) -> Iterator[tuple[float, Array]]:
         """The state at some first few `times`, or at a time before them, or nothing if the pass must be shorter."""
-        frames = self._pass(state, times)
+        frames = self._pass(state, times, on_span)
         if not self._lean:
             return frames
         # The pass ends and frees its arrays before anyone works on a frame, and each frame is freed by itself.
         waiting = [(time, frame.copy()) for time, frame in list(frames)]
         return (waiting.pop(0) for _ in range(len(waiting)))
 
-    def _pass(self, state: Array, times: Array) -> Iterator[tuple[float, Array]]:
+    def _pass(self, state: Array, times: Array, on_span: OnTime) -> Iterator[tuple[float, Array]]:
         times = times[: self._frames]
         times = within_reach(times, self.reach(times[-1]))
         size, recurrence, (tolerance, most_growth) = np.abs(state).sum() or 1, self.recurrence(), self._precision
@@ -118,6 +119,7 @@ class Chebyshev:
         stride = RING * min(1 + weights.shape[1] // 200, 4)  # terms between looks at the growth
         for last in range(stride, weights.shape[1], stride):
             stop_if_abandoned()
+            on_span(times[-1] * last / weights.shape[1])  # as far as the work has come
             pairs = slice(done - done % 2, None)
             growth = recurrence.add_terms(ring, max(1, last - stride), last, weights[pairs], frames[pairs]) / size
             peak = max(peak, growth * tails[-1, last - RING] if math.isfinite(growth) else math.inf)

@@ -1,6 +1,7 @@
 """The masses at given times on one set of cells, exact in time to about 1e-10, by whichever method costs less."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from fpsolve.discrete.direct.resolvent import Eliminator
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.errors import SolverError
 from fpsolve.geometry.crop import Crop
+from fpsolve.progress import OnTime, ignore
 from fpsolve.solvers.exponential.calming import visited_box
 from fpsolve.solvers.exponential.chebyshev import Chebyshev
 from fpsolve.solvers.exponential.choice import MOST_SETBACKS, Choice
@@ -27,7 +29,7 @@ _FEWEST_TO_CROP, _MOST_LOOKS = 4000, 6  # cells; and passes before which a box i
 
 
 class _Passes(Protocol):
-    def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
+    def advance(self, state: Array, spans: Array, on_span: OnTime) -> Iterator[tuple[float, Array]]:
         """The state at some first few `spans`, or at one before them, or nothing if the pass must be shorter."""
 
 
@@ -41,6 +43,7 @@ def relax(
     is_markov: bool = True,
     lean: bool = False,
     landscape: Landscape | None = None,
+    on_time: OnTime = ignore,
 ) -> Iterator[Array]:
     """Blocks of `block` frames of masses (frame, cell and sink), each frame non-negative and of sum 1.
 
@@ -56,7 +59,7 @@ def relax(
             return _Cropping(whole, landscape, equilibrium, float(times[-1]))
         return whole
 
-    frames = _frames(operator, start, equilibrium, times, methods)
+    frames = _frames(operator, start, equilibrium, times, methods, on_time)
     limit = np.zeros(len(start)) if equilibrium is None else equilibrium
     for first in range(0, len(times), block):
         masses = np.empty((min(block, len(times) - first), len(start)))
@@ -75,6 +78,7 @@ def _frames(
     equilibrium: Array | None,
     times: Array,
     new_methods: Callable[[], _Passes],
+    on_time: OnTime,
 ) -> Iterator[Array]:
     """The deviation from equilibrium at each time. It has no mass, so the methods' errors add none.
 
@@ -96,7 +100,7 @@ def _frames(
         methods = methods or new_methods()
         origin, spans, setbacks = now, times[done : done + 4096] - now, setbacks + 1
         tried, overshot = spans if overshot is None else np.array([overshot / 4]), None
-        for count, (span, reached) in enumerate(methods.advance(state, tried)):
+        for count, (span, reached) in enumerate(methods.advance(state, tried, partial(_tell, on_time, origin))):
             kept = _total(reached, cells) / left if operator.sinks else 1.0
             if kept < _FAINT and tried is spans:
                 overshot = span - (now - origin)
@@ -111,8 +115,13 @@ def _frames(
                 now = origin + span
             if kept < 1e-5:
                 break
+        on_time(now)
         if setbacks > MOST_SETBACKS:
             raise SolverError(f"the solver did not converge after t = {now:g}")
+
+
+def _tell(on_time: OnTime, origin: float, span: float) -> None:
+    on_time(origin + span)
 
 
 class _Implicit:
@@ -121,7 +130,7 @@ class _Implicit:
     def __init__(self, operator: Chain) -> None:
         self._krylov, self._passes = Krylov(Eliminator(operator)), 0
 
-    def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
+    def advance(self, state: Array, spans: Array, on_span: OnTime) -> Iterator[tuple[float, Array]]:
         window = self._krylov.window(spans)
         self._passes += bool(self._krylov.reach < window[0])
         if self._passes > _MOST_SHORT_PASSES:
@@ -144,18 +153,18 @@ class _Methods:
     def top_rate(self) -> float:
         return self._choice.series.top_rate
 
-    def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
+    def advance(self, state: Array, spans: Array, on_span: OnTime) -> Iterator[tuple[float, Array]]:
         try:
-            yield from self._cheapest(state, spans)
+            yield from self._cheapest(state, spans, on_span)
         except StalledError:
             self._krylov = self._direct
 
-    def _cheapest(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
+    def _cheapest(self, state: Array, spans: Array, on_span: OnTime) -> Iterator[tuple[float, Array]]:
         krylov, window = self._krylov, self._krylov.window(spans)
         repeats = np.count_nonzero(np.diff(spans, prepend=0) < 8 * window[0]) / len(window)
         cost, stake = krylov.cost(window, max(1, repeats)), 1 / 4 if krylov is self._direct else 1 / 16
         times = self._choice.times_for_series(state, window, krylov, cost, stake)
-        return krylov.advance(state, window) if times is None else self._choice.series.advance(state, times)
+        return krylov.advance(state, window) if times is None else self._choice.series.advance(state, times, on_span)
 
 
 def _can_crop(landscape: Landscape) -> bool:
@@ -170,14 +179,14 @@ class _Cropping:
         self._jumps, self._looks = whole.top_rate * end, 0
         self._crop: Crop | None = None
 
-    def advance(self, state: Array, spans: Array) -> Iterator[tuple[float, Array]]:
+    def advance(self, state: Array, spans: Array, on_span: OnTime) -> Iterator[tuple[float, Array]]:
         if not self._crop and self._looks < _MOST_LOOKS:
             self._look(state)
         if not (crop := self._crop):
-            return self._methods.advance(state, spans)
+            return self._methods.advance(state, spans, on_span)
         within = crop.cut(state)
         within = within - within.sum() * self._equilibrium  # what lay outside goes to the equilibrium
-        return ((span, crop.expand(reached)) for span, reached in self._methods.advance(within, spans))
+        return ((span, crop.expand(reached)) for span, reached in self._methods.advance(within, spans, on_span))
 
     def _look(self, state: Array) -> None:
         whole, self._looks = self._landscape, self._looks + 1

@@ -9,6 +9,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.landscape import Equilibrium
 from fpsolve.model.case import MAX_TIME
+from fpsolve.progress import UNLESS_AT_REST, OnTime, ignore
 from fpsolve.solvers.checkpoint import Memory
 from fpsolve.solvers.levels.level import Frames, Level
 from fpsolve.solvers.stepping.driven import Step
@@ -36,6 +37,9 @@ class FlowLevel(Level):
 
     def is_slow(self, end: float) -> bool:
         return True
+
+    def why_slow(self, step: float) -> str:
+        return f"on {self.space.describe()} the flow allows steps of only {step:.1e}. {UNLESS_AT_REST}"
 
     def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
         if not ((terms := self._case.terms).is_thermal and terms.nonlinear and terms.is_descent):
@@ -68,19 +72,26 @@ class FlowLevel(Level):
             look.recall(since["lookout"])
         for time in times.tolist():
             for state in descent.advance(time):
-                if self._leads:
+                if self.leads:
                     look(descent.flow, state)
                 yield descent, {}
             yield descent, {"descent": descent.memory(), "lookout": look.memory()}
 
     def follow(
-        self, times: Array, block: int, steps: Iterable[Step] = (), since: Memory | None = None
+        self,
+        times: Array,
+        block: int,
+        steps: Iterable[Step] = (),
+        since: Memory | None = None,
+        on_time: OnTime = ignore,
     ) -> Iterator[Frames]:
         """One frame at a time, so that a blow-up loses none."""
         nothing = np.zeros((1, 0))
         if not self._case.time and (limit := self.equilibrium) is not None:
-            yield Frames(limit[None], nothing, nothing, np.zeros(1), {})
+            yield Frames.at_rest(limit)
             return
+        coming = iter(times[:, None])
         for descent, memory in self.steps(times, since):
+            on_time(descent.now)
             if memory:
-                yield Frames(descent.masses[None], nothing, nothing, np.array([descent.error]), memory)
+                yield Frames(next(coming), descent.masses[None], nothing, nothing, np.array([descent.error]), memory)

@@ -18,19 +18,43 @@ from fpsolve.errors import located
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
 from fpsolve.model.case import Case
+from fpsolve.progress import OnTime, ignore
 from fpsolve.solvers.checkpoint import Checkpoint, Memory
 from fpsolve.solvers.levels.transfer import Transfer
 from fpsolve.solvers.stepping.driven import Diary, Step
+
+Series = dict[str, Array]
 
 
 class Frames(NamedTuple):
     """For a start of mass 1. Each has the frame as its first axis."""
 
+    time: Array
     masses: Array
     absorbed: Array  # per absorbing edge
     outflow: Array
     error: Array  # in L1; of a single level, only that in time
     memory: Memory  # with which to go on from the last of them; empty if there is no way
+
+    @classmethod
+    def at_rest(cls, masses: Array) -> "Frames":
+        """The steady state, as one frame at an infinite time."""
+        return cls(np.array([np.inf]), masses[None], np.zeros((1, 0)), np.zeros((1, 0)), np.zeros(1), {})
+
+
+class Observed(NamedTuple):
+    """Frames with their whole estimated error, and the `series` measured on them, each with its own."""
+
+    frames: Frames
+    series: Series
+
+
+class Current(NamedTuple):
+    """A steady state's flux (space, axis), with the error of its mean size and that of its greatest."""
+
+    flux: Array
+    mean_error: float
+    peak_error: float
 
 
 class Level(ABC):
@@ -39,7 +63,7 @@ class Level(ABC):
     worth_a_thread = 4000  # cells
 
     def __init__(self, case: Case, space: Space, *, leads: bool = False, smooth_point: bool = False) -> None:
-        self._leads = leads
+        self.leads = leads
         self._case, self.space, end = case, space, 0.0 if case.times is None else float(case.times[-1])
         self.timetable = survey(case.terms, case.space, end) if case.terms.is_driven and end else STEADY
         self.landscape = sample_landscape(case, space, self.timetable.samples)
@@ -72,6 +96,10 @@ class Level(ABC):
         """Whether a frame may take much longer than it does to hand it over."""
 
     @abstractmethod
+    def why_slow(self, step: float) -> str:
+        """What keeps its steps in time as short as this."""
+
+    @abstractmethod
     def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
         """The limit of these masses, where that is a Gibbs density."""
 
@@ -85,7 +113,12 @@ class Level(ABC):
 
     @abstractmethod
     def follow(
-        self, times: Array, block: int, steps: Iterable[Step] = (), since: Memory | None = None
+        self,
+        times: Array,
+        block: int,
+        steps: Iterable[Step] = (),
+        since: Memory | None = None,
+        on_time: OnTime = ignore,
     ) -> Iterator[Frames]:
         """From the start, or else `since` an earlier frame that left this memory."""
 
@@ -113,6 +146,11 @@ class Level(ABC):
     def equilibrium(self) -> Array | None:
         return self.gibbs.masses if self.gibbs else self._limit() if self.settles else None
 
+    @cached_property
+    def closed_limit(self) -> Array:
+        """The masses of the potential's Gibbs state, as if no edge absorbed."""
+        return self.landscape.equilibrium().masses
+
     @property
     def lattice(self) -> Lattice:
         return self.landscape.lattice
@@ -138,11 +176,12 @@ AnyLevel = TypeVar("AnyLevel", bound=Level)
 
 @dataclass(frozen=True, eq=False)
 class Solution(Generic[AnyLevel]):
-    """On the cells of `level`. `blocks` yields the frames after a checkpoint, with their whole estimated error."""
+    """On the cells of `level`. `blocks` yields the frames after a checkpoint."""
 
     method: str
     level: AnyLevel
     equilibrium: Array | None
-    blocks: Callable[[Checkpoint], Generator[Frames, None, None]]
-    current: Callable[[], tuple[Array, float]]  # of a steady state that is no Gibbs density, and its mean error
+    blocks: Callable[[Checkpoint], Generator[Observed, None, None]]
+    steady: Callable[[], Observed]  # the equilibrium as a frame
+    current: Callable[[], Current]  # of a steady state that is no Gibbs density
     plan: Memory = field(default_factory=dict)  # the cells that a search for an accuracy has found

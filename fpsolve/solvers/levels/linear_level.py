@@ -17,6 +17,7 @@ from fpsolve.discrete.mesh_dynamics import MeshDynamics
 from fpsolve.discrete.operator import Operator
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.machine import LARGE
+from fpsolve.progress import UNLESS_AT_REST, OnTime, ignore
 from fpsolve.solvers.checkpoint import Memory
 from fpsolve.solvers.exponential.relaxation import TIME_TOLERANCE, relax
 from fpsolve.solvers.levels.level import Frames, Level
@@ -39,7 +40,8 @@ class LinearLevel(Level):
 
     @property
     def settles(self) -> bool:
-        return self.dynamics.settles
+        """A steady state that takes a solve is not sought where the case declines it."""
+        return self.dynamics.settles and (self.dynamics.keeps_gibbs or self._case.analysis.steady_state is not False)
 
     @property
     def is_stepped(self) -> bool:
@@ -58,6 +60,18 @@ class LinearLevel(Level):
         if self._case.terms.is_driven or not self.is_stepped:
             return self.is_stepped
         return Marcher(self.dynamics, self.dynamics.begin(self.start), self.timetable).seconds_for(end) > _SLOW
+
+    def why_slow(self, step: float) -> str:
+        if self.dynamics.carried:
+            cause = Marcher(self.dynamics, self.dynamics.begin(self.start), self.timetable).why_slow()
+            return cause if self._case.terms.is_driven else f"{cause}. {UNLESS_AT_REST}"
+        if self._case.terms.is_driven:
+            return f"the coefficients change with t, which takes steps of {step:.1e} on {self.space.describe()}"
+        rates = self.dynamics.operator.exit_rates
+        fastest = (
+            f"mass leaves the cell at {self.space.describe_cell(int(rates.argmax()))} at the rate {rates.max():.1e}"
+        )
+        return f"{fastest}, and {self.space.describe()} are too many for implicit steps to be quicker"
 
     def gibbs_of(self, masses: Array | None) -> Equilibrium | None:
         if not self.dynamics.keeps_gibbs:
@@ -94,34 +108,52 @@ class LinearLevel(Level):
         return self.dynamics.current(chain, *net_flows(chain, masses))
 
     def follow(
-        self, times: Array, block: int, steps: Iterable[Step] = (), since: Memory | None = None
+        self,
+        times: Array,
+        block: int,
+        steps: Iterable[Step] = (),
+        since: Memory | None = None,
+        on_time: OnTime = ignore,
     ) -> Iterator[Frames]:
-        for count, frames in enumerate(self._blocks(times, block, steps, since or {})):
+        for count, frames in enumerate(self._blocks(times, block, steps, since or {}, on_time)):
             if count == 0 and times[0] == 0 and self.dynamics.edges:  # before any mass on the boundary has gone
                 frames.masses[0], frames.absorbed[0] = self.start, 0
             yield frames
 
-    def _blocks(self, times: Array, block: int, steps: Iterable[Step], since: Memory) -> Iterator[Frames]:
+    def _blocks(
+        self, times: Array, block: int, steps: Iterable[Step], since: Memory, on_time: OnTime
+    ) -> Iterator[Frames]:
         dynamics, cells, start = self.dynamics, self.space.size, self.start
         if self.is_stepped or dynamics.edges:
             start = dynamics.begin(start)
         if dynamics.carried:
-            frames = march(dynamics, start, self.steady() if dynamics.settles else None, times, self.timetable, since)
+            steady = self.steady() if self.settles else None
+            frames = march(dynamics, start, steady, times, self.timetable, since, on_time)
         elif dynamics.terms.is_driven:
-            frames = drive(dynamics, start, times, self.timetable, steps, since)
+            frames = drive(dynamics, start, times, self.timetable, steps, since, on_time)
         else:
-            start, spans, done = since.get("masses", start), times - since.get("now", 0.0), 0
+            start, origin, done = since.get("masses", start), since.get("now", 0.0), 0
             is_plain = dynamics.keeps_gibbs and dynamics.terms.tensor is None
             chain = (Balanced.of(self.landscape) if is_plain else None) or dynamics.operator
             lean = max(cells, self._case.space.size) > LARGE
             plain = self.landscape if is_plain else None
-            for masses in relax(chain, start, self.equilibrium, spans, block, lean=lean, landscape=plain):
+            blocks = relax(
+                chain,
+                start,
+                self.equilibrium,
+                times - origin,
+                block,
+                lean=lean,
+                landscape=plain,
+                on_time=lambda span: on_time(origin + span),
+            )
+            for masses in blocks:
                 outflow = dynamics.operator.outflow(masses) if dynamics.edges else np.zeros((len(masses), 0))
-                done += len(masses)
-                errors, memory = np.full(len(masses), TIME_TOLERANCE), {"masses": masses[-1], "now": times[done - 1]}
-                yield Frames(masses[:, :cells], masses[:, cells:], outflow, errors, memory)
+                when, done = times[done : done + len(masses)], done + len(masses)
+                errors, memory = np.full(len(masses), TIME_TOLERANCE), {"masses": masses[-1], "now": when[-1]}
+                yield Frames(when, masses[:, :cells], masses[:, cells:], outflow, errors, memory)
             return
-        while rows := list(islice(frames, block)):
-            *columns, memories = zip(*rows, strict=True)
-            masses, outflow, errors = map(np.array, columns)
-            yield Frames(masses[:, :cells], masses[:, cells:], outflow, errors + TIME_TOLERANCE, memories[-1])
+        for first in range(0, len(times), block):
+            *columns, memories = zip(*islice(frames, block), strict=True)
+            when, (masses, outflow, errors) = times[first : first + block], map(np.array, columns)
+            yield Frames(when, masses[:, :cells], masses[:, cells:], outflow, errors + TIME_TOLERANCE, memories[-1])

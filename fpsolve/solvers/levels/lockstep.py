@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.machine import CORES, LARGE, Shared, ahead
+from fpsolve.progress import Pace
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.solvers.levels.level import Frames, Level
 from fpsolve.solvers.stepping.driven import Diary, Step
@@ -42,7 +43,8 @@ class Lockstep(ExitStack):
         if level not in self._streams:
             if self._since and _name(level) not in self._since:
                 raise InputError("the error is now estimated on cells that the checkpoint lacks; delete the checkpoint")
-            blocks = level.follow(self._times, self._block, self._steps, self._since.get(_name(level)))
+            pace = Pace(float(self._times.max(initial=0)), level.why_slow, leads=level.leads)
+            blocks = level.follow(self._times, self._block, self._steps, self._since.get(_name(level)), pace)
             if CORES > 1 and self._cells >= level.worth_a_thread and (self._cells <= LARGE or level.is_stepped):
                 blocks = self.enter_context(closing(ahead(blocks, max(1, _AHEAD // (self._block * self._cells)))))
             self._streams[level] = blocks
@@ -50,9 +52,8 @@ class Lockstep(ExitStack):
 
     def together(self, levels: Sequence[Level]) -> Iterator[tuple[Sequence[Frames], Memory]]:
         """Each block on every level, and the memory of them all."""
-        done = 0
         for blocks in zip(*map(self.start, levels), strict=True):
-            times, done = self._times[done : done + len(blocks[0].error)].tolist(), done + len(blocks[0].error)
+            times = blocks[0].time.tolist()
             planned = [self._diary.reached.pop(time, {}) for time in times][-1]
             memory = {_name(level): block.memory for level, block in zip(levels, blocks, strict=True)}
             yield blocks, memory | {"steps": planned} if times[-1] > 0 else {}

@@ -12,6 +12,7 @@ from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.discrete.operator import Operator
 from fpsolve.discrete.timetable import Timetable
 from fpsolve.errors import SolverError
+from fpsolve.progress import OnTime
 from fpsolve.solvers.checkpoint import Memory
 from fpsolve.solvers.exponential.relaxation import relax
 from fpsolve.solvers.stepping.marching import Marcher
@@ -29,6 +30,7 @@ def march(
     times: Array,
     timetable: Timetable,
     since: Memory,
+    on_time: OnTime,
 ) -> Iterator[Frame]:
     """Each time that the clock has doubled, it looks whether the steps can end."""
     marcher, doubt, done = Marcher(dynamics, since.get("masses", start), timetable), since.get("doubt"), 0
@@ -46,7 +48,7 @@ def march(
             continue
         if not (was_coasting := marcher.now >= look):
             _require_hope(marcher, look, times[-1])
-            marcher.advance(min(float(times[done]), look))
+            marcher.advance(min(float(times[done]), look), on_time)
             if marcher.now != look:
                 continue
             change = float(np.abs(marcher.masses - before).sum())
@@ -86,8 +88,4 @@ def _doubt_if_settled(
 
 def _require_hope(marcher: Marcher, look: float, end: float) -> None:
     if marcher.seconds_for(end - marcher.now) > _HOPELESS and marcher.seconds_for(look) > _PATIENCE:
-        raise SolverError(
-            f"an axis without noise needs explicit steps, and to t = {end:g} they would take days; "
-            "use an earlier end or fewer cells",
-            "time",
-        )
+        raise SolverError(f"reaching t = {end:g} would take days: {marcher.why_slow()}", "time")

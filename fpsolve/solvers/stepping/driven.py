@@ -19,6 +19,7 @@ from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.discrete.fields import Moment
 from fpsolve.discrete.timetable import Timetable
 from fpsolve.errors import SolverError
+from fpsolve.progress import OnTime
 from fpsolve.solvers.checkpoint import Memory
 from fpsolve.solvers.exponential.chebyshev import Chebyshev
 from fpsolve.solvers.exponential.relaxation import DRAINED, TIME_TOLERANCE, relax
@@ -125,7 +126,13 @@ def _strain_of_survivors(before: Sequence[Array], after: Sequence[Array], cells:
 
 
 def drive(
-    dynamics: Dynamics, masses: Array, times: Array, timetable: Timetable, steps: Iterable[Step], since: Memory
+    dynamics: Dynamics,
+    masses: Array,
+    times: Array,
+    timetable: Timetable,
+    steps: Iterable[Step],
+    since: Memory,
+    on_time: OnTime,
 ) -> Iterator[tuple[Array, Array, float, Memory]]:
     """Each frame's masses, its outflow, its error in time, and the memory to go on from."""
     masses, now = since.get("masses", masses), since.get("now", 0.0)
@@ -133,6 +140,7 @@ def drive(
     for time in times.tolist():
         while step.end < time:
             masses, step = stepper.take(masses, next(coming))
+            on_time(step.end)
         outflow = dynamics.operator_when(time).outflow(masses) if dynamics.edges else np.zeros(0)
         yield masses, outflow, step.error, {"masses": masses, "now": time}
 

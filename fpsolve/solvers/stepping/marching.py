@@ -15,6 +15,7 @@ from fpsolve.discrete.dynamics import Dynamics
 from fpsolve.discrete.operator import Operator, combine
 from fpsolve.discrete.timetable import STEADY, Timetable
 from fpsolve.machine import stop_if_abandoned
+from fpsolve.progress import OnTime, ignore
 
 _COURANT, _NOISE_COURANT = 0.4, 0.85  # of an Euler step, which is a sixth of a whole one
 _MARGIN = 1.15  # by which the rates may rise within a step
@@ -46,6 +47,19 @@ class Marcher:
         """About the time to cross the grid."""
         return max(self._dynamics.space.extent) / max(self._rates(self.now).pace, 1e-300)
 
+    def why_slow(self) -> str:
+        """What sets the length of the steps, and where."""
+        rates, space = self._rates(self.now), self._dynamics.space
+        drift, noise = self._demands(rates.operator, rates.speeds)
+        cell = int(np.argmax(drift + noise))
+        if not rates.pace or self._timetable.piece_at(self.now)[1] - self.now < 3 / rates.pace:
+            return f"the coefficients change with t, and explicit steps must follow them on {space.describe()}"
+        cause = f"the {'drift' if drift[cell] > noise[cell] else 'noise'} at {space.describe_cell(cell)}"
+        return (
+            f"an axis without noise needs explicit steps, which {cause} keeps to {1 / rates.pace:.1e}; "
+            "leave that place out if no mass goes there, or use wider cells or an earlier end"
+        )
+
     def outflow(self) -> Array:
         cells = self._dynamics.space.size
         if cells == self._size:
@@ -56,7 +70,7 @@ class Marcher:
         self._within(self._stage)[cells:] = 0
         return self._within(self._euler(self._stage, rates, step, self._spare))[cells:] / step
 
-    def advance(self, end: float) -> None:
+    def advance(self, end: float, on_time: OnTime = ignore) -> None:
         pace = 0.0
         while self.now < end:
             stop_if_abandoned()
@@ -68,6 +82,7 @@ class Marcher:
             count = max(1, math.ceil((stop - self.now) * pace - 1e-9))
             if not (pace := self._step((stop - self.now) / count, first, last)):
                 self.now = stop if count == 1 else self.now + (stop - self.now) / count
+                on_time(self.now)
 
     def _step(self, step: float, first: float, last: float) -> float:
         """Returns 0; or without taking the step, the pace that it turned out to need."""
@@ -116,10 +131,13 @@ class Marcher:
         )
 
     def _find_rates(self, time: float) -> _Rates:
-        dynamics, operator = self._dynamics, None
-        speeds = dynamics.speeds(time)
-        demand = dynamics.carriage.turnover(speeds) / _COURANT
-        if dynamics.terms.has_noise:
-            operator = dynamics.operator_when(time)
-            demand += operator.exit_rates[: len(demand)] / _NOISE_COURANT
-        return _Rates(operator, speeds, float(demand.max()) / 6)
+        dynamics = self._dynamics
+        operator, speeds = dynamics.operator_when(time) if dynamics.terms.has_noise else None, dynamics.speeds(time)
+        return _Rates(operator, speeds, float(np.add(*self._demands(operator, speeds)).max()) / 6)
+
+    def _demands(self, operator: Operator | None, speeds: Array) -> tuple[Array, Array]:
+        """For each cell, the Euler steps per unit time that the drift needs, and those that the noise does."""
+        drift = self._dynamics.carriage.turnover(speeds) / _COURANT
+        return drift, operator.exit_rates[: len(drift)] / _NOISE_COURANT if operator else np.broadcast_to(
+            0.0, len(drift)
+        )

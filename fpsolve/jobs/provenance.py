@@ -1,0 +1,51 @@
+"""What a result records of its inputs and its walls, so that its summary can remark on them."""
+
+import json
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fpsolve.geometry.table import Table
+from fpsolve.jobs.job import Block, Job
+from fpsolve.model.case import Case
+from fpsolve.model.densities import Density
+from fpsolve.model.placing import Placed
+from fpsolve.remarks import side_shares
+from fpsolve.schema import SIDES
+
+
+def with_provenance(job: Job, case: Case) -> Job:
+    attributes: dict[str, Any] = {}
+    if read := [
+        (Path(table.file).name, table.columns_used) for table in case.tables if table.file and table.columns_used
+    ]:
+        attributes["columns_used"] = json.dumps(read)
+    if case.kind == "geodesic" and case.initial and case.target:
+        masses = (
+            _given_mass(case, case.initial, case.start_density),
+            _given_mass(case, case.target, case.target_density),
+        )
+        if np.isfinite(masses).all():
+            attributes["given_masses"] = np.array(masses)
+    job = replace(job, attributes=job.attributes | attributes)
+    return job if case.mesh else replace(job, series=[*job.series, *SIDES], frames=_with_sides(job.frames))
+
+
+def _given_mass(case: Case, end: Density, placed: Placed | None) -> float:
+    """Before scaling. It is NaN for a formula, whose scale nobody means."""
+    if isinstance(placed, Table):
+        return float(np.nansum(placed.values.ravel() * placed.lattice.volumes))
+    if isinstance(end.density, np.ndarray):
+        return float(np.nansum(case.space.on_cells(end.density) * case.space.volumes))
+    return end.mass if placed is None else np.nan
+
+
+def _with_sides(blocks: Generator[Block, None, None]) -> Generator[Block, None, None]:
+    with closing(blocks):
+        for series, memory in blocks:
+            yield Block(series | dict(zip(SIDES, side_shares(series["density"]), strict=True)), memory)
+            del series  # before the next frame is made

@@ -1,0 +1,1 @@
+"""Infinite ranges: where to cut them, and what the cut adds to each error."""
