@@ -53,6 +53,20 @@ def test_a_long_slope(equation, length, boundary):
     assert distance(result, -2, np.exp(-result.x / 2) * shape) < 0.07
 
 
+def test_a_misplaced_wall_downstream_costs_little():
+    """The mode's mass piles up at that wall, but its rate is set along the whole way."""
+    result = spectrum(line(1100, 4000, inside="x < 1000.1"), fp.Equation(drift=1, diffusion=1), 2)
+    assert_covered(result.eigenvalues, result.eigenvalues_error, [0, *on_a_slope(1000.1, 1)], 1e-3)
+
+
+def test_a_focus_that_turns_only_where_the_surviving_mass_is():
+    turn = "6*exp(-((x^2 + y^2)/25)^4)"
+    equation = fp.Equation(drift=[f"x + {turn}*y", f"y - {turn}*x"], beta=1)
+    result = spectrum(box(48, 7), equation, 3, BOTH_ENDS | {"y_low": "absorbing", "y_high": "absorbing"})
+    assert result.eigenvalues + 1j * result.frequencies == approx([2, 3 + 6j, 3 - 6j], rel=0.04)
+    assert distance(result, 0, np.ones((48, 48))) < 0.15
+
+
 def test_geometric_noise():
     """log x has a constant drift and a constant noise."""
     grid, equation = fp.Grid(x=fp.Axis(1, 2, cells=2000)), fp.Equation(drift="x", diffusion="x^2/2000")

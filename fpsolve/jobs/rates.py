@@ -16,7 +16,7 @@ from fpsolve.solvers.stationary.passage import passages, sample_sets
 Answers = dict[str, Array]
 
 _FIELDS = ("modes", "passage_time", "committor")
-_FOR_ERRORS = ("solver_error", "occupation")  # these answers are not stored
+_FOR_ERRORS = ("solver_error", "sensitivities", "occupation")  # these answers are not stored
 _UNASKED_SECONDS = 1  # for the passage times to absorbing edges beside a run in time
 
 
@@ -53,13 +53,14 @@ def _wanted(case: Case, own: LinearLevel) -> Iterator[Callable[[LinearLevel], An
 def _spectrum(level: LinearLevel, count: int) -> Answers:
     from fpsolve.solvers.stationary.modes import slowest_modes
 
-    rates, modes, errors = slowest_modes(level.dynamics, count)
+    rates, modes, errors, sensitivities = slowest_modes(level.dynamics, count)
     return {
         "mode": np.arange(float(count)),
         "eigenvalues": rates.real,
         "frequencies": rates.imag,
         "modes": modes / level.space.volumes,
         "solver_error": errors,
+        "sensitivities": sensitivities,
     }
 
 
@@ -155,9 +156,7 @@ def _shape_error(name: str, ladder: Ladder[LinearLevel], found: Answers) -> Arra
         return share(np.bincount(np.append(below, above), losses, len(field)))
 
     if name == "eigenvalues":
-        modes = found["modes"] * landscape.volumes
-        fields = modes / np.maximum(gibbs, 1e-100)
-        return values * [share(mode * f) + of_slopes(f) for mode, f in zip(modes, fields, strict=True)]
+        return values * [2 * share(weights) for weights in found["sensitivities"]]
     if name == "rate":
         return values * (share(gibbs) + of_slopes(np.nan_to_num(found["committor"])))
     if name == "longest_passage_time":

@@ -14,11 +14,15 @@ _MOST_CONDITION = 1e10  # past which an error of first order means nothing
 
 
 class Spectrum(NamedTuple):
-    """Complex rates by rising real part, their vectors (mode, cell), and what the eigensolver may have got wrong."""
+    """Complex rates by rising real part, their vectors (mode, cell), and what the eigensolver may have got wrong.
+
+    `sensitivities` (mode, cell) tell where a misplaced wall changes each rate.
+    """
 
     rates: Array
     vectors: Array
     errors: Array
+    sensitivities: Array
 
     @property
     def relative_error(self) -> float:
@@ -68,7 +72,7 @@ class Ritz:
             diagonal = np.abs(generator.diagonal[generator.free])
             for mode, (rate, x, y) in enumerate(zip(rates, right, left, strict=True)):
                 errors[mode] += abs(y @ (generator @ x - rate * x)) + 4 * _EPSILON * np.abs(x * y) @ diagonal
-        return Spectrum(rates, right, errors)
+        return Spectrum(rates, right, errors, generator.sensitivities(right, left))
 
 
 def unscaled(generator: ScaledGenerator, rate: complex, vector: Array) -> Array:

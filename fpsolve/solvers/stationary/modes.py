@@ -31,14 +31,15 @@ def slowest_modes(dynamics: Dynamics, count: int) -> Spectrum:
     """The vectors are masses of L1 norm 1. Of a conjugate pair, they are the real and then the imaginary part."""
     if count > (cells := int(dynamics.free.sum())):
         raise InputError(f"is more than the {cells} cells of the domain can have", _KEY)
-    generator, (rates, vectors, errors) = _Search(dynamics, count).run()
-    masses = np.zeros((count, dynamics.space.size))
+    generator, (rates, vectors, errors, on_free_cells) = _Search(dynamics, count).run()
+    masses, sensitivities = np.zeros((2, count, dynamics.space.size))
+    sensitivities[:, dynamics.free] = on_free_cells
     for row, rate, vector in zip(masses, rates, vectors, strict=True):
         mode = unscaled(generator, rate, vector)
         mode = mode / mode[np.abs(mode).argmax()]
         row[dynamics.free] = mode.imag if rate.imag < 0 else mode.real
     rates.imag[np.abs(rates.imag) < np.maximum(1e-9 * np.abs(rates), errors)] = 0
-    return Spectrum(rates, masses / np.abs(masses).sum(axis=1, keepdims=True), errors)
+    return Spectrum(rates, masses / np.abs(masses).sum(axis=1, keepdims=True), errors, sensitivities)
 
 
 class _Search:
@@ -105,7 +106,8 @@ class _Search:
             if count > self._zeros and shift < self._eliminator.least_shift and self._chain.is_two_way:
                 raise SolverError("a barrier is so high that a rate is beyond double precision", _KEY)
             if count <= self._zeros or shift < self._eliminator.least_shift:
-                pieces.insert(0, Spectrum(np.zeros(count, complex), ritz.vectors[hidden], np.zeros(count)))
+                vectors = ritz.vectors[hidden]
+                pieces.insert(0, Spectrum(np.zeros(count, complex), vectors, np.zeros(count), np.zeros(vectors.shape)))
                 break
             turning = 0  # every rate that is left is near 0, so none can hide by turning
         return Spectrum(*map(np.concatenate, zip(*pieces, strict=True)))

@@ -87,6 +87,21 @@ class ScaledGenerator:
         back = right[links.neighbours] * links.inward * left[cells]
         return entropy_production(there - back, np.abs(there) + np.abs(back)) / 2  # each link is met from both ends
 
+    def sensitivities(self, rights: Array, lefts: Array) -> Array:
+        """(mode, cell): the sum of a cell's shares in both integrals of a rate, ∫ flux · ∇left / ∫ left · right."""
+        chain, found = self.eliminator.operator, np.abs(rights * lefts)
+        found /= found.sum(axis=1, keepdims=True)
+        faces = chain.open_faces[chain.faces[1][chain.open_faces] < len(self.free)]
+        below, above = (cells[faces] for cells in chain.faces)
+        ratios = np.exp(np.clip(self.log_scale[above] - self.log_scale[below], -100, 100))
+        forward, backward = chain.forward[faces], chain.backward[faces] * ratios
+        for row, *vectors in zip(found, rights, lefts, strict=True):
+            right, left = (_on_all_cells(vector, self.free) for vector in vectors)
+            losses = np.abs((forward * right[below] - backward * right[above]) * (left[below] - left[above] / ratios))
+            shares = np.bincount(below, losses, len(right)) + np.bincount(above, losses, len(right))
+            row += shares[self.free] / (shares.sum() or 1)
+        return found
+
     def by_gth(self, shift: complex) -> ShiftInvert:
         """Keeps the relative accuracy of tiny rates. The shift must be negative, or tiny too."""
         factors = Factors.of(*self.eliminator.dissection, self.eliminator.operator.leaks() - shift)
