@@ -5,6 +5,7 @@ loky spawns them without importing the user's script again, and sends them lambd
 
 import multiprocessing.resource_tracker
 import os
+import re
 import shutil
 import signal
 import sys
@@ -73,7 +74,8 @@ class LocalExecutor:
         if isinstance(error, TerminatedWorkerError):
             raise WorkerDiedError
         if isinstance(error, PicklingError | BrokenExecutor):  # in this process, or in the worker
-            raise unpicklable(str(error.__cause__ or error).strip('"\n').splitlines()[-1])
+            causes = re.findall(r"^[\w.]+: .*", str(error.__cause__), re.MULTILINE)  # in a traceback's text
+            raise unpicklable(causes[-1] if causes else error)
         if error:
             return Outcome("failed", worker.describe(error)), None
         reply = future.result()
