@@ -34,7 +34,7 @@ benchmarks: $(READY)
 compatibility: test-lowest test-newest
 
 TESTS ?= tests/test_docs.py::test_bundled_case \
-	$(patsubst %,tests/test_%.py,tables table_formats images mesh_files outputs systems fipy local_sweeps sweeps)
+	$(patsubst %,tests/test_%.py,tables table_formats images mesh_files mesh_formats outputs systems fipy local_sweeps sweeps)
 test-lowest: INTERPRETER = $(PYTHON)
 test-lowest: RESOLUTION = lowest-direct
 test-newest: INTERPRETER = $(NEWEST_PYTHON)
