@@ -85,7 +85,10 @@ def _field_names(types: Any) -> list[Any]:
     return [(getattr(each, "fields", None), _field_names(getattr(each, "types", ()))) for each in types]
 
 
-class _PrivateLocator(caching.InTreeCacheLocator):  # type: ignore[misc]
+class _PrivateLocator(caching._SourceFileBackedLocatorMixin, caching._CacheLocator):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        self._py_file, self._lineno = file, function.__code__.co_firstlineno
+
     def get_cache_path(self) -> str:
         return str(private_folder() / self.get_suitable_cache_subpath(self._py_file))
 

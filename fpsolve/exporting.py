@@ -16,6 +16,7 @@ from fpsolve.errors import InputError
 from fpsolve.io.files import replacing, replacing_all
 from fpsolve.io.outputs import refuse_input, spare_name
 from fpsolve.io.paraview import Scene, holds_xdmf_numbers, write_vtkhdf, write_xdmf
+from fpsolve.io.sharing import shared_case
 from fpsolve.io.stored import Stored
 from fpsolve.result import Result, opened
 
@@ -79,7 +80,7 @@ def _write_npz(result: Result, path: Path) -> None:
     # Not np.savez, which takes names as keywords, and so fails on an axis called `file`.
     arrays = {name: result.sliceable(name) for name in [*result.names(), *["mesh/simplices"] * result.on_mesh]} | {
         "axes": result.axes,
-        "case": result.attrs["case"],
+        "case": shared_case(result.attrs).text,
     }
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, values in arrays.items():

@@ -18,6 +18,7 @@ from numba.core.extending import _Intrinsic, is_jitted
 from numba.core.types import Type as NumbaType
 
 MOST_OBJECTS = 100_000
+_HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time
 
 # Their functions and classes are known by name and version. All other code is followed.
 _LIBRARIES = {
@@ -94,8 +95,9 @@ class _Hasher:
         if kind in (set, frozenset):
             return tuple(sorted(value, key=repr))
         if isinstance(value, np.generic) or kind is np.ndarray:
-            numbers = value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest()
-            return value.dtype.descr, value.shape, numbers
+            if value.dtype.hasobject:
+                return value.shape, value.tolist()
+            return value.dtype.descr, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).digest()
         if isinstance(value, CodeType):
             arguments = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags
             return arguments, value.co_code, value.co_exceptiontable, value.co_consts, value.co_names, value.co_varnames
@@ -152,12 +154,12 @@ def _global_names(code: CodeType) -> Iterator[str]:
 
 
 def _class(kind: type) -> Any:
-    if _is_library(kind.__module__):
+    if _is_library_class(kind):
         return _library_name(kind.__module__, kind.__qualname__), getattr(kind, "_fields", None)
     members = {}
     for name, member in vars(kind).items():
-        is_special = name.startswith("__") and name.endswith("__")
-        if name != "_abc_impl" and (not is_special or (callable(member) and not _BOOKKEEPING.fullmatch(name))):
+        is_method = (callable(member) or hasattr(member, "__get__")) and not _BOOKKEEPING.fullmatch(name)
+        if is_method or not re.fullmatch(r"__\w+__|_abc_impl", name):
             members[name] = member
     return kind.__qualname__, kind.__bases__, members
 
@@ -176,6 +178,8 @@ def _object(value: Any) -> Any:
             return _library_name(value.__module__, value.__name__)
         case BuiltinFunctionType():
             return value.__self__, _library_name("builtins", value.__name__)
+        case inspect.Signature():
+            return tuple((each.name, each.kind.name, each.default) for each in value.parameters.values())
         case NumbaType():
             return value.name
         case _Intrinsic():  # whose pickle has a random id
@@ -194,12 +198,18 @@ def _object(value: Any) -> Any:
         return _library_name(value.__module__, reduced)
     items = tuple(tuple(each or ()) for each in reduced[3:5])
     # An object of the user's may leave some of its state out of its pickle.
-    state = None if _is_library(type(value).__module__) else object.__getstate__(value)
+    state = None if _is_library_class(type(value)) else object.__getstate__(value)
     return type(value), reduced[1:3], items, state
 
 
 def _is_library(module: str | None) -> bool:
     return module is not None and module.partition(".")[0] in _LIBRARIES
+
+
+def _is_library_class(kind: type) -> bool:
+    """Not one that a library has made for the user, nor one from `exec`, though those can bear a library's name."""
+    is_importable = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
+    return _is_library(kind.__module__) and (is_importable or not kind.__flags__ & _HEAP_TYPE)
 
 
 def _library_name(module: str | None, name: str) -> tuple[str, str, str]:

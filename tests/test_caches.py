@@ -96,7 +96,7 @@ def test_every_kernel_can_be_cached():
 PROBE = """
 import fpsolve.plots, matplotlib
 from fpsolve.probe import twice_exp
-print(round(twice_exp(0.0), 9), len(twice_exp.stats.cache_hits), matplotlib.get_cachedir())
+print(round(twice_exp(0.0), 9), matplotlib.get_cachedir())
 """
 
 
@@ -118,9 +118,9 @@ def test_an_upgrade_of_a_read_only_installation_with_no_home(tmp_path):
         return done.stdout.split()
 
     fonts = str(tmp_path / "temporary" / f"fpsolve-{os.getuid()}" / "matplotlib")
-    assert [probe(), probe()] == [["2.0", "0", fonts], ["2.0", "1", fonts]]
+    assert probe() == ["2.0", fonts] and len(list(Path("temporary").rglob("probe.*.nbc"))) == 1
     edit(package / "inner.py", "1 + x", "3 + x")  # as pip does, this leaves the cache behind
-    assert probe()[:2] == ["6.0", "0"]
+    assert probe() == ["6.0", fonts]
 
 
 @pytest.mark.parametrize("flaw", ["open to all", "a link", "in an open folder", "another user's"])

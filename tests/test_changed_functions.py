@@ -37,7 +37,7 @@ def pulse(t):
 
 def crowded(a, **more):
     """The density passes 0.4 only after the first frame."""
-    terms = {"potential": "(4 + t)*x^2", "internal_energy": lambda p: p**2 + a * np.maximum(p - 0.4, 0) ** 3}
+    terms = {"potential": "4*x^2", "internal_energy": lambda p: p**2 + a * np.maximum(p - 0.4, 0) ** 3}
     start = {"gaussian": {"mean": 0, "std": 1.5}}
     return LINE | {"equation": terms | more, "initial": start, "time": {"end": 0.1, "frames": 5}}
 
@@ -83,11 +83,12 @@ def test_a_changed_function_is_refused_and_an_unchanged_one_is_not(name):
 
 
 def test_a_change_that_no_stored_frame_has_met_is_followed_and_remembered():
-    fp.run(crowded(0), output=PATH)
+    first, second = (crowded(a, potential="(4 + t)*x^2") for a in (0, 1))  # driven, so as to have no steady state
+    fp.run(first, output=PATH)
     cut_short(1)
-    assert fp.run(crowded(1), output=PATH, resume=True).density == approx(fp.run(crowded(1)).density, abs=1e-9)
+    assert fp.run(second, output=PATH, resume=True).density == approx(fp.run(second).density, abs=1e-9)
     with pytest.raises(fp.InputError, match="other values"):
-        fp.run(crowded(0), output=PATH, resume=True)
+        fp.run(first, output=PATH, resume=True)
 
 
 def test_a_rerun_with_a_changed_function_keeps_the_earlier_result():
@@ -100,7 +101,7 @@ def test_a_rerun_with_a_changed_function_keeps_the_earlier_result():
 @pytest.mark.parametrize("is_of_an_earlier_release", [False, True])
 def test_a_function_that_reads_a_file_is_judged_by_solving_again(is_of_an_earlier_release):
     def energy(p):
-        return p**2 + float(np.loadtxt("a.txt")) * np.maximum(p - 0.4, 0) ** 3
+        return p**2 + float(Path("a.txt").read_text()) * np.maximum(p - 0.4, 0) ** 3
 
     case = crowded(0)
     case["equation"]["internal_energy"] = energy
@@ -172,6 +173,7 @@ WAYS = {
     "object": Spring,
     "method": lambda a: Spring(a).__call__,
     "class attribute": lambda a: type("Well", (), {"k": a, "__call__": lambda self, x: self.k * x})(),
+    "a class from exec": lambda a: with_global(a, "class F:\n __call__ = classmethod(lambda _, x: K * x)\nf = F()"),
     "spline": lambda a: CubicSpline([0, 1, 2], [0, a, 0]),
     "wrapped": lambda a: functools.wraps(np.sin)(lambda x: a * x),
     "vectorized": lambda a: np.vectorize(lambda x: a * x),

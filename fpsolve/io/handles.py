@@ -30,7 +30,7 @@ class Handle:
 
     def delete_with_self(self, path: Path) -> None:
         self.close.detach()
-        self.close = weakref.finalize(self, _close_and_delete, self.file, path)
+        self.close = weakref.finalize(self, _close_and_delete, self.file, path.absolute())
 
 
 _handles: weakref.WeakSet[Handle] = weakref.WeakSet()

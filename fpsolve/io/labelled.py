@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 from xarray.core import indexing
 
+from fpsolve.io.sharing import shared_case
 from fpsolve.io.stored import Stored
 
 if TYPE_CHECKING:
@@ -49,4 +50,13 @@ def labelled(result: "Result") -> xr.Dataset:
         labels["parameter"] = result.stated("fit", "parameters")
     if result.on_mesh:
         labels |= {name: ("cell", places) for name, places in zip(result.axes, result.points.T, strict=True)}
-    return xr.Dataset(variables, attrs=result.attrs | {"axes": result.axes}).assign_coords(labels)
+    return xr.Dataset(variables, attrs=_attributes(result)).assign_coords(labels)
+
+
+def _attributes(result: "Result") -> dict[str, Any]:
+    """With no folders in them, since a dataset is often saved and passed on."""
+    attributes = result.attrs | {"axes": result.axes}
+    attributes.pop("input_files", None)
+    for name in attributes.keys() & {"case", "case_before_fit"}:
+        attributes[name] = shared_case({"case": attributes[name]}).text
+    return attributes

@@ -12,6 +12,7 @@ from fpsolve.analysis.checks import check
 from fpsolve.analysis.report import Report
 from fpsolve.analysis.statements import STATEMENTS
 from fpsolve.io.files import replacing
+from fpsolve.io.sharing import shared_case
 from fpsolve.plots import curves, findings, panels, paths, transport, viewer
 from fpsolve.plots.cards import Card, card
 from fpsolve.result import Result
@@ -32,7 +33,8 @@ def _page(result: Result, report: Report) -> str:
     views = [viewer.View(result, axes, frames) for axes in panels.views(result) if has_density]
     courses = [card(drawing, times) for drawing in curves.drawings_of(result, report)] if len(frames) > 1 else []
     others = _findings(result)
-    case = _compact(result.attrs["case"])
+    shared = shared_case(result.attrs)
+    case = _compact(shared.text)
     taken = sum(len(each.png) for each in [*courses, *others, *(view.card for view in views)])
     taken += sum(len(str(view.fixed)) for view in views) + len(case.encode())
     pictures = viewer.pictures(result, views, frames, _ROOM - taken)
@@ -63,6 +65,7 @@ def _page(result: Result, report: Report) -> str:
         courses=courses,
         findings=others,
         case=case,
+        shared=shared,
         data=data,
     )
 
