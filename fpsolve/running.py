@@ -149,9 +149,7 @@ class _FileRun:
             keep(vars(Checkpoint(job.plan)))
         for first, (series, memory) in _numbered(self._case, job, since.frames):
             if (end := first + len(series["density"])) > done:
-                new = {name: rows[max(done - first, 0) :] for name, rows in series.items() if name in stored}
-                writer.append(max(first, done), new)
-                del new
+                writer.append(max(first, done), {name: rows[max(done - first, 0) :] for name, rows in series.items()})
             if memory and end < len(stored.datasets["time"]):
                 keep(vars(Checkpoint(job.plan, end, memory)))
             self._on_progress(max(end, done))

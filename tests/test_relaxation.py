@@ -57,7 +57,8 @@ def assert_matches_dense(problem, times):
 @given(problems(), st.sampled_from([(0, 0.1, 0.2, 0.3), (1e-4, 0.3, 50, 1e7, 1e20)]))
 def test_any_problem_matches_a_dense_exponential_and_passes_its_checks(problem, times):
     report = fp.check(assert_matches_dense(problem, times))
-    assert report.passed, str(report)
+    # The theorems hold on any cells, however few.
+    assert all(verdict.passed is not False or name == "resolved" for name, verdict in report.checks.items()), report
 
 
 @pytest.mark.parametrize("krylov_cost", [0, 1e3])

@@ -159,7 +159,7 @@ def test_frames_give_way_to_the_size_and_a_failed_check_comes_first(monkeypatch)
     page = BeautifulSoup(Path("report.html").read_text(encoding="utf-8"), "html.parser")
     assert 4.5e5 < Path("report.html").stat().st_size < 5.5e5
     assert "of the 300 frames" in page.text and '"times": ["0", ' in str(page) and '"0.1"]' in str(page)
-    assert page.select_one(".checks li")["id"] == "check-mass" and "1 of 2 checks failed" in page.text
+    assert page.select_one(".checks li")["id"] == "check-mass" and "1 of 3 checks failed" in page.text
 
 
 def test_a_notebook_shows_the_summary_as_text():

@@ -141,7 +141,7 @@ def _relaxation(result: Result, claim: float | None, *, in_full: bool) -> Report
 
 
 def _named(name: str, estimate: Estimate | None) -> dict[str, Any]:
-    return {name: estimate.value, f"{name}_error": estimate.error} if estimate else {}
+    return {name: float(estimate.value), f"{name}_error": float(estimate.error)} if estimate else {}
 
 
 def _flow(result: Result, claim: float | None) -> Report:

@@ -29,11 +29,10 @@ def read_array(path: Path) -> Array:
 
 def read_frame(path: Path, given: TableFile) -> tuple[Lattice | Mesh, Array, str]:
     """A result's cells, one field on them, and its name. Nothing else is loaded."""
-    import h5py
+    from fpsolve.io.hdf5_files import open_hdf5
 
     try:
-        # Given a path, HDF5 refuses a file that this process has open with other locks, as xarray has.
-        with path.open("rb") as handle, h5py.File(handle) as file:
+        with open_hdf5(path) as file:
             if file.attrs.get("format_version") != FORMAT_VERSION:
                 raise InputError("this HDF5 file is not a result of this version of fpsolve")
             name = given.column or ("density" if "density" in file else "equilibrium")

@@ -211,9 +211,9 @@ def read_dolfin(path: Path) -> Parts:
 
 
 def read_cgns(path: Path) -> Parts:
-    import h5py
+    from fpsolve.io.hdf5_files import open_hdf5
 
-    with h5py.File(path) as file:
+    with open_hdf5(path) as file:
         names: list[str] = []
         file.visit(names.append)
     if [name for name in names if name.endswith("/ElementRange")] != ["Base/Zone1/GridElements/ElementRange"]:

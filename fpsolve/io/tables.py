@@ -129,7 +129,7 @@ def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Rol
     source = Source(given.as_table(), digest, readings, not isinstance(space, Lattice), mesh, used)
     if not isinstance(space, Lattice):
         space = Lattice(tuple(Line(name, np.arange(n + 1.0)) for name, n in zip(AXIS_NAMES, found.shape, strict=False)))
-    return Table(space, found, str(path.resolve()), source).read_as(role)
+    return Table(space, found, str(path.parent.resolve() / path.name), source).read_as(role)
 
 
 def _from_text(text: str, suffix: str, given: TableFile, domain: Domain, roles: Sequence[Role]) -> Contents:
