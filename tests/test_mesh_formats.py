@@ -249,6 +249,24 @@ def test_medit_references_name_the_boundaries():
     assert (mesh.volumes.sum(), sizes(mesh)) == (approx(1), approx({"7": 2}))
 
 
+def test_medit_with_a_quoted_note_and_a_second_order_under_the_plain_keyword():
+    corners_first = [(0, 0), (2, 0), (2, 1), (0, 1), (1, 0), (2, 0.5), (1, 1), (0, 0.5), (1, 0.5)]
+    head = 'MeshVersionFormatted 2\nIdentifier\n"G=a.msh;1, with Vertices"\nDimension 2\nVertices\n9\n'
+    mesh = read("m.mesh", head + lines(corners_first, " 0") + "Quadrilaterals\n1\n1 2 3 4 5 6 7 8 9 1\nEnd\n")
+    assert (mesh.size, mesh.volumes.sum()) == approx((4, 2))
+
+
+def test_quadrilaterals_as_meshio_writes_them_for_abaqus():
+    meshio.write("m.inp", meshio.Mesh(CUBE[:4], [("quad", [[0, 1, 2, 3]])]))
+    assert fp.read_mesh("m.inp").volumes.sum() == approx(1)
+
+
+@pytest.mark.parametrize("keyword", ["CNOFF", "NCOFF", "NCSTOFF"])
+def test_the_prefixes_of_off_come_in_any_order(keyword):
+    more = " 0 0 1 255 0 0 255" + " 0.5 0.5" * ("ST" in keyword)
+    assert read("m.off", f"{keyword}\n4 1 0\n" + lines(CUBE[:4], more) + "4 0 1 2 3\n").volumes.sum() == approx(1)
+
+
 def test_an_abaqus_assembly_with_its_sets_and_surfaces():
     mesh = read("m.inp", ABAQUS)
     assert (mesh.size, mesh.volumes.sum(), mesh.rim_measure) == approx((12, 2, 10))

@@ -139,10 +139,7 @@ def test_walls_are_named_if_nobody_stated_them_and_the_mass_reaches_them():
         result = fp.evolve(grid, fp.Equation(drift=drift, diffusion=0.1), bump(0, 0, std=0.2), end=3, **options)
         return re.findall(r"\w+_(?:low|high)", summary_rows(result).get("walls", ""))
 
-    square, pulse = (
-        box(-3, 3, 40, 40),
-        ["8*sin(pi*t/1.5)*(t < 1.5) - 2*x*(t > 1.5)", "-y"],
-    )  # which takes the mass to the wall and back
+    square, pulse = box(-3, 3, 40, 40), ["8*(t < 1) - 2*x", "-y"]  # which takes the mass to the wall and back
     assert named(square, pulse) == ["x_high"]
     assert named(square, pulse, boundary={"x_high": "reflecting"}) == []
     ring = fp.Grid(x=fp.Axis(-3, 3, cells=40, periodic=True), y=fp.Axis(-9, 9, cells=60))

@@ -26,6 +26,7 @@ _SHEETS = {3: "triangle", 6: "triangle", 4: "quad", 8: "quad", 9: "quad"}
 _TYPES = [  # a pattern that finds the number of nodes in a type's name, and the kinds by that number
     (r"(?:(?:D|DC|A|EM|Q|F)?C3D|F3D(?=8)|D?SC|CSS|COH3D|GK3D)(\d+)", _SOLIDS),
     (r"(?:CPEG?|CPS|(?:D|DC|A|EM)C2D|COH2D|D?S|STRI|(?:SF)?M3D|[RF]3D)([34689])", _SHEETS),
+    (r"CAX(4)P", _SHEETS),  # as meshio labels every quadrilateral
     (r"(?:T[23]D|R2D|RB[23]D|DC1D)([23])", {2: "line", 3: "line"}),
 ]
 _NO_CELLS = r"B[23]\d|PIPE|ELBOW|FRAME|CONN|SPRING|DASHPOT|MASS|ROTARYI|HEATCAP|GAP|DCOUP|JOINT"

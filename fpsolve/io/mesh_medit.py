@@ -25,7 +25,7 @@ _KEYWORD = re.compile(r"[A-Za-z](?<![^\s][A-Za-z])[A-Za-z]{2}\w*(?<!nan)(?<!inf)
 
 def read_medit(path: Path) -> Parts:
     """The references of its edges, or of its faces in a solid, name the boundaries."""
-    text = re.sub("#.*", "", read_text(path, MAX_BYTES))
+    text = re.sub(r'#.*|"[^"\n]*"', "", read_text(path, MAX_BYTES))
     if not re.match(r"\s*MeshVersionFormatted", text, re.IGNORECASE):
         raise ValueError("it must start with MeshVersionFormatted")
     keywords = list(_KEYWORD.finditer(text))
@@ -40,13 +40,15 @@ def read_medit(path: Path) -> Parts:
         is_periodic |= name.startswith("periodic")
         if name not in ("dimension", "vertices") and shape not in _CELLS:
             continue
-        values = parse_lines(text[keyword.end() : end], 1 + text.count("\n", 0, keyword.end())).values
+        values, _, sizes = parse_lines(text[keyword.end() : end], 1 + text.count("\n", 0, keyword.end()))
         count = int(values[0])
         if name == "dimension":
             axes = count
         elif count:
             kind, corners = _CELLS.get(shape, ("", axes))
-            width = corners + 1 if name == shape else max((len(values) - 1) // count, corners + 1)
+            width = max((len(values) - 1) // count, corners + 1)
+            if name == shape and not (kind and sizes[-1] == width):  # Gmsh lists a second order under the plain keyword
+                width = corners + 1
             if len(values) != 1 + count * width:
                 raise InputError(
                     f"'{keyword[0]}' counts {count:,} rows of {width} numbers, but has {len(values) - 1:,}"

@@ -31,7 +31,7 @@ from fpsolve.io.mesh_parts import (
     whole_numbers,
 )
 
-_OFF_KEYWORD = r"\s*(?P<texture>ST)?(?P<colour>C)?(?P<normal>N)?(?P<weight>4)?(?P<axes>n)?OFF"
+_OFF_KEYWORD = r"\s*(?:(?P<texture>ST)|(?P<colour>C)|(?P<normal>N)){0,3}(?P<weight>4)?(?P<axes>n)?OFF"  # in any order
 _PLY_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
 
 
