@@ -107,6 +107,15 @@ def test_netpbm_keeps_its_own_white():
     assert shown("a.pgm", invert=True) == approx(1000 - DIM)
 
 
+@pytest.mark.parametrize("between", [b"\n# a\n\n# b 7\n", b"# a\r", b"\n  # a\n\t#\n ", b"\r\n#\r\n\r\n#\r\n"])
+def test_netpbm_takes_comments_anywhere_in_its_header(between):
+    pixels = np.where(SEEN < 20, ord("#"), SEEN).astype("u1")
+    for kind, data in ((b"P2", " ".join(map(str, pixels.flat)).encode()), (b"P5", pixels.tobytes())):
+        for end in (b"\n", b"# last\n"):
+            Path("a.pgm").write_bytes(between.join([kind, b"6", b"4", b"255"]) + end + data)
+            assert shown("a.pgm") == approx(pixels)
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.bmp", "a.gif", "a.pbm"])
 @pytest.mark.parametrize("mode", ["1", "P"])
 def test_few_levels_and_a_file_cut_short(name, mode):

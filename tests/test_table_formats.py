@@ -45,6 +45,19 @@ def test_sets_and_error_bars_are_never_mixed_up():
     assert_table(fp.read_table(saved(rows(X, *(F + n for n in range(12))), "wide.xvg")), [X], F)
 
 
+def test_a_second_set_without_its_mark():
+    for name in ("f.xvg", "f.dat"):
+        assert_table(fp.read_table(saved(f"{rows(X, F)}@target G0.S1\n@type xy\n{rows(X + 0.1, -F)}", name)), [X], F)
+    for between, shift in (("\n", 0.1), ("\n", 0), ("# run 2\n", -9), ("@type xy\n", 9)):
+        with pytest.raises(fp.InputError, match=r"line 2[23]: .*second set.*a line of &"):
+            fp.read_table(saved(rows(X, F, X**2) + between + rows(X + shift, -F, X**2), "f.xvg"))
+    assert_table(fp.read_table(saved(f"{rows(X[:9], F[:9])}\n{rows(X[9:], F[9:])}", "f.xvg")), [X], F)
+    for order in (1, -1):
+        blocks = (rows(*[X, 0 * X + y][::order], F * y) for y in (1, 2, 3))
+        table = fp.read_table(saved("\n".join(blocks), "f.xvg"))
+        assert_table(table, [X, [1, 2, 3]][::order], np.outer(*[F, [1, 2, 3]][::order]))
+
+
 def colvars(flags, widths=(0.25, 30, 0.5), counts=(6, 12, 3)):
     axes = [-1 + width * (np.arange(count) + 0.5) for width, count, _ in zip(widths, counts, flags, strict=False)]
     values = np.random.default_rng(0).random([*map(len, axes)]).round(4)
@@ -74,14 +87,15 @@ def test_colvars_files_that_are_not_one_whole_surface():
     assert surface(text, {"grid": {"s": {"range": [-1, 0.5], "cells": 9, "periodic": True}}}).lattice.names == ("s",)
 
 
-def wham(axes, free, pad):
+def wham(axes, free, pad, is_scaled=False):
     """Every axis is padded with wrapped copies, whether it is periodic or not."""
     padded = np.meshgrid(*(a[0] + (a[1] - a[0]) * np.arange(-pad, len(a) + pad) for a in axes), indexing="ij")
+    total = np.exp(-free).sum() if is_scaled else 1
     free = np.pad(free, pad, mode="wrap")
     if len(axes) == 1:
         errors = np.zeros(free.shape)
-        return "#Coor\t\tFree\t+/-\t\tProb\t\t+/-\n" + rows(*padded, free, errors, np.exp(-free), errors)
-    return "#X\t\tY\t\tFree\t\tPro\n" + rows(*padded, free, np.exp(-free), separator="\t")
+        return "#Coor\t\tFree\t+/-\t\tProb\t\t+/-\n" + rows(*padded, free, errors, np.exp(-free) / total, errors)
+    return "#X\t\tY\t\tFree\t\tPro\n" + rows(*padded, free, np.exp(-free) / total, separator="\t")
 
 
 ANGLE, LENGTH = np.arange(-172.5, 180, 15), np.linspace(0.825, 1.175, 8)
@@ -103,6 +117,35 @@ def test_wham_padding_is_dropped_from_every_axis(axes, marks, pad):
     free = np.random.default_rng(pad).random([*map(len, axes)])
     free[..., -2:] = np.inf
     assert_table(fp.read_table(saved(wham(axes, free, pad)), periodic=marks), axes, free)
+
+
+BINS = np.linspace(-1.9, 1.9, 20)
+
+
+@pytest.mark.parametrize("is_scaled", [True, False])
+@pytest.mark.parametrize("marks", [None, ["x"]])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_lattice_potential_is_not_padding(count, marks, is_scaled):
+    free = sum(np.meshgrid(*[np.cos(np.pi * BINS)] * count))
+    table = fp.read_table(saved(wham([BINS] * count, free, 0, is_scaled)), periodic=marks)
+    assert_table(table, [BINS] * count, free)
+
+
+@pytest.mark.parametrize("pad", [0, 1, 3, 20])
+@pytest.mark.parametrize("marks", [None, ["x"]])
+@pytest.mark.parametrize("free", [np.cos(np.pi * BINS), np.cos(np.pi * BINS / 1.5), BINS**2, 0 * BINS], ids=range(4))
+def test_the_probabilities_tell_the_padding(free, marks, pad):
+    assert_table(fp.read_table(saved(wham([BINS], free, pad, True)), periodic=marks), [BINS], free)
+
+
+@pytest.mark.parametrize("is_titled", [True, False])
+@pytest.mark.parametrize("across", [BINS**3, BINS**2], ids=["ramp", "well"])
+def test_one_bin_of_padding_on_a_symmetric_ring(across, is_titled):
+    free = np.cos(np.pi * BINS / 2)[:, None] + across
+    text = wham([BINS, BINS], free, 1)
+    table = fp.read_table(saved(text if is_titled else text.partition("\n")[2]), periodic=["x"])
+    assert_table(table, [BINS, BINS], free)
+    assert table.lattice.lines[0].length == approx(4)
 
 
 def test_margins_that_happen_to_repeat_are_kept():
@@ -128,6 +171,68 @@ def test_the_centres_beside_bin_edges_are_not_values(bins):
     for place, column in enumerate(bins, 1):
         if column is X or column is LOW:
             assert_table(fp.read_table("f.dat", axes=[place]), [X], F)
+
+
+@settings(max_examples=150)
+@given(
+    start=st.sampled_from([None, 0, 1, 5, -10]),
+    bins=st.sampled_from([(0.3, 0.0125), (0.0005, 0.01), (-2, 0.2), (0, 1), (1, 1), (-10, 1), (-180, 10)]),
+    missing=st.sets(st.integers(0, 20), max_size=3),
+    further=st.sampled_from([0, 3, 7]),
+    flags=st.tuples(*[st.booleans()] * 3),
+)
+def test_a_histogram_gives_its_centres_and_values(start, bins, missing, further, flags):
+    (first, width), (is_upper_first, is_renumbered, is_falling) = bins, flags
+    kept = np.delete(INDEX, list(missing))
+    low = first + width * kept
+    edges = [low + width, low] if is_upper_first else [low, low + width]
+    index = [] if start is None else [start + (np.arange(len(kept)) if is_renumbered else kept)]
+    table = np.array([*index, *edges, F[kept], *(np.cos(kept + n) for n in range(further))])
+    text = rows(*(table[:, ::-1] if is_falling else table), form="{:.3f}")
+    if start is None and width == 1 and is_upper_first:  # or an index from 1, and a coordinate from 0
+        with pytest.raises(fp.InputError, match=r"edges of bins, add axes = \[1, 2\]"):
+            fp.read_table(saved(text))
+        found = fp.read_table("f.dat", axes=[1, 2])
+    else:
+        found = fp.read_table(saved(text))
+    assert found.lattice.lines[0].centres == approx(low + width / 2, abs=1e-3)
+    assert found.values == approx(F[kept], abs=1e-3)
+
+
+def test_the_bins_of_a_surface():
+    i, j = np.indices((21, 4))
+    x, y, free = X[i], 5 + j / 2, F[i] * (1 + j)
+    low, high, below, above = x - 0.1, x + 0.1, y - 0.25, y + 0.25
+    for bins in (
+        (4 * i + j + 7, low, high, below, above),
+        (i, j, low, high, below, above),
+        (i, low, high, j, below, above),
+        (low, below, high, above),
+        (low, high, y),
+    ):
+        assert_table(fp.read_table(saved(rows(*bins, free, *[x * y] * 4))), [X, y[0]], free)
+
+
+def test_an_edge_is_never_the_values():
+    saved(rows(INDEX, LOW, HIGH, F, ERROR))
+    assert_table(fp.read_table("f.dat", axes=[1]), [INDEX], F)
+    assert_table(fp.read_table("f.dat", axes=[3]), [X], F)
+    assert_table(fp.read_table("f.dat", column=3, axes=[2]), [LOW], HIGH)
+    for wrong, cause in ((7, "overlaps"), (np.inf, "not finite")):
+        with pytest.raises(fp.InputError, match=f"line 5: .*{cause}"):
+            fp.read_table(saved(rows(INDEX, LOW, np.where(INDEX == 4, wrong, HIGH), F)))
+    ramp = np.add.outer(INDEX, np.arange(12))
+    assert fp.read_table(saved(rows(*ramp.T))).values == approx(ramp)
+
+
+@pytest.mark.parametrize("further", [0, 8])
+@pytest.mark.parametrize("index", [INDEX + 5, INDEX - 10, np.delete(np.arange(22), 8)], ids=range(3))
+@pytest.mark.parametrize("kept", [INDEX, np.delete(np.arange(22), 8)], ids=["whole", "with a gap"])
+def test_an_index_from_any_start_before_the_centres(kept, index, further):
+    x = 0.3 + 0.0125 * kept
+    text = rows(index, x, F, *[F**2] * further, form="{:.4f}")
+    assert_table(first_advice(text), [x], F)
+    assert_table(fp.read_table(saved("bin,place,F\n" + rows(index, x, F, separator=","))), [x], F)
 
 
 def first_advice(text, **options):
@@ -164,6 +269,18 @@ def test_quoted_line_breaks_are_text(notes, separator, quoting, is_first):
     csv.writer(text, delimiter=separator, quoting=quoting).writerows(row[::-1] if is_first else row for row in table)
     Path("f.csv").write_text(text.getvalue(), newline="")
     assert_table(fp.read_table("f.csv", column="Free energy"), [X[:5]], F[:5])
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
+@pytest.mark.parametrize("notes", [["a", "#1 a", "% b", "a", "@c\nd", "&", "//", "a", "!"], ["#1"] * 9], ids=range(2))
+def test_a_quoted_sign_starts_a_row_or_a_remark(notes, quoting):
+    with Path("f.csv").open("w", newline="") as file:
+        body = list(zip(notes, X.tolist(), F.tolist(), strict=False))
+        remarks = [["# at 300 K, run 2", "", ""], ["% 1, 2, 3"]]
+        csv.writer(file, quoting=quoting).writerows([*remarks, ["note", "x", "F"], *body[:4], *remarks, *body[4:]])
+    assert_table(fp.read_table("f.csv"), [X[:9]], F[:9])
+    text = rows(X, F, F, separator=",") + '"#2.2","1","1"\n"# T",300,1\n'
+    assert_table(fp.read_table(saved(text)), [X], F)
 
 
 def test_lines_keep_their_numbers_and_stray_quotes_hide_no_rows():
@@ -243,6 +360,7 @@ def test_a_volume_has_its_coordinates_as_written(name, write):
 
 
 def test_the_dialects_of_volumes():
+    assert_table(fp.read_table(saved(GRIDS["g.cube"], "g.txt")), POINTS, RAMP)
     assert_table(fp.read_table(saved(cube(RAMP, ORIGIN, STEPS, sign=-1, orbitals=1), "g.cube")), POINTS, RAMP)
     saved(cube(RAMP[..., None] * np.arange(12), ORIGIN, STEPS, orbitals=12), "g.cube")
     assert_table(fp.read_table("g.cube", column=2), POINTS, RAMP)
@@ -302,13 +420,31 @@ def test_any_damaged_grid_is_read_or_refused(name, data):
         ("f.bin", "\0\1\2"),
         ("f.grd", "DSAA\n4 5\n0 1\n0 2\n-1 7\n" + numbers(RAMP, 6)),
         ("CHGCAR", "Si\n1.0\n" + rows(*np.eye(3)) + "Si\n1\nDirect\n0 0 0\n\n5 4 7\n" + numbers(RAMP[1:], 5)),
+        ("f.xyz", "21\nwater\n" + "".join(f"O {line}\n" for line in rows(X, F, F).splitlines())),
+        ("f.xyz", "21\n\n" + "".join(f"8 {line}\n" for line in rows(X, F, F).splitlines())),
+        ("f.txt", "21\n\n" + "".join(f"Ar {line}\n" for line in rows(X, F, F).splitlines())),
+        ("f.out", "ITEM: TIMESTEP\n0\nITEM: ATOMS id x y\n" + rows(INDEX, F, F)),
+        ("f.dat", '{"a":[1,2,3]}'),
+        ("f.dat", "[1, 2, 3]"),
+        ("f.dat", "width = 3\nheight = 4\n"),
+        ("f.txt", "%%MatrixMarket matrix array real general\n3 7\n" + rows(F)),
+        ("f.txt", "# a mesh\n" + "".join(f"v {line}\n" for line in rows(X, F, F).splitlines())),
+        ("f.foo", "3 7\n" + rows(F)),
+        ("f.foo", "hello world\nfoo 1 2\nbar\n"),
+        ("f.dat", "hello world\nfoo 1 2\nbar\n"),
+        ("f.foo", "STEP\n0\nBOX\n0 1\nPARTICLES\n" + rows(INDEX, F, F)),
     ],
-    ids=range(6),
+    ids=range(19),
 )
 def test_an_unknown_format_is_named_and_no_row_is_blamed(name, text):
     with pytest.raises(fp.InputError, match=r"unknown.*such as CSV") as refusal:
         fp.read_table(saved(text, name))
     assert not re.search(r"(line|row) \d", str(refusal.value))
+
+
+def test_a_plain_table_may_be_called_xyz():
+    x, y = np.meshgrid(X, [1, 2, 3], indexing="ij")
+    assert_table(fp.read_table(saved(rows(x, y, x * y), "f.xyz")), [X, [1, 2, 3]], x * y)
 
 
 def test_a_broken_table_of_any_name_is_still_blamed_by_its_line():

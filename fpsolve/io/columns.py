@@ -10,6 +10,8 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, located, suggestion
 from fpsolve.geometry.table import Role
+from fpsolve.io import spacing
+from fpsolve.io.bin_columns import BinColumns
 from fpsolve.io.rows import Rows, split
 from fpsolve.model.grid import MAX_AXES
 
@@ -26,12 +28,11 @@ _COUNTER = re.compile(r"|#|i|id|idx|index|bin|no\.?|nr\.?|row|unnamed: 0", re.IG
 
 class Columns:
     def __init__(self, rows: Rows, titles: Sequence[str] | None = None) -> None:
-        self.rows, self._points = rows, dict[int, tuple[Array, Array]]()
-        self._edges = dict[int, tuple[int, int]]()  # the columns of bin edges, by the one that stands for the centres
-        self._bin_parts = set[int]()  # the bins' other columns
+        self.rows, self._points = rows, dict[tuple[int, bool], tuple[Array, Array]]()
         self.titles, is_sure = (list(titles), True) if titles else _titles(rows)
         # Without units, and only if they are not just the words of a remark.
         self.labels = [re.sub(r"\s*[(\[].*", "", title) for title in self.titles] if is_sure else [""] * rows.width
+        self._bins = self._new_bins()
 
     def find(self, column: int | str, key: str) -> int:
         """The index of a column that is given by its title, or its number from 1."""
@@ -51,8 +52,8 @@ class Columns:
 
     def describe(self, index: int) -> str:
         """Such as "column 3 (Free energy)"."""
-        if index in self._edges:
-            low, high = self._edges[index]
+        if index in self._bins.edges:
+            low, high = sorted(self._bins.edges[index])
             return f"the bin edges in columns {low + 1} and {high + 1}"
         if self.labels[index] or (self.rows.is_grace and index and self.titles and self.titles[index]):
             return f"column {index + 1} ({self.titles[index]})"
@@ -60,63 +61,104 @@ class Columns:
 
     def points(self, index: int) -> tuple[Array, Array]:
         """The different values of a coordinate, and which of them each row has."""
-        if index not in self._points:
-            x = np.ascontiguousarray(self.rows.column(index, is_coordinate=True))
-            if index in self._edges:
-                low, high = map(self.rows.column, self._edges[index])
-                x = low / 2 + high / 2
-            if not np.isfinite(x).all():
-                self.rows.refuse(int(np.isfinite(x).argmin()), f"the coordinate in column {index + 1} is not finite")
-            if np.abs(x).max() > 1e70:
-                self.rows.refuse(int(np.abs(x).argmax()), "this coordinate is beyond 1e70; scale the axis")
+        if (key := (index, index in self._bins.edges)) not in self._points:
+            x = self._centres(index) if index in self._bins.edges else self._coordinate(index)
             points = x if (x[1:] > x[:-1]).all() else np.unique(x)
             points = points[np.append(True, np.diff(points) > 1e-12 * np.ptp(points))]  # 0.1 + 0.2 is 0.3
-            self._points[index] = points, _place_among(points, x)
-        return self._points[index]
+            self._points[key] = points, _place_among(points, x)
+        return self._points[key]
+
+    def _coordinate(self, index: int) -> Array:
+        x = np.ascontiguousarray(self.rows.column(index, is_coordinate=True))
+        if not np.isfinite(x).all():
+            self.rows.refuse(int(np.isfinite(x).argmin()), f"the coordinate in column {index + 1} is not finite")
+        if np.abs(x).max() > 1e70:
+            self.rows.refuse(int(np.abs(x).argmax()), "this coordinate is beyond 1e70; scale the axis")
+        return x
+
+    def _centres(self, index: int) -> Array:
+        edges = [self._coordinate(each) for each in self._bins.edges[index]]
+        if (row := spacing.first_overlap(*edges)) is not None:
+            self.rows.refuse(row, f"by {self.describe(index)}, this bin overlaps another")
+        return spacing.centres_and_widths(*edges)[0]
 
     def axes(self, names: Sequence[str], taken: int | None = None) -> list[int]:
         """The fewest leading columns that tell the rows apart. Those that have the titles `names` lead."""
         order = [index for index in self._numeric if index != taken]
         spare = int(taken is None)  # columns that must be left for the values
-        if len(order) > 1 + spare and self._counts_rows(order[0]):
-            if self._bin_columns(order[1 : len(order) - spare]):
-                order = order[1:]
-            elif any(self.labels) and _COUNTER.fullmatch(self.labels[order[0]]):
-                is_followed = self.looks_like_axis(order[1]) or _COORDINATE.fullmatch(self.labels[order[1]])
-                order = order[1:] if is_followed or not self.labels[order[0]] else order
-            elif (taken is None or order[1] < taken) and self._may_follow_an_index(order, names):
-                others = [index + 1 for index in self._leading(order[1:], names, spare)]
-                self.rows.refuse(
-                    0,
-                    f"column {order[0] + 1} may only number the rows; if so, add axes = {others}; "
-                    f"if it is the coordinate, add axes = [{order[0] + 1}]",
-                )
-        return self._leading(order, names, spare)
+        has_index = len(order) > 1 + spare and spacing.is_index(self.rows.numbers[:, order[0]])
+        if has_index and not self._bins.leading(order[1 : len(order) - spare]):
+            order = self._without_index(order, names, taken)
+        return self._leading(self._bins.without_counters(self._bins.join_all(order, spare)), names, spare)
+
+    def _without_index(self, order: list[int], names: Sequence[str], taken: int | None) -> list[int]:
+        """The first of these columns has a whole number for each row, so it is an index, a coordinate or an edge."""
+        (first, second), spare = order[:2], int(taken is None)
+        x, y = self.rows.numbers[:, first], self.rows.numbers[:, second]
+        if any(self.labels) and _COUNTER.fullmatch(self.labels[first]):
+            is_plain = not self.labels[first] and x.min() in (0, 1) and np.ptp(x) == len(x) - 1  # as pandas writes it
+            is_followed = self.looks_like_axis(second) or self._follows(second, first)
+            is_followed = is_followed or bool(_COORDINATE.fullmatch(self.labels[second]))
+            return order[1:] if is_plain or (is_followed and not self._role(second)) else order
+        is_edge = bool(self._bins.leading(order[: len(order) - spare]))
+        if is_edge and (x[0] < y[0] or not spacing.counts_rows(x)):
+            return order
+        if (taken is None or second < taken) and self._may_follow_an_index(order, names):
+            others = [index + 1 for index in self._leading(self._bins.join_all(order[1:], spare), names, spare)]
+            otherwise = f"is the coordinate, add axes = [{first + 1}]"
+            if is_edge:
+                otherwise = f"and the next are the edges of bins, add axes = [{first + 1}, {second + 1}]"
+            self.rows.refuse(
+                0, f"column {first + 1} may only number the rows; if so, add axes = {others}; if it {otherwise}"
+            )
+        return order
 
     def _may_follow_an_index(self, order: Sequence[int], names: Sequence[str]) -> bool:
         """Whether the second column could as well be the first axis, and nothing in the file says that it is not."""
         title = self.labels[order[0]]
-        if self.rows.is_grace or _COORDINATE.fullmatch(title) or not self.looks_like_axis(order[1]):
+        if self.rows.is_grace or _COORDINATE.fullmatch(title) or not self._follows(order[1], order[0]):
             return False
         is_named = any(label.lower() in map(str.lower, names) for label in self.labels)
         return not is_named and not self._role(order[1])
 
+    def _follows(self, index: int, counter: int) -> bool:
+        """Whether the column could be the first axis of the points that the counter numbers."""
+        x = self.rows.numbers[:, index]
+        if not self.looks_like_axis(index):
+            return spacing.steps_evenly(x, self.rows.numbers[:, counter])
+        counts = np.unique(x, return_counts=True)[1]
+        return bool(counts.min() >= 0.6 * counts.max())  # each point of an axis has as many rows
+
     def with_bins(self, axes: Sequence[int], taken: int | None) -> list[int]:
-        """These axes, of which a lower bin edge stands for the bin's centre. Its upper edge is then no axis."""
-        for index in axes:
-            free = [each for each in self._numeric if each != taken and each not in self._bin_parts]
-            if index not in free:
-                continue
-            place, most = free.index(index), len(free) - (taken is None)  # one column is left for the values
-            self._join_bins(free[place:][:most])
-            if place and index not in self._edges:  # a centre between its edges
-                self._join_bins([index, free[place - 1], *free[place + 1 :]][:most])
-        return [index for index in axes if index not in self._bin_parts]
+        """These axes, of which an edge stands for its bin's centre. The bin's other columns are then no axes."""
+        order, spare = [index for index in self._numeric if index != taken], int(taken is None)
+        if (
+            len(order) > 1
+            and order[1] in axes
+            and order[0] not in axes
+            and spacing.counts_rows(self.rows.numbers[:, order[0]])
+        ):
+            order = order[1:]  # an index, even if it could be an edge
+        self._bins.join_all(order, spare)
+        for index in axes:  # which may stand anywhere
+            if index in (free := list(filter(self._bins.is_free, order))):
+                self._bins.join(free[free.index(index) :][: len(free) - spare])
+        return list(dict.fromkeys(self._bins.parts.get(index, index) for index in axes))
+
+    def start_with_bins(self) -> bool:
+        """Whether the first columns are bins' edges, or an index and a coordinate, which a bare matrix's are not."""
+        numbers, order = self.rows.numbers, self._numeric
+        if len(order) < 3 or all(spacing.is_linear(numbers[:, index], numbers[:, order[0]]) for index in order):
+            return False  # the columns of a ramp can pass for either
+        if spacing.counts_rows(numbers[:, order[0]]) and self._follows(order[1], order[0]):
+            return True
+        bins = self._new_bins()
+        return bins.without_counters(bins.join_all(order, 1))[0] in bins.edges
+
+    def _new_bins(self) -> BinColumns:
+        return BinColumns(self.rows.numbers, set(filter(self._role, range(self.rows.width))))
 
     def _leading(self, order: list[int], names: Sequence[str], spare: int) -> list[int]:
-        for place in range(MAX_AXES):
-            self._join_bins(order[place : len(order) - spare])
-            order = [index for index in order if index not in self._bin_parts]
         named = [index for index in order if self.labels[index].lower() in map(str.lower, names)]
         if any(self.labels[index].lower() == names[0].lower() for index in named):
             if len(order) > 2 or self._role(order[0]):
@@ -133,27 +175,6 @@ class Columns:
             if 2 * seen > len(self.rows.numbers):
                 return order[:count]
         return order
-
-    def _join_bins(self, order: Sequence[int]) -> None:
-        """If these columns start with those of a histogram's bins, the first of them stands for the centres."""
-        if found := self._bin_columns(order):
-            self._edges[order[0]] = found[0], found[1]
-            self._bin_parts |= {*found} - {order[0]}
-            self._points.pop(order[0], None)
-
-    def _bin_columns(self, order: Sequence[int]) -> list[int]:
-        """The lower edge, the upper edge and perhaps the centre, where they are the first columns of `order`."""
-        numbers = self.rows.numbers
-        for places in ((0, 1, 2), (0, 2, 1), (1, 2, 0), (0, 1)):
-            if len(order) < len(places) or any(map(self._role, order[1 : len(places)])):
-                continue
-            found = [order[place] for place in places]
-            low, high, *centre = (numbers[:, index] for index in found)
-            if _bound_bins(low, high) and all(
-                (np.abs(x - (low + high) / 2) < 0.1 * (high - low)).all() for x in centre
-            ):
-                return found
-        return []
 
     def distinct(self, axes: Sequence[int]) -> int:
         """How many different points these columns give; all the rows, if they are far from filling a grid."""
@@ -173,7 +194,8 @@ class Columns:
 
     def value(self, axes: Sequence[int], role: Role, *, is_first: bool = False) -> int:
         """The column whose title says that it has this role; or else the first after the axes."""
-        others = [index for index in range(self.rows.width) if index not in (*axes, *self._bin_parts)]
+        others = [index for index in range(self.rows.width) if index not in (*axes, *self._bins.parts)]
+        others = [index for index in others if index not in self._bins.edges or self._role(index)]
         others = others[:1] if is_first else [i for i in others if not _ASIDE.search(self.labels[i])] or others
         worded = [index for index in others if _WORDS[role].search(self.labels[index]) and self._role(index) == role]
         if len(worded := [index for index in worded if not self.rows.is_text(index)] or worded) > 1:
@@ -192,7 +214,7 @@ class Columns:
             self.rows.refuse(
                 0, f"by its title, '{self.titles[index]}' is no {role}; if it is, add column = {index + 1}"
             )
-        if role == "density" and self._has_uneven_bins() and not re.search("dens|pdf", self.labels[index], re.I):
+        if role == "density" and self._has_uneven_bins(axes) and not re.search("dens|pdf", self.labels[index], re.I):
             cause = "the bins differ in width, so counts in them are no density; divide counts by the widths"
             self.rows.refuse(0, f"{cause}, and once the values are a density add column = {index + 1}")
         return index
@@ -203,8 +225,9 @@ class Columns:
         is_unique = sum(other.casefold() == title.casefold() for other in self.titles) == 1
         return f'"{title}"' if is_unique and title.isprintable() and not {'"', "\\"} & set(title) else str(index + 1)
 
-    def _has_uneven_bins(self) -> bool:
-        widths = (self.rows.column(high) - self.rows.column(low) for low, high in self._edges.values())
+    def _has_uneven_bins(self, axes: Sequence[int]) -> bool:
+        edges = (map(self.rows.column, self._bins.edges[index]) for index in axes if index in self._bins.edges)
+        widths = (spacing.centres_and_widths(*each)[1] for each in edges)
         return any(np.ptp(each) > 0.05 * each.min() for each in widths)
 
     @cached_property
@@ -215,23 +238,9 @@ class Columns:
         roles = (role for role in ("density", "potential") if _WORDS[role].search(self.labels[index]))
         return next(roles, "potential" if self.labels[index] in ("F", "G", "U") else None)
 
-    def _counts_rows(self, index: int) -> bool:
-        x = self.rows.numbers[:, index]
-        return x.min() in (0, 1) and np.array_equal(np.sort(x), x.min() + np.arange(len(x)))
-
     def looks_like_axis(self, index: int) -> bool:
-        steps = np.diff(np.unique(x)) if np.isfinite(x := self.rows.numbers[:, index]).all() else np.zeros(0)
+        steps = np.diff(np.unique(x)) if (np.abs(x := self.rows.numbers[:, index]) < 1e70).all() else np.zeros(0)
         return len(steps) > 1 and bool(np.ptp(steps) < 0.1 * steps.min())
-
-
-def _bound_bins(low: Array, high: Array) -> bool:
-    """Whether each row's `high` is the next larger value of `low`."""
-    if not (low[0] < high[0] and (low < high).all() and np.isfinite(low).all() and np.isfinite(high).all()):
-        return False
-    if np.abs(low - high[low.argmin()]).min() > 1e-6 * (high - low).min():  # spares most tables the sorting
-        return False
-    edges = np.append(np.unique(low), high.max())
-    return bool(np.abs(edges[1:][np.searchsorted(edges, low)] - high).max() <= 1e-6 * (high - low).min())
 
 
 def _place_among(points: Array, x: Array) -> Array:

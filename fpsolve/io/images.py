@@ -5,6 +5,7 @@ Pillow cuts 16-bit pixels of several channels to 8 bits, so the formats that can
 
 import io
 import logging
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from fpsolve.machine import require_memory
 MAX_PIXELS = 80_000_000
 IMAGES = (".png", ".tif", ".tiff", ".pgm", ".pbm", ".ppm", ".pnm", ".bmp", ".gif", ".jpg", ".jpeg", ".webp")
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS / 1e6:.0f} million pixels"
+_NETPBM_HEADER = re.compile(rb"(P\d)" + 3 * rb"(?:\s|#[^\r\n]*+)++(\d++)" + rb"(?:#[^\r\n]*+)?\s")
 _TINT = 8  # of 255 levels: by how much a grey pixel's channels may differ
 # For each value of the Orientation tag of TIFF and EXIF: whether the stored rows are the picture's columns,
 # and along which axes the picture then runs backwards.
@@ -144,6 +146,8 @@ def _tiff(data: bytes) -> _Picture:
 def _netpbm(data: bytes) -> _Picture:
     from netpbmfile import NetpbmFile
 
+    if header := _NETPBM_HEADER.match(data):  # the library takes comments only in some of the places where they may be
+        data = b" ".join([*header.groups(), data[header.end() :]])
     with NetpbmFile(io.BytesIO(data)) as file:
         _require_one(file.frames, file.width * file.height)
         return _Picture(file.asarray().reshape(file.height, file.width, file.depth), float(file.maxval))

@@ -25,13 +25,19 @@ _BEFORE_COMMENT = re.compile(
     r"""(?:[^"#]+|"[^"]*"?|(?<=[A-Za-z])#|#(?=[A-Z/0]+[!?]|N/A|(?:INF|IND|QNAN)(?![A-Z])))*+"""
 )
 _REMARKS = ("#", "@", "&", "%", "!", "//", "`")  # one is in any line that is no row, unless that has no cells
+_QUOTED_SIGN = re.compile(r'"[ \t]*(?:[#@&%!]|//|```)')
 _REMARK = re.compile(r"\s*(?:[@&%!]|//)")
 _WELL_QUOTED = re.compile(r"""(?:[^"]++|(?<![^,;|\s])"(?:[^"]++|"")*+"(?![^,;|\s]))*+""")  # quotes enclose whole cells
 _GRACE_COMMAND = re.compile(r"\s*@\s*(?:type|target|title|[xy]axis|s\d+)\b", re.IGNORECASE)
+_GRACE_TARGET = re.compile(r"""[\s"]*@\s*target\b""", re.IGNORECASE)
 _STARTS_WITH_NUMBER = re.compile(r"""[\s"]*[-+]?[.,]?\d""")
 _OPENING = 1_000_000  # characters, from which a table is told from other text
 _BLOCK = 4096  # lines that are read at once
 _MISSING = re.compile(r"|-+|\?|n/?a|null|none|#\S+", re.IGNORECASE)
+_SECOND_SET = (
+    "so a second set may begin; to read only the first set, put a line of & after its last row, "
+    "and if all the rows are one set, remove the lines between them"
+)
 
 
 class LayoutError(InputError):
@@ -75,15 +81,18 @@ class Rows:
 def read_rows(text: str, decimal: str | None = None, *, is_grace: bool = False) -> Rows:
     """`is_grace` says that the file is Grace's, as GROMACS' .xvg is. Its commands, after @, say so too."""
     require_memory(3 * len(text) + 150 * text.count("\n"), "its rows", "")
-    lines = _lines(text)
+    lines = _lines(text, decimal)
     is_grace = is_grace or any(map(_GRACE_COMMAND.match, lines[:_SAMPLE]))
-    if "&" in text:
+    if "&" in text or "@" in text:
         lines = _first_set(lines, is_grace=is_grace)
     separator, width, numeric = _layout(lines, decimal)
     first = _first_row(lines, separator, width, numeric)
     heading, body = lines[:first], lines[first:]
     rows = Rows(np.empty((0, width)), heading, body, separator, is_grace=is_grace)
-    return _Reader(rows, decimal or _decimal_mark(rows), numeric).read()
+    rows = _Reader(rows, decimal or _decimal_mark(rows), numeric).read()
+    if is_grace and len(rows.numbers) < len(body):
+        _refuse_restart(rows)
+    return rows
 
 
 def is_tabular(text: str, *, strictly: bool) -> bool:
@@ -91,28 +100,50 @@ def is_tabular(text: str, *, strictly: bool) -> bool:
 
     Most lines of a table are sound rows. `strictly` allows hardly any others that hold numbers, even above the rows.
     """
-    lines = _lines(text[:_OPENING])
+    lines = _lines(text[:_OPENING], None)
     separator, width, numeric = _layout(lines, None)
-    if re.match(r'\s*(?:\{\s*"|\[\s*[\[{]|<[?!])', text):  # JSON and XML
-        return False
     rows = [split(lines[place], separator) for place in islice(_places(lines), 10 * _SAMPLE)]
     is_sound = [len(row) == width and any(is_number(row[index]) for index in numeric) for row in rows]
     if True not in is_sound:
         return len(rows) < 2 and not strictly  # nothing, or titles alone
+    first, sound = is_sound.index(True), is_sound.count(True)
     if strictly:
-        return (
-            sum(not sound and bool(re.search(r"\d", "".join(row))) for sound, row in zip(is_sound, rows, strict=True))
-            < 3
-        )
-    below = is_sound[is_sound.index(True) :]
-    return below.count(False) < max(3, len(below) / 2)
+        strays = [row for row, fits in zip(rows, is_sound, strict=True) if not fits and re.search(r"\d", "".join(row))]
+        return len(strays) < 3 <= sound and not any(all(map(is_number, row)) for row in rows[:first])
+    below = is_sound[first:]
+    is_prose = sound == 1 and not all(map(is_number, rows[first]))
+    return below.count(False) < max(3, len(below) / 2) and not is_prose
 
 
-def _lines(text: str) -> list[str]:
+def _lines(text: str, decimal: str | None) -> list[str]:
     lines = text.replace("−", "-").replace("\ufeff", "").split("\n")
     if '"' in text:
         _join_quoted_breaks(lines)
+        if _QUOTED_SIGN.search(text):
+            _keep_quoted_rows(lines, decimal)
     return _without_last_remarks(lines)
+
+
+def _keep_quoted_rows(lines: list[str], decimal: str | None) -> None:
+    """Mark a quoted "#1" as text where it stands in a column of text, in a line with a row's numbers.
+
+    Other such lines are remarks, which a spreadsheet quotes too.
+    """
+    marked = {
+        place: f"{line[: sign.start() + 1]}'{line[sign.start() + 1 :]}"
+        for place, line in enumerate(lines)
+        if (sign := _QUOTED_SIGN.search(line)) and (remark := _NO_ROW.match(line)) and remark.end() == sign.end()
+    }
+    separator, width, numeric = _layout(lines, decimal)
+    if sum(len(split(line, separator)) == width for line in _sample(lines)) < 4:  # nearly every row may be such a line
+        separator, width, numeric = _layout([marked.get(place, line) for place, line in enumerate(lines)], decimal)
+    is_below = False
+    for place, line in enumerate(lines):
+        if place in marked or not (is_below or _NO_ROW.match(line)):
+            cells = split(marked.get(place, line), separator)
+            found = [is_number(cells[index]) for index in numeric] if len(cells) == width else []
+            if any(found) and (all(found) or is_below) and not any(cells[index].startswith("'") for index in numeric):
+                lines[place], is_below = marked.get(place, line), True
 
 
 def _without_last_remarks(lines: list[str]) -> list[str]:
@@ -132,19 +163,39 @@ def _join_quoted_breaks(lines: list[str]) -> None:
 
 
 def _first_set(lines: list[str], *, is_grace: bool) -> list[str]:
-    """Grace ends each set of points with a line of &."""
+    """Grace ends each set of points with a line of &, or starts the next with @target."""
     start = next((place for place, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)), len(lines))
+    command = None  # the first of Grace's since the last row
     for place in range(start, len(lines)):
-        if "&" not in lines[place]:
+        line = lines[place]
+        if command is not None and not _NO_ROW.match(line):
+            raise InputError(f"line {command + 1}: more rows follow this command of Grace's, {_SECOND_SET}")
+        if "&" not in line and "@" not in line:
             continue
-        if is_grace and lines[place].lstrip('" \t').startswith("&"):
+        if _GRACE_TARGET.match(line) or (is_grace and line.lstrip('" \t').startswith("&")):
             return _without_last_remarks(lines[:place])
-        if lines[place].strip('",;| \t') == "&":
+        if line.strip('",;| \t') == "&":
             raise InputError(
                 f"line {place + 1}: more rows follow this &, which ends a set in Grace's format; "
                 "to read only the first set, name the file .xvg, and to read on, remove the line"
             )
+        if is_grace and command is None and _GRACE_COMMAND.match(line):
+            command = place
     return lines
+
+
+def _refuse_restart(rows: Rows) -> None:
+    """In Grace's format, x that turns back after a blank line or a remark may belong to a second set."""
+    x, places = rows.numbers[:, 0], np.fromiter(_places(rows.body), int)
+    if len(x) < 3 or places[1] > places[0] + 1:
+        return
+    goes_on = x[1:] > x[:-1] if x[1] > x[0] else x[1:] < x[:-1]
+    row = int(goes_on.argmin()) + 1
+    if goes_on.all() or row == 1 or places[row] == places[row - 1] + 1:
+        return
+    is_surface = rows.width > 2 and x[row] == x[0] and (rows.numbers[:row, 1] == rows.numbers[0, 1]).all()
+    if not is_surface:
+        rows.refuse(row, f"x starts again here, {_SECOND_SET}")
 
 
 def _layout(lines: Sequence[str], decimal: str | None) -> tuple[str | None, int, list[int]]:

@@ -20,7 +20,7 @@ def evened(points: Array) -> Array:
     step, astray = even[1] - even[0], np.abs(points - even).max()
     if astray <= 1e-3 * step:
         return even
-    return even if astray <= min(0.2 * step, max(_last_digit(points), 1e-5 * np.abs(points).max())) else points
+    return even if astray <= min(0.2 * step, max(last_digit(points), 1e-5 * np.abs(points).max())) else points
 
 
 def full_turn(points: Array, values: Array) -> float | None:
@@ -63,6 +63,11 @@ def ring(name: str, points: Array, values: Array, period: float | None) -> tuple
     return Knots(name, (around[:-1] + around[1:]) / 2, True, points), kept
 
 
+def period_of_bins(points: Array, values: Array) -> float:
+    """Of an axis whose points are known to be the centres of different, even bins."""
+    return full_turn(points, values) or float(np.ptp(points)) * len(points) / (len(points) - 1)
+
+
 def _period(name: str, points: Array, values: Array) -> float:
     """Equal ends are either one point given twice, or the two sides of a symmetric profile. The span tells which."""
     span, steps = points[-1] - points[0], np.diff(points)
@@ -70,13 +75,17 @@ def _period(name: str, points: Array, values: Array) -> float:
     for extra in range(2, min(len(points) // 2, MOST_PADDING), 2) if _is_even(points) else ():
         if repeats(values, extra, 0) and not is_flat(values[:extra]):  # padding
             return whole - extra * steps[0]
-    if not repeats(values, 1, 1e-6) or _last_digit(whole) > _last_digit(span):
+    if not repeats(values, 1, 1e-6) or last_digit(whole) > last_digit(span):
         return whole
-    if _last_digit(span) > _last_digit(whole) or points[0] == 0:
+    if last_digit(span) > last_digit(whole) or points[0] == 0:
         return span
+    is_padded = len(points) > 4 and repeats(values, 2, 0) and has_telling_ends(values, 2)  # by one symmetric bin
+    if is_padded and last_digit(span - steps[0]) > last_digit(span):
+        return span - steps[0]
+    third = f", or periodic = {{ {name} = {span - steps[0]:.10g} }} if both are padding" if is_padded else ""
     raise InputError(
         f"the first and last values along {name} are equal; add periodic = {{ {name} = {span:.10g} }} if they are "
-        f"one point given twice, or periodic = {{ {name} = {whole:.10g} }} if they are neighbours"
+        f"one point given twice, or periodic = {{ {name} = {whole:.10g} }} if they are neighbours{third}"
     )
 
 
@@ -107,13 +116,20 @@ def is_flat(values: Array) -> bool:
     return np.array_equal(values[1:], values[:-1], equal_nan=True)
 
 
+def has_telling_ends(values: Array, count: int) -> bool:
+    """Whether a repeat of the first `count` slices means anything, as it does not in a flat or unvisited margin."""
+    if count == 2 and np.isfinite(values[0]).any():  # one bin of padding on a symmetric profile gives two equal slices
+        count = 3
+    return not is_flat(values[:count])
+
+
 def _is_even(points: Array) -> bool:
     return bool(np.ptp(steps := np.diff(points)) <= 1e-4 * steps[0])
 
 
-def _last_digit(numbers: Array | float) -> float:
+def last_digit(numbers: Array | float) -> float:
     """The largest power of ten that divides them all."""
-    top = math.ceil(math.log10(np.abs(numbers).max()))
+    top = math.ceil(math.log10(np.clip(np.abs(numbers).max(), 1e-300, 1e300)))
     for unit in 10.0 ** np.arange(top, top - 7, -1):
         if np.abs(numbers / unit - np.round(numbers / unit)).max() < 1e-7:
             return float(unit)

@@ -58,17 +58,21 @@ def refuse_unmarked_turns(axes: Sequence[TableAxis], readings: Readings, marked:
 
 
 def on_lattice(
-    axes: Sequence[TableAxis], readings: Readings, periods: Periods, *, is_wham: bool = False
+    axes: Sequence[TableAxis], readings: Readings, periods: Periods, *, has_copies: bool = True
 ) -> tuple[Lattice, Readings]:
-    """The cells, and the readings without a repeated end point or padding."""
+    """The cells, and the readings without a repeated end point or padding, if the table may have such copies."""
     values = _any_values(readings)
     along = [np.moveaxis(values, index, 0) for index in range(len(axes))]
     lines, kept = dict[int, Line](), [slice(None)] * len(axes)
     try:
         for index, axis in enumerate(axes):
             if axis.name in periods:
-                lines[index], kept[index] = table_axes.ring(axis.name, axis.points, along[index], periods[axis.name])
-        pad = _padding(axes, along, [len(axes[i].points) - line.cells for i, line in lines.items()], is_wham=is_wham)
+                period = periods[axis.name]
+                if not (period or has_copies):
+                    period = table_axes.period_of_bins(axis.points, along[index])
+                lines[index], kept[index] = table_axes.ring(axis.name, axis.points, along[index], period)
+        surplus = [len(axes[index].points) - line.cells for index, line in lines.items()]
+        pad = _padding(along, surplus[0]) if surplus and has_copies else 0
         for index, axis in enumerate(axes):
             if axis.name not in periods:
                 kept[index] = slice(pad, len(axis.points) - pad)
@@ -79,27 +83,15 @@ def on_lattice(
     return lattice, {role: it if isinstance(it, str) else it[*kept] for role, it in readings.items()}
 
 
-def _padding(axes: Sequence[TableAxis], along: Sequence[Array], surplus: Sequence[int], *, is_wham: bool) -> int:
-    """WHAM's `numpad`: it wraps that many bins around both ends of every axis, whether periodic or not.
+def _padding(along: Sequence[Array], count: int) -> int:
+    """WHAM's `numpad`, in a file without its titles, of which a periodic axis had to drop `count` points.
 
-    `along` holds the values with each axis first, and `surplus` the points that each periodic axis had to drop.
+    `along` holds the values with each axis first.
     """
-    if is_wham and not surplus:
-        turns = ((axis.points, table_axes.full_turn(axis.points, it)) for axis, it in zip(axes, along, strict=True))
-        surplus = [table_axes.beyond(points, turn) or 0 for points, turn in turns if turn]
-    if surplus:
-        counts: Sequence[int] = surplus[:1]
-    elif is_wham:
-        counts = range(2, min(max(map(len, along)) // 2 + 1, table_axes.MOST_PADDING), 2)
-    else:
+    if not count or count % 2 or any(len(values) < count + 2 for values in along):
         return 0
-    for count in counts:
-        if count and count % 2 == 0 and all(count + 1 < len(it) and table_axes.repeats(it, count, 0) for it in along):
-            # Flat or unvisited margins repeat too, so they prove nothing.
-            varies = [not table_axes.is_flat(it[:count]) for it in along]
-            if all(varies) or (is_wham and (surplus or any(varies))):
-                return count // 2
-    return 0
+    is_padded = all(table_axes.repeats(it, count, 0) and table_axes.has_telling_ends(it, count) for it in along)
+    return count // 2 if is_padded else 0
 
 
 def _any_values(readings: Readings) -> Array:

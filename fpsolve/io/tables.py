@@ -13,7 +13,7 @@ from fpsolve.errors import InputError, located
 from fpsolve.geometry.lattice import Lattice, Line
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.table import Role, Source, Table, flaw
-from fpsolve.io import table_axes
+from fpsolve.io import other_formats, table_axes
 from fpsolve.io.binary_tables import read_array, read_frame
 from fpsolve.io.columns import AXIS_NAMES, Columns
 from fpsolve.io.files import RESULTS, file_digest, read_text, require_file
@@ -22,22 +22,17 @@ from fpsolve.io.images import IMAGES, read_image
 from fpsolve.io.rows import LayoutError, Rows, is_tabular, read_rows
 from fpsolve.io.table_lattice import Readings, TableAxis, marked_periods, on_lattice, refuse_unmarked_turns
 from fpsolve.io.text_tables import Domain, is_matrix, read_matrix, read_points
-from fpsolve.io.volumetric import is_opendx, read_cube, read_opendx
+from fpsolve.io.volumetric import is_cube, is_opendx, read_cube, read_opendx
 from fpsolve.io.xpm import is_xpm, read_xpm
 from fpsolve.model.table_file import TableFile
 
 MAX_BYTES = 2_000_000_000
 _GRID_READERS = {".xpm": read_xpm, ".dx": read_opendx, ".cube": read_cube, ".cub": read_cube}
+_GRID_SIGNATURES = ((is_xpm, read_xpm), (is_opendx, read_opendx), (is_cube, read_cube))
 _GRACE = (".xvg", ".agr")
 _GRADIENTS = (".grad", ".zgrad")
 _TEXT = (".dat", ".txt", ".csv", ".tsv", ".out", ".pmf", ".count", *_GRACE, *_GRADIENTS)
 _PACKED = (".gz", ".bz2", ".xz", ".zip")
-# Formats of other programs. Some of them have rows of numbers that would pass for a table.
-_FOREIGN = (
-    *(".xlsx", ".xls", ".ods", ".npz", ".mat", ".pkl", ".parquet", ".json", ".xml", ".html", ".yaml", ".yml", ".toml"),
-    *(".vtk", ".vti", ".vtr", ".vtu", ".msh", ".obj", ".off", ".ply", ".stl", ".svg", ".pdf", ".eps"),
-    *(".pdb", ".pqr", ".gro", ".cif", ".mol2", ".xsf", ".xplor", ".mrc", ".ccp4", ".dxbin"),
-)
 _KNOWN = (
     "a table can be columns of text such as CSV, an .xpm, .dx or .cube grid, an .npy array, "
     "a grey-scale image, or an .h5 result"
@@ -118,7 +113,7 @@ def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Rol
                 readings = {role: _checked(values, role) for role in roles}
         elif suffix in _PACKED:
             raise InputError(f"the compressed format '{suffix}' is not read; unpack the file first")
-        elif suffix in _FOREIGN:
+        elif suffix in other_formats.SUFFIXES:
             raise InputError(f"'{suffix}' is an unknown format for a table; {_KNOWN}")
         else:
             space, readings, used = _from_text(read_text(path, MAX_BYTES), suffix, given, domain, roles)
@@ -133,11 +128,12 @@ def load_table(path: Path, given: TableFile, domain: Domain, roles: Sequence[Rol
 
 
 def _from_text(text: str, suffix: str, given: TableFile, domain: Domain, roles: Sequence[Role]) -> Contents:
-    if reader := read_xpm if is_xpm(text) else read_opendx if is_opendx(text) else _GRID_READERS.get(suffix):
-        given.allow("a grid that states its own axes", "periodic", "column")
+    if reader := next((read for fits, read in _GRID_SIGNATURES if fits(text)), _GRID_READERS.get(suffix)):
         return _from_grid(*reader(text), given, domain, roles)
     if "\0" in text:
         raise InputError(f"it is not text, and its format is unknown; {_KNOWN}")
+    if what := other_formats.recognised(text, suffix):
+        raise InputError(f"it looks like {what}, which is an unknown format for a table; {_KNOWN}")
     given.allow("a text table", "periodic", "column", "axes", "decimal")
     try:
         rows = read_rows(text, given.decimal, is_grace=suffix in _GRACE)
@@ -145,6 +141,8 @@ def _from_text(text: str, suffix: str, given: TableFile, domain: Domain, roles: 
         if is_tabular(text, strictly=suffix not in _TEXT):
             raise
         raise InputError(f"its format is unknown, since it has no regular rows of numbers; {_KNOWN}") from None
+    if other_formats.is_no_table(rows, strictly=suffix not in _TEXT):
+        raise InputError(f"its format is unknown, since its numbers do not form a table; {_KNOWN}")
     return _from_rows(rows, text, given, domain, roles, is_gradient=suffix in _GRADIENTS)
 
 
@@ -166,6 +164,7 @@ def _from_rows(
 
 def _from_grid(points: list[Array], values: Array, given: TableFile, domain: Domain, roles: Sequence[Role]) -> Contents:
     """`values` has a last axis for the components at a point. An axis of one point, as in a slice, is left out."""
+    given.allow("a grid that states its own axes", "periodic", "column")
     count = values.shape[-1]
     column = 1 if given.column is None and count == 1 else given.column
     if not isinstance(column, int) or column > count:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ from fpsolve.arrays import Array
 from fpsolve.errors import InputError
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.table import Role, flaw
-from fpsolve.io import table_axes
+from fpsolve.io import table_axes, wham
 from fpsolve.io.columns import AXIS_NAMES, Columns
 from fpsolve.io.grid_headers import Header
 from fpsolve.io.rows import Rows
@@ -20,8 +20,6 @@ from fpsolve.io.table_lattice import Readings, TableAxis, marked_periods, on_lat
 from fpsolve.model.grid import is_axis_name
 from fpsolve.model.table_file import TableFile
 
-_MASKED = 9999999.0  # what Grossfield's wham-2d writes for the free energy of a masked bin
-_WHAM_HEADER = re.compile(r"\W*(?:X\W+Y\W+Free\W+Pro|Coor\W+Free\W+Prob)\b")  # as wham-2d and wham write it
 _FEW_COLUMNS = 8
 
 
@@ -50,6 +48,7 @@ def is_matrix(columns: Columns, given: TableFile, domain: Domain) -> bool:
     is_squat = min(shape) > 2 and shape[1] > max(3, shape[0] / 2) and not columns.looks_like_axis(0)
     is_squat = is_squat and not 1 < len(np.unique(columns.rows.numbers[:, 0])) <= shape[0] / 2
     is_wide = (shape[1] > _FEW_COLUMNS or is_squat) and len(domain.names) in (0, 2) and not any(columns.labels)
+    is_wide = is_wide and not columns.start_with_bins()
     return (is_wide or tuple(domain.shape) == shape) and not columns.fill_a_plane()
 
 
@@ -61,7 +60,8 @@ def read_matrix(rows: Rows, given: TableFile, domain: Domain, roles: Sequence[Ro
         for what, lines in (("row", numbers), ("column", numbers.T)):
             if _is_ramp(lines[0, 1:]) and not _is_ramp(lines[1, 1:]):
                 cause = f"the first {what} is evenly spaced, so it may hold coordinates; if so, remove it"
-                rows.refuse(0, f"{cause} and give their range in [grid]; if it holds values, add axes = []")
+                profile = "; if it is the axis of a profile, add axes = [1]" if what == "column" and not kept[0] else ""
+                rows.refuse(0, f"{cause} and give their range in [grid]; if it holds values, add axes = []{profile}")
     for index in kept:
         rows.column(index)
     readings: Readings = {}
@@ -78,7 +78,7 @@ def read_matrix(rows: Rows, given: TableFile, domain: Domain, roles: Sequence[Ro
 
 
 def _is_ramp(values: Array) -> bool:
-    return bool(np.isfinite(values).all() and np.ptp(steps := np.diff(values)) < 0.02 * np.abs(steps).min())
+    return bool((np.abs(values) < 1e70).all() and np.ptp(steps := np.diff(values)) < 0.02 * np.abs(steps).min())
 
 
 def read_points(
@@ -113,7 +113,7 @@ def read_points(
             if found := flaw(values, role):
                 rows.refuse(*found)
             values = values[row_of]
-            readings[role] = np.where(values == _MASKED, np.inf, values) if role == "potential" else values
+            readings[role] = np.where(values == wham.MASKED, np.inf, values) if role == "potential" else values
         except InputError as error:
             readings[role] = str(error)
 
@@ -122,10 +122,13 @@ def read_points(
         for axis, (name, index) in enumerate(named.items())
     ]
     periods = marked_periods(axes, given.periodic, known_periods)
+    is_wham = wham.is_wham(rows, indices)
+    if is_wham and (pad := wham.padding(rows, row_of, axes, periods)):
+        axes, inner = [replace(axis, points=axis.points[pad:-pad]) for axis in axes], (slice(pad, -pad),) * len(axes)
+        readings = {role: it if isinstance(it, str) else it[inner] for role, it in readings.items()}
     if given.periodic is None and not header:
         refuse_unmarked_turns(axes, readings, periods)
-    is_wham = any(_WHAM_HEADER.match(line) for line in rows.heading)
-    return *on_lattice(axes, readings, periods, is_wham=is_wham), used
+    return *on_lattice(axes, readings, periods, has_copies=not is_wham), used
 
 
 def _axis_columns(

@@ -52,6 +52,19 @@ def read_opendx(text: str) -> tuple[list[Array], Array]:
     return _grid(origin, steps, _values(text, data.end(), end, [*counts, components]))
 
 
+def is_cube(text: str) -> bool:
+    """Whether two lines are followed by an origin, and by a count and a step for each of x, y and z."""
+    lines = [_separated(line).split() for line in text[:10_000].split("\n")[2:7]]
+    if len(lines) < 5 or len(lines[0]) not in (4, 5) or any(len(words) != 4 for words in lines[1:4]):
+        return False
+    if not all(words[0].removeprefix("-").isdecimal() for words in lines[:4]):
+        return False
+    steps = np.array([[parse_number(word, ".") for word in words[1:]] for words in lines[1:4]], float)
+    if not (np.diag(steps) > 0).all() or np.triu(steps, 1).any():
+        return False
+    return not np.tril(steps, -1).any() or len(lines[4]) != 4  # a skewed grid's lines could be a table's rows
+
+
 def read_cube(text: str) -> tuple[list[Array], Array]:
     """The points of each axis, and the values, with a last axis for the orbitals or components at a point."""
     comments = re.match(r".*\n.*\n", text)
