@@ -193,3 +193,9 @@ def test_leaving_out_the_heights_changes_no_frame(monkeypatch, inside):
     whole = fp.evolve(*case, at=[0.1, 1, 3, 1e4])
     assert np.sum(np.abs(cropped.density - whole.density) * whole.volume, axis=(1, 2)).max() < 2e-10
     assert fp.check(cropped).passed
+
+
+def test_terms_that_grow_late_as_the_mass_runs_off_a_hilltop():
+    hill = fp.Equation(potential="-x^2/2", beta=1)
+    result = fp.evolve(fp.Grid(x=fp.Axis(-49, 90, cells=1000)), hill, fp.Gaussian(mean=[2], std=0.5), end=3)
+    assert result.mean[:, 0] == approx(2 * np.exp(result.time), rel=5e-3)

@@ -181,3 +181,6 @@ def _bessel(spans: Array, weights: Array, tails: Array) -> None:
         for k in range(count - 1, -1, -1):
             weights[row, k] /= total
             tails[row, k] = tail = tail + weights[row, k]
+        # The series is cut here, but its tail is not 0, and terms that have grown enough would still count.
+        for k in range(count, tails.shape[1]):
+            tails[row, k] = tails[row, count - 1]
