@@ -59,7 +59,7 @@ def write_gmsh(path: Path, points: Array, cells: Array, boundaries: dict[str, Ar
     lines = ["$MeshFormat", "2.2 0 8", "$EndMeshFormat"]
     for name, entries in sections.items():
         lines += [f"${name}", str(len(entries)), *entries, f"$End{name}"] * bool(entries)
-    path.write_text("\n".join([*lines, ""]))
+    path.write_text("\n".join([*lines, ""]), encoding="utf-8")
 
 
 if __name__ == "__main__":

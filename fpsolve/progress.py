@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 LONG = 1800  # seconds, from which a run says how long it will take
-_FIRST_WINDOW, _LONGEST_WAIT = 0.7, 10.0  # seconds
+_FIRST_WINDOW, _LONGEST_WAIT = 0.8, 10.0  # seconds
 _FEWEST_STEPS = 8  # in a window, so that one slow step, as while a kernel compiles, sets no pace
 UNLESS_AT_REST = "It ends sooner if the density comes to rest"
 
@@ -81,7 +81,9 @@ class Pace:
             at_best = (self._end - now) / max(self._speed, earlier)
             left = 2 * seconds * ((1 + power * at_best / (2 * seconds)) ** (1 / power) - 1)
             if left > LONG and not self._listener.has_been_told:
-                self._listener.foresee(left, self._why_slow(covered / self._steps))
+                cause = self._why_slow(covered / self._steps)
+                if UNLESS_AT_REST not in cause or self._window > 2 * _FIRST_WINDOW:  # most that can rest soon do
+                    self._listener.foresee(left, cause)
         self._opened, self._window, self._steps = (clock, now), 2 * self._window, 0
 
 

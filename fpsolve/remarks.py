@@ -42,17 +42,22 @@ def side_shares(density: Array) -> Array:
     return np.swapaxes(ends, 1, 2) / np.maximum(density.max(axis=space), 1e-300)[:, None]
 
 
-def _cut_sides(result: Result) -> list[str]:
+def cut_sides(result: Result) -> list[str]:
     return json.loads(result.attrs.get("cut_sides", "[]"))
 
 
 def _cuts(result: Result) -> str:
     cuts = [
-        f"{name} to [{low:.4g}, {high:.4g}]"
+        f"{name} to {_interval(low, high)}"
         for name, (low, high) in zip(result.axes, result.landscape.space.bounds, strict=True)
-        if {f"{name}_low", f"{name}_high"} & set(_cut_sides(result))
+        if {f"{name}_low", f"{name}_high"} & set(cut_sides(result))
     ]
     return f"{', '.join(cuts)}; the errors count the cut" if cuts else ""
+
+
+def _interval(low: float, high: float) -> str:
+    digits = 3 + max(math.ceil(math.log10(max(abs(low), abs(high)) / (high - low))), 1)
+    return f"[{low:.{digits}g}, {high:.{digits}g}]"
 
 
 def _unstated_walls(result: Result) -> str:
@@ -61,7 +66,7 @@ def _unstated_walls(result: Result) -> str:
     shares = [np.array([result[name] for name in SIDES])] if SIDES[0] in result else []
     if "equilibrium" in result:
         shares.append(side_shares(result.equilibrium[None]))
-    space, stated = result.landscape.space, [*(result.stated("boundary") or ()), *_cut_sides(result)]
+    space, stated = result.landscape.space, [*(result.stated("boundary") or ()), *cut_sides(result)]
     reached = [
         side.name
         for side in space.sides

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fpsolve.arrays import Array
+from fpsolve.formula import Formula
 from fpsolve.remarks import remarks
 
 if TYPE_CHECKING:
@@ -56,6 +57,15 @@ def summary_rows(result: Result) -> dict[str, str]:
 def with_error(value: float, error: float | Array | None, digits: int = 6) -> str:
     """`value ± error`. An infinite value has no error to show."""
     return f"{value:.{digits}g}" if error is None or not math.isfinite(value) else f"{value:.{digits}g} ± {error:.1e}"
+
+
+def has_rough_start(result: Result) -> bool:
+    """Whether it is a point or has a jump, which no cells resolve. A table, an array or a function may have one."""
+    if result.stated("initial", "gaussian"):
+        return False
+    density = result.stated("initial", "density")
+    is_formula = isinstance(density, str) and density not in ("<function>", "<array>")
+    return not is_formula or Formula(density, result.stated("parameters")).may_jump
 
 
 def why_no_steady_state(result: Result) -> str:
@@ -122,6 +132,7 @@ def _findings(result: Result) -> dict[str, str]:
     if "passage_time" in result:
         longest = with_error(np.nanmax(result.passage_time), result.datasets.get("longest_passage_time_error"))
         rows["passage"] = f"takes {longest} on average from the slowest start"
+        rows["passage"] += " within the cut" if "cut_sides" in result.attrs else ""
     if "rate" in result:
         rows["rate"] = f"{_shown(result, 'rate')} from source to target"
     return rows
@@ -158,7 +169,7 @@ def _fit(result: Result) -> dict[str, str]:
 
 
 def _error(result: Result) -> str:
-    first = int(result.frames_done > 1 and result.time[0] == 0)  # a point start has no density to be compared with
+    first = int(result.frames_done > 1 and result.time[0] == 0 and has_rough_start(result))
     worst = first + int(result.error[first:].argmax())
     text = f"about {result.error[worst]:.1e} in L1 at worst (t = {result.time[worst]:.4g})"
     coarse = result.error[worst] > 0.1 * result.attrs["initial_mass"]

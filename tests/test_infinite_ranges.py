@@ -52,6 +52,73 @@ def test_the_box_holds_the_mass_between_the_frames():
     assert_covered(result, "mean", [2, 0], 0.02)
 
 
+def test_numerical_diffusion_does_not_drive_the_box_outwards():
+    swirl = fp.Equation(drift=["-x - 10*y", "10*x - y"], diffusion=1)
+    assert_covered(fp.steady_state(line(100, names="xy"), swirl), "steady_covariance", np.eye(2), 0.2)
+    hill = fp.evolve(line(1000), fp.Equation(drift=["x"], diffusion=1), bump(2), end=3, frames=2)
+    assert_covered(hill, "mean", 2 * np.exp(hill.time)[:, None], 0.5)
+
+
+@pytest.mark.parametrize(
+    ("equation", "start", "mean"),
+    [
+        ({"diffusion": 0.1}, "exp(-8*(x^2 + y^2)) + exp(-8*((x - 10)^2 + (y - 10)^2))", 5),
+        ({"diffusion": 0.1}, "(x - 10)^2 + (y - 10)^2 < 0.25", 10),
+        ({"potential": "-log(exp(-x^2 - y^2) + exp(-(x - 9)^2 - (y - 9)^2))", "beta": 1}, None, 4.5),
+        ({"drift": ["20000 - x", "x - y"], "diffusion": 1}, None, 20000),
+    ],
+    ids=["two bumps", "a small disc", "two wells", "a far attractor"],
+)
+def test_mass_is_found_wherever_it_lies_in_the_plane(equation, start, mean):
+    options = {"initial": {"density": start}, "time": {"at": [1]}} if start else {}
+    result = fp.run({"grid": line(64, names="xy"), "equation": equation, **options})
+    assert np.ravel(result["mean" if start else "steady_mean"]) == approx([mean, mean], abs=0.05)
+
+
+def test_a_drift_on_a_line_may_have_its_deepest_well_far_off():
+    result = fp.steady_state(line(200), fp.Equation(drift=["-x*(x - 100)*(x - 250)/25000"], diffusion=1))
+    assert result.steady_mean == approx([250], abs=0.01)
+
+
+def test_geometric_motion_has_no_steady_state_at_its_edge():
+    motion = fp.Equation(drift=["0.05*x"], diffusion="0.08*x^2")
+    result = fp.evolve(line(800, low=0), motion, fp.Point(100), end=5, frames=2)
+    assert "equilibrium" not in result and fp.check(result).passed
+    assert_covered(result, "mean", 100 * np.exp(0.05 * result.time)[:, None], 0.5)
+
+
+@pytest.mark.parametrize("high", [6, "inf"])
+def test_an_escape_keeps_its_well_in_the_box(high):
+    way_out = {"boundary": {"x_high": "absorbing"}} if high == 6 else {"analysis": fp.Analysis(target="x > 6")}
+    cubic = fp.Equation(potential="x^2/2 - x^3/9", temperature=0.2)
+    result = fp.steady_state(fp.Grid(x=fp.Axis("-inf", high, cells=400)), cubic, **way_out)
+    x = np.linspace(-4, 6, 100_001)
+    weights = np.exp((x**3 / 9 - x**2 / 2) / 0.2)
+    assert result.longest_passage_time == approx(np.sum(np.cumsum(weights) / weights) * 1e-8 / 0.2, rel=2e-3)
+
+
+def test_a_committor_needs_no_steady_state():
+    result = fp.steady_state(line(200), HEAT, analysis=fp.Analysis(source="x < 0", target="x > 1"))
+    assert result.committor == approx(np.clip(result.x, 0, 1), abs=1e-4) and "rate" not in result
+
+
+def test_the_gap_counts_the_cut():
+    report = fp.check(fp.steady_state(line(800, low=0), fp.Equation(potential="x", beta=1)))
+    assert abs(report.spectral_gap - 0.25) < report.spectral_gap_error < 0.15
+
+
+def test_two_results_are_compared_within_their_cuts():
+    found = fp.compare(*(fp.evolve(line(200), WELL, fp.Point(start), at=[2]) for start in (1, 0)))
+    assert abs(found.divergence["kl"][0] - 0.5 / np.expm1(4)) < found.error["kl"][0] < 1e-3
+
+
+def test_moments_that_converge_slowly_or_never():
+    slow = fp.steady_state(line(2000), fp.Equation(potential="1.55*log(1 + x^2/2.1)", beta=1))
+    assert_covered(slow, "steady_covariance", 21, 40)
+    assert slow.steady_mean_error < 1e-6
+    assert fp.steady_state(line(2000), fp.Equation(potential="log(1 + x^2)", beta=1)).steady_covariance_error == np.inf
+
+
 def test_a_half_line_that_drains():
     result = fp.evolve(line(300, low=0), HEAT, fp.Point(1), at=[0.3, 9], boundary={"x_low": "absorbing"})
     assert_covered(result, "mass", erf(0.5 / np.sqrt(result.time)), 1e-3)

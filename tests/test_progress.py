@@ -50,11 +50,18 @@ class StopError(Exception):
     pass
 
 
-def test_the_forecast_names_the_corner_that_sets_the_step():
-    class Impatient(Listener):
-        def show(self, forecast):
-            raise StopError(forecast)
+class Impatient(Listener):
+    def show(self, forecast):
+        raise StopError(forecast)
 
+
+def test_a_drive_of_very_many_periods_is_forecast_before_the_first_step():
+    trap = fp.Equation(potential="(x - sin(t))^2/2 + y^2", beta=1)
+    with listening(Impatient()), pytest.raises(StopError, match=r"the coefficients turn some \de\+04 times"):
+        fp.evolve(cube(200, "xy"), trap, fp.Gaussian(mean=(0, 0), std=1), end=1e5, frames=2)
+
+
+def test_the_forecast_names_the_corner_that_sets_the_step():
     grid = fp.Grid(x=fp.Axis(0.3, 3, cells=40), v=fp.Axis(-3, 3, cells=40))
     pair = fp.Equation(drift=["v", "12/x^13 - 6/x^7"])
     with listening(Impatient()), pytest.raises(StopError, match=r"(hours|days|year): .* the drift at x = 0\.3"):

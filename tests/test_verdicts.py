@@ -88,6 +88,18 @@ def test_a_claim_that_cannot_be_tested_is_refused(solve):
         fp.check(result, rate=1000)
 
 
+def test_after_a_point_a_claim_counts_from_the_next_frame():
+    result = fp.evolve(box(-7, 7, 200), WELL, fp.Point(3), end=3, frames=4)
+    assert fp.check(result, rate=2).passed and not fp.check(result, rate=2.2).passed
+    with pytest.raises(fp.InputError, match="KL is infinite at first"):
+        fp.check(fp.evolve(box(-7, 7, 200), WELL, fp.Point(3), end=3, frames=2), rate=3)
+
+
+def test_a_short_run_with_no_known_gap_says_little_of_the_late_rate():
+    report = fp.check(fp.evolve(box(-6, 6, 48, 48), KRAMERS, bump(0, 2, std=1), end=2, frames=41))
+    assert 0.5 < abs(report.fitted_rate - 1) < 2 * report.fitted_rate_error
+
+
 def test_a_case_whose_claim_cannot_be_tested_does_not_pass():
     case = {"grid": box(-6, 6, 50), "equation": WELL, "initial": {"gaussian": bump(1)}, "check": {"rate": 1000}}
     assert "cannot be tested" in fp.check(fp.run(case | {"time": {"at": [0, 100]}})).checks["claimed_rate"].reason

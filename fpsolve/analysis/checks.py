@@ -12,7 +12,7 @@ from fpsolve.analysis.cloud_check import check_cloud
 from fpsolve.analysis.conservation import check_conservation, check_frames_conserve
 from fpsolve.analysis.dissipation import check_dissipation
 from fpsolve.analysis.energy_check import check_energy
-from fpsolve.analysis.fitted_rate import Estimate, against_gap, fitted_rate, has_slower_mode
+from fpsolve.analysis.fitted_rate import Estimate, against_gap, fitted_rate, has_slower_mode, without_gap
 from fpsolve.analysis.gap_error import gap_error, with_conductance_errors
 from fpsolve.analysis.geodesic_checks import check_geodesic
 from fpsolve.analysis.grid_convexity import GridConvexity
@@ -78,7 +78,8 @@ def check(result: Result | str | os.PathLike[str], *, rate: float | str | None =
         if rate is not None:
             raise InputError(f"cannot be tested: {claimed.reason}", "rate")
         checks["claimed_rate"] = Verdict(False, reason=f"it cannot be tested: {claimed.reason}")
-    return replace(report, checks=checks, status=str(result.attrs["status"]), frames=int(result.frames_done))
+    status, frames = str(result.attrs["status"]), int(result.frames_done)
+    return replace(report, checks=checks, status=status, frames=frames, is_cut="cut_sides" in result.attrs)
 
 
 def decay_report(result: Result) -> Report:
@@ -132,7 +133,9 @@ def _relaxation(result: Result, claim: float | None, *, in_full: bool) -> Report
         bounds["rate_beta"] = decay.claimed_bound(history, beta)
         chain = bounds["rate_beta"].verdict.passed and checks["pinsker"].passed
     fitted = fitted_rate(history)
-    if fitted and gap and in_full:
+    if fitted and not gap:
+        fitted = without_gap(fitted, history)
+    elif fitted and gap and in_full:
         is_known = result.attrs["equation"] != "general"  # the operator, with which to look past the last frame
         speed = fitted.value
         fitted = against_gap(fitted, gap, lambda: not is_known or has_slower_mode(result, landscape, history, speed))
@@ -155,7 +158,9 @@ def _flow(result: Result, claim: float | None) -> Report:
     slack, claimed = history.kl_noise + history.kl_error * follows_finer_grids(result), _claimed(history, claim)
     checks["kl_monotone"] = _kl_falls(history, slack[1:] + slack[:-1])
     checks["pinsker"], checks["claimed_rate"] = _pinsker(history), claimed.verdict
-    return Report(checks, curves=_curves(history, {"claimed": claimed}), **_named("fitted_rate", fitted_rate(history)))
+    fitted = fitted_rate(history)
+    named = _named("fitted_rate", fitted and without_gap(fitted, history))
+    return Report(checks, curves=_curves(history, {"claimed": claimed}), **named)
 
 
 def _from_convexity(
@@ -227,7 +232,9 @@ def _gap(result: Result, landscape: Landscape, *, with_error: bool) -> Estimate 
         gap = spectral_gap(landscape)
         return None if gap is None else Estimate(gap, stored.error + abs(stored.value - gap) if stored else math.inf)
     gap, raised = in_parallel(spectral_gap, [landscape, with_conductance_errors(landscape)])
-    return None if gap is None else Estimate(gap, gap_error(landscape, gap, raised))
+    return (
+        None if gap is None else Estimate(gap, gap_error(landscape, gap, raised) + result.attrs.get("gap_cut_error", 0))
+    )
 
 
 def _spectral(result: Result, history: History, gap: float | None, slack: Array) -> decay.Bound:

@@ -1,7 +1,7 @@
 """KL(t) against each theorem that bounds it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -29,12 +29,19 @@ def exponential_bound(history: History, rate: float, error: Array, **details: fl
 
 
 def claimed_bound(history: History, rate: float) -> Bound:
-    """As `exponential_bound`, for a rate that no theorem gives. A frame with both sides in the noise tests nothing."""
-    bound = exponential_bound(history, rate, history.kl_claim_error)
+    """As `exponential_bound`, for a rate that no theorem gives. A frame with both sides in the noise tests nothing.
+
+    A point's KL is infinite, so after one the claim counts from the next frame.
+    """
+    first = int(np.isinf(history.kl_estimate[0]) and history.time[0] == 0)
+    later = replace(history, **{each.name: getattr(history, each.name)[first:] for each in fields(history)})
+    if len(later.time) < 2:
+        return Bound(Verdict.skipped("KL is infinite at first, so it takes two frames after t = 0"))
+    bound = exponential_bound(later, rate, later.kl_claim_error)
     assert bound.curve is not None
-    if (np.maximum(history.kl, bound.curve) <= history.kl_noise)[1:].all():
+    if (np.maximum(later.kl, bound.curve) <= later.kl_noise)[1:].all():
         return Bound(Verdict.skipped("KL is below the solver's noise in every frame after the first; add earlier ones"))
-    return bound
+    return replace(bound, curve=np.append(np.full(first, np.nan), bound.curve))
 
 
 def spectral_bound(history: History, gap: float, gap_error: float, slack: Array | float) -> Bound:

@@ -58,6 +58,14 @@ def against_gap(fitted: Estimate, gap: Estimate, lingers: Callable[[], bool]) ->
     return fitted._replace(error=max(fitted.error, abs(excess) + gap.error))
 
 
+def without_gap(fitted: Estimate, history: History) -> Estimate:
+    """While KL has fallen only a little, nothing tells a plateau or a first plunge from its rate at long times."""
+    last = _clear_frames(history) - 1
+    left = math.sqrt(min(history.kl[last] / history.kl[int(last > 1 and np.isinf(history.kl_estimate[0]))], 1))
+    scale = 2 / (history.time[last] - history.time[0]) + abs(fitted.value)
+    return fitted._replace(error=max(fitted.error, left * scale))
+
+
 def has_slower_mode(result: Result, landscape: Landscape, history: History, rate: float) -> bool:
     """Whether some of the last clear frame is still astray when, at this rate, all should have settled."""
     frame = _clear_frames(history) - 1

@@ -17,7 +17,10 @@ from fpsolve.discrete.landscape import Landscape
 from fpsolve.errors import InputError
 from fpsolve.geometry.lattice import Lattice
 from fpsolve.geometry.space import Space
+from fpsolve.remarks import cut_sides
 from fpsolve.result import Result
+
+_LOG_RATIO, _MOST_BEYOND = 10, 0.01  # the usual |log(P/Q)| beyond a cut, and the most mass there for which that holds
 
 
 class Side:
@@ -111,6 +114,8 @@ class Pair:
                 raise InputError("one of them has no mass left at any time that they share")
             self.notes.append(f"From t = {self.times[left.argmin()]:.6g} on, one of them has no mass left.")
             self.times, self.frames = self.times[left], self.frames[left]
+        if self._beyond_cuts is not None:
+            self.notes.append("What lies beyond either cut is left out. If that is much, the errors are infinite.")
         self.reason = self._why_no_identity()
 
     @property
@@ -121,7 +126,32 @@ class Pair:
     def masses(self, row: int, *, with_tails: bool = False) -> tuple[Masses, Masses, tuple[Accuracy, Accuracy]]:
         (a, b), (i, j) = self.sides, self.frames[row]
         (p, of_p), (q, of_q) = a.masses(i, with_tails=with_tails), b.masses(j, with_tails=with_tails)
-        return p, q, (of_p, of_q)
+        if self._beyond_cuts is None:
+            return p, q, (of_p, of_q)
+        # A cut is no wall, so what lies beyond one is not known to be 0. It is left out of both.
+        lost = float(p.values @ self._beyond_cuts + q.values @ self._beyond_cuts)
+        for each in (p, q):
+            each.values[self._beyond_cuts] = 0
+            each.values[:] /= each.values.sum() or 1
+        doubt = _LOG_RATIO * lost if lost < _MOST_BEYOND else math.inf
+        return p, q, (Accuracy(of_p[0] + doubt, of_p[1]), Accuracy(of_q[0] + doubt, of_q[1]))
+
+    @cached_property
+    def _beyond_cuts(self) -> Array | None:
+        """The common cells, and the one for all else, that reach past a cut of either result's infinite range."""
+        host, guest, space = self.sides[self._host], self._guest, self.space
+        if (
+            guest.regrid.keeps_cells
+            or not isinstance(space, Lattice)
+            or not (cut_sides(host.result) or cut_sides(guest.result))
+        ):
+            return None
+        beyond = np.zeros(space.shape, bool)
+        for side in space.sides:
+            if side.name in cut_sides(guest.result):
+                edges, end = space.lines[side.axis].edges, guest.landscape.space.bounds[side.axis, side.layer]
+                beyond |= space.along(side.axis, edges[:-1] < end if side.side < 0 else edges[1:] > end)
+        return np.append(beyond, bool(cut_sides(host.result)))
 
     def links(self, row: int) -> Links | None:
         return self._links(self.frames[row, self._host]) if not self.reason and self._links else None

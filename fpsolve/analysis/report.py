@@ -80,6 +80,7 @@ class Report:
     frames: int = 0  # that were checked
     fitted_rate_error: float | None = None
     spectral_gap_error: float | None = None
+    is_cut: bool = False  # whether the theorems were applied to a cut of an infinite range
 
     def __bool__(self) -> bool:
         return self.passed
@@ -121,7 +122,7 @@ class Report:
         )
         return [
             f"KL decay rate: fitted {fitted}; spectral gap {gap}",
-            f"Proved: {proved}",
+            f"Proved{' within the cut, though perhaps not beyond' if self.is_cut else ''}: {proved}",
             *([f"½‖P − q‖₁² ≤ KL(t) ≤ exp(−βt) KL(0) with β = {self.beta:.4g}: {chain}"] if self.beta else []),
         ]
 

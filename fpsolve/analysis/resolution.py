@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from fpsolve.analysis.report import Verdict
-from fpsolve.formula import Formula
 from fpsolve.result import Result
-from fpsolve.summary import UNRESOLVED
+from fpsolve.summary import UNRESOLVED, has_rough_start
 
 _NIL = 1e-12  # of the cost of moving one cell: the error with which a cost of 0 counts as known
 
@@ -41,22 +40,15 @@ def _of_densities(result: Result) -> Iterator[Verdict]:
     if not result.frames_done:
         return
     time, errors = result.time, result.error / mass
-    if _has_rough_start(result):  # which no cells hold, until the noise has smoothed it
+    if has_rough_start(result):  # which no cells hold, until the noise has smoothed it
+        if time[-1] == 0 and result.attrs["status"] == "complete" and result.stated("initial", "point"):
+            yield Verdict(False, reason="a point is not resolved at t = 0, and there is no later frame")
         time, errors = time[time > 0], errors[time > 0]
         first = int(np.argmax(errors <= UNRESOLVED)) if len(time) else 0
         time, errors = time[first:], errors[first:]
     if len(time):
         verdict = Verdict.at_most(errors, UNRESOLVED, time)
         yield replace(verdict, details=verdict.details | {"quantity": "the L1 error"})
-
-
-def _has_rough_start(result: Result) -> bool:
-    """A table, an array or a function may hold a jump as well as a formula."""
-    if result.stated("initial", "gaussian"):
-        return False
-    density = result.stated("initial", "density")
-    is_formula = isinstance(density, str) and density not in ("<function>", "<array>")
-    return not is_formula or Formula(density, result.stated("parameters")).may_jump
 
 
 def _of_rates(result: Result) -> Iterator[Verdict]:

@@ -59,10 +59,10 @@ def _parser() -> argparse.ArgumentParser:
     sweep.add_argument("--vary", action="append", required=True, metavar="KEY=V1,V2,...",
                        help="a key and its values, as in --vary equation.beta=0.5,1; may be repeated")  # fmt: skip
     sweep.add_argument("-o", "--output", type=Path, metavar="DIR", help="the results' folder (default: output/CASE)")
-    sweep.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask scheduler, not a cluster on this machine")
+    sweep.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask scheduler, not processes on this machine")
     sweep.add_argument("--workers", type=int, metavar="N", help="members at once on this machine (default: its cores)")
     sweep.add_argument("--wait", type=float, default=60, metavar="SECONDS",
-                       help="give up once the cluster has had no worker for so long (default: 60)")  # fmt: skip
+                       help="give up once a Dask cluster has had no worker for so long (default: 60)")  # fmt: skip
     examples = command("examples", "list the bundled cases, or write one into this folder", None)
     examples.add_argument("name", nargs="?", metavar="NAME")
     return parser

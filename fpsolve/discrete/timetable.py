@@ -3,7 +3,7 @@
 A step never spans two pieces, so it cannot miss a pulse or straddle a jump.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -18,6 +18,7 @@ from fpsolve.geometry.mesh import Mesh
 from fpsolve.geometry.space import Space
 from fpsolve.model.coefficients import Coefficients
 from fpsolve.model.placing import Placed, depends_on_time
+from fpsolve.progress import LONG, listener
 
 _SHORTEST = 1e-12  # as a share of the run; a jump is placed this finely
 _SAMPLES = 2048  # over the whole run, so that two fall within a thousandth of it
@@ -28,6 +29,8 @@ _DEGREE = 5
 _MISFIT = 1e-3  # of a coefficient's range at that place, within the piece
 _FAINT = 1e-5  # of its greatest range; a piece's counts as no less
 _MOST_LOOKS = 300_000
+_TELLING = 1000  # pieces, from which their pace is believed
+_SECONDS_PER_PIECE, _SECONDS_PER_CELL = 0.02, 1.6e-6  # of the steps through one
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +65,26 @@ def survey(terms: Coefficients, space: Space, end: float) -> Timetable:
     if isinstance(space, Mesh):  # which may fill little of its box
         places = list(space.points[(shares[:, 0] * space.size).astype(int)].T)
     values = [(key, value) for key, value in terms.by_key if depends_on_time(value)]
+
+    def forecast(pieces: int, reached: float) -> None:
+        """Each piece takes a few steps, so the survey alone shows that a run will be long."""
+        total = pieces * end / reached
+        if pieces == _TELLING and (seconds := total * (_SECONDS_PER_PIECE + _SECONDS_PER_CELL * space.size)) > LONG:
+            cause = f"the coefficients turn some {total:.0e} times by t = {end:g}, and the steps must follow each turn"
+            listener().foresee(seconds, cause)
+
     with located("equation"):
-        return Timetable(find_cuts(values, dict(zip(space.names, places, strict=True)), 0.0, end))
+        return Timetable(find_cuts(values, dict(zip(space.names, places, strict=True)), 0.0, end, on_cut=forecast))
 
 
 def find_cuts(
-    values: Sequence[tuple[str, Placed]], places: Mapping[str, Array], begin: float, end: float, *, rough: bool = False
+    values: Sequence[tuple[str, Placed]],
+    places: Mapping[str, Array],
+    begin: float,
+    end: float,
+    *,
+    rough: bool = False,
+    on_cut: Callable[[int, float], None] = lambda pieces, reached: None,
 ) -> Array:
     """The ends of the pieces within which these values, each under its key, are smooth and slow at these places.
 
@@ -84,6 +101,7 @@ def find_cuts(
         if len(cuts) > 1 and signals.are_smooth(cuts[-2], cut):
             cuts.pop()
         cuts.append(cut)
+        on_cut(len(cuts) - 1, cut)
     ends = np.array(cuts)
     return ends if rough else np.concatenate([[begin], ends[1:-1][np.diff(ends)[1:] > 2 * shortest], [end]])
 

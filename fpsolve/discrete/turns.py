@@ -35,7 +35,7 @@ class _Traced(NamedTuple):
 
 
 def too_fast(time: float) -> SolverError:
-    return SolverError(f"changes too fast in time to follow, near t = {time:.6g}")
+    return SolverError(f"changes too fast in time to follow near t = {time:.6g}, or too often over so long a run")
 
 
 def may_pulse(formula: Formula) -> bool:

@@ -47,7 +47,8 @@ def _wanted(case: Case, own: LinearLevel) -> Iterator[Callable[[LinearLevel], An
         or (case.absorbing and not case.time)
         or (comes_free and Eliminator(own.dynamics.operator).seconds < _UNASKED_SECONDS)
     ):
-        yield lambda level: passages(level.dynamics, case.sets, level.steady() if level.dynamics.settles else None)
+        has_rate = own.settles and case.analysis.steady_state is not False
+        yield lambda level: passages(level.dynamics, case.sets, level.steady() if has_rate and level.settles else None)
 
 
 def _spectrum(level: LinearLevel, count: int) -> Answers:

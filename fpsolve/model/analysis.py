@@ -34,6 +34,4 @@ class Analysis(Options):
             raise InputError(f"must be at most {MAX_EIGENVALUES}", "eigenvalues")
         if self.source is not None and self.target is None:
             raise InputError("this is required beside a source", "target")
-        if self.steady_state is False and self.source is not None:
-            raise InputError("a transition rate needs the steady state", "steady_state")
         return self

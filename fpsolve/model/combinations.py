@@ -81,8 +81,8 @@ def check_evolution(case: "Case") -> None:
     _refuse({"solver.method": case.solver.method}, 'needs kind = "geodesic"')
     if case.equation is None:
         raise InputError("this is required", "equation")
-    if case.analysis.steady_state is False and (case.check.rate or not case.time):
-        needs = "check.rate" if case.time else "a case without [time]"
+    if case.analysis.steady_state is False and (case.check.rate or not (case.time or case.analysis.target is not None)):
+        needs = "check.rate" if case.check.rate else "a case without [time] or a target"
         raise InputError(f"cannot be false, since {needs} needs the steady state", "analysis.steady_state")
     if case.check.rate and (case.times is None or len(case.times) < 2):
         raise InputError("is a claim about KL over time, so it needs [time] with two frames or more", "check.rate")

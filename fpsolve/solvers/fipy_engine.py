@@ -12,6 +12,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, SolverError
+from fpsolve.progress import Pace
 from fpsolve.solvers.checkpoint import Checkpoint, Memory
 from fpsolve.solvers.estimates.observable import Observable, grid_errors, measure
 from fpsolve.solvers.levels.level import Frames, Observed, Solution
@@ -54,6 +55,7 @@ def _frames(
     wish = 1 / (float(level.dynamics.operator.exit_rates.max()) or 1 / (times[-1] or 1))
     if since:
         state, now, wish = since["masses"], since["now"], since["wish"]
+    pace = Pace(float(times.max(initial=0)), lambda step: f"FiPy takes steps of {step:.1e}", leads=False)
     for time in times.tolist():
         while now < time and not _has_settled(state[: level.space.size], equilibrium):
             first, last = level.timetable.piece_at(now)
@@ -68,6 +70,7 @@ def _frames(
                 if not abs(state.sum() - 1) < _MOST_DRIFT:
                     raise SolverError(f"FiPy lost mass after t = {now:g}; so long a time needs the default engine")
                 state, now = state / state.sum(), stop if count == 1 else now + step
+                pace(now)
             elif not now + step / 16 > now:
                 raise SolverError(f"FiPy's steps did not converge after t = {now:g}")
             proposal = step * float(np.clip(0.9 / math.sqrt(strain + 1e-9), 0.2, 2))

@@ -1,6 +1,5 @@
 """A case with infinite ranges, cut to a box. A box is an array (axis, 2) of the low and high ends."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from fpsolve.model.grid import Axis, Grid
 
 _PILOT_CELLS = (512, 48, 20, 12)  # along an axis, by dimension
 _DRIVEN_CELLS = (128, 48, 20, 12)  # since finer cells ask for more steps in time
+_FREE_CELLS = (8192, 192, 48, 20)
 
 
 def stated_box(case: Case) -> Array:
@@ -41,15 +41,22 @@ def truncated(case: Case, box: Array) -> Case:
     return case.with_options(grid=Grid(inside=case.grid.inside, **axes))
 
 
-def pilot_shape(case: Case, *, coarse: bool = True) -> list[int]:
+def pilot_shape(case: Case) -> Array:
+    """The cells with which a pilot run begins."""
     most = (_DRIVEN_CELLS if case.terms.is_driven else _PILOT_CELLS)[len(case.grid.axes) - 1]
-    return [min(axis.count or most, most) if coarse else axis.count or 4 * most for axis in case.grid.axes.values()]
+    return np.minimum(full_shape(case), most)
 
 
-def pilot(case: Case, box: Array, shape: Sequence[int], **changes: Any) -> Case:
+def full_shape(case: Case) -> Array:
+    """The most cells of a pilot: the case's own, where it states them."""
+    free = _FREE_CELLS[len(case.grid.axes) - 1]
+    return np.array([axis.count or free for axis in case.grid.axes.values()])
+
+
+def pilot(case: Case, box: Array, shape: Array, **changes: Any) -> Case:
     """Only what moves the density, on these cells."""
     axes = {}
-    for (name, axis), ends, cells in zip(case.grid.axes.items(), box, shape, strict=True):
+    for (name, axis), ends, cells in zip(case.grid.axes.items(), box, shape.tolist(), strict=True):
         if axis.edges:
             axes[name] = Axis(edges=axis.line(name).with_cells(cells).edges, periodic=axis.periodic)
         else:

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fpsolve.arrays import Array
 from fpsolve.errors import InputError, SolverError
 from fpsolve.jobs.job import Job
-from fpsolve.jobs.truncation.boxes import grown, hull, open_sides, pilot_shape, truncated
+from fpsolve.jobs.truncation.boxes import full_shape, grown, hull, open_sides, truncated
 from fpsolve.jobs.truncation.errors import CutErrors, cut_errors
 from fpsolve.jobs.truncation.search import find_box
 from fpsolve.model.case import Case
@@ -33,7 +34,8 @@ class Cut:
         job = self.errors.added_to(job, first)
         is_unbounded = _relative(self.errors, "passage_time") > _MOST_RELATIVE  # and so was not asked for
         datasets = {name: each for name, each in job.datasets.items() if not (is_unbounded and name in _PASSAGES)}
-        attributes = {"cut_sides": json.dumps(self.sides), "runs_away": int(self.runs_away)}
+        attributes: dict[str, Any] = {"cut_sides": json.dumps(self.sides), "runs_away": int(self.runs_away)}
+        attributes["gap_cut_error"] = self.errors.of_gap
         return replace(job, datasets=datasets, attributes=job.attributes | attributes)
 
 
@@ -42,7 +44,7 @@ def find_cut(case: Case, prepare: Callable[[Case], Job], holding: Cut | None = N
 
     The box of an earlier cut is kept if it still holds the mass, and is otherwise grown.
     """
-    box, runs_away = find_box(case)
+    (box, shape), runs_away = find_box(case)
     if holding:
         is_held = np.array_equal(hull(roomy := grown(holding.box, np.array(0.05)), box.T), roomy)
         box = holding.box if is_held else hull(box, holding.box.T)
@@ -50,7 +52,7 @@ def find_cut(case: Case, prepare: Callable[[Case], Job], holding: Cut | None = N
     is_open = open_sides(case)
     for widenings in range(_MOST_WIDENINGS + 1):
         try:
-            errors, shape = _measure(case, box, prepare)
+            errors, shape = _measure(case, box, shape, prepare)
         except InputError as error:  # a set or a way round an obstacle may lie farther out
             if widenings == _MOST_WIDENINGS or not error.key.startswith(("analysis", "grid.inside")):
                 raise
@@ -69,11 +71,11 @@ def find_cut(case: Case, prepare: Callable[[Case], Job], holding: Cut | None = N
     return Cut(finite, box, sides, runs_away, errors)
 
 
-def _measure(case: Case, box: Array, prepare: Callable[[Case], Job]) -> tuple[CutErrors, list[int]]:
+def _measure(case: Case, box: Array, shape: Array, prepare: Callable[[Case], Job]) -> tuple[CutErrors, Array]:
     try:
-        return cut_errors(case, box, shape := pilot_shape(case), prepare), shape
+        return cut_errors(case, box, shape, prepare), shape
     except InputError:  # as where a small set falls between the coarse centres
-        return cut_errors(case, box, shape := pilot_shape(case, coarse=False), prepare), shape
+        return cut_errors(case, box, full_shape(case), prepare), full_shape(case)
 
 
 def _in_mass(errors: CutErrors) -> float:
@@ -82,11 +84,9 @@ def _in_mass(errors: CutErrors) -> float:
     return float(max(np.max(each) for each in [*bound, errors.datasets.get("equilibrium_error", 0)]))
 
 
-def _dominates(case: Case, errors: CutErrors, shape: list[int]) -> bool:
+def _dominates(case: Case, errors: CutErrors, shape: Array) -> bool:
     """Whether the cut costs more than the case's own cells will, by the pilot's error and at second order."""
-    shrink = (
-        min(cells / (axis.count or 4 * cells) for cells, axis in zip(shape, case.grid.axes.values(), strict=True)) ** 2
-    )
+    shrink = (shape / full_shape(case)).min() ** 2
     if case.solver.accuracy and _in_mass(errors) > _SHARE_OF_ACCURACY * case.solver.accuracy:
         return True
     found = errors.datasets | {"error": errors.series.get("error", np.zeros(1)).max()}
@@ -113,7 +113,12 @@ def _require_small(case: Case, errors: CutErrors, key: str) -> None:
     if not _in_mass(errors) <= most:
         raise SolverError(f"no cut will do: the widest tried still costs {_in_mass(errors):.1e} in L1", key)
     asked = {"eigenvalues": "decay rates", "rate": "transition rate", "w2_squared": "cost"}
-    asked |= {"passage_time": "passage times"} if case.sets or not case.time else {}
+    asked |= {"passage_time": "passage times"} if _asks_only_for_passages(case) else {}
     for name, words in asked.items():
         if _relative(errors, name) > _MOST_RELATIVE:
             raise SolverError(f"no cut will do, since its place decides the {words}; give finite ends", key)
+
+
+def _asks_only_for_passages(case: Case) -> bool:
+    """Beside a committor or decay rates, passage times that the cut decides are left out instead."""
+    return case.analysis.source is None and bool(case.sets or not (case.time or case.analysis.eigenvalues))
