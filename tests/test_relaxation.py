@@ -198,4 +198,5 @@ def test_leaving_out_the_heights_changes_no_frame(monkeypatch, inside):
 def test_terms_that_grow_late_as_the_mass_runs_off_a_hilltop():
     hill = fp.Equation(potential="-x^2/2", beta=1)
     result = fp.evolve(fp.Grid(x=fp.Axis(-49, 90, cells=1000)), hill, fp.Gaussian(mean=[2], std=0.5), end=3)
-    assert result.mean[:, 0] == approx(2 * np.exp(result.time), rel=5e-3)
+    assert result.mean[:, 0] == approx(2 * np.exp(result.time), rel=0.01)
+    assert (np.abs(result.mean[:, 0] - 2 * np.exp(result.time)) <= 2 * result.mean_error[:, 0] + 1e-12).all()

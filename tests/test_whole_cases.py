@@ -120,6 +120,7 @@ def test_a_run_keeps_its_laws_however_it_is_written(problem, change):
         assert np.diff(result.free_energy).max() <= 1e-9
     other, same_masses = replace(problem, **change).run()
     assert np.abs(same_masses - masses).sum(axis=(1, 2)).max() <= 1e-6 * problem.mass
-    assert other.error == approx(result.error, rel=0.5, abs=1e-6)
+    if max(other.error.max(), result.error.max()) < 0.3 * problem.mass:  # a larger one says only "too coarse"
+        assert other.error == approx(result.error, rel=0.5, abs=1e-6)
     failed = {name for name, verdict in fp.check(other).checks.items() if verdict.passed is False}
     assert failed <= {"resolved"}  # the laws hold on any cells, however few

@@ -68,7 +68,7 @@ def check(result: Result | str | os.PathLike[str], *, rate: float | str | None =
     beta = math.sqrt(result.attrs.get("temperature", 0))
     with located("rate"), using_parameters({"beta": beta} if beta else {}):
         claim = result.attrs.get("claimed_rate") if rate is None else to_number(rate)
-    with serial_blas(), np.errstate(invalid="ignore"):
+    with serial_blas(), np.errstate(invalid="ignore", over="ignore"):
         report = _geodesic(result) if result.is_geodesic else _relaxation(result, claim, in_full=True)
         checks = report.checks | {"resolved": check_resolved(result)}
         if result.has_particles:
@@ -84,7 +84,7 @@ def check(result: Result | str | os.PathLike[str], *, rate: float | str | None =
 
 def decay_report(result: Result) -> Report:
     """As much of a relaxation's report as a figure needs."""
-    with serial_blas(), np.errstate(invalid="ignore"):
+    with serial_blas(), np.errstate(invalid="ignore", over="ignore"):
         return _relaxation(result, result.attrs.get("claimed_rate"), in_full=False)
 
 

@@ -26,6 +26,7 @@ from fpsolve.jobs.steady_cost import is_too_costly
 from fpsolve.model.case import Case
 from fpsolve.result import Result, chain_datasets
 from fpsolve.solvers.checkpoint import Checkpoint
+from fpsolve.solvers.estimates.ladder import strengths
 from fpsolve.solvers.estimates.observable import Observable
 from fpsolve.solvers.fipy_engine import solve_with_fipy
 from fpsolve.solvers.levels.level import Solution
@@ -90,7 +91,7 @@ def _steady_state(case: Case, solution: Solution[LinearLevel]) -> dict[str, Arra
     flux, mean_error, peak_error = (np.zeros((*space.shape, space.ndim)), 0, 0) if is_balanced else solution.current()
     found = {"current_error": mean_error}
     if not is_balanced:
-        found |= {"strongest_current": np.linalg.norm(flux, axis=-1).max(), "strongest_current_error": peak_error}
+        found |= {"strongest_current": strengths(flux).max(), "strongest_current_error": peak_error}
         flux = case.mass * flux
     return datasets | {"current": flux} | {name: np.asarray(case.mass * value, float) for name, value in found.items()}
 

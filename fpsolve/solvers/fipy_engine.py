@@ -12,7 +12,7 @@ import numpy as np
 from fpsolve.arrays import Array
 from fpsolve.discrete.operator import Operator
 from fpsolve.errors import InputError, SolverError
-from fpsolve.progress import Pace
+from fpsolve.progress import UNLESS_AT_REST, Pace
 from fpsolve.solvers.checkpoint import Checkpoint, Memory
 from fpsolve.solvers.estimates.observable import Observable, grid_errors, measure
 from fpsolve.solvers.levels.level import Frames, Observed, Solution
@@ -55,7 +55,9 @@ def _frames(
     wish = 1 / (float(level.dynamics.operator.exit_rates.max()) or 1 / (times[-1] or 1))
     if since:
         state, now, wish = since["masses"], since["now"], since["wish"]
-    pace = Pace(float(times.max(initial=0)), lambda step: f"FiPy takes steps of {step:.1e}", leads=False)
+    pace = Pace(
+        float(times.max(initial=0)), lambda step: f"FiPy takes steps of {step:.1e}. {UNLESS_AT_REST}", leads=False
+    )
     for time in times.tolist():
         while now < time and not _has_settled(state[: level.space.size], equilibrium):
             first, last = level.timetable.piece_at(now)

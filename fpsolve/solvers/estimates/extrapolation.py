@@ -12,7 +12,7 @@ from fpsolve.geometry.interpolation import Interpolator
 from fpsolve.model.case import Case
 from fpsolve.solvers.checkpoint import AFRESH, Checkpoint, Memory
 from fpsolve.solvers.estimates.grid_ladder import misplaced_on
-from fpsolve.solvers.estimates.ladder import rise_beside_peak
+from fpsolve.solvers.estimates.ladder import rise_beside_peak, strengths
 from fpsolve.solvers.estimates.observable import (
     Observable,
     Observables,
@@ -102,7 +102,7 @@ class Extrapolation(Generic[AnyLevel]):
             seen.append(np.nan_to_num(Interpolator(level.lattice, lattice, 0.003 * np.nanmax(np.abs(parts)))(parts)))
         best, second = self._extrapolated(seen[0], seen[1], 0), self._extrapolated(seen[1], seen[2], 1)
         misses, flux = np.linalg.norm(best - second, axis=0), (best * (volumes > 0)).T.reshape(*lattice.shape, -1)
-        sizes = np.linalg.norm(flux, axis=-1).ravel()
+        sizes = strengths(flux).ravel()
         peak_error = misses[sizes >= 0.9 * sizes.max()].max() + rise_beside_peak(landscape, flux)
         return Current(flux, float(misses @ volumes / volumes.sum() / 2), float(peak_error))
 

@@ -102,14 +102,19 @@ class Ladder(ABC, Generic[AnyLevel]):
         errors = [
             self.mean_error([each[..., axis].ravel() for each in currents]) for axis in range(self.own.space.ndim)
         ]
-        mine, sizes = currents[self.levels.index(self.own)], [np.linalg.norm(each, axis=-1) for each in currents]
+        mine, sizes = currents[self.levels.index(self.own)], [strengths(each) for each in currents]
         peak_error = self.error_of_numbers([each.max() for each in sizes])
         return Current(mine, math.hypot(*errors), float(peak_error) + rise_beside_peak(self.own.landscape, mine))
 
 
+def strengths(vectors: Array) -> Array:
+    """Their lengths along the last axis, with no square that could overflow."""
+    return np.hypot.reduce(np.abs(vectors), axis=-1)
+
+
 def rise_beside_peak(landscape: Landscape, flux: Array) -> float:
     """How much stronger than at any centre the flux may be within the cell where it is strongest."""
-    space, sizes = landscape.space, np.linalg.norm(flux, axis=-1)
+    space, sizes = landscape.space, strengths(flux)
     cell = int(sizes.argmax())
-    slope = np.linalg.norm(space.slopes(sizes).reshape(space.size, -1)[cell])
+    slope = strengths(space.slopes(sizes).reshape(space.size, -1)[cell])
     return float(slope * space.volumes[cell] ** (1 / space.dimension) / 2)
