@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fpsolve.arrays import Array
-from fpsolve.discrete.sampling import scattered
 from fpsolve.geometry.mesh import Mesh
-from fpsolve.model.densities import Gaussian
 from fpsolve.schema import SIDES
 
 if TYPE_CHECKING:
+    from fpsolve.model.densities import Gaussian
     from fpsolve.result import Result
 
 _FELT = 1e-3  # of the peak density at a wall, and of a Gaussian's mass outside
@@ -82,6 +81,8 @@ def _unstated_walls(result: Result) -> str:
 
 
 def _gaussians_cut_off(result: Result) -> str:
+    from fpsolve.model.densities import Gaussian  # the case's models load slowly, and only summaries need them
+
     stated = {end: result.stated(key, "gaussian") for key, end in _ENDS.items()}
     shares = {end: _share_outside(result, Gaussian(**given)) for end, given in stated.items() if given}
     parts = [
@@ -101,6 +102,8 @@ def _share_outside(result: Result, gaussian: Gaussian) -> float:
     if is_box and is_within and sum(math.erfc(score / 2**0.5) / 2 for score in scores.flat) < _FELT / 2:
         return 0.0
     from scipy.special import ndtri
+
+    from fpsolve.discrete.sampling import scattered
 
     for count in (1 << 13, 1 << 16 if result.on_mesh else 1 << 19):
         points = space.wrap(gaussian.mean + ndtri(scattered(count)[:, : space.ndim]) @ root.T)

@@ -21,10 +21,11 @@ from fpsolve.analysis.mesh_convexity import MeshConvexity
 from fpsolve.analysis.report import Report, Verdict
 from fpsolve.analysis.resolution import check_resolved
 from fpsolve.arrays import Array
+from fpsolve.discrete.direct.resolvent import Eliminator
 from fpsolve.discrete.landscape import Landscape
 from fpsolve.errors import InputError, located
 from fpsolve.geometry.mesh import Mesh
-from fpsolve.machine import in_parallel, serial_blas
+from fpsolve.machine import fits_in_memory, in_parallel, serial_blas
 from fpsolve.model.options import to_number, using_parameters
 from fpsolve.result import Result, opened
 from fpsolve.solvers.stationary.spectrum import RELATIVE_ERROR, spectral_gap
@@ -231,7 +232,9 @@ def _gap(result: Result, landscape: Landscape, *, with_error: bool) -> Estimate 
     if stored or not with_error:
         gap = spectral_gap(landscape)
         return None if gap is None else Estimate(gap, stored.error + abs(stored.value - gap) if stored else math.inf)
-    gap, raised = in_parallel(spectral_gap, [landscape, with_conductance_errors(landscape)])
+    both = [landscape, with_conductance_errors(landscape)]
+    has_room = fits_in_memory(2 * Eliminator(landscape.operator).memory())
+    gap, raised = in_parallel(spectral_gap, both) if has_room else map(spectral_gap, both)
     return (
         None if gap is None else Estimate(gap, gap_error(landscape, gap, raised) + result.attrs.get("gap_cut_error", 0))
     )

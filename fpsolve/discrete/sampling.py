@@ -87,9 +87,11 @@ def finite_jump(value: Placed, lattice: Lattice, time: float) -> str | None:
     return probe.describe_cell(int(cells[0])) if len(cells) else None
 
 
-def cell_means(function: Callable[[Sequence[Array], Array], Array], lattice: Lattice, cells: Array) -> Array:
+def cell_means(
+    function: Callable[[Sequence[Array], Array], Array], lattice: Lattice, cells: Array, *, roughly: bool = False
+) -> Array:
     """The mean over each cell of `function(points, rows)`, where `rows` picks the points' cells from `cells`."""
-    count = np.clip(8 * _BATCH // max(len(cells), 1), 256, 1 << 16)
+    count = np.clip((_BATCH // 2 if roughly else 8 * _BATCH) // max(len(cells), 1), 256, 1 << 16)
     offsets = _pattern(lattice.ndim, 1 << int(np.log2(count)))
     batches = _batches(np.arange(len(cells)), len(offsets))
     return np.concatenate([function(_within(lattice, cells[rows], offsets), rows).mean(axis=1) for rows in batches])

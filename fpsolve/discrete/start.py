@@ -25,11 +25,12 @@ _NEXT_TO_NONE = 1e-6
 
 
 def sample_masses(
-    density: Density, placed: Placed | None, landscape: Landscape, *, smooth_point: bool = False
+    density: Density, placed: Placed | None, landscape: Landscape, *, smooth_point: bool = False, roughly: bool = False
 ) -> Array:
     """Masses that sum to 1. `placed` is the density's formula, function or table, checked against the grid.
 
     With `smooth_point` a point is spread so that its error depends smoothly on the cell size, as extrapolation needs.
+    With `roughly` the cells that a jump cuts get fewer samples, which are enough for an error estimate.
     """
     with located("gaussian" if density.gaussian else "density" if placed is not None else "point"):
         if isinstance(landscape.space, Mesh):
@@ -39,7 +40,7 @@ def sample_masses(
         elif isinstance(placed, Table):
             masses = _table(placed, landscape)
         elif placed is not None:
-            masses = _function(placed, landscape)
+            masses = _function(placed, landscape, roughly)
         else:
             masses = _point(np.array(density.point), landscape, smooth_point)
         kept = masses * landscape.inside
@@ -62,11 +63,11 @@ def _on_mesh(density: Density, placed: Placed | None, mesh: Mesh, inside: Array)
     return point_masses(np.array(density.gaussian.mean if density.gaussian else density.point), mesh)
 
 
-def _function(value: Placed, landscape: Landscape) -> Array:
+def _function(value: Placed, landscape: Landscape, roughly: bool) -> Array:
     lattice = landscape.lattice
     values = at_centres(value, lattice)
     if len(cells := cells_cut_by_jumps(value, lattice)):
-        means = cell_means(lambda points, _: at_points(value, lattice.names, points), lattice, cells)
+        means = cell_means(lambda points, _: at_points(value, lattice.names, points), lattice, cells, roughly=roughly)
         values[cells] = np.where(np.isfinite(means), means, values[cells])
     return _masses(values, lattice, landscape.inside)
 

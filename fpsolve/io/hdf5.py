@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import h5py
 import numpy as np
@@ -180,22 +180,32 @@ def move_aside(path: Path) -> Path:
     return moved
 
 
+def _values(dataset: h5py.h5d.DatasetID, handle: BinaryIO) -> Any:
+    """By h5py's low-level calls, which halve the time for a result's dozens of small datasets."""
+    shape, dtype = dataset.shape, dataset.dtype
+    if shape is None or dtype.kind not in "fiu":
+        return h5py.Dataset(dataset)[()]
+    if math.prod(shape) > _PIECE and (offset := dataset.get_offset()):
+        return Stored(handle, dtype, offset, shape)
+    values = np.zeros(shape, dtype)
+    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+    return values[()]
+
+
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """Every dataset by its path, and the root's attributes. Large datasets stay on disk."""
     datasets: dict[str, Any] = {}
     try:
         with path.open("rb") as handle, h5py.File(handle) as file:
 
-            def visit(name: str, item: Any) -> None:
-                if not isinstance(item, h5py.Dataset) or name in datasets:
-                    return
-                if item.size > _PIECE and (offset := item.id.get_offset()):
-                    datasets[name] = Stored(handle, item.dtype, offset, item.shape)
-                else:
-                    datasets[name] = item[()]
+            def visit(name: str) -> None:
+                item = h5py.h5o.open(file.id, name.encode())
+                if isinstance(item, h5py.h5d.DatasetID) and name not in datasets:
+                    datasets[name] = _values(item, handle)
 
-            visit("frames_done", file.get("frames_done"))  # first, since a writer may be at work
-            file.visititems(visit)
+            if "frames_done" in file:
+                visit("frames_done")  # first, since a writer may be at work
+            file.visit(visit)
             return datasets, dict(file.attrs)
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or "it is not an HDF5 file, or it is damaged"

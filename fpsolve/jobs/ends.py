@@ -53,7 +53,7 @@ class End:
 
     def _sampled_on(self, landscape: Landscape) -> tuple[Landscape, Array] | None:
         with suppress(InputError):  # it need be a density only at the centres of its own cells
-            return landscape, sample_masses(self.density, self.placed, landscape)
+            return landscape, sample_masses(self.density, self.placed, landscape, roughly=True)
         return None
 
     def finely_sampled(self) -> Array:

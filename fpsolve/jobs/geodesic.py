@@ -13,6 +13,7 @@ from fpsolve.errors import located
 from fpsolve.geometry.mesh import Mesh
 from fpsolve.jobs.ends import End, cost_error
 from fpsolve.jobs.job import Block, Job
+from fpsolve.machine import ahead
 from fpsolve.model.case import Case
 from fpsolve.result import Result
 from fpsolve.schema import SERIES
@@ -46,6 +47,7 @@ def solve(case: Case) -> Solved:
             ends.append(End(end, placed, landscape, sample_masses(end, placed, landscape)))
     source, target = (end.masses for end in ends)
     frames = 2 if case.time and case.time.at else len(case.times)
+    of_sampling = ahead(cost_error(*pair) for pair in [ends])  # while the route is found
     if case.mesh:
         route, unit = find_route_on_mesh(landscape, case.mesh.file, source, target, frames)
     else:
@@ -55,7 +57,7 @@ def solve(case: Case) -> Solved:
         route, unit = find_route(landscape, source, target, cut, dynamic=dynamic, frames=frames, resampled=finer)
     if np.array_equal(source, target):  # the route's cost is round-off
         unit = Distance(0.0, 0.0)
-    error = max(unit.w2_squared_error, cost_error(*ends))
+    error = max(unit.w2_squared_error, next(of_sampling))
     return Solved(landscape, ends, route, Distance(case.mass * unit.w2_squared, case.mass * error), len(cut) > 0)
 
 
