@@ -7,7 +7,7 @@ import numpy as np
 
 from fpsolve.analysis.comparison import Comparison
 from fpsolve.analysis.convex_function import ConvexFunction
-from fpsolve.analysis.divergence_errors import ErrorModel
+from fpsolve.analysis.divergence_errors import Accuracy, ErrorModel
 from fpsolve.analysis.divergences import NAMES, Masses, at_least, measure
 from fpsolve.analysis.pairing import Pair
 from fpsolve.api.cases import Domain, PathLike, case_of
@@ -40,16 +40,16 @@ def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
         found, cells = np.empty((4, len(names), len(pair.times))), max(result.volume.size for result in results)
         errors_of = ErrorModel(pair.space, given)
 
-        def measured(row: int, *, with_tails: bool = False) -> Array:
+        def measured(row: int, p: Masses, q: Masses, accuracies: tuple[Accuracy, Accuracy]) -> Array:
             """The fields of `Measured`, and then the errors."""
-            p, q, accuracies = pair.masses(row, with_tails=with_tails)
             values = measure(p, q, given, pair.links(row))
             errors = errors_of(p.values, q.values, accuracies, values.divergence)
             return np.array([*values, np.where(values.doubtful, np.inf, errors)])
 
         def fill(rows: range) -> None:
             for row in rows:
-                found[..., row] = measured(row)
+                masses = pair.masses(row)  # held until the next are made, or the heap shrinks and regrows each frame
+                found[..., row] = measured(row, *masses)
 
         threads = min(CORES, _MOST_THREADS) if cells > _WORTH_A_THREAD else 1
         for first in range(0, len(pair.times), batch := threads * (1 + _BATCH // cells)):
@@ -57,7 +57,7 @@ def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
             in_parallel(fill, [rows[thread::threads] for thread in range(threads)])
         for row in np.flatnonzero(found[2].any(axis=0)).tolist():
             unsure = found[2, :, row] > 0
-            found[:, unsure, row] = measured(row, with_tails=True)[:, unsure]
+            found[:, unsure, row] = measured(row, *pair.masses(row, with_tails=True))[:, unsure]
             if (unsure := found[2, :, row] > 0).any():
                 found[:2, unsure, row] = np.array(at_least(*pair.masses(row)[:2], given, pair.links(row)))[:2, unsure]
     tables = (*found[:2], found[2] > 0, found[3])
