@@ -150,7 +150,7 @@ def test_a_console_with_no_greek_and_a_system_with_no_sighup(monkeypatch):
 
 
 def test_no_text_is_left_to_the_default_encoding():
-    calls = r"(?:\.read_text|\.write_text|(?<!Image)(?<!os)(?<!archive)\.open)\(.*"
+    calls = r"(?:\.read_text|\.write_text|(?<!Image)(?<!os)(?<!archive)(?<!h5o)\.open)\(.*"
     sources = [path.read_text(encoding="utf-8") for path in Path(fp.__file__).parent.rglob("*.py")]
     found = [call for source in sources for call in re.findall(calls, source)]
     assert found and [call for call in found if not re.search(r'encoding=|"[rwax+]+b"|"(utf-8|ascii)"', call)] == []
