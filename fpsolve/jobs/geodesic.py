@@ -39,10 +39,7 @@ class Solved(NamedTuple):
 def solve(case: Case) -> Solved:
     assert case.initial and case.target and case.times is not None
     landscape, ends, cut = sample_landscape(case, case.space), [], np.zeros(0, np.int64)
-    for key, end, placed in (
-        ("initial", case.initial, case.start_density),
-        ("target", case.target, case.target_density),
-    ):
+    for key, end, placed in case.stated_ends:
         with located(key):
             ends.append(End(end, placed, landscape, sample_masses(end, placed, landscape)))
     source, target = (end.masses for end in ends)

@@ -25,10 +25,7 @@ def with_provenance(job: Job, case: Case) -> Job:
     ]:
         attributes["columns_used"] = json.dumps(read)
     if case.kind == "geodesic" and case.initial and case.target:
-        masses = (
-            _given_mass(case, case.initial, case.start_density),
-            _given_mass(case, case.target, case.target_density),
-        )
+        masses = [_given_mass(case, end, placed) for _, end, placed in case.stated_ends]
         if np.isfinite(masses).all():
             attributes["given_masses"] = np.array(masses)
     job = replace(job, attributes=job.attributes | attributes)

@@ -291,6 +291,12 @@ class Case(Options):
     def target_density(self) -> Placed | None:
         return self._placed(self.target.density if self.target else None, "target.density")
 
+    @property
+    def stated_ends(self) -> list[tuple[str, Density, Placed | None]]:
+        """The start and the target, where given: each with its key, and its formula, function or table."""
+        ends = ("initial", self.initial, self.start_density), ("target", self.target, self.target_density)
+        return [(key, end, placed) for key, end, placed in ends if end]
+
     @cached_property
     def claimed_rate(self) -> float | None:
         if self.check.rate is None:

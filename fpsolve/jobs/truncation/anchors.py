@@ -12,21 +12,15 @@ from fpsolve.errors import InputError, located
 from fpsolve.jobs.truncation.boxes import stated_box
 from fpsolve.jobs.truncation.scan import Scan, samples, scan
 from fpsolve.model.case import Case
-from fpsolve.model.densities import Density
 from fpsolve.model.placing import ZERO, Placed
 
 _FAR = 1e10  # a peak beyond is the end of a slope, and no well
 
 
-def stated_ends(case: Case) -> list[tuple[str, Density, Placed | None]]:
-    ends = ("initial", case.initial, case.start_density), ("target", case.target, case.target_density)
-    return [(key, end, placed) for key, end, placed in ends if end]
-
-
 def of_ends(case: Case) -> Array:
     """(point, axis): where the start and the target have their mass."""
     found = [np.zeros((0, len(case.grid.axes)))]
-    for key, end, placed in stated_ends(case):
+    for key, end, placed in case.stated_ends:
         if placed is None:
             found.append(np.array([end.gaussian.mean if end.gaussian else end.point]))
             continue

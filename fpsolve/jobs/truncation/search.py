@@ -68,7 +68,7 @@ def _around(case: Case, anchors: Array) -> Array:
     points = np.vstack([anchors, np.where(is_open, np.nan, stated).T])
     points = np.where(np.isnan(points).all(axis=0), 0, points)
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
-    gaussians = [end.gaussian for _, end, _ in places.stated_ends(case) if end.gaussian]
+    gaussians = [end.gaussian for _, end, _ in case.stated_ends if end.gaussian]
     room = np.max([*(6 * np.linalg.norm(each.root(), axis=1) for each in gaussians), (high - low) / 4], axis=0)
     room = np.where(room > 1e-4 * np.abs(high), room, np.maximum(1, 1e-3 * np.abs(high)))
     return np.where(is_open, np.column_stack([low - room, high + room]), stated)
@@ -129,7 +129,7 @@ def _level(case: Case) -> Level:
 def _ends(case: Case, box: Array, shape: Array) -> tuple[Lattice, Iterable[Array]]:
     coarse = pilot(case, box, shape, **({"time": {"at": [0]}, "analysis": {}} if case.fit else {}))
     landscape, masses = sample_landscape(coarse, coarse.space), []
-    for key, end, placed in places.stated_ends(case):
+    for key, end, placed in case.stated_ends:
         with located(key):
             masses.append(sample_masses(end, placed, landscape))
     return coarse.lattice, masses
