@@ -104,7 +104,7 @@ class located:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, FpsolveError):
-            error.key = ".".join(part for part in (self._key, error.key) if part)
+            error.key = ".".join(part for part in (self._key, error.key) if part).replace(".[", "[")
             error.file = error.file or str(self._file)
 
 

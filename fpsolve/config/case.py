@@ -6,11 +6,12 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from fpsolve.config import combinations
-from fpsolve.config.case_options import CaseOptions
-from fpsolve.config.fit import TUNED
+from fpsolve.config import combinations, model_rules
+from fpsolve.config.case_options import CaseOptions, Time
+from fpsolve.config.fit import TUNED, Fit
 from fpsolve.config.options import Options, using_parameters
 from fpsolve.config.parameters import bind, resolve
+from fpsolve.config.states import shared_equation
 from fpsolve.errors import InputError, located
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import LARGE, require_memory
@@ -24,13 +25,29 @@ def working_memory(shape: tuple[int, ...], *, is_plain: bool = False) -> float:
     return max(min(cells, LARGE) * usual, cells * (80 + 20 * len(shape))) if is_plain else cells * usual
 
 
+def _until_last_trial(options: Mapping[str, Any]) -> Time | None:
+    """A fit to exit times needs no `[time]`. Its frames then last as long as the trials."""
+    fit = options.get("fit")
+    if options.get("time") is not None or not (isinstance(fit, Mapping) and fit.get("loss") == "exit_times"):
+        return None
+    with located("fit"):
+        trials = Fit(**{str(key): value for key, value in fit.items() if key != "delay"}).data
+    assert trials
+    return Time(end=max(float(trials.time.values.max()), 1e-100))
+
+
 class Case(CaseOptions):
     def __init__(self, /, **options: Any) -> None:
         with located("parameters"):
             parameters = resolve(options.get("parameters", {}))
         tuned = [key for key in TUNED if key in options and options.get("fit") is not None]
         bound = {key: bind(options[key], parameters) for key in tuned}
+        if (times := _until_last_trial(options)) is not None:
+            bound["time"] = times
         with using_parameters(parameters):
+            if options.get("states"):
+                with located("equation"):
+                    bound["equation"] = shared_equation((options | bound).get("equation"))
             Options.__init__(self, **options | bound | {"parameters": parameters})
         self._stated = options
         if self.fit:
@@ -43,6 +60,17 @@ class Case(CaseOptions):
             equation = bind(stated["equation"], resolve(stated["parameters"]))
             stated["equation"] = dict(equation) | {"potential": potential}
         return Case(**stated)
+
+    def parameters_at(self, values: Mapping[str, float]) -> dict[str, float]:
+        """All of them, since some may be formulas of others."""
+        return resolve({**self._stated.get("parameters", {}), **values})
+
+    def model_at(self, values: Mapping[str, float]) -> "Case":
+        """As `at`, but only what moves the density."""
+        parameters = self.parameters_at(values)
+        bound = {key: bind(self._stated[key], parameters) for key in TUNED if key in self._stated}
+        kept = {key: getattr(self, key) for key in ("grid", "mesh", "tables", "time")}
+        return Case(**bound | kept | {"parameters": parameters, "analysis": {"steady_state": False}})
 
     def with_options(self, **changes: Any) -> "Case":
         """The case with other tables under these keys."""
@@ -70,9 +98,11 @@ class Case(CaseOptions):
             key, place = ("gaussian.mean", end.gaussian.mean) if end and end.gaussian else ("point", end and end.point)
             if isinstance(place, tuple) and len(place) != len(names):
                 raise InputError(f"needs one number per axis ({', '.join(names)}), not {len(place)}", f"{name}.{key}")
+        model_rules.check_names(self)
         _ = self.all_fields, self.claimed_rate  # which raise if they are invalid
         combinations.check_start(self)
-        if self.terms.nonlinear:
+        model_rules.check_model(self)
+        if not self.terms.is_linear:
             combinations.check_nonlinear(self)
         elif not self.terms.is_autonomous or not (self.terms.flux.has_noise if self.mesh else self.terms.is_random):
             combinations.check_without_steady_state(self)
@@ -85,14 +115,16 @@ class Case(CaseOptions):
         return self
 
     def _check_cells(self) -> None:
-        if not self.grid.axes and all(table.is_bare for table in self.tables):
-            why = ", since the table has no coordinates on a grid" if self.tables else ""
+        if not self.grid.axes and all(table.is_bare for table in self.given_tables):
+            why = ", since the table has no coordinates on a grid" if self.given_tables else ""
             raise InputError(f"give at least one axis, such as x = {{ range = [0, 1], cells = 100 }}{why}", "grid")
         for name in self.free_axes if self.solver.accuracy is None else ():
             raise InputError("this is required, unless solver.accuracy is given", f"grid.{name}.cells")
         shape = self.grid.shape or self.lattice.shape
         cells = " × ".join(f"{count:,}" for count in shape) + " cells"
         is_plain = self.equation is not None and self.equation.as_table().keys() <= {"potential", "beta", "temperature"}
-        require_memory(working_memory(shape, is_plain=is_plain and not self.boundary), cells, "grid")
+        if self.states:
+            shape, cells = (len(self.states), *shape), f"{len(self.states)} states on {cells}"
+        require_memory(working_memory(shape, is_plain=is_plain and not (self.boundary or self.states)), cells, "grid")
         if math.prod(shape) > MAX_CELLS:
             raise InputError(f"{cells} are more than the limit of {MAX_CELLS:,}", "grid")

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field as option
 from pydantic import PrivateAttr, StrictStr, model_validator
 
 from fpsolve.config.analysis import Analysis
-from fpsolve.config.boundary import Condition
+from fpsolve.config.boundary import Conditions, patches_of
 from fpsolve.config.densities import Density
 from fpsolve.config.equation import Equation
 from fpsolve.config.fit import Fit
 from fpsolve.config.grid import Grid, MeshFile
+from fpsolve.config.introspection import Kind
 from fpsolve.config.options import (
     Count,
     Expression,
@@ -22,20 +23,24 @@ from fpsolve.config.options import (
     Numbers,
     Options,
     Positive,
+    Spatial,
     to_number,
     using_parameters,
 )
 from fpsolve.config.parameters import names_in
 from fpsolve.config.particles import Particles
+from fpsolve.config.states import StateOptions
 from fpsolve.config.terms import TermBuilder
 from fpsolve.errors import InputError, located
+from fpsolve.expressions.formula import Formula
 from fpsolve.fields.field import Field
-from fpsolve.fields.stated import SpatialValue, as_field
+from fpsolve.fields.stated import SpatialValue, as_field, named_table
 from fpsolve.fields.table import Table
 from fpsolve.mesh.lattice import Lattice
-from fpsolve.mesh.space import Space
+from fpsolve.mesh.space import Boundary, Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.terms.drift_diffusion import DriftDiffusion
+from fpsolve.terms.states import StateFluxes, Switching
 from fpsolve.terms.terms import Terms
 
 MAX_TIME = 1e100
@@ -46,8 +51,8 @@ DEFAULT_FRAMES = {"evolution": 51, "geodesic": 17}
 def _tables_in(value: object) -> Iterator[Table]:
     if isinstance(value, Table):
         yield value
-    elif isinstance(value, Options | tuple):
-        for item in value:
+    elif isinstance(value, Options | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
             yield from _tables_in(item)
 
 
@@ -113,9 +118,19 @@ class CaseOptions(Options):
         default=None, description="In place of `grid`. Its axes are `x`, `y` and, unless it is flat, `z`."
     )
     equation: Equation | None = option(default=None, description="Required, except in a geodesic, which has none.")
-    boundary: dict[str, Condition] = option(
+    boundary: dict[str, Conditions] = option(
         default={},
-        description="A key for each side, such as `x_low`, or for each name in a mesh. Others reflect.",
+        description="A key for each side, such as `x_low` or `inside`, or for each name in a mesh. Others reflect.",
+    )
+    states: Annotated[dict[str, StateOptions], Kind("table of states")] = option(
+        default={},
+        description="Each [state](states.md) overrides keys of `[equation]`, and sides as `boundary`.",
+    )
+    switching: Annotated[dict[str, dict[str, Spatial]], Kind("table of formulas")] = option(
+        default={}, description="`from.to` is the rate at which mass goes from one state to another."
+    )
+    tables: Annotated[dict[str, Table], Kind("table of files")] = option(
+        default={}, description="Names for [tables](tables.md#tables-in-formulas), which can stand in any formula."
     )
     initial: Density | None = option(
         default=None, description="The density at t = 0. Optional without `[time]`, or with a source."
@@ -128,6 +143,7 @@ class CaseOptions(Options):
     check: Claims = option(default_factory=Claims, description="Claims to test.")
     fit: Fit | None = option(default=None, description="Tunes parameters so that the last frame meets `[target]`.")
     _stated: dict[str, Any] = PrivateAttr()
+    _state_names: tuple[str, ...] = PrivateAttr(default=())  # in the case of one state, those of all
 
     @property
     def asks_for_steady_state(self) -> bool:
@@ -135,7 +151,8 @@ class CaseOptions(Options):
 
     def depends(self, key: str, parameter: str) -> bool:
         """Whether the table under this key uses the parameter, itself or through others."""
-        names, stated = names_in(self._stated.get(key)), self._stated.get("parameters", {})
+        given = self.fit.delay if self.fit and key == "fit.delay" else self._stated.get(key)
+        names, stated = names_in(given), self._stated.get("parameters", {})
         fixed = self.fit.parameters if self.fit else ()
         while more := names_in([stated[name] for name in names if name in stated and name not in fixed]) - names:
             names |= more
@@ -169,10 +186,18 @@ class CaseOptions(Options):
         return np.linspace(0, time.end or 1, time.frames or DEFAULT_FRAMES[self.kind])
 
     @property
-    def tables(self) -> list[Table]:
+    def given_tables(self) -> list[Table]:
         """As they were given. Without a grid, the first that has coordinates gives the cells."""
-        options = self.equation, self.initial, self.target, self.grid, self.analysis, *self.boundary.values()
-        return list(_tables_in(options))
+        options = self.equation, self.initial, self.target, self.grid, self.analysis, self.boundary
+        return list(_tables_in((*options, self.states, self.switching, self.tables)))
+
+    @cached_property
+    def named_tables(self) -> dict[str, Field]:
+        return {name: named_table(table, self.space, f"tables.{name}") for name, table in self.tables.items()}
+
+    def kinds_at(self, side: Boundary) -> set[str]:
+        """Of the conditions that are stated for it."""
+        return {patch.kind for patch in patches_of(self.boundary, side.name).values()}
 
     @property
     def space(self) -> Space:
@@ -181,19 +206,65 @@ class CaseOptions(Options):
     @cached_property
     def lattice(self) -> Lattice:
         """On the `infinite_axes` it only stands in for the cells that a cut will give."""
-        if not self.grid.axes:
-            return next(table.cells for table in self.tables if not table.is_bare)
+        if not (self.grid.axes or self.grid.coordinates):
+            return next(table.cells for table in self.given_tables if not table.is_bare)
         with located("grid"):
-            return Lattice(tuple(axis.stand_in().line(name) for name, axis in self.grid.axes.items()))
+            return Lattice(tuple(axis.stand_in().line(name) for name, axis in self.grid.axes.items()), self.grid.metric)
 
     @cached_property
     def terms(self) -> Terms:
         """A geodesic's domain is taken as a flat potential at the temperature 1."""
         if self.equation is None:
             return Terms(DriftDiffusion())
-        end = 0.0 if self.times is None else float(self.times[-1])
+        if self.states:
+            return self._terms_of_states()
+        builder = TermBuilder(
+            self.space, has_cells=self._has_cells, end=self.end, tables=self.named_tables, states=self._state_names
+        )
         with using_parameters(self.parameters):
-            return TermBuilder(self.space, has_cells=self._has_cells, end=end).terms(self.equation, self.boundary)
+            return builder.terms(self.equation, self.boundary)
+
+    @property
+    def end(self) -> float:
+        """Of the run."""
+        return 0.0 if self.times is None else float(self.times[-1])
+
+    @cached_property
+    def parts(self) -> dict[str, Self]:
+        """For each state, the case as it would be with that state alone."""
+        parts, plain = {}, dict[str, Any](states={}, switching={})
+        for name, state in self.states.items():
+            with state.located(name), using_parameters(self.parameters):
+                with located("equation"):
+                    own = {"equation": state.equation(self.equation), "boundary": self.boundary | state.boundary}
+                parts[name] = part = self.model_construct(None, **dict(self) | plain | own)
+                part._state_names, vars(part)["named_tables"] = tuple(self.states), self.named_tables
+                for each in (*part.terms, *part.terms.coefficients):
+                    vars(each)["key"] = state.key_of(name, each.key)
+        return parts
+
+    def _terms_of_states(self) -> Terms:
+        """Those of every state, and the switching between them."""
+        every = {name: part.terms for name, part in self.parts.items()}
+        temperature = max(terms.flux.temperature for terms in every.values())
+        flux = StateFluxes(
+            temperature=temperature, parts={name: terms.flux for name, terms in every.items()}, key="states"
+        )
+        switching = []
+        for origin, goals in self.switching.items():
+            for goal, rate in goals.items():
+                field = self._field(rate, key := f"switching.{origin}.{goal}", timed=True)
+                assert field
+                switching.append(Switching(field, origin, goal, key=key))
+        return Terms(flux, *(term for terms in every.values() for term in terms.others), *switching)
+
+    @cached_property
+    def start_shares(self) -> list[Field | None]:
+        """Of each state; None for one that starts empty."""
+        shares = (
+            self.initial.shares if self.initial and self.initial.shares else dict.fromkeys(self.states, Formula("1"))
+        )
+        return [self._field(shares.get(name), f"initial.shares.{name}") for name in self.states]
 
     @property
     def _has_cells(self) -> bool:
@@ -227,7 +298,7 @@ class CaseOptions(Options):
     def all_fields(self) -> list[Field]:
         """The terms' coefficients, the domain, the start, the target and the sets."""
         given = (*self.terms.coefficients, *self.sets.values(), self.inside, self.start_density, self.target_density)
-        return [field for field in given if field]
+        return [field for field in (*given, *self.start_shares) if field]
 
     @property
     def stated_ends(self) -> list[tuple[str, Density, Field | None]]:
@@ -247,4 +318,6 @@ class CaseOptions(Options):
         if value is None:
             return None
         end = float(self.times[-1]) if timed and self.times is not None else None
-        return as_field(value, self.space, key, has_cells=self._has_cells, timed=timed, end=end)
+        return as_field(
+            value, self.space, key, has_cells=self._has_cells, timed=timed, end=end, tables=self.named_tables
+        )

@@ -7,31 +7,46 @@ from typing import Any
 
 from fpsolve.config.case_options import CaseOptions
 from fpsolve.config.fit import TUNED
-from fpsolve.config.schema import OF_FIT, OF_PARTICLES, OF_SOURCE
+from fpsolve.config.options import brief
+from fpsolve.config.schema import OF_FIT, OF_PARTICLES, OF_REINJECTION, OF_SOURCE, OF_STATES
 from fpsolve.errors import InputError, located, suggestion
 from fpsolve.expressions.formula import Formula
 from fpsolve.fields.validation import finite_jump
+from fpsolve.mesh.space import INSIDE
 from fpsolve.runtime.machine import require_memory
 from fpsolve.terms.nonlinear import NEEDS_LINEAR
 
 
 def check_nonlinear(case: CaseOptions) -> None:
+    _refuse({"analysis": case.analysis.asks_for_rates or None, "solver.engine": case.solver.engine}, NEEDS_LINEAR)
+    for name, part in case.parts.items():
+        with case.states[name].located(name):
+            _check_flow(part)
+    if not case.states:
+        _check_flow(case)
+    if not (case.time or case.terms.is_autonomous):
+        raise InputError("this is required, since a nonlinear equation with a t need not settle", "time")
+    if not (case.time or case.terms.has_sources or case.terms.conserves_mass or case.terms.recycles):
+        raise InputError("this is required, since all the mass drains away, and a flow has no passage times", "time")
+
+
+def _check_flow(case: CaseOptions) -> None:
     terms, equation = case.terms, case.equation
-    assert equation and terms.nonlinear
+    if not (equation and terms.nonlinear):
+        return
     for name, key, meaning in (("p", "internal_energy", "density"), ("r", "interaction", "distance")):
         if name in case.parameters and isinstance(law := getattr(equation, key), Formula) and name in law.words:
             raise InputError(f"in equation.{key} this name is the {meaning}; choose another", f"parameters.{name}")
-    linear: dict[str, Any] = {term.key: True for term in terms.others if term is not terms.nonlinear}
-    linear |= {"analysis": case.analysis.asks_for_rates or None, "solver.engine": case.solver.engine}
-    _refuse(linear, NEEDS_LINEAR)
-    if terms.flux.is_ito or terms.flux.is_coupled:
+    has_matrix = terms.flux.is_coupled or (case.mesh and not terms.flux.is_isotropic)
+    if terms.flux.is_ito or has_matrix:
         cause = "must be one constant" if terms.flux.is_ito else "can have no entries off its diagonal"
+        cause = "must be one formula on a mesh" if case.mesh and not terms.flux.is_ito else cause
         raise InputError(f"{cause} beside an internal energy or an interaction", f"equation.{terms.flux.tensor_key}")
-    if terms.nonlinear.interaction and case.mesh:
-        raise InputError("needs a grid, where it goes by FFT", "equation.interaction")
-    if not case.time and (terms.flux.drift or not terms.is_autonomous):
-        raise InputError("this is required, since a nonlinear flow with a drift or a t need not settle", "time")
-    if not case.initial and terms.nonlinear.interaction:
+    if terms.nonlinear.interaction and (case.mesh or case.grid.coordinates):
+        raise InputError("needs a Cartesian grid, where it goes by FFT", "equation.interaction")
+    if not case.time and terms.flux.drift and not terms.has_sources:
+        raise InputError("this is required, since a nonlinear flow with a drift need not settle", "time")
+    if not (case.initial or terms.has_sources) and terms.nonlinear.interaction:
         raise InputError("this is required, since with an interaction the steady state depends on it", "initial")
 
 
@@ -64,6 +79,13 @@ def check_engine(case: CaseOptions) -> None:
         "an equation in phase space": case.terms.flux.inertia,
         "an equation with no noise": not case.terms.flux.has_noise,
         "a matrix with entries off its diagonal": case.terms.flux.is_coupled,
+        "a matrix on a mesh": case.mesh and not case.terms.flux.is_isotropic,
+        "curvilinear coordinates": case.grid.coordinates,
+        "states": case.states,
+        "reinjection": case.terms.reinjections,
+        "a side that has `at`": case.terms.walls,
+        "patches": any(term.where for term in case.terms.boundaries),
+        "a condition on the edge of grid.inside": any(term.boundary is INSIDE for term in case.terms.boundaries),
     }
     for name in (name for name, is_asked in beyond.items() if is_asked):
         raise InputError(f"FiPy cannot do {name}; use the default engine", "solver.engine")
@@ -82,7 +104,7 @@ def check_kramers(case: CaseOptions) -> None:
 
 def check_mesh(case: CaseOptions) -> None:
     assert case.mesh
-    if case.grid.axes or case.grid.inside is not None:
+    if case.grid.axes or case.grid.inside is not None or case.grid.coordinates:
         raise InputError("give a grid or a mesh, not both", "mesh")
     if case.kind == "geodesic" and case.mesh.file.dimension == 3:
         raise InputError("a geodesic needs triangles or a grid; it cannot run on tetrahedra", "mesh")
@@ -90,7 +112,7 @@ def check_mesh(case: CaseOptions) -> None:
 
 def check_infinite(case: CaseOptions) -> None:
     key = f"grid.{case.infinite_axes[0]}.range"
-    if case.tables or (case.fit and case.fit.potential):
+    if case.given_tables or (case.fit and case.fit.potential):
         raise InputError("must be finite beside a table or a fit of the potential's values, which have an end", key)
     if case.equation and case.equation.terms:
         raise InputError("must be finite beside a term of your own, since it may put mass anywhere", key)
@@ -119,6 +141,10 @@ def check_start(case: CaseOptions) -> None:
         raise InputError("a run in time needs a start: give gaussian, density or point", "initial")
     if any(term.is_production for term in case.terms):
         _refuse_axes(case, [*OF_SOURCE, "steady_production"], "a source")
+    if case.states:
+        _refuse_axes(case, [*OF_STATES, "steady_population"], "[states]")
+    if case.terms.reinjections:
+        _refuse_axes(case, [*OF_REINJECTION, "steady_waiting"], "reinjection")
 
 
 def check_geodesic(case: CaseOptions) -> None:
@@ -128,6 +154,9 @@ def check_geodesic(case: CaseOptions) -> None:
         "check.rate": case.check.rate,
         "fit": case.fit,
     }
+    unused |= {"states": case.states or None, "switching": case.switching or None}
+    if case.grid.coordinates:
+        raise InputError("a geodesic needs Cartesian axes; for a sphere or a disc, use a mesh", "grid.coordinates")
     unused |= {"boundary": case.boundary or None, "analysis": case.analysis.as_table() or None}
     _refuse(unused, "has no meaning for a geodesic")
     if not case.initial or not case.target:
@@ -150,6 +179,10 @@ def check_particles(case: CaseOptions) -> None:
         'need an equation; a geodesic has its "map" and "velocity" instead': case.kind == "geodesic",
         "need a grid; they cannot run on a mesh": case.mesh,
         "need a linear equation: no internal_energy, interaction or p in the mobility": case.terms.nonlinear,
+        "need Cartesian axes": case.grid.coordinates,
+        "cannot switch between states": case.states,
+        "cannot tell the patches of a side apart": any(term.where for term in case.terms.boundaries),
+        "only reflect at the edge of grid.inside": any(term.boundary is INSIDE for term in case.terms.boundaries),
         "need [time], which says when they are stored": not case.time,
     }
     for cause in (cause for cause, holds in obstacles.items() if holds):
@@ -169,12 +202,21 @@ def check_fit(case: CaseOptions) -> None:
     assert fit
     if not (fit.parameters or fit.potential):
         raise InputError("name at least one of [parameters]", "fit.parameters")
-    if not (case.target or callable(fit.loss)):
+    if fit.data:
+        _check_trials(case)
+    elif case.states or case.terms.walls:
+        cause = "has states" if case.states else "has a side with `at`"
+        raise InputError(
+            f'must be "exit_times" in a case that {cause}, since a target has one density on fixed cells', "fit.loss"
+        )
+    elif not (case.target or callable(fit.loss)):
         raise InputError("a fit needs a density to aim at: give gaussian, density or point", "target")
     if case.times is None or case.times[-1] == 0:
         raise InputError("a fit needs a last frame after t = 0", "time")
-    if case.terms.nonlinear:
+    if not case.terms.is_linear:
         raise InputError(NEEDS_LINEAR, "fit")
+    for term in case.terms.reinjections:
+        raise InputError("cannot stand in a fit, whose adjoint does not follow mass that comes back", term.key)
     if case.solver.accuracy:
         raise InputError("a fit needs fixed cells, so give those instead", "solver.accuracy")
     if fit.potential and case.terms.flux.potential.depends_on_time:
@@ -185,6 +227,27 @@ def check_fit(case: CaseOptions) -> None:
             raise InputError(complaint, "fit.parameters")
 
 
+def _check_trials(case: CaseOptions) -> None:
+    assert case.fit and case.fit.data
+    trials, terms = case.fit.data, case.terms
+    _refuse({"target": case.target}, "has no meaning in a fit to exit times")
+    if terms.has_sources:
+        raise InputError("adds mass, so that the outflow is no density of exit times", terms.source_key)
+    if not (names := list(dict.fromkeys(term.name for term in terms.sinks))):
+        raise InputError('a fit to exit times needs a way out, such as x_high = "absorbing"', "boundary")
+    for name in (name for name in trials.exits[0] if trials.side and name not in names):
+        key = "fit.data.sides" if trials.sides else "fit.data.side"
+        raise InputError(f"nothing leaves by {brief(name)}; {suggestion(name, names)}", key)
+    for name in trials.conditions:
+        if name not in case.parameters or name in case.fit.parameters:
+            raise InputError("must be one of [parameters] that is not fitted", f"fit.data.conditions.{name}")
+        if case.depends("grid", name):
+            raise InputError("moves the grid, which a fit keeps fixed", f"fit.data.conditions.{name}")
+    if case.fit.delay:
+        with located("fit.delay"):
+            case.fit.delay.require_variables([])
+
+
 def _why_not_fitted(case: CaseOptions, name: str) -> str | None:
     if name not in case.parameters:
         return f"'{name}' is not in [parameters]; {suggestion(name, case.parameters)}"
@@ -192,7 +255,7 @@ def _why_not_fitted(case: CaseOptions, name: str) -> str | None:
         return f"'{name}' moves the grid or its walls, which a fit keeps fixed"
     if case.depends("time", name):
         return f"'{name}' moves the frames' times, which a fit keeps fixed; to tune the pace, fit a mobility"
-    if not any(case.depends(key, name) for key in TUNED):
+    if not (any(case.depends(key, name) for key in TUNED) or case.depends("fit.delay", name)):
         beside = ", once every value of the potential is tuned" if case.fit and case.fit.potential else ""
         return f"nothing in [equation], [boundary], [initial] or [target] depends on '{name}'{beside}"
     return None

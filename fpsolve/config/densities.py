@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field as option
 from pydantic import model_validator
 
+from fpsolve.config.introspection import Kind
 from fpsolve.config.options import Matrix, Numbers, Options, Positive, Spatial, table_as
 from fpsolve.errors import InputError
 from fpsolve.runtime.arrays import Array
@@ -100,6 +101,9 @@ class Density(Options):
         default=None, description="All the mass at one point, shared by the cells around it."
     )
     mass: Positive = option(default=1.0, description="The total mass.")
+    shares: Annotated[dict[str, Spatial], Kind("table of formulas", "Mapping")] | None = option(
+        default=None, description="With [states](states.md), how they share a start. Equally, if absent."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -5,9 +5,11 @@ from typing import Annotated, Self
 from pydantic import Field as option
 from pydantic import model_validator
 
+from fpsolve.config.introspection import Kind
 from fpsolve.config.options import (
     AxisPairs,
     Law,
+    Numbers,
     Options,
     OwnTerms,
     Positive,
@@ -19,6 +21,13 @@ from fpsolve.config.options import (
 )
 from fpsolve.errors import InputError
 from fpsolve.expressions.formula import Formula
+
+
+class Resetting(Options):
+    """Mass jumps to one point."""
+
+    rate: Spatial = option(description="How often it does, per unit time.")
+    to: Numbers = option(description="The point, with one number per axis.")
 
 
 class Equation(Options):
@@ -91,7 +100,13 @@ class Equation(Options):
         default=None, description="W, as a formula in the distance `r`. It may be singular at r = 0."
     )
     killing: Spatial | None = option(default=None, description="The rate k ≥ 0 at which mass is [removed](terms.md).")
-    source: Spatial | None = option(default=None, description="The mass that is added per volume and time.")
+    source: Spatial | None = option(
+        default=None,
+        description="The mass that is added per volume and time. In `p`, it is a [reaction](states.md#reactions).",
+    )
+    reset: Annotated[Resetting, Kind("table", "Mapping")] | None = option(
+        default=None, description="Mass [jumps](terms.md#reinjection-and-resetting) at the `rate` to the point `to`."
+    )
     terms: OwnTerms | None = option(
         default=None, description="In Python only: [terms of your own](architecture.md#adding-a-term)."
     )
@@ -102,14 +117,17 @@ class Equation(Options):
         self._check_phase_space()
         if self.diffusion is not None and self.mobility is not None:
             raise InputError("give diffusion or mobility, not both: a mobility goes with beta or temperature")
-        movers = self.beta, self.temperature, self.diffusion, self.drift, self.internal_energy, self.interaction
-        if all(given is None for given in movers):
-            raise InputError("give one of beta, temperature or diffusion; beta = 0 means no noise")
+        self._require_motion()
         for name, power in (("beta", 2), ("temperature", 1)):
             given = getattr(self, name)
             if given and not callable(given) and not 1e-150 ** (1 / power) < given < 1e150 ** (1 / power):
                 raise InputError("is beyond double precision; choose other units", name)
         return self
+
+    def _require_motion(self) -> None:
+        movers = self.beta, self.temperature, self.diffusion, self.drift, self.internal_energy, self.interaction
+        if all(given is None for given in movers):
+            raise InputError("give one of beta, temperature or diffusion; beta = 0 means no noise")
 
     def _check_phase_space(self) -> None:
         given = {name for name, value in self if value is not None}

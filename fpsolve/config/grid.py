@@ -1,5 +1,6 @@
 """Where the density lives."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -9,9 +10,10 @@ from pydantic import model_validator
 from fpsolve.config.introspection import Kind
 from fpsolve.config.options import Count, Ends, Flag, Numbers, Options, Spatial, is_free_name
 from fpsolve.config.schema import is_dataset_name
-from fpsolve.errors import InputError
+from fpsolve.errors import InputError, located
 from fpsolve.fields.stated import SpatialValue
 from fpsolve.mesh.cleaning import Seams
+from fpsolve.mesh.coordinates import Coordinates, System
 from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
@@ -119,7 +121,9 @@ class Grid(Options):
     Parameters
     ----------
     inside : str | Callable | ndarray | None
-        The domain. Cells whose centre makes it 0 are walls.
+        The domain, which is where this is not 0. Its edge cuts the cells; that of an array follows them.
+    coordinates : {"polar", "cylindrical", "spherical", "sphere"}, optional
+        Curvilinear coordinates, whose axes are in order the radius, the polar angle, the azimuth and the height.
     **axes : Axis
         One keyword per axis, in order. The keyword is the axis's name in formulas and in the result.
 
@@ -138,20 +142,42 @@ class Grid(Options):
     inlined: ClassVar[tuple[str, ...]] = ("axes",)
 
     axes: dict[str, Axis] = option(description="One key per axis, in order. The key is its name in formulas.")
-    inside: Spatial | None = option(default=None, description="The domain: cells whose centre makes it 0 are walls.")
+    inside: Spatial | None = option(
+        default=None, description="The [domain](geometry.md#curved-walls): where this is not 0."
+    )
+    coordinates: System | None = option(default=None, description="Curvilinear [coordinates](geometry.md).")
 
-    def __init__(self, /, inside: str | SpatialValue | None = None, **axes: Axis) -> None:
+    def __init__(
+        self, /, inside: str | SpatialValue | None = None, coordinates: System | None = None, **axes: Axis
+    ) -> None:
+        if isinstance(coordinates, Axis | dict):
+            raise InputError("this name cannot be an axis's: it says which coordinates the axes are", "coordinates")
         for name, axis in axes.items():
             if not isinstance(axis, Axis | dict):
-                raise InputError("a key here is 'inside', or an axis such as { range = [0, 1], cells = 100 }", name)
+                known = "'inside', 'coordinates', or an axis such as { range = [0, 1], cells = 100 }"
+                raise InputError(f"a key here is {known}", name)
             if not is_axis_name(name):
                 raise InputError("this name cannot be an axis's: it is taken, or cannot stand in a formula", name)
         if len(axes) > MAX_AXES:
             raise InputError(f"a grid has at most {MAX_AXES} axes, not {len(axes)}")
-        super().__init__(axes=axes, inside=inside)
+        super().__init__(axes=axes, inside=inside, coordinates=coordinates)
+        for place, (name, axis) in enumerate(self.axes.items()):
+            if metric := self.metric:
+                with located(f"{name}.{'edges' if axis.edges else 'range'}"):
+                    metric.require_range(place, *axis.ends, axis.periodic)
+
+    @property
+    def metric(self) -> Coordinates | None:
+        if self.coordinates and not self.axes:
+            raise InputError("needs its axes stated beside it", "coordinates")
+        with located("coordinates"):
+            return Coordinates.of(self.coordinates, len(self.axes)) if self.coordinates else None
+
+    def with_axes(self, axes: Mapping[str, Axis]) -> "Grid":
+        return Grid(self.inside, self.coordinates, **axes)
 
     def lattice(self) -> Lattice:
-        return Lattice(tuple(axis.line(name) for name, axis in self.axes.items()))
+        return Lattice(tuple(axis.line(name) for name, axis in self.axes.items()), self.metric)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ from typing import Annotated, Any, ClassVar, get_args
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError
 
+from fpsolve.config.column import Column
 from fpsolve.config.introspection import Kind, signature_of, with_keywords, with_parameters
 from fpsolve.errors import InputError, suggestion
 from fpsolve.expressions.formula import CONSTANTS, NAME, Formula
@@ -72,7 +73,7 @@ class Options(BaseModel):
         path = error["loc"][1:] if error["loc"] and error["loc"][0] in cls.inlined else error["loc"]
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
         if isinstance(inner := error.get("ctx", {}).get("error"), InputError):
-            return InputError(inner.cause, ".".join(part for part in (key, inner.key) if part))
+            return InputError(inner.cause, ".".join(part for part in (key, inner.key) if part).replace(".[", "["))
         match error["type"]:
             case "extra_forbidden":
                 return InputError(f"unknown key; {suggestion(key, cls.model_fields)}", key)
@@ -123,8 +124,10 @@ def _plain(value: Any) -> Any:
             return [_plain(item) for item in value]
         case Formula():
             return value.text
-        case Table(file=str(file), source=source):
-            return (source.options if source else {}) | {"file": file}
+        case Table(file=str(file), source=source, along=along):
+            return (source.options if source else {}) | {"file": file} | ({"along": list(along)} if along else {})
+        case Column(title=title):
+            return title or "<array>"
         case Mesh(file=str(file)):
             return file
         case Table() | Mesh() | np.ndarray():
@@ -201,7 +204,7 @@ def _flag(value: Any) -> bool:
 
 def to_spatial(value: Any) -> Any:
     if isinstance(value, Mapping) and "file" in value:
-        raise InputError("a file can stand only for a potential or a density; in Python, give read_table(path)")
+        raise InputError("a file can stand only for a potential or a density; name it in [tables], for any formula")
     if isinstance(value, list) or (hasattr(value, "__array__") and np.ndim(value)):
         with suppress(ValueError):
             value = np.asanyarray(value)
@@ -220,15 +223,26 @@ def _law(value: Any) -> Any:
     return value if callable(value) else to_formula(value)
 
 
-def _schedule(value: Any) -> Any:
+def _of_time(value: Any, hint: str = "") -> Any:
     """A number, or a formula or function of t."""
     if isinstance(value, str | Formula) and (formula := to_formula(value)).variables:
-        if "t" not in formula.variables:
+        if "t" not in formula.variables and hint:
             formula.require_variables([])
         for name in sorted(formula.variables - {"t"}):
-            raise InputError(f"may use only t and parameters, not '{name}'; noise that varies in space is a diffusion")
+            raise InputError(f"may use only t and parameters, not '{name}'{hint}")
         return formula
-    return value if callable(value) else _not_negative(to_number(value))
+    return value if callable(value) else to_number(value)
+
+
+def _schedule(value: Any) -> Any:
+    found = _of_time(value, "; noise that varies in space is a diffusion")
+    return found if callable(found) else _not_negative(found)
+
+
+def _name(value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch(r"[^\W\d]\w*", value)):
+        raise InputError(f"must be a name of letters, digits and _, not {brief(value)}")
+    return value
 
 
 def _terms(value: Any) -> tuple[Term, ...]:
@@ -254,6 +268,9 @@ def _spatials(value: Any, depth: int = 0) -> Any:
 _FIELD = "float | str | Callable | ndarray | Table"
 Number = Annotated[float, PlainValidator(to_number), Kind("number", "float | str")]
 Positive = Annotated[Number, AfterValidator(_positive), Kind("number > 0", "float | str")]
+NotNegative = Annotated[Number, AfterValidator(_not_negative), Kind("number ≥ 0", "float | str")]
+Name = Annotated[str, PlainValidator(_name), Kind("name", "str")]
+OfTime = Annotated[Any, PlainValidator(lambda value: _of_time(value)), Kind("formula of t", "float | str | Callable")]
 Count = Annotated[int, PlainValidator(to_count), Kind("whole number", "int")]
 Flag = Annotated[bool, PlainValidator(_flag), Kind("true or false", "bool")]
 Numbers = Annotated[tuple[Number, ...], BeforeValidator(_sequence), Kind("list of numbers", "ArrayLike")]

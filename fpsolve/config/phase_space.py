@@ -6,6 +6,7 @@ import numpy as np
 
 from fpsolve.errors import InputError, suggestion
 from fpsolve.fields.field import ZERO, Field
+from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.terms.drift_diffusion import DriftDiffusion
@@ -35,7 +36,7 @@ def stated_pairs(velocities: Mapping[str, str], space: Space) -> dict[int, int]:
 
 def implied_pairs(flux: DriftDiffusion, space: Space, end: float) -> dict[int, int]:
     """An axis with no noise is a position if its drift is exactly another axis, and that one has noise."""
-    if not (flux.drift and flux.tensor and flux.has_noise) or space.kind == "mesh":
+    if not (flux.drift and flux.tensor and flux.has_noise) or not (isinstance(space, Lattice) and space.is_plain):
         return {}
     noisy = [axis for axis in range(space.ndim) if has_noise_along(flux, axis, space, end)]
     return {

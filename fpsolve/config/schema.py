@@ -28,11 +28,11 @@ DIMENSIONS = {
     "mean": ("time", "axis"),
     "covariance": ("time", "axis", "axis2"),
 }
-# An axis may have one of these names, unless its case has a fit, particles or a source.
+# An axis may have one of these names, unless its case has the feature.
 OF_FIT = {
     **dict.fromkeys(("iteration", "fit_loss"), ("iteration",)),
     **dict.fromkeys(("fit_parameters", "fit_gradient"), ("iteration", "parameter")),
-    "parameter": ("parameter",),
+    **dict.fromkeys(("parameter", "fit_standard_error"), ("parameter",)),
     "fit": (),
 }
 OF_PARTICLES = {
@@ -41,6 +41,9 @@ OF_PARTICLES = {
     "particle_log_density": ("time", "particle"),
 }
 OF_SOURCE = dict.fromkeys(("produced", "production"), ("time",))
+OF_STATES = {"state": ("state",), "population": ("time", "state")}
+OF_REINJECTION = {"waiting": ("time",)}
+_OF_FEATURES = OF_FIT | OF_PARTICLES | OF_SOURCE | OF_STATES | OF_REINJECTION
 _BY_SINK = ("absorbed_", "outflow_")  # each followed by the name of a term that takes mass
 _STEADY = ("mass", "mean", "covariance", "free_energy", "kl", "l1", "fisher")
 # These have a field for each frame, so they may be larger than memory.
@@ -52,12 +55,12 @@ def dimensions_of(name: str) -> tuple[str, ...]:
     """An error has those of its number, and none if that is a field. `steady_X` has those of X at one time."""
     if name.startswith(_BY_SINK):
         return ("time",)
-    if name.endswith("_error"):
+    if name.endswith("_error") and name not in OF_FIT:
         dimensions = dimensions_of(name.removesuffix("_error"))
         return () if SPACE in dimensions else dimensions
     if name.startswith("steady_"):
         return dimensions_of(name.removeprefix("steady_"))[1:]
-    return DIMENSIONS.get(name) or OF_FIT.get(name) or OF_SOURCE.get(name) or OF_PARTICLES.get(name, ())
+    return DIMENSIONS.get(name) or _OF_FEATURES.get(name, ())
 
 
 def is_dataset_name(name: str) -> bool:

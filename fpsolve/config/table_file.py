@@ -43,6 +43,13 @@ def _periodic(value: Any) -> tuple[str, ...] | dict[str, float]:
     return tuple(names)
 
 
+def _along(value: Any) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) else value
+    if not (names and isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise InputError(f'must be a list of axes, such as ["x"], not {brief(value)}')
+    return tuple(names)
+
+
 def _whole(value: Any) -> int:
     if not (number := to_number(value)).is_integer():
         raise InputError(f"must be a whole number, not {number:g}")
@@ -80,3 +87,11 @@ class TableFile(Options):
     def allow(self, what: str, *keys: str) -> None:
         for key in sorted(self.as_table().keys() - {"file", *keys}):
             raise InputError(f"has no meaning for {what}", key)
+
+
+class NamedTableFile(TableFile):
+    """A table whose name can stand in any formula."""
+
+    along: Annotated[Any, PlainValidator(_along), Kind("list of names")] = option(
+        default=None, description="Which of the case's axes are its own, where it has fewer."
+    )

@@ -25,9 +25,9 @@ def check_mass_balance(result: Result, measured: tuple[Array, Array] | None = No
         mass = result.equilibrium_mass
         imbalances.append(np.abs([np.sum(result.equilibrium * result.volume) - mass]) / (mass or 1))
         non_negative.append(result.equilibrium)
-    non_negative += [result[name][result.volume > 0] for name in ("passage_time", "committor") if name in result]
+    non_negative += [result[name][..., result.volume > 0] for name in ("passage_time", "committor") if name in result]
     if "committor" in result:
-        non_negative.append(1 - result.committor[result.volume > 0])
+        non_negative.append(1 - result.committor[..., result.volume > 0])
 
     checks = dict.fromkeys(("mass", "positivity"), Verdict.skipped("no frames"))
     if imbalances:
@@ -44,7 +44,9 @@ def check_mass_balance(result: Result, measured: tuple[Array, Array] | None = No
 def _imbalances(result: Result, masses: Array) -> Array:
     """For each frame, over the largest that any part of the balance has been so far."""
     parts = [masses, np.full(len(masses), -result.attrs["initial_mass"])]
-    parts += [result[f"absorbed_{name}"] for name in result.absorbing]
+    parts += [result[f"absorbed_{name}"] for name in result.absorbing if name not in result.reinjected]
+    if result.reinjected:
+        parts.append(result.waiting)
     if result.has_quantity("produced"):
         parts.append(-result.produced)
     scales = np.maximum.accumulate(np.abs(parts).max(axis=0))
@@ -63,7 +65,9 @@ def _one_way_flows(result: Result) -> list[Array]:
 
 def _steady_balance(result: Result) -> Verdict:
     """Σ outflow = production. A net flow may be the small difference of large ones, so the least error is allowed."""
-    signs = {f"steady_outflow_{name}": 1 for name in result.absorbing} | {"steady_production": -1}
+    signs = {f"steady_outflow_{name}": 1 for name in result.absorbing if name not in result.reinjected} | {
+        "steady_production": -1
+    }
     flows = {name: sign * float(result[name]) for name, sign in signs.items() if result.has_quantity(name)}
     least_error = min(float(result[f"{name}_error"]) for name in flows)
     imbalance, limit = abs(sum(flows.values())), 1e-9 * sum(map(abs, flows.values())) + least_error

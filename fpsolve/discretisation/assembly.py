@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +17,11 @@ from fpsolve.runtime.arrays import Array
 from fpsolve.subgrid import CellMeans
 from fpsolve.terms.assembly import Assembly, BoundaryFaces
 from fpsolve.terms.drift_diffusion import DriftDiffusion
+from fpsolve.terms.moving_wall import MovingWall
 from fpsolve.terms.sampled import SampledCoefficients
 from fpsolve.terms.term import BoundaryTerm, Term
+
+_WHOLE = 0.999  # of a face. On one that a patch only partly covers, the value may be one from beyond the patch
 
 
 class GeneratorAssembly(Assembly):
@@ -42,6 +46,12 @@ class GeneratorAssembly(Assembly):
         self._losses = [Loss() for _ in sampled.terms.sinks]
         self._jumps: list[list[Array]] = []
         self.exchanging: list[Term] = []
+        self._term: Term = sampled.terms.flux
+
+    def serving(self, term: Term) -> Self:
+        """Itself, to be asked what that term would ask."""
+        self._term = term
+        return self
 
     @cached_property
     def cells(self) -> Array:  # type: ignore[override]
@@ -51,7 +61,7 @@ class GeneratorAssembly(Assembly):
         self._term, self._read = term, set[Field]()
         try:
             term.assemble(self)
-            if not isinstance(term, DriftDiffusion | BoundaryTerm):
+            if not isinstance(term, DriftDiffusion | BoundaryTerm | MovingWall):
                 self._require_current_values()
         except InputError as error:
             error.key = error.key or term.key
@@ -97,9 +107,12 @@ class GeneratorAssembly(Assembly):
         return self._averaged(field, lambda time: field.at_points(coordinates, time), nearest, False).item()
 
     def around(self, point: ArrayLike) -> tuple[Array, Array]:
-        with located(self._term.key):
+        try:
             density = Density(point=tuple(self._point(point)))
             shares = sample_masses(density, None, self.sampled.domain, nodes=self.nodes())
+        except InputError as error:
+            error.key = self._term.key
+            raise
         return np.flatnonzero(shares), shares[shares > 0]
 
     def _point(self, point: ArrayLike) -> Array:
@@ -110,9 +123,27 @@ class GeneratorAssembly(Assembly):
     def faces(self, boundary: Boundary) -> BoundaryFaces:
         cells, areas = self.space.boundary_faces(boundary)
         ratios, resistances = self._half_cells(boundary, len(cells))
-        areas = areas * self.sampled.domain.inside[cells]
         points, shares = self.space.boundary_points(boundary), self._layer_shares(boundary, ratios, resistances)
+        areas = areas * self.sampled.domain.inside[cells] * self.patch(boundary, points, cells)
         return BoundaryFaces(cells, areas, points, ratios, resistances, boundary, shares)
+
+    def patch(self, boundary: Boundary, points: list[Array], cells: Array) -> Array | float:
+        """For points that stand for the faces of these cells, the share of each face to which the term is confined."""
+        if not (where := isinstance(self._term, BoundaryTerm) and self._term.where):
+            return 1.0
+        shares = self._averaged(
+            where, lambda time: self._means.on_faces(where, time, boundary, points, cells), cells, False
+        )
+        return np.clip(shares, 0, 1)
+
+    def react(self, boundary: Boundary, reactivity: Field) -> None:
+        """P is that on the face, not in the cell. So the wall's resistance 1/κ is in series with the half cell's."""
+        faces = self.faces(boundary)
+        values = self.at_faces(reactivity, faces, non_negative=True)
+        on_face = faces.density_ratios(values)
+        # A drift piles the density up against a slow reaction, and the cell's mass includes that layer.
+        speeds = values * on_face / (1 + np.maximum(on_face - 1, 0) * faces.layer_shares)
+        self.add_loss(faces.cells, speeds * faces.areas / self.space.volumes[faces.cells])
 
     def _layer_shares(self, boundary: Boundary, ratios: Array, resistances: Array) -> Array:
         return np.zeros(len(ratios))
@@ -127,11 +158,13 @@ class GeneratorAssembly(Assembly):
     def at_points(
         self, field: Field, boundary: Boundary, points: list[Array], cells: Array, *, non_negative: bool = False
     ) -> Array:
-        """At points on a boundary, which stand for the faces of these cells; 0 outside the domain."""
-        inside = self.sampled.domain.inside[cells]
+        """At points on a boundary, which stand for the faces of these cells; 0 outside the domain and the patch."""
+        shares = self.sampled.domain.inside[cells] * self.patch(boundary, points, cells)
 
         def at(time: float) -> Array:
-            return np.where(inside, self._means.on_faces(field, time, boundary, points, cells), 0)
+            values = self._means.on_faces(field, time, boundary, points, cells)
+            is_valid = values >= 0 if non_negative else np.isfinite(values)
+            return np.where((shares > _WHOLE) | ((shares > 0) & is_valid), values, 0)
 
         return self._averaged(field, at, cells, non_negative, " on a face of the cell")
 
@@ -201,7 +234,7 @@ class GeneratorAssembly(Assembly):
         if self._term.conserves_mass:
             raise InputError("declares conserves_mass, but adds or removes mass")
         self.exchanging.append(self._term)
-        return [term is self._term for term in self.sampled.terms.sinks].index(True)
+        return self.sampled.terms.sink_of(self._term)
 
     def require_dirichlet(self) -> None:
         if not (isinstance(self._term, BoundaryTerm) and self._term.is_dirichlet):

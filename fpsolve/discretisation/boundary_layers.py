@@ -31,10 +31,12 @@ class BoundaryLayers:
     def __init__(self, scheme: Scheme) -> None:
         self._sinks, self._layers = scheme.sinks, []
         times = scheme.times[:: 1 + len(scheme.times) // 8]
-        for sink, term in enumerate(scheme.terms.sinks):
-            if isinstance(term, BoundaryTerm) and (term.is_dirichlet or isinstance(term, Robin)):
-                found = [layer for time in times if (layer := _layer(scheme, sink, term, time))]
-                self._layers += sorted(found, key=lambda layer: layer.fixed + layer.shares.mean())[-1:]
+        for state, part in enumerate(scheme.parts):
+            for term in part.terms.boundaries if not part.terms.nonlinear else ():
+                if term.boundary.side and (term.is_dirichlet or isinstance(term, Robin)):
+                    place = scheme.terms.sink_of(term), state * part.space.size
+                    found = [layer for time in times if (layer := _layer(part.at(time), *place, term, time))]
+                    self._layers += sorted(found, key=lambda layer: layer.fixed + layer.shares.mean())[-1:]
 
     def __bool__(self) -> bool:
         return bool(self._layers)
@@ -47,23 +49,25 @@ class BoundaryLayers:
         """(frame, sink): how fast the missed mass changes."""
         errors = np.zeros((len(masses), self._sinks))
         for sink, cells, behind, shares, rates, _ in self._layers:
-            errors[:, sink] = np.abs(masses[:, cells] - masses[:, behind]) @ (shares * rates)
+            errors[:, sink] += np.abs(masses[:, cells] - masses[:, behind]) @ (shares * rates)
         return errors
 
 
-def _layer(scheme: Scheme, sink: int, term: BoundaryTerm, time: float) -> _Layer | None:
-    side, assembly = term.boundary, scheme.new_assembly(instant(time))
+def _layer(scheme: Scheme, sink: int, first: int, term: BoundaryTerm, time: float) -> _Layer | None:
+    """`first` is the number of the scheme's first cell among those of all states."""
+    side, assembly = term.boundary, scheme.new_assembly(instant(time)).serving(term)
     faces, fixed = assembly.faces(side), 0.0
     if not (shares := faces.layer_shares).any():
         return None
     lattice = scheme.domain.lattice
-    line = lattice.lines[side.axis]
+    line, widths = lattice.lines[side.axis], lattice.widths_at(side)
     if isinstance(term, Reservoir):
-        fixed = assembly.at_faces(term.density, faces) * faces.areas @ shares * line.widths[side.layer] / scheme.unit
+        fixed = assembly.at_faces(term.density, faces) * faces.areas @ (shares * widths) / scheme.unit
     elif isinstance(term, Robin):
         reactivity = assembly.at_faces(term.reactivity, faces)
         shares = shares * np.abs(faces.density_ratios(reactivity) - 1) * (reactivity > 0)
         shares /= 1 + shares
+    shares = shares * (faces.areas > 0)
     behind = faces.cells - side.side * lattice.strides[side.axis] * (line.cells > 1)
-    rates = np.abs(faces.ratios - 1) / faces.resistances / line.widths[side.layer]
-    return _Layer(sink, faces.cells, behind, shares, rates, float(fixed))
+    rates = np.abs(faces.ratios - 1) / faces.resistances / widths
+    return _Layer(sink, first + faces.cells, first + behind, shares, rates, float(fixed))

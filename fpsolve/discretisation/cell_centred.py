@@ -10,7 +10,8 @@ from itertools import product
 import numpy as np
 
 from fpsolve.discretisation.assembly import GeneratorAssembly
-from fpsolve.discretisation.scheme import Regime, Scheme
+from fpsolve.discretisation.open_walls import WallProfile
+from fpsolve.discretisation.scheme import Regime, Scheme, Sources
 from fpsolve.errors import InputError
 from fpsolve.fields.field import Field
 from fpsolve.fields.validation import finite_jump
@@ -20,12 +21,15 @@ from fpsolve.fluxes.mp5 import MP5Advection, SpecularWalls
 from fpsolve.fluxes.scharfetter_gummel import BoundaryLinks, axis_jumps, generator_of, half_cell_flux, layer_shares
 from fpsolve.fluxes.stream_function import WellBalancedAdvection, symplectic_matrix, well_balanced_jumps
 from fpsolve.fluxes.weak_noise import BlendedAdvection, face_rates, full_velocity
-from fpsolve.generators.domain import Domain
+from fpsolve.generators.domain import Domain, WallPieces
 from fpsolve.generators.generator import Generator
 from fpsolve.generators.symmetrised import gradient_generator
-from fpsolve.mesh.space import Boundary
+from fpsolve.mesh.cut_lattice import CutLattice
+from fpsolve.mesh.lattice import Lattice
+from fpsolve.mesh.space import INSIDE, Boundary
 from fpsolve.runtime.arrays import Array
 from fpsolve.subgrid import faces_to_upscale
+from fpsolve.terms.assembly import BoundaryFaces
 from fpsolve.terms.sampled import SampledCoefficients, TimeAverage, instant
 from fpsolve.terms.term import BoundaryTerm
 from fpsolve.terms.terms import Terms
@@ -37,7 +41,7 @@ Flux = tuple[Generator, dict[Boundary, list[BoundaryLinks]]]
 class CellCentredScheme(Scheme):
     def __init__(self, terms: Terms, domain: Domain, times: Sequence[float], unit: float, regime: Regime) -> None:
         super().__init__(terms, domain, times, unit, regime)
-        self.lattice, samples = domain.lattice, [self.sample(instant(time)) for time in times[1:] or times]
+        samples = [self.sample(instant(time)) for time in times[1:] or times]
         flux, degenerate = terms.flux, sorted({axis for sampled in samples for axis in degenerate_axes(sampled)})
         self.advected = [axis for axis in degenerate if not flux.is_autonomous or free_velocity(samples[0], axis).any()]
         self._refuse_jumps(times[:: max(1, len(times) // 4)])
@@ -46,9 +50,17 @@ class CellCentredScheme(Scheme):
         noisy = [] if flux.is_coupled else sorted(set(range(self.lattice.ndim)) - {*degenerate, *self.advected})
         upscaled_cells = {axis: faces_to_upscale(samples[:: 1 + len(samples) // 6], axis) for axis in noisy}
         self._upscaled = {axis: cells for axis, cells in upscaled_cells.items() if len(cells)}
+        self._sides = list(dict.fromkeys(side for side in self.dirichlet if side is not INSIDE))
         for term in terms.boundaries:
-            if domain.has_walls and not domain.inside[self.lattice.cells_at(term.boundary)].any():
+            if term.boundary is INSIDE:
+                if not (domain.wall and len(domain.wall.cells)):
+                    raise InputError("no cell meets the edge of grid.inside, so nothing would cross it", term.key)
+            elif domain.has_walls and not domain.inside[self.lattice.cells_at(term.boundary)].any():
                 raise InputError("lies wholly outside the domain, so nothing would cross it", term.key)
+
+    @property
+    def lattice(self) -> Lattice:
+        return self.domain.lattice
 
     @property
     def _circulation(self) -> Array | None:
@@ -85,11 +97,11 @@ class CellCentredScheme(Scheme):
     def _flux_at(self, sampled: SampledCoefficients) -> Flux:
         flux, lattice = self.terms.flux, self.lattice
         if not flux.has_noise:
-            return generator_of(lattice, {}), {side: [] for side in self.dirichlet}
+            return generator_of(lattice, {}), {side: [] for side in self._sides}
         if flux.is_coupled:
-            jumps, links = coupled_jumps(sampled, self.advected, self.dirichlet)
+            jumps, links = coupled_jumps(sampled, self.advected, self._sides)
             return generator_of(lattice, jumps), links
-        if self.has_gradient_jumps:
+        if self.has_gradient_flux:
             generator = gradient_generator(self.domain)
         elif flux.tensor is None and not (flux.drift or self._upscaled):
             potential = np.broadcast_to(sampled.potential, lattice.shape).ravel()
@@ -99,13 +111,13 @@ class CellCentredScheme(Scheme):
             if self.regime.circulation is not None and not self.advected:
                 jumps = well_balanced_jumps(sampled, self.regime.circulation, jumps)
             generator = generator_of(lattice, jumps)
-        return generator, {side: [self._boundary_links(sampled, side)] for side in self.dirichlet}
+        return generator, {side: [self._boundary_links(sampled, side)] for side in self._sides}
 
     def _boundary_links(self, sampled: SampledCoefficients, side: Boundary) -> BoundaryLinks:
         """The density is fixed on the side itself, half a cell from the last centres."""
         cells, areas = self.lattice.boundary_faces(side)
         outward, inward = half_cell_flux(sampled, side, is_advected=side.axis in self.advected)
-        rates = outward / self.lattice.lines[side.axis].widths[side.layer]
+        rates = outward * areas / self.lattice.volumes[cells]
         return BoundaryLinks(cells, self.lattice.boundary_points(side), rates, inward * areas)
 
     @property
@@ -114,8 +126,10 @@ class CellCentredScheme(Scheme):
 
     @cached_property
     def advection(self) -> MP5Advection:
+        """Only a whole side is an outlet. Through a patch or an inner wall, the generator takes the mass."""
         inlets = [term.boundary for term in self.terms.boundaries if not term.is_dirichlet]
-        layout = self.domain, self.advected, self.dirichlet, inlets, self._specular_walls()
+        outlets = [INSIDE if term.where else term.boundary for term in self.terms.dirichlet]
+        layout = self.domain, self.advected, outlets, inlets, self._specular_walls()
         if (circulation := self._circulation) is not None:
             velocities = self.terms.flux.velocity_axes.values()
             return WellBalancedAdvection(*layout, self.blended, circulation, velocities, self.speeds(0))
@@ -136,7 +150,7 @@ class CellCentredScheme(Scheme):
         velocities += [full_velocity(sampled, axis, is_advected=axis in self.advected) for axis in self.blended]
         speeds = np.empty((len(axes), *lattice.shape))
         for row, axis, velocity in zip(speeds, axes, velocities, strict=True):
-            row[...] = velocity / lattice.along(axis, lattice.lines[axis].widths)
+            row[...] = velocity / (lattice.along(axis, lattice.lines[axis].widths) * lattice.scale(axis))
         speeds = speeds.reshape(-1, lattice.size)
         if self.blended:
             jumps, blended = self.flux(sampled)[0], zip(self.blended, velocities[len(self.advected) :], strict=True)
@@ -147,11 +161,17 @@ class CellCentredScheme(Scheme):
     def has_linear_form(self) -> bool:
         return True
 
-    def current(self, generator: Generator, masses: Array) -> Array:
+    def current_of(self, generator: Generator, masses: Array, sources: Sources) -> Array:
         """Each link gives half of what it moves to each of its two ends, and so does each face on the boundary."""
         lattice, (below, above), (flows, gross) = self.lattice, generator.faces, generator.face_flows(masses)
         names, used = lattice.face_names, gross > 0
-        if lattice.ndim == 1 and generator.links is None and used.any() and self.terms.conserves_mass:
+        if (
+            lattice.ndim == 1
+            and generator.links is None
+            and used.any()
+            and self.terms.conserves_mass
+            and not self.terms.is_part
+        ):
             # One flow goes all round a ring. Where the gross flow is large, round-off swamps it.
             is_ring = used.sum() == lattice.size
             flows = np.where(used & is_ring, flows[used][gross[used].argmin()], 0.0)
@@ -163,15 +183,24 @@ class CellCentredScheme(Scheme):
                 steps = np.subtract(*(cells // lattice.strides[axis] % line.cells for cells in generator.links[::-1]))
                 moved[len(names) :] *= steps - line.cells * np.round(steps / line.cells) if line.periodic else steps
             halves = (np.bincount(below, moved, lattice.size) + np.bincount(above, moved, lattice.size)) / 2
-            fluxes[..., axis] = (halves / lattice.volumes).reshape(lattice.shape) * lattice.along(axis, line.widths)
-        sources = self.assembled(instant(0)).sources if self.terms.has_sources else []
+            fluxes[..., axis] = halves.reshape(lattice.shape) / self._cross_sections(axis)
         for sink, (term, (cells, rates)) in enumerate(zip(self.terms.sinks, generator.losses, strict=True)):
-            if isinstance(term, BoundaryTerm):
+            if isinstance(term, BoundaryTerm) and term.boundary is not INSIDE:
                 side, leaving = term.boundary, np.bincount(cells, rates * masses[cells], lattice.size)
                 leaving = leaving - sum(np.bincount(*each[1:], lattice.size) for each in sources if each[0] == sink)
-                width = lattice.lines[side.axis].widths[side.layer]
-                fluxes[..., side.axis] += (side.side * width / 2 * leaving / lattice.volumes).reshape(lattice.shape)
+                fluxes[..., side.axis] += (
+                    side.side / 2 * leaving.reshape(lattice.shape) / self._cross_sections(side.axis)
+                )
         return fluxes
+
+    def _cross_sections(self, axis: int) -> Array:
+        """Of each cell, across an axis."""
+        lattice = self.lattice
+        whole = lattice.with_lines(lattice.lines).volumes.reshape(lattice.shape)
+        areas = whole / (lattice.along(axis, lattice.lines[axis].widths) * lattice.scale(axis))
+        if isinstance(lattice, CutLattice) and lattice.cuts:
+            areas.flat[lattice.cuts.cells] *= np.maximum(lattice.cuts.face_shares[:, axis].mean(axis=1), 1e-9)
+        return areas
 
     def _is_hypoelliptic(self) -> bool:
         return self.terms.flux.tensor is None or is_hypoelliptic(self.sample(instant(0)), self.advected)
@@ -208,12 +237,52 @@ class CellCentredAssembly(GeneratorAssembly):
 
     def fix_density(self, boundary: Boundary, density: Field | None = None) -> None:
         self.require_dirichlet()
+        if boundary is INSIDE:
+            faces = self.faces(boundary)
+            self._open_wall(faces, 0 * faces.areas, density)
+            return
         for cells, points, rates, inward in self._links[boundary]:
-            self.add_loss(cells, rates)
+            shares = self.patch(boundary, points, cells)
+            self.add_loss(cells, shares * rates)
             if density:
-                self.add_source(cells, inward * self.at_points(density, boundary, points, cells, non_negative=True))
-        if density and boundary.axis in self._scheme.advected:
+                self.add_source(
+                    cells, shares * inward * self.at_points(density, boundary, points, cells, non_negative=True)
+                )
+        is_patch = isinstance(self._term, BoundaryTerm) and self._term.where
+        if (density or is_patch) and boundary.axis in self._scheme.advected:
             faces, velocity = self.faces(boundary), free_velocity(self.sampled, boundary.axis)
-            inward = -boundary.side * np.broadcast_to(velocity, self.space.shape).ravel()[faces.cells]
-            entering = np.maximum(inward, 0) * self.at_faces(density, faces, non_negative=True)
-            self.add_source(faces.cells, entering * faces.areas)
+            outward = boundary.side * np.broadcast_to(velocity, self.space.shape).ravel()[faces.cells] * faces.areas
+            if is_patch:
+                self.add_loss(faces.cells, np.maximum(outward, 0) / self.space.volumes[faces.cells])
+            if density:
+                self.add_source(faces.cells, np.maximum(-outward, 0) * self.at_faces(density, faces, non_negative=True))
+
+    def react(self, boundary: Boundary, reactivity: Field) -> None:
+        if boundary is not INSIDE:
+            super().react(boundary, reactivity)
+            return
+        faces = self.faces(boundary)
+        self._open_wall(faces, 1 / np.maximum(self.at_faces(reactivity, faces, non_negative=True), 1e-200), None)
+
+    def faces(self, boundary: Boundary) -> BoundaryFaces:
+        if not (boundary is INSIDE and (pieces := self.sampled.domain.wall)):
+            return super().faces(boundary)
+        points = pieces.feet(self.sampled.lattice)
+        areas, profile = pieces.areas * self.patch(boundary, points, pieces.cells), self._profile.at(pieces.distances)
+        return BoundaryFaces(pieces.cells, areas, points, *profile, boundary, 0 * areas)
+
+    @cached_property
+    def _profile(self) -> WallProfile:
+        assert self.sampled.domain.wall
+        return WallProfile(self.sampled, self.sampled.domain.wall)
+
+    def _open_wall(self, faces: BoundaryFaces, resistances: Array, density: Field | None) -> None:
+        def behind(pieces: WallPieces) -> Array:
+            if not density:
+                return np.zeros(len(pieces.cells))
+            return self.at_points(density, INSIDE, pieces.feet(self.sampled.lattice), pieces.cells, non_negative=True)
+
+        self.flux, cells, rates, supplies = self._profile.exchange(self.flux, faces.areas, resistances, behind)
+        self.add_loss(cells, rates)
+        if density:
+            self.add_source(cells, supplies)

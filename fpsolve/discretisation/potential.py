@@ -7,32 +7,44 @@ import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.config.grid import NEEDS_FINITE
+from fpsolve.discretisation.curved_walls import CurvedWall
 from fpsolve.errors import InputError, located
 from fpsolve.fields.field import Field
 from fpsolve.fields.validation import refuse_where
 from fpsolve.fluxes.feller import vanishing_edges
 from fpsolve.generators.domain import Domain
+from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.interpolation import nearest
 from fpsolve.mesh.lattice import Lattice
-from fpsolve.mesh.space import Space
+from fpsolve.mesh.space import INSIDE, Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.subgrid import potential_between_centres, with_barriers
+from fpsolve.terms.moving_wall import stretched
 from fpsolve.terms.terms import Terms
 
 _STRAIT = 3  # half the cells that may lie between an islet and the next open cell
 
 
-def sample_domain(case: Case, space: Space, times: Sequence[float] = (0.0,)) -> Domain:
-    """Where exp(−φ/β²) means nothing, the potential is flat but for its walls. `times` sample the run."""
+def sample_domain(case: Case, space: Space, times: Sequence[float] = (0.0,), *, cut: bool = False) -> Domain:
+    """Where exp(−φ/β²) means nothing, the potential is flat but for its walls. `times` sample the run.
+
+    Its cells are not the given ones if a side has `at`, or if they are to be `cut` by the edge of `grid.inside`.
+    """
     for name in case.infinite_axes:
         raise InputError(NEEDS_FINITE, f"grid.{name}.range")
     terms, given, inside = case.terms, case.terms.flux.potential, np.ones(space.size, bool)
+    if isinstance(space, Lattice) and (terms.walls or isinstance(space, CutLattice)):
+        space = stretched(space, terms.walls, 0.0)
+    wall = None
     if case.inside is not None:
         with located("grid.inside"):
             inside = sample_set(case.inside, space)
             if terms.flux.is_coupled and not case.mesh and vanishing_edges(terms.flux, case.lattice, times):
                 inside |= _on_closure(case.inside, space)
-    with located("equation.potential"):
+        assert isinstance(space, Lattice)
+        wall = CurvedWall(case.inside, space, inside, is_cut=cut)
+        space, inside = wall.lattice, wall.inside
+    with located(given.key):
         potential = given.at_centres(space)
         unbounded = "inf" in given.expression.words if given.expression else np.isinf(potential).any()
         if unbounded and given.depends_on_time:
@@ -54,6 +66,14 @@ def sample_domain(case: Case, space: Space, times: Sequence[float] = (0.0,)) -> 
     domain = domain if terms.is_thermal else domain.flat()
     between = potential_between_centres(case, space, has_walls=bool(unbounded))
     domain = with_barriers(case, domain, between)
+    domain = wall.with_apertures(domain) if wall else domain
+    if wall and any(term.boundary is INSIDE for term in terms.boundaries):
+        domain = replace(domain, wall=wall.pieces(domain))
+    if terms.walls and domain.has_walls:
+        cause = (
+            "cannot stand beside grid.inside or walls in the potential, since it stretches the cells; narrow the range"
+        )
+        raise InputError(cause, terms.walls[0].key)
     knows_its_walls = len(domain.closed) or (domain.has_walls and not has_table)
     return replace(domain, between_centres=between) if knows_its_walls else domain
 

@@ -2,24 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
 from fpsolve.config.densities import Density
 from fpsolve.discretisation.assembly import GeneratorAssembly
 from fpsolve.discretisation.initial import sample_masses
+from fpsolve.errors import InputError
 from fpsolve.fields.field import Field
 from fpsolve.fluxes.speed_measure import LAYERS
 from fpsolve.generators.domain import Domain
-from fpsolve.generators.generator import Generator
+from fpsolve.generators.generator import Generator, Loss
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array
 from fpsolve.subgrid import CellMeans
+from fpsolve.terms.reinjection import Reinjection
 from fpsolve.terms.sampled import SampledCoefficients, TimeAverage, instant
 from fpsolve.terms.terms import Terms
+
+Sources = list[tuple[int, Array, Array]]
 
 
 class Advection(Protocol):
@@ -96,11 +101,12 @@ class Scheme(ABC):
 
     @cached_property
     def has_steady_state(self) -> bool:
-        """Whether the mass is conserved, and the density tends to a limit."""
+        """Whether the mass is conserved or reinjected, and the density tends to a limit."""
         terms = self.terms
         if not (terms.flux.has_noise or (terms.is_random and self.has_linear_form)):
             return False
-        return terms.is_autonomous and terms.conserves_mass and self._is_hypoelliptic()
+        is_closed = terms.conserves_mass or terms.recycles
+        return terms.is_autonomous and terms.is_linear and is_closed and self._is_hypoelliptic()
 
     def _is_hypoelliptic(self) -> bool:
         return True
@@ -111,10 +117,41 @@ class Scheme(ABC):
         return self.terms.has_gibbs_limit and self.has_steady_state
 
     @property
+    def has_gradient_flux(self) -> bool:
+        """Whether the flux is that of the domain's own potential."""
+        return self.terms.flux.keeps_gibbs and self.terms.flux.tensor is None and self.terms.is_thermal
+
+    @property
     def has_gradient_jumps(self) -> bool:
-        """Whether the only jumps are those of the domain's own potential."""
-        flux = self.terms.flux
-        return flux.keeps_gibbs and flux.tensor is None and all(term.is_local for term in self.terms.others)
+        """Whether the generator has just the jumps of that. A condition on an inner wall takes some away."""
+        return self.has_gradient_flux and not self.domain.wall and all(term.is_local for term in self.terms.others)
+
+    @property
+    def parts(self) -> Sequence["Scheme"]:
+        """That of each state."""
+        return [self]
+
+    @cached_property
+    def places(self) -> list[Array]:
+        """For each state, where its cells and then its sinks lie among all."""
+        size, cells = self.space.size, np.arange(self.parts[0].space.size)
+        sinks = (np.array([self.terms.sink_of(term) for term in part.terms.sinks], int) for part in self.parts)
+        return [np.append(cells + k * len(cells), size + own) for k, own in enumerate(sinks)]
+
+    def joined(self, generators: Sequence[Generator | None]) -> Generator:
+        """One for all the states, from one for each. None stands for one with no rates."""
+        assert generators[0]
+        return generators[0]
+
+    def at(self, time: float) -> "Scheme":
+        """The scheme on the cells as they stand at this time."""
+        return self
+
+    def on(self, domain: Domain) -> Self:
+        """The same choices, on as many cells in other places."""
+        moved = copy(self)
+        moved.domain, moved.space, moved.means = domain, domain.space, CellMeans(domain, self.times)
+        return moved
 
     @cached_property
     def generator(self) -> Generator:
@@ -131,8 +168,29 @@ class Scheme(ABC):
     def assembled(self, average: TimeAverage) -> GeneratorAssembly:
         assembly = self.new_assembly(average)
         for term in self.terms:
-            assembly.add(term)
+            if term.is_linear:
+                assembly.add(term)
         return assembly
+
+    def sources(self, time: float) -> Sources:
+        """As `GeneratorAssembly.sources`."""
+        return self.assembled(instant(time)).sources
+
+    def homes(self, term: Reinjection, time: float) -> tuple[Array, Array]:
+        """The cells to which it returns the mass, and their shares."""
+        cells, shares = self.new_assembly(instant(time)).serving(term).around(term.point)
+        if not (shares := shares * self.free[cells]).any():
+            raise InputError("lies on a boundary that takes the mass again at once", term.key)
+        return cells, shares / shares.sum()
+
+    def recycling(self, generator: Generator) -> Generator:
+        """With jumps in place of the losses that are reinjected. In a steady state the delays make no difference."""
+        for term in self.terms.reinjections:
+            losses, (goals, shares) = list(generator.losses), self.homes(term, 0.0)
+            (cells, rates), losses[sink] = losses[sink := self.terms.sink_of(term.outlet)], Loss()
+            jumps = np.repeat(cells, len(goals)), np.tile(goals, len(cells)), np.outer(rates, shares).ravel()
+            generator = generator.with_exchange(losses, generator.source).with_jumps(*jumps)
+        return generator
 
     @abstractmethod
     def new_assembly(self, average: TimeAverage) -> GeneratorAssembly: ...
@@ -150,10 +208,36 @@ class Scheme(ABC):
         return self.with_advection(self.generator_when(time), rough, time)
 
     def with_advection(self, generator: Generator, rough: Array, time: float) -> Generator:
+        return generator.with_jumps(*links) if (links := self.advection_links(rough, time)) else generator
+
+    def advection_links(self, rough: Array, time: float) -> tuple[Array, Array, Array] | None:
+        """What the `linear` form has beside the generator."""
         if self.is_markov or not self.has_linear_form or (rough.all() and not self.advected):
-            return generator
+            return None
         layers = self._layers if self.blended and not rough.all() else None
-        return generator.with_jumps(*self.advection.links(self.speeds(time), rough, layers))
+        return self.advection.links(self.speeds(time), rough, layers)
+
+    @property
+    def flux_faces(self) -> Array:
+        """Which of the generator's faces are the diffusion's. The other terms' jumps follow those."""
+        faces = np.arange(len(self.generator.forward))
+        if all(term.is_local for term in self.terms.others):
+            return faces >= 0
+        assembly = self.new_assembly(instant(0))
+        for term in self.terms:
+            if term is self.terms.flux or term.is_local:
+                assembly.add(term)
+        return faces < len(assembly.generator().forward)
+
+    def without_own_jumps(self, generator: Generator) -> Generator:
+        """Less the jumps of terms other than the flux, which cross no faces."""
+        if all(term.is_local for term in self.terms.others) or not (jumps := self.assembled(instant(0)).jumps):
+            return generator
+        return generator.with_jumps(jumps[0], jumps[1], -jumps[2])
+
+    def on_space(self, field: Field) -> Field:
+        """A field of the case, as one of the `space`."""
+        return field
 
     @cached_property
     def _layers(self) -> Array | None:
@@ -169,9 +253,13 @@ class Scheme(ABC):
         """Whether `linear` holds the advection too."""
         return not self.advected
 
-    @abstractmethod
     def current(self, generator: Generator, masses: Array) -> Array:
         """The flux (space, axis) of steady masses."""
+        return self.current_of(generator, masses, self.sources(0.0) if self.terms.has_sources else [])
+
+    def current_of(self, generator: Generator, masses: Array, sources: Sources) -> Array:
+        """That of this very generator, with these sources."""
+        raise NotImplementedError
 
     @property
     def upscaled_cells(self) -> Array:

@@ -127,7 +127,12 @@ class VanishingNoiseScheme(CellCentredScheme):
     def initial_state(self, masses: Array) -> Array:
         state = super().initial_state(masses)
         for sink, term in enumerate(self.terms.sinks if self._point else (), self.space.size):
-            if isinstance(term, BoundaryTerm) and term.is_dirichlet and (edge := term.boundary) in self.edges:
+            if (
+                isinstance(term, BoundaryTerm)
+                and term.is_dirichlet
+                and not term.where
+                and (edge := term.boundary) in self.edges
+            ):
                 sampled, cells = self.at_nodes(instant(0)), self.lattice.cells_at(edge)
                 lost = state[cells] * sampled.beside(edge, sampled.along[edge.axis].at_once[edge])
                 state[cells], state[sink] = state[cells] - lost, lost.sum()
@@ -150,7 +155,7 @@ class VanishingNoiseScheme(CellCentredScheme):
 
     def _flux_at(self, sampled: SampledCoefficients) -> Flux:
         assert isinstance(sampled, _AtNodes)
-        lattice, walls = self.lattice, [side for side in self.dirichlet if side not in self.edges]
+        lattice, walls = self.lattice, [side for side in self._sides if side not in self.edges]
         if self.terms.flux.is_coupled:
             jumps = joint_jumps(sampled, sampled.along, self.edges, self.advected)
             links = coupled_jumps(sampled.plain, self.advected, walls)[1] if walls else {}
@@ -165,7 +170,7 @@ class VanishingNoiseScheme(CellCentredScheme):
                 for values, upscaled in zip(own, jumps.get(unit, ()), strict=False):
                     values.flat[kept] = upscaled.flat[kept]
                 jumps[unit] = own
-        for edge in set(self.dirichlet) - set(walls):  # what a reservoir gives, the drift alone brings in
+        for edge in set(self._sides) - set(walls):  # what a reservoir gives, the drift alone brings in
             links[edge] = [self._boundary_links(sampled.plain, edge)._replace(rates=sampled.exit_rates(edge))]
         return generator_of(lattice, jumps), links
 
@@ -188,7 +193,7 @@ class _AtNodes(SampledCoefficients):
     def centres(self) -> list[Array]:
         return _nodes(self.lattice, self.along)
 
-    def at(self, value: Field, points: list[Array]) -> Array:
+    def at(self, value: Field, points: Sequence[Array]) -> Array:
         """A formula such as x log x has no value on the edge itself, but has one just beside it."""
         if np.isfinite(values := super().at(value, points)).all():
             return values

@@ -10,10 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from fpsolve.discretisation.assembly import GeneratorAssembly
-from fpsolve.discretisation.scheme import Regime, Scheme
+from fpsolve.discretisation.scheme import Regime, Scheme, Sources
 from fpsolve.errors import InputError
 from fpsolve.fields.field import Field
 from fpsolve.fluxes.mesh_advection import MeshAdvection
+from fpsolve.fluxes.mesh_matrix import MatrixFlux
 from fpsolve.fluxes.mesh_weak_noise import BlendedMeshAdvection
 from fpsolve.fluxes.scharfetter_gummel import two_point_flux
 from fpsolve.generators.dirichlet import without_fixed_cells
@@ -24,6 +25,7 @@ from fpsolve.mesh.simplicial import Mesh
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array
 from fpsolve.terms.sampled import SampledCoefficients, TimeAverage, instant
+from fpsolve.terms.term import BoundaryTerm
 from fpsolve.terms.terms import Terms
 
 
@@ -40,8 +42,19 @@ class VertexCentredScheme(Scheme):
             if not len(mesh.boundary(term.boundary.name)):
                 raise InputError("has no facets, so nothing would cross it", term.key)
         self.owners = np.full(mesh.size, -1)
-        for sink, boundary in reversed(list(enumerate(self.dirichlet))):
-            self.owners[mesh.boundary(boundary.name)] = sink
+        for sink, term in reversed(list(enumerate(terms.dirichlet))):
+            vertices = np.unique(mesh.boundary(term.boundary.name))
+            if term.where and not len(vertices := vertices[term.where.at_centres(mesh)[vertices] != 0]):
+                raise InputError("holds at no vertex of its boundary; refine the mesh there", term.where.key)
+            self.owners[vertices] = sink
+        self._has_matrix = not terms.flux.is_isotropic
+        if self._has_matrix and (self.advected or len(domain.barrier_faces)):
+            cause = (
+                "needs noise"
+                if self.advected
+                else "cannot stand beside walls or barriers that are thinner than the cells"
+            )
+            raise InputError(f"on a mesh, a matrix {cause}", self.sample(instant(0)).tensor_key)
         if not self.free.any():
             raise InputError("every vertex lies on a boundary that fixes its density; refine the mesh", "boundary")
 
@@ -86,7 +99,12 @@ class VertexCentredScheme(Scheme):
         mesh = self._mesh
         if self.advected:
             return Generator.without_faces(mesh).with_links([])
-        (below, above, _), (there, back) = self.links, self._weights(sampled)
+        if self._has_matrix:
+            flux = MatrixFlux(sampled)
+            below, above, conductances = self._open(*flux.links, flux.stretch)
+            there, back = flux.weights(below, above, conductances)
+        else:
+            (below, above, _), (there, back) = self.links, self._weights(sampled)
         rates = there / mesh.volumes[below], back / mesh.volumes[above]
         return Generator.without_faces(mesh).with_links([(below, above, *rates)])
 
@@ -102,9 +120,15 @@ class VertexCentredScheme(Scheme):
     def links(self) -> tuple[Array, Array, Array]:
         """Those of the `flux`, each with its face's area over its length."""
         below, above, weights = self._mesh.links
-        weights = weights * self.domain.transmissibility[0]
+        return self._open(below, above, weights, 1.0, self.domain.transmissibility[0])
+
+    def _open(
+        self, below: Array, above: Array, weights: Array, stretch: float, shares: Array | float = 1.0
+    ) -> tuple[Array, Array, Array]:
+        """Those of these links that lie in the domain, and any more that a Dirichlet boundary needs."""
+        links, weights = (below, above, weights), weights * shares
         if self.dirichlet:
-            more = boundary_links(self._mesh, self.owners >= 0)
+            more = boundary_links(self._mesh, links, self.owners >= 0, stretch)
             below, above, weights = map(np.append, (below, above, weights), more)
         used = self.domain.inside[below] & self.domain.inside[above] & (weights > 0)
         return below[used], above[used], weights[used]
@@ -136,10 +160,14 @@ class VertexCentredScheme(Scheme):
         return drift - force * ~beside_walls[:, None]
 
     def current(self, generator: Generator, masses: Array) -> Array:
-        """At each vertex, the least-squares fit of a vector to the flows through its faces."""
-        mesh, (below, above, weights) = self._mesh, self.links
         if self.has_fixed_cells:
-            generator = self.with_advection(self._constant_flux, np.zeros(mesh.size, bool), 0.0)
+            generator = self.with_advection(self._constant_flux, np.zeros(self.space.size, bool), 0.0)
+        return self.current_of(generator, masses, [])
+
+    def current_of(self, generator: Generator, masses: Array, sources: Sources) -> Array:
+        """At each vertex, the least-squares fit of a vector to the flows through its faces."""
+        mesh, flux = self._mesh, MatrixFlux(self.sample(instant(0))) if self._has_matrix else None
+        below, above, weights = self._open(*flux.links, flux.stretch) if flux else self.links
         flows, (first, second) = generator.face_flows(masses)[0], generator.faces
 
         def gathered(ends: Sequence[Array], values: Array) -> Array:
@@ -152,7 +180,8 @@ class VertexCentredScheme(Scheme):
         moved = gathered((first, second), flows[:, None] * (mesh.points[second] - mesh.points[first]))
         eigenvalues, axes = (part[..., -mesh.dimension :] for part in np.linalg.eigh(normal_matrices))
         components = np.einsum("vak,va->vk", axes, moved) / (eigenvalues + 1e-12 * eigenvalues[:, -1:] + 1e-300)
-        return np.einsum("vak,vk->va", axes, components)
+        fitted = np.einsum("vak,vk->va", axes, components)
+        return np.einsum("vab,vb->va", flux.matrices, fitted) if flux else fitted
 
 
 class _Assembly(GeneratorAssembly):
@@ -165,6 +194,11 @@ class _Assembly(GeneratorAssembly):
 
     def add_flux(self) -> None:
         self.flux = self._scheme.flux(self.sampled)
+
+    def patch(self, boundary: Boundary, points: list[Array], cells: Array) -> Array | float:
+        """A vertex whose density is fixed belongs to its patch as a whole."""
+        is_by_vertex = isinstance(self._term, BoundaryTerm) and self._term.is_dirichlet
+        return 1.0 if is_by_vertex else super().patch(boundary, points, cells)
 
     def fix_density(self, boundary: Boundary, density: Field | None = None) -> None:
         self.require_dirichlet()

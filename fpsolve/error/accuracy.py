@@ -24,6 +24,7 @@ from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import fits_in_memory
 from fpsolve.runtime.threads import Stream
 from fpsolve.subgrid import cells_cut_by_walls
+from fpsolve.terms.reset import Reset
 
 BEST_ACCURACY = 1e-9
 MOST_CELLS = (2_000_000, 10_000_000, 20_000_000, 20_000_000)  # by dimension
@@ -233,7 +234,9 @@ class _GridSearch(Generic[AnyLevel]):
 def _is_rough(case: Case, probe: Level) -> bool:
     """Whether the error may lack the expansion in even powers of the cell size that extrapolation needs."""
     domain, terms, lattice = probe.domain, case.terms, probe.lattice
-    if not terms.flux.has_noise or terms.flux.is_coupled or terms.nonlinear or probe.has_atoms:
+    if any(not part.terms.flux.has_noise or part.terms.flux.is_coupled for part, _ in probe.parts) or probe.has_atoms:
+        return True
+    if not terms.is_linear or terms.reinjections or terms.walls or any(isinstance(term, Reset) for term in terms):
         return True
     if domain.has_walls or len(domain.barrier_faces) or len(probe.upscaled_cells):
         return True

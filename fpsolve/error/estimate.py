@@ -50,7 +50,7 @@ def solve_on(
         errors = grid_errors(every[place], every, hierarchy.error_of_numbers)
         shared = shared_error(own, scaled[place], hierarchy.geometry_error, l1)
         series = with_errors(on_level(own), each[place], every[place], errors, shared)
-        error = np.minimum(l1 + scaled[place].error, GREATEST_L1)
+        error = np.minimum(l1 + scaled[place].error + own.storage_error(scaled[place].masses), GREATEST_L1)
         if scales is not None:
             error = np.where(scales > NO_MASS, error * scales, 0)
         return Observed(each[place]._replace(error=error), series)

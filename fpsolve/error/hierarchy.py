@@ -94,7 +94,7 @@ class GridHierarchy(ABC, Generic[AnyLevel]):
 
         def gap(a: int, b: int) -> Array:
             misses = np.abs(self.interpolated(fields[a], a, b) - fields[b])
-            volumes = self.levels[b].domain.volumes * np.isfinite(misses)
+            volumes = np.resize(self.levels[b].domain.volumes, len(misses)) * np.isfinite(misses)
             return np.array(np.nan_to_num(misses) @ volumes / (volumes.sum() or 1))
 
         return float(self.error(gap, erratic=True))
@@ -116,7 +116,7 @@ def magnitudes(vectors: Array) -> Array:
 
 def peak_sampling_error(domain: Domain, flux: Array) -> float:
     """How much stronger than at any centre the flux may be within the cell where it is strongest."""
-    space, sizes = domain.space, magnitudes(flux)
+    space, sizes = domain.space, magnitudes(flux).reshape(-1, *domain.space.shape).max(axis=0)
     cell = int(sizes.argmax())
     steepness = magnitudes(space.gradient(sizes).reshape(space.size, -1)[cell])
     return float(steepness * space.volumes[cell] ** (1 / space.dimension) / 2)

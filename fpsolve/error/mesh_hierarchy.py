@@ -39,7 +39,7 @@ class MeshHierarchy(GridHierarchy[AnyLevel]):
 
     @property
     def most_cells(self) -> int:
-        return self._mesh.size * 2**self._mesh.dimension
+        return len(self.own.parts) * self._mesh.size * 2**self._mesh.dimension
 
     @cached_property
     def _is_rough(self) -> bool:
@@ -57,16 +57,17 @@ class MeshHierarchy(GridHierarchy[AnyLevel]):
         """No refinement rounds the shape, so a requested accuracy is that on the flat pieces."""
         shares = np.zeros(self._mesh.size) if self._case.solver.accuracy else self._mesh.missing_shares
         own = self.own  # not self, which would close a cycle
-        return lambda masses: masses @ shares + own.subgrid_error(masses)
+        return lambda masses: own.summed(masses) @ shares + own.subgrid_error(own.summed(masses))
 
     def interpolated(self, values: Array, source: int, target: int) -> Array:
-        return values[: self._mesh.size]
+        return values.reshape(len(self.own.parts), -1)[:, : self._mesh.size].ravel()
 
     def distances(self) -> Callable[[Sequence[Array]], Array]:
         shares = self._mesh.volumes / self.levels[0].space.volumes[: self._mesh.size]
 
         def measure(masses: Sequence[Array]) -> Array:
-            error = self.error(lambda a, b: l1_distance(masses[a][:, : len(shares)] * shares, masses[b]))
+            restricted = masses[0].reshape(len(masses[0]), len(self.own.parts), -1)[..., : len(shares)] * shares
+            error = self.error(lambda a, b: l1_distance(restricted.reshape(len(restricted), -1), masses[b]))
             return corrected_for_saturation(np.hypot(error, self.geometry_error(masses[-1])))
 
         return measure

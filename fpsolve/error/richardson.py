@@ -85,7 +85,7 @@ class Extrapolation(Generic[AnyLevel]):
 
     def blocks(self, since: Checkpoint = AFRESH) -> Stream[Combined]:
         times, steps = self._times, partial(self._levels[-1].plan_steps, self._levels[0], self.stored)
-        cells = max(self._levels[0].lattice.size, self.stored.lattice.size)
+        cells = len(self.stored.parts) * max(self._levels[0].lattice.size, self.stored.lattice.size)
         with ConcurrentLevels(times, cells, steps, since, is_slow=self._levels[0].is_slow(times[-1])) as concurrent:
             for frames, state in concurrent.together(self._levels):
                 yield self._combined(frames, state)
@@ -116,12 +116,12 @@ class Extrapolation(Generic[AnyLevel]):
 
     def current(self) -> Current:
         domain, seen = self.stored.domain, []
-        lattice, volumes = domain.lattice, domain.volumes
+        lattice, volumes = domain.lattice, np.tile(domain.volumes, states := len(self.stored.parts))
         for level in self._levels[:3]:
-            parts = np.where(level.domain.inside, level.current().reshape(-1, lattice.ndim).T, np.nan)
+            parts = np.where(np.tile(level.domain.inside, states), level.current().reshape(-1, lattice.ndim).T, np.nan)
             seen.append(np.nan_to_num(Interpolator(level.lattice, lattice, 0.003 * np.nanmax(np.abs(parts)))(parts)))
         best, second = self._extrapolated(seen[0], seen[1], 0), self._extrapolated(seen[1], seen[2], 1)
-        misses, flux = np.linalg.norm(best - second, axis=0), (best * (volumes > 0)).T.reshape(*lattice.shape, -1)
+        misses, flux = np.linalg.norm(best - second, axis=0), (best * (volumes > 0)).T.reshape(*self.stored.shape, -1)
         sizes = magnitudes(flux).ravel()
         peak_error = misses[sizes >= 0.9 * sizes.max()].max() + peak_sampling_error(domain, flux)
         return Current(flux, float(misses @ volumes / volumes.sum() / 2), float(peak_error))
@@ -139,7 +139,9 @@ class Extrapolation(Generic[AnyLevel]):
         fine, coarse = frames[:2]
         absorbed = self._extrapolated(fine.absorbed, coarse.absorbed, 0)
         outflow = self._extrapolated(fine.outflow, coarse.outflow, 0)
-        if (scales := self.stored.mass_scales(frames)) is None:
+        if (scales := self.stored.mass_scales(frames)) is None and self._case.terms.reinjections:
+            left, units = fine.masses.sum(axis=1), np.ones(len(absorbed))  # such a case is not extrapolated
+        elif scales is None:
             absorbed, outflow = np.maximum(absorbed, 0), np.maximum(outflow, 0)
             absorbed /= np.maximum(absorbed.sum(axis=1, keepdims=True), 1)
             left, units = 1 - absorbed.sum(axis=1), np.ones(len(absorbed))
@@ -161,7 +163,8 @@ class Extrapolation(Generic[AnyLevel]):
         if fine.time[0] == 0 and self._case.time:
             best[0] = self.stored.start
         combined = Frames(fine.time, best, absorbed, outflow, solving, state, fine.step_errors)
-        return Combined(combined, np.abs(totals[0] + drift - left) * units, np.abs(drift) * units, frames)
+        sampling = np.abs(totals[0] + drift - left) * units + self.stored.storage_error(best)
+        return Combined(combined, sampling, np.abs(drift) * units, frames)
 
     def _series(self, block: Combined, observables: Sequence[Sequence[Observable]]) -> Series:
         """Measured on the stored frames. The levels' own values, extrapolated, tell how far off that is."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class TensorHierarchy(GridHierarchy[AnyLevel]):
             self.own.domain.has_walls
             or bool(self.own.edges)
             or has_rough_start(self._case, self.own)
-            or any(value.may_jump for value in self._case.terms.coefficients if value.key != "equation.potential")
+            or any(value.may_jump for value in self._case.terms.coefficients if not value.key.endswith(".potential"))
         )
 
     @property
@@ -52,7 +52,11 @@ class TensorHierarchy(GridHierarchy[AnyLevel]):
 
     @property
     def most_cells(self) -> int:
-        return self.own.space.size * (2**self.own.space.ndim if _has_finer_level(self._case, self.own) else 1)
+        return (
+            len(self.own.parts)
+            * self.own.space.size
+            * (2**self.own.space.ndim if _has_finer_level(self._case, self.own) else 1)
+        )
 
     def error(self, gap: Callable[[int, int], Array], *, erratic: bool = False) -> Array:
         if len(self.levels) == 1:
@@ -81,7 +85,7 @@ class TensorHierarchy(GridHierarchy[AnyLevel]):
         def measure(masses: Sequence[Array]) -> Array:
             error = self.error(lambda a, b: l1_distance(transfers[a, b](masses[a]), masses[b]))
             if self._has_fronts:
-                error = np.maximum(error, _front_error(self.own.lattice, masses[place]))
+                error = np.maximum(error, _front_error(self.own.lattice, self.own.summed(masses[place])))
             error = (
                 corrected_for_saturation(error) if place else error
             )  # from coarser grids alone, it overstates by then
@@ -95,9 +99,9 @@ def grid_geometry_error(case: Case, level: Level) -> Callable[[Array], Array | f
 
     The level's `subgrid_error` counts too.
     """
-    lattice, of_walls, cuts = level.lattice, staircase_error(case, level.domain), []
+    lattice, of_walls, cuts = level.lattice, [staircase_error(*part) for part in level.parts], []
     for value in case.terms.coefficients:
-        if value.key == "equation.diffusion" and len(cells := cells_cut_by_jumps(value, lattice)):
+        if value.key.endswith(".diffusion") and len(cells := cells_cut_by_jumps(value, lattice)):
 
             def inverse(points: Sequence[Array], _: object = None, value: Field = value) -> Array:
                 return 1 / np.maximum(value.at_points(points), 1e-300)
@@ -106,9 +110,14 @@ def grid_geometry_error(case: Case, level: Level) -> Callable[[Array], Array | f
             cuts.append((cells, np.minimum(gains, _MOST_GAIN)))
 
     def measure(masses: Array) -> Array | float:
+        masses = level.summed(masses)
         changes = (masses[:, cells] * gains for cells, gains in cuts)
         errors = [np.maximum(np.abs(each.sum(axis=1)), np.linalg.norm(each, axis=1)) for each in changes]
-        return of_walls(masses) + np.max(errors, axis=0, initial=0) + level.subgrid_error(masses)
+        return (
+            reduce(np.maximum, (each(masses) for each in of_walls))
+            + np.max(errors, axis=0, initial=0)
+            + level.subgrid_error(masses)
+        )
 
     return measure
 
@@ -176,13 +185,15 @@ def _step(case: Case, own: Level, rough: bool) -> float:
 
 def sharpness(lattice: Lattice, masses: Array) -> Array:
     """Per axis, about a cell's width over that of the density's peaks."""
-    marginals = (lattice.marginal(masses, [axis])[0] / line.widths for axis, line in enumerate(lattice.lines))
+    marginals = (lattice.marginal(masses, [axis]).sum(axis=0) / line.widths for axis, line in enumerate(lattice.lines))
     return np.sqrt([np.abs(np.diff(density, 2)).sum() / (density.sum() or 1) for density in marginals])
 
 
 def _peclet(level: Level) -> Array:
     """Per axis, the mean cell Péclet number Δφ/β² under the start. The domain must have no walls."""
-    start, potential = (values.reshape(level.lattice.shape) for values in (level.start, level.domain.potential))
+    start, potential = (
+        each.reshape(level.space.shape) for each in (level.summed(level.start[None]), level.domain.potential)
+    )
     steps = (np.abs(np.diff(potential, axis=axis)) * np.delete(start, -1, axis) for axis in range(start.ndim))
     return np.array([step.sum() for step in steps]) / level.domain.temperature
 

@@ -1,4 +1,4 @@
-"""Separation of variables: a formula as a sum of products, each of a function of one variable and one of the others."""
+"""Separation of variables: a formula as a sum of products, each of a function of some variables and one of the rest."""
 
 from itertools import product
 from typing import Any
@@ -16,21 +16,21 @@ class _InseparableError(Exception):
     pass
 
 
-def separate(formula: Formula, name: str) -> list[list[Formula]]:
-    """Pairs of a formula in this variable alone and one without it. There are none if it is not written so."""
-    variables = {each: [(each, 1.0) if each == name else (1.0, each)] for each in formula.variables}
+def separate(formula: Formula, *names: str) -> list[list[Formula]]:
+    """Pairs of a formula in these variables alone and one without them. There are none if it is not written so."""
+    variables = {each: [(each, 1.0) if each in names else (1.0, each)] for each in formula.variables}
     try:
         products = _products(formula.fold(variables, _apply))
     except _InseparableError:
         return []
     return [
-        [formula.derived(linearise(pair[side]), (_factor, (formula, name, place, side))) for side in (0, 1)]
+        [formula.derived(linearise(pair[side]), (_factor, (formula, names, place, side))) for side in (0, 1)]
         for place, pair in enumerate(products)
     ]
 
 
-def _factor(formula: Formula, name: str, place: int, side: int) -> Formula:
-    return separate(formula, name)[place][side]
+def _factor(formula: Formula, names: tuple[str, ...], place: int, side: int) -> Formula:
+    return separate(formula, *names)[place][side]
 
 
 def _products(value: Any) -> _Products:

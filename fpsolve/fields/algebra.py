@@ -3,7 +3,7 @@
 What is made of closed forms has a closed form.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from fpsolve.expressions.derivatives import derivative
 from fpsolve.expressions.formula import Formula
 from fpsolve.expressions.substitution import substitute
-from fpsolve.fields.field import Field, FormulaField
+from fpsolve.fields.field import Field, FormulaField, FunctionField
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 
@@ -26,6 +26,24 @@ def combined(text: str, names: Sequence[str], key: str, **parts: Field) -> Field
     whole = field or _Combination(template, parts)
     whole.key = key
     return whole
+
+
+def with_tables(formula: Formula, names: Sequence[str], tables: Mapping[str, Field]) -> Field:
+    """A formula of the axes with these `names`, of t and of some of the tables."""
+    plain = {name: FormulaField(Formula(name), names) for name in formula.variables - tables.keys()}
+    return _Combination(formula, {name: tables[name] for name in formula.variables & tables.keys()} | plain)
+
+
+def time_derivative(field: Field, names: Sequence[str], span: float) -> Field:
+    """`span` is the length of the run. A difference reaches no time before 0."""
+    if field.expression:
+        return FormulaField(derivative(field.expression, "t"), names)
+
+    def difference(*points: Array, t: float) -> Array:
+        early = max(t - _STEP * span, 0)
+        return (field(points, early + 2 * _STEP * span) - field(points, early)) / (2 * _STEP * span)
+
+    return FunctionField(difference, names, may_jump=False)
 
 
 def partial_derivative(field: Field, axis: int, space: Space) -> Field:
@@ -52,6 +70,11 @@ class _Combination(_Derived):
     def __init__(self, template: Formula, parts: dict[str, Field]) -> None:
         super().__init__(*parts.values())
         self._template, self._names = template, list(parts)
+        self.may_jump, self.may_kink = self.may_jump or template.may_jump, self.may_kink or template.may_kink
+
+    def is_sharp(self, space: Space) -> bool:
+        """Only a closed form can be shown to be smooth."""
+        return True
 
     def __call__(self, points: Sequence[Array], time: Any = 0.0) -> Array:
         return self._template({name: part(points, time) for name, part in zip(self._names, self._parts, strict=True)})

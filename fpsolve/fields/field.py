@@ -114,7 +114,7 @@ class Field(ABC):
         ndarray
             A new flat array.
         """
-        return self.at_points(space.centres).flatten()
+        return space.taken_inside(self.at_points(space.centres), self.at_points).flatten()
 
     def gradient(self, points: Sequence[Array], time: float = 0.0, *, step: float = 1e-6) -> list[Array]:
         """Its gradient ∇f.

@@ -1,13 +1,15 @@
 """From what a user states, checked against the cells, to fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from fpsolve.errors import InputError, located
+from fpsolve.errors import InputError, located, suggestion
 from fpsolve.expressions.formula import Formula
+from fpsolve.fields.algebra import extended, with_tables
 from fpsolve.fields.field import Field, FormulaField, FunctionField, InterpolatedField, TableField
+from fpsolve.fields.spline import LimitedSplineField
 from fpsolve.fields.table import Table
 from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.mesh.simplicial import Mesh
@@ -25,10 +27,14 @@ def as_field(
     has_cells: bool = True,
     timed: bool = False,
     end: float | None = None,
+    tables: Mapping[str, Field] | None = None,
 ) -> Field:
     """An array needs a space that `has_cells` of a fixed number. Only a `timed` field may depend on t, until `end`."""
     with located(key):
-        field = _field(value, space, has_cells, end)
+        if isinstance(value, Formula):
+            field = _from_formula(value, space, tables or {})
+        else:
+            field = _field(value, space, has_cells, end)
         if field.depends_on_time and not timed:
             raise InputError("cannot depend on the time t")
     field.key = key
@@ -57,12 +63,35 @@ def components(value: Any, space: Space) -> list[Any] | None:
     return None
 
 
-def _field(value: SpatialValue, space: Space, has_cells: bool, end: float | None) -> Field:
-    if isinstance(value, Formula):
-        if "p" in value.variables.difference(space.names):
-            raise InputError("the density p can stand only in internal_energy, or in a mobility that is one formula")
-        value.require_variables([*space.names, "t"])
-        return FormulaField(value, space.names)
+def named_table(table: Table, space: Space, key: str) -> Field:
+    """A table as a name in formulas. It is constant along the axes that are not its own."""
+    with located(key):
+        names = table.along or space.names
+        if not table.along and not table.is_bare and set(table.lattice.names) < set(space.names):
+            names = table.lattice.names
+        for name in (name for name in names if name not in space.names or names.count(name) > 1):
+            raise InputError(f"'{name}' is no axis, or stands twice; {suggestion(name, space.names)}", "along")
+        is_list = table.is_bare and table.values.ndim == 1 and space.kind == "mesh" and not table.along
+        if is_list or (table.source and table.source.mesh):  # of values at vertices
+            return _field(table, space, True, None)
+        if table.values.ndim < len(names) and not table.along:
+            raise InputError(f'has fewer axes than the {space.kind}; name its own, as in along = ["{names[0]}"]')
+        axes = [space.names.index(name) for name in names]
+        lines = space.lines if isinstance(space, Lattice) else [*map(Line, space.names, space.bounds)]
+        spline = LimitedSplineField(table.covering(Lattice(tuple(lines[axis] for axis in axes))), key)
+    return extended(spline, axes, space.names)
+
+
+def _from_formula(formula: Formula, space: Space, tables: Mapping[str, Field]) -> Field:
+    if "p" in formula.variables.difference(space.names, tables):
+        raise InputError("the density p can stand only in internal_energy, a source, or a mobility that is one formula")
+    formula.require_variables([*space.names, "t", *tables])
+    if formula.variables.isdisjoint(tables):
+        return FormulaField(formula, space.names)
+    return with_tables(formula, space.names, tables)
+
+
+def _field(value: Table | Callable[..., Any] | Array, space: Space, has_cells: bool, end: float | None) -> Field:
     if isinstance(value, np.ndarray):
         return _from_array(space.on_cells(value), space, has_cells)
     if not isinstance(value, Table):

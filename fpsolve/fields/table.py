@@ -64,6 +64,7 @@ class Table:
     file: str | None = None
     source: TableOrigin | None = None
     columns_used: str = ""  # such as "x from column 1, the values from column 3 (Free)"; empty with no columns
+    along: tuple[str, ...] = ()  # the axes of a case that are its own, where it has fewer
 
     def __repr__(self) -> str:
         origin = f" from {self.file}" if self.file else ""

@@ -40,7 +40,7 @@ class Exponents(NamedTuple):
 
 def vanishing_edges(flux: DriftDiffusion, lattice: Lattice, times: Sequence[float]) -> list[Boundary]:
     """The sides somewhere on which the noise across them dies away, at one of these times. No cell has a say."""
-    if not (flux.is_ito and flux.tensor):
+    if not (flux.is_ito and flux.tensor) or lattice.coordinates:
         return []
     edges, across = [], [low + (high - low) * _ACROSS for low, high in lattice.bounds]
     for side in lattice.sides:

@@ -65,8 +65,8 @@ def two_point_flux(
 def axis_jumps(sampled: SampledCoefficients, advected: Collection[int], upscaled_cells: Mapping[int, Array]) -> Jumps:
     """For noise that couples no axes. The drift along `advected` axes is left to the high-order flux."""
     lattice, jumps = sampled.lattice, {}
-    for axis, line in enumerate(lattice.lines):
-        noise, distances = sampled.noise(axis), lattice.along(axis, line.gaps)
+    for axis in range(lattice.ndim):
+        noise, distances = sampled.noise(axis), lattice.distances(axis)
         potential_step = np.roll(sampled.potential, -1, axis) - sampled.potential
         if axis in advected and sampled.terms.flux.is_ito:  # whose force is then part of the advection
             potential_step = np.zeros_like(potential_step)
@@ -76,8 +76,8 @@ def axis_jumps(sampled: SampledCoefficients, advected: Collection[int], upscaled
         forward, backward = forward * share, backward * share
         for cells in batches(upscaled_cells.get(axis, np.zeros(0, int)), 512):
             forward.flat[cells], backward.flat[cells] = upscaled_flux(sampled, axis, cells)
-        widths, next_widths = lattice.along(axis, line.widths), lattice.along(axis, line.next_widths)
-        jumps[unit_vector(lattice, axis)] = forward / widths, backward / next_widths
+        below, above = lattice.depths(axis)
+        jumps[unit_vector(lattice, axis)] = forward / below, backward / above
     return jumps
 
 
@@ -98,7 +98,8 @@ def half_cell_flux(
     if is_advected and flux.is_ito:
         step = np.zeros_like(step)
     drift = outermost(sampled.near(flux.drift[axis], axis, offsets / 2)) if flux.drift and not is_advected else 0.0
-    outward, inward = two_point_flux(sampled, here, there, step, boundary.side * drift, abs(offsets[boundary.layer]))
+    distance = outermost(np.abs(lattice.along(axis, offsets)) * lattice.scale(axis))
+    outward, inward = two_point_flux(sampled, here, there, step, boundary.side * drift, distance)
     inside = outermost(sampled.domain.inside.reshape(lattice.shape))
     return np.ravel(outward * inside), np.ravel(inward * inside)
 
@@ -111,7 +112,7 @@ def layer_shares(sampled: SampledCoefficients, boundary: Boundary, speeds: Array
     """
     lattice, axis = sampled.lattice, boundary.axis
     noise = sampled.noise_scale * np.broadcast_to(sampled.noise(axis), lattice.shape).take(boundary.layer, axis).ravel()
-    carried = speeds * lattice.lines[axis].widths[boundary.layer]
+    carried = speeds * lattice.widths_at(boundary)
     peclet = np.divide(carried, noise, out=np.zeros(len(noise)), where=noise > 1e-100 * carried) + 1e-100
     seen = peclet * np.exp(-peclet / 2) / -np.expm1(-peclet)
     return np.maximum(1 - seen / (2 / np.sinh(2)), 0) / peclet

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,21 @@ from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.elementary import exp_in_place
 
 
+class WallPieces(NamedTuple):
+    """Flat pieces of a wall within a grid, each with the cell whose mass it meets. All measures are true ones."""
+
+    cells: Array
+    areas: Array
+    normals: Array  # (piece, axis), outwards
+    distances: Array  # from the cell's centre, along the normal. They are negative where that lies outside
+    is_within_cell: Array  # whether it cuts its cell, and is no face of it
+
+    def feet(self, lattice: Lattice) -> list[Array]:
+        """The points of their planes that are nearest to the centres."""
+        offsets = self.normals * self.distances[:, None] / lattice.true_widths(self.cells)
+        return [x[:, 0] for x in lattice.wrap_coordinates(lattice.points_within(self.cells, offsets[:, None]))]
+
+
 @dataclass(frozen=True, eq=False)
 class Domain:
     """The discrete potential: its value in each cell, which is inf outside the domain.
@@ -20,7 +36,7 @@ class Domain:
     A barrier thinner than a cell scales the transmissibility of the `barrier_faces` by their `multipliers`; a wall's
     is 0. `places` are the shares of the way between the centres at which they stand. `between_centres` is the
     potential at any points, where that is known and has such walls. `mobility_generator` is the generator, where a
-    mobility changes that.
+    mobility changes that. `wall` is the edge of `grid.inside`, where a condition holds on it.
     """
 
     space: Space
@@ -31,6 +47,7 @@ class Domain:
     places: Array = field(default_factory=lambda: np.zeros(0))
     between_centres: Callable[[Sequence[Array]], Array] | None = None
     mobility_generator: Generator | None = None
+    wall: WallPieces | None = None
 
     @property
     def lattice(self) -> Lattice:

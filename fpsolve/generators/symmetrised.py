@@ -89,12 +89,16 @@ class SymmetrisedGenerator(Generator):
         exp_in_place(roots)
         if domain.has_walls:
             roots[~domain.inside] = 1
-        plain = (domain.temperature / line.gaps / np.sqrt(line.widths * line.next_widths) for _, line in lines)
-        couplings = lattice.on_faces([lattice.along(axis, rates) for axis, rates in enumerate(plain)])
+        depths = (np.sqrt(np.multiply(*lattice.depths(axis))) for axis, _ in lines)
+        couplings = lattice.on_faces(
+            [domain.temperature / lattice.distances(a) / each for a, each in enumerate(depths)]
+        )
         stencil = couplings, np.empty(lattice.size), *lattice.seams, lattice.strides
         _apply_weights(stencil, domain.potential, domain.temperature, roots)
         couplings[domain.barrier_faces] *= domain.multipliers
-        for axis, line in lines:
+        if not lattice.is_plain:
+            roots *= np.sqrt(lattice.volumes / lattice.volumes.max())
+        for axis, line in lines if lattice.is_plain else ():
             if np.ptp(line.widths) > 1e-13 * line.widths[0]:
                 roots.reshape(lattice.shape)[...] *= lattice.along(axis, np.sqrt(line.widths / line.widths.max()))
         _sum_exits(stencil, roots)

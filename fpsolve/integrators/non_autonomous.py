@@ -4,6 +4,9 @@ Each step is by the Magnus method or by SDIRK4, whichever costs less. Both are o
 The coarsest grid of a run plans the steps for all, since the error in time hardly depends on the cells. It does so by
 step doubling: two solutions run side by side, one with half the steps of the other. Their gap estimates the global
 error, which leaves out all that the equation has since forgotten.
+
+Where frames lie closer than the steps need to, the steps pass over them, and dense output gives them. The solution by
+halved steps shows how good that is, in the middle of each step.
 """
 
 import math
@@ -16,15 +19,16 @@ import numpy as np
 
 from fpsolve.discretisation.scheme import Scheme
 from fpsolve.errors import EmptiedError
-from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.generators.generator import Generator
+from fpsolve.integrators import dense_output
 from fpsolve.integrators.controller import ControllerState, ErrorControl, Integrator, Step
+from fpsolve.integrators.dense_output import Window
 from fpsolve.integrators.exponential.action import TIME_TOLERANCE
 from fpsolve.integrators.exponential.chebyshev import Chebyshev
 from fpsolve.integrators.exponential.driver import DRAINED
 from fpsolve.integrators.magnus import magnus_step
-from fpsolve.integrators.sdirk import SDIRK4
-from fpsolve.integrators.state import MassesAt, SolverState
+from fpsolve.integrators.sdirk import SDIRK4, step_seconds
+from fpsolve.integrators.state import Batch, SolverState
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.caching import cached_method
 from fpsolve.runtime.progress import OnTime
@@ -32,17 +36,27 @@ from fpsolve.runtime.progress import OnTime
 _ERROR_PER_GAP = 1.4  # 16/15 at fourth order, and 2 at the first, to which stiffness can lower it
 _OUTFLOW_ERROR_PER_GAP = 3.4  # at order 1/2, as beside a boundary whose density changes
 _WORTH_OF_STIFF_ACCURACY = 20  # the cost of an implicit step over that of exponentials, up to which it pays
+_NEGATIVE = 1e-3  # of the tolerance
+_SLOPE = 4  # the greatest slope of the error of dense output, over its value in the middle of a step of length 1
 _MOST_FOLDS = 10  # e-folds by which the mass may fall in a step, so that what is left stands clear of round-off
 
 
 @dataclass(eq=False)
 class SolutionPair(SolverState):
-    """The solution by `halved` steps and by `whole` ones, their L1 `gap`, and the mass that it is measured against."""
+    """The solution by halved steps and by `whole` ones, their L1 `gap`, and the mass that it is measured against.
 
-    halved: Array
+    The `window` has the first at the ends of the whole steps. Dense output is good for steps of up to `dense_length`.
+    """
+
+    window: Window
     whole: Array
     gap: float
     scale: float
+    dense_length: float = 0.0
+
+    @property
+    def halved(self) -> Array:
+        return self.window.state
 
 
 @dataclass(eq=False)
@@ -55,12 +69,25 @@ class PlannedStep(NamedTuple):
     begin: float
     end: float
     is_implicit: bool
-    errors: Array | None = None  # if it ends on a frame: the global ones, as `Frames.step_errors` has them
+    most_negative: float  # the share of the mass that an implicit step may leave below 0
+    begins_piece: bool = False
+    has_sound_rate: bool = False  # for dense output
+    is_dense: bool = False  # whether it passes over frames
+    errors: Array | None = None  # if it reaches any: the global ones, as `Frames.step_errors` has them
     planner: PlannerState | None = None  # likewise
 
 
+@dataclass(eq=False)
+class FollowerState(SolverState):
+    """Of a grid that takes the planned steps, after one that has reached a frame."""
+
+    window: Window
+    errors: Array
+    is_dense: bool
+
+
 class StepPlanner(Integrator):
-    """Integrates on the `coarse` scheme, by the methods that cost the `finest` less, to an error of about `tolerance`.
+    """Integrates on the scheme of `sdirk` to about `tolerance`, by the methods that cost the `finest` less.
 
     Exponentials keep P ≥ 0 and are cheap on a large grid. Implicit steps stay long where the density lags little.
     With a source, the tolerance is a share of the greatest mass so far, unless it `is_absolute`.
@@ -70,22 +97,22 @@ class StepPlanner(Integrator):
 
     def __init__(
         self,
-        coarse: Scheme,
+        sdirk: SDIRK4,
         start: Array,
         finest: Scheme,
-        breakpoints: Breakpoints,
         tolerance: float,
         since: PlannerState | None = None,
         *,
         is_absolute: bool = False,
     ) -> None:
+        coarse, breakpoints = sdirk.scheme, sdirk.breakpoints
         super().__init__(breakpoints, since.controller if since else None)
         self._coarse, self._finest, self._breakpoints, self._cells = coarse, finest, breakpoints, coarse.space.size
         self._tolerance, self._is_absolute, self._has_sources = tolerance, is_absolute, coarse.terms.has_sources
         scale = float(start[: self._cells].sum()) if self._has_sources else 1.0
-        self._pair = since.pair if since else SolutionPair(start, start, 0.0, scale)
-        self._sdirk, self._series = SDIRK4(coarse, breakpoints), Chebyshev(finest.generator, None)
-        self._implicit_cost = SDIRK4(finest, breakpoints).cost()
+        self._pair = since.pair if since else SolutionPair(Window.at(0.0, start), start, 0.0, scale)
+        self._sdirk, self._series = sdirk, Chebyshev(finest.generator, None)
+        self._implicit_cost = step_seconds(finest.generator)
         sinks = zip(finest.terms.sinks, finest.generator.losses, strict=True)
         self._changing_loss = max(
             (loss.rates.max(initial=0) for term, loss in sinks if not term.is_autonomous), default=0
@@ -96,34 +123,48 @@ class StepPlanner(Integrator):
         )
 
     def plan(self, times: Array) -> Iterator[PlannedStep]:
-        """Steps that end on each of the `times`."""
-        self._end = float(times[-1])
-        for time in times.tolist():
-            for step in self.steps(time):
-                if step.end < time:
-                    yield PlannedStep(step.begin, step.end, self._is_implicit)
-                else:
-                    state = PlannerState(self.controller.state, self._pair)
-                    yield PlannedStep(step.begin, step.end, self._is_implicit, self._errors(), state)
+        """Steps that reach each of the `times`."""
+        self._end, self._coming = float(times[-1]), times[times > self.now]
+        for step in self.steps(self._end):
+            if step.end < self._coming[0]:
+                yield self._planned
+            else:
+                self._coming = self._coming[np.searchsorted(self._coming, step.end, "right") :]
+                yield self._planned._replace(
+                    errors=self._errors(), planner=PlannerState(self.controller.state, self._pair)
+                )
 
     def propose(self, end: float) -> Step:
-        controller, (first, last) = self.controller, self.controller.piece
+        controller, (first, last), frame = self.controller, self.controller.piece, float(self._coming[0])
         if self.now == first and not controller.rejections and self._is_constant(first, last):
             controller.next_step = math.inf  # since exponentials are then exact
         controller.next_step = min(controller.next_step, last - first)
+        if self.now > first and len(self._coming) > 1 and self._finest.space.size <= dense_output.MOST_CELLS:
+            step = controller.propose(end, self._pair.dense_length or frame - self.now)
+            if step.end >= self._coming[1]:
+                return step
         if not self._changing_loss or self._is_constant(first, last):
-            return controller.propose(end)
+            return controller.propose(frame)
         # A stiff exchange leaves a boundary layer of error, which spoils the outflow. It dies down in short last steps.
         shortest = max((last - first) * self._relative_tolerance(self._pair.scale) ** (2 / 3), 1 / self._changing_loss)
-        return controller.propose(end, max((end - self.now) / 2, shortest))
+        return controller.propose(frame, max((frame - self.now) / 2, shortest))
 
     def attempt(self, step: Step) -> float:
-        before, cells, halved = self._pair, self._cells, self._pair.halved
+        before, cells, middle = self._pair, self._cells, (step.begin + step.end) / 2
+        planned = PlannedStep(
+            step.begin,
+            step.end,
+            self._prefers_implicit(step),
+            max(_NEGATIVE * self._relative_tolerance(before.scale), TIME_TOLERANCE / 10),
+            begins_piece=step.begin == step.piece[0],
+            has_sound_rate=not self._changing_loss,
+            is_dense=step.end > self._coming[0],
+        )
         try:
-            planned = PlannedStep(step.begin, step.end, self._prefers_implicit(step))
-            whole, self._is_implicit = _take(self._sdirk, before.whole, planned)
-            for half in pairwise((step.begin, (step.begin + step.end) / 2, step.end)):
-                halved = _take(self._sdirk, halved, PlannedStep(*half, self._is_implicit))[0]
+            whole, rate = _take(self._sdirk, before.whole, planned)
+            self._planned = planned = planned._replace(is_implicit=rate is not None)
+            halfway = _take(self._sdirk, before.halved, planned._replace(end=middle))[0]
+            halved, rate = _take(self._sdirk, halfway, planned._replace(begin=middle))
         except EmptiedError:  # which may be the fault of so long a step
             if step.length < (step.piece[1] - step.piece[0]) / 200:
                 raise
@@ -133,15 +174,30 @@ class StepPlanner(Integrator):
             scale = max(scale, float(halved[:cells].sum()), self._least_scale(*step.piece), DRAINED)
             if not self._is_absolute:
                 gaps[cells:] *= scale / max(np.abs(halved[cells:]).sum(), scale)
-        self._attempted = after = SolutionPair(halved, whole, float(gaps.sum()), scale)
+        window = _after(before.window, planned, halved, rate)
+        dense_ratio = self._dense_ratio(window, step, halfway, scale)
+        dense_length = step.length * min(0.9 * (dense_ratio + 1e-30) ** (-1 / len(window.times)), 2)
+        self._attempted = after = SolutionPair(window, whole, float(gaps.sum()), scale, dense_length)
         # A step passes if the gap is small, or else if it grows no faster than the run can afford.
         allowed = self._relative_tolerance(scale) * scale / 2
         growth = (after.gap - before.gap - 3 * TIME_TOLERANCE * scale) / (allowed * step.length / self._end)
         ratio = min(after.gap / allowed, max(growth, 0.25))
-        return max(ratio, self._ratio_of_survivors(before, after, step)) if self._coarse.sinks else ratio
+        ratio = max(ratio, self._ratio_of_survivors(before, after, step)) if self._coarse.sinks else ratio
+        return dense_ratio if planned.is_dense and dense_ratio > self.error_control.greatest_ratio else ratio
 
     def accept(self, step: Step) -> None:
-        self._pair = self._attempted
+        self._earlier, self._pair = self._pair, self._attempted
+
+    def _dense_ratio(self, window: Window, step: Step, halfway: Array, scale: float) -> float:
+        """The error of dense output over what is allowed. It keeps the errors in `_misses`, as `_errors` has them."""
+        if len(window.times) < 2:
+            return math.inf
+        cells = self._cells
+        misses = np.abs(window.weights(np.array([(step.begin + step.end) / 2]))[0][0] @ window.table - halfway)
+        self._misses = np.concatenate([[misses[:cells].sum()], misses[cells:], _SLOPE * misses[cells:] / step.length])
+        mass = scale if self._has_sources else max(float(halfway[:cells].sum()), DRAINED)
+        of_sinks = np.maximum(misses[cells:] - 1e-14 * np.abs(halfway[cells:]), 0).sum()
+        return float(self._misses[0] + _SLOPE * of_sinks) / (self._relative_tolerance(scale) * mass / 2)
 
     def _relative_tolerance(self, scale: float) -> float:
         return self._tolerance / max(scale, DRAINED) if self._is_absolute else self._tolerance
@@ -150,14 +206,17 @@ class StepPlanner(Integrator):
         """Where a stiff exchange changes in time, exponentials lag behind it, and their order falls to 1 or less."""
         if self._is_constant(*step.piece):
             return False
-        worth = _WORTH_OF_STIFF_ACCURACY if self._changing_loss * step.length > 1 else 1
+        is_stiff = self._changing_loss * step.length > 1 or self._coarse.terms.is_moving
+        worth = _WORTH_OF_STIFF_ACCURACY if is_stiff else 1
         return self._implicit_cost < worth * 4 * self._series.cost(np.array([step.length / 2]))
 
     def _errors(self) -> Array:
-        gaps, cells = self._pair.halved - self._pair.whole, self._cells
-        of_outflow = self._coarse.generator_when(self.now).lost(gaps) if self._coarse.sinks else np.zeros(0)
-        of_masses = np.append(np.abs(gaps[:cells]).sum(), np.abs(gaps[cells:]))
-        return np.append(_ERROR_PER_GAP * of_masses, _OUTFLOW_ERROR_PER_GAP * np.abs(of_outflow))
+        pairs, cells = [self._pair, self._earlier][: 1 + self._planned.is_dense], self._cells
+        gaps = np.array([pair.halved - pair.whole for pair in pairs])
+        of_outflow = self._sdirk.generators(self.now).lost(gaps) if self._coarse.sinks else gaps[:, :0]
+        of_masses = np.column_stack([np.abs(gaps[:, :cells]).sum(axis=1), np.abs(gaps[:, cells:])])
+        errors = np.hstack([_ERROR_PER_GAP * of_masses, _OUTFLOW_ERROR_PER_GAP * np.abs(of_outflow)]).max(axis=0)
+        return errors + self._misses if self._planned.is_dense else errors
 
     def _ratio_of_survivors(self, before: SolutionPair, after: SolutionPair, step: Step) -> float:
         """The gap over the mass that is left may grow by the tolerance in a step, and by as much for each e-fold."""
@@ -177,6 +236,8 @@ class StepPlanner(Integrator):
 
     def _find_constancy(self, first: float, last: float) -> bool:
         """Whether nothing changes within a piece, as between two switches."""
+        if self._coarse.terms.is_moving:
+            return False
         samples = (self._generators(scheme, first, last, 0, 0.31, 1) for scheme in (self._coarse, self._finest))
         return all(a.has_rates_of(b) for generators in samples for a, b in pairwise(generators))
 
@@ -193,32 +254,50 @@ class StepPlanner(Integrator):
 
 
 def planned_frames(
-    scheme: Scheme,
-    start: MassesAt,
+    sdirk: SDIRK4,
+    start: Array,
     times: Array,
-    breakpoints: Breakpoints,
     steps: Iterable[PlannedStep],
+    since: FollowerState | None,
     on_time: OnTime,
-) -> Iterator[tuple[Array, Array, Array, SolverState]]:
-    """By the planner's steps: each frame's masses, its outflow, its errors in time, and the state to go on from."""
-    sdirk, coming = SDIRK4(scheme, breakpoints), iter(steps)
-    masses, step = start.masses, PlannedStep(start.now, start.now, False)
-    for time in times.tolist():
-        while step.end < time:
-            masses = _take(sdirk, masses, step := next(coming))[0]
+) -> Iterator[Batch]:
+    """By the planner's steps."""
+    scheme, coming, done = sdirk.scheme, iter(steps), 0
+    window, errors, is_dense = (
+        (since.window, since.errors, since.is_dense) if since else (Window.at(0.0, start), None, False)
+    )
+    while done < len(times):
+        while window.now < times[done]:
+            step = next(coming)
+            window = _after(window, step, *_take(sdirk, window.state, step))
+            errors, is_dense = step.errors, step.is_dense
             on_time(step.end)
-        outflow = scheme.generator_when(time).outflow(masses) if scheme.sinks else np.zeros(0)
-        errors = np.zeros(1 + 2 * scheme.sinks) if step.errors is None else step.errors
-        yield masses, outflow, errors, MassesAt(time, masses)
+        errors = np.zeros(1 + 2 * scheme.sinks) if errors is None else errors
+        reached, done = times[done : (last := int(np.searchsorted(times, window.now, "right")))], last
+        if is_dense:
+            found: Iterable[tuple[Array, Array]] = window.frames(reached, scheme.space.size, scheme.terms.sink_signs)
+        else:
+            outflow = sdirk.generators.assemble(window.now).outflow(window.state) if scheme.sinks else np.zeros(0)
+            found = [(window.state[None].copy(), outflow[None])] * len(reached)
+        for states, outflows in found:
+            yield Batch(states, outflows, np.tile(errors, (len(states), 1)), FollowerState(window, errors, is_dense))
 
 
-def _take(sdirk: SDIRK4, state: Array, step: PlannedStep) -> tuple[Array, bool]:
-    """The new state, and whether the step was implicit. One that goes negative is taken again by exponentials."""
+def _after(window: Window, step: PlannedStep, state: Array, rate: Array | None) -> Window:
+    window = window.restarted() if step.begins_piece else window
+    most = 6 if len(state) <= dense_output.MOST_CELLS else 1
+    return window.after(step.end, state, rate if step.has_sound_rate else None, most)
+
+
+def _take(sdirk: SDIRK4, state: Array, step: PlannedStep) -> tuple[Array, Array | None]:
+    """The new state, and its rate if the step was implicit. One that goes negative is retaken by exponentials."""
     if step.is_implicit:
-        reached = sdirk.step(state, step.begin, step.end - step.begin)
+        reached, rate = sdirk.step(state, step.begin, step.end - step.begin)
         masses = reached[: sdirk.scheme.space.size]
-        if -masses[masses < 0].sum() < TIME_TOLERANCE / 10 * max(total := masses.sum(), DRAINED):
+        if masses.min() >= 0:
+            return reached, rate
+        if -masses[masses < 0].sum() < step.most_negative * max(total := masses.sum(), DRAINED):
             np.maximum(masses, 0, out=masses)
             masses *= total / (masses.sum() or 1)
-            return reached, True
-    return magnus_step(sdirk.scheme, sdirk.breakpoints, state, step.begin, step.end - step.begin), False
+            return reached, rate
+    return magnus_step(sdirk.scheme, sdirk.breakpoints, state, step.begin, step.end - step.begin), None

@@ -4,7 +4,7 @@ import pkgutil
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from fpsolve.errors import InputError
 from fpsolve.runtime.arrays import Array
@@ -57,6 +57,15 @@ class Checkpoint(SolverState):
 
 
 AFRESH = Checkpoint()
+
+
+class Batch(NamedTuple):
+    """Some frames as an integrator gives them, and the state to go on from after any of them."""
+
+    states: Array  # the masses of the cells and the sinks
+    outflows: Array
+    step_errors: Array | None  # as `Frames` has them
+    saved: SolverState
 
 
 def as_tree(value: Any) -> Any:

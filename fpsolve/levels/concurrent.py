@@ -1,5 +1,6 @@
 """Several levels followed side by side, frame for frame."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -47,7 +48,8 @@ class ConcurrentLevels(ExitStack):
         most = since.interval or (len(times) // _FEWEST_SLOW_BLOCKS if is_slow else len(times))
         self._times, self._cells, self._block = times[since.frames :], cells, max(1, min(_BLOCK // cells, most))
         self._since = LevelStates.expect(since.state) or LevelStates({})
-        self._planner_states: dict[float, PlannerState] = {}  # at the frames that it has reached ahead of the reader
+        # After each step that has reached a frame ahead of the reader.
+        self._planner_states = deque([self._since.planner] if self._since.planner else [])
         steps = plan_steps(self._times, self._since.planner)
         self._steps = SharedIterator(_without_states(steps, self._planner_states))
         self._streams: dict[Level, Iterator[Frames]] = {}
@@ -71,16 +73,18 @@ class ConcurrentLevels(ExitStack):
         """Each block on every level, and the state of them all."""
         for blocks in zip(*map(self.start, levels), strict=True):
             times = blocks[0].time.tolist()
-            planner = [self._planner_states.pop(time, None) for time in times][-1]
+            while len(self._planner_states) > 1 and self._planner_states[0].controller.now < times[-1]:
+                self._planner_states.popleft()
+            planner = self._planner_states[0] if self._planner_states else None
             states = {_name(level): block.state for level, block in zip(levels, blocks, strict=True)}
             yield blocks, LevelStates(states, planner) if times[-1] > 0 else None
 
 
-def _without_states(steps: Iterator[PlannedStep], states: dict[float, PlannerState]) -> Iterator[PlannedStep]:
+def _without_states(steps: Iterator[PlannedStep], states: deque[PlannerState]) -> Iterator[PlannedStep]:
     """The steps are kept for the whole run. The planner's states go into `states`, to be kept until their frames."""
     for step in steps:
         if step.planner:
-            states[step.end] = step.planner
+            states.append(step.planner)
         yield step._replace(planner=None)
 
 

@@ -8,16 +8,19 @@ from typing import Self, TypeVar
 import numpy as np
 
 from fpsolve.config.case import Case
-from fpsolve.discretisation.initial import sample_masses
+from fpsolve.discretisation.curved_walls import can_cut
+from fpsolve.discretisation.initial import sample_masses, shared_out
 from fpsolve.discretisation.potential import sample_domain
 from fpsolve.errors import located
-from fpsolve.fields.breakpoints import STEADY, find_breakpoints
+from fpsolve.fields.breakpoints import STEADY, Breakpoints, find_breakpoints
 from fpsolve.generators.domain import Equilibrium
 from fpsolve.integrators.non_autonomous import PlannedStep, PlannerState
 from fpsolve.integrators.state import SolverState
 from fpsolve.levels.frames import Frames
 from fpsolve.levels.mass_transfer import MassTransfer
+from fpsolve.levels.remapping import remapping_error
 from fpsolve.levels.transfer import Transfer
+from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Boundary, Space
 from fpsolve.runtime.arrays import Array
@@ -27,10 +30,21 @@ from fpsolve.subgrid import subgrid_error
 NO_MASS = 1e-290  # the scale of an empty frame
 
 
+def breakpoints_of(case: Case) -> Breakpoints:
+    if (end := min(case.end, case.terms.meeting)) and not case.terms.is_autonomous:
+        return find_breakpoints(case.terms.coefficients, case.space, end, case.terms.averaged)
+    return STEADY
+
+
 class Level(ABC):
     """The level that `leads` gives the answer; the others only tell its error.
 
     The levels of one trial for an accuracy know the shape of the `finest` of them, since they must take the same flux.
+
+    Attributes
+    ----------
+    parts
+        The case and the domain of each state. `shape` has the state first, if the case has any.
     """
 
     fewest_cells_for_thread = 4000
@@ -43,28 +57,52 @@ class Level(ABC):
         leads: bool = False,
         smooth_point: bool = False,
         finest: tuple[int, ...] | None = None,
+        breakpoints: Breakpoints | None = None,
     ) -> None:
-        self._case, self.space, self.leads, self.breakpoints = case, space, leads, STEADY
-        self._finest = finest
-        end = 0.0 if case.times is None else float(case.times[-1])
-        if end and not case.terms.is_autonomous:
-            self.breakpoints = find_breakpoints(case.terms.coefficients, case.space, end, case.terms.averaged)
-        self.domain = sample_domain(case, space, self.breakpoints.samples)
+        self._case, self.leads, self._finest = case, leads, finest
+        self.breakpoints = breakpoints or breakpoints_of(case)
+        self._sample(space, smooth_point, cut=can_cut(case))
+        if isinstance(self.space, CutLattice) and self._drops_cut_cells():
+            self._sample(space, smooth_point, cut=False)
+        self.gibbs = self.gibbs_of(self._given if case.initial else None)
+
+    def _sample(self, space: Space, smooth_point: bool, *, cut: bool) -> None:
+        """The domain and the start."""
+        case, times = self._case, self.breakpoints.samples
+        self.parts = [(part, sample_domain(part, space, times, cut=cut)) for part in case.parts.values() or [case]]
+        self.domain = self.parts[0][1]
+        self.space = self.domain.space
+        self.shape = (len(case.states), *space.shape) if case.states else space.shape
         if case.initial:
             with located("initial"):
-                self._given = sample_masses(
-                    case.initial,
-                    case.start_density,
-                    self.domain,
-                    smooth_point=smooth_point,
-                    edges=self.edges,
-                    nodes=self.nodes(0) if self.edges else None,
-                )
-        elif case.initial_mass > 0:
-            self._given = self.domain.volumes / self.domain.volumes.sum()
+                starts = [self._start_of(state, smooth_point) for state in range(len(self.parts))]
         else:
-            self._given = np.zeros(space.size)
-        self.gibbs = self.gibbs_of(self._given if case.initial else None)
+            starts = [self.domain.volumes / self.domain.volumes.sum() * (case.initial_mass > 0)] * len(self.parts)
+        self._given = shared_out(starts, case.start_shares, self.space) if case.states else starts[0]
+
+    def _start_of(self, state: int, smooth_point: bool) -> Array:
+        """All of the start, as one state would hold it."""
+        assert self._case.initial
+        return sample_masses(
+            self._case.initial, self._case.start_density, self.parts[state][1], smooth_point=smooth_point
+        )
+
+    def _drops_cut_cells(self) -> bool:
+        """Whether its flux turns out to need whole cells."""
+        return False
+
+    @property
+    def volumes(self) -> Array:
+        """Of the cells of each state in turn, as the masses have them."""
+        return np.tile(self.space.volumes, len(self.parts)) if self._case.states else self.space.volumes
+
+    def summed(self, masses: Array) -> Array:
+        """Masses (frame, cell), over the states."""
+        return masses.reshape(len(masses), -1, self.space.size).sum(axis=1) if self._case.states else masses
+
+    def storage_error(self, masses: Array) -> Array | float:
+        """In L1, of putting these masses on the stated cells, where a side with `at` has stretched its own."""
+        return remapping_error(self.lattice, self._case.terms.walls, masses) if self._case.terms.walls else 0.0
 
     def on(self, space: Space) -> Self:
         """The same case on other cells."""
@@ -148,8 +186,9 @@ class Level(ABC):
 
     @cached_property
     def subgrid_error(self) -> Callable[[Array], Array | float]:
-        """From masses (frame, cell) to the error that comes of features between the centres."""
-        return subgrid_error(self._case, self.domain, self.breakpoints.samples, self.upscaled_cells, self.edges)
+        """From `summed` masses to the error that comes of features between the centres."""
+        every = [subgrid_error(*part, self.breakpoints.samples, self.upscaled_cells, self.edges) for part in self.parts]
+        return lambda masses: sum(measure(masses) for measure in every)
 
     @property
     def start(self) -> Array:
@@ -172,7 +211,7 @@ class Level(ABC):
     @cached_property
     def closed_equilibrium(self) -> Array:
         """The masses of the potential's Gibbs state, as if no edge absorbed."""
-        return self.domain.equilibrium().masses
+        return (self.domain.flat() if self._case.states else self.domain).equilibrium().masses
 
     @property
     def lattice(self) -> Lattice:

@@ -4,22 +4,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import Self
 
 import numpy as np
 
 from fpsolve.discretisation.boundary_layers import BoundaryLayers
+from fpsolve.discretisation.initial import sample_masses
 from fpsolve.discretisation.scheme import Regime, Scheme
-from fpsolve.discretisation.schemes import discretise
+from fpsolve.discretisation.schemes import discretise_case
 from fpsolve.errors import EmptiedError, FpsolveError
 from fpsolve.generators.domain import Equilibrium
 from fpsolve.generators.generator import Generator
 from fpsolve.integrators.exponential.action import TIME_TOLERANCE, exponential_action
+from fpsolve.integrators.generator_in_time import GeneratorInTime
 from fpsolve.integrators.method_switching import SwitchingState, switching_frames
-from fpsolve.integrators.non_autonomous import PlannedStep, PlannerState, StepPlanner, planned_frames
+from fpsolve.integrators.non_autonomous import FollowerState, PlannedStep, PlannerState, StepPlanner, planned_frames
+from fpsolve.integrators.sdirk import SDIRK4
 from fpsolve.integrators.ssprk import SSPRK104
-from fpsolve.integrators.state import MassesAt, SolverState
+from fpsolve.integrators.state import Batch, MassesAt, SolverState
 from fpsolve.levels.frames import Frames
 from fpsolve.levels.level import Level
 from fpsolve.levels.pilot import regime_of
@@ -30,11 +32,10 @@ from fpsolve.runtime.progress import UNLESS_AT_REST, OnTime, ignore
 from fpsolve.stationary.open_system import open_steady_state, steady_outflow
 from fpsolve.stationary.steady_state import steady_masses
 from fpsolve.terms.sampled import instant
+from fpsolve.terms.terms import Terms
 
 _SLOW = 0.3  # seconds by the cost model
-
-# For some frames: the cells' and sinks' masses, the outflows and the steps' errors. Last, the state to go on from.
-_Block = tuple[Array, Array, Array | None, SolverState]
+_QUICK = 5000  # cells times breakpoints
 
 
 class LinearLevel(Level):
@@ -42,12 +43,33 @@ class LinearLevel(Level):
 
     @cached_property
     def scheme(self) -> Scheme:
-        times = self.breakpoints.samples
-        return self.scheme_for(regime_of(self._case, times, self.domain, lambda: self._given, self._finest))
+        def start() -> Array:
+            if "_given" in vars(self):
+                return self.summed(self._given[None])[0]
+            return Level._start_of(self, 0, False)  # since the start of a state with edges waits for the scheme
 
-    def scheme_for(self, regime: Regime) -> Scheme:
-        case = self._case
-        return discretise(case.terms, self.domain, self.breakpoints.samples, case.mass, regime, case.start_point)
+        times = self.breakpoints.samples
+        return self.scheme_for(*(regime_of(case, times, domain, start, self._finest) for case, domain in self.parts))
+
+    def scheme_for(self, *regimes: Regime) -> Scheme:
+        """Given one for each state."""
+        return discretise_case(
+            self._case, [domain for _, domain in self.parts], self.breakpoints.samples, regimes, self._case.mass
+        )
+
+    def _start_of(self, state: int, smooth_point: bool) -> Array:
+        case, domain = self.parts[state]
+        if case.terms.flux.is_ito and case.initial and (scheme := self.scheme.parts[state]).edges:
+            edges, nodes = scheme.edges, scheme.nodes(0)
+            return sample_masses(
+                case.initial, case.start_density, domain, smooth_point=smooth_point, edges=edges, nodes=nodes
+            )
+        return super()._start_of(state, smooth_point)
+
+    def _drops_cut_cells(self) -> bool:
+        if is_dropped := self.scheme.has_advection or bool(self.edges):
+            del self.scheme
+        return is_dropped
 
     @cached_property
     def has_steady_state(self) -> bool:
@@ -70,11 +92,10 @@ class LinearLevel(Level):
         try:
             yield
         except EmptiedError as error:
-            sources = (
-                each for time in self.breakpoints.samples for each in self.scheme.assembled(instant(time)).sources
-            )
+            sources = (each for time in self.breakpoints.samples for each in self.scheme.sources(time))
             sinks = self._case.terms.sinks
-            error.key = next((sinks[sink].key for sink, _, masses in sources if masses.min() < 0), "equation")
+            keys = (sinks[sink].key for sink, _, masses in sources if masses.min() < 0)
+            error.key = next(keys, error.key or "equation")
             raise
 
     @property
@@ -84,28 +105,32 @@ class LinearLevel(Level):
     @property
     def vanishes(self) -> bool:
         terms = self._case.terms
-        return bool(terms.boundaries or terms.has_sources or self.scheme.advected)
+        return bool(
+            terms.boundaries or terms.has_sources or terms.nonlinear or self.scheme.advected or self._case.states
+        )
 
     @property
     def order(self) -> float:
         """Under weak noise or in phase space, an error of fifth order on coarse cells can hide one of second."""
-        is_mixed = self.scheme.regime.is_weak or self._case.terms.flux.velocity_axes
+        is_mixed = any(part.regime.is_weak for part in self.scheme.parts) or self._case.terms.flux.velocity_axes
         return max(super().order, 2.5) if is_mixed else super().order
 
     @property
     def upscaled_cells(self) -> Array:
-        return self.scheme.upscaled_cells
+        return np.concatenate([part.upscaled_cells for part in self.scheme.parts])
 
     @property
     def edges(self) -> Sequence[Boundary]:
-        return self.scheme.edges if self._case.terms.flux.is_ito and not self._case.mesh else ()
+        return list(dict.fromkeys(edge for part in self.scheme.parts for edge in part.edges))
 
     def nodes(self, time: float) -> list[Array]:
         return self.scheme.nodes(time)
 
     def is_slow(self, end: float) -> bool:
-        if not self._case.terms.is_autonomous or not self.is_stepped:
-            return self.is_stepped
+        if not self._case.terms.is_autonomous:
+            return self.scheme.has_advection or self.scheme.space.size * len(self.breakpoints.cuts) > _QUICK
+        if not self.is_stepped:
+            return False
         return self._ssprk().cost(end) > _SLOW
 
     def _ssprk(self) -> SSPRK104:
@@ -118,7 +143,7 @@ class LinearLevel(Level):
         if not self._case.terms.is_autonomous:
             return f"the coefficients change with t, which takes steps of {step:.1e} on {self.space.describe()}"
         rates = self.scheme.generator.exit_rates
-        place = self.space.describe_cell(int(rates.argmax()))
+        place = self.scheme.space.describe_cell(int(rates.argmax()))
         fastest = f"mass leaves the cell at {place} at the rate {rates.max():.1e}"
         return f"{fastest}, and {self.space.describe()} are too many for implicit steps to be quicker"
 
@@ -137,7 +162,7 @@ class LinearLevel(Level):
 
     @cached_property
     def _linear(self) -> Generator:
-        return self.scheme.linear(np.zeros(self.space.size, bool))
+        return self.scheme.linear(np.zeros(self.scheme.space.size, bool))
 
     @property
     def _limit(self) -> Array:
@@ -164,13 +189,25 @@ class LinearLevel(Level):
         self, finest: Self, own: Self, times: Array, since: PlannerState | None = None
     ) -> Iterator[PlannedStep]:
         """With an error well under that which a grid like `own` usually has, and less still where that is cheap."""
-        tolerance = min((1 if own.space.size < 20_000 else 8) / max(own.space.extent) ** 2, 3e-4)
+        start, is_absolute = self.scheme.initial_state(self.start), bool(self._case.solver.accuracy)
+        planner = StepPlanner(self._sdirk(), start, finest.scheme, own._tolerance, since, is_absolute=is_absolute)
+        yield from planner.plan(np.minimum(times, self._case.terms.meeting))
+
+    @property
+    def _tolerance(self) -> float:
         if accuracy := self._case.solver.accuracy:
-            tolerance = accuracy / self._case.mass / 8
-        start = self.scheme.initial_state(self.start)
-        yield from StepPlanner(
-            self.scheme, start, finest.scheme, self.breakpoints, tolerance, since, is_absolute=bool(accuracy)
-        ).plan(times)
+            return accuracy / self._case.mass / 8
+        return min((1 if self.space.size < 20_000 else 8) / max(self.space.extent) ** 2, 3e-4)
+
+    @cached_property
+    def _generators(self) -> GeneratorInTime:
+        """All the levels of an estimate interpolate alike, or nearly so."""
+        cells, scheme = max(self._case.space.extent), self.scheme
+        tolerance = min(self._tolerance if self._case.solver.accuracy else 1 / cells**2, 3e-5)
+        return GeneratorInTime(scheme.generator_when, self.breakpoints, tolerance, scheme.space.size)
+
+    def _sdirk(self) -> SDIRK4:
+        return SDIRK4(self.scheme, self.breakpoints, self._generators)
 
     def current(self) -> Array:
         """Of drift and diffusion. The jumps of other terms cross no faces."""
@@ -179,10 +216,7 @@ class LinearLevel(Level):
             parts = [sampled.drift(axis) * density.reshape(self.space.shape) for axis in range(self.space.ndim)]
             return np.stack(parts, axis=-1)
         masses, generator = self.steady()
-        is_local = all(term.is_local for term in self._case.terms.others)
-        if not is_local and (jumps := self.scheme.assembled(instant(0)).jumps):
-            generator = generator.with_jumps(jumps[0], jumps[1], -jumps[2])
-        return self.scheme.current(generator, masses)
+        return self.scheme.current(self.scheme.without_own_jumps(generator), masses)
 
     def follow(
         self,
@@ -193,13 +227,13 @@ class LinearLevel(Level):
         on_time: OnTime = ignore,
     ) -> Iterator[Frames]:
         with self._naming_negative_source():
-            first = 0
-            for state, outflow, errors, saved in self._blocks(times, block, steps, since, on_time):
+            first, cells, meeting = 0, self.scheme.space.size, self._case.terms.meeting
+            for state, outflow, errors, saved in self._blocks(np.minimum(times, meeting), block, steps, since, on_time):
                 when, first = times[first : first + len(state)], first + len(state)
                 if self._case.terms.has_sources and self.scheme.fixed_masses(0) is not None:
                     fixed, rates = map(np.array, zip(*map(self._fixed_masses, when.tolist()), strict=True))
-                    state, outflow = state + fixed, outflow + rates[:, self.space.size :]
-                masses, absorbed = state[:, : self.space.size], state[:, self.space.size :]
+                    state, outflow = state + fixed, outflow + rates[:, cells:]
+                masses, absorbed = state[:, :cells], state[:, cells:]
                 if when[0] == 0 and self.scheme.sinks:  # before the boundary has had its effect
                     masses[0], absorbed[0] = self.start, 0
                 sizes = np.maximum(masses.sum(axis=1), self.start.sum()) if self._case.terms.has_sources else 1
@@ -208,7 +242,8 @@ class LinearLevel(Level):
                     error = error + self._layers.mass_error(masses) * (when > 0)
                     errors = np.zeros((len(when), 1 + 2 * self.scheme.sinks)) if errors is None else errors.copy()
                     errors[:, -self.scheme.sinks :] += self._layers.outflow_errors(masses)
-                yield Frames(when, masses, absorbed, outflow, error, saved, errors)
+                frames = Frames(when, masses, absorbed, outflow, error, saved, errors)
+                yield _squeezed_out(frames, when > meeting, self._case.terms) if when[-1] > meeting else frames
 
     def _fixed_masses(self, time: float) -> tuple[Array, Array]:
         """What the cells hold whose density is fixed, and its rate of change."""
@@ -221,7 +256,7 @@ class LinearLevel(Level):
 
     def _blocks(
         self, times: Array, block: int, steps: Iterable[PlannedStep], since: SolverState | None, on_time: OnTime
-    ) -> Iterator[_Block]:
+    ) -> Iterator[Batch]:
         """This is where the integrator is chosen."""
         scheme, breakpoints = self.scheme, self.breakpoints
         start = scheme.initial_state(self.start) if self.is_stepped or scheme.sinks else self.start
@@ -231,13 +266,15 @@ class LinearLevel(Level):
             def linear() -> Generator:
                 return self._linear if steady is None else self.steady()[1]
 
-            return _stacked(switching_frames(scheme, start, steady, linear, times, breakpoints, saved, on_time), block)
-        origin = MassesAt.expect(since) or MassesAt(0.0, start)
+            frames = switching_frames(scheme, start, steady, linear, times, breakpoints, saved, on_time)
+            return in_blocks(_single(frames), block)
         if scheme.terms.is_autonomous:
-            return self._exponential_blocks(origin, times, block, on_time)
-        return _stacked(planned_frames(scheme, origin, times, breakpoints, steps, on_time), block)
+            return self._exponential_blocks(MassesAt.expect(since) or MassesAt(0.0, start), times, block, on_time)
+        return in_blocks(
+            planned_frames(self._sdirk(), start, times, steps, FollowerState.expect(since), on_time), block
+        )
 
-    def _exponential_blocks(self, origin: MassesAt, times: Array, block: int, on_time: OnTime) -> Iterator[_Block]:
+    def _exponential_blocks(self, origin: MassesAt, times: Array, block: int, on_time: OnTime) -> Iterator[Batch]:
         scheme, done = self.scheme, 0
         for states in exponential_action(
             scheme.generator,
@@ -250,10 +287,48 @@ class LinearLevel(Level):
             on_time=lambda span: on_time(origin.now + span),
         ):
             done += len(states)
-            yield states, scheme.generator.outflow(states), None, MassesAt(times[done - 1], states[-1])
+            yield Batch(states, scheme.generator.outflow(states), None, MassesAt(times[done - 1], states[-1]))
 
 
-def _stacked(frames: Iterator[tuple[Array, Array, Array, SolverState]], block: int) -> Iterator[_Block]:
-    while some := list(islice(frames, block)):
-        states, outflows, errors, saved = zip(*some, strict=True)
-        yield np.array(states), np.array(outflows), np.array(errors), saved[-1]
+def _squeezed_out(frames: Frames, is_after: Array, terms: Terms) -> Frames:
+    """Once the walls have met, the little that was left between them has gone too, mostly as the outflows show."""
+    left = frames.masses.sum(axis=1) * is_after
+    shares = (np.maximum(frames.outflow, 0) + 1e-300) * [
+        term in terms.dirichlet and term.is_homogeneous for term in terms.sinks
+    ]
+    absorbed = frames.absorbed + left[:, None] * shares / shares.sum(axis=1, keepdims=True)
+    is_before = ~is_after[:, None]
+    return frames._replace(
+        masses=frames.masses * is_before,
+        absorbed=absorbed,
+        outflow=frames.outflow * is_before,
+        error=frames.error + left,
+    )
+
+
+def _single(frames: Iterator[tuple[Array, Array, Array, SolverState]]) -> Iterator[Batch]:
+    return (Batch(state[None], outflow[None], errors[None], saved) for state, outflow, errors, saved in frames)
+
+
+def in_blocks(batches: Iterator[Batch], block: int) -> Iterator[Batch]:
+    """Of so many frames each, but for the last."""
+    held: list[Batch] = []
+    count = 0
+    for batch in batches:
+        while count + len(batch.states) >= block:
+            yield _joined([*held, _rows(batch, slice(block - count))])
+            held, batch, count = [], _rows(batch, slice(block - count, None)), 0
+        if len(batch.states):
+            held, count = [*held, batch], count + len(batch.states)
+    if held:
+        yield _joined(held)
+
+
+def _rows(batch: Batch, rows: slice) -> Batch:
+    errors = None if batch.step_errors is None else batch.step_errors[rows]
+    return Batch(batch.states[rows], batch.outflows[rows], errors, batch.saved)
+
+
+def _joined(batches: Sequence[Batch]) -> Batch:
+    states, outflows, errors, saved = zip(*batches, strict=True)
+    return Batch(np.vstack(states), np.vstack(outflows), None if errors[0] is None else np.vstack(errors), saved[-1])

@@ -23,13 +23,13 @@ class MassTransfer:
         self._axes = {axis: _halves(a, b) for axis, (a, b) in enumerate(pairs, 1) if a.cells != b.cells}
 
     def __call__(self, masses: Array) -> Array:
-        masses = masses.reshape(-1, *self._shape)
+        frames, masses = len(masses), masses.reshape(-1, *self._shape)
         for axis, (low, high) in self._axes.items():
             lines = masses.swapaxes(axis, -1)
             totals = lines.sum(axis=-1, keepdims=True)
             below = np.concatenate([low(lines), totals - high(lines[..., ::-1])[..., ::-1], totals], axis=-1)
             masses = np.diff(np.maximum.accumulate(np.minimum(below, totals), axis=-1), prepend=0).swapaxes(axis, -1)
-        return masses.reshape(len(masses), -1) * self._inside
+        return (masses.reshape(len(masses), -1) * self._inside).reshape(frames, -1)
 
 
 def _halves(source: Line, target: Line) -> tuple["_CumulativeMass", "_CumulativeMass"]:

@@ -63,9 +63,13 @@ def _find(
     case: Case, times: Sequence[float], domain: Domain, start: Callable[[], Array], cells: Shape | None
 ) -> Regime:
     flux = case.terms.flux
-    if flux.velocity_axes or not (flux.has_noise and (flux.drift or (case.time and _has_force(flux)))):
+    if case.grid.coordinates or case.terms.nonlinear or (case.mesh and not flux.is_isotropic):  # which have no blend
         return PLAIN
-    if flux.keeps_gibbs and not case.terms.has_sources and _fall(domain, start()) < _SHALLOW:
+    if flux.velocity_axes or not (
+        flux.has_noise and (flux.drift or case.terms.is_moving or (case.time and _has_force(flux)))
+    ):
+        return PLAIN
+    if flux.keeps_gibbs and case.terms.is_thermal and not case.terms.has_sources and _fall(domain, start()) < _SHALLOW:
         return PLAIN
     if case.mesh:  # which cannot be coarsened
         finer = (case.space.size / domain.space.size) ** (1 / case.space.dimension) * (4 if case.solver.accuracy else 1)
@@ -139,7 +143,7 @@ class _Pilot:
         return bool(case.sets or scheme.sinks or is_peak.sum() > 1)
 
     def _frames(self, scheme: Scheme) -> Iterator[tuple["_Faces", Array]]:
-        if self._case.times is None or not (end := self._case.times[-1]):
+        if self._case.times is None or not (end := min(self._case.times[-1], scheme.terms.meeting)):
             return
         frames = self._case.times[self._case.times > 0]
         # Powers of 4 before the end, so that the verdict hardly depends on which frames are asked for.
@@ -159,8 +163,9 @@ class _Pilot:
 
 def long_time_masses(scheme: Scheme) -> Array:
     """The steady state under the first-order flux. Where mass only drains, it is fed evenly."""
-    chain, even = scheme.first_order, scheme.free * scheme.space.volumes / scheme.space.volumes.sum()
-    source = np.abs(_source(chain)) if scheme.terms.has_sources else even * bool(scheme.sinks)
+    chain, even = scheme.recycling(scheme.first_order), scheme.free * scheme.space.volumes / scheme.space.volumes.sum()
+    is_fed = scheme.terms.has_sources and not scheme.terms.reactions
+    source = np.abs(_source(chain)) if is_fed else even * bool(chain.loss_rates().any())
     masses = np.nan_to_num(markov_limit(chain, even, source))
     return masses / masses.max()
 

@@ -35,7 +35,7 @@ class Transfer:
 
     def _interpolated(self, masses: Array) -> Array:
         """It may be below the floor, or NaN."""
-        density = masses / self._source.lattice.volumes
+        density = masses.reshape(-1, self._source.space.size) / self._source.lattice.volumes
         if self._source.has_walls:
             density[:, ~self._source.inside] = np.nan
         density += self.floor
@@ -47,11 +47,13 @@ class Transfer:
     def log_density(self, masses: Array) -> Array:
         logs = np.ascontiguousarray(self._interpolated(masses))
         _correct(logs, math.log(self.floor), self._defect, self._near_equilibrium)
-        return logs
+        return logs.reshape(len(masses), -1)
 
     def masses_of(self, log_density: Array) -> Array:
         """It overwrites its argument."""
-        _to_masses(log_density, self.floor, np.ascontiguousarray(self._target.volumes))
+        _to_masses(
+            log_density.reshape(-1, self._target.space.size), self.floor, np.ascontiguousarray(self._target.volumes)
+        )
         return log_density
 
     def __call__(self, masses: Array) -> Array:

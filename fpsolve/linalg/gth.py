@@ -44,7 +44,7 @@ class GTHFactors:
                 f"a factorisation needs {needed / 1e9:.3g} GB of memory, which is not free; use fewer cells"
             )
         stack, room, *factors = (np.empty(size, loss_rates.dtype) for size in sizes)
-        _factor(tuple(links), fronts[:6], loss_rates, subtracting, stack, room, *factors)
+        factorise(tuple(links), fronts[:6], loss_rates, subtracting, stack, room, *factors)
         return cls(fronts, loss_rates, *factors)
 
     def solve(self, sources: Array, scale: float = 1.0, *, transposed: bool = False) -> Array:
@@ -57,7 +57,7 @@ class GTHFactors:
         if len(self.fronts.order) < len(result):
             result *= np.divide(scale, self.loss_rates, out=np.ones_like(self.loss_rates), where=self.loss_rates != 0)
         onward, back = (self.arrivals, self.probabilities) if transposed else (self.probabilities, self.arrivals)
-        _solve(self.fronts[:6], scale, self.diagonal, onward, back, transposed, sources, result)
+        substitute(self.fronts[:6], scale, self.diagonal, onward, back, transposed, sources, result)
         return result
 
     def symmetrise(self) -> None:
@@ -104,7 +104,7 @@ def _symmetrise(pivots: Array, starts: Array, diagonal: Array, probabilities: Ar
 
 
 @kernel
-def _factor(
+def factorise(
     links: tuple[Array, ...],
     fronts: tuple[Array, ...],
     loss_rates: Array,
@@ -193,7 +193,7 @@ def _eliminate(rates: Array, count: int, subtracting: bool, diagonal: Array) -> 
 
 
 @kernel
-def _solve(
+def substitute(
     fronts: tuple[Array, ...],
     scale: float,
     diagonal: Array,

@@ -6,12 +6,15 @@ from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
 
 
-def boundary_links(mesh: Mesh, is_fixed: Array) -> tuple[Array, Array, Array]:
-    """As `Mesh.links`, from such inner vertices to the corners of a facet all of which are `is_fixed`.
+def boundary_links(
+    mesh: Mesh, links: tuple[Array, Array, Array], is_fixed: Array, stretch: float = 1.0
+) -> tuple[Array, Array, Array]:
+    """More `links`, from such inner vertices to the corners of a facet all of which are `is_fixed`.
 
     A cell's faces enclose it, so what its links' faces leave over is the area that it has on the boundary.
+    Cells that are Voronoi's in another metric may be longer by the factor `stretch`.
     """
-    (below, above, weights), (near, facets, normals) = mesh.links, _near_boundary(mesh)
+    (below, above, weights), (near, facets, normals) = links, _near_boundary(mesh, stretch)
     wanted = is_fixed[facets].all(axis=1)
     near, facets, normals = near[wanted], facets[wanted], normals[wanted]
     remainder = mesh.net_inflows(below, above, (mesh.points[above] - mesh.points[below]) * weights[:, None])
@@ -20,7 +23,7 @@ def boundary_links(mesh: Mesh, is_fixed: Array) -> tuple[Array, Array, Array]:
     return np.repeat(near[kept], corners), facets[kept].ravel(), np.repeat(extra[kept] / corners, corners)
 
 
-def _near_boundary(mesh: Mesh) -> tuple[Array, Array, Array]:
+def _near_boundary(mesh: Mesh, stretch: float) -> tuple[Array, Array, Array]:
     """The inner vertices whose cells may touch the boundary, each with the nearest facet and the normal to it.
 
     They are sought along the links, so that no other sheet of a surface is among them.
@@ -29,7 +32,7 @@ def _near_boundary(mesh: Mesh) -> tuple[Array, Array, Array]:
 
     corners, (below, above, _) = mesh.points[mesh.boundary_facets], mesh.links
     middles = corners.mean(axis=1)
-    radii = mesh.dimension / 2 * np.linalg.norm(corners - middles[:, None], axis=2).max(axis=1)
+    radii = stretch * mesh.dimension / 2 * np.linalg.norm(corners - middles[:, None], axis=2).max(axis=1)
     ends = np.concatenate([below, above, np.arange(mesh.size)]), np.concatenate([above, below, np.arange(mesh.size)])
     adjacency = csr_array((np.ones(len(ends[0])), ends))
     facets, near, count = np.repeat(np.arange(len(corners)), mesh.dimension), mesh.boundary_facets.ravel(), 0

@@ -19,7 +19,7 @@ class Crop:
     @cached_property
     def lattice(self) -> Lattice:
         lines = zip(self.whole.lines, self.bounds, strict=True)
-        return Lattice(tuple(replace(line, edges=line.edges[low : high + 1]) for line, (low, high) in lines))
+        return self.whole.with_lines([replace(line, edges=line.edges[low : high + 1]) for line, (low, high) in lines])
 
     def cut(self, values: Array) -> Array:
         return values.reshape(self.whole.shape)[self._slices].ravel()

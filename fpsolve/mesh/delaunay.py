@@ -13,22 +13,45 @@ import math
 
 import numpy as np
 
+from fpsolve.mesh.graph import distinct_pairs
 from fpsolve.runtime.arrays import Array, kernel
 
+_FLATTEST, _MOST_SHORTENINGS = 1e-6, 20
 _SLACK = 1e-10  # of a mean edge, by which every triangle inequality is made to hold (intrinsic mollification)
 
 
-def triangle_faces(points: Array, triangles: Array) -> tuple[Array, Array, Array]:
-    """Pairs of vertices, some more than once, each with a share of its face's length over its distance."""
+def triangle_faces(points: Array, triangles: Array, metrics: Array | None = None) -> tuple[Array, Array, Array]:
+    """Pairs of vertices, some more than once, each with a share of its face's length over its distance.
+
+    `metrics` (vertex, axis, axis) measure the lengths, if those are not Euclid's.
+    """
     origins = np.vstack([triangles, triangles[:, ::-1]]).ravel().astype(np.int32)
     goals = np.roll(origins.reshape(-1, 3), -1, axis=1).ravel()
     lengths = np.sqrt(sum((x[goals] - x[origins]) ** 2 for x in points.T))
+    if metrics is not None:
+        lengths = _lengths_in(metrics, points, origins, goals)
     sides = lengths.reshape(-1, 3)
     lengths += max(0.0, _SLACK * lengths.mean() - float((sides.sum(axis=1) - 2 * sides.max(axis=1)).min()))
     twins = _glue(origins, goals, len(points))
     _flip(origins, twins, lengths)
     once = np.flatnonzero(np.arange(len(twins)) < twins)
     return origins[once], origins[twins[once]], _weights(twins, lengths, once)
+
+
+def _lengths_in(metrics: Array, points: Array, origins: Array, goals: Array) -> Array:
+    """Where the metric changes too fast for a thin triangle, its longest side is shortened until it closes."""
+    steps = points[goals] - points[origins]
+    lengths = np.sqrt(np.einsum("ea,eab,eb->e", steps, metrics[origins] + metrics[goals], steps) / 2)
+    edges = distinct_pairs(origins, goals, len(points))[2]
+    for _ in range(_MOST_SHORTENINGS):
+        sides = lengths.reshape(-1, 3)
+        room = ((1 - _FLATTEST) * (sides.sum(axis=1, keepdims=True) - sides)).ravel()
+        if (lengths <= room * (1 + _FLATTEST / 2)).all():
+            break
+        shortest = np.full(edges.max() + 1, np.inf)
+        np.minimum.at(shortest, edges, np.minimum(lengths, room))
+        lengths = shortest[edges]
+    return lengths
 
 
 def _glue(origins: Array, goals: Array, count: int) -> Array:

@@ -23,15 +23,15 @@ class Interpolator:
         self._stencils = [_stencils(a, b) for a, b in zip(source.lines, target.lines, strict=True)]
 
     def __call__(self, values: Array) -> Array:
-        """From (frame, source cell) to (frame, target cell)."""
-        count = len(values)
+        """From (frame, source cell) to (frame, target cell). A frame may hold several states, end to end."""
+        frames, count = len(values), values.size // self._source.size
         for (cells, weights), length in zip(self._stencils, self._source.shape, strict=True):
             # Each axis is in front for its turn, which keeps the inner loop long, and then goes to the back.
             values = np.ascontiguousarray(values).reshape(count, length, -1)
             result = np.empty((count, len(cells), values.shape[2]))
             _interpolate(values, cells, weights, self._allowance, result)
             values = result.swapaxes(1, 2)
-        return values.reshape(count, -1)
+        return values.reshape(frames, -1)
 
 
 def nearest(values: Array, source: Lattice, target: Space) -> Array:

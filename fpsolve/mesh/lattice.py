@@ -1,5 +1,6 @@
 """The cells and faces of a tensor-product grid."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
@@ -9,6 +10,7 @@ import numpy as np
 
 from fpsolve.errors import InputError
 from fpsolve.mesh.bisection import bisect_jumps, bounded
+from fpsolve.mesh.coordinates import Coordinates
 from fpsolve.mesh.graph import box_corners, components
 from fpsolve.mesh.interpolant import Interpolant
 from fpsolve.mesh.quasi_random import symmetric_pattern
@@ -100,9 +102,12 @@ class Lattice(Space):
     Faces are laid out so that a stencil can stream through them: one layer of padding; then, for each axis, one slot
     per cell for the face to the next cell; then the faces across periodic seams. The padding and each axis's last layer
     join cell 0 to itself, and carry nothing.
+
+    Under curvilinear `coordinates`, points and widths count in those, and volumes, areas and distances are true ones.
     """
 
     lines: tuple[Line, ...]
+    coordinates: Coordinates | None = None
     kind, is_vertex_centred = "grid", False
 
     @cached_property
@@ -135,9 +140,63 @@ class Lattice(Space):
 
     @cached_property
     def volumes(self) -> Array:
+        if metric := self.coordinates:
+            measures = (metric.measure(axis, line.edges) for axis, line in enumerate(self.lines))
+            return metric.omitted_measure * reduce(np.multiply.outer, measures).ravel()
         if self.size > _MANY_CELLS and all(np.ptp(line.widths) <= 1e-12 * line.widths[0] for line in self.lines):
             return np.broadcast_to(np.prod([line.length / line.cells for line in self.lines]), self.size)
         return reduce(np.multiply.outer, (line.widths for line in self.lines)).ravel()
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every cell is a whole Cartesian box."""
+        return self.coordinates is None
+
+    def scale(self, axis: int) -> Array | float:
+        """At the centres, the length of a step along an axis over the change in its coordinate."""
+        return self.coordinates.scale(axis, self.centres) if self.coordinates else 1.0
+
+    def distances(self, axis: int) -> Array:
+        """From each centre to the next along an axis."""
+        return self.along(axis, self.lines[axis].gaps) * self.scale(axis)
+
+    def true_widths(self, cells: Array) -> Array:
+        """(cell, axis), of whole cells."""
+        index = np.unravel_index(cells, self.shape)
+        widths = (self.along(axis, line.widths) * self.scale(axis) for axis, line in enumerate(self.lines))
+        return np.column_stack([np.broadcast_to(each, self.shape)[index] for each in widths])
+
+    def neighbours(self, cells: Array, axis: int, way: int) -> Array:
+        """The next cells along an axis, round its ends."""
+        layers = cells // self.strides[axis] % self.shape[axis]
+        return cells + ((layers + way) % self.shape[axis] - layers) * self.strides[axis]
+
+    def element(self, points: Sequence[Array], boundary: Boundary | None = None) -> Array | float:
+        if not (metric := self.coordinates):
+            return 1.0
+        weight = metric.omitted_measure * math.prod(metric.weight(axis, x) for axis, x in enumerate(points))
+        return weight / np.maximum(metric.scale(boundary.axis, points), 1e-300) if boundary else weight
+
+    @property
+    def in_coordinates(self) -> "Lattice":
+        return self if self.is_plain else Lattice(self.lines)
+
+    def face_areas(self, axis: int, places: Array) -> Array:
+        """Of whole faces across an axis, at these values of its coordinate."""
+        metric, lines = self.coordinates, enumerate(self.lines)
+        if not metric:
+            return reduce(np.multiply.outer, (np.ones(len(places)) if a == axis else line.widths for a, line in lines))
+        parts = (metric.weight(a, places) if a == axis else metric.measure(a, line.edges, axis) for a, line in lines)
+        return metric.omitted_measure * reduce(np.multiply.outer, parts)
+
+    def depths(self, axis: int) -> tuple[Array, Array]:
+        """For each cell's upper face, the volume below it and that above it, over its whole area."""
+        line = self.lines[axis]
+        if self.is_plain:
+            return self.along(axis, line.widths), self.along(axis, line.next_widths)
+        areas, volumes = self.face_areas(axis, line.edges[1:]), self.volumes.reshape(self.shape)
+        areas[areas == 0] = 1  # a pole, which is no face
+        return volumes / areas, np.roll(volumes, -1, axis) / areas
 
     @property
     def cell_size(self) -> float:
@@ -154,7 +213,7 @@ class Lattice(Space):
 
     @property
     def is_convex(self) -> bool:
-        return not any(self.periodic)
+        return not (any(self.periodic) or self.coordinates)
 
     @property
     def centres(self) -> list[Array]:
@@ -164,7 +223,11 @@ class Lattice(Space):
         return values.reshape([-1 if other == axis else 1 for other in range(self.ndim)])
 
     def with_shape(self, shape: Sequence[int] | Array) -> "Lattice":
-        return Lattice(tuple(line.with_cells(int(cells)) for line, cells in zip(self.lines, shape, strict=True)))
+        return self.with_lines([line.with_cells(int(cells)) for line, cells in zip(self.lines, shape, strict=True)])
+
+    def with_lines(self, lines: Sequence[Line]) -> "Lattice":
+        """Whole cells, in the same coordinates."""
+        return Lattice(tuple(lines), self.coordinates)
 
     def subdivide(self, values: Array, parts: int) -> tuple["Lattice", Array]:
         finer = np.kron(values.reshape(self.shape), np.ones([parts] * self.ndim))
@@ -175,7 +238,7 @@ class Lattice(Space):
         lines = list(self.lines)
         for axis in axes:
             lines[axis] = replace(lines[axis], edges=np.append(lines[axis].edges[:-1:2], lines[axis].edges[-1]))
-        return Lattice(tuple(lines))
+        return self.with_lines(lines)
 
     def elements(self) -> tuple[Array, Array]:
         nodes = np.stack(np.meshgrid(*(line.edges for line in self.lines), indexing="ij"), axis=-1)
@@ -185,7 +248,7 @@ class Lattice(Space):
     def has_cells_of(self, other: Space) -> bool:
         return (
             isinstance(other, Lattice)
-            and self.shape == other.shape
+            and (self.shape, self.coordinates) == (other.shape, other.coordinates)
             and all(
                 np.abs(mine.edges - theirs.edges).max() <= 1e-9 * mine.widths.min()
                 for mine, theirs in zip(self.lines, other.lines, strict=True)
@@ -214,7 +277,11 @@ class Lattice(Space):
         return np.bincount(cells, minlength=self.size), ~self.contains(points)
 
     def point_shares(self, point: Array, *, smooth: bool = False) -> Array:
-        shares = (line.point_shares(x, smooth) for line, x in zip(self.lines, point, strict=True))
+        shares = [line.point_shares(x, smooth) for line, x in zip(self.lines, point, strict=True)]
+        for axis, line in enumerate(self.lines):
+            if (metric := self.coordinates) and metric.scale(axis, list(point)) == 0:  # where all angles meet
+                measures = metric.measure(axis, line.edges)
+                shares[axis] = measures / measures.sum()
         return reduce(np.multiply.outer, shares).ravel()
 
     def points_within(self, cells: Array, offsets: Array) -> list[Array]:
@@ -262,7 +329,14 @@ class Lattice(Space):
         count = np.clip((_BATCH // 2 if roughly else 8 * _BATCH) // max(len(cells), 1), 256, 1 << 16)
         offsets = symmetric_pattern(self.ndim, 1 << int(np.log2(count)))
         batches = np.array_split(np.arange(len(cells)), 1 + len(cells) * len(offsets) // _BATCH)
-        return np.concatenate([function(self.points_within(cells[rows], offsets), rows).mean(1) for rows in batches])
+
+        def means(rows: Array) -> Array:
+            points = self.points_within(cells[rows], offsets)
+            return np.average(
+                function(points, rows), 1, self.element(points) + 0 * points[0] if self.coordinates else None
+            )
+
+        return np.concatenate([means(rows) for rows in batches])
 
     def tiles_between_centres(self) -> Tiles:
         ticks = [np.concatenate([line.edges[:1], line.centres, line.edges[-1:]]) for line in self.lines]
@@ -288,10 +362,18 @@ class Lattice(Space):
     def cells_at(self, boundary: Boundary) -> Array:
         return np.arange(self.size).reshape(self.shape).take(boundary.layer, boundary.axis).ravel()
 
+    def widths_at(self, boundary: Boundary) -> Array | float:
+        """The true ones of those cells, across that side."""
+        width = self.lines[boundary.axis].widths[boundary.layer]
+        if not self.coordinates:
+            return width
+        return (
+            width * np.broadcast_to(self.scale(boundary.axis), self.shape).take(boundary.layer, boundary.axis).ravel()
+        )
+
     def face_factors(self, diffusion: float) -> tuple[Array, Array, None]:
-        lines = list(enumerate(self.lines))
-        forward = self.on_faces([self.along(a, diffusion / line.gaps / line.widths) for a, line in lines])
-        backward = self.on_faces([self.along(a, diffusion / line.gaps / line.next_widths) for a, line in lines])
+        pairs = [[diffusion / self.distances(axis) / depth for depth in self.depths(axis)] for axis in range(self.ndim)]
+        forward, backward = (self.on_faces(each) for each in zip(*pairs, strict=True))
         return forward, backward, None
 
     def diamonds(self, faces: Array) -> Diamonds:
@@ -356,8 +438,8 @@ class Lattice(Space):
         return components(below[joined], above[joined], count + 1)[labels.ravel()]
 
     def boundary_faces(self, boundary: Boundary) -> tuple[Array, Array]:
-        cells = self.cells_at(boundary)
-        return cells, self.volumes[cells] / self.lines[boundary.axis].widths[boundary.layer]
+        areas = self.face_areas(boundary.axis, self.lines[boundary.axis].edges[[boundary.layer]])
+        return self.cells_at(boundary), areas.ravel()
 
     def boundary_points(self, boundary: Boundary, shares: Array | None = None) -> list[Array]:
         points, index = [], np.unravel_index(self.cells_at(boundary), self.shape)
@@ -375,7 +457,7 @@ class Lattice(Space):
         return quotients
 
     def gradient(self, values: Array) -> Array:
-        return np.stack([self.partial_derivative(values, axis) for axis in range(self.ndim)], axis=-1)
+        return np.stack([self.partial_derivative(values, a) / self.scale(a) for a in range(self.ndim)], axis=-1)
 
     def partial_derivative(self, values: Array, axis: int, jumps: Array | bool = False) -> Array:
         """Central, but one-sided at an end, beside a NaN, or where the values jump on the way to the next centre."""

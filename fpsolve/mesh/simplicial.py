@@ -441,14 +441,18 @@ class Mesh(Space):
     @cached_property
     def links(self) -> tuple[Array, Array, Array]:
         """The vertices whose Voronoi cells touch, and that face's area over their distance."""
+        return self.links_in(None)
+
+    def links_in(self, metrics: Array | None) -> tuple[Array, Array, Array]:
+        """The same where lengths are measured by these `metrics` (vertex, axis, axis)."""
         if self.dimension == 2:
             from fpsolve.mesh.delaunay import triangle_faces
 
-            first, second, shares = triangle_faces(self._points, self.simplices)
+            first, second, shares = triangle_faces(self._points, self.simplices, metrics)
         else:
             from fpsolve.mesh.voronoi import tetrahedron_faces
 
-            first, second, shares = tetrahedron_faces(self._points, self.simplices, self.edges[:2])
+            first, second, shares = tetrahedron_faces(self._points, self.simplices, self.edges[:2], metrics)
         below, above, pairs = distinct_pairs(first, second, self.size)
         weights = np.bincount(pairs, shares) * (below != above)
         totals = np.bincount(below, weights, self.size) + np.bincount(above, weights, self.size)

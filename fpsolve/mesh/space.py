@@ -34,6 +34,9 @@ class Boundary(NamedTuple):
         return 0 if self.side < 0 else -1
 
 
+INSIDE = Boundary("inside", axis=-1)  # the walls within a grid
+
+
 class Diamonds(NamedTuple):
     """The dual cells of some faces: each reaches across its face, from the centre below to the centre above."""
 
@@ -172,6 +175,19 @@ class Space(ABC):
     @abstractmethod
     def centres(self) -> list[Array]:
         """One coordinate array per axis; together they broadcast to `shape`."""
+
+    def taken_inside(self, values: Array, function: PointFunction) -> Array:
+        """A function's values at the centres, with others for any centres that lie outside the domain."""
+        return values
+
+    def element(self, points: Sequence[Array], boundary: Boundary | None = None) -> Array | float:
+        """The true volume, or the true area on a boundary, per unit of that `in_coordinates`."""
+        return 1.0
+
+    @property
+    def in_coordinates(self) -> "Space":
+        """The whole cells, as if their coordinates were Cartesian."""
+        return self
 
     @property
     def points(self) -> Array:

@@ -32,14 +32,22 @@ class _Adjacency(NamedTuple):
     beyond: Array  # as `neighbours` gives
 
 
-def tetrahedron_faces(points: Array, tetrahedra: Array, edges: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-    """Pairs of vertices, some more than once, each with a share of its face's area over its distance."""
+def tetrahedron_faces(
+    points: Array, tetrahedra: Array, edges: tuple[Array, Array], metrics: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """Pairs of vertices, some more than once, each with a share of its face's area over its distance.
+
+    Given `metrics` (vertex, axis, axis), each tetrahedron is shared out in the mean of those at its corners.
+    """
+    roots = None if metrics is None else np.linalg.cholesky(metrics[tetrahedra].mean(axis=1))
     ends, others = np.append(*edges), np.append(*edges[::-1])
     order, starts = np.argsort(ends), np.append(0, np.cumsum(np.bincount(ends)))
     squares = np.sum((points[ends] - points[others]) ** 2, axis=1)[order]
     # Slight weights break the ties of a regular mesh, in which a face could be counted twice or not at all.
     jitter = 1e-9 * np.random.default_rng(0).random(len(points)) * np.minimum.reduceat(squares, starts[:-1])
-    section = partial(_sections, points, _Adjacency(jitter, starts, others[order], tetrahedra, neighbours(tetrahedra)))
+    section = partial(
+        _sections, points, roots, _Adjacency(jitter, starts, others[order], tetrahedra, neighbours(tetrahedra))
+    )
     batches = np.array_split(np.arange(len(tetrahedra)), max(CORES, len(tetrahedra) // _BATCH))
     below, above, weights = map(np.concatenate, zip(*in_parallel(section, batches), strict=True))
     if np.isnan(weights).any():
@@ -48,7 +56,7 @@ def tetrahedron_faces(points: Array, tetrahedra: Array, edges: tuple[Array, Arra
 
 
 @kernel
-def _sections(points: Array, graph: _Adjacency, numbers: Array) -> tuple[Array, Array, Array]:
+def _sections(points: Array, roots: Array | None, graph: _Adjacency, numbers: Array) -> tuple[Array, Array, Array]:
     """The parts of faces that lie in these tetrahedra. One with too many sites gives NaN."""
     queue = np.empty(len(points), np.int64)
     below, above, weights = [0][:0], [0][:0], [0.0][:0]  # empty, with a type that Numba can tell
@@ -56,7 +64,7 @@ def _sections(points: Array, graph: _Adjacency, numbers: Array) -> tuple[Array, 
     polygons, levels = np.empty((2, _MOST_SITES + 8, 4)), np.empty(_MOST_SITES + 8)
     for number in numbers:
         corners = graph.tetrahedra[number]
-        count = _find_sites(points, graph, corners, number, seen, queue, sites, heights)
+        count = _find_sites(points, roots, graph, corners, number, seen, queue, sites, heights)
         for i in range(count):
             for j in range(i):
                 size, side = _cross_section(heights, i, j, polygons[0]), 0
@@ -66,14 +74,32 @@ def _sections(points: Array, graph: _Adjacency, numbers: Array) -> tuple[Array, 
                 if size > 2:
                     below.append(sites[i])
                     above.append(sites[j])
-                    area = _area(points, corners, polygons[side], size) if count < _MOST_SITES else math.nan
-                    weights.append(area / math.sqrt(_squared_distance(points[sites[i]], points[sites[j]])))
+                    area = (
+                        _area(points, corners, polygons[side], size, roots, number) if count < _MOST_SITES else math.nan
+                    )
+                    weights.append(area / math.sqrt(_in_metric(points[sites[i]], points[sites[j]], roots, number)))
     return np.array(below), np.array(above), np.array(weights)
 
 
 @inlined
 def _squared_distance(a: Array, b: Array) -> float:
     return (a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2 + (a[2] - b[2]) ** 2
+
+
+@inlined
+def _mapped(x: float, y: float, z: float, roots: Array | None, number: int) -> tuple[float, float, float]:
+    """A vector in coordinates in which a tetrahedron's metric is Euclid's."""
+    if roots is None:
+        return x, y, z
+    r = roots[number]
+    return r[0, 0] * x + r[1, 0] * y + r[2, 0] * z, r[1, 1] * y + r[2, 1] * z, r[2, 2] * z
+
+
+@inlined
+def _in_metric(a: Array, b: Array, roots: Array | None, number: int) -> float:
+    """The squared distance."""
+    x, y, z = _mapped(a[0] - b[0], a[1] - b[1], a[2] - b[2], roots, number)
+    return x * x + y * y + z * z
 
 
 @kernel
@@ -126,6 +152,7 @@ def _is_visible(points: Array, tetrahedra: Array, beyond: Array, here: int, site
 @kernel
 def _find_sites(
     points: Array,
+    roots: Array | None,
     graph: _Adjacency,
     corners: Array,
     number: int,
@@ -143,14 +170,18 @@ def _find_sites(
     middle = (points[corners[0]] + points[corners[1]] + points[corners[2]] + points[corners[3]]) / 4
     reach, count, queued, done = 0.0, 0, 0, 0
     for corner in corners:
-        reach = max(reach, 4 * _squared_distance(points[corner], middle))
+        reach = max(reach, 4 * _in_metric(points[corner], middle, roots, number))
     candidates = corners
     while True:
         for site in candidates:
-            if seen[site] != number and _squared_distance(points[site], middle) <= reach and count < _MOST_SITES:
+            if (
+                seen[site] != number
+                and _in_metric(points[site], middle, roots, number) <= reach
+                and count < _MOST_SITES
+            ):
                 queue[queued], sites[count] = site, site
                 for k in range(4):
-                    heights[count, k] = _squared_distance(points[site], points[corners[k]]) + jitter[site]
+                    heights[count, k] = _in_metric(points[site], points[corners[k]], roots, number) + jitter[site]
                 queued += 1
                 if not _is_dominated(heights, count, count):
                     count += _is_visible(points, tetrahedra, beyond, number, site)
@@ -215,7 +246,7 @@ def _clip(
 
 
 @kernel
-def _area(points: Array, corners: Array, polygon: Array, size: int) -> float:
+def _area(points: Array, corners: Array, polygon: Array, size: int, roots: Array | None, number: int) -> float:
     nx = ny = nz = px = py = pz = 0.0
     for vertex in range(1, size):
         x = y = z = 0.0
@@ -224,6 +255,7 @@ def _area(points: Array, corners: Array, polygon: Array, size: int) -> float:
             x += share * (points[corners[k], 0] - points[corners[0], 0])
             y += share * (points[corners[k], 1] - points[corners[0], 1])
             z += share * (points[corners[k], 2] - points[corners[0], 2])
+        x, y, z = _mapped(x, y, z, roots, number)
         nx, ny, nz = nx + py * z - pz * y, ny + pz * x - px * z, nz + px * y - py * x
         px, py, pz = x, y, z
     return math.sqrt(nx * nx + ny * ny + nz * nz) / 2

@@ -21,7 +21,7 @@ from fpsolve.runtime.threads import Stream
 class Fitted:
     case: Case
     outcome: Minimisation
-    fields: dict[str, Array]  # on the cells
+    fields: dict[str, Array]  # further datasets
     errors: FitErrors
 
     def added_to(self, job: Job) -> Job:
@@ -64,6 +64,8 @@ class Fitted:
 
 
 def tune(case: Case, entries: SolverState | None, keep: Callable[[SolverState], object], on_fit: OnIteration) -> Fitted:
+    if case.fit and case.fit.data:
+        return _to_exit_times(case, on_fit)
     objective = LoggedObjective(case, entries, keep)
     outcome = minimise(objective, lambda done, loss: on_fit(done, objective.fit.iterations, loss))
     best = objective.model(outcome.best.values)
@@ -71,3 +73,19 @@ def tune(case: Case, entries: SolverState | None, keep: Callable[[SolverState], 
     if objective.fit.potential:
         fields["fit/potential_gradient"] = objective.on_cells(outcome.best.gradient, 0.0)
     return Fitted(best.case, outcome, fields, fit_errors(objective, outcome, best))
+
+
+def _to_exit_times(case: Case, on_fit: OnIteration) -> Fitted:
+    from fpsolve.adjoints.exit_times.estimation import estimate
+
+    fit = case.fit
+    assert fit and fit.data
+    outcome, errors, standard_errors = estimate(case, lambda done, loss: on_fit(done, fit.iterations, loss))
+    best = case.at(dict(zip(fit.parameters, outcome.best.values.tolist(), strict=True)))
+    assert best.fit
+    fields = {"fit_standard_error": standard_errors}
+    if fit.data.side and not fit.data.conditions:  # so that a figure can set the trials beside the outflows
+        names, numbers = fit.data.exits
+        times = fit.data.time.values - (best.fit.delay({}) if best.fit.delay else 0)
+        fields |= {f"fit/trials/{name}": times[np.array(names)[numbers] == name] for name in names}
+    return Fitted(best, outcome, fields, errors)

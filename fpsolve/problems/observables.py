@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fpsolve.config.case import Case
-from fpsolve.diagnostics.entropy.functionals import EntropyFunctionals, kl_change
+from fpsolve.diagnostics.entropy.functionals import kl_change
 from fpsolve.discretisation.nodes import moments_at
 from fpsolve.error.observable import Observable, SharedError
 from fpsolve.generators.domain import Equilibrium
@@ -16,6 +16,7 @@ from fpsolve.levels.frames import Frames, Series
 from fpsolve.mesh.space import Space
 from fpsolve.results.remarks import NOTABLE
 from fpsolve.runtime.arrays import Array
+from fpsolve.terms.moving_wall import in_time
 from fpsolve.terms.terms import Terms
 
 _ROUND_OFF = 1e-13  # of a sum over the cells, relative
@@ -29,7 +30,7 @@ class Mass(Observable):
     """
 
     def __init__(self, mass: float, terms: Terms, source: Array | None = None) -> None:
-        self._mass, self._has_sources, self._supply = mass, terms.has_sources, 0.0
+        self._mass, self._has_sources, self._supply = mass, bool(terms.has_sources or terms.reinjections), 0.0
         self._steady_supplies = np.zeros(len(terms.sinks))
         if source is not None:
             # Under a positive source each steady mass has its relative accuracy, and so has a flow that only leaves.
@@ -37,10 +38,13 @@ class Mass(Observable):
             self._supply = float(np.abs(source).sum())
             self._steady_supplies += 2 * np.abs(sinks) if cells.min() >= 0 else self._supply
         # The names of a total and of its rate, and the weight of each sink in them.
+        names = np.array(
+            ["" if term.is_production or term in terms.reinjections else term.name for term in terms.sinks]
+        )
         self._accounts = [
-            (f"absorbed_{term.name}", f"outflow_{term.name}", mass * np.eye(len(terms.sinks))[sink])
-            for sink, term in enumerate(terms.sinks)
-            if not term.is_production
+            (f"absorbed_{name}", f"outflow_{name}", mass * (names == name))
+            for name in dict.fromkeys(names.tolist())
+            if name
         ]
         self.bound_by_accuracy = tuple(total for total, _, _ in self._accounts)
         if any(producing := [term.is_production for term in terms.sinks]):
@@ -85,13 +89,52 @@ class Mass(Observable):
         return found
 
 
+class Waiting(Observable):
+    """The mass that has left and is yet to be reinjected. In a steady state that is each outflow times its delay."""
+
+    names = ("waiting",)
+
+    def __init__(self, mass: float, terms: Terms) -> None:
+        self._mass, (self._weights, self._delays) = mass, np.zeros((2, len(terms.sinks)))
+        for term in terms.reinjections:
+            self._weights[[terms.sink_of(term), terms.sink_of(term.outlet)]] = mass
+            self._delays[terms.sink_of(term.outlet)] = mass * term.delay
+
+    def values(self, frames: Frames) -> Series:
+        return {"waiting": frames.absorbed @ self._weights}
+
+    def steady_values(self, frames: Frames) -> Series:
+        return {"waiting": frames.outflow @ self._delays}
+
+    def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:
+        return {"waiting": np.abs(values["waiting"]) * shared.total + _ROUND_OFF * self._mass}
+
+
+class Population(Observable):
+    """The mass in each state."""
+
+    names = ("population",)
+
+    def __init__(self, mass: float, states: int) -> None:
+        self._mass, self._states = mass, states
+
+    def values(self, frames: Frames) -> Series:
+        return {"population": self._mass * frames.masses.reshape(len(frames.masses), self._states, -1).sum(axis=2)}
+
+    def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:
+        """An error in space moves mass between the states only through the rates."""
+        own, total = values["population"], values["population"].sum(axis=1, keepdims=True)
+        moved = own * shared.in_space[:, None] * (1 - own / np.maximum(total, 1e-300) * (not frames.absorbed.size))
+        return {"population": moved + total * (shared.in_time[:, None] + _ROUND_OFF)}
+
+
 class Moments(Observable):
     """Of the mass that is left. `nodes` gives where it lies at a time, if that is not at the centres."""
 
     names = ("mean", "covariance")
 
     def __init__(self, case: Case, space: Space, nodes: Callable[[float], list[Array]] | None = None) -> None:
-        self._case, self._space, self._bounds, self._nodes = case, space, space.bounds, nodes
+        self._case, self._space, self._bounds, self._nodes = case, space, case.space.bounds, nodes
         self.looks_within_cells = nodes is not None
 
     @cached_property
@@ -104,10 +147,24 @@ class Moments(Observable):
             totals = masses.sum(axis=1, keepdims=True)
             masses = masses / np.where(totals > 0, totals, np.nan)
         if not self._nodes:
-            return dict(zip(self.names, self._space.moments(masses), strict=True))
-        shaped = zip(frames.time.tolist(), masses.reshape(-1, *self._space.shape), strict=True)
+            summed = masses.reshape(len(masses), -1, self._space.size).sum(axis=1) if self._case.states else masses
+            return dict(zip(self.names, self._stretched(*self._space.moments(summed), frames.time), strict=True))
+        states = [len(self._case.states)] if self._case.states else []
+        shaped = zip(frames.time.tolist(), masses.reshape(-1, *states, *self._space.shape), strict=True)
         found = zip(*(moments_at(self._nodes(time), each) for time, each in shaped), strict=True)
         return dict(zip(self.names, map(np.array, found), strict=True))
+
+    def _stretched(self, mean: Array, covariance: Array, times: Array) -> tuple[Array, Array]:
+        """From those on the cells of t = 0, to those between walls that have moved."""
+        if not (terms := self._case.terms).is_moving:
+            return mean, covariance
+        first, now = self._space.bounds, np.tile(self._space.bounds, (len(times), 1, 1))
+        for wall in terms.walls:
+            now[:, wall.side.axis, wall.side.layer] = in_time(
+                wall.position, len(first), np.minimum(times, terms.meeting)
+            )
+        scales = np.ptp(now, axis=2) / np.ptp(first, axis=1)
+        return now[..., 0] + (mean - first[:, 0]) * scales, covariance * scales[:, None] * scales[..., None]
 
     def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:
         """An error lies where the mass does. But a thin feature that holds much mass may lie anywhere."""
@@ -130,7 +187,7 @@ def _lost_tails(case: Case) -> Array:
     The summary tells of a larger one.
     """
     lost = np.zeros((2, 1, case.space.ndim))
-    if not case.mesh and case.initial and (gaussian := case.initial.gaussian):
+    if not (case.mesh or case.grid.coordinates) and case.initial and (gaussian := case.initial.gaussian):
         for side in (side for side in case.space.sides if side.name not in case.boundary):
             width = math.hypot(*gaussian.root()[side.axis])
             score = side.side * (case.lattice.lines[side.axis].edges[side.layer] - gaussian.mean[side.axis]) / width
@@ -147,7 +204,9 @@ class RelativeEntropy(Observable):
     Given that as a `gibbs` state, also the free energy, which is β² KL and a constant.
     """
 
-    def __init__(self, case: Case, functionals: EntropyFunctionals, gibbs: Equilibrium | None = None) -> None:
+    def __init__(
+        self, case: Case, functionals: Callable[[Array, float], Series], gibbs: Equilibrium | None = None
+    ) -> None:
         self._case, self._functionals, self._gibbs = case, functionals, gibbs
         self.names = (*_ENTROPIES, "free_energy") if gibbs else _ENTROPIES
 

@@ -16,7 +16,7 @@ PROBLEMS: dict[str, Problem] = {"evolution": Evolution(), "geodesic": Geodesic()
 
 
 def problem_of_case(case: "Case") -> Problem:
-    return _problem(case.kind, is_nonlinear=bool(case.terms.nonlinear), has_frames=case.times is not None)
+    return _problem(case.kind, is_nonlinear=case.terms.is_closed_flow, has_frames=case.times is not None)
 
 
 def problem_of(result: Result) -> Problem:

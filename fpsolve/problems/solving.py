@@ -11,8 +11,10 @@ from fpsolve.config.case import Case
 from fpsolve.error.observable import Observable
 from fpsolve.error.solution import Solution
 from fpsolve.errors import InputError
+from fpsolve.generators.domain import Domain
 from fpsolve.integrators.state import Checkpoint
 from fpsolve.levels.level import AnyLevel, Level
+from fpsolve.levels.remapping import remapped
 from fpsolve.problems.job import Block, Job
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream
@@ -30,12 +32,16 @@ def job_of(
     level, attributes = solution.level, _attributes(case, solution, equation)
     datasets = stored_potential(case, level)
     if case.times is not None and case.times[0] > 0:  # so that no frame holds the start
-        datasets["ends/initial"] = (case.mass * level.start / level.space.volumes).reshape(level.space.shape)
+        datasets["ends/initial"] = _densities(case, level, np.zeros(1), level.start[None])[0]
     if has_steady_state(case, solution):
         datasets |= _steady_state(case, solution)
     names = [name for each in observables for name in each.names]
     series = ["density", "error", *names, *(f"{name}_error" for name in names)]
-    return Job(level.domain, datasets, attributes, inputs, _frames(case, solution, since), series, solution.plan)
+    if case.states:
+        datasets["state"], attributes["states"] = np.arange(float(len(case.states))), json.dumps(list(case.states))
+    return Job(
+        stored_domain(case, level), datasets, attributes, inputs, _frames(case, solution, since), series, solution.plan
+    )
 
 
 def has_steady_state(case: Case, solution: Solution[AnyLevel]) -> bool:
@@ -45,37 +51,56 @@ def has_steady_state(case: Case, solution: Solution[AnyLevel]) -> bool:
 
 def _steady_state(case: Case, solution: Solution[AnyLevel]) -> dict[str, Array]:
     """The density, and the value of each series there, with their errors."""
-    (frames, series), space = solution.steady(), solution.level.space
+    frames, series = solution.steady()
     return {
-        "equilibrium": (case.mass * frames.masses[0] / space.volumes).reshape(space.shape),
+        "equilibrium": _densities(case, solution.level, np.zeros(1), frames.masses)[0],
         "equilibrium_error": np.asarray(case.mass * frames.error[0]),
     } | {f"steady_{name}": np.asarray(values[0]) for name, values in series.items()}
 
 
 def _frames(case: Case, solution: Solution[AnyLevel], since: Checkpoint) -> Stream[Block]:
-    space = solution.level.space
     with closing(solution.blocks(since)) as blocks:
         for frames, series in blocks:
-            density = (frames.masses * (case.mass / space.volumes)).reshape(-1, *space.shape)
+            density = _densities(case, solution.level, frames.time, frames.masses)
             yield Block({"density": density, "error": case.mass * frames.error} | series, frames.state)
             del frames, density  # before the next are made
 
 
+def stored_domain(case: Case, level: Level) -> Domain:
+    """A result has the stated cells, also where a side with `at` has stretched those of the solver."""
+    if case.terms.walls:
+        return Domain(case.lattice.with_shape(level.space.shape), np.zeros(level.space.size), 1.0)
+    return level.domain
+
+
+def _densities(case: Case, level: Level, times: Array, masses: Array) -> Array:
+    if not (walls := case.terms.walls):
+        return (masses * (case.mass / level.volumes)).reshape(-1, *level.shape)
+    stated = stored_domain(case, level).lattice
+    masses = remapped(stated, walls, np.minimum(times, case.terms.meeting), masses).reshape(-1, *level.shape)
+    return masses * (case.mass / stated.volumes).reshape(stated.shape)
+
+
 def stored_potential(case: Case, level: Level) -> dict[str, Array]:
-    if (given := case.terms.flux.potential).depends_on_time:
-        return {}
-    potential = level.domain.potential if case.terms.is_thermal else given.at_centres(level.space)
-    if level.domain.has_walls:
-        potential = np.where(level.domain.inside, potential, np.inf)
-    return {"potential": potential.reshape(level.space.shape)}
+    potentials = []
+    for part, domain in level.parts:
+        if (given := part.terms.flux.potential).depends_on_time:
+            return {}
+        if case.terms.walls:  # beyond which it need have no value
+            potential = np.nan_to_num(given.at_centres(stored_domain(case, level).space), posinf=0, neginf=0)
+        else:
+            potential = domain.potential if part.terms.is_thermal else given.at_centres(level.space)
+        potentials.append(np.where(domain.inside, potential, np.inf) if domain.has_walls else potential)
+    return {"potential": (np.array(potentials) if case.states else potentials[0]).reshape(level.shape)}
 
 
 def _attributes(case: Case, solution: Solution[AnyLevel], equation: str) -> dict[str, Any]:
     terms, is_ito = case.terms, case.equation and case.equation.diffusion is not None
+    noise = "diffusion" if is_ito else "temperature" if terms.flux.has_noise else "none"
     attributes = {
         "method": solution.method,
         "equation": equation,
-        "noise": "diffusion" if is_ito else "temperature" if terms.flux.has_noise else "none",
+        "noise": "that of each state" if case.states else noise,
         "temperature": terms.flux.temperature,
         "gibbs": int(solution.level.gibbs is not None and has_steady_state(case, solution)),
         "terms": json.dumps([term.describe() for term in terms]),
@@ -87,7 +112,7 @@ def _attributes(case: Case, solution: Solution[AnyLevel], equation: str) -> dict
     if case.claimed_rate is not None:
         if terms.has_sources:
             raise InputError("is about KL, which an equation with a source, inflow or reservoir lacks", "check.rate")
-        if solution.equilibrium is None or (terms.nonlinear and not solution.level.gibbs):
+        if solution.equilibrium is None or terms.reinjections or (terms.nonlinear and not solution.level.gibbs):
             raise InputError(unknown, "check.rate")
         attributes["claimed_rate"] = case.claimed_rate
     if case.analysis.steady_state and solution.equilibrium is None:

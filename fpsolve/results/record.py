@@ -18,6 +18,8 @@ from fpsolve.io.files.outputs import InputFiles
 from fpsolve.io.results.checkpoints import leaves
 from fpsolve.io.results.disk_array import DiskArray
 from fpsolve.io.results.space_datasets import space_datasets, stored_space
+from fpsolve.mesh.cut_lattice import CutLattice
+from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
 
 
@@ -66,7 +68,12 @@ class Record:
             As in ``("time", "x", "y")``. It is empty for a number, and for most datasets in groups.
         """
         parts = (name,) if name in self.axes else dimensions_of(name)
-        return tuple(axis for part in parts for axis in (self.space_dimensions if part == SPACE else [part]))
+        space = (
+            ["state", *self.space_dimensions]
+            if self.states and name not in ("volume", "points")
+            else self.space_dimensions
+        )
+        return tuple(axis for part in parts for axis in (space if part == SPACE else [part]))
 
     def sliceable(self, name: str) -> Any:
         """Get a dataset without reading or mapping all of it.
@@ -136,6 +143,11 @@ class Record:
         return [str(name) for name in self.attrs["axes"]]
 
     @property
+    def states(self) -> list[str]:
+        """The names of the states, in the case's order. It is empty if the case has none."""
+        return json.loads(self.attrs.get("states", "[]"))
+
+    @property
     def space_dimensions(self) -> list[str]:
         return ["cell"] if self.on_mesh else self.axes
 
@@ -185,6 +197,11 @@ class Record:
         return [name for name in names if not (name.endswith("_error") and name.removesuffix("_error") in names)]
 
     @property
+    def reinjected(self) -> list[str]:
+        """Those of the `absorbing` names whose mass comes back."""
+        return [term["name"] for term in self.described_terms if term["term"] == "Reinjection"]
+
+    @property
     def mass_scales(self) -> Array:
         """What each frame's error is judged against: the most mass that there has been so far."""
         start = max(self.attrs["initial_mass"], 1e-300)
@@ -192,7 +209,11 @@ class Record:
 
     @property
     def equilibrium_mass(self) -> float:
-        return float(self.steady_mass if self.is_open_system else self.attrs["initial_mass"])
+        return float(
+            self.steady_mass
+            if self.is_open_system or self.has_quantity("steady_waiting")
+            else self.attrs["initial_mass"]
+        )
 
     @property
     def input_files(self) -> InputFiles:
@@ -205,9 +226,13 @@ class Record:
     @cached_property
     def sampled_domain(self) -> Domain:
         """The cells, potential and temperature, from which a gradient's generator follows. It is flat without β."""
-        temperature = float(self.attrs.get("temperature", 0))
+        temperature = 0.0 if self.states else float(self.attrs.get("temperature", 0))
         potential = np.where(self.volume > 0, self.datasets.get("potential", 0.0) if temperature else 0.0, np.inf)
-        domain = Domain(stored_space(self.datasets, self.attrs), potential.ravel(), temperature or 1.0)
+        space = stored_space(self.datasets, self.attrs)
+        if self.attrs.get("cut_cells") and isinstance(space, Lattice):
+            shares = np.where(self.volume > 0, self.volume, np.nan).ravel() / space.volumes
+            space = CutLattice(space.lines, space.coordinates, shares=np.nan_to_num(shares, nan=1))
+        domain = Domain(space, potential.ravel(), temperature or 1.0)
         if "grid/faces" not in self:
             return domain
         names, order = domain.space.face_names, np.argsort(self["grid/faces"])

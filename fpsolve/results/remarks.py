@@ -64,12 +64,14 @@ def _unstated_walls(result: Record) -> str:
         return ""
     shares = [np.array([result[name] for name in SIDES])] if SIDES[0] in result else []
     if "equilibrium" in result:
-        shares.append(side_shares(result.equilibrium[None]))
+        shares.append(side_shares(result.equilibrium.reshape(-1, *result.volume.shape).sum(axis=0, keepdims=True)))
     space, stated = result.sampled_domain.space, [*(result.stated("boundary") or ()), *cut_sides(result)]
+    stated += [side for name in result.states for side in result.stated("states", name, "boundary") or ()]
     reached = [
         side.name
         for side in space.sides
         if not (side.name in stated or space.periodic[side.axis])
+        and (space.in_coordinates is space or space.boundary_faces(side)[1].any())  # an origin or a pole is no wall
         and any((each[side.layer, :, side.axis] > NOTABLE).any() for each in shares)
     ]
     if not reached:
@@ -107,6 +109,8 @@ def _gaussians_cut_off(result: Record) -> str:
 def _share_outside(result: Record, gaussian: "Gaussian") -> float:
     """By a quasi-Monte Carlo sample, which is made large only if the share is worth telling."""
     space, root = result.sampled_domain.space, gaussian.root()
+    if "coordinates" in result.attrs:  # in which half of a Gaussian at the origin is all of it
+        return 0.0
     if space.is_surface:  # on which a Gaussian of the space around is only a shape
         return 0.0
     is_box = not result.on_mesh and bool(result.volume.all())
@@ -141,10 +145,10 @@ def _polar_names(result: Record) -> str:
     """One angle on a ring is right as it stands."""
     names = [name for name in result.axes if name.lower() in _RADII | _ANGLES]
     is_ring = len(result.axes) == 1 and bool(result.attrs["periodic"][0])
-    if not names or is_ring or all(result.attrs["periodic"]):
+    if not names or is_ring or "coordinates" in result.attrs or all(result.attrs["periodic"]):
         return ""
     verb = "are" if names[1:] else "is"
-    return f"{' and '.join(names)} {verb} Cartesian: volumes and distances have no polar factors"
+    return f"{' and '.join(names)} {verb} Cartesian: without grid.coordinates, volumes have no polar factors"
 
 
 def _scaled_ends(result: Record) -> str:

@@ -242,6 +242,11 @@ def _fit(result: Record) -> dict[str, str]:
         rows["values"] = ", ".join(f"{n} = {x:.7g}" for n, x in zip(names, result.fit_parameters[-1], strict=True))
     elif names:
         rows["values"] = listed("fit_parameters")
+    if "fit_standard_error" in result and status == "converged":
+        spreads = ", ".join(
+            f"{error:.2g} in {name}" for name, error in zip(names, result.fit_standard_error, strict=True)
+        )
+        rows["spread"] = f"the trials leave standard errors of {spreads}; the ± above is only the solver's"
     if names and status != "converged":
         rows["slopes"] = listed("fit_gradient", "∂/∂")
     return rows

@@ -18,8 +18,9 @@ def wrong_dataset(result: Record, required: Iterable[str]) -> str | None:
     """`required` are those of its kind of problem."""
     names = ["frames_done", "axis", "axis2", *result.space_dimensions, "volume", *required]
     names += MESH if result.on_mesh else [f"grid/edges_{axis}" for axis in result.axes]
+    names += ["state"] if result.states else []
     if "fit_status" in result.attrs:
-        names += ["fit_loss", "fit/target"]
+        names += ["fit_loss"] if "fit_standard_error" in result else ["fit_loss", "fit/target"]
     for name in names + [name for name in result.names() if dimensions_of(name)]:
         if missing := [part for part in (name, *result.dimensions(name)) if part not in result]:
             return f"the dataset '{missing[0]}' is missing"
@@ -48,6 +49,6 @@ def wrong_value(result: Record) -> str | None:
         return "its generator's rates are not rates"
     if "current" in result and not np.isfinite(result.current).all():
         return "its current is not finite"
-    if "potential" in result and not np.isfinite(result.potential[result.volume > 0]).all():
+    if "potential" in result and not np.isfinite(result.potential[..., result.volume > 0]).all():
         return "its potential is not finite"
     return None

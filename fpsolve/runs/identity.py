@@ -15,6 +15,7 @@ import numpy as np
 import tomli_w
 
 from fpsolve.config.case import Case
+from fpsolve.config.column import Column
 from fpsolve.config.fit import TUNED
 from fpsolve.config.options import Options, brief, stated_values
 from fpsolve.expressions.formula import Formula
@@ -113,7 +114,10 @@ def _what_decides(case: Case, functions: Mapping[str, Any]) -> Any:
 def input_files(case: Case) -> dict[str, str]:
     """Those of its tables. No output has a mesh file's suffix."""
     tables = (each for _, each in _inputs(case, "") if isinstance(each, Table))
-    return {os.path.realpath(each.file): each.source.digest.hex() for each in tables if each.file and each.source}
+    files = {os.path.realpath(each.file): each.source.digest.hex() for each in tables if each.file and each.source}
+    if case.fit and case.fit.data and (trials := case.fit.data.file):
+        files[os.path.realpath(trials)] = ""
+    return files
 
 
 def _axes(identity: Identity) -> list[str]:
@@ -139,6 +143,8 @@ def _inputs(value: Any, key: str) -> Iterator[tuple[str, Table | Mesh | Array | 
                 yield from _inputs(item, f"{key}[{place}]")
         case Table() | Mesh() | np.ndarray():
             yield key, value
+        case Column():
+            yield key, value.values
         case _ if callable(value) and not isinstance(value, Formula):
             yield key, value
 

@@ -19,7 +19,9 @@ from fpsolve.runtime.threads import Stream
 
 def with_provenance(job: Job, case: Case) -> Job:
     attributes: dict[str, Any] = {}
-    read = [(Path(table.file).name, table.columns_used) for table in case.tables if table.file and table.columns_used]
+    read = [
+        (Path(table.file).name, table.columns_used) for table in case.given_tables if table.file and table.columns_used
+    ]
     if read:
         attributes["columns_used"] = json.dumps(read)
     if opaque := sorted({field.key for field in case.all_fields if field.is_opaque}):
@@ -29,7 +31,7 @@ def with_provenance(job: Job, case: Case) -> Job:
         if np.isfinite(masses).all():
             attributes["given_masses"] = np.array(masses)
     job = replace(job, attributes=job.attributes | attributes)
-    return job if case.mesh else replace(job, series=[*job.series, *SIDES], frames=_with_sides(job.frames))
+    return job if case.mesh else replace(job, series=[*job.series, *SIDES], frames=_with_sides(job.frames, case))
 
 
 def _given_mass(case: Case, end: Density, placed: Field | None) -> float:
@@ -41,8 +43,9 @@ def _given_mass(case: Case, end: Density, placed: Field | None) -> float:
     return end.mass if placed is None else np.nan
 
 
-def _with_sides(blocks: Stream[Block]) -> Stream[Block]:
+def _with_sides(blocks: Stream[Block], case: Case) -> Stream[Block]:
     with closing(blocks):
         for series, state in blocks:
-            yield Block(series | dict(zip(SIDES, side_shares(series["density"]), strict=True)), state)
+            shares = side_shares(series["density"].sum(axis=1) if case.states else series["density"])
+            yield Block(series | dict(zip(SIDES, shares, strict=True)), state)
             del series  # before the next frame is made

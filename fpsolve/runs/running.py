@@ -17,6 +17,7 @@ from fpsolve.io.files.outputs import refuse_input
 from fpsolve.io.files.writing import sole_writer
 from fpsolve.io.results import checkpoints
 from fpsolve.io.results.hdf5 import FUNCTIONS, Writer, move_aside, move_result
+from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.problems.job import Block, Job
 from fpsolve.problems.loading import load
 from fpsolve.problems.progress import OnIteration, ignore_iteration
@@ -215,6 +216,10 @@ def _prepare(
         "periodic": [int(joined) for joined in space.periodic],
         "initial_mass": case.initial_mass,
     }
+    if case.grid.coordinates:
+        attributes["coordinates"] = case.grid.coordinates
+    if isinstance(space, CutLattice):
+        attributes["cut_cells"] = 1
     datasets = domain_datasets(job.domain) | job.datasets | {"frames_done": np.array(0, np.int64)[()]}
     datasets |= identity.datasets(attributes)
     result = Result(datasets, attributes | job.attributes)

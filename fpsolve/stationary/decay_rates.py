@@ -44,7 +44,7 @@ def slowest_modes(scheme: Scheme, count: int) -> Spectrum:
 class _Eigensolver:
     def __init__(self, scheme: Scheme, count: int) -> None:
         self._count, free, volumes = count, scheme.free, scheme.domain.volumes
-        self._chain = chain = scheme.linear(np.zeros(scheme.space.size, bool))
+        self._chain = chain = scheme.recycling(scheme.linear(np.zeros(scheme.space.size, bool)))
         self._gth = gth = GTHSolver(chain)
         gth.require_memory("decay rates need", _KEY, vectors=12 * count)
         if scaled := ScaledGenerator.symmetrised(gth, free):

@@ -15,7 +15,6 @@ from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import fits_in_memory
 from fpsolve.stationary.markov_limit import LinearSolver, markov_limit
 from fpsolve.stationary.steady_state import solve_steady
-from fpsolve.terms.sampled import instant
 
 # The net source of a closed region, over the sum of its parts' sizes, that round-off and quadrature may explain.
 _ROUND_OFF, _QUADRATURE = 1e-9, 0.1
@@ -86,7 +85,13 @@ def _compatible(scheme: Scheme, source: Array, parts: Array, is_closed: Array) -
     net, gross = (np.bincount(parts, is_closed * values) for values in (source, np.abs(source)))
     is_wrong, domain = np.abs(net) > _ROUND_OFF * gross, scheme.domain
     is_small = (np.abs(net) <= _QUADRATURE * gross).all()
-    if is_wrong.any() and is_small and fits_in_memory(400 * 2**scheme.space.dimension * len(source)):
+    if (
+        is_wrong.any()
+        and is_small
+        and len(scheme.parts) == 1
+        and not domain.wall
+        and fits_in_memory(400 * 2**scheme.space.dimension * len(source))
+    ):
         space, potential = scheme.space.subdivide(domain.potential, 2)
         finer = discretise(scheme.terms, Domain(space, potential, domain.temperature), unit=scheme.unit)
         finer_parts = scheme.space.subdivide(parts, 2)[1].astype(int)
@@ -114,7 +119,7 @@ def _no_balance(scheme: Scheme, cell: int, net: float, region: Array) -> Fpsolve
     place = scheme.space.describe_cell(cell)
     if net < 0:
         return EmptiedError(f"takes mass at {place} that nothing replaces")
-    sources = scheme.assembled(instant(0)).sources
+    sources = scheme.sources(0.0)
     gains = {sink: masses @ region[cells] for sink, cells, masses in sources if region[cells].any()}
     key = scheme.terms.sinks[max(gains, key=gains.__getitem__)].key if gains else scheme.terms.source_key
     rate = f" (on these cells, a net {net * scheme.unit:.3g} per unit time)" if net < np.inf else ""

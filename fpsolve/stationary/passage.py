@@ -22,7 +22,6 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.stationary.steady_state import with_order_reduction
-from fpsolve.terms.sampled import instant
 
 _BISECTIONS = 20
 _DIP = 0.02  # of the greatest value
@@ -33,14 +32,14 @@ def sample_sets(scheme: Scheme, sets: Mapping[str, Field]) -> dict[str, Array]:
     cells = {}
     for name, value in sets.items():
         with located(f"analysis.{name}"):
-            cells[name] = sample_set(value, scheme.space) & scheme.domain.inside
+            cells[name] = sample_set(scheme.on_space(value), scheme.space) & scheme.domain.inside
             if not cells[name].any():
                 raise InputError("lies wholly outside the domain")
     if "source" in cells:
         chain = scheme.first_order
         labels = cells["source"] + 2 * cells["target"]
         faces = chain.open_faces
-        faces = faces[(faces < _flux_faces(scheme)) | (faces >= len(scheme.generator.forward))]
+        faces = faces[_flux_faces(scheme, len(chain.forward))[faces] | (faces >= len(scheme.generator.forward))]
         below, above = (ends[faces] for ends in chain.faces)
         if len(meeting := np.append(np.flatnonzero(labels == 3), below[labels[below] * labels[above] == 2])):
             place = scheme.space.describe_cell(int(meeting[0]))
@@ -48,15 +47,9 @@ def sample_sets(scheme: Scheme, sets: Mapping[str, Field]) -> dict[str, Array]:
     return cells
 
 
-def _flux_faces(scheme: Scheme) -> int:
-    """How many of a generator's faces are the diffusion's. The other terms' jumps follow, and then the advection."""
-    if all(term.is_local for term in scheme.terms.others):
-        return len(scheme.generator.forward)
-    assembly = scheme.new_assembly(instant(0))
-    for term in scheme.terms:
-        if term is scheme.terms.flux or term.is_local:
-            assembly.add(term)
-    return len(assembly.generator().forward)
+def _flux_faces(scheme: Scheme, count: int) -> Array:
+    """Which of so many faces of a linear form are the diffusion's. The advection's come last."""
+    return np.append(own := scheme.flux_faces, np.zeros(count - len(own), bool))
 
 
 def passages(scheme: Scheme, sets: Mapping[str, Field], steady: tuple[Array, Generator] | None) -> dict[str, Array]:
@@ -64,11 +57,12 @@ def passages(scheme: Scheme, sets: Mapping[str, Field], steady: tuple[Array, Gen
 
     `longest_passage_time` is the greatest of the first, and `occupation` the mean time that it spends in each cell.
     """
-    cells, flux_faces = sample_sets(scheme, sets), _flux_faces(scheme)
+    cells = sample_sets(scheme, sets)
 
     @lru_cache(1)
     def stop(chain: Generator, *names: str) -> _StoppedChain:
-        return _StoppedChain(chain, {name: (sets[name], cells[name]) for name in names if name in sets}, flux_faces)
+        chosen = {name: (scheme.on_space(sets[name]), cells[name]) for name in names if name in sets}
+        return _StoppedChain(chain, chosen, _flux_faces(scheme, len(chain.forward)))
 
     # The time may jump at the target's edge. But first order there would sweep in a flow that runs along that edge.
     is_blend = isinstance(scheme.space, Lattice) and scheme.space.ndim > 1 and not (scheme.is_markov or scheme.advected)
@@ -136,14 +130,14 @@ def _rate(stopped: "_StoppedChain", equilibrium: Array, source: Array) -> float:
 
 
 class _StoppedChain:
-    """A chain that stops on reaching a set. A jump across one of the first `flux_faces` is cut short at its edge."""
+    """A chain that stops on reaching a set. A jump across one of the `flux_faces` is cut short at its edge."""
 
-    def __init__(self, chain: Generator, sets: Mapping[str, tuple[Field, Array]], flux_faces: int) -> None:
+    def __init__(self, chain: Generator, sets: Mapping[str, tuple[Field, Array]], flux_faces: Array) -> None:
         space, (below, above) = chain.space, chain.faces
         self.free = ~np.logical_or.reduce([np.zeros(space.size, bool), *(cells for _, cells in sets.values())])
         here, there = np.append(below, above), np.append(above, below)
         out, back = np.append(chain.forward, chain.backward), np.append(chain.backward, chain.forward)
-        free, is_diffusive = self.free, np.tile(np.arange(len(below)) < flux_faces, 2)
+        free, is_diffusive = self.free, np.tile(flux_faces, 2)
         jumps = np.flatnonzero(free[here] & ((out != 0) | (back != 0)))
         is_long = is_diffusive[jumps] & (jumps % len(below) >= len(space.faces[0]))
         met, reach = _first_met(space, [cells for _, cells in sets.values()], here[jumps], there[jumps], is_long)

@@ -24,22 +24,30 @@ _MOST_RATIO = 1e4
 
 
 def steady_masses(scheme: Scheme, start: Array, method: LinearSolver = None) -> tuple[Array, Generator]:
-    """The limit of `start`, whose mass is 1, and the generator whose stationary distribution it is."""
+    """The limit of `start`, whose mass is 1 with any that waits, and its generator without reinjection."""
     masses, generator = solve_steady(scheme, partial(markov_limit, start=start, method=method), method)
     if not np.isfinite(masses).all() or (not scheme.is_markov and abs(np.abs(masses).sum() - 1) > MOST_NEGATIVE):
         raise SolverError("the steady state did not converge")
     # What is negative is far below the tolerance. Its size is a better guess than 0, beside which KL is infinite.
-    return np.abs(masses) / np.abs(masses).sum(), generator
+    masses, terms = np.abs(masses), scheme.terms
+    waiting = sum(term.delay * generator.lost(masses)[terms.sink_of(term.outlet)] for term in terms.reinjections)
+    return masses / (masses.sum() + waiting), generator
 
 
-def solve_steady(scheme: Scheme, limit: Callable[[Generator], Array], method: LinearSolver) -> tuple[Array, Generator]:
-    """The `limit` of the scheme's linear form, and that form.
+def solve_steady(
+    scheme: Scheme, limit_of: Callable[[Generator], Array], method: LinearSolver
+) -> tuple[Array, Generator]:
+    """The limit of the scheme's linear form with any reinjection, and that form without it.
 
     A high-order flux has negative rates, which multigrid cannot take. If it is too large to factorise, the limit of the
     first-order flux is stepped on in time.
     """
     nowhere = np.zeros(scheme.space.size, bool)
-    if not scheme.is_markov:
+
+    def limit(generator: Generator) -> Array:
+        return limit_of(scheme.recycling(generator))
+
+    if not (scheme.is_markov or scheme.terms.reinjections):
         generator = scheme.linear(nowhere)
         if not is_direct(GTHSolver(generator), method, _SECONDS_BEFORE_STEPPING):
             guess = limit(scheme.first_order)

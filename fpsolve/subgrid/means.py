@@ -5,7 +5,7 @@ error of first order that differs from grid to grid. On a mesh the vertices roun
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fpsolve.fields.cubature import Cubature, abrupt_tiles, cubature
 from fpsolve.fields.field import Field, FormulaField
 from fpsolve.fields.smoothness import is_resolved
 from fpsolve.generators.domain import Domain
-from fpsolve.mesh.space import Boundary
+from fpsolve.mesh.space import INSIDE, Boundary, Space
 from fpsolve.mesh.tiles import Tiles
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.caching import cached_method
@@ -39,7 +39,10 @@ class CellMeans:
         if products := self._separated(field):
             return sum(factor({"t": time}) * self.on_cells(part, 0.0) for factor, part in products)  # type: ignore[return-value]
         space = self._domain.space
-        values = field.at_points(space.centres, time).flatten() if field.depends_on_time else field.at_centres(space)
+        at = partial(field.at_points, time=time)
+        values = (
+            space.taken_inside(at(space.centres), at).flatten() if field.depends_on_time else field.at_centres(space)
+        )
         cells, means = self._means(field, None, time)
         values[cells] = means
         if not field.depends_on_time:
@@ -77,7 +80,7 @@ class Averager:
         # A step is planned and then taken, at the same times.
         self.means = cached_method(self._means, _TIMES_KEPT if domain.space.size < _MANY_CELLS else 1)
         self._is_sharp = field.is_sharp(domain.space)
-        if boundary and domain.space.dimension == 1:
+        if boundary and (domain.space.dimension == 1 or boundary is INSIDE):
             self._is_sharp = False
         elif field.depends_on_time and field.expression:  # it may sharpen at any time, and its bounds cost little
             self._is_sharp = not field.expression.variables.isdisjoint(domain.space.names)
@@ -87,7 +90,8 @@ class Averager:
     @cached_property
     def tiles(self) -> Tiles:
         space, formula = self._domain.space, self._field.expression
-        return space.tiles_of_cells(formula.variables if formula else space.names, self._boundary)
+        is_extruded = formula and space.in_coordinates is space  # the same along the axes that it does not use
+        return space.tiles_of_cells(formula.variables if formula and is_extruded else space.names, self._boundary)
 
     def cubature(self, time: float) -> Cubature | None:
         """Its values are 0 outside the domain."""
@@ -104,6 +108,9 @@ class Averager:
         found = self.cubature(time)
         return self._shared_out(found) if found else _NONE
 
+    def _sizes(self, space: Space) -> Array:
+        return np.bincount(*space.boundary_faces(self._boundary), space.size) if self._boundary else space.volumes
+
     @np.errstate(over="ignore", invalid="ignore")
     def _shared_out(self, found: Cubature) -> tuple[Array, Array]:
         space, inside = self._domain.space, self._domain.inside
@@ -111,13 +118,15 @@ class Averager:
         corners, volumes, _ = self.tiles.pieces(numbers)
         cells, shares = self.tiles.shares(numbers, corners.mean(axis=1))
         covered = np.bincount(cells.ravel(), (shares * volumes[:, None]).ravel(), space.size)
-        whole = np.bincount(*space.boundary_faces(self._boundary), space.size) if self._boundary else space.volumes
-        averaged, totals = np.flatnonzero((covered > (1 - 1e-6) * whole) & inside), np.zeros(space.size)
+        whole, is_covered = self._sizes(space), covered > (1 - 1e-6) * self._sizes(space.in_coordinates)
+        averaged, totals = np.flatnonzero(is_covered & inside & (whole > 0)), np.zeros(space.size)
         if not len(averaged):
             return _NONE
         is_walled = np.asarray(~inside[cells].all(axis=1)) & (self._domain.between_centres is not None)
         is_finite = np.isfinite(found.values)
-        signed = np.where(is_finite, found.values, 0) * found.volumes
+        signed = (
+            np.where(is_finite, found.values, 0) * found.volumes * space.element(list(found.points), self._boundary)
+        )
         for sign in (1, -1):  # apart, so that each has a centroid within its tile
             weights = np.maximum(sign * signed, 0)
             integrals = np.bincount(rows, weights)

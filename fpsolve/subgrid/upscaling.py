@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fpsolve.fields.field import ZERO, Field
+from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.runtime.arrays import Array
 from fpsolve.subgrid.barriers import affordable_probes
 from fpsolve.terms.sampled import SampledCoefficients
@@ -36,7 +37,11 @@ def faces_to_upscale(samples: Sequence[SampledCoefficients], axis: int) -> Array
             found |= dips | np.roll(dips, -1, axis)
         for key, value in varying.items():
             found |= _departs_from_ends(sampled, axis, key, value)
-    return np.flatnonzero(found & (samples[0].domain.transmissibility[axis] > 0) if found.any() else found)
+    domain = samples[0].domain
+    if found.any() and isinstance(domain.space, CutLattice):  # where a segment may leave the domain
+        is_cut = domain.space.is_cut.reshape(found.shape)
+        found &= ~(is_cut | np.roll(is_cut, -1, axis))
+    return np.flatnonzero(found & (domain.transmissibility[axis] > 0) if found.any() else found)
 
 
 def _coefficients(sampled: SampledCoefficients, axis: int) -> dict[str, Field]:
@@ -57,7 +62,7 @@ def _departs_from_ends(sampled: SampledCoefficients, axis: int, key: str, value:
     if key == "potential":
         return along.max(axis=0) - high > (sampled.noise(axis) if terms.flux.is_ito else sampled.temperature)
     if key == "drift":
-        excess = np.maximum(along - high, low - along).max(axis=0) * lattice.along(axis, line.gaps) / probes
+        excess = np.maximum(along - high, low - along).max(axis=0) * lattice.distances(axis) / probes
         return excess > 0.1 * sampled.noise(axis) * sampled.noise_scale
     return along.min(axis=0) < low / 2
 
@@ -80,7 +85,7 @@ def upscaled_flux(sampled: SampledCoefficients, axis: int, cells: Array) -> tupl
 
 
 def _gaps(sampled: SampledCoefficients, axis: int, cells: Array) -> Array:
-    return sampled.lattice.lines[axis].gaps[np.unravel_index(cells, sampled.lattice.shape)[axis], None]
+    return np.broadcast_to(sampled.lattice.distances(axis), sampled.lattice.shape).flat[cells][:, None]
 
 
 def _is_impassable(sampled: SampledCoefficients, axis: int, cells: Array) -> Array:

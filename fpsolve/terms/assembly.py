@@ -84,7 +84,7 @@ class Assembly(ABC):
 
     @abstractmethod
     def faces(self, boundary: Boundary) -> BoundaryFaces:
-        """The faces on a part of the boundary."""
+        """The faces on a part of the boundary. If the term has a patch, their areas are those within it."""
 
     @abstractmethod
     def at_faces(self, field: Field, faces: BoundaryFaces, *, non_negative: bool = False) -> Array:
@@ -105,6 +105,10 @@ class Assembly(ABC):
     @abstractmethod
     def add_source(self, cells: ArrayLike, masses: ArrayLike) -> None:
         """Add this much mass to each of these cells per unit time. It counts as absorbed, with a minus sign."""
+
+    @abstractmethod
+    def react(self, boundary: Boundary, reactivity: Field) -> None:
+        """Impose the Robin condition J·n = `reactivity` · P."""
 
     @abstractmethod
     def fix_density(self, boundary: Boundary, density: Field | None = None) -> None:

@@ -88,6 +88,13 @@ class DriftDiffusion(Term):
         return self.is_ito or self.temperature > 0
 
     @property
+    def is_isotropic(self) -> bool:
+        """Whether `tensor` is plainly a multiple of the identity. On a mesh it lists the whole diagonal, 0 too."""
+        if self.tensor is None or self.is_coupled:
+            return self.tensor is None
+        return len({each.expression.text if each.expression else id(each) for each in self.tensor.values()}) <= 1
+
+    @property
     def is_coupled(self) -> bool:
         """Whether `tensor` has entries off its diagonal."""
         return any(row != column for row, column in self.tensor or ())

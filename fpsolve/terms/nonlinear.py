@@ -1,7 +1,7 @@
 """The terms of an equation that depend on the density."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from fpsolve.runtime.arrays import Array
 from fpsolve.terms.assembly import Assembly
 from fpsolve.terms.term import Term
 
-NEEDS_LINEAR = "needs a linear equation: no internal_energy, no interaction, and no p in the mobility"
+NEEDS_LINEAR = "needs a linear equation: no internal_energy, no interaction, and no density in the mobility or source"
 
 
 class Law:
@@ -92,22 +92,23 @@ class Nonlinear(Term):
     interaction: Law | None
     mobility: Law | None  # only if it depends on p
     sampled_mobility: Field | None  # at one density, if it depends on t too
+    tables: Mapping[str, Field]  # that the mobility uses
 
     conserves_mass = is_homogeneous = True
 
     @classmethod
-    def of(cls, internal_energy: Any, interaction: Any, mobility: Any, space: Space) -> "Nonlinear | None":
+    def of(
+        cls, internal_energy: Any, interaction: Any, mobility: Any, space: Space, tables: Mapping[str, Field]
+    ) -> "Nonlinear | None":
         with located("internal_energy"):
             energy = None if internal_energy is None else Law(internal_energy, "p")
         with located("interaction"):
             kernel = None if interaction is None else Law(interaction, "r")
         with located("mobility"):
-            axes, names = space.names, _variables(mobility) if callable(mobility) else set()
-            # A function with other arguments takes the axes in order, whatever it calls them.
-            uses_density = "p" in names - {*axes} and (isinstance(mobility, Formula) or names <= {*axes, "t", "p"})
-            law = Law(mobility, "p", [*axes, "t"]) if uses_density else None
-        sampled = _at_low_density(law, space) if law and "t" in law.variables else None
-        return cls(energy, kernel, law, sampled, key="equation") if energy or kernel or law else None
+            law = law_of_densities(mobility, ["p"], space, tables)
+        used = {name: table for name, table in tables.items() if law and name in law.variables}
+        sampled = at_low_density(law, ["p"], space, used, "equation.mobility") if law and "t" in law.variables else None
+        return cls(energy, kernel, law, sampled, used, key="equation") if energy or kernel or law else None
 
     @property
     def is_autonomous(self) -> bool:
@@ -125,14 +126,30 @@ class Nonlinear(Term):
         return super().describe() | {name: law.describe() for name, law in laws.items() if law}
 
 
-def _at_low_density(mobility: Law, space: Space) -> Field:
+def law_of_densities(given: Any, densities: Sequence[str], space: Space, tables: Collection[str]) -> Law | None:
+    """None if it uses none of the densities. An axis that is called p hides the density of that name."""
+    names, others = _variables(given) if callable(given) else set(), [*space.names, "t", *tables]
+    # A function with other arguments takes the axes in order, whatever it calls them.
+    is_understood = isinstance(given, Formula) or names <= {*others, *densities}
+    if not (is_understood and names.intersection(densities).difference(space.names)):
+        return None
+    return Law(given, "" if "p" in space.names else "p", [*others, *densities])
+
+
+def places_of(names: Sequence[str], points: Sequence[Array], tables: Mapping[str, Field], time: Any) -> dict[str, Any]:
+    """The variables of a law beside the densities."""
+    return dict(zip(names, points, strict=True)) | {name: table(points) for name, table in tables.items()} | {"t": time}
+
+
+def at_low_density(law: Law, densities: Sequence[str], space: Space, tables: Mapping[str, Field], key: str) -> Field:
     density = 0.3 / space.volumes.sum()
 
-    def at(*coordinates: Array, t: float) -> Array:
-        return mobility(np.full(coordinates[0].shape, density), dict(zip(space.names, coordinates, strict=True), t=t))
+    def at(*points: Array, t: float = 0.0) -> Array:
+        values = np.full(points[0].shape, density)
+        return law(values, dict.fromkeys(densities, values) | places_of(space.names, points, tables, t))
 
     field = FunctionField(at, space.names, may_jump=False)
-    field.key = "equation.mobility"
+    field.key, field.depends_on_time = key, "t" in law.variables
     return field
 
 

@@ -1,7 +1,8 @@
 """An equation's coefficients at one time or averaged over a few, as checked arrays that broadcast to the cells."""
 
 import math
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,9 @@ class SampledCoefficients:
     def partial_derivative(self, value: Field, axis: int) -> Array:
         step = 1e-3 * self.lattice.lines[axis].widths
         difference = self.near(value, axis, step) - self.near(value, axis, -step)
-        return difference / self.lattice.along(axis, 2 * step) if difference.any() else difference
+        if not difference.any():
+            return difference
+        return difference / (self.lattice.along(axis, 2 * step) * self.lattice.scale(axis))
 
     def entry(self, row: int, column: int) -> Field:
         assert self.terms.flux.tensor is not None
@@ -102,10 +105,14 @@ class SampledCoefficients:
             self._refuse(values < -1e-14 * values.max(initial=0), self.entry(axis, axis).key, "is negative")
         return np.maximum(values, 0)
 
+    @property
+    def tensor_key(self) -> str:
+        return max(entry.key for entry in (self.terms.flux.tensor or {(0, 0): ZERO}).values())
+
     @cached_property
     def matrix(self) -> Array:
         """The diffusion or the mobility as (space, axis, axis)."""
-        axes, key = range(self.lattice.ndim), f"equation.{self.terms.flux.tensor_key}"
+        axes, key = range(self.space.ndim), self.tensor_key
         entries = [self.noise(i) if i == j else self.at_centres(self.entry(i, j)) for i in axes for j in axes]
         stacked = np.stack(np.broadcast_arrays(*entries), axis=-1)
         matrix = stacked.reshape(*stacked.shape[:-1], len(axes), len(axes))
@@ -121,6 +128,7 @@ class SampledCoefficients:
         if (constant := value.constant) is not None and math.isfinite(constant):
             return np.full((1,) * len(self.space.shape), constant)
         values = self.at(value, self.centres)
+        values = values if value.table else self.space.taken_inside(values, partial(self.at, value))
         if (finite := np.isfinite(values)).all():
             return values
         hint = "; walls cannot move" if value is self.terms.flux.potential else ""
@@ -141,7 +149,7 @@ class SampledCoefficients:
             values = self.at(value, points)
         return values if (finite := np.isfinite(values)).all() else np.where(finite, values, self.at_centres(value))
 
-    def at(self, value: Field, points: list[Array]) -> Array:
+    def at(self, value: Field, points: Sequence[Array]) -> Array:
         if value.table:
             return value.at_centres(self.space).reshape(self.lattice.shape)
         with located(value.key), np.errstate(invalid="ignore"):

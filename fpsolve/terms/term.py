@@ -129,13 +129,23 @@ class LocalTerm(Term):
 
 @dataclass(frozen=True, eq=False)
 class BoundaryTerm(LocalTerm):
-    """A condition on one named part of the boundary. A part with none reflects: the Neumann condition J·n = 0."""
+    """A condition on one named part of the boundary. A part with none reflects: the Neumann condition J·n = 0.
+
+    Attributes
+    ----------
+    where
+        1 on the patch to which the condition is confined, and 0 on the rest of the part.
+    label
+        The NAME in its datasets, if that is not the part's. Terms of one NAME are summed.
+    """
 
     boundary: Boundary
+    where: Field | None = field(default=None, kw_only=True)
+    label: str | None = field(default=None, kw_only=True)
 
     kind: ClassVar[str]  # as a case calls it
     is_dirichlet: ClassVar[bool] = False  # whether it calls `Assembly.fix_density`
 
     @cached_property
     def name(self) -> str:
-        return self.boundary.name
+        return self.label or self.boundary.name

@@ -78,6 +78,17 @@ class NonGibbsFunctionals(EntropyFunctionals):
         return {name: values for name, values in values.items() if name != "free_energy"}
 
 
+class StateFunctionals:
+    """The sums over some states. Each cell's term in KL is positive, whatever the mass of its state."""
+
+    def __init__(self, domain: Domain, steady: Array) -> None:
+        self._parts = [NonGibbsFunctionals(domain, each + 1e-300) for each in steady.reshape(-1, domain.space.size)]
+
+    def __call__(self, masses: Array, total: float = 1.0) -> dict[str, Array]:
+        every = [part(own.copy()) for part, own in zip(self._parts, np.hsplit(masses, len(self._parts)), strict=True)]
+        return {name: np.sum([each[name] for each in every], axis=0) for name in every[0]}
+
+
 @kernel
 def _sum_cells(masses: Array, logs: Array, gibbs: Array, log_gibbs: Array, cell_energy: Array, sums: Array) -> None:
     """KL, L1, energy and entropy. Turns `logs` into log(P/q), with NaN in empty cells."""

@@ -75,9 +75,10 @@ def check_kl(result: Result, claim: float | None, *, in_full: bool) -> Report:
 
 @np.errstate(invalid="ignore", over="ignore")
 def check_h_theorem(result: Result, claim: float | None) -> Report:
-    """What is left of the KL check where the equation is nonlinear, but keeps the Gibbs state."""
-    history = KLHistory.of(result, result.sampled_domain)
-    slack = history.kl_noise + (history.kl_error if is_refined(result) else 0)
+    """What is left of the KL check where the equation has states; or is nonlinear, but keeps the Gibbs state."""
+    history = KLHistory.stored(result) if result.states else KLHistory.of(result, result.sampled_domain)
+    is_exact = result.attrs["method"] == "exponential" if result.states else not is_refined(result)
+    slack = history.kl_noise + (0 if is_exact else history.kl_error)
     claimed, fitted = claimed_bound(history, claim), fitted_rate(history)
     checks = {"kl_monotone": _kl_falls(history, slack[1:] + slack[:-1]), "pinsker": _pinsker(history)}
     rates = _named("fitted_rate", fitted and without_gap(fitted, history))

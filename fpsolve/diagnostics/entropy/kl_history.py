@@ -58,6 +58,13 @@ class KLHistory:
         estimate = result.kl_error if "kl_error" in result else kl_change(columns[2], error)
         return cls(result.time, error, estimate, *columns)
 
+    @classmethod
+    def stored(cls, result: Result) -> "KLHistory":
+        """From the run's own series, with nothing on dissipation or χ²."""
+        unknown, error = np.full(len(result.time), np.nan), result.error / result.attrs["initial_mass"]
+        own = result.mass, unknown, result.kl, result.l1
+        return cls(result.time, error, result.kl_error, *own, unknown, unknown, unknown, unknown, 0 * error)
+
 
 def gibbs_domain(result: Result) -> Domain:
     """One whose Gibbs state is the result's equilibrium; and whose generator is the result's, if that is reversible."""

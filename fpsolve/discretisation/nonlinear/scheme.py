@@ -16,6 +16,7 @@ from fpsolve.mesh.upwind_stencil import StencilRows
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 from fpsolve.runtime.caching import cached_method
 from fpsolve.runtime.elementary import exp_in_place
+from fpsolve.terms.nonlinear import places_of
 from fpsolve.terms.sampled import SampledCoefficients, instant
 from fpsolve.terms.terms import Terms
 
@@ -99,10 +100,14 @@ class NonlinearScheme:
     def mobility(self, density: Array, time: float) -> Array | None:
         if not (law := self.terms.nonlinear and self.terms.nonlinear.mobility):
             return None
-        places = dict(zip(self.space.names, self.space.centres, strict=True))
         with located("equation.mobility"):
-            values = law(self.energy.floored(density).reshape(self.space.shape), places | {"t": time}).ravel()
+            values = law(self.energy.floored(density).reshape(self.space.shape), self._places | {"t": time}).ravel()
         return np.where(self.domain.inside, values, 0) if self.domain.has_walls else values
+
+    @cached_property
+    def _places(self) -> dict[str, Any]:
+        assert self.terms.nonlinear
+        return places_of(self.space.names, self.space.centres, self.terms.nonlinear.tables, 0.0)
 
     def jacobian(self, state: FlowState) -> Jacobian:
         found, curvatures = np.zeros((4, len(self._below))), self.energy.internal_curvature(state.density)
@@ -136,7 +141,7 @@ class NonlinearScheme:
     def drift_through_faces(self, velocity: list[Any]) -> Array:
         """From the velocity across each cell's upper faces."""
         lattice = self.domain.lattice
-        works = [part * lattice.along(axis, lattice.lines[axis].gaps) for axis, part in enumerate(velocity)]
+        works = [part * lattice.distances(axis) for axis, part in enumerate(velocity)]
         return lattice.on_faces(works) * self._conductance
 
     @cached_property

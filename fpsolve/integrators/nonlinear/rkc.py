@@ -6,14 +6,24 @@ It is of second order. With s stages it is stable for real rates up to 0.65 s²/
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import Protocol
 
 import numpy as np
 
-from fpsolve.discretisation.nonlinear.scheme import FlowState
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 
 _MOST_STAGES = 250
 _STABILITY_BOUND = 0.65  # along the negative axis, per squared stage
+
+
+class Moving(Protocol):
+    """Masses, and their rate of change."""
+
+    @property
+    def masses(self) -> Array: ...
+
+    @property
+    def change(self) -> Array: ...
 
 
 def stages_for(step: float, spectral_radius: float) -> int:
@@ -24,7 +34,7 @@ def longest_step(spectral_radius: float) -> float:
     return _STABILITY_BOUND * (_MOST_STAGES**2 - 1) / spectral_radius
 
 
-def rkc_step(state: FlowState, change: Callable[[Array, float], Array], step: float, stages: int) -> Array:
+def rkc_step(state: Moving, change: Callable[[Array, float], Array], step: float, stages: int) -> Array:
     """The shift of the masses. `change` gives the rate of some masses at a share of the step."""
     first, rows = _coefficients(stages)
     shift, earlier = first * step * state.change, np.zeros(len(state.masses))

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fpsolve.discretisation.nonlinear.scheme import FlowState, Jacobian, NonlinearScheme
+from fpsolve.discretisation.nonlinear.scheme import Jacobian, NonlinearScheme
+from fpsolve.integrators.nonlinear.rkc import Moving
 from fpsolve.linalg.resolvent import GTHSolver
 from fpsolve.runtime.arrays import Array
 
@@ -32,7 +33,7 @@ _INVERSE = np.linalg.inv(_GAMMAS)
 
 
 def rosenbrock_step(
-    state: FlowState, change: Callable[[Array, float], Array], step: float, solver_for: Callable[[float], Solve]
+    state: Moving, change: Callable[[Array, float], Array], step: float, solver_for: Callable[[float], Solve]
 ) -> tuple[Array, Array]:
     """The shift of the masses, and its error. `change` gives the rate of some masses at a share of the step."""
     solve, stages = solver_for(_GAMMA * step), np.zeros((4, len(state.masses)))

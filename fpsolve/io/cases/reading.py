@@ -1,7 +1,8 @@
 """Case files, and dictionaries of the same shape."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,9 @@ from fpsolve.config.case import Case
 from fpsolve.config.grid import Grid
 from fpsolve.config.options import using_parameters
 from fpsolve.config.parameters import resolve
-from fpsolve.config.table_file import TableFile
-from fpsolve.errors import InputError, located
-from fpsolve.fields.table import Role
+from fpsolve.config.table_file import NamedTableFile, TableFile
+from fpsolve.errors import InputError, located, suggestion
+from fpsolve.fields.table import Role, Table
 from fpsolve.io.cases.settings import apply_settings, parse_setting, with_value
 from fpsolve.io.cases.toml_text import parse_toml
 from fpsolve.io.files.reading import named_file, read_text
@@ -23,11 +24,6 @@ from fpsolve.io.tables.text import StatedCells
 from fpsolve.mesh.simplicial import Mesh
 
 MAX_BYTES = 20_000_000
-_TABLES: tuple[tuple[str, str, Role], ...] = (
-    ("equation", "potential", "potential"),
-    ("initial", "density", "density"),
-    ("target", "density", "density"),
-)
 
 
 def read_case(source: str | os.PathLike[str] | Mapping[str, Any], settings: Iterable[str] = ()) -> Case:
@@ -40,7 +36,7 @@ def read_case(source: str | os.PathLike[str] | Mapping[str, Any], settings: Iter
         table = with_value(table, ["mesh", "file"], _read(reader, mesh["file"], folder, "mesh.file"))
     elif isinstance(mesh, Mapping) and isinstance(mesh.get("file"), Mesh) and "seams" in mesh:
         raise InputError("this mesh is made already; give it to Mesh or read_mesh", "mesh.seams")
-    return Case(**{str(key): value for key, value in _with_tables(table, folder).items()})
+    return Case(**{str(key): value for key, value in with_files_read(table, folder).items()})
 
 
 def stated_case(
@@ -54,28 +50,54 @@ def stated_case(
     return apply_settings(table, [parse_setting(setting) for setting in settings]), folder
 
 
-def _with_tables(case: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """With each `{ file = … }` read, in the light of the case's cells."""
-    wanted = [
-        (section, key, role, given)
-        for section, key, role in _TABLES
-        if isinstance(case.get(section), Mapping) and isinstance(given := case[section].get(key), Mapping)
-    ]
-    if not wanted:
+def with_files_read(case: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With each `{ file = … }` of a table or of trials read, in the light of the case's cells."""
+    if isinstance(data := _at(case, ("fit", "data")), Mapping) and isinstance(data.get("file"), str | os.PathLike):
+        from fpsolve.io.tables.trials import read_trials
+
+        trials = _read(partial(read_trials, stated=data), data["file"], folder, "fit.data")
+        case = with_value(case, ["fit", "data"], trials)
+    places: list[tuple[tuple[str, ...], Role]] = [(("equation", "potential"), "potential")]
+    places += [(("states", name, "potential"), "potential") for name in _keys(case, "states")]
+    places += [((end, "density"), "density") for end in ("initial", "target")]
+    places += [(("tables", name), "potential") for name in _keys(case, "tables")]
+    if not (wanted := [(path, role) for path, role in places if isinstance(_at(case, path), Mapping)]):
         return case
     with located("parameters"):
         parameters = resolve(case.get("parameters", {}))
     with using_parameters(parameters):
         domain = _domain(case)
-        for section, key, role, given in wanted:
-            with located(f"{section}.{key}"):
-                options = TableFile(**{str(name): value for name, value in given.items()})
-            reader = partial(load_table, given=options, domain=domain, roles=[role])
-            case = with_value(case, [section, key], table := _read(reader, options.file, folder, f"{section}.{key}"))
+        for path, role in wanted:
+            table = _table(_at(case, path), ".".join(map(str, path)), role, domain, folder)
+            case = with_value(case, list(path), table)
             if not (domain.names or table.is_bare):
                 periods = {line.name: line.length for line in table.lattice.lines if line.periodic}
                 domain = StatedCells(table.lattice.names, table.lattice.shape, periods)
     return case
+
+
+def _table(given: Mapping[str, Any], key: str, role: Role, domain: StatedCells, folder: Path) -> Table:
+    stated, along = {str(name): value for name, value in given.items()}, ()
+    with located(key):
+        if key.startswith("tables.") and (along := NamedTableFile(**stated).along or ()):
+            del stated["along"]
+            for name in (name for name in along if name not in domain.names):
+                raise InputError(f"'{name}' is not an axis; {suggestion(name, domain.names)}", "along")
+            counts = [domain.shape[domain.names.index(name)] for name in along] if domain.shape else ()
+            domain = StatedCells(along, counts, {name: each for name, each in domain.periods.items() if name in along})
+        options = TableFile(**stated)
+    reader = partial(load_table, given=options, domain=domain, roles=[role])
+    return replace(_read(reader, options.file, folder, key), along=along)
+
+
+def _at(table: Any, path: Sequence[str]) -> Any:
+    for key in path:
+        table = table.get(key) if isinstance(table, Mapping) else None
+    return table
+
+
+def _keys(case: dict[str, Any], key: str) -> list[str]:
+    return list(table) if isinstance(table := case.get(key), Mapping) else []
 
 
 def _domain(case: dict[str, Any]) -> StatedCells:

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from fpsolve.config.boundary import KIND_OF_VALUE
+from fpsolve.config.boundary import KIND_OF_VALUE, BoundaryCondition
 from fpsolve.config.case import Case
 from fpsolve.errors import InputError, suggestion
 from fpsolve.expressions.formula import NAME
@@ -46,16 +46,18 @@ def apply_settings(table: dict[str, Any], settings: list[tuple[list[str], Any]])
 
 
 def is_boundary_option(path: Sequence[str]) -> bool:
-    """Whether the key is that of a boundary's `kind`, or of a value that one kind takes."""
-    return len(path) == 3 and path[0] == "boundary" and (path[2] == "kind" or path[2] in KIND_OF_VALUE)
+    return len(path) == 3 and path[0] == "boundary" and path[2] in BoundaryCondition.model_fields
 
 
 def _condition(boundaries: Any, side: str, key: str, value: Any) -> dict[str, Any]:
     """A value implies its kind, as `reactivity` does "robin". The values of any other kind give way."""
-    kind = value if key == "kind" else KIND_OF_VALUE[key]
-    stated = boundaries.get(side) if isinstance(boundaries, Mapping) else None
-    options = stated.items() if isinstance(stated, Mapping) else ()
-    return {name: item for name, item in options if KIND_OF_VALUE.get(name, kind) == kind} | {"kind": kind, key: value}
+    stated = boundaries.get(side, "reflecting") if isinstance(boundaries, Mapping) else "reflecting"
+    if isinstance(stated, list):
+        raise InputError("has several patches; set the whole list, or a parameter that it uses", f"boundary.{side}")
+    options = stated if isinstance(stated, Mapping) else {"kind": stated}
+    kind = value if key == "kind" else KIND_OF_VALUE.get(key, options.get("kind"))
+    kept = {name: item for name, item in options.items() if KIND_OF_VALUE.get(name, kind) == kind}
+    return kept | {"kind": kind, key: value}
 
 
 def with_value(table: Any, path: list[str], value: Any, excluded_keys: Collection[str] = ()) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.config.schema import MESH
+from fpsolve.mesh.coordinates import Coordinates
 from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.mesh.space import Space
@@ -27,6 +28,6 @@ def stored_space(datasets: Mapping[str, Any], attributes: Mapping[str, Any]) -> 
         simplices, links, weights = (np.asarray(datasets[name]) for name in MESH)
         return Mesh.of_clean(np.array(datasets["points"]), simplices, {}, (*links.astype(np.int32), weights))
     axes = zip(attributes["axes"], attributes["periodic"], strict=True)
-    return Lattice(
-        tuple(Line(str(name), np.asarray(datasets[f"grid/edges_{name}"]), bool(ring)) for name, ring in axes)
-    )
+    lines = tuple(Line(str(name), np.asarray(datasets[f"grid/edges_{name}"]), bool(ring)) for name, ring in axes)
+    system = attributes.get("coordinates")
+    return Lattice(lines, Coordinates.of(system, len(lines)) if system else None)

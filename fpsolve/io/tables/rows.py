@@ -71,11 +71,14 @@ class Rows:
     def is_text(self, index: int) -> bool:
         return index in self.bad_cells and bool(np.isnan(self.numbers[:, index]).all())
 
+    def places(self) -> Sequence[int]:
+        """Of each row among the lines of the `body`."""
+        return range(len(self.body)) if len(self.body) == len(self.numbers) else list(_places(self.body))
+
     def refuse(self, row: int, cause: str) -> NoReturn:
         if not self.body:
             raise InputError(f"row {row + 1}: {cause}")
-        place = row if len(self.body) == len(self.numbers) else next(islice(_places(self.body), row, None))
-        raise InputError(f"line {len(self.heading) + place + 1}: {cause}")
+        raise InputError(f"line {len(self.heading) + self.places()[row] + 1}: {cause}")
 
 
 def read_rows(text: str, decimal: str | None = None, *, is_grace: bool = False) -> Rows:

@@ -13,13 +13,21 @@ from fpsolve.results.summary import why_no_steady_state
 _WHY_NO_KL = {
     "open": "it is an open system, which may gain mass, so there is no KL",
     "absorbing": "mass is absorbed or killed, so there is no steady state",
+    "reinjection": "mass is reinjected, and there is no KL of the mass that waits",
+    "at rest": "it needs a linear equation",
     "unsettled": "noise does not reach every direction, so there is no steady state",
 }
 
 
 def check_linear(result: Result, claim: float | None, *, in_full: bool = True) -> Report:
     """Unless `in_full`, it is only as much as a figure needs."""
-    if "equilibrium" in result and not result.is_open_system:
+    has_kl = "equilibrium" in result and result.attrs["equation"] not in _WHY_NO_KL
+    if has_kl and result.states:
+        from fpsolve.diagnostics.entropy.kl_check import check_h_theorem
+
+        report = check_h_theorem(result, claim) if result.frames_done > 1 else Report({})
+        report = replace(report, checks=check_mass_balance(result) | without_kl("it needs one state") | report.checks)
+    elif has_kl:
         from fpsolve.diagnostics.entropy.kl_check import check_kl
 
         report = check_kl(result, claim, in_full=in_full)

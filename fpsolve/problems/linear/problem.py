@@ -20,7 +20,10 @@ BY_EQUATION = {
     "gradient": ["potential", "equilibrium", "current"],
     "reversible": ["equilibrium", "current", "chain/cells", "chain/rates"],
     "general": ["equilibrium", "current"],
-    **{name: [] for name in ("nonlinear", "absorbing", "driven", "unsettled", "transient", "open")},
+    **{
+        name: []
+        for name in ("nonlinear", "absorbing", "driven", "unsettled", "transient", "open", "reinjection", "at rest")
+    },
 }
 
 

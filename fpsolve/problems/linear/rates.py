@@ -26,8 +26,10 @@ _UNASKED_SECONDS = 1  # that passage times may take if nobody asked for them
 def analyse(case: Case, hierarchy: Hierarchy) -> Answers:
     """What `[analysis]` asks for. Where mass can leave, passage times come unasked if they are cheap."""
     own, terms = hierarchy.own, case.terms
+    if not terms.is_linear:
+        return {}
     sets = sample_sets(own.scheme, case.sets)
-    datasets = {f"sets/{name}": 1.0 * cells.reshape(own.space.shape) for name, cells in sets.items()}
+    datasets = {f"sets/{name}": 1.0 * cells.reshape(own.shape) for name, cells in sets.items()}
     if count := case.analysis.eigenvalues:
         datasets |= _with_errors(hierarchy, lambda level: _spectrum(level, count), _spectrum_errors)
 
@@ -65,7 +67,7 @@ def _with_errors(
                 raise
             return {}
 
-    answers, shape = hierarchy.each(attempt), hierarchy.own.space.shape
+    answers, shape = hierarchy.each(attempt), hierarchy.own.shape
     datasets = {
         name: values.reshape(*values.shape[:-1], *shape) if name in _FIELDS else values
         for name, values in _own(hierarchy, answers).items()
@@ -87,7 +89,7 @@ def _spectrum(level: LinearLevel, count: int) -> Answers:
         "mode": np.arange(float(count)),
         "eigenvalues": rates.real,
         "frequencies": rates.imag,
-        "modes": modes / level.space.volumes,
+        "modes": modes / level.volumes,
         "solver_error": errors,
         "sensitivities": sensitivities,
     }
@@ -169,6 +171,9 @@ def _geometry_error(name: str, hierarchy: Hierarchy, found: Answers) -> Array:
     domain, values = hierarchy.own.domain, np.nan_to_num(found[name], posinf=0)
     if not (len(domain.barrier_faces) or np.any(hierarchy.geometry_error(domain.volumes[None]))):
         return np.zeros(())
+    if len(hierarchy.own.parts) > 1:  # the states have no Dirichlet form in common
+        relative = 2 * np.sum(hierarchy.geometry_error(hierarchy.own.closed_equilibrium[None]))
+        return relative * (np.nanmean(values) if name in _FIELDS else values)
     gibbs, generator = domain.equilibrium().masses, domain.generator
     below, above = (cells[generator.open_faces] for cells in generator.faces)
     flows = gibbs[below] * generator.forward[generator.open_faces]

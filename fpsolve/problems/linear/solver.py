@@ -8,7 +8,7 @@ import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.diagnostics.divergences.stored_flux import flux_datasets
-from fpsolve.diagnostics.entropy.functionals import SMALLEST, EntropyFunctionals, NonGibbsFunctionals
+from fpsolve.diagnostics.entropy.functionals import SMALLEST, EntropyFunctionals, NonGibbsFunctionals, StateFunctionals
 from fpsolve.error.accuracy import solve
 from fpsolve.error.estimate import solve_on
 from fpsolve.error.hierarchy import magnitudes
@@ -21,7 +21,8 @@ from fpsolve.mesh.space import Space
 from fpsolve.problems.job import Job
 from fpsolve.problems.linear.rates import analyse
 from fpsolve.problems.linear.steady_cost import is_too_costly
-from fpsolve.problems.observables import FreeEnergy, Mass, Moments, RelativeEntropy
+from fpsolve.problems.linear.stretched import on_stated_cells
+from fpsolve.problems.observables import FreeEnergy, Mass, Moments, Population, RelativeEntropy, Waiting
 from fpsolve.problems.solving import has_steady_state, job_of, stored_potential
 from fpsolve.results.record import generator_datasets
 from fpsolve.results.result import Result
@@ -35,7 +36,7 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times = np.zeros(1) if case.times is None else case.times
     if "equilibrium" not in (earlier or ()) and is_too_costly(case):
         case = case.without_steady_state()
-    solution, hierarchy = solve(LinearLevel, case, times, since.plan, partial(_observables, case))
+    solution, hierarchy = solve(_kind_of_level(case), case, times, since.plan, partial(_observables, case))
     observables = _observables(case, solution.level, solution.equilibrium)
     if case.solver.engine:
         from fpsolve.problems.fipy_engine import solve_with_fipy
@@ -54,9 +55,11 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
         datasets |= _steady_current(case, solution)
     if equation == "reversible":
         datasets |= generator_datasets(level.scheme.generator)
-    if not terms.others:
+    if not (terms.others or case.states):
         datasets |= flux_datasets(terms.flux, level.domain, times, has_generator=equation in ("gradient", "reversible"))
-    job.datasets.update(datasets)
+    job.datasets.update(
+        on_stated_cells(datasets, level.lattice, job.domain.lattice, terms.walls) if terms.walls else datasets
+    )
     if flux := _special_flux(level):
         job.attributes["flux"] = flux
     if case.particles:
@@ -68,15 +71,23 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
 
 def prepare_pilot(case: Case, space: Space, times: Array) -> Job:
     """The same numbers on other cells and at other times, without their errors."""
-    solution, hierarchy = solve_on(LinearLevel, case, space, times, partial(_observables, case), alone=True)
+    solution, hierarchy = solve_on(_kind_of_level(case), case, space, times, partial(_observables, case), alone=True)
     job = job_of(case, solution, "general", _observables(case, solution.level, solution.equilibrium), (), AFRESH)
     current = _steady_current(case, solution) if has_steady_state(case, solution) else {}
     return replace(job, datasets=job.datasets | analyse(case, hierarchy) | current)
 
 
+def _kind_of_level(case: Case) -> type[LinearLevel]:
+    if case.terms.is_linear and not case.terms.reinjections:
+        return LinearLevel
+    from fpsolve.levels.lines import ReactionLevel, ReinjectionLevel
+
+    return ReinjectionLevel if case.terms.is_linear else ReactionLevel
+
+
 def _special_flux(level: LinearLevel) -> str:
     """The result's attribute `flux`; empty for the ordinary one."""
-    used = {"weak noise": level.scheme.regime.is_weak, "vanishing noise": bool(level.edges)}
+    used = {"weak noise": any(part.regime.is_weak for part in level.scheme.parts), "vanishing noise": bool(level.edges)}
     return " and ".join(name for name, is_used in used.items() if is_used)
 
 
@@ -85,6 +96,8 @@ def _equation_class(case: Case, solution: Solution[LinearLevel]) -> str:
     level = solution.level
     if case.terms.has_sources:
         return "open"
+    if case.terms.reinjections:
+        return "reinjection"
     if level.scheme.has_steady_state and not has_steady_state(case, solution):
         return "transient"
     if solution.equilibrium is None:
@@ -93,7 +106,9 @@ def _equation_class(case: Case, solution: Solution[LinearLevel]) -> str:
         return "absorbing" if case.terms.sinks else "unsettled"
     if level.gibbs and level.scheme.has_gradient_jumps:
         return "gradient"
-    if not level.scheme.is_markov or solution.method == "refined":
+    if not case.terms.is_linear:
+        return "at rest"
+    if not level.scheme.is_markov or solution.method == "refined" or case.states or case.terms.walls:
         return "general"
     flows, gross = level.scheme.generator.face_flows(solution.equilibrium)
     is_known = solution.equilibrium[level.domain.inside].min() > SMALLEST
@@ -102,7 +117,7 @@ def _equation_class(case: Case, solution: Solution[LinearLevel]) -> str:
 
 def _require_exchange(level: LinearLevel) -> None:
     """A term that is wrongly taken for a source or a sink would make the steady state empty."""
-    exchanging = level.scheme.assembled(instant(0)).exchanging
+    exchanging = [term for part in level.scheme.parts for term in part.assembled(instant(0)).exchanging]
     for term in level.scheme.terms.sinks:
         if not term.is_local and term not in exchanging:
             raise InputError("only moves mass, so it must declare conserves_mass for a steady state", term.key)
@@ -136,11 +151,14 @@ def _observables(case: Case, level: LinearLevel, steady: Array | None) -> list[O
     source = level.scheme.generator.source if case.terms.has_sources else None
     moments = Moments(case, level.space, level.scheme.nodes if level.edges else None)
     found: list[Observable] = [Mass(case.mass, case.terms, source), moments]
-    if not case.terms.conserves_mass:
+    found += [Waiting(case.mass, case.terms)] if case.terms.reinjections else []
+    found += [Population(case.mass, len(case.states))] if case.states else []
+    if not (case.terms.conserves_mass and case.terms.is_linear):
         return found
     if steady is not None and case.analysis.steady_state is not False:
         if level.gibbs is None:
-            return [*found, RelativeEntropy(case, NonGibbsFunctionals(level.domain, steady))]
+            kind = StateFunctionals if case.states else NonGibbsFunctionals
+            return [*found, RelativeEntropy(case, kind(level.domain, steady))]
         # Finer grids may share the mass among separate regions in another way than this one would.
         gibbs = (level.gibbs_of(steady) if steady is not level.gibbs.masses and case.initial else None) or level.gibbs
         return [*found, RelativeEntropy(case, EntropyFunctionals(level.domain, gibbs), gibbs)]

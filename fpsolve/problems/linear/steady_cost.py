@@ -21,8 +21,8 @@ _USUAL_CELLS = 48  # along an axis that `solver.accuracy` refines
 def is_too_costly(case: Case) -> bool:
     """Only on three or more axes, and only if nobody asked for it. A search that will take very long says so."""
     terms = case.terms
-    may_settle = terms.has_sources or (terms.conserves_mass and terms.is_random)
-    has_none = not (terms.is_autonomous and may_settle) or case.analysis.steady_state is False
+    may_settle = terms.has_sources or ((terms.conserves_mass or terms.recycles) and terms.is_random)
+    has_none = not (terms.is_autonomous and terms.is_linear and may_settle) or case.analysis.steady_state is False
     if case.space.dimension < 3 or terms.has_gibbs_limit or has_none:
         return False
     if case.asks_for_steady_state and case.space.size * _SECONDS_PER_CELL[True] < LONG:

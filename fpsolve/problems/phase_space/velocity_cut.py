@@ -139,8 +139,8 @@ class VelocityCut:
 
 def _is_cut(case: Case, side: Boundary) -> bool:
     """Where a drift states the equation, a velocity may really end: at a stated wall, or where its noise does."""
-    flux, stated = case.terms.flux, case.boundary.get(side.name)
-    if side.axis not in flux.velocity_axes.values() or (stated and not (flux.inertia and stated.kind == "reflecting")):
+    flux, stated = case.terms.flux, case.kinds_at(side)
+    if side.axis not in flux.velocity_axes.values() or (stated and not (flux.inertia and stated == {"reflecting"})):
         return False
     noise = (flux.tensor or {}).get((side.axis, side.axis), ZERO)
     if flux.inertia or noise.table or noise.depends_on_time:

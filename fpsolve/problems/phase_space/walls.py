@@ -61,6 +61,6 @@ def _unmirrored(case: Case, domain: Domain, position: int, cut_sides: Collection
     is_closed = {-1: np.roll(domain.transmissibility[position] == 0, 1, position)}
     is_closed[1] = domain.transmissibility[position] == 0
     for side in (side for side in lattice.sides if side.axis == position):
-        if side.name in cut_sides or (side.name in case.boundary and case.boundary[side.name].kind != "reflecting"):
+        if side.name in cut_sides or case.kinds_at(side) - {"reflecting"}:
             is_closed[side.side].swapaxes(0, position)[side.layer] = False
     return np.flatnonzero((is_closed[-1] | is_closed[1]) & inside & ~(np.flip(inside, velocity) & can_mirror))

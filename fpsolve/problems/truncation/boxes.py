@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.config.case import Case
-from fpsolve.config.grid import Axis, Grid
+from fpsolve.config.grid import Axis
 from fpsolve.runtime.arrays import Array
 
 _PILOT_CELLS = (512, 48, 20, 12)  # along an axis, by dimension
@@ -46,7 +46,7 @@ def truncated(case: Case, box: Array) -> Case:
         name: Axis(*ends.tolist(), cells=axis.cells) if axis.is_infinite else axis
         for (name, axis), ends in zip(case.grid.axes.items(), box, strict=True)
     }
-    return case.with_options(grid=Grid(inside=case.grid.inside, **axes))
+    return case.with_options(grid=case.grid.with_axes(axes))
 
 
 def pilot_shape(case: Case) -> Array:
@@ -69,9 +69,10 @@ def pilot(case: Case, box: Array, shape: Array, **changes: Any) -> Case:
             axes[name] = Axis(edges=axis.line(name).with_cells(cells).edges, periodic=axis.periodic)
         else:
             axes[name] = Axis(*ends.tolist(), cells=cells, periodic=axis.periodic)
-    kept = {key: getattr(case, key) for key in ("kind", "parameters", "equation", "boundary", "initial", "analysis")}
+    keys = "kind", "parameters", "equation", "states", "switching", "boundary", "initial", "analysis"
+    kept = {key: getattr(case, key) for key in keys}
     kept |= {"target": case.target if case.kind == "geodesic" else None, "solver": {"method": case.solver.method}}
-    return Case(**kept | {"grid": Grid(inside=case.grid.inside, **axes)} | changes)
+    return Case(**kept | {"grid": case.grid.with_axes(axes)} | changes)
 
 
 def pilot_times(case: Case) -> Array:

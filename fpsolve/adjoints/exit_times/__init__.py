@@ -1,0 +1,1 @@
+"""Fits to the times at which trials ended, by maximum likelihood."""

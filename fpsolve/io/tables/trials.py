@@ -1,0 +1,67 @@
+"""A table of trials: titled columns of numbers or words, as a spreadsheet or a data frame writes them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fpsolve.config.column import Column
+from fpsolve.config.options import brief
+from fpsolve.errors import InputError, located, suggestion
+from fpsolve.io.files.reading import read_text
+from fpsolve.io.tables.rows import Rows, read_rows, split
+
+MAX_BYTES = 200_000_000
+
+
+def read_trials(path: Path, stated: Mapping[str, Any]) -> dict[str, Any]:
+    """The `stated` keys, with each title replaced by its column."""
+    text = read_text(path, MAX_BYTES)
+    if (decimal := stated.get("decimal")) not in (None, ".", ","):
+        raise InputError(f'decimal must be "." or ",", not {brief(decimal)}')
+    with located(file=path):
+        table = _Table(read_rows(text, decimal))
+        found: dict[str, Any] = {"file": str(path.parent.resolve() / path.name)}
+        found |= {
+            key: read(stated[key]) for key, read in (("time", table.numbers), ("side", table.words)) if key in stated
+        }
+        if isinstance(conditions := stated.get("conditions"), Mapping):
+            found["conditions"] = {name: table.numbers(title) for name, title in conditions.items()}
+    return dict(stated) | found
+
+
+class _Table:
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._places = rows, rows.places()
+        self._lines = len(rows.heading) + 1 + np.array(self._places)
+        headings = (split(line.lstrip("#% "), rows.separator) for line in reversed(rows.heading))
+        # R writes no title above the names of its rows.
+        titles = next((each for each in headings if any(each) and rows.width - 1 <= len(each)), [])
+        self._titles = [""] * (rows.width - len(titles)) + titles
+
+    def numbers(self, title: Any) -> Column:
+        index = self._index(title)
+        if index in self._rows.bad_cells:
+            row, cell = self._rows.bad_cells[index]
+            found = f"holds {brief(cell)}, not a number" if cell else "is empty"
+            self._rows.refuse(row, f"the column {title} {found}; leave such a trial out")
+        return Column(self._rows.numbers[:, index], title, self._lines)
+
+    def words(self, title: Any) -> Column:
+        index, rows = self._index(title), self._rows
+        cells = (split(rows.body[place], rows.separator) for place in self._places)
+        return Column(np.array([row[index] if index < len(row) else "" for row in cells]), title, self._lines)
+
+    def _index(self, title: Any) -> int:
+        if isinstance(title, int) and not isinstance(title, bool) and 1 <= title <= self._rows.width:
+            return title - 1
+        if not isinstance(title, str):
+            raise InputError(f"a column is a title, or a number from 1 to {self._rows.width}, not {brief(title)}")
+        titles = self._titles[: self._rows.width]
+        if titles.count(title.strip()) > 1:
+            raise InputError(f"two columns have the title {brief(title)}; give the number of one")
+        if title.strip() not in titles:
+            advice = suggestion(title, titles) if any(titles) else "the file has no titles, so give its number from 1"
+            raise InputError(f"no column has the title {brief(title)}; {advice}")
+        return titles.index(title.strip())
