@@ -44,14 +44,13 @@ def _implicit_euler(
     known: Array,
     transposed: bool,
 ) -> Array:
-    (starts, neighbours, outward, inward), (stack, room, entries, first_loss), (loss_cells, sinks) = (
-        links,
-        sizes,
-        losses,
-    )
+    starts, neighbours, outward, inward = links
+    stack, room, entries, first_loss = sizes
+    loss_cells, sinks = losses
     cells, rates, first_source = len(starts) - 1, np.zeros(rows.shape[1]), first_loss + len(loss_cells)
     for k in range(len(weights)):
-        if weight := weights[k]:
+        weight = weights[k]
+        if weight != 0:
             for i in range(unsigned(len(rates))):
                 rates[i] += weight * rows[k, i]
     loss_rates, given = np.full(cells, 1 / length), known.copy()

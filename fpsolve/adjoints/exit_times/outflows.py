@@ -132,8 +132,8 @@ class Outflows:
         return lambda _, known: np.append(factors.solve(known[: self._cells], shift, transposed=transposed), sinks)
 
     def _solve(self, number: int) -> tuple[list[Array], Array]:
-        """For one model: the stages (step, stage, cell) of each stretch, and the flows (step, exit) at the steps' ends."""
-        state, every, flows = np.append(self._models[number].free_start, np.zeros(self._sinks.shape[1])), [], []
+        """For one model: the stages (step, stage, cell) of each stretch, and the flows (step, exit)."""
+        state, every, flows = np.append(self._models[number].free_start, np.zeros(self._sinks.shape[1])), list[Array](), []
         for stretch in self._stretches:
             table, found = stretch.resolvent.table, []
             weights = np.pad(stretch.weights, ((0, 0), (0, 0), (number * stretch.weights.shape[-1], 0)))
