@@ -10,17 +10,19 @@ import fpsolve as fp
 from fpsolve.config.case import Case
 from fpsolve.config.introspection import Kind, type_parts
 from fpsolve.config.options import Options
-from fpsolve.config.table_file import TableFile
+from fpsolve.config.table_file import NamedTableFile
 from fpsolve.expressions.formula import Formula
 
 DOCS = Path(__file__).parent
 BEGIN, END = "<!-- keys: from docs/generate.py -->\n", "<!-- end of keys -->\n"
 
+_NAMED = {"states": ("NAME", "as `equation`"), "switching": ("FROM.TO", "formula"), "tables": ("NAME", "table file")}
+
 
 def case_reference() -> str:
     text = (DOCS / "case-reference.md").read_text(encoding="utf-8")
     written, *parts = text.split(BEGIN)
-    for group, part in zip((Case, TableFile), parts, strict=True):
+    for group, part in zip((Case, NamedTableFile), parts, strict=True):
         rows = ["| Key | Value | Default | Meaning |", "|---|---|---|---|", *_rows(group, "", {})]
         written += BEGIN + "\n".join(rows) + "\n" + END + part.partition(END)[2]
     return written
@@ -31,6 +33,9 @@ def _rows(group: type[Options], prefix: str, seen: dict[type, str]) -> Iterator[
         key = prefix + ("NAME" if name in group.inlined else name)
         parts = type_parts(field)
         inner = next((part for part in parts if isinstance(part, type) and issubclass(part, Options)), None)
+        if name in _NAMED:  # their keys are those of another table
+            yield f"| `{key}.{_NAMED[name][0]}` | {_NAMED[name][1]} | | {field.description} |"
+            continue
         value = f"as `{seen[inner]}`" if inner in seen else "table" if inner or dict in parts else _kind(parts)
         yield f"| `{key}` | {value} | {_default(field)} | {field.description} |"
         if inner and inner not in seen:

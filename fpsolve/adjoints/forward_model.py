@@ -7,9 +7,8 @@ import numpy as np
 
 from fpsolve.adjoints.losses import target_of
 from fpsolve.config.case import Case
-from fpsolve.discretisation.potential import sample_domain
 from fpsolve.discretisation.scheme import PLAIN, Regime, Scheme
-from fpsolve.discretisation.schemes import discretise
+from fpsolve.discretisation.schemes import scheme_of
 from fpsolve.errors import InputError, located
 from fpsolve.fluxes.feller import vanishing_edges
 from fpsolve.generators.domain import Domain
@@ -43,11 +42,11 @@ class ForwardModel:
         centre: "ForwardModel | None" = None,
         changed: Collection[str] = PARTS,
     ) -> None:
-        self.case, self.space, self.times, self._centre, self.changed = case, space, times, centre, changed
+        self.case, self._cells, self.times, self._centre, self.changed = case, space, times, centre, changed
         self.regime = regime
 
     def beside(self, case: Case, changed: Collection[str]) -> "ForwardModel":
-        return ForwardModel(case, self.space, self.times, self.regime, self, changed)
+        return ForwardModel(case, self._cells, self.times, self.regime, self, changed)
 
     def _shared(self, part: str) -> "ForwardModel | None":
         return None if part in self.changed else self._centre
@@ -56,13 +55,17 @@ class ForwardModel:
     def scheme(self) -> Scheme:
         if centre := self._shared("equation"):
             return centre.scheme
-        domain = sample_domain(self.case, self.space, self.times)
-        if self._centre and not np.array_equal(domain.inside, self._centre.domain.inside):
+        scheme = scheme_of(self.case, self._cells, self.times, self.regime)
+        if self._centre and not np.array_equal(scheme.domain.inside, self._centre.domain.inside):
             raise InputError("moves a wall, which goes from cell to cell in jumps; use a steep potential instead")
-        scheme = discretise(self.case.terms, domain, self.times, regime=self.regime, point=self.case.start_point)
         if not scheme.has_linear_form:
             raise InputError("needs noise on a mesh, whose flux has no linear form without it", "fit")
         return scheme
+
+    @property
+    def space(self) -> Space:
+        """The given cells, perhaps cut by a wall."""
+        return self._cells if self.case.inside is None else self.scheme.space
 
     @property
     def domain(self) -> Domain:

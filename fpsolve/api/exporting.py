@@ -3,8 +3,9 @@
 import csv
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import combinations_with_replacement
+from operator import itemgetter
 from pathlib import Path
 from typing import IO
 
@@ -68,11 +69,15 @@ def export(result: Result | str | os.PathLike[str], path: str | os.PathLike[str]
 def _scene(result: Result) -> Scene:
     space, fields = tuple(result.space_dimensions), {}
     for name in set(result.names()) - {"points", "cell", *result.axes}:
-        fields[name] = tuple(part for part in result.dimensions(name) if part != "axis")
+        fields[name] = tuple(part for part in result.dimensions(name) if part not in ("axis", "state"))
     fixed = {name: result[name] for name in sorted(fields) if fields[name] == space}
     fixed |= {f"mode_{number}": mode for number, mode in enumerate(result.datasets.get("modes", ()))}
     in_time = sorted(name for name in fields if fields[name] == ("time", *space) and result.frames_done)
-    moving = {name: result.sliceable(name) for name in in_time}
+    moving: dict[str, Iterable[Array]] = {name: result.sliceable(name) for name in in_time}
+    if states := list(enumerate(result.states)):  # each gets a field of its own
+        fixed = {f"{name}_{state}": each[k] for name, each in fixed.items() if name != "volume" for k, state in states}
+        fixed["volume"] = result.volume
+        moving = {f"{name}_{state}": map(itemgetter(k), each) for name, each in moving.items() for k, state in states}
     return Scene(result.sampled_domain.space, result.time if moving else np.zeros(0), fixed, moving)
 
 
@@ -96,6 +101,8 @@ def _write_csv(result: Result, path: Path) -> None:
     columns: dict[str, Array] = {}
     for names, suffix in ((["time", *(name for name in series if name not in errors)], ""), (errors, "_error")):
         columns |= {name: result[name] for name in names}
+        for k, state in enumerate(result.states):
+            columns[f"population_{state}{suffix}"] = result[f"population{suffix}"][:, k]
         if f"mean{suffix}" in result:
             columns |= {f"mean_{name}{suffix}": result[f"mean{suffix}"][:, axis] for axis, name in enumerate(axes)}
             for a, b in combinations_with_replacement(range(len(axes)), 2):
@@ -108,7 +115,9 @@ def _write_npz(result: Result, path: Path) -> None:
     # Not np.savez, which takes names as keywords, and so fails on an axis called `file`.
     names = [*result.names(), "mesh/simplices"] if result.on_mesh else result.names()
     arrays = {name: result.sliceable(name) for name in names}
-    arrays |= {"axes": result.axes, "case": shared_case(result.attrs).text}
+    arrays |= {"axes": result.axes, "case": shared_case(result.attrs).text} | (
+        {"states": result.states} if result.states else {}
+    )
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

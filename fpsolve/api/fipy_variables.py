@@ -60,6 +60,13 @@ def _of_lattice(lattice: Lattice) -> Any:
 
     if lattice.ndim > 3:
         raise InputError("FiPy has three axes at most")
+    if metric := lattice.coordinates:
+        kinds = {("polar", 1): "Cylindrical", ("cylindrical", 2): "Cylindrical", ("spherical", 1): "Spherical"}
+        if not (kind := kinds.get((metric.system, lattice.ndim))):
+            raise InputError("FiPy has no grid with an angle for an axis")
+        steps = {f"d{axis}": line.widths for axis, line in zip("rz", lattice.lines, strict=False)}
+        origin = lattice.bounds[:, :1] if lattice.ndim > 1 else lattice.bounds[0, :1]
+        return getattr(fipy, f"{kind}Grid{lattice.ndim}D")(**steps, origin=origin)
     widths = {f"d{axis}": line.widths for axis, line in zip("xyz", lattice.lines, strict=False)}
     return [fipy.Grid1D, fipy.Grid2D, fipy.Grid3D][lattice.ndim - 1](**widths) + lattice.bounds[:, :1]
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fpsolve.adjoints.differentiability import require_differentiable
 from fpsolve.adjoints.objective import Objective
-from fpsolve.api.cases import DensityLike, GridOrMesh, PathLike, where_of
+from fpsolve.api.cases import DensityLike, GridOrMesh, PathLike, model_options, where_of
 from fpsolve.api.fields import points_within
 from fpsolve.api.solving import solve_case
 from fpsolve.config.densities import Density, Gaussian
@@ -41,12 +41,17 @@ def fit(
     initial: DensityLike | None = None,
     target: DensityLike | None = None,
     *,
-    end: float,
+    end: float | None = None,
     parameters: Mapping[str, float] | None = None,
     potential: bool = False,
     samples: ArrayLike | None = None,
     loss: LossLike | None = None,
     boundary: Mapping[str, Any] | None = None,
+    data: Mapping[str, Any] | None = None,
+    delay: float | str | None = None,
+    states: Mapping[str, Any] | None = None,
+    switching: Mapping[str, Mapping[str, Any]] | None = None,
+    tables: Mapping[str, Any] | None = None,
     iterations: int | None = None,
     frames: int | None = None,
     progress: OnIteration | None = None,
@@ -54,7 +59,7 @@ def fit(
     output: PathLike | None = None,
     resume: bool = False,
 ) -> Result:
-    """Fit parameters, so that the density at the time `end` meets a target.
+    """Fit parameters, so that the density at the time `end` meets a target, or the exits meet some trials.
 
     It finds a local minimum over θ of loss(P(end; θ), q), where P solves a linear `Equation`. The optimiser is
     L-BFGS-B, and its gradients are those of `loss_gradient`.
@@ -71,19 +76,30 @@ def fit(
         may be None, and the run then starts empty.
     target : Gaussian, Density, str, callable, array or Table, optional
         The density q to be met, with the mass 1 unless it is a `Density` with another. It may use the parameters.
-    end : float
-        The time at which the density P is compared with the target.
+    end : float, optional
+        The time at which the density P is compared with the target. A fit to `data` needs none.
     parameters : mapping of str to float, optional
         The names of the parameters, with their first values.
     potential : bool, default False
         Vary the potential's value in every cell as well.
     samples : array (point, axis), optional
         Points whose histogram stands for the target.
-    loss : {"kl", "l2", "likelihood"} or callable, optional
+    loss : {"kl", "l2", "likelihood", "exit_times"} or callable, optional
         ∫ P log(P/q) − P + q, which is the default; ∫ (P − q)²; or −∫ q log P with both masses scaled to 1, which is the
         default for samples. A function takes the density, and returns the loss and its derivative in each entry.
     boundary : mapping, optional
         The condition on each side, as for `evolve`. Its values may use the parameters.
+    data : mapping, optional
+        Trials, for the loss "exit_times": the keys of a case's ``fit.data``. With no ``file``, each column is an array.
+        The result then has `fit_standard_error`.
+    delay : float or str, optional
+        The time that passes after each of those exits. It may use the parameters.
+    states : mapping, optional
+        For each state, the keywords of `Equation` in which it differs, as in ``{"right": {"drift": [1]}}``.
+    switching : mapping, optional
+        The rates between the states, as in ``{"right": {"left": 2}}``.
+    tables : mapping, optional
+        Names for tables, which can then stand in any formula. Each is from `read_table`, or a mapping as in a case.
     iterations : int, default 200
         The most rows of the history, the start included.
     frames : int, default 51
@@ -122,7 +138,13 @@ def fit(
     """
     table = _table(grid, equation, initial, target, parameters or {}, potential, samples, loss, boundary)
     table["fit"] |= {} if iterations is None else {"iterations": iterations}
-    case = read_case(table | {"time": {"end": end, "frames": frames}, "title": title})
+    table |= model_options(states=states, switching=switching, tables=tables) | {"title": title}
+    table["fit"] |= model_options(data=data, delay=delay, loss="exit_times" if data and not loss else None)
+    if isinstance(conditions := (data or {}).get("conditions"), Mapping):  # they are set, and not fitted
+        table["fit"]["parameters"] = [name for name in table["fit"]["parameters"] if name not in conditions]
+    if end is None and frames is not None:
+        raise InputError("this is required beside frames", "end")
+    case = read_case(table | ({} if end is None else {"time": {"end": end, "frames": frames}}))
     return solve_case(case, output, resume, progress or ignore_iteration)
 
 

@@ -9,8 +9,7 @@ from scipy.sparse import csr_array
 from fpsolve.api.cases import GridOrMesh, case_of
 from fpsolve.config.equation import Equation
 from fpsolve.config.options import to_number
-from fpsolve.discretisation.potential import sample_domain
-from fpsolve.discretisation.schemes import discretise
+from fpsolve.discretisation.schemes import scheme_of
 from fpsolve.errors import InputError, located
 from fpsolve.terms.nonlinear import NEEDS_LINEAR
 
@@ -61,12 +60,14 @@ def generator(
     if t < 0:
         raise InputError(f"must be positive or 0, not {t:g}", "t")
     case = case_of(grid, equation, "1", boundary=boundary or {}, time={"at": [t]})
-    if case.terms.nonlinear:
+    if not case.terms.is_linear:
         raise InputError(f"a generator {NEEDS_LINEAR}", "equation")
-    scheme = discretise(case.terms, sample_domain(case, case.space, [t]), [t])
+    for term in (*case.terms.walls, *(term for term in case.terms.reinjections if term.delay)):
+        raise InputError("leaves no matrix on the stated cells", term.key)
+    scheme = scheme_of(case, case.space, [t])
     if not scheme.has_linear_form:
         raise InputError("needs noise on a mesh, whose flux has no linear form without it", "equation")
-    found, size = scheme.linear(np.zeros(case.space.size, bool), t), case.space.size
+    found, size = scheme.recycling(scheme.linear(np.zeros(case.space.size, bool), t)), case.space.size
     (below, above), cells = found.faces, np.arange(size)
     rates = np.concatenate([found.forward, found.backward, -found.exit_rates])
     matrix = csr_array((rates, (np.r_[above, below, cells], np.r_[below, above, cells])), (size, size))

@@ -6,7 +6,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 
-from fpsolve.api.cases import DensityLike, GridOrMesh, PathLike, case_of, geodesic_case
+from fpsolve.api.cases import DensityLike, GridOrMesh, PathLike, case_of, geodesic_case, model_options
 from fpsolve.config.analysis import Analysis
 from fpsolve.config.case import Case
 from fpsolve.config.equation import Equation
@@ -68,13 +68,16 @@ def run(
 
 def evolve(
     grid: GridOrMesh,
-    equation: Equation,
+    equation: Equation | Mapping[str, Any] | None,
     initial: DensityLike | None = None,
     *,
     end: float | None = None,
     frames: int | None = None,
     at: Sequence[float] | Array | None = None,
     boundary: Mapping[str, Any] | None = None,
+    states: Mapping[str, Any] | None = None,
+    switching: Mapping[str, Mapping[str, Any]] | None = None,
+    tables: Mapping[str, Any] | None = None,
     analysis: Analysis | None = None,
     particles: Particles | int | None = None,
     accuracy: float | None = None,
@@ -92,8 +95,8 @@ def evolve(
     ----------
     grid : Grid, Mesh or None
         The cells. It may be None where the potential is a table with coordinates.
-    equation : Equation
-        How the density moves.
+    equation : Equation, mapping or None
+        How the density moves. With `states`, it is what they share, which need not be a whole equation.
     initial : Gaussian, Density, str, callable, array or Table, optional
         The density at t = 0, scaled to the mass 1 unless it is a `Density` with another. With a source, an inflow or a
         reservoir it may be left out, and the run then starts empty.
@@ -106,6 +109,12 @@ def evolve(
     boundary : mapping, optional
         The condition on each side, as in ``{"x_low": "absorbing", "x_high": {"kind": "robin", "reactivity": 2}}``.
         The other sides reflect.
+    states : mapping, optional
+        For each state, the keywords of `Equation` in which it differs, as in ``{"right": {"drift": [1]}}``.
+    switching : mapping, optional
+        The rates between the states, as in ``{"right": {"left": 2}}``.
+    tables : mapping, optional
+        Names for tables, which can then stand in any formula. Each is from `read_table`, or a mapping as in a case.
     analysis : Analysis, optional
         Decay rates, passage times and committors.
     particles : Particles or int, optional
@@ -144,8 +153,7 @@ def evolve(
     array([0.5  , 0.068])
     """
     time = {"end": end, "frames": frames, "at": at}
-    options = {
-        "boundary": boundary or {},
+    options = model_options(boundary=boundary, states=states, switching=switching, tables=tables) | {
         "analysis": analysis or {},
         "particles": {"count": particles} if isinstance(particles, Real) else particles,
         "solver": {"accuracy": accuracy, "engine": engine},
@@ -155,10 +163,13 @@ def evolve(
 
 def steady_state(
     grid: GridOrMesh,
-    equation: Equation,
+    equation: Equation | Mapping[str, Any] | None,
     initial: DensityLike | None = None,
     *,
     boundary: Mapping[str, Any] | None = None,
+    states: Mapping[str, Any] | None = None,
+    switching: Mapping[str, Mapping[str, Any]] | None = None,
+    tables: Mapping[str, Any] | None = None,
     analysis: Analysis | None = None,
     accuracy: float | None = None,
     title: str = "",
@@ -172,13 +183,19 @@ def steady_state(
     ----------
     grid : Grid, Mesh or None
         The cells. It may be None where the potential is a table with coordinates.
-    equation : Equation
-        How the density moves.
+    equation : Equation, mapping or None
+        How the density moves. With `states`, it is what they share, which need not be a whole equation.
     initial : Gaussian, Density, str, callable, array or Table, optional
         It matters only where it decides the limit, as in separate regions or under an interaction.
     boundary : mapping, optional
         The condition on each side, as in ``{"x_low": "absorbing", "x_high": {"kind": "robin", "reactivity": 2}}``.
         The other sides reflect.
+    states : mapping, optional
+        For each state, the keywords of `Equation` in which it differs, as in ``{"right": {"drift": [1]}}``.
+    switching : mapping, optional
+        The rates between the states, as in ``{"right": {"left": 2}}``.
+    tables : mapping, optional
+        Names for tables, which can then stand in any formula. Each is from `read_table`, or a mapping as in a case.
     analysis : Analysis, optional
         Decay rates, passage times and committors.
     accuracy : float, optional
@@ -207,7 +224,8 @@ def steady_state(
     >>> result.equilibrium.round(6)
     array([1.5, 1.5, 1.5, 1.5])
     """
-    options = {"boundary": boundary or {}, "analysis": analysis or {}, "solver": {"accuracy": accuracy}}
+    options = model_options(boundary=boundary, states=states, switching=switching, tables=tables)
+    options |= {"analysis": analysis or {}, "solver": {"accuracy": accuracy}}
     return solve_case(case_of(grid, equation, initial, title=title, **options), None)
 
 

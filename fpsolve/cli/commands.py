@@ -128,8 +128,9 @@ def examples(name: str | None) -> None:
     from fpsolve.io.files.writing import replacing
 
     contents = {f"{name}.toml": cases[name]}
-    if mesh := tomllib.loads(cases[name].decode()).get("mesh"):
-        contents[mesh["file"]] = resources.files("fpsolve.cases").joinpath(mesh["file"]).read_bytes()
+    case = tomllib.loads(cases[name].decode())
+    for table in filter(None, (case.get("mesh"), case.get("fit", {}).get("data"))):
+        contents[table["file"]] = resources.files("fpsolve.cases").joinpath(table["file"]).read_bytes()
     for file, content in contents.items():
         if Path(file).is_file() and Path(file).read_bytes() != content:
             raise InputError("exists and differs from the example; move it away first", file=file)

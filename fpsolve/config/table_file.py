@@ -93,5 +93,5 @@ class NamedTableFile(TableFile):
     """A table whose name can stand in any formula."""
 
     along: Annotated[Any, PlainValidator(_along), Kind("list of names")] = option(
-        default=None, description="Which of the case's axes are its own, where it has fewer."
+        default=None, description="In `[tables]`: which of the case's axes are its own, where it has fewer."
     )

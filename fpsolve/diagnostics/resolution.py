@@ -54,7 +54,11 @@ def _of_rates(result: Result) -> Iterator[Verdict]:
     was_asked_for = "sets/target" in result or not ("time" in result or result.is_open_system)
     if "passage_time" in result and was_asked_for:
         known = np.isfinite(result.passage_time)
-        mean = np.average(result.passage_time[known], weights=result.volume[known]) if known.any() else 0
+        mean = (
+            np.average(result.passage_time[known], weights=np.resize(result.volume, known.shape)[known])
+            if known.any()
+            else 0
+        )
         if mean:
             yield within(result.passage_time_error / mean, 1, "the relative error of the passage times")
 

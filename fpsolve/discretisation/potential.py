@@ -62,7 +62,7 @@ def sample_domain(case: Case, space: Space, times: Sequence[float] = (0.0,), *, 
                 _check_seams(terms, domain.lattice, domain.inside, time)
     has_table = any(walls and walls.table for walls in (case.inside, given))
     if isinstance(space, Lattice) and not has_table:
-        domain = _without_islets(domain)
+        domain = _without_islets(domain, wall)
     domain = domain if terms.is_thermal else domain.flat()
     between = potential_between_centres(case, space, has_walls=bool(unbounded))
     domain = with_barriers(case, domain, between)
@@ -78,13 +78,15 @@ def sample_domain(case: Case, space: Space, times: Sequence[float] = (0.0,), *, 
     return replace(domain, between_centres=between) if knows_its_walls else domain
 
 
-def _without_islets(domain: Domain) -> Domain:
+def _without_islets(domain: Domain, wall: CurvedWall | None) -> Domain:
     """A tip that narrows to less than a cell leaves specks, each of which would count as a region with a rate of 0."""
-    if domain.space.ndim == 1 or not (domain.has_walls and domain.regions.any()):
+    if domain.space.ndim == 1 or not domain.has_walls:
+        return domain
+    if not (regions := (wall.with_apertures(domain) if wall else domain).regions).any():
         return domain
     from scipy.ndimage import binary_dilation, binary_erosion, binary_propagation
 
-    inside, regions = (each.reshape(domain.space.shape) for each in (domain.inside, domain.regions))
+    inside, regions = (each.reshape(domain.space.shape) for each in (domain.inside, regions))
     is_tiny = np.bincount(regions[inside]) <= min(max(12, 1e-3 * inside.sum()), 0.03 * inside.sum())
     is_tiny[regions[binary_erosion(inside, border_value=1)]] = False  # the cells resolve it
     specks, around = inside & is_tiny[regions], np.ones((3,) * inside.ndim, bool)

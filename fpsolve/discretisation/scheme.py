@@ -17,6 +17,7 @@ from fpsolve.fields.field import Field
 from fpsolve.fluxes.speed_measure import LAYERS
 from fpsolve.generators.domain import Domain
 from fpsolve.generators.generator import Generator, Loss
+from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array
 from fpsolve.subgrid import CellMeans
@@ -93,6 +94,11 @@ class Scheme(ABC):
     def has_advection(self) -> bool:
         """Whether the generator is not the whole equation, so that a run takes explicit steps."""
         return bool(self.advected or self.blended)
+
+    @property
+    def suits_its_cells(self) -> bool:
+        """A high-order flux, and that for vanishing noise, need whole cells."""
+        return not any(isinstance(part.space, CutLattice) and (part.has_advection or part.edges) for part in self.parts)
 
     @property
     def is_markov(self) -> bool:

@@ -7,7 +7,9 @@ import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.discretisation.cell_centred import CellCentredScheme
+from fpsolve.discretisation.curved_walls import can_cut
 from fpsolve.discretisation.moving import Build, MovingScheme
+from fpsolve.discretisation.potential import sample_domain
 from fpsolve.discretisation.scheme import PLAIN, Regime, Scheme
 from fpsolve.discretisation.stacked import StackedScheme
 from fpsolve.discretisation.vanishing_noise import VanishingNoiseScheme
@@ -15,7 +17,7 @@ from fpsolve.discretisation.vertex_centred import VertexCentredScheme
 from fpsolve.errors import InputError
 from fpsolve.fluxes.feller import vanishing_edges
 from fpsolve.generators.domain import Domain
-from fpsolve.mesh.space import Boundary
+from fpsolve.mesh.space import Boundary, Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.terms.sampled import instant
 from fpsolve.terms.terms import Terms
@@ -53,6 +55,15 @@ def discretise_case(
     every = zip(case.parts.values() or [case], domains, regimes, strict=True)
     parts = [discretise(part.terms, domain, times, unit, regime, case.start_point) for part, domain, regime in every]
     return StackedScheme(case.terms, dict(zip(case.states, parts, strict=True))) if case.states else parts[0]
+
+
+def scheme_of(case: Case, space: Space, times: Sequence[float], regime: Regime = PLAIN) -> Scheme:
+    """For a case with no states: on cut cells, if its flux can take those."""
+    for cut in (can_cut(case), False):
+        scheme = discretise_case(case, [sample_domain(case, space, times, cut=cut)], times, [regime])
+        if scheme.suits_its_cells:
+            break
+    return scheme
 
 
 def _require_patches(scheme: Scheme) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.generators.generator import Generator
+from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
@@ -95,6 +96,18 @@ class Domain:
         generator.forward[self.barrier_faces] *= self.multipliers
         generator.backward[self.barrier_faces] *= self.multipliers
         return generator
+
+    @cached_property
+    def thin_barriers(self) -> Array:
+        """The `barrier_faces`, but for those that are narrowed by the edge of the domain."""
+        if not isinstance(space := self.space, CutLattice):
+            return self.barrier_faces
+        from scipy.ndimage import binary_erosion
+
+        is_deep = binary_erosion(self.inside.reshape(space.shape), np.ones([3] * space.ndim), border_value=1).ravel()
+        is_deep &= np.isclose(space.shares, 1, 1e-9, 0)
+        below, above = (cells[self.barrier_faces] for cells in space.faces)
+        return self.barrier_faces[is_deep[below] & is_deep[above]]
 
     @cached_property
     def regions(self) -> Array:

@@ -1,29 +1,40 @@
-"""A generator that depends on t, by Chebyshev interpolation between a few times at which it is assembled."""
+"""A generator that depends on t, by Chebyshev interpolation between a few times at which it is assembled.
+
+Between moving walls the rates grow as powers of 1/L, for their distance L. Times L³ they are nearly polynomials.
+"""
 
 from collections.abc import Callable
 from functools import cache, cached_property
 
 import numpy as np
 
+from fpsolve.discretisation.scheme import Scheme
 from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.generators.generator import Generator
 from fpsolve.generators.tabulated import TabulatedGenerators
 from fpsolve.linalg.tabulated_resolvent import TabulatedResolvent
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.caching import cached_method
+from fpsolve.terms.moving_wall import bounds_in_time
+from fpsolve.terms.sampled import TimeAverage
 
 MOST_CELLS = 5000  # on more, interpolating the rates takes as long as assembling them
 _DEGREES = (4, 8, 16)
 _STEEP = 3  # the ratio of the rates at the two ends of a span, from which halving it helps
 _MOST_HALVINGS = 40
+_MOST_SCALING = 1e3  # within a span, since it magnifies the error
+
+Scale = Callable[[Array], Array]  # at some times, what the rates are divided by before they are interpolated
 
 
 class Span:
     """The generators at the Chebyshev points of a stretch of time, both ends included."""
 
-    def __init__(self, first: float, last: float, generators: list[Generator]) -> None:
+    def __init__(self, first: float, last: float, generators: list[Generator], scale: Scale = np.ones_like) -> None:
         self.first, self.last, self.table = first, last, TabulatedGenerators(generators)
-        self.degree, self.generators = len(generators) - 1, generators
+        self.degree, self.generators, self._scale = len(generators) - 1, generators, scale
+        self._scales = scale(self.times)
+        self._to_coefficients = _to_coefficients(self.degree) / self._scales
 
     @staticmethod
     def nodes(first: float, last: float, degree: int) -> Array:
@@ -36,11 +47,14 @@ class Span:
     def weights(self, times: Array) -> Array:
         """(time, node)."""
         cosines = np.clip(1 - 2 * (times - self.first) / (self.last - self.first or 1), -1, 1)
-        return np.cos(np.arccos(cosines)[:, None] * np.arange(self.degree + 1)) @ _to_coefficients(self.degree)
+        polynomials = np.cos(np.arccos(cosines)[:, None] * np.arange(self.degree + 1))
+        return self._scale(times)[:, None] * polynomials @ self._to_coefficients
 
     def is_resolved(self, tolerance: float) -> bool:
         """Whether the last coefficients are small. The drift shows only in the difference of a face's two rates."""
-        forward, backward, lost, source = self.table.parts(self.table.rows)
+        if self._scales.max() > _MOST_SCALING * self._scales.min():
+            return False
+        forward, backward, lost, source = self.table.parts(self.table.rows / self._scales[:, None])
         last = np.array([[0.25], [1]]) * _to_coefficients(self.degree)[-2:]
         for values, floor in (
             (total := forward + backward, 0),
@@ -76,8 +90,9 @@ class GeneratorInTime:
     """`assemble` gives it at any time. The `tolerance` is relative."""
 
     def __init__(
-        self, assemble: Callable[[float], Generator], breakpoints: Breakpoints, tolerance: float, cells: int
+        self, assemble: Callable[[float], Generator], scheme: Scheme, breakpoints: Breakpoints, tolerance: float
     ) -> None:
+        self._scheme, cells = scheme, scheme.space.size
         self.assemble, self._breakpoints, self._tolerance = assemble, breakpoints, tolerance
         self.is_worthwhile, self._fitted = cells <= MOST_CELLS, cached_method(self.fit, 2 * _MOST_HALVINGS)
 
@@ -95,6 +110,23 @@ class GeneratorInTime:
         span = self.span_at(time)
         return span.table.at(span.weights(np.array([time]))[0]) if span else self.assemble(time)
 
+    def mean(self, average: TimeAverage) -> Generator:
+        """As `Scheme.generator_at`, which between moving walls is a mean of the rates too."""
+        times, weights = np.array(average).T
+        span = self.span_at(times.min()) if self._scheme.terms.is_moving else None
+        if span and times.max() <= span.last:
+            return span.table.at(weights @ span.weights(times))
+        return self._scheme.generator_at(average)
+
+    def _scale(self, times: Array) -> Array:
+        scheme, found = self._scheme, np.ones(len(times))
+        for axis in {wall.side.axis for wall in scheme.terms.walls if not wall.is_autonomous}:
+            places = bounds_in_time(
+                scheme.domain.lattice, scheme.terms.walls, axis, np.minimum(times, scheme.terms.meeting)
+            )
+            found /= (places[:, 1] - places[:, 0]) ** 3
+        return found
+
     def fit(self, first: float, last: float, *, insists: bool = False) -> tuple[Span | None, bool]:
         """And whether its halves are to be tried instead. If it `insists`, it takes the lowest degree as it is."""
         piece, known = self._breakpoints.piece_at((first + last) / 2), dict[int, Generator]()
@@ -103,7 +135,7 @@ class GeneratorInTime:
             places = range(0, _DEGREES[-1] + 1, _DEGREES[-1] // degree)
             for place, time in zip(places, Span.nodes(first, last, degree).tolist(), strict=True):
                 known[place] = known.get(place) or self.assemble(time)
-            span = Span(first, last, [known[place] for place in places])
+            span = Span(first, last, [known[place] for place in places], self._scale)
             if insists or span.is_resolved(self._tolerance):
                 return span, False
             if span.steepness > _STEEP**2:

@@ -4,7 +4,7 @@ A step is two exponentials, each of a mean of the generator over the Gauss point
 step, keeps P ≥ 0, and is exact while the coefficients are constant.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from fpsolve.integrators.exponential.action import exponential_action
 from fpsolve.runtime.arrays import Array
 from fpsolve.terms.sampled import TimeAverage
 
+Mean = Callable[[TimeAverage], Generator]
+
 _NODES, _WEIGHTS = (0.5 - 3**0.5 / 6, 0.5 + 3**0.5 / 6), (0.5 + 3**-0.5, 0.5 - 3**-0.5)
 
 
@@ -25,7 +27,7 @@ def magnus_averages(now: float, step: float) -> list[TimeAverage]:
     return [tuple(zip(times, weights, strict=True)) for weights in (_WEIGHTS, _WEIGHTS[::-1])]
 
 
-def magnus_generators(scheme: Scheme, breakpoints: Breakpoints, now: float, step: float) -> Iterable[Generator]:
+def _generators(scheme: Scheme, mean: Mean, breakpoints: Breakpoints, now: float, step: float) -> Iterable[Generator]:
     """Those of a step's two exponentials.
 
     One weight is negative, so the mean of a source that rises steeply can be negative too. The other exponential then
@@ -33,7 +35,7 @@ def magnus_generators(scheme: Scheme, breakpoints: Breakpoints, now: float, step
     """
     piece = breakpoints.piece_at(now)
     first_time, last_time = (breakpoints.clear_of_ends(time, *piece) for time in (now, now + step))
-    generators = map(scheme.generator_at, magnus_averages(first_time, last_time - first_time))
+    generators = map(mean, magnus_averages(first_time, last_time - first_time))
     if not scheme.terms.has_sources:
         return generators  # one in memory at a time
     first, second = generators
@@ -47,8 +49,8 @@ def magnus_generators(scheme: Scheme, breakpoints: Breakpoints, now: float, step
     return [each.with_exchange(each.losses, source) for each, source in zip((first, second), sources, strict=True)]
 
 
-def magnus_step(scheme: Scheme, breakpoints: Breakpoints, state: Array, now: float, step: float) -> Array:
-    for generator in magnus_generators(scheme, breakpoints, now, step):
+def magnus_step(scheme: Scheme, mean: Mean, breakpoints: Breakpoints, state: Array, now: float, step: float) -> Array:
+    for generator in _generators(scheme, mean, breakpoints, now, step):
         try:
             state = next(exponential_action(generator, state, None, np.array([step / 2]), block=1))[0]
         except EmptiedError as error:

@@ -300,4 +300,6 @@ def _take(sdirk: SDIRK4, state: Array, step: PlannedStep) -> tuple[Array, Array 
             np.maximum(masses, 0, out=masses)
             masses *= total / (masses.sum() or 1)
             return reached, rate
-    return magnus_step(sdirk.scheme, sdirk.breakpoints, state, step.begin, step.end - step.begin), None
+    return magnus_step(
+        sdirk.scheme, sdirk.generators.mean, sdirk.breakpoints, state, step.begin, step.end - step.begin
+    ), None

@@ -279,7 +279,7 @@ class SSPRK104(Integrator):
 
     def _find_rates(self, time: float) -> _Rates:
         scheme = self._scheme
-        speeds = self._speeds_at(0.0 if scheme.terms.flux.is_autonomous else time)
+        speeds = self._speeds_at(0.0 if scheme.terms.flux.is_autonomous and not scheme.terms.is_moving else time)
         generator = scheme.generator_when(time) if self._has_jumps or scheme.sinks else None
         if not (generator and (self._has_jumps or generator.source is not None or generator.exit_rates.any())):
             return _Rates(None, speeds, *self._stable_frequencies(speeds, 0.0))

@@ -67,7 +67,7 @@ class LinearLevel(Level):
         return super()._start_of(state, smooth_point)
 
     def _drops_cut_cells(self) -> bool:
-        if is_dropped := self.scheme.has_advection or bool(self.edges):
+        if is_dropped := not self.scheme.suits_its_cells:
             del self.scheme
         return is_dropped
 
@@ -204,7 +204,7 @@ class LinearLevel(Level):
         """All the levels of an estimate interpolate alike, or nearly so."""
         cells, scheme = max(self._case.space.extent), self.scheme
         tolerance = min(self._tolerance if self._case.solver.accuracy else 1 / cells**2, 3e-5)
-        return GeneratorInTime(scheme.generator_when, self.breakpoints, tolerance, scheme.space.size)
+        return GeneratorInTime(scheme.generator_when, scheme, self.breakpoints, tolerance)
 
     def _sdirk(self) -> SDIRK4:
         return SDIRK4(self.scheme, self.breakpoints, self._generators)

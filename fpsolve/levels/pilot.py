@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fpsolve.config.case import Case
+from fpsolve.discretisation.curved_walls import can_cut
 from fpsolve.discretisation.initial import sample_masses
 from fpsolve.discretisation.potential import sample_domain
 from fpsolve.discretisation.scheme import PLAIN, Regime, Scheme
@@ -32,6 +33,7 @@ _CELLS = 1300
 _PECLET = 0.35  # from which the numerical diffusion is over 1% of D
 _RARE_PECLET, _TEMPERING = 0.7, 0.1  # the same for a rare event, under the masses to this power
 _DOMINANT = 3.5  # the current over the diffusive flux, from which that is the largest error
+_CUT_PECLET, _AT_WALL = 4, 0.3  # below the first, a wall matters more if it has this share of the greatest density
 _SHALLOW = 8  # the fall in φ/β² that no mass can make at such a speed
 _MOST_STIFFNESS = 200  # the noise's rates over the drift's, past which explicit steps would take too long
 _MOST_RATE = 1e150  # past which products of rates overflow
@@ -110,8 +112,9 @@ class _Pilot:
             diagonal = {index: entry for index, entry in (terms.flux.tensor or {}).items() if index[0] == index[1]}
             scheme = discretise(Terms(replace(terms.flux, tensor=diagonal), *terms.others), self._domain, self._times)
         plain = Regime(circulation=None if self._case.mesh else _circulation(scheme))
+        at_wall = _beside_walls(self._domain) if can_cut(self._case) else None
         if terms.is_autonomous:
-            faces = _Faces(scheme, scheme.generator, self._finer)
+            faces = _Faces(scheme, scheme.generator, self._finer, at_wall)
             if faces.greatest_peclet < _PECLET or scheme.generator.exit_rates.max() > _MOST_RATE:
                 return plain
             # Passage times and rates in detailed balance gain more from its symmetry.
@@ -122,7 +125,9 @@ class _Pilot:
                 masses = long_time_masses(scheme)
                 if faces.smears(masses) or (self._seeks_rare_event(scheme, masses) and faces.lowers_barriers(masses)):
                     return replace(plain, is_weak=True, layers=long_time_masses)
-        return replace(plain, is_weak=any(faces.smears(each, in_steps=True) for faces, each in self._frames(scheme)))
+        return replace(
+            plain, is_weak=any(faces.smears(each, in_steps=True) for faces, each in self._frames(scheme, at_wall))
+        )
 
     def _seeks_rare_event(self, scheme: Scheme, masses: Array) -> bool:
         """A passage, an escape, or the exchange between several peaks.
@@ -142,7 +147,7 @@ class _Pilot:
         is_peak[np.where(density[below] < density[above], below, above)] = False
         return bool(case.sets or scheme.sinks or is_peak.sum() > 1)
 
-    def _frames(self, scheme: Scheme) -> Iterator[tuple["_Faces", Array]]:
+    def _frames(self, scheme: Scheme, at_wall: Array | None) -> Iterator[tuple["_Faces", Array]]:
         if self._case.times is None or not (end := min(self._case.times[-1], scheme.terms.meeting)):
             return
         frames = self._case.times[self._case.times > 0]
@@ -153,11 +158,12 @@ class _Pilot:
         masses, now = self._start, 0.0
         for stop in np.sort(stops).tolist():
             time, shift = (now + stop) / 2, 3 / (stop - now)
-            chain = scheme.linear(np.ones(scheme.space.size, bool), time)
+            generator = scheme.generator_when(time)
+            chain = scheme.with_advection(generator, np.ones(scheme.space.size, bool), time)
             factors = GTHSolver(chain).factors(shift)
             for _ in range(3):
                 masses = factors.solve(masses + _source(chain) / shift, shift)
-            yield _Faces(scheme, scheme.generator_when(time), self._finer), masses
+            yield _Faces(scheme, generator, self._finer, at_wall), masses
             now = stop
 
 
@@ -180,11 +186,17 @@ def _fall(domain: Domain, masses: Array) -> float:
     return float((heights - heights.min()) @ masses[domain.inside] / domain.temperature)
 
 
-class _Faces:
-    """Those of the pilot that noise crosses."""
+def _beside_walls(domain: Domain) -> Array:
+    below, above = domain.space.faces
+    crossing = domain.inside[below] != domain.inside[above]
+    return np.where(domain.inside[below], below, above)[crossing]
 
-    def __init__(self, scheme: Scheme, generator: Generator, finer: Array) -> None:
-        space = scheme.space
+
+class _Faces:
+    """Those of the pilot that noise crosses. `at_wall` are the cells beside a wall that the plain flux takes by cut cells."""
+
+    def __init__(self, scheme: Scheme, generator: Generator, finer: Array, at_wall: Array | None) -> None:
+        space, self._at_wall = scheme.space, at_wall
         axes = space.face_axes
         faces = generator.open_faces[generator.open_faces < len(axes)]
         faces = faces[~np.isin(axes[faces], scheme.advected)]
@@ -222,6 +234,10 @@ class _Faces:
         rates = self._diffusion / self._volumes[self._ends[0]] * self._finer**2
         if in_steps and mean(rates).sum() > _MOST_STIFFNESS * mean(rates * self._peclet / self._finer).sum():
             return False
+        if self._at_wall is not None and self.greatest_peclet < _CUT_PECLET:
+            densities = np.abs(masses) / self._volumes
+            if densities[self._at_wall].max(initial=0) > _AT_WALL * densities.max():
+                return False  # since the high-order flux would make a staircase of it
         is_dominant = mean(np.minimum(current, 100) ** 2) > _DOMINANT**2 * mean(change**2)
         return bool((is_dominant & (mean((peclet / self._finer) ** 2) > _PECLET**2)).any())
 

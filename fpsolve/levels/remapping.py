@@ -6,15 +6,13 @@ import numpy as np
 
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array, kernel
-from fpsolve.terms.moving_wall import MovingWall, in_time
+from fpsolve.terms.moving_wall import MovingWall, bounds_in_time
 
 
 def remapped(stated: Lattice, walls: Sequence[MovingWall], times: Array, masses: Array) -> Array:
     """Masses (frame, cell) of any states, which lie between the walls as those stand at these times."""
     for axis in {wall.side.axis for wall in walls}:
-        edges, bounds = stated.lines[axis].edges, np.tile(stated.bounds[axis], (len(times), 1))
-        for wall in (wall for wall in walls if wall.side.axis == axis):
-            bounds[:, wall.side.layer] = in_time(wall.position, stated.ndim, times)
+        edges, bounds = stated.lines[axis].edges, bounds_in_time(stated, walls, axis, times)
         lines = np.ascontiguousarray(masses).reshape(len(times), -1, len(edges) - 1, stated.strides[axis])
         masses = _remap(edges, bounds, lines).reshape(masses.shape)
     return masses

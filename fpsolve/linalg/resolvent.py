@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from fpsolve.linalg.dissection import Adjacency, EliminationCost, Fronts, adjace
 from fpsolve.linalg.gth import GTHFactors
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import fits_in_memory
+
+_MOST_KEPT = 1e7  # numbers
+_LIMIT_FACTORS: WeakKeyDictionary[Generator, GTHFactors] = WeakKeyDictionary()
 
 
 class GTHSolver:
@@ -67,6 +71,13 @@ class GTHSolver:
     def factors(self, shift: complex) -> GTHFactors:
         """Of σ − A, on the cells."""
         return GTHFactors.of(*self.dissection, shift + self.generator.loss_rates() if self.generator.sinks else shift)
+
+    def limit_factors(self) -> GTHFactors:
+        """For the least shift. With sinks, they give the steady state and the passage times, so small ones are kept."""
+        found = _LIMIT_FACTORS.get(self.generator) or self.factors(self.least_shift)
+        if self.generator.source is not None and self.cost.storage < _MOST_KEPT:
+            _LIMIT_FACTORS[self.generator] = found
+        return found
 
     def resolvent(self, shift: float) -> "Resolvent":
         return Resolvent(self.generator, shift, partial(self.factors(shift).solve, scale=shift))

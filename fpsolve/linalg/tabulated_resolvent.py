@@ -3,6 +3,7 @@
 On a small grid, making a generator and its factorisation from Python takes far longer than the arithmetic does.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,37 +18,39 @@ class TabulatedResolvent:
     def __init__(self, table: TabulatedGenerators) -> None:
         self.table, (forward, backward, *_) = table, table.parts(table.rows)
         faces = len(is_open := (forward != 0).any(axis=0) | (backward != 0).any(axis=0))
+        self._exchange = table.loss_cells, table.loss_sinks, 2 * faces, table.space.size, table.rows
+        below, above = table.pattern.faces
+        if np.array_equal(below, np.arange(table.space.size)) and np.array_equal(above[is_open], below[is_open] + 1):
+            self._step = partial(_along_line, *self._exchange)
+            return
         # With its columns in place of its rates, the dissection tells where each rate goes.
         columns = (is_open * (1.0 + first + np.arange(faces)) for first in (0, faces))
         links, fronts = dissect(table.pattern.with_face_rates(*columns))
         outward, inward = (each.astype(np.int64) - 1 for each in links[2:])
-        self._links = links.starts, links.neighbours, outward, inward
-        self._fronts, self._sizes = fronts[:6], (fronts.stack, fronts.widest**2, fronts.entries, 2 * faces)
-        self._losses = table.loss_cells, table.loss_sinks
+        graph, sizes = (
+            (links.starts, links.neighbours, outward, inward),
+            (fronts.stack, fronts.widest**2, fronts.entries),
+        )
+        self._step = partial(_by_dissection, graph, fronts[:6], sizes, *self._exchange)
 
     def __call__(self, weights: Array, length: float, known: Array, *, transposed: bool = False) -> Array:
         """x = known + length (A x + s), over the cells and the sinks; or with Aᵀ and no source, over the cells."""
-        return _implicit_euler(
-            self._links, self._fronts, self._sizes, self._losses, self.table.rows, weights, length, known, transposed
-        )
+        return self._step(weights, length, known, transposed)
 
 
 @kernel
-def _implicit_euler(
-    links: tuple[Array, ...],
-    fronts: tuple[Array, ...],
-    sizes: Any,
-    losses: tuple[Array, Array],
+def _system(
+    loss_cells: Array,
+    first_loss: int,
+    cells: int,
     rows: Array,
     weights: Array,
     length: float,
     known: Array,
     transposed: bool,
-) -> Array:
-    starts, neighbours, outward, inward = links
-    stack, room, entries, first_loss = sizes
-    loss_cells, sinks = losses
-    cells, rates, first_source = len(starts) - 1, np.zeros(rows.shape[1]), first_loss + len(loss_cells)
+) -> tuple[Array, Array, Array]:
+    """The weighted row, each cell's rate of loss with the shift 1/length, and the right-hand side."""
+    rates, first_source = np.zeros(rows.shape[1]), first_loss + len(loss_cells)
     for k in range(len(weights)):
         weight = weights[k]
         if weight != 0:
@@ -58,6 +61,61 @@ def _implicit_euler(
         loss_rates[loss_cells[k]] += rates[first_loss + k]
     for i in range(0 if transposed else len(rates) - first_source):
         given[i] += length * rates[first_source + i]
+    return rates, loss_rates, given
+
+
+@kernel
+def _add_to_sinks(loss_cells: Array, sinks: Array, shares: Array, cells: int, state: Array) -> None:
+    for k in range(len(loss_cells)):
+        state[cells + sinks[k]] += shares[k] * state[loss_cells[k]]
+
+
+@kernel
+def _along_line(
+    loss_cells: Array,
+    sinks: Array,
+    first_loss: int,
+    cells: int,
+    rows: Array,
+    weights: Array,
+    length: float,
+    known: Array,
+    transposed: bool,
+) -> Array:
+    """Thomas's algorithm, with pivots that are sums as in GTH elimination."""
+    rates, losses, state = _system(loss_cells, first_loss, cells, rows, weights, length, known, transposed)
+    forward, backward, inverses = rates[: first_loss // 2], rates[first_loss // 2 :], np.empty(cells)
+    onward, back = (backward, forward) if transposed else (forward, backward)
+    lost, carried = losses[0], state[0] / length
+    for i in range(cells - 1):
+        inverses[i] = inverse = 1 / (lost + forward[i])
+        state[i] = carried * inverse
+        lost, carried = losses[i + 1] + backward[i] * lost * inverse, state[i + 1] / length + onward[i] * state[i]
+    state[cells - 1] = later = carried / lost
+    for i in range(cells - 2, -1, -1):
+        state[i] = later = state[i] + back[i] * inverses[i] * later
+    if not transposed:
+        _add_to_sinks(loss_cells, sinks, length * rates[first_loss : first_loss + len(sinks)], cells, state)
+    return state
+
+
+@kernel
+def _by_dissection(
+    links: tuple[Array, ...],
+    fronts: tuple[Array, ...],
+    sizes: Any,
+    loss_cells: Array,
+    sinks: Array,
+    first_loss: int,
+    cells: int,
+    rows: Array,
+    weights: Array,
+    length: float,
+    known: Array,
+    transposed: bool,
+) -> Array:
+    (starts, neighbours, outward, inward), (stack, room, entries) = links, sizes
+    rates, loss_rates, given = _system(loss_cells, first_loss, cells, rows, weights, length, known, transposed)
     diagonal, onward, back, result = np.empty(cells), np.empty(entries), np.empty(entries), given.copy()
     graph = starts, neighbours, rates[outward], rates[inward]
     factorise(graph, fronts, loss_rates, False, np.empty(stack), np.empty(room), diagonal, onward, back)
@@ -67,6 +125,5 @@ def _implicit_euler(
         substitute(fronts, 1 / length, diagonal, back, onward, True, given, result)
         return result
     substitute(fronts, 1 / length, diagonal, onward, back, False, given, result)
-    for k in range(len(loss_cells)):
-        result[cells + sinks[k]] += length * rates[first_loss + k] * result[loss_cells[k]]
+    _add_to_sinks(loss_cells, sinks, length * rates[first_loss : first_loss + len(sinks)], cells, result)
     return result

@@ -79,20 +79,33 @@ def draw_mass(result: Result, panel: Axes) -> None:
     if "equilibrium" in result:
         label = f"steady mass {result.equilibrium_mass:.4g}"
         panel.axhline(result.equilibrium_mass, color="k", linestyle="--", linewidth=1, label=label)
-    _against_time(panel, result, "mass" if result.is_open_system else "mass that is left")
+    _against_time(panel, result, "mass" if result.is_open_system or result.reinjected else "mass that is left")
+
+
+def draw_populations(result: Result, panel: Axes) -> None:
+    for name, population in zip(result.states, result.population.T, strict=True):
+        panel.plot(result.time, population, label=f" {panels.plain(name)}", **_marker(result))
+    _against_time(panel, result, "mass in each state")
 
 
 def draw_flows(result: Result, panel: Axes) -> None:
     """The rate of each term in the mass balance. Where mass only leaves, those are the densities of the exit times."""
     sign = -1 if result.is_open_system else 1
+    trials = {name: result[key] for name in result.absorbing if (key := f"fit/trials/{name}") in result}
     flows = [(name, sign * result[f"outflow_{name}"], sign * result[f"absorbed_{name}"]) for name in result.absorbing]
     if result.is_open_system:
         panel.axhline(0, color="0.8", linewidth=0.8)
         if result.has_quantity("production"):
             flows.insert(0, ("source", result.production, result.produced))
     for name, rates, totals in flows:
-        panel.plot(result.time, rates, label=f" {panels.plain(name)}: {totals[-1] + 0:.3g} in all", **_marker(result))
-    _against_time(panel, result, "mass gained per unit time" if result.is_open_system else "density of exit times")
+        label = f" {panels.plain(name)}: {totals[-1] + 0:.3g} in all"
+        (line,) = panel.plot(result.time, rates, label=label, **_marker(result))
+        if name in trials:
+            counts, edges = np.histogram(trials[name], 40, (0, result.time[-1]))
+            density = counts / np.diff(edges) / sum(map(len, trials.values())) * result.attrs["initial_mass"]
+            panel.stairs(density, edges, fill=True, color=line.get_color(), alpha=0.25)
+    what = "outflow" if result.reinjected else "density of exit times"
+    _against_time(panel, result, "mass gained per unit time" if result.is_open_system else what)
     later = np.array([rates[1:] for _, rates, _ in flows])
     if result.time[0] == 0 and 0 < (reach := 4 * panels.peak(np.abs(later))) < np.abs(panel.get_ylim()).max():
         # A start that is at odds with a boundary has a first flow that would dwarf the rest.

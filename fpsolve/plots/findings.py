@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from fpsolve.plots import fits, panels, paths
 from fpsolve.plots.drawings import Drawing
+from fpsolve.plots.pictures import GridPicture
 from fpsolve.plots.style import BLUE, RED, with_dark_walls
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
@@ -20,6 +21,9 @@ def drawings_of(result: Result, *, steady: bool | None = None) -> list[Drawing]:
     """`steady` asks for a steady state with no current, or declines it. Unasked, it stands in for missing frames."""
     drawings: list[Drawing] = []
     flows = _has_current(result)
+    if result.states and (result.frames_done or "equilibrium" in result):
+        maps = [partial(panels.draw_state, result, state) for state in range(min(len(result.states), _MOST_MODES))]
+        drawings += [partial(panels.draw_states, result)] if len(result.axes) == 1 else maps
     flows_to_balance = len(result.absorbing) + result.has_quantity("steady_production")  # one alone is 0
     if result.is_open_system and "equilibrium" in result and not result.frames_done and flows_to_balance > 1:
         drawings.append(partial(_draw_balance, result))
@@ -47,7 +51,7 @@ def _has_current(result: Result) -> bool:
     """In an open system, only one that is clear of its error, and not on a line, where it differs along the way."""
     if result.is_open_system and "current" in result and len(result.axes) > 1:
         # Not its peak, which is infinite where a reservoir meets a wall under a drift.
-        mean = np.average(np.linalg.norm(result.current, axis=-1), weights=result.volume)
+        mean = np.sum(np.linalg.norm(result.current, axis=-1) * result.volume) / result.volume.sum()
         return bool(mean > result.current_error)
     return result.attrs["equation"] == "general" and bool(result.current.any())
 
@@ -69,7 +73,8 @@ def _draw_steady_state(result: Result, flows: bool, panel: Axes) -> None:
         panels.draw_line_background(panel, result)
         panel.set_ylim(0, None)
         if flows:
-            panel.set_title(f"steady state; current {np.abs(result.current).max() * np.sign(result.current.sum()):.4g}")
+            current = panels.marginal(result, result.current[..., 0], view)
+            panel.set_title(f"steady state; current {panels.peak(np.abs(current)) * np.sign(np.nansum(current)):.4g}")
         return
     image = panels.draw_map(panel, result, result.equilibrium, view, faint=flows)
     if flows:
@@ -96,18 +101,23 @@ def _mode_label(result: Result, mode: int) -> str:
     return f"rate {result.eigenvalues[mode]:.3g}" + (f", frequency {frequency:.3g}" if frequency else "")
 
 
+def _in_one_state(result: Result, mode: Array) -> Array:
+    """That in which it is largest, since a sum over the states could cancel."""
+    return mode[np.abs(mode).reshape(len(mode), -1).max(axis=1).argmax()] if result.states else mode
+
+
 def _draw_mode_curves(result: Result, modes: list[int], panel: Axes) -> None:
     for mode in modes:
-        curve = panels.marginal(result, result.modes[mode], [0])
+        curve = panels.marginal(result, _in_one_state(result, result.modes[mode]), [0])
         panel.plot(result[result.axes[0]], curve, label=_mode_label(result, mode))
     panel.set(xlabel=result.axes[0], title="modes")
     panels.legend_below(panel, ncols=1 if result.frequencies.any() else 2)
 
 
 def _draw_mode(result: Result, mode: int, panel: Axes) -> None:
-    values = result.modes[mode]
+    values: Any = _in_one_state(result, result.modes[mode])
     peak = np.unravel_index(np.abs(values).argmax(), values.shape)  # a marginal could cancel, so cut through this
-    plane = np.where(result.volume > 0, values / values[peak], np.nan)[..., *peak[2:]]
+    plane = np.where(result.volume > 0, values / values[peak], np.nan)[(..., *peak[2:])]
     view: tuple[int, ...] = (0, 1)
     if result.on_mesh:  # one slice may be the mode's node
         view = max(panels.views(result), key=lambda each: np.abs(panels.patch_values(result, values, each)).mean())
@@ -145,13 +155,14 @@ def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes
 
 def _outline(result: Result, panel: Axes, sets: dict[str, Array], committor: Array | None) -> None:
     """The sets; and over a committor, the potential's levels and the line where it is a half."""
-    places = [result[name] for name in result.axes[:2]]
+    places = [each.T for each in GridPicture(result.sampled_domain, (0, 1)).centres]
     for key, cells in sets.items():
         panel.contour(*places, 1.0 * cells.T, [0.5], colors="w", linestyles="-" if key == "target" else ":")
     if committor is None:
         return
     panel.contour(*places, committor.T, [0.5], colors="k", linestyles="--", linewidths=1)
-    if len(result.axes) == 2 and "potential" in result and np.ptp(heights := result.potential[result.volume > 0]):
+    has_potential = len(result.axes) == 2 and "potential" in result and not result.states
+    if has_potential and np.ptp(heights := result.potential[result.volume > 0]):
         levels = np.unique(np.linspace(heights.min(), np.quantile(heights, 0.6), 10))
         panel.contour(*places, result.potential.T, levels, colors="k", linewidths=0.3, alpha=0.5, linestyles="-")
 

@@ -81,7 +81,9 @@ class _Scene:
         first = result.read_frame(0)
         if len(result.axes) == 1:
             panels.draw_line_viewport(self._panels[0], result, frames)
-            self._line = self._panels[0].plot(result[result.axes[0]], first, color=BLUE)[0]
+            self._line = self._panels[0].plot(result[result.axes[0]], panels.marginal(result, first, [0]), color=BLUE)[
+                0
+            ]
         else:
             self._maps = [
                 panels.draw_map(p, result, first, view) for p, view in zip(self._panels, self._views, strict=True)

@@ -47,11 +47,17 @@ def views(result: Result) -> list[tuple[int, ...]]:
 
 
 def marginal(result: Result, density: Array, view: Sequence[int]) -> Array:
-    """The density over the axes in `view`, with NaN where all is wall. A mesh's is shown whole."""
-    if result.on_mesh:
+    """The density over the axes in `view`, with NaN where all is wall. A mesh's is shown whole.
+
+    States are summed. In curvilinear coordinates it is the mean density over the other axes.
+    """
+    density = density.sum(axis=0) if density.ndim > result.volume.ndim else density
+    if result.on_mesh or len(view) == density.ndim:
         return np.where(result.volume > 0, density, np.nan)
     lattice = result.sampled_domain.lattice
     masses, volumes = lattice.marginal(np.stack([density * result.volume, result.volume]), view)
+    if lattice.coordinates:
+        return masses / np.where(volumes > 0, volumes, np.nan)
     widths = np.prod(np.meshgrid(*(lattice.lines[axis].widths for axis in view), indexing="ij"), axis=0)
     return np.where(volumes > 0, masses / widths, np.nan)
 
@@ -102,7 +108,7 @@ def draw_tiles(
 
     An open system in a plane has one scale for all, so that its filling shows, unless one would dwarf the last.
     """
-    peaks = [peak(density) for _, density in shown]
+    peaks = [peak(marginal(result, density, range(result.volume.ndim))) for _, density in shown]
     shares_scale = result.is_open_system and len(result.axes) == 2 and max(peaks) < 10 * peaks[-1]
     tiles = [(view, *frame) for view in views(result) for frame in shown]
     columns = -(-len(tiles) // rows)
@@ -134,21 +140,37 @@ def draw_line_background(panel: Axes, result: Result) -> Array:
     panel.set(xlabel=line.name, ylabel="density $P$", xlim=line.edges[[0, -1]])
     name, label = ("ends/target", "target") if "ends/target" in result else ("equilibrium", "steady state")
     if name not in result:
-        return result.read_frame(-1)
+        return marginal(result, result.read_frame(-1), [0])
     goal = marginal(result, result[name], [0])
     panel.plot(line.centres, goal, "k--", linewidth=1, label=label, zorder=3)
-    return result[name]
+    return goal
 
 
 def draw_line_viewport(panel: Axes, result: Result, frames: Array) -> None:
     """The background, tall enough to show each of these frames in turn."""
     goal = draw_line_background(panel, result)
-    _fit_height(panel, [peak(result.read_frame(frame)) for frame in frames], goal)
+    _fit_height(panel, [peak(marginal(result, result.read_frame(frame), [0])) for frame in frames], goal)
 
 
 def _fit_height(panel: Axes, peaks: list[float], goal: Array) -> None:
     later = max([*peaks[1:], peak(goal)]) or peaks[0] or 1  # a point start would dwarf everything after it
     panel.set_ylim(0, 1.05 * min(max([later, *peaks]), 4 * later))
+
+
+def draw_states(result: Result, panel: Axes) -> None:
+    """Along the first axis: each one's density in the last frame, or else in the steady state."""
+    title, density = titled_frames(result, [-1])[0] if result.frames_done else ("steady state", result.equilibrium)
+    for name, own in zip(result.states, density, strict=True):
+        panel.plot(result[result.axes[0]], marginal(result, own, [0]), label=f" {plain(name)}")
+    panel.set(xlabel=result.axes[0], ylabel="density of each state", title=title, ylim=(0, None))
+    legend_below(panel, ncols=3)
+
+
+def draw_state(result: Result, state: int, panel: Axes) -> None:
+    """The same as a map."""
+    title, density = titled_frames(result, [-1])[0] if result.frames_done else ("steady state", result.equilibrium)
+    panel.figure.colorbar(draw_map(panel, result, density[state], views(result)[0]), ax=panel, shrink=0.8)
+    panel.set_title(f"{plain(result.states[state])}, {title}")
 
 
 def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> None:

@@ -13,6 +13,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import Colormap, Normalize
 
 from fpsolve.generators.domain import Domain
+from fpsolve.mesh.coordinates import AZIMUTH, POLAR, RADIUS
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.plots.style import RED, WALL_COLOUR
 from fpsolve.runtime.arrays import Array
@@ -27,10 +28,22 @@ def picture(domain: Domain, view: tuple[int, ...]) -> "GridPicture | MeshPicture
 
 
 class GridPicture:
-    """Its fields are marginals over the two axes in `view`."""
+    """Its fields are marginals over the two axes in `view`. A radius and an angle are drawn as they lie in space."""
 
     def __init__(self, domain: Domain, view: tuple[int, ...]) -> None:
         self._domain, self._view, self._lines = domain, view, [domain.lattice.lines[axis] for axis in view]
+        roles = [metric.roles[axis] for axis in view] if (metric := domain.lattice.coordinates) else []
+        self._angle = roles[1] if roles in ([RADIUS, POLAR], [RADIUS, AZIMUTH]) else None
+
+    def _in_plane(self, first: Array, second: Array) -> list[Array]:
+        """(first, second): where the points with these coordinates are drawn."""
+        first, second = np.meshgrid(first, second, indexing="ij")
+        places = [first * np.cos(second), first * np.sin(second)] if self._angle else [first, second]
+        return places[::-1] if self._angle == POLAR else places
+
+    @property
+    def centres(self) -> list[Array]:
+        return self._in_plane(*(line.centres for line in self._lines))
 
     def values(self, field: Array) -> Array:
         """That of each piece that `draw` draws, in its order."""
@@ -38,6 +51,13 @@ class GridPicture:
 
     def draw(self, panel: Axes, field: Array, colours: Colormap, low: float, high: float) -> Any:
         (across, up), lattice = self._lines, self._domain.lattice
+        if self._angle:
+            labels = [f"{across.name} {name} {up.name}" for name in ("cos", "sin")][
+                :: -1 if self._angle == POLAR else 1
+            ]
+            x, y = self._in_plane(across.edges, up.edges)
+            panel.set(xlabel=labels[0], ylabel=labels[1], aspect="equal")
+            return panel.pcolormesh(x.T, y.T, field.T, cmap=colours, vmin=low, vmax=high, rasterized=True)
         panel.set(xlabel=across.name, ylabel=up.name, xlim=across.edges[[0, -1]], ylim=up.edges[[0, -1]])
         most = 3 if {across.name, up.name} <= set("xyz") else 1.5  # other axes may well differ in their units
         if 1 / most < up.length / across.length < most:
@@ -51,11 +71,15 @@ class GridPicture:
         """A few arrows of a field (plane, axis), where `weight` is not negligible."""
         shown = weight > _FAINTEST * np.nanmax(weight)
         vectors = np.where(shown[..., None], field[..., self._view], np.nan)
+        if self._angle:
+            turned = (vectors[..., 0] + 1j * vectors[..., 1]) * np.exp(1j * self._lines[1].centres)
+            vectors = np.stack([turned.real, turned.imag][:: -1 if self._angle == POLAR else 1], axis=-1)
         # Lengths are shares of the panel, since its two axes may differ in scale.
-        lengths = np.linalg.norm(vectors / [line.length for line in self._lines], axis=-1)
+        sides = [2 * self._lines[0].edges[-1] if self._angle else line.length for line in self._lines]
+        lengths = np.linalg.norm(vectors / sides, axis=-1)
         if (longest := np.nanmax(lengths, initial=0)) > 0:
             picks, spacing = even_picks(shown, _ARROWS)
-            x, y = (line.centres[index] for line, index in zip(self._lines, picks, strict=True))
+            x, y = (each[np.ix_(*picks)].T for each in self.centres)
             style: Any = {"scale": longest / spacing / 1.2, "pivot": "middle", "width": 0.005}
             panel.quiver(x, y, *vectors[np.ix_(*picks)].T, angles="xy", scale_units="xy", **style)
 

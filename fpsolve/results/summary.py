@@ -36,6 +36,7 @@ def summary_rows(result: Record) -> dict[str, str]:
         elif "free_energy" in result:
             rows["energy"] = _first_and_last(result, "free_energy")
         rows |= _mass_budget(result)
+    rows["states"] = _populations(result)
     if result.has_particles:
         kind = "flow" if "particle_log_density" in result else "Langevin"
         rows["paths"] = f"{len(result.particle):,} {kind} paths from the seed {result.stated('particles', 'seed')}"
@@ -69,6 +70,8 @@ def why_no_steady_state(result: Record) -> str:
         return "the equation depends on t"
     if result.stated("analysis", "steady_state") is False:
         return "the case leaves the steady state out"
+    if any("is_linear" not in term["declares"] for term in result.described_terms):
+        return "a nonlinear equation may have many; analysis.steady_state = true follows the start to its own"
     if result.attrs.get("runs_away"):
         return "no cut of the infinite range holds a steady state"
     if result.is_open_system and not result.attrs.get("steady_state_left_out"):
@@ -118,6 +121,7 @@ def _cells(result: Record) -> str:
     space, walls = result.sampled_domain.space, int(np.count_nonzero(result.volume == 0))
     axes = (f"{name} (periodic)" if joined else name for name, joined in zip(space.names, space.periodic, strict=True))
     text = f"{space.describe()} in {', '.join(axes)}" + (f"; {walls:,} are walls" if walls else "")
+    text += f"; {result.attrs['coordinates']} coordinates" if "coordinates" in result.attrs else ""
     if (walls or result.on_mesh) and (regions := result.sampled_domain.regions.max() + 1) > 1:
         text += f", {'which leave' if walls else 'in'} {regions} separate regions"
     return text
@@ -152,14 +156,22 @@ def _motion(result: Record) -> str:
 
 
 def _terms(result: Record) -> str:
-    """The linear ones beside drift and diffusion."""
+    """Those beside drift, diffusion and a free energy."""
     texts = []
     for term in result.described_terms[1:]:
-        name = f"{term['term'].lower()} at {term['name']}" if term["key"].startswith("boundary.") else term["name"]
+        name = f"{term['term'].lower()} at {term['name']}" if _is_on_boundary(term) else term["name"]
         values = [f"{key} {_coefficient(value)}" for key, value in term.items() if isinstance(value, dict)]
-        if "is_linear" in term["declares"]:
+        if term["term"] == "MovingWall":
+            texts.append(f"{term['key'].split('.')[1]} stands at {_coefficient(term['position'])}")
+        elif term["term"] == "Switching":
+            texts.append(f"{term['origin']} to {term['goal']} at the rate {_coefficient(term['rate'])}")
+        elif "is_linear" in term["declares"] or term["term"] == "Reaction":
             texts.append(f"{name} ({', '.join(values)})" if values else name)
-    return "; ".join(texts)
+    return "; ".join(dict.fromkeys(texts))
+
+
+def _is_on_boundary(term: dict[str, Any]) -> bool:
+    return "boundary" in term["key"].split(".")[::2][:2]
 
 
 def _coefficient(described: dict[str, Any]) -> str:
@@ -169,19 +181,32 @@ def _coefficient(described: dict[str, Any]) -> str:
     return text if len(text) <= _LONGEST_FORMULA else text[: _LONGEST_FORMULA - 1] + "…"
 
 
+def _populations(result: Record) -> str:
+    """In the last frame, or else in the steady state."""
+    name, row, when = ("population", (-1,), "at last") if result.frames_done else ("steady_population", (), "at rest")
+    if not (result.states and name in result):
+        return ", ".join(result.states)
+    return (
+        f"{', '.join(f'{_shown(result, name, (*row, k))} in {state}' for k, state in enumerate(result.states))} {when}"
+    )
+
+
 def _mass_budget(result: Record) -> dict[str, str]:
     """Up to the last frame."""
     gained, lost = _gains_and_losses(result, "produced", "absorbed_", -1)
     if result.is_open_system:
         return {"mass": _first_and_last(result, "mass"), "gained": gained, "lost": lost}
+    if result.reinjected:
+        return {"exits": f"{lost}; {_shown(result, 'waiting', -1, digits=3)} waits to come back"}
     return {"lost": lost and f"{lost}; {_shown(result, 'mass', -1, digits=3)} is left"}
 
 
 def _gains_and_losses(result: Record, source: str, prefix: str, index: int | tuple[()]) -> tuple[str, str]:
     """Of the dataset `source`, and of those of the sinks. Each is listed by the sign of its net effect on the mass."""
-    in_volume = [term["name"] for term in result.described_terms if not term["key"].startswith("boundary.")]
+    in_volume = [term["name"] for term in result.described_terms if not _is_on_boundary(term)]
+    names = [name for name in result.absorbing if index != () or name not in result.reinjected]
     parts = [(source, 1, "by the source")] if result.has_quantity(source) else []
-    parts += [(prefix + name, -1, f"{'by' if name in in_volume else 'through'} {name}") for name in result.absorbing]
+    parts += [(prefix + name, -1, f"{'by' if name in in_volume else 'through'} {name}") for name in names]
     gains, losses = list[str](), list[str]()
     for name, sign, words in parts:
         gain = sign * result[name][index]
@@ -196,7 +221,13 @@ def _steady_state(result: Record) -> dict[str, str]:
     if "equilibrium_error" not in result:
         return {"steady": f"none is stored: {why_no_steady_state(result)}" if result.is_open_system else ""}
     facts = [f"the mass {_shown(result, 'steady_mass')}"] if result.is_open_system else []
-    if result.attrs["equation"] in ("general", "open"):
+    if result.reinjected:
+        rates = (
+            f"{_shown(result, f'steady_outflow_{name}')} per unit time through {name}"
+            for name in dict.fromkeys(result.reinjected)
+        )
+        facts.append(f"{', '.join(rates)}, with {_shown(result, 'steady_waiting', digits=3)} waiting")
+    elif result.attrs["equation"] in ("general", "open", "at rest"):
         strongest = np.linalg.norm(result.current, axis=-1).max()
         facts.append(f"a current of up to {with_error(strongest, result.datasets.get('strongest_current_error'), 4)}")
     error = f"the density's error is {_in_l1(result.equilibrium_error)}"

@@ -61,7 +61,7 @@ def _solver(gth: GTHSolver, method: LinearSolver) -> Callable[[Array], Array]:
     @cache
     def factorised() -> Callable[[Array], Array]:
         gth.require_memory("the steady state needs", generator.space.kind)
-        return gth.factors(gth.least_shift).solve
+        return gth.limit_factors().solve
 
     def solve(sources: Array) -> Array:
         if iterates:

@@ -135,6 +135,9 @@ class _StoppedChain:
     def __init__(self, chain: Generator, sets: Mapping[str, tuple[Field, Array]], flux_faces: Array) -> None:
         space, (below, above) = chain.space, chain.faces
         self.free = ~np.logical_or.reduce([np.zeros(space.size, bool), *(cells for _, cells in sets.values())])
+        if not sets and chain.source is not None and (whole := GTHSolver(chain)).fits():  # as the steady state has it
+            self.shift, self.factors = whole.least_shift, whole.limit_factors()
+            return
         here, there = np.append(below, above), np.append(above, below)
         out, back = np.append(chain.forward, chain.backward), np.append(chain.backward, chain.forward)
         free, is_diffusive = self.free, np.tile(flux_faces, 2)

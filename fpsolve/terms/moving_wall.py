@@ -37,16 +37,23 @@ class MovingWall(LocalTerm):
 def in_time(field: Field, ndim: int, times: Array) -> Array:
     """The values of a field of t alone."""
     if field.expression:
-        return np.broadcast_to(field.expression({"t": times}), times.shape)
+        return field.expression({"t": times}) + np.zeros(times.shape)
     return np.array([field([np.zeros(1)] * ndim, time).item() for time in times.tolist()])
+
+
+def bounds_in_time(lattice: Lattice, walls: Sequence[MovingWall], axis: int, times: Array) -> Array:
+    """(time, 2): where the two sides of an axis stand."""
+    bounds = np.empty((len(times), 2))
+    bounds[:] = lattice.lines[axis].edges[[0, -1]]
+    for wall in (wall for wall in walls if wall.side.axis == axis):
+        bounds[:, wall.side.layer] = in_time(wall.position, lattice.ndim, times)
+    return bounds
 
 
 def stretched(lattice: Lattice, walls: Sequence[MovingWall], time: float) -> Lattice:
     """The lattice with its sides where the walls stand at this time."""
-    lines, bounds = list(lattice.lines), lattice.bounds
-    for wall in walls:
-        bounds[wall.side.axis, wall.side.layer] = in_time(wall.position, lattice.ndim, np.array([time])).item()
+    lines = list(lattice.lines)
     for axis in {wall.side.axis for wall in walls}:
-        line = lines[axis]
-        lines[axis] = replace(line, edges=np.interp(line.edges, line.edges[[0, -1]], bounds[axis]))
+        line, bounds = lines[axis], bounds_in_time(lattice, walls, axis, np.array([time]))[0]
+        lines[axis] = replace(line, edges=np.interp(line.edges, line.edges[[0, -1]], bounds))
     return lattice.with_lines(lines)

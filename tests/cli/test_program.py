@@ -79,7 +79,8 @@ def test_bad_input_leaves_an_earlier_result_where_it_is(stored, program, setting
 
 def test_input_that_turns_bad_keeps_both_results(stored, program):
     earlier = stored.read_bytes()
-    printed = program("run", "case.toml", "--set", "equation.killing=0.9 - t", "--set", "time.frames=400", status=2)
+    turning = "equation.killing=where(t < 0.9, 1, -1)"
+    printed = program("run", "case.toml", "--set", turning, "--set", "time.frames=400", status=2)
     assert "frames are in output/case.2.h5" in printed
     assert stored.read_bytes() == earlier
     assert 0 < fp.load("output/case.2.h5").read_frame(1).sum() < np.inf

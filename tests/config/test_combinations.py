@@ -22,8 +22,9 @@ def reasons(entry):
     rules = {
         "geodesic": equation == "geodesic" and (is_open or analysis not in ("frames", "steady")),
         "geodesic's domain": equation == "geodesic" and geometry in ("4D", "solid"),
-        "nonlinear": equation in NONLINEAR and (is_open or analysis not in ("frames", "steady", "accuracy")),
-        "only on grids": entry.is_mesh and equation in ("matrix", "part-noise", "interaction"),
+        "nonlinear": equation in NONLINEAR and analysis not in ("frames", "steady", "accuracy"),
+        "drained": equation in NONLINEAR and analysis == "steady" and boundary in ("absorbing", "robin"),
+        "only on grids": entry.is_mesh and equation in ("part-noise", "interaction"),
         "particles": (entry.is_mesh or has_source) and analysis in ("langevin", "flow"),
         "with t": equation in ("driven", "annealing") and is_timeless,
         "no way out": boundary == "inflow" and analysis == "steady" and equation not in ("killing", "source"),

@@ -207,10 +207,6 @@ def test_a_geodesic_on_a_sphere():
 @pytest.mark.parametrize(
     ("attempt", "named"),
     [
-        (
-            lambda: fp.steady_state(box(4, 1), fp.Equation(diffusion=[[1, 0.2], [0.2, 1]])),
-            "a matrix, or one per axis, needs a grid",
-        ),
         (lambda: fp.geodesic(box(3, 1, ndim=3), "1", "2 + x"), "cannot run on tetrahedra"),
         (
             lambda: fp.steady_state(box(4, 1), fp.Equation(beta=1), boundary={"left": "absorbing"}),

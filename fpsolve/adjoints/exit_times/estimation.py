@@ -20,7 +20,7 @@ from fpsolve.errors import FpsolveError
 from fpsolve.runtime.arrays import Array
 
 # Newton decrements g·H⁻¹g. Their roots are distances in the standard deviations that a single trial would leave.
-_FAR, _CONVERGED, _AT_A_STALL = 0.02, 3e-9, 1e-5
+_FAR, _NEAR, _CONVERGED, _AT_A_STALL = 0.02, 1e-3, 2e-8, 1e-5
 _LONGEST = 2.0  # step, in those units
 _NOISE = 2e-6  # of the loss, since the steps in time move with the delay
 _MOST_BACKTRACKS = 25
@@ -37,8 +37,10 @@ class Estimate(NamedTuple):
 def estimate(case: Case, on_progress: Callable[[int, float], object]) -> Estimate:
     assert case.fit and case.fit.data
     search, count = _Search(Likelihood(case, case.space), case.fit.iterations, on_progress), case.fit.data.count
+    search.run(_NEAR)  # long steps in time are good enough for that
+    search.go_on_with(search.likelihood.with_density(2 * search.likelihood.density))
     while True:
-        status, best = search.run(), search.best
+        status, best = search.run(_CONVERGED), search.best
         finer = search.likelihood.with_density(2 * search.likelihood.density)
         of_steps = _change(finer, best, 16 / 15)
         shift = float(of_steps.gradient @ _inverse(search.hessian)[0] @ of_steps.gradient)
@@ -87,10 +89,10 @@ class _Search:
         self.history.pop()
         self._accept(likelihood(self.best.values))
 
-    def run(self) -> Status:
+    def run(self, enough: float) -> Status:
         while self._iterations > 1:
             direction = -_inverse(self.hessian)[0] @ self.best.gradient
-            if (decrement := -float(direction @ self.best.gradient)) <= _CONVERGED:
+            if (decrement := -float(direction @ self.best.gradient)) <= enough:
                 return "converged"
             if len(self.history) >= self._iterations:
                 return "out of iterations"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fpsolve.adjoints.exit_times.outflows import FitLevel, Outflows, step_ends
+from fpsolve.adjoints.exit_times.outflows import LEAST_FLOW, FitLevel, Outflows, step_ends
 from fpsolve.adjoints.objective import Evaluation
 from fpsolve.config.case import Case
 from fpsolve.config.fit import TUNED
@@ -17,6 +17,7 @@ from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 
 FIRST_DENSITY, MOST_DENSITY = 6, 96  # steps per e-fold of the time
+_FOLDS, _MOST_STEPS = 14, 5000  # of the mass in so many steps; and the most steps for its sake
 _DIFFERENCE = 1e-6  # of a parameter's size. Only formulas are differenced, never a solve
 
 
@@ -85,16 +86,20 @@ class Likelihood:
             self.delay(values | {name: values[name] + step}) for name, step in zip(self.names, steps, strict=True)
         ]
         sinks = np.array([[name in ("", term.name) for term in case.terms.sinks] for name in exits], float)
-        sides, density = numbers[rows, None], self.density
+        sides, density, longest = numbers[rows, None], self.density, float(times.max())
         while True:
-            outflows = Outflows(models, step_ends(times.min(), times.max(), breakpoints, density), sinks)
+            outflows = Outflows(models, step_ends(times.min(), times.max(), breakpoints, density, longest), sinks)
+            if (shorter := outflows.longest_step(_FOLDS / density)) and shorter > times.max() / _MOST_STEPS:
+                longest = shorter
+                continue
             ends, weights, slopes = outflows.interpolation(times)
-            if (flows := outflows.flows[ends, sides]).min() > 0:
+            if (flows := outflows.flows[ends, sides]).min() > LEAST_FLOW and not shorter:
                 break
-            if (density := 2 * density) > MOST_DENSITY:
-                place = trials.time.place(int(rows[flows.min(axis=1).argmin()]))
+            if shorter or flows.min() > 0 or (density := 2 * density) > MOST_DENSITY:
+                place = trials.time.place(int(rows[times.argmax() if shorter else flows.min(axis=1).argmin()]))
                 raise SolverError(
-                    f"{place}: the trial is too unlikely to resolve at these values; start from others", "fit.data"
+                    f"{place}: the trial is too unlikely to resolve at these values; start from others, and check the unit of time",
+                    "fit.data",
                 )
         logs, seeds = np.log(flows), np.zeros(outflows.flows.shape)
         np.add.at(seeds, (ends, sides), -weights / flows)

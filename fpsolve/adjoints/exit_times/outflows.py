@@ -24,6 +24,7 @@ from fpsolve.linalg.tabulated_resolvent import TabulatedResolvent
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import require_memory
 
+LEAST_FLOW = 1e-250
 _POINTS = 6  # of the interpolation
 _TOLERANCE = 1e-4  # of the generator's interpolation, whose error is some ten times less
 _WORTH_KEEPING_FACTORS = 1500  # cells
@@ -50,22 +51,26 @@ class FitLevel(LinearLevel):
         return self.scheme.initial_state(self.start)[: self.scheme.space.size]
 
 
-def step_ends(earliest: float, latest: float, breakpoints: Breakpoints, density: int) -> list[Array]:
-    """For each piece between breakpoints, the ends of its steps. There are `density` in each e-fold of the time."""
+def step_ends(earliest: float, latest: float, breakpoints: Breakpoints, density: int, longest: float) -> list[Array]:
+    """For each piece between breakpoints, the ends of its steps. There are `density` in each e-fold of the time.
+
+    None is longer than `longest`, which a density that decays exponentially needs.
+    """
     count = max(math.ceil(density * math.log(3 * latest / earliest)), _POINTS)
     ends = np.append(earliest / 3 * np.geomspace(1e-2, 1, density)[:-1], np.geomspace(earliest / 3, latest, count + 1))
     cuts = [0.0, *breakpoints.cuts[1:-1][breakpoints.cuts[1:-1] < latest * (1 - 1e-9)].tolist(), latest]
     pieces = []
     for first, last in pairwise(cuts):
-        longest = np.diff(own := np.concatenate([[first], ends[(first < ends) & (ends < last)], [last]])).max()
+        greatest = np.diff(own := np.concatenate([[first], ends[(first < ends) & (ends < last)], [last]])).max()
         if len(cuts) > 2:  # the outflow may be as steep after a breakpoint as it is at the start
-            steps = max(math.ceil(2 * (last - first) / longest), density)
+            steps = max(math.ceil(2 * (last - first) / greatest), density)
             own = (
                 first + (last - first) * np.linspace(0, 1, steps + 1) ** 2
                 if first
                 else np.append(own[own < 0.95 * last], last)
             )
-        pieces.append(own[1:])
+        parts = np.append(0, np.cumsum(np.ceil(np.diff(own) / longest)))
+        pieces.append(np.interp(np.arange(1, parts[-1] + 1), parts, own))
     return pieces
 
 
@@ -100,7 +105,9 @@ class Outflows:
 
     def _halved_until_smooth(self, begins: Array, ends: Array, times: Array) -> list[_Stretch]:
         model, whole = self._models[0], Breakpoints(np.array([begins[0], ends[-1]]))
-        span = GeneratorInTime(model.generator, whole, _TOLERANCE, 0).fit(*whole.cuts, insists=len(ends) == 1)[0]
+        span = GeneratorInTime(model.generator, model.scheme, whole, _TOLERANCE).fit(
+            *whole.cuts, insists=len(ends) == 1
+        )[0]
         if span:
             return [self._stretch(span, times, ends - begins)]
         middle = int(np.clip(np.searchsorted(ends, whole.cuts.mean()), 1, len(ends) - 1))
@@ -133,7 +140,11 @@ class Outflows:
 
     def _solve(self, number: int) -> tuple[list[Array], Array]:
         """For one model: the stages (step, stage, cell) of each stretch, and the flows (step, exit)."""
-        state, every, flows = np.append(self._models[number].free_start, np.zeros(self._sinks.shape[1])), list[Array](), []
+        state, every, flows = (
+            np.append(self._models[number].free_start, np.zeros(self._sinks.shape[1])),
+            list[Array](),
+            [],
+        )
         for stretch in self._stretches:
             table, found = stretch.resolvent.table, []
             weights = np.pad(stretch.weights, ((0, 0), (0, 0), (number * stretch.weights.shape[-1], 0)))
@@ -144,6 +155,12 @@ class Outflows:
             rates = weights[:, -1] @ table.parts(table.rows[: weights.shape[-1]])[2]
             flows.append((rates * every[-1][:, -1, table.loss_cells]) @ self._sinks.T[table.loss_sinks])
         return every, np.vstack(flows)
+
+    def longest_step(self, most_folds: float) -> float | None:
+        """Half the first step in which the mass falls by more than so many e-folds, if it does in any."""
+        masses = np.concatenate([[1.0], *(stages[:, -1].sum(axis=1) for stages in self._stages)])
+        is_long = ~(masses[1:] >= masses[:-1] * math.exp(-most_folds)) & (masses[:-1] > LEAST_FLOW)
+        return float(np.diff(self._ends, prepend=0)[is_long.argmax()]) / 2 if is_long.any() else None
 
     def flows_of(self, number: int) -> Array:
         return self._solve(number)[1]

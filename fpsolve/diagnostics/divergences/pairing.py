@@ -14,6 +14,7 @@ from fpsolve.diagnostics.divergences.regridding import Regridding, regridding
 from fpsolve.diagnostics.divergences.uniformisation import Uniformisation
 from fpsolve.errors import InputError
 from fpsolve.generators.domain import Domain
+from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Space
 from fpsolve.results.remarks import cut_sides
@@ -100,6 +101,12 @@ class Pair:
     def __init__(self, a: Result, b: Result) -> None:
         if sorted(a.axes) != sorted(b.axes):
             raise InputError(f"their axes differ: A has {', '.join(a.axes)}, and B has {', '.join(b.axes)}")
+        if a.states or b.states:
+            raise InputError(
+                "a result with states has several densities; compare them with `divergence`, state by state"
+            )
+        if a.attrs.get("coordinates") != b.attrs.get("coordinates"):
+            raise InputError("their coordinates differ")
         self._target = int(_coarseness(b) > _coarseness(a))
         target = (a, b)[self._target]
         self.sides = Operand("A", a, target), Operand("B", b, target)
@@ -188,6 +195,11 @@ def _transposed(domain: Domain, order: list[int]) -> Domain:
     if order == sorted(order):
         return domain
     lattice = Lattice(tuple(domain.lattice.lines[axis] for axis in order))
+    if not domain.lattice.is_plain:
+        if domain.lattice.coordinates:
+            raise InputError("their axes have different meanings, since they stand in different orders")
+        volumes = domain.space.volumes.reshape(domain.space.shape).transpose(order).ravel()
+        lattice = CutLattice(lattice.lines, shares=volumes / lattice.volumes)
     multipliers = lattice.on_faces([domain.transmissibility[axis].transpose(order) for axis in order])
     potential = domain.potential.reshape(domain.space.shape).transpose(order).ravel()
     inside = np.isfinite(potential)

@@ -87,7 +87,8 @@ class BetweenGrids(_Resampling):
         self._rebin = Rebinning(source.lattice, target.lattice)
         self._interpolate = Interpolator(source.lattice, target.lattice, allowance=0.02)
         self._covered = self._rebin(source.volumes)
-        self._volumes = self._rebin(source.space.volumes) * (target.inside & (self._covered > 0))
+        overlaps = self._rebin(source.space.in_coordinates.volumes) / target.space.in_coordinates.volumes
+        self._volumes = overlaps * target.volumes * (self._covered > 0)
         if not self._volumes.any():
             raise InputError("their domains have no part in common")
         near = target.inside.reshape(target.space.shape)

@@ -12,6 +12,7 @@ import numpy as np
 from fpsolve.diagnostics.entropy.fitted_rate import Estimate
 from fpsolve.generators.domain import Domain
 from fpsolve.linalg.resolvent import GTHSolver
+from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
@@ -129,6 +130,7 @@ def _beside_walls(domain: Domain) -> Array:
     cells = np.zeros(domain.space.size, bool)
     if domain.has_walls or len(domain.barrier_faces):
         below, above = domain.generator_of(np.zeros(len(cells)), 1).faces
-        walls = np.append(np.flatnonzero(domain.inside[below] != domain.inside[above]), domain.barrier_faces)
+        is_step = (domain.inside[below] != domain.inside[above]) & (not isinstance(domain.space, CutLattice))
+        walls = np.append(np.flatnonzero(is_step), domain.thin_barriers)
         cells[below[walls]] = cells[above[walls]] = True
     return cells

@@ -19,9 +19,11 @@ class GridConvexity(Convexity):
         domain = self.domain
         if any(domain.space.periodic):
             return "a domain with a periodic axis is not convex"
+        if domain.lattice.coordinates:
+            return "it measures the potential's curvature only on Cartesian axes"
         if len(domain.closed) or domain.regions.any() or (domain.has_walls and _hull_holds_walls(domain)):
             return "the domain is not convex"
-        if len(domain.barrier_faces):
+        if len(domain.thin_barriers):
             return "a barrier is thinner than the cells, so they do not show its curvature"
         return None
 
@@ -57,16 +59,14 @@ class GridConvexity(Convexity):
 
 
 def _hull_holds_walls(domain: Domain) -> bool:
-    lattice, inside = domain.lattice, domain.inside
-    below, above = lattice.faces
-    crossing = inside[below] != inside[above]
-    rim = np.union1d(below[crossing], above[crossing])
-    grid = inside.reshape(lattice.shape)
+    lattice = domain.lattice
+    inside = domain.inside & (lattice.volumes > lattice.in_coordinates.volumes / 2)  # so that their centres are
+    rim, grid = _rim(lattice, domain.inside), inside.reshape(lattice.shape)
     extent = [np.unique(index) for index in np.nonzero(grid)]
     if grid[np.ix_(*extent)].all():
         return False  # a connected box
     on_sides = np.pad(np.zeros([max(n - 2, 0) for n in lattice.shape], bool), 1, constant_values=True)
-    outer = np.union1d(rim, np.flatnonzero(on_sides[tuple(map(slice, lattice.shape))]))
+    outer = np.union1d(_rim(lattice, inside), np.flatnonzero(on_sides[tuple(map(slice, lattice.shape))]))
     spanned = [axis for axis, cells in enumerate(extent) if len(cells) > 1]
 
     def points(cells: Array) -> Array:
@@ -80,10 +80,17 @@ def _hull_holds_walls(domain: Domain) -> bool:
         planes = ConvexHull(points(outer[inside[outer]])).equations
     except QhullError:
         return True
-    suspects = points(rim[~inside[rim]])
+    suspects = points(rim[~domain.inside[rim]])
     for batch in np.array_split(planes, 1 + len(planes) // 64):
         suspects = suspects[(suspects @ batch[:, :-1].T + batch[:, -1]).max(axis=1) < 1e-12]
     return len(suspects) > 0
+
+
+def _rim(lattice: Lattice, inside: Array) -> Array:
+    """The cells on either side of the edge."""
+    below, above = lattice.faces
+    crossing = inside[below] != inside[above]
+    return np.union1d(below[crossing], above[crossing])
 
 
 def _least_eigenvalue(potential: Array, lattice: Lattice, reach: int) -> float:

@@ -149,6 +149,9 @@ class LinesIntegrator(Integrator):
         begins_piece = step.begin > 0 and (step.begin == step.piece[0] or step.begin in self._delays)
         start = _Moving(before.window.state, change(before.window.state, 0) if begins_piece else before.change)
         shift, errors = self._shift(start, change, step)
+        if len(shift) > cells:  # a long step magnifies round-off, which would add up in the mass balance
+            most = _ROUND_OFF * step.length * self._stiffness.radius * before.scale
+            shift[cells + np.abs(shift[cells:]).argmax()] -= np.clip(shift.sum(), -most, most)
         state = start.masses + shift
         if not np.isfinite(mass := float(state[:cells].sum())):
             return math.nan
@@ -165,7 +168,8 @@ class LinesIntegrator(Integrator):
         self._attempted = LinesState(before.controller, window, after, scale, history)
         noise = _ROUND_OFF + (0 if self._is_implicit else 1e-16 * step.length * self._stiffness.radius)
         size = scale if self._terms.has_sources or history else max(mass, 1e-30 * scale)
-        return error / (self._tolerance * float(np.abs(shift[:cells]).sum()) + noise * size + 1e-300)
+        floor = noise * size + (_ROUND_OFF * float(np.abs(state[cells:]).sum()) if history else 0)
+        return error / (self._tolerance * float(np.abs(shift[:cells]).sum()) + floor + 1e-300)
 
     def accept(self, step: Step) -> None:
         self._reached, self._attempted.controller = self._attempted, self.controller.state

@@ -93,8 +93,6 @@ def _read_data(path: Path) -> MeshData:
 
 def from_fipy(mesh: Any) -> Mesh:
     """Its vertices become our cells, and the `physicalFaces` of a Gmsh mesh our boundaries."""
-    if mesh.dim == 1 or any(word in type(mesh).__name__ for word in ("Periodic", "Cylindrical", "Spherical")):
-        raise InputError(f"FiPy's {type(mesh).__name__} is not a plain mesh of polygons or tetrahedra; use Grid")
     points, facets = np.asarray(mesh.vertexCoords).T, np.ma.filled(mesh.faceVertexIDs, 0).T
     faces = np.ma.filled(mesh.cellFaceIDs, -1).T
     counts, rank = (faces >= 0).sum(axis=1), facets.shape[1]

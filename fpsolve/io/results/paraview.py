@@ -1,7 +1,7 @@
 """Fields in time for ParaView, as VTKHDF, or as XDMF with an HDF5 file beside it."""
 
 import xml.etree.ElementTree as ElementTree
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from fpsolve.errors import InputError
 from fpsolve.io.files.hdf5 import NewFile, open_hdf5
+from fpsolve.mesh.coordinates import Coordinates
+from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 
@@ -29,17 +31,28 @@ class Scene:
     space: Space
     times: Array
     fixed: Mapping[str, Array]
-    moving: Mapping[str, Array]
+    moving: Mapping[str, Iterable[Array]]
 
     def geometry(self) -> tuple[Array, Array, tuple[int, str]]:
         """The points in three dimensions, each cell's corners, and their kind."""
         if self.space.ndim > 3:
             raise InputError("ParaView shows three axes at most; export to .npz")
         nodes, corners = self.space.elements()
-        return _in_space(nodes), corners, _KINDS[self.space.dimension, corners.shape[1]]
+        places = self._coordinates.in_space(list(nodes.T)) if self._coordinates else _in_space(nodes)
+        return places, corners, _KINDS[self.space.dimension, corners.shape[1]]
+
+    @property
+    def _coordinates(self) -> Coordinates | None:
+        return self.space.coordinates if isinstance(self.space, Lattice) else None
 
     def flat(self, values: Array) -> Array:
-        return values.ravel() if values.shape == self.space.shape else _in_space(values.reshape(self.space.size, -1))
+        if values.shape == self.space.shape:
+            return values.ravel()
+        if self._coordinates:
+            return np.einsum("...a,...ab->...b", values, self._coordinates.unit_vectors(self.space.centres)).reshape(
+                -1, 3
+            )
+        return _in_space(values.reshape(self.space.size, -1))
 
     def frames(self, name: str) -> Iterator[Array]:
         return map(self.flat, self.moving[name] if name in self.moving else [self.fixed[name]])

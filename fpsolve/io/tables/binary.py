@@ -41,6 +41,8 @@ def read_frame(path: Path, given: TableFile) -> tuple[Lattice | Mesh, Array, str
                 raise InputError(f"the result has no '{name}'; {suggestion(str(name), known)}", "column")
             if name != "density" and (given.frame is not None or given.time is not None):
                 raise InputError(f"the result's {name} has no frames")
+            if "states" in file.attrs:
+                raise InputError("the result has a density for each state; in Python, give one of those as an array")
             require_memory(32 * file["volume"].size, "its cells", "")
             values = file[name][_frame(file, given) if name == "density" else ()]
             values = np.where(file["volume"][()] > 0, values, np.nan)

@@ -76,6 +76,9 @@ class Evolution(SteadyState):
         from fpsolve.plots.figure import density_drawings
 
         mass, flows = partial(curves.draw_mass, result), partial(curves.draw_flows, result)
+        if result.states:
+            others = [flows] if result.absorbing or result.is_open_system else []
+            return density_drawings(result, [partial(curves.draw_populations, result), *others])
         if result.is_open_system:
             return density_drawings(result, [mass, flows], leading=2)
         if result.absorbing:

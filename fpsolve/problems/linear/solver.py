@@ -36,7 +36,7 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times = np.zeros(1) if case.times is None else case.times
     if "equilibrium" not in (earlier or ()) and is_too_costly(case):
         case = case.without_steady_state()
-    solution, hierarchy = solve(_kind_of_level(case), case, times, since.plan, partial(_observables, case))
+    solution, hierarchy = solve(kind_of_level(case), case, times, since.plan, partial(_observables, case))
     observables = _observables(case, solution.level, solution.equilibrium)
     if case.solver.engine:
         from fpsolve.problems.fipy_engine import solve_with_fipy
@@ -71,13 +71,13 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
 
 def prepare_pilot(case: Case, space: Space, times: Array) -> Job:
     """The same numbers on other cells and at other times, without their errors."""
-    solution, hierarchy = solve_on(_kind_of_level(case), case, space, times, partial(_observables, case), alone=True)
+    solution, hierarchy = solve_on(kind_of_level(case), case, space, times, partial(_observables, case), alone=True)
     job = job_of(case, solution, "general", _observables(case, solution.level, solution.equilibrium), (), AFRESH)
     current = _steady_current(case, solution) if has_steady_state(case, solution) else {}
     return replace(job, datasets=job.datasets | analyse(case, hierarchy) | current)
 
 
-def _kind_of_level(case: Case) -> type[LinearLevel]:
+def kind_of_level(case: Case) -> type[LinearLevel]:
     if case.terms.is_linear and not case.terms.reinjections:
         return LinearLevel
     from fpsolve.levels.lines import ReactionLevel, ReinjectionLevel

@@ -17,6 +17,7 @@ from fpsolve.levels.nonlinear import FlowLevel
 from fpsolve.linalg.gth import GTHFactors
 from fpsolve.linalg.resolvent import GTHSolver
 from fpsolve.mesh.lattice import Lattice
+from fpsolve.problems.linear.solver import kind_of_level
 from fpsolve.problems.linear.steady_cost import is_too_costly
 from fpsolve.problems.truncation.anchors import end_modes, source_modes, steady_density, wells
 from fpsolve.problems.truncation.boxes import (
@@ -127,7 +128,7 @@ def _passage_box(case: Case, anchors: Array) -> SizedBox:
 
 
 def _level(case: Case) -> Level:
-    return (FlowLevel if case.terms.nonlinear else LinearLevel)(case, case.space, leads=True)
+    return (FlowLevel if case.terms.is_closed_flow else kind_of_level(case))(case, case.space, leads=True)
 
 
 def _ends(case: Case, box: Array, shape: Array) -> tuple[Lattice, Iterable[Array]]:

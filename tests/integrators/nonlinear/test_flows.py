@@ -114,7 +114,7 @@ class Inert(fp.Term):
 def test_no_other_term_is_ignored(term, flow):
     calls = [fp.free_energy, fp.first_variation, fp.wasserstein_gradient]
     calls += [partial(fp.jko, step=1), partial(fp.flow_map, end=1)]
-    for call in calls if "beta" in flow else [*calls, partial(fp.evolve, end=1)]:
+    for call in calls:
         with pytest.raises(fp.InputError, match=f"equation.{next(iter(term))}"):
             call(line(-3, 5, 20), fp.Equation(**flow, **term), START)
 
@@ -293,7 +293,6 @@ def test_check_sees_frames_in_the_wrong_order(terms):
         ({"interaction": "sqrt(1 - r)"}, {}, "not a finite number near r = 1"),
         ({"mobility": "0.1 - p", "beta": 1}, {}, "mobility: is negative"),
         ({"interaction": "r", "diffusion": "1 + x^2"}, {}, "one constant"),
-        ({"interaction": "r"}, {"boundary": {"x_low": "absorbing"}}, "needs a linear equation"),
     ],
 )
 def test_refusals(terms, options, message):
