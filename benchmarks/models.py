@@ -68,12 +68,12 @@ def bounds() -> None:
     times = np.linspace(0, 2, 301)
     for name, bound in (("Straight bounds", STRAIGHT), ("Curved bounds", CURVED)):
         exact = integral_exits(times, 0.8, 1, 0.25, is_curved=bound == CURVED)[0]
-        for cells in (200, 300, 400, 600):
+        for cells in (140, 200, 300):
             case = decision(bound, cells) | {"time": {"at": times}}
             if (error := np.abs(fp.run(case).outflow_x_high - exact).max()) < 1e-3:
                 break
         found = []
-        for width, steps in ((0.005, 100), (0.005, 200), (0.0025, 100), (0.0025, 200), (0.002, 200), (0.001, 400)):
+        for width, steps in ((0.001, 40), (0.0005, 50), (0.0005, 70), (0.0004, 80), (0.00025, 80)):
             exits, seconds = once(run := peers.bounds_pyddm(bound == CURVED, width, times, steps))
             found.append((max(reached := np.abs(exits - exact).max(), 1e-3), seconds, width, steps, reached, run))
             if reached < 1e-3:

@@ -44,7 +44,9 @@ def fit_pyddm(upper: Array, lower: Array, start: Sequence[float], is_curved: boo
         parts = pyddm.DriftConstant(drift=drift), pyddm.NoiseConstant(noise=1), collapse
         end = np.ceil(10 * max(upper.max(), lower.max())) / 10
         model = pyddm.Model(*parts, overlay=pyddm.OverlayNonDecision(nondectime=delay), T_dur=end)
-        pyddm.fit_adjust_model(sample, model, fitting_method="simplex", verbose=False)
+        pyddm.fit_adjust_model(
+            sample, model, fitting_method="simplex", lossfunction=pyddm.LossRobustLikelihood, verbose=False
+        )
         found = model.parameters()
         values = found["drift"]["drift"], found["bound"]["B"], found["overlay"]["nondectime"]
         return np.array([*values, found["bound"]["tau" if is_curved else "t"]], float)

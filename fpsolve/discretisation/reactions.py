@@ -13,6 +13,7 @@ from fpsolve.terms.reaction import Reaction
 from fpsolve.terms.sampled import instant
 
 _LEAST_DENSITY = 1e-100  # so that p log p has its limit, and no product is subnormal
+_LEAST_RATE = 1e-40  # what a root of that density would give
 _STEP = 1e-6  # relative, of a difference
 
 
@@ -33,7 +34,7 @@ class Reactions:
             assembly, own = part.new_assembly(instant(time)).serving(term), np.zeros((len(term.products), self._cells))
             for row, (_, field) in zip(own, term.products, strict=True):
                 row[assembly.cells] = assembly.at_centres(field)
-            weights.append(part.space.volumes * part.free / part.unit)
+            weights.append(part.space.volumes * part.domain.inside / part.unit)
             factors.append(list(own * weights[-1]))
         return part.unit / part.space.volumes, factors, weights
 
@@ -60,12 +61,13 @@ class Reactions:
     def derivatives(self, masses: Array, time: float) -> Iterator[tuple[int, int, Array]]:
         """The number of a reaction, a state, and in each cell the derivative of its rate in that state's mass."""
         densities, scales = self.densities(masses, time), self._geometry(0.0 if self._is_constant else time)[0]
-        rates = list(self.rates(densities, time))
+        rates, parts = list(self.rates(densities, time)), self._scheme.parts
         for state, own in enumerate(densities):
             kept, steps = own.copy(), _STEP * (own + _STEP * (densities.max() + 1e-30))
             own += steps
             for number, (before, after) in enumerate(zip(rates, self.rates(densities, time), strict=True)):
-                if (change := after - before).any():
+                change = (after - before) * (parts[state].free & parts[self.terms[number][0]].free)
+                if change.any():
                     yield number, state, change * scales / steps
             own[:] = kept
 
@@ -78,3 +80,13 @@ def _densities(masses: Array, scales: Array) -> Array:
             density = masses[state, i] * scales[i]
             densities[state, i] = _LEAST_DENSITY if density < _LEAST_DENSITY else density
     return densities
+
+
+@kernel
+def add_reaction(rates: Array, densities: Array, volumes: Array, change: Array) -> float:
+    """And return the sum. The trace that stands for an empty cell must not seed any growth."""
+    for i in range(unsigned(len(rates))):
+        is_trace = (densities[i] <= _LEAST_DENSITY) & (abs(rates[i]) < _LEAST_RATE * volumes[i])
+        rates[i] = 0.0 if is_trace else rates[i]
+        change[i] += rates[i]
+    return rates.sum()

@@ -34,6 +34,7 @@ _PECLET = 0.35  # from which the numerical diffusion is over 1% of D
 _RARE_PECLET, _TEMPERING = 0.7, 0.1  # the same for a rare event, under the masses to this power
 _DOMINANT = 3.5  # the current over the diffusive flux, from which that is the largest error
 _CUT_PECLET, _AT_WALL = 4, 0.3  # below the first, a wall matters more if it has this share of the greatest density
+_LINES_PECLET = 2  # up to which finer cells cost less than the explicit steps of the method of lines
 _SHALLOW = 8  # the fall in φ/β² that no mass can make at such a speed
 _MOST_STIFFNESS = 200  # the noise's rates over the drift's, past which explicit steps would take too long
 _MOST_RATE = 1e150  # past which products of rates overflow
@@ -113,8 +114,10 @@ class _Pilot:
             scheme = discretise(Terms(replace(terms.flux, tensor=diagonal), *terms.others), self._domain, self._times)
         plain = Regime(circulation=None if self._case.mesh else _circulation(scheme))
         at_wall = _beside_walls(self._domain) if can_cut(self._case) else None
+        faces = _Faces(scheme, scheme.generator, self._finer, at_wall)
+        if (terms.reinjections or terms.reactions) and self._case.time and faces.greatest_peclet < _LINES_PECLET:
+            return plain
         if terms.is_autonomous:
-            faces = _Faces(scheme, scheme.generator, self._finer, at_wall)
             if faces.greatest_peclet < _PECLET or scheme.generator.exit_rates.max() > _MOST_RATE:
                 return plain
             # Passage times and rates in detailed balance gain more from its symmetry.
@@ -193,7 +196,7 @@ def _beside_walls(domain: Domain) -> Array:
 
 
 class _Faces:
-    """Those of the pilot that noise crosses. `at_wall` are the cells beside a wall that the plain flux takes by cut cells."""
+    """Those of the pilot that noise crosses. `at_wall` are the cells that a curved wall would cut."""
 
     def __init__(self, scheme: Scheme, generator: Generator, finer: Array, at_wall: Array | None) -> None:
         space, self._at_wall = scheme.space, at_wall

@@ -19,8 +19,8 @@ class TabulatedResolvent:
         self.table, (forward, backward, *_) = table, table.parts(table.rows)
         faces = len(is_open := (forward != 0).any(axis=0) | (backward != 0).any(axis=0))
         self._exchange = table.loss_cells, table.loss_sinks, 2 * faces, table.space.size, table.rows
-        below, above = table.pattern.faces
-        if np.array_equal(below, np.arange(table.space.size)) and np.array_equal(above[is_open], below[is_open] + 1):
+        (below, above), slots = table.pattern.faces, np.flatnonzero(is_open)
+        if faces >= table.space.size and (below[slots] + 1 == slots).all() and (above[slots] == slots).all():
             self._step = partial(_along_line, *self._exchange)
             return
         # With its columns in place of its rates, the dissection tells where each rate goes.
@@ -82,9 +82,9 @@ def _along_line(
     known: Array,
     transposed: bool,
 ) -> Array:
-    """Thomas's algorithm, with pivots that are sums as in GTH elimination."""
+    """Thomas's algorithm, with pivots that are sums as in GTH elimination. Face i lies below cell i."""
     rates, losses, state = _system(loss_cells, first_loss, cells, rows, weights, length, known, transposed)
-    forward, backward, inverses = rates[: first_loss // 2], rates[first_loss // 2 :], np.empty(cells)
+    forward, backward, inverses = rates[1:], rates[1 + first_loss // 2 :], np.empty(cells)
     onward, back = (backward, forward) if transposed else (forward, backward)
     lost, carried = losses[0], state[0] / length
     for i in range(cells - 1):

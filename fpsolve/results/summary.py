@@ -161,6 +161,8 @@ def _terms(result: Record) -> str:
     for term in result.described_terms[1:]:
         name = f"{term['term'].lower()} at {term['name']}" if _is_on_boundary(term) else term["name"]
         values = [f"{key} {_coefficient(value)}" for key, value in term.items() if isinstance(value, dict)]
+        values += [f"to {term[key]}" for key in ("to", "point") if key in term]
+        values += [f"after {term['delay']:g}"] if term.get("delay") else []
         if term["term"] == "MovingWall":
             texts.append(f"{term['key'].split('.')[1]} stands at {_coefficient(term['position'])}")
         elif term["term"] == "Switching":

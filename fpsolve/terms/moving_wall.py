@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,9 @@ class MovingWall(LocalTerm):
     meeting: float | None = None
 
     conserves_mass = is_homogeneous = True
+
+    def describe(self) -> dict[str, Any]:
+        return {name: value for name, value in super().describe().items() if name != "velocity"}
 
     def assemble(self, assembly: Assembly) -> None:
         """It changes the cells, and not the generator on them."""

@@ -113,6 +113,7 @@ class Term(ABC):
         declared = [name for name in declarations if getattr(self, name)]
         stated = {each.name: getattr(self, each.name) for each in fields(self)}
         values: dict[str, Any] = {name: value for name, value in stated.items() if isinstance(value, str | int | float)}
+        values |= {name: list(value) for name, value in stated.items() if name in ("to", "point")}
         values |= {name: value.describe() for name, value in stated.items() if isinstance(value, Field)}
         return {"term": type(self).__name__, "key": self.key, "name": self.name, "declares": declared} | values
 

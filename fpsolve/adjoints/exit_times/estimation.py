@@ -20,12 +20,13 @@ from fpsolve.errors import FpsolveError
 from fpsolve.runtime.arrays import Array
 
 # Newton decrements g·H⁻¹g. Their roots are distances in the standard deviations that a single trial would leave.
-_FAR, _NEAR, _CONVERGED, _AT_A_STALL = 0.02, 1e-3, 2e-8, 1e-5
+_FAR, _NEAR, _CONVERGED, _AT_A_STALL = 0.02, 2e-4, 2e-8, 1e-5
 _LONGEST = 2.0  # step, in those units
 _NOISE = 2e-6  # of the loss, since the steps in time move with the delay
 _MOST_BACKTRACKS = 25
 _PROBE = 3e-3  # the difference for the Hessian, in those units
 _FLAT = 1e-7  # the least eigenvalue of the Hessian in its own units, for a direction that the trials determine
+_DEPENDENT = 2e-6  # likewise of the scores' covariance, in which an exact symmetry stands clear of the noise
 
 
 class Estimate(NamedTuple):
@@ -37,7 +38,7 @@ class Estimate(NamedTuple):
 def estimate(case: Case, on_progress: Callable[[int, float], object]) -> Estimate:
     assert case.fit and case.fit.data
     search, count = _Search(Likelihood(case, case.space), case.fit.iterations, on_progress), case.fit.data.count
-    search.run(_NEAR)  # long steps in time are good enough for that
+    search.run(_FAR)  # long steps in time are good enough for that
     search.go_on_with(search.likelihood.with_density(2 * search.likelihood.density))
     while True:
         status, best = search.run(_CONVERGED), search.best
@@ -54,6 +55,7 @@ def estimate(case: Case, on_progress: Callable[[int, float], object]) -> Estimat
     if status != "converged" or not np.isfinite(gradient).all():
         return Estimate(outcome, errors, unknown)
     inverse, is_known = _inverse(_observed_hessian(search.likelihood, best, search.hessian))
+    is_known &= _inverse(search.information, _DEPENDENT)[1]
     shifts = sum(np.abs(inverse @ each.gradient) for each in (best, of_steps, of_cells))
     spreads = np.sqrt(inverse.diagonal())
     # One parameter's shift may vanish by luck.
@@ -72,7 +74,7 @@ class _Search:
     def _accept(self, found: Scored) -> None:
         if found.scores is not None:
             centred = found.scores - found.gradient * (len(found.scores) > 4 * len(found.values))
-            self.hessian = centred.T @ centred / len(centred)
+            self.hessian = self.information = centred.T @ centred / len(centred)
         elif (
             curvature := (step := found.values - self.best.values) @ (change := found.gradient - self.best.gradient)
         ) > 0:
@@ -87,7 +89,7 @@ class _Search:
     def go_on_with(self, likelihood: Likelihood) -> None:
         self.likelihood = likelihood
         self.history.pop()
-        self._accept(likelihood(self.best.values))
+        self._accept(likelihood(self.best.values, with_scores=self.best.scores is not None))
 
     def run(self, enough: float) -> Status:
         while self._iterations > 1:
@@ -101,14 +103,25 @@ class _Search:
             self._accept(found)
         return "evaluated"
 
+    def _valid_share(self, direction: Array, longest: float) -> float:
+        """It keeps well clear of invalid values, since beside them a single trial outweighs all the others."""
+        for halvings in range(_MOST_BACKTRACKS):
+            try:
+                self.likelihood.require_valid(self.best.values + longest / 2**halvings * direction)
+            except FpsolveError as error:
+                self.obstacle = str(error)
+            else:
+                break
+        return longest / 2**halvings * (0.6 if halvings else 1)
+
     def _line_search(self, direction: Array, decrement: float) -> Scored | None:
         """Armijo's, which also backs away from values that are invalid."""
-        share = min(1.0, _LONGEST / decrement**0.5)
+        share = self._valid_share(direction, min(1.0, _LONGEST / decrement**0.5)) if decrement > _FAR else 1.0
         for _ in range(_MOST_BACKTRACKS):
             if share**2 * decrement < _CONVERGED / 10:
                 break
             try:
-                found = self.likelihood(self.best.values + share * direction, with_scores=decrement > _FAR)
+                found = self.likelihood(self.best.values + share * direction, with_scores=decrement > _NEAR)
             except FpsolveError as error:
                 self.obstacle, share = str(error), share / 2
                 continue
@@ -120,11 +133,11 @@ class _Search:
         return None
 
 
-def _inverse(hessian: Array) -> tuple[Array, Array]:
+def _inverse(hessian: Array, flat: float = _FLAT) -> tuple[Array, Array]:
     """Along the directions in which the loss curves up; and which parameters those determine."""
     scales = np.sqrt(np.abs(hessian.diagonal())) + 1e-300
     curvatures, axes = np.linalg.eigh(hessian / scales / scales[:, None])
-    is_curved = curvatures > _FLAT
+    is_curved = curvatures > flat
     kept = axes[:, is_curved] / np.where(scales > 1e-150, scales, np.inf)[:, None]
     return kept / curvatures[is_curved] @ kept.T, np.linalg.norm(axes[:, ~is_curved], axis=1) < 0.03
 

@@ -1,11 +1,11 @@
 """The loss of a fit to exit times: the mean over the trials of −log outflow(time − delay), and its gradient."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fpsolve.adjoints.exit_times.outflows import LEAST_FLOW, FitLevel, Outflows, step_ends
+from fpsolve.adjoints.exit_times.outflows import FitLevel, Outflows, UnderflowError, step_ends
 from fpsolve.adjoints.objective import Evaluation
 from fpsolve.config.case import Case
 from fpsolve.config.fit import TUNED
@@ -17,7 +17,7 @@ from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 
 FIRST_DENSITY, MOST_DENSITY = 6, 96  # steps per e-fold of the time
-_FOLDS, _MOST_STEPS = 14, 5000  # of the mass in so many steps; and the most steps for its sake
+_FOLDS = 14  # by which the mass may fall in as many steps as an e-fold of the time has
 _DIFFERENCE = 1e-6  # of a parameter's size. Only formulas are differenced, never a solve
 
 
@@ -54,22 +54,33 @@ class Likelihood:
 
     def __call__(self, values: Array, *, with_scores: bool = False) -> Scored:
         assert self.case.fit and self.case.fit.data
-        trials, named = self.case.fit.data, dict(zip(self.names, values.tolist(), strict=True))
+        trials = self.case.fit.data
         loss, gradient, scores = 0.0, np.zeros(len(values)), np.zeros((trials.count, len(values)))
         sizes = np.maximum(np.abs(values), np.abs(self.start))
-        conditions, numbers = trials.groups
-        for number, condition in enumerate(conditions.tolist()):
-            rows, own = np.flatnonzero(numbers == number), named | dict(zip(trials.conditions, condition, strict=True))
+        for rows, own in self._conditions(values):
             part = self._of_trials(rows, own, _DIFFERENCE * np.where(sizes, sizes, 1), with_scores)
             loss, gradient = loss + part.loss, gradient + part.gradient
             scores[rows] = part.scores if with_scores else 0
         return Scored(values.copy(), loss / trials.count, gradient / trials.count, scores if with_scores else None)
 
-    def _of_trials(self, rows: Array, values: dict[str, float], steps: Array, with_scores: bool) -> Scored:
-        """The sums over some trials of one condition."""
+    def _conditions(self, values: Array) -> Iterator[tuple[Array, dict[str, float]]]:
+        """The trials of each, and its parameters."""
+        assert self.case.fit and self.case.fit.data
+        trials, named = self.case.fit.data, dict(zip(self.names, values.tolist(), strict=True))
+        conditions, numbers = trials.groups
+        for number, condition in enumerate(conditions.tolist()):
+            yield np.flatnonzero(numbers == number), named | dict(zip(trials.conditions, condition, strict=True))
+
+    def require_valid(self, values: Array) -> None:
+        """As far as that shows without a solve."""
+        for rows, own in self._conditions(values):
+            self._model(rows, own)
+
+    def _model(self, rows: Array, values: dict[str, float]) -> tuple[Case, Array]:
+        """And the times of these trials, less the delay."""
         assert self.case.fit and self.case.fit.data
         trials, case, delay = self.case.fit.data, self.case.model_at(values), self.delay(values)
-        times, (exits, numbers) = trials.time.values[rows] - delay, trials.exits
+        times = trials.time.values[rows] - delay
         if times.min() <= 0:
             row = int(rows[times.argmin()])
             cause = f"the trial ends at {trials.time.values[row]:g}, which is not after the delay of {delay:g}"
@@ -77,6 +88,13 @@ class Likelihood:
         if times.max() >= case.terms.meeting:
             cause = f"the trial ends after the walls have met, at t = {case.terms.meeting:.3g}"
             raise InputError(f"{trials.time.place(int(rows[times.argmax()]))}: {cause}", "fit.data.time")
+        return case, times
+
+    def _of_trials(self, rows: Array, values: dict[str, float], steps: Array, with_scores: bool) -> Scored:
+        """The sums over some trials of one condition."""
+        assert self.case.fit and self.case.fit.data
+        trials, (case, times), delay = self.case.fit.data, self._model(rows, values), self.delay(values)
+        exits, numbers = trials.exits
         breakpoints, moving = breakpoints_of(case), self._in_model
         models = [self._level(case, breakpoints)]
         for k in moving:
@@ -86,20 +104,21 @@ class Likelihood:
             self.delay(values | {name: values[name] + step}) for name, step in zip(self.names, steps, strict=True)
         ]
         sinks = np.array([[name in ("", term.name) for term in case.terms.sinks] for name in exits], float)
-        sides, density, longest = numbers[rows, None], self.density, float(times.max())
+        sides, density = numbers[rows, None], self.density
         while True:
-            outflows = Outflows(models, step_ends(times.min(), times.max(), breakpoints, density, longest), sinks)
-            if (shorter := outflows.longest_step(_FOLDS / density)) and shorter > times.max() / _MOST_STEPS:
-                longest = shorter
-                continue
+            try:
+                pieces = step_ends(times.min(), times.max(), breakpoints, density)
+                outflows = Outflows(models, pieces, sinks, _FOLDS / density)
+            except UnderflowError:
+                cause = "the trial is so late that its likelihood is beyond double precision; check the unit of time"
+                raise InputError(f"{trials.time.place(int(rows[times.argmax()]))}: {cause}", "fit.data.time") from None
             ends, weights, slopes = outflows.interpolation(times)
-            if (flows := outflows.flows[ends, sides]).min() > LEAST_FLOW and not shorter:
+            if (flows := outflows.flows[ends, sides]).min() > 0:
                 break
-            if shorter or flows.min() > 0 or (density := 2 * density) > MOST_DENSITY:
-                place = trials.time.place(int(rows[times.argmax() if shorter else flows.min(axis=1).argmin()]))
+            if (density := 2 * density) > MOST_DENSITY:
+                place = trials.time.place(int(rows[flows.min(axis=1).argmin()]))
                 raise SolverError(
-                    f"{place}: the trial is too unlikely to resolve at these values; start from others, and check the unit of time",
-                    "fit.data",
+                    f"{place}: the trial is too unlikely to resolve at these values; start from others", "fit.data"
                 )
         logs, seeds = np.log(flows), np.zeros(outflows.flows.shape)
         np.add.at(seeds, (ends, sides), -weights / flows)

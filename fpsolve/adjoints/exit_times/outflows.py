@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from fpsolve.linalg.tabulated_resolvent import TabulatedResolvent
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import require_memory
 
-LEAST_FLOW = 1e-250
+_MOST_FOLDS = 600
 _POINTS = 6  # of the interpolation
 _TOLERANCE = 1e-4  # of the generator's interpolation, whose error is some ten times less
 _WORTH_KEEPING_FACTORS = 1500  # cells
@@ -51,11 +51,8 @@ class FitLevel(LinearLevel):
         return self.scheme.initial_state(self.start)[: self.scheme.space.size]
 
 
-def step_ends(earliest: float, latest: float, breakpoints: Breakpoints, density: int, longest: float) -> list[Array]:
-    """For each piece between breakpoints, the ends of its steps. There are `density` in each e-fold of the time.
-
-    None is longer than `longest`, which a density that decays exponentially needs.
-    """
+def step_ends(earliest: float, latest: float, breakpoints: Breakpoints, density: int) -> list[Array]:
+    """For each piece between breakpoints, the ends of its steps. There are `density` in each e-fold of the time."""
     count = max(math.ceil(density * math.log(3 * latest / earliest)), _POINTS)
     ends = np.append(earliest / 3 * np.geomspace(1e-2, 1, density)[:-1], np.geomspace(earliest / 3, latest, count + 1))
     cuts = [0.0, *breakpoints.cuts[1:-1][breakpoints.cuts[1:-1] < latest * (1 - 1e-9)].tolist(), latest]
@@ -69,58 +66,80 @@ def step_ends(earliest: float, latest: float, breakpoints: Breakpoints, density:
                 if first
                 else np.append(own[own < 0.95 * last], last)
             )
-        parts = np.append(0, np.cumsum(np.ceil(np.diff(own) / longest)))
-        pieces.append(np.interp(np.arange(1, parts[-1] + 1), parts, own))
+        pieces.append(own[1:])
     return pieces
 
 
 class _Stretch(NamedTuple):
     """Consecutive steps with one table. That has the generators of each model in turn, at the same few times."""
 
+    span: Span
     resolvent: TabulatedResolvent
+    times: Array  # at which the steps begin and end
     weights: Array  # (step, stage, time)
-    lengths: Array
+
+    @classmethod
+    def of(cls, span: Span, resolvent: TabulatedResolvent, times: Array) -> Self:
+        stages = times[:-1, None] + np.diff(times)[:, None] * NODES
+        return cls(span, resolvent, times, span.weights(stages.ravel()).reshape(*stages.shape, -1))
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.times)
+
+
+class UnderflowError(Exception):
+    """Before the last time, the mass falls below the range of double precision."""
 
 
 class Outflows:
     """Of the first of the `models`. The others have one parameter moved each. `sinks` is (exit, sink)."""
 
-    def __init__(self, models: Sequence[FitLevel], pieces: Sequence[Array], sinks: Array) -> None:
-        self._models, self._pieces, self._sinks, self._ends = models, pieces, sinks, np.concatenate(pieces)
-        self._cells = models[0].scheme.space.size
-        require_memory(8.0 * 8 * len(NODES) * len(self._ends) * self._cells, "the steps of a fit to exit times", "grid")
-        self._stretches = list(self._find_stretches())
-        self._stages, self.flows = self._solve(0)
+    def __init__(self, models: Sequence[FitLevel], pieces: Sequence[Array], sinks: Array, most_folds: float) -> None:
+        self._models, self._sinks, self._cells = models, sinks, models[0].scheme.space.size
+        self._piece_ends = np.array([each[-1] for each in pieces])
+        self._stretches = self._find_stretches(pieces)
+        while True:
+            self._ends = np.concatenate([each.times[1:] for each in self._stretches])
+            require_memory(
+                64.0 * len(NODES) * len(self._ends) * self._cells, "the steps of a fit to exit times", "grid"
+            )
+            self._stages, self.flows = self._solve(0)
+            if not self._shorten_steps(most_folds):
+                return
 
-    def _find_stretches(self) -> list[_Stretch]:
-        model, begins = self._models[0], np.append(0, self._ends[:-1])
-        times = begins[:, None] + (self._ends - begins)[:, None] * NODES
+    def _shorten_steps(self, most_folds: float) -> bool:
+        """Whether the mass fell by more than so many e-folds in any. Raises UnderflowError if none will be left."""
+        masses = np.concatenate([[1.0], *(stages[:, -1].sum(axis=1) for stages in self._stages)])
+        with np.errstate(all="ignore"):
+            folds = np.nan_to_num(np.log(masses[:-1] / masses[1:]), nan=np.inf)
+        if (parts := np.ceil(folds / most_folds).clip(1, 8)).max() == 1:
+            return False
+        if folds[parts == 1].sum() + most_folds * np.sum(parts > 1) > _MOST_FOLDS:
+            raise UnderflowError
+        for k, (span, resolvent, times, _) in enumerate(self._stretches):
+            own, parts = np.append(0, np.cumsum(parts[: len(times) - 1])), parts[len(times) - 1 :]
+            self._stretches[k] = _Stretch.of(span, resolvent, np.interp(np.arange(own[-1] + 1), own, times))
+        return True
+
+    def _find_stretches(self, pieces: Sequence[Array]) -> list[_Stretch]:
+        model = self._models[0]
         if model.scheme.terms.is_autonomous:
-            return [self._stretch(Span(0, 0, [model.generator(0.0)]), times, self._ends - begins)]
-        stretches, first = [], 0
-        for last in np.cumsum([len(each) for each in self._pieces]).tolist():
-            stretches += self._halved_until_smooth(begins[first:last], self._ends[first:last], times[first:last])
-            first = last
-        return stretches
+            return [self._stretch(Span(0, 0, [model.generator(0.0)]), np.concatenate([[0], *pieces]))]
+        begins = [0, *self._piece_ends[:-1]]
+        return [each for piece in map(np.append, begins, pieces) for each in self._halved_until_smooth(piece)]
 
-    def _halved_until_smooth(self, begins: Array, ends: Array, times: Array) -> list[_Stretch]:
-        model, whole = self._models[0], Breakpoints(np.array([begins[0], ends[-1]]))
-        span = GeneratorInTime(model.generator, model.scheme, whole, _TOLERANCE).fit(
-            *whole.cuts, insists=len(ends) == 1
-        )[0]
-        if span:
-            return [self._stretch(span, times, ends - begins)]
-        middle = int(np.clip(np.searchsorted(ends, whole.cuts.mean()), 1, len(ends) - 1))
-        return [
-            each
-            for rows in (slice(middle), slice(middle, None))
-            for each in self._halved_until_smooth(begins[rows], ends[rows], times[rows])
-        ]
+    def _halved_until_smooth(self, times: Array) -> list[_Stretch]:
+        model, whole = self._models[0], Breakpoints(times[[0, -1]])
+        generators = GeneratorInTime(model.generator, model.scheme, whole, _TOLERANCE)
+        if span := generators.fit(*whole.cuts, insists=len(times) == 2)[0]:
+            return [self._stretch(span, times)]
+        middle = int(np.clip(np.searchsorted(times, whole.cuts.mean()), 1, len(times) - 2))
+        return self._halved_until_smooth(times[: middle + 1]) + self._halved_until_smooth(times[middle:])
 
-    def _stretch(self, span: Span, times: Array, lengths: Array) -> _Stretch:
+    def _stretch(self, span: Span, times: Array) -> _Stretch:
         others = [model.generator(time) for model in self._models[1:] for time in span.times.tolist()]
-        resolvent = TabulatedResolvent(TabulatedGenerators([*span.generators, *others]))
-        return _Stretch(resolvent, span.weights(times.ravel()).reshape(*times.shape, -1), lengths)
+        return _Stretch.of(span, TabulatedResolvent(TabulatedGenerators([*span.generators, *others])), times)
 
     def _solver(
         self, stretch: _Stretch, weights: Array, length: float, *, transposed: bool
@@ -156,12 +175,6 @@ class Outflows:
             flows.append((rates * every[-1][:, -1, table.loss_cells]) @ self._sinks.T[table.loss_sinks])
         return every, np.vstack(flows)
 
-    def longest_step(self, most_folds: float) -> float | None:
-        """Half the first step in which the mass falls by more than so many e-folds, if it does in any."""
-        masses = np.concatenate([[1.0], *(stages[:, -1].sum(axis=1) for stages in self._stages)])
-        is_long = ~(masses[1:] >= masses[:-1] * math.exp(-most_folds)) & (masses[:-1] > LEAST_FLOW)
-        return float(np.diff(self._ends, prepend=0)[is_long.argmax()]) / 2 if is_long.any() else None
-
     def flows_of(self, number: int) -> Array:
         return self._solve(number)[1]
 
@@ -172,13 +185,13 @@ class Outflows:
             table, count = stretch.resolvent.table, stretch.weights.shape[-1]
             of_flows = (seeds[last - len(stages) : last] @ self._sinks)[:, table.loss_sinks]
             of_masses = of_flows * (stretch.weights[:, -1] @ table.parts(table.rows[:count])[2])
-            given, last = np.empty_like(stages), last - len(stages)
+            given, last, lengths = np.empty_like(stages), last - len(stages), stretch.lengths
             for step in reversed(range(len(stages))):
-                solver = self._solver(stretch, stretch.weights[step], float(stretch.lengths[step]), transposed=True)
+                solver = self._solver(stretch, stretch.weights[step], float(lengths[step]), transposed=True)
                 adjoint += np.bincount(table.loss_cells, of_masses[step], self._cells)
                 adjoint, given[step] = reversed_stages(adjoint, solver)
             # The derivative in each rate, at each stage.
-            given, (below, above) = given * (DIAGONAL * stretch.lengths[:, None, None]), table.pattern.faces
+            given, (below, above) = given * (DIAGONAL * lengths[:, None, None]), table.pattern.faces
             rises, of_losses = given[..., above] - given[..., below], -given[..., table.loss_cells]
             of_losses[:, -1] += of_flows
             parts = rises * stages[..., below], -rises * stages[..., above], of_losses * stages[..., table.loss_cells]
@@ -191,7 +204,7 @@ class Outflows:
 
     def interpolation(self, times: Array) -> tuple[Array, Array, Array]:
         """(time, point): steps' ends, their Lagrange weights in log t, and the derivatives of those in t."""
-        lasts = np.cumsum([len(each) for each in self._pieces])
+        lasts = np.searchsorted(self._ends, self._piece_ends) + 1
         piece = np.minimum(np.searchsorted(self._ends[lasts - 1], times), len(lasts) - 1)
         first = np.clip(
             np.searchsorted(self._ends, times) - _POINTS // 2, np.append(0, lasts)[piece], lasts[piece] - _POINTS

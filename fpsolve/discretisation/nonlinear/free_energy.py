@@ -53,6 +53,13 @@ class EnergyFunctional:
         is_finite = math.isfinite(empty) and bool(np.isfinite(self.internal(densities)[0]))
         return is_finite and abs(at_floor - empty) <= 1e-3 * abs(at_mean - at_floor)
 
+    @cached_property
+    def dilute_diffusivity(self) -> float:
+        """The limit of P u″ as P → 0, where that is finite and positive; and else 0."""
+        densities = self.floor * np.array([1, 1e3])
+        least, next_least = (densities * self.internal_curvature(densities)).tolist()
+        return least if 0 < least < math.inf and math.isclose(least, next_least, rel_tol=1e-6) else 0.0
+
     def floored(self, density: Array) -> Array:
         return np.maximum(density, self.floor)
 

@@ -68,7 +68,7 @@ class OpenFlowScheme(Scheme):
 
     def _start_on_cells(self) -> None:
         assert self.terms.nonlinear
-        self.flow = NonlinearScheme(Terms(self.terms.flux, self.terms.nonlinear), self.domain, self.unit)
+        self.flow = NonlinearScheme(Terms(self.terms.flux, self.terms.nonlinear), self.domain, self.unit, is_open=True)
         self._faces, self._fixed = cached_method(self._find_faces, 4), cached_method(self.fixed_masses, 4)
 
     def on(self, domain: Domain) -> Self:

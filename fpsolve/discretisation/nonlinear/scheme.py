@@ -60,9 +60,21 @@ class Jacobian:
 
 
 class NonlinearScheme:
-    """It takes the flux and the nonlinear term, and refuses any other. The density has this `mass`."""
+    """It takes the flux and the nonlinear term, and refuses any other. The density has this `mass`.
 
-    def __init__(self, terms: Terms, domain: Domain, mass: float, energy: EnergyFunctional | None = None) -> None:
+    If it `is_open`, any part of the internal energy that goes as P log P counts as noise. Differences of log P would be
+    of first order beside an absorbing wall.
+    """
+
+    def __init__(
+        self,
+        terms: Terms,
+        domain: Domain,
+        mass: float,
+        energy: EnergyFunctional | None = None,
+        *,
+        is_open: bool = False,
+    ) -> None:
         for term in terms.others:
             if term is not terms.nonlinear:
                 raise InputError("is no part of a free energy, and a gradient flow cannot take it", term.key)
@@ -70,6 +82,7 @@ class NonlinearScheme:
             raise InputError("must be one constant, or a mobility with no entries off its diagonal", "equation")
         self.terms, self.domain, self.space, self.mass = terms, domain, domain.space, mass
         self.energy = energy or EnergyFunctional.of(terms, domain, mass)
+        self._dilute = self.energy.dilute_diffusivity if is_open else 0.0
         self.laplacian = domain.generator_of(np.zeros(self.space.size), 1.0)
         self._below, self._above = self.laplacian.faces
         self._rows, self._to_density = self.space.upwind_stencil(self.laplacian.forward > 0), mass / self.space.volumes
@@ -85,6 +98,8 @@ class NonlinearScheme:
         _densities(masses, self._to_density, 1e-120 * self.energy.floor, density)
         with located("equation.internal_energy"):
             enthalpy = self.energy.internal_derivative(density) if self.energy.internal else None
+        if self._dilute and enthalpy is not None:
+            enthalpy = enthalpy - self._dilute * np.log(self.energy.floored(density))
         convolution = self.energy.convolution(density) if convolution is None else convolution
         parts = [part for part in (enthalpy, convolution, coefficients.potential) if part is not None]
         potential = sum(parts[1:], parts[0]) if parts else np.zeros(len(masses))
@@ -111,10 +126,10 @@ class NonlinearScheme:
 
     def jacobian(self, state: FlowState) -> Jacobian:
         found, curvatures = np.zeros((4, len(self._below))), self.energy.internal_curvature(state.density)
-        mobility_derivatives, less = (
-            curvatures,
-            self.energy.floored(state.density) * (1 - 1e-6),
-        )  # unread without a mobility
+        if self._dilute:
+            curvatures = curvatures - self._dilute / self.energy.floored(state.density)
+        mobility_derivatives = curvatures  # unread without a mobility
+        less = self.energy.floored(state.density) * (1 - 1e-6)
         if (nearby := self.mobility(less, state.time)) is not None:
             mobility_derivatives = (state.mobility - nearby) / (1e-6 * less)
         upwind.flux_derivatives(*self._arguments(state), curvatures, mobility_derivatives, found)
@@ -150,7 +165,7 @@ class NonlinearScheme:
 
     def _arguments(self, state: FlowState) -> tuple[StencilRows, Array, Array, Array, Any, Any, Any]:
         (energy, _, conductance, drift), noise = state.coefficients, None
-        if temperature := energy.temperature:
+        if temperature := energy.temperature + self._dilute:
             boltzmann = np.zeros(len(conductance))
             upwind.boltzmann_exponents(self._rows, state.potential, 1 / temperature, boltzmann)
             noise = temperature, exp_in_place(boltzmann)

@@ -28,6 +28,8 @@ from fpsolve.runtime.progress import OnTime
 _TOLERANCE_PER_ROUGHNESS, _LOOSEST = 0.15, 5e-3
 _THIRD_ORDER = 5  # by how much an estimate of second order overstates the error of such a method, at least
 _ROUND_OFF = 1e-13  # of the mass
+_MOST_NOISE = 1e-9  # likewise, which stiff rates make of it in a step
+_EXTINCT = 1e4  # e-folds in the time so far. A trace of mass that falls so fast is on its way to 0 in finite time
 _MOST_MASS = 1e100
 _MOST_STEPS_TO_REST = 20_000
 
@@ -110,7 +112,7 @@ class LinesIntegrator(Integrator):
             masses, scale = self._reached.window.state[: self._cells], self._reached.scale
             if step.end >= due:  # each time that the clock has doubled
                 is_late = step.end * self._stiffness.radius > 1e3 and step.end > 8 * max(self._delays, default=0)
-                if is_late and np.abs(masses - earlier).sum() <= (1e-10 if self._is_implicit else 1e-8) * scale:
+                if is_late and np.abs(masses - earlier).sum() <= (_MOST_NOISE if self._is_implicit else 1e-8) * scale:
                     return masses, self._reached.change[self._cells :]
                 earlier, due = masses, 2 * step.end
             if count > _MOST_STEPS_TO_REST * (1 if self._is_implicit else 20):
@@ -123,7 +125,7 @@ class LinesIntegrator(Integrator):
             self._measured_at, self._stiffness = self.now, system.stiffness(state, self.now)
             extent = max(system.scheme.space.extent)
             tolerance = max(_TOLERANCE_PER_ROUGHNESS * system.roughness(state), 0.02 / extent**2, 1e-9)
-            self._tolerance = min(math.sqrt(tolerance) if self._seeks_limit else tolerance, _LOOSEST)
+            self._tolerance = min(tolerance, _LOOSEST) ** (0.6 if self._seeks_limit else 1)
         (first, last), stiffness = controller.piece, self._stiffness
         end = min([end, *(delay for delay in self._delays if delay > self.now)])
         longest = math.inf if self._terms.is_autonomous else (last - first) / 3
@@ -158,6 +160,9 @@ class LinesIntegrator(Integrator):
         late = self._settle_returns(state, step) if before.history else 0.0
         negative = self._without_negatives(state, step)
         after = change(state, 1)
+        if 0 < mass < 10 * _ROUND_OFF * before.scale and -after[:cells].sum() * step.end > _EXTINCT * mass:
+            state[cells + after[cells:].argmax()] += state[:cells].sum()
+            state[:cells], after = 0, change(0 * state, 1)
         if errors is None:
             errors = rkc.rkc_error(start.change, after, shift, step.length)
         error = float(np.abs(errors[:cells]).sum()) + negative + late
@@ -166,7 +171,7 @@ class LinesIntegrator(Integrator):
             history = history.after(step.end, state[cells:], after[cells:], self._delays[-1])
         window = (before.window.restarted() if begins_piece else before.window).after(step.end, state, most=4)
         self._attempted = LinesState(before.controller, window, after, scale, history)
-        noise = _ROUND_OFF + (0 if self._is_implicit else 1e-16 * step.length * self._stiffness.radius)
+        noise = _ROUND_OFF + min(1e-16 * step.length * self._stiffness.radius, _MOST_NOISE)
         size = scale if self._terms.has_sources or history else max(mass, 1e-30 * scale)
         floor = noise * size + (_ROUND_OFF * float(np.abs(state[cells:]).sum()) if history else 0)
         return error / (self._tolerance * float(np.abs(shift[:cells]).sum()) + floor + 1e-300)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.discretisation.nonlinear.open_scheme import OpenFlowScheme
-from fpsolve.discretisation.reactions import Reactions
+from fpsolve.discretisation.reactions import Reactions, add_reaction
 from fpsolve.discretisation.scheme import Scheme
 from fpsolve.generators.generator import Generator, combine
 from fpsolve.generators.tabulated import TabulatedGenerators
@@ -41,6 +41,8 @@ class System:
             cached_method(self._linear_part, 4),
             cached_method(scheme.homes, 4 * len(self.terms.reinjections)),
         )
+        self._has_fixed_cells = not all(np.array_equal(part.free, part.domain.inside) for part in scheme.parts)
+        self._volumes = scheme.parts[0].space.volumes / scheme.unit
         self._pad = scheme.space.strides[0]
         self._padded = np.zeros(self.cells + 2 * self._pad)
 
@@ -83,8 +85,10 @@ class System:
         if self._reactions.terms:
             densities = self._reactions.densities(state if fixed is None else state + fixed, time)
             for (k, term), rates in zip(self._reactions.terms, self._reactions.rates(densities, time), strict=True):
-                change[k * self._own : (k + 1) * self._own] += rates
-                change[cells + self.terms.sink_of(term)] -= rates.sum()
+                own = np.zeros(self._own) if self._has_fixed_cells else change[k * self._own : (k + 1) * self._own]
+                change[cells + self.terms.sink_of(term)] -= add_reaction(rates, densities[k], self._volumes, own)
+                if self._has_fixed_cells:  # what is made in one goes to its boundary
+                    change[self.scheme.places[k]] += self.scheme.parts[k].initial_state(own)
         if history:
             self._add_returns(change, time, history)
         return change

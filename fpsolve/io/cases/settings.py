@@ -14,6 +14,7 @@ from fpsolve.expressions.formula import NAME
 def parse_setting(setting: str) -> tuple[list[str], Any]:
     key, equals, text = setting.partition("=")
     path: list[str] = []
+    key = re.sub(r"\[(\d+)\]", r".\1", key)  # a patch in a list
     try:
         node = tomllib.loads(f"{key} = 0")
     except (ValueError, RecursionError):
@@ -41,6 +42,8 @@ def apply_settings(table: dict[str, Any], settings: list[tuple[list[str], Any]])
             raise InputError(f"unknown key; did you mean 'parameters.{path[0]}'?", path[0])
         if is_boundary_option(path):
             path, value = path[:2], _condition(table.get("boundary"), path[1], path[2], value)
+        elif len(path) == 4 and path[0] == "boundary" and path[2].isdecimal():
+            path, value = path[:2], _patches(table.get("boundary"), path, value)
         table = with_value(table, path, value, Case.excluded_keys(path))
     return table
 
@@ -53,11 +56,19 @@ def _condition(boundaries: Any, side: str, key: str, value: Any) -> dict[str, An
     """A value implies its kind, as `reactivity` does "robin". The values of any other kind give way."""
     stated = boundaries.get(side, "reflecting") if isinstance(boundaries, Mapping) else "reflecting"
     if isinstance(stated, list):
-        raise InputError("has several patches; set the whole list, or a parameter that it uses", f"boundary.{side}")
+        raise InputError(f"has several patches; choose one, as in boundary.{side}[0].{key}", f"boundary.{side}")
     options = stated if isinstance(stated, Mapping) else {"kind": stated}
     kind = value if key == "kind" else KIND_OF_VALUE.get(key, options.get("kind"))
     kept = {name: item for name, item in options.items() if KIND_OF_VALUE.get(name, kind) == kind}
     return kept | {"kind": kind, key: value}
+
+
+def _patches(boundaries: Any, path: list[str], value: Any) -> list[Any]:
+    (_, side, _, key), number = path, int(path[2])
+    stated = boundaries.get(side) if isinstance(boundaries, Mapping) else None
+    if not (isinstance(stated, list) and number < len(stated)):
+        raise InputError(f"has no patch {number}; they count from 0", f"boundary.{side}")
+    return [*stated[:number], _condition({side: stated[number]}, side, key, value), *stated[number + 1 :]]
 
 
 def with_value(table: Any, path: list[str], value: Any, excluded_keys: Collection[str] = ()) -> Any:
