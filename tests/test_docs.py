@@ -21,6 +21,12 @@ ROOT = Path(__file__).parent.parent
 # Each case's first dataset among HEADLINES, or its last value, which pins the examples against drift.
 HEADLINES = ("w2_squared", "rate", "absorbed_x_low", "outflow_outlet", "kl", "eigenvalues", "covariance")
 PINNED = {
+    "neurons": 15.896,  # the steady variance, by quadrature
+    "decision_fit": 0.15706,  # by images, at the exact likelihood's maximum
+    "reactive_sphere": 0.45098,  # the variance of r under 4/3 - 1/r
+    "neel_relaxation": 0.067966,  # in 51 Legendre polynomials
+    "motor": 0.033636,  # by Fourier collocation
+    "travelling_wave": 67.340,  # the variance under the exact front
     "annealing": 0.8183,
     "heston": 3.216e-3,
     "wright_fisher": 0.01006,
