@@ -105,7 +105,7 @@ def fit() -> None:
             data = {"file": str(path), "time": "rt", "side": "choice", "sides": {"1": "x_high", "0": "x_low"}}
             case = decision(bound, 200, GUESS)
             case["fit"] = {"parameters": list(GUESS), "loss": "exit_times", "data": data, "delay": "t0"}
-            run = peers.fit_pyddm(upper, lower, list(GUESS.values()), bound == CURVED)
+            run = peers.fit_pyddm(upper, lower, bound == CURVED)
             ours, theirs = (np.abs(found / best - 1).max() for found in (fp.run(case).fit_parameters[-1], run()))
             compare(name, case, ours, {"PyDDM": (run, theirs)})
 

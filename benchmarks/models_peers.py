@@ -29,13 +29,14 @@ def bounds_pyddm(is_curved: bool, width: float, times: Array, steps_per_frame: i
     return lambda: model.solve_numerical_c().pdf("correct")[::steps_per_frame]
 
 
-def fit_pyddm(upper: Array, lower: Array, start: Sequence[float], is_curved: bool) -> Callable[[], Array]:
-    """By Nelder–Mead from our start, which is far quicker than its default, and on its default grid."""
+def fit_pyddm(upper: Array, lower: Array, is_curved: bool) -> Callable[[], Array]:
+    """By its default, differential evolution, on its default grid. Nelder–Mead stalls where it rounds the delay."""
     pyddm = _pyddm()
     sample = pyddm.Sample(upper, lower, 0)
 
     def run() -> Array:
-        drift, bound, delay, rate = (pyddm.Fittable(minval=0, maxval=3, default=each) for each in start)
+        ranges = (0, 2), (0.5, 1.5), (0.1, 0.5), (0, 0.5)
+        drift, bound, delay, rate = (pyddm.Fittable(minval=low, maxval=high) for low, high in ranges)
         collapse = (
             pyddm.BoundCollapsingExponential(B=bound, tau=rate)
             if is_curved
@@ -45,7 +46,7 @@ def fit_pyddm(upper: Array, lower: Array, start: Sequence[float], is_curved: boo
         end = np.ceil(10 * max(upper.max(), lower.max())) / 10
         model = pyddm.Model(*parts, overlay=pyddm.OverlayNonDecision(nondectime=delay), T_dur=end)
         pyddm.fit_adjust_model(
-            sample, model, fitting_method="simplex", lossfunction=pyddm.LossRobustLikelihood, verbose=False
+            sample, model, fitparams={"seed": 0}, lossfunction=pyddm.LossRobustLikelihood, verbose=False
         )
         found = model.parameters()
         values = found["drift"]["drift"], found["bound"]["B"], found["overlay"]["nondectime"]
@@ -103,7 +104,8 @@ def reactions_fipy(
     import fipy
 
     cells, step = start.shape[1], times[1] / steps_per_frame
-    mesh, solver = fipy.PeriodicGrid2D(nx=cells, ny=cells, Lx=length, Ly=length), fipy.LinearPCGSolver(tolerance=1e-7)
+    mesh = fipy.PeriodicGrid2D(nx=cells, ny=cells, dx=length / cells, dy=length / cells)
+    solver = fipy.LinearPCGSolver(tolerance=1e-7)
     density, source = (fipy.CellVariable(mesh=mesh, value=0.0) for _ in range(2))
     equations = [fipy.TransientTerm() == fipy.DiffusionTerm(each) + source for each in diffusions]
 

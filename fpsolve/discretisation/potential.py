@@ -82,7 +82,8 @@ def _without_islets(domain: Domain, wall: CurvedWall | None) -> Domain:
     """A tip that narrows to less than a cell leaves specks, each of which would count as a region with a rate of 0."""
     if domain.space.ndim == 1 or not domain.has_walls:
         return domain
-    if not (regions := (wall.with_apertures(domain) if wall else domain).regions).any():
+    warm = replace(domain, temperature=domain.temperature or 1.0)
+    if not (regions := (wall.with_apertures(warm) if wall else warm).regions).any():
         return domain
     from scipy.ndimage import binary_dilation, binary_erosion, binary_propagation
 

@@ -57,6 +57,8 @@ class VertexCentredScheme(Scheme):
             raise InputError(f"on a mesh, a matrix {cause}", self.sample(instant(0)).tensor_key)
         if not self.free.any():
             raise InputError("every vertex lies on a boundary that fixes its density; refine the mesh", "boundary")
+        if self._has_matrix and terms.flux.is_autonomous:
+            _ = self._constant_flux  # so that a singular matrix is refused before anything is written
 
     @property
     def has_fixed_cells(self) -> bool:

@@ -67,8 +67,6 @@ def named_table(table: Table, space: Space, key: str) -> Field:
     """A table as a name in formulas. It is constant along the axes that are not its own."""
     with located(key):
         names = table.along or space.names
-        if not table.along and not table.is_bare and set(table.lattice.names) < set(space.names):
-            names = table.lattice.names
         for name in (name for name in names if name not in space.names or names.count(name) > 1):
             raise InputError(f"'{name}' is no axis, or stands twice; {suggestion(name, space.names)}", "along")
         is_list = table.is_bare and table.values.ndim == 1 and space.kind == "mesh" and not table.along

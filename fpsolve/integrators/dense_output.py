@@ -15,6 +15,7 @@ from fpsolve.runtime.arrays import Array, batches
 
 MOST_CELLS = 2_000_000  # on more, the states that it keeps cost too much memory
 _ROUND_OFF = 1e-14
+_MOST_RATIO = 100  # of the lengths of two steps
 _BATCH = 1 << 17  # numbers
 
 
@@ -39,9 +40,13 @@ class Window(SolverState):
         return self.rows[str(len(self.times) - 1)]
 
     def after(self, time: float, state: Array, rate: Array | None = None, most: int = 6) -> Self:
-        """With one more step, and at most so many conditions."""
+        """With one more step, and at most so many conditions. Far longer or shorter steps would make them singular."""
         added = [(time, False, state)] if rate is None else [(time, True, rate), (time, False, state)]
         conditions = [(*each, self.rows[str(k)]) for k, each in enumerate(zip(self.times, self.is_rate, strict=True))]
+        ends = np.unique(self.times)
+        is_unlike = np.abs(np.log(np.diff(ends) / (time - self.now or 1))) > np.log(_MOST_RATIO)
+        earliest = ends[1:][is_unlike].max(initial=ends[0])
+        conditions = [each for each in conditions if each[0] >= earliest]
         times, is_rate, rows = zip(*(conditions + added)[-most:], strict=True)
         return type(self)(np.array(times), np.array(is_rate), {str(k): row for k, row in enumerate(rows)})
 

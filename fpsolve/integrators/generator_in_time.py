@@ -24,17 +24,17 @@ _STEEP = 3  # the ratio of the rates at the two ends of a span, from which halvi
 _MOST_HALVINGS = 40
 _MOST_SCALING = 1e3  # within a span, since it magnifies the error
 
-Scale = Callable[[Array], Array]  # at some times, what the rates are divided by before they are interpolated
-
 
 class Span:
-    """The generators at the Chebyshev points of a stretch of time, both ends included."""
+    """The generators at the Chebyshev points of a stretch of time, both ends included.
 
-    def __init__(self, first: float, last: float, generators: list[Generator], scale: Scale = np.ones_like) -> None:
+    `lengths` are the distances between moving walls at those points.
+    """
+
+    def __init__(self, first: float, last: float, generators: list[Generator], lengths: Array | None = None) -> None:
         self.first, self.last, self.table = first, last, TabulatedGenerators(generators)
-        self.degree, self.generators, self._scale = len(generators) - 1, generators, scale
-        self._scales = scale(self.times)
-        self._to_coefficients = _to_coefficients(self.degree) / self._scales
+        self.degree, self.generators = len(generators) - 1, generators
+        self._lengths, self._scales = lengths, np.ones(len(generators)) if lengths is None else lengths**-3.0
 
     @staticmethod
     def nodes(first: float, last: float, degree: int) -> Array:
@@ -47,8 +47,8 @@ class Span:
     def weights(self, times: Array) -> Array:
         """(time, node)."""
         cosines = np.clip(1 - 2 * (times - self.first) / (self.last - self.first or 1), -1, 1)
-        polynomials = np.cos(np.arccos(cosines)[:, None] * np.arange(self.degree + 1))
-        return self._scale(times)[:, None] * polynomials @ self._to_coefficients
+        weights = np.cos(np.arccos(cosines)[:, None] * np.arange(self.degree + 1)) @ _to_coefficients(self.degree)
+        return weights if self._lengths is None else weights * (self._lengths / (weights @ self._lengths)[:, None]) ** 3
 
     def is_resolved(self, tolerance: float) -> bool:
         """Whether the last coefficients are small. The drift shows only in the difference of a face's two rates."""
@@ -118,26 +118,25 @@ class GeneratorInTime:
             return span.table.at(weights @ span.weights(times))
         return self._scheme.generator_at(average)
 
-    def _scale(self, times: Array) -> Array:
-        scheme, found = self._scheme, np.ones(len(times))
-        for axis in {wall.side.axis for wall in scheme.terms.walls if not wall.is_autonomous}:
-            places = bounds_in_time(
-                scheme.domain.lattice, scheme.terms.walls, axis, np.minimum(times, scheme.terms.meeting)
-            )
-            found /= (places[:, 1] - places[:, 0]) ** 3
-        return found
-
     def fit(self, first: float, last: float, *, insists: bool = False) -> tuple[Span | None, bool]:
         """And whether its halves are to be tried instead. If it `insists`, it takes the lowest degree as it is."""
         piece, known = self._breakpoints.piece_at((first + last) / 2), dict[int, Generator]()
         first, last = (self._breakpoints.clear_of_ends(time, *piece) for time in (first, last))
         for degree in _DEGREES:
             places = range(0, _DEGREES[-1] + 1, _DEGREES[-1] // degree)
-            for place, time in zip(places, Span.nodes(first, last, degree).tolist(), strict=True):
+            for place, time in zip(places, (times := Span.nodes(first, last, degree)).tolist(), strict=True):
                 known[place] = known.get(place) or self.assemble(time)
-            span = Span(first, last, [known[place] for place in places], self._scale)
+            span = Span(first, last, [known[place] for place in places], _lengths(self._scheme, times))
             if insists or span.is_resolved(self._tolerance):
                 return span, False
             if span.steepness > _STEEP**2:
                 break
         return None, span.steepness > _STEEP
+
+
+def _lengths(scheme: Scheme, times: Array) -> Array | None:
+    terms, found = scheme.terms, np.ones(len(times))
+    for axis in {wall.side.axis for wall in terms.walls if not wall.is_autonomous}:
+        places = bounds_in_time(scheme.domain.lattice, terms.walls, axis, np.minimum(times, terms.meeting))
+        found *= places[:, 1] - places[:, 0]
+    return found if terms.is_moving else None

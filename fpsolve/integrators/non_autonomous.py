@@ -293,12 +293,14 @@ def _take(sdirk: SDIRK4, state: Array, step: PlannedStep) -> tuple[Array, Array 
     """The new state, and its rate if the step was implicit. One that goes negative is retaken by exponentials."""
     if step.is_implicit:
         reached, rate = sdirk.step(state, step.begin, step.end - step.begin)
-        masses = reached[: sdirk.scheme.space.size]
-        if masses.min() >= 0:
+        masses, sinks = np.split(reached, [cells := sdirk.scheme.space.size])
+        returned = np.maximum(state[cells:] - sinks, 0) * (sdirk.scheme.terms.sink_signs > 0)
+        if masses.min() >= 0 and not returned.any():
             return reached, rate
-        if -masses[masses < 0].sum() < step.most_negative * max(total := masses.sum(), DRAINED):
+        if returned.sum() - masses[masses < 0].sum() < step.most_negative * max(total := masses.sum(), DRAINED):
             np.maximum(masses, 0, out=masses)
-            masses *= total / (masses.sum() or 1)
+            masses *= max(total - returned.sum(), 0) / (masses.sum() or 1)
+            sinks += returned
             return reached, rate
     return magnus_step(
         sdirk.scheme, sdirk.generators.mean, sdirk.breakpoints, state, step.begin, step.end - step.begin

@@ -64,12 +64,26 @@ class ReactionLevel(ReinjectionLevel):
 
     @cached_property
     def _at_rest(self) -> Frames:
+        self._require_way_out()
         with self._naming_negative_source():
             masses, outflow = self._integrator(self._given, seeks_limit=True).limit()
         if not (masses.any() or self._case.initial):
             raise InputError("this is required, since the empty state stays empty", "initial")
         fixed = self.scheme.fixed_masses(0)
-        return Frames.at_rest(masses if fixed is None else masses + fixed[: len(masses)], outflow)
+        frames = Frames.at_rest(masses if fixed is None else masses + fixed[: len(masses)], outflow)
+        # The mass has not quite come to rest, so any flow may be off by what the flows leave unbalanced.
+        errors = np.append(np.zeros(1 + len(outflow)), np.full(len(outflow), abs(outflow.sum())))
+        return frames._replace(step_errors=errors[None])
+
+    def _require_way_out(self) -> None:
+        terms = self._case.terms
+        if not terms.sinks or terms.reactions or terms.dirichlet or any(term.is_homogeneous for term in terms.sinks):
+            return
+        flows = self._integrator(self._given).outflow
+        if abs(flows.sum()) > 1e-9 * np.abs(flows).sum():
+            raise InputError(
+                "this is required, since mass is added and has no way out, so that it never settles", "time"
+            )
 
     def steady(self) -> tuple[Array, Generator]:
         return self._at_rest.masses[0], self.scheme.linear(np.zeros(self.scheme.space.size, bool))

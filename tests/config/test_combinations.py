@@ -72,4 +72,4 @@ def test_every_other_kind_is_refused_with_its_key_and_leaves_no_file():
         verdict, message = combinations.run(entry)
         assert verdict == "refused", entry
         assert message.partition(": ")[0].split(".")[0] in (*entry.case(), "time"), message
-        assert not Path("case.h5").exists()
+        assert not Path("case.h5").exists(), (entry, message)

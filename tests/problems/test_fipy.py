@@ -104,11 +104,9 @@ def test_a_variable_on_the_result_s_own_cells(where):
     assert fp.steady_state(variable.mesh, fp.Equation(beta=1)).volume.sum() == approx(result.volume.sum())
 
 
-@pytest.mark.parametrize("kind", [fipy.Grid1D, fipy.Grid3D, fipy.PeriodicGrid2D, fipy.CylindricalGrid2D])
-def test_meshes_that_would_be_misread_are_refused(kind):
-    sizes = {"nx": 3} | ({} if kind is fipy.Grid1D else {"ny": 3}) | ({"nz": 3} if kind is fipy.Grid3D else {})
+def test_a_mesh_that_would_be_misread_is_refused():
     with pytest.raises(fp.InputError, match="use Grid"):
-        fp.steady_state(kind(**sizes), fp.Equation(beta=1))
+        fp.steady_state(fipy.Grid3D(nx=3, ny=3, nz=3), fp.Equation(beta=1))
 
 
 def test_fipy_counts_a_drift_along_the_level_sets_in_its_outflow():

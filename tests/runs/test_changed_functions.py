@@ -156,7 +156,7 @@ STOP = """
 def stop(done):
     if done > 1: raise KeyboardInterrupt
 from pathlib import Path
-run_to_file(case, Path("a.h5"), on_progress=stop)
+run_to_file(case, Path("a.h5"), on_progress=stop, checkpoint_interval=1)
 """
 
 

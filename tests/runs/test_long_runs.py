@@ -83,7 +83,7 @@ KINDS = {
 LONG = """grid = { x = { range = [-4, 4], cells = 80 }, y = { range = [-4, 4], cells = 80 } }
 equation = { potential = "((x - sin(t))^2 + y^2)/2", beta = 0.8 }
 initial.gaussian = { mean = [1, 0], std = 0.5 }
-time = { end = 1, frames = 70 }
+time = { end = 14, frames = 70 }
 """
 RUN = [sys.executable, "-m", "fpsolve", "run", "long.toml", "-o", "a.h5"]
 PATH, CHECKPOINT = Path("a.h5"), Path("a.h5.checkpoint")

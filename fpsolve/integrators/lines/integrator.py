@@ -38,13 +38,17 @@ Change = Callable[[Array, float], Array]  # of a state, at a share of the step
 
 @dataclass(eq=False)
 class LinesState(SolverState):
-    """`change` is the rate of change of the window's last state, and `scale` the greatest mass so far."""
+    """`change` is the rate of change of the window's last state, and `scale` the greatest mass so far.
+
+    `error` is that of the last step alone. It counts in a frame's, since the gap between grids may pass through 0.
+    """
 
     controller: ControllerState
     window: Window
     change: Array
     scale: float
     history: History | None = None
+    error: float = 0.0
 
 
 class _Moving(NamedTuple):
@@ -92,6 +96,11 @@ class LinesIntegrator(Integrator):
             self.controller.state, Window.at(0.0, start), change, float(start[: self._cells].sum()), history
         )
 
+    @property
+    def outflow(self) -> Array:
+        """The net flow into each sink."""
+        return self._reached.change[self._cells :]
+
     def frames(self, times: Array, on_time: OnTime) -> Iterator[Batch]:
         done, steps = 0, self.steps(float(times[-1]))
         while done < len(times):
@@ -102,7 +111,8 @@ class LinesIntegrator(Integrator):
                 found = saved.window.frames(times[done:last], self._cells, self._terms.sink_signs)
             else:
                 found = iter([(saved.window.state[None].copy(), saved.change[None, self._cells :])] * (last - done))
-            yield from (Batch(states, outflows, None, saved) for states, outflows in found)
+            errors = np.append(saved.error, np.zeros(2 * len(self.outflow)))
+            yield from (Batch(states, outflows, np.tile(errors, (len(states), 1)), saved) for states, outflows in found)
             done = last
 
     def limit(self) -> tuple[Array, Array]:
@@ -113,7 +123,7 @@ class LinesIntegrator(Integrator):
             if step.end >= due:  # each time that the clock has doubled
                 is_late = step.end * self._stiffness.radius > 1e3 and step.end > 8 * max(self._delays, default=0)
                 if is_late and np.abs(masses - earlier).sum() <= (_MOST_NOISE if self._is_implicit else 1e-8) * scale:
-                    return masses, self._reached.change[self._cells :]
+                    return masses, self.outflow
                 earlier, due = masses, 2 * step.end
             if count > _MOST_STEPS_TO_REST * (1 if self._is_implicit else 20):
                 break
@@ -170,7 +180,7 @@ class LinesIntegrator(Integrator):
         if history:
             history = history.after(step.end, state[cells:], after[cells:], self._delays[-1])
         window = (before.window.restarted() if begins_piece else before.window).after(step.end, state, most=4)
-        self._attempted = LinesState(before.controller, window, after, scale, history)
+        self._attempted = LinesState(before.controller, window, after, scale, history, error)
         noise = _ROUND_OFF + min(1e-16 * step.length * self._stiffness.radius, _MOST_NOISE)
         size = scale if self._terms.has_sources or history else max(mass, 1e-30 * scale)
         floor = noise * size + (_ROUND_OFF * float(np.abs(state[cells:]).sum()) if history else 0)

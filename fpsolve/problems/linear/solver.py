@@ -103,7 +103,7 @@ def _equation_class(case: Case, solution: Solution[LinearLevel]) -> str:
     if solution.equilibrium is None:
         if not case.terms.is_autonomous:
             return "driven"
-        return "absorbing" if case.terms.sinks else "unsettled"
+        return "absorbing" if case.terms.sinks else "unsettled" if case.terms.is_linear else "at rest"
     if level.gibbs and level.scheme.has_gradient_jumps:
         return "gradient"
     if not case.terms.is_linear:
