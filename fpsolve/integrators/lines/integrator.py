@@ -31,6 +31,7 @@ _ROUND_OFF = 1e-13  # of the mass
 _MOST_NOISE = 1e-9  # likewise, which stiff rates make of it in a step
 _EXTINCT = 1e4  # e-folds in the time so far. A trace of mass that falls so fast is on its way to 0 in finite time
 _MOST_MASS = 1e100
+_REUSES = 6
 _MOST_STEPS_TO_REST = 20_000
 
 Change = Callable[[Array, float], Array]  # of a state, at a share of the step
@@ -41,6 +42,7 @@ class LinesState(SolverState):
     """`change` is the rate of change of the window's last state, and `scale` the greatest mass so far.
 
     `error` is that of the last step alone. It counts in a frame's, since the gap between grids may pass through 0.
+    The stiffness `radius` and the `tolerance` of the last step serve for so many `reuses` more.
     """
 
     controller: ControllerState
@@ -49,6 +51,9 @@ class LinesState(SolverState):
     scale: float
     history: History | None = None
     error: float = 0.0
+    radius: float = 0.0
+    tolerance: float = 0.0
+    reuses: int = 0
 
 
 class _Moving(NamedTuple):
@@ -130,12 +135,12 @@ class LinesIntegrator(Integrator):
         raise SolverError(f"the density has not come to rest by t = {self.now:.3g}, and may never; give [time]")
 
     def propose(self, end: float) -> Step:
-        controller, system, state = self.controller, self._system, self._reached.window.state
-        if self._measured_at != self.now:
-            self._measured_at, self._stiffness = self.now, system.stiffness(state, self.now)
-            extent = max(system.scheme.space.extent)
-            tolerance = max(_TOLERANCE_PER_ROUGHNESS * system.roughness(state), 0.02 / extent**2, 1e-9)
-            self._tolerance = min(tolerance, _LOOSEST) ** (0.6 if self._seeks_limit else 1)
+        controller, system, reached = self.controller, self._system, self._reached
+        if reached.reuses and not controller.rejections:
+            self._stiffness = system.constant_stiffness._replace(radius=reached.radius)
+            self._tolerance, self._reuses = reached.tolerance, reached.reuses - 1
+        elif self._measured_at != self.now:
+            self._measure()
         (first, last), stiffness = controller.piece, self._stiffness
         end = min([end, *(delay for delay in self._delays if delay > self.now)])
         longest = math.inf if self._terms.is_autonomous else (last - first) / 3
@@ -146,10 +151,21 @@ class LinesIntegrator(Integrator):
         long, short = (controller.propose(end, each) for each in (longest, min(longest, stable)))
         each = 3e-5 + 4e-9 * self._cells * (4 if stiffness.flows else 1)  # seconds per evaluation
         explicit = rkc.stages_for(short.length, stiffness.radius) * each * long.length / short.length
-        if explicit > 8 * each:
+        if explicit > 8 * each and self._measured_at == self.now:
             self._gth = self._gth or GTHSolver(system.jacobian(stiffness, self.now, long.length))
             self._is_implicit = 1.5 * self._gth.seconds + 8 * each < _THIRD_ORDER**0.5 * explicit and self._gth.fits()
+        self._reuses *= not self._is_implicit
         return long if self._is_implicit else short
+
+    def _measure(self) -> None:
+        """That costs as much as a step. While the steps hold still and reactions add little stiffness, it is rare."""
+        system, state, times = self._system, self._reached.window.state, self._reached.window.times
+        self._measured_at, self._stiffness = self.now, system.stiffness(state, self.now)
+        extent = max(system.scheme.space.extent)
+        tolerance = max(_TOLERANCE_PER_ROUGHNESS * system.roughness(state), 0.02 / extent**2, 1e-9)
+        self._tolerance = min(tolerance, _LOOSEST) ** (0.6 if self._seeks_limit else 1)
+        is_even = len(times) > 2 and times[-1] - times[-2] < 1.3 * (times[-2] - times[-3])
+        self._reuses = _REUSES if is_even and system.is_mostly_constant(self._stiffness) else 0
 
     @np.errstate(all="ignore")
     def attempt(self, step: Step) -> float:
@@ -180,7 +196,8 @@ class LinesIntegrator(Integrator):
         if history:
             history = history.after(step.end, state[cells:], after[cells:], self._delays[-1])
         window = (before.window.restarted() if begins_piece else before.window).after(step.end, state, most=4)
-        self._attempted = LinesState(before.controller, window, after, scale, history, error)
+        measured = self._stiffness.radius, self._tolerance, self._reuses
+        self._attempted = LinesState(before.controller, window, after, scale, history, error, *measured)
         noise = _ROUND_OFF + min(1e-16 * step.length * self._stiffness.radius, _MOST_NOISE)
         size = scale if self._terms.has_sources or history else max(mass, 1e-30 * scale)
         floor = noise * size + (_ROUND_OFF * float(np.abs(state[cells:]).sum()) if history else 0)

@@ -108,7 +108,7 @@ class System:
 
     def stiffness(self, state: Array, time: float) -> Stiffness:
         generator, _, fixed = self.linear_part(time)
-        radius, advection = self._constant_stiffness if self._is_constant else _stiffness_of(generator)
+        radius, advection, *_ = self.constant_stiffness if self._is_constant else _stiffness_of(generator)
         flows = []
         for k in self._flows:
             flow, places = self._flow(k, time)
@@ -125,8 +125,13 @@ class System:
         return Stiffness(radius + 1e-200, advection, flows, reactions)
 
     @cached_property
-    def _constant_stiffness(self) -> tuple[float, float]:
+    def constant_stiffness(self) -> Stiffness:
+        """Of the linear part at t = 0."""
         return _stiffness_of(self.scheme.generator)
+
+    def is_mostly_constant(self, stiffness: Stiffness) -> bool:
+        is_plain = self._is_constant and not (self._flows or self.scheme.has_advection)
+        return is_plain and stiffness.radius < 1.25 * self.constant_stiffness.radius
 
     def courant_rate(self, time: float, stiffness: Stiffness) -> float:
         """The fewest Euler steps per unit time that keep P ≥ 0 under an advection."""
@@ -176,8 +181,7 @@ class System:
         return laplacian, 1 / (laplacian.exit_rates + 1e-300), domain.volumes / domain.volumes.sum()
 
 
-def _stiffness_of(generator: Generator) -> tuple[float, float]:
-    """The radius and the advection of `Stiffness`."""
+def _stiffness_of(generator: Generator) -> Stiffness:
     volumes, (below, above) = generator.space.volumes, generator.faces
     there, back = generator.forward * volumes[below], generator.backward * volumes[above]
     speeds = np.abs(there - back)
@@ -186,4 +190,4 @@ def _stiffness_of(generator: Generator) -> tuple[float, float]:
         * (speeds / (speeds + 8 * np.minimum(there, back) + 1e-300))
         / np.where(there > back, volumes[below], volumes[above])
     )
-    return 2.1 * float(generator.exit_rates.max()), generator.space.dimension * float(rates.max())
+    return Stiffness(2.1 * float(generator.exit_rates.max()), generator.space.dimension * float(rates.max()), [], [])
