@@ -1,11 +1,13 @@
 """Testing a result against what must hold."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 
 import numpy as np
 
+from fpsolve.diagnostics.claims.testing import judge_claims, with_cells
 from fpsolve.diagnostics.report import Report, Verdict
 from fpsolve.errors import InputError, located
 from fpsolve.problems.loading import opened
@@ -14,7 +16,12 @@ from fpsolve.results.result import Result
 from fpsolve.runtime.threads import serial_blas
 
 
-def check(result: Result | str | PathLike[str], *, rate: float | str | None = None) -> Report:
+def check(
+    result: Result | str | PathLike[str],
+    *,
+    rate: float | str | None = None,
+    claims: str | Sequence[str] | Mapping[str, str] = (),
+) -> Report:
     """Test a result against the identities and bounds that must hold, recomputing everything from its densities.
 
     Every result is tested for its mass balance, its positivity and its resolution. A relaxation to a steady state q
@@ -34,6 +41,9 @@ def check(result: Result | str | PathLike[str], *, rate: float | str | None = No
         It need not be complete.
     rate : float or str, optional
         Claims KL(t) ≤ exp(−rate·t) KL(0), as ``[check] rate`` does. A formula may use `beta`.
+    claims : str, sequence or mapping, optional
+        Inequalities such as ``"kl <= 3*exp(-t)*kl0"``, beside those of the case. Unless a mapping names them, each
+        has its text for its name.
 
     Returns
     -------
@@ -43,7 +53,7 @@ def check(result: Result | str | PathLike[str], *, rate: float | str | None = No
     Raises
     ------
     InputError
-        If the file is no result, or the result cannot test the `rate`, as when it has no steady state.
+        If the file is no result, or if a claim is malformed, or is about something that the result lacks.
 
     Examples
     --------
@@ -56,18 +66,29 @@ def check(result: Result | str | PathLike[str], *, rate: float | str | None = No
     True Bakry–Émery 2.00
     >>> fp.check(result, rate=2.1).passed
     False
+    >>> fp.check(result, claims={"Talagrand": "w2^2 <= 2*kl"}).claims["Talagrand"].verdict
+    'tight'
     """
     result = opened(result)
     claim = result.attrs.get("claimed_rate") if rate is None else _as_number(rate, result)
     with serial_blas(), np.errstate(invalid="ignore", over="ignore"):
+        judged = judge_claims(result, _named(claims))
         report = problem_of(result).check(result, claim)
     claimed = report.checks.get("claimed_rate", Verdict.skipped(f"a {result.attrs['kind']} has no steady state"))
-    if claim is not None and claimed.passed is None:
+    if claim is not None and claimed.value is None:
         if rate is not None:
             raise InputError(f"cannot be tested: {claimed.reason}", "rate")
         report.checks["claimed_rate"] = Verdict(False, reason=f"it cannot be tested: {claimed.reason}")
     status, frames = str(result.attrs["status"]), int(result.frames_done)
-    return replace(report, status=status, frames=frames, is_cut="cut_sides" in result.attrs)
+    judged = {name: with_cells(result, each) for name, each in (report.claims | judged).items()}
+    return replace(report, status=status, frames=frames, is_cut="cut_sides" in result.attrs, claims=judged)
+
+
+def _named(claims: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+    texts = [claims] if isinstance(claims, str) else list(claims.values() if isinstance(claims, Mapping) else claims)
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError('each must be text, such as "kl <= kl0"', "claims")
+    return dict(zip(map(str, claims if isinstance(claims, Mapping) else texts), texts, strict=True))
 
 
 def _as_number(rate: float | str, result: Result) -> float:

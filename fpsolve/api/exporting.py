@@ -4,7 +4,7 @@ import csv
 import os
 import zipfile
 from collections.abc import Callable, Iterable
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, zip_longest
 from operator import itemgetter
 from pathlib import Path
 from typing import IO
@@ -94,8 +94,20 @@ def _write_xdmf(result: Result, path: Path) -> None:
 
 
 def _write_csv(result: Result, path: Path) -> None:
-    if "time" not in result:
+    columns = _time_series(result) if "time" in result else _fluctuations(result)
+    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([list(columns), *zip_longest(*(each.tolist() for each in columns.values()))])
+
+
+def _fluctuations(result: Result) -> dict[str, Array]:
+    """A shorter pair of columns ends in empty cells."""
+    names = ("lag", "correlation", "correlation_error", "omega", "spectrum", "spectrum_error")
+    if not (columns := {name: result[name] for name in names if result.has_quantity(name)}):
         raise InputError("this result has no time series; export its steady state to .npz")
+    return columns
+
+
+def _time_series(result: Result) -> dict[str, Array]:
     axes, series = result.axes, [name for name in result.names() if result.dimensions(name) == ("time",)]
     errors = [name for name in series if name.endswith("_error") and name.removesuffix("_error") in series]
     columns: dict[str, Array] = {}
@@ -103,12 +115,15 @@ def _write_csv(result: Result, path: Path) -> None:
         columns |= {name: result[name] for name in names}
         for k, state in enumerate(result.states):
             columns[f"population_{state}{suffix}"] = result[f"population{suffix}"][:, k]
+        if result.has_quantity("mean_velocity"):
+            columns |= {
+                f"mean_velocity_{name}{suffix}": result[f"mean_velocity{suffix}"][:, k] for k, name in enumerate(axes)
+            }
         if f"mean{suffix}" in result:
             columns |= {f"mean_{name}{suffix}": result[f"mean{suffix}"][:, axis] for axis, name in enumerate(axes)}
             for a, b in combinations_with_replacement(range(len(axes)), 2):
                 columns[f"covariance_{axes[a]}_{axes[b]}{suffix}"] = result[f"covariance{suffix}"][:, a, b]
-    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([list(columns), *np.column_stack(list(columns.values())).tolist()])
+    return columns
 
 
 def _write_npz(result: Result, path: Path) -> None:

@@ -59,7 +59,7 @@ def plot(
     result = opened(result)
     if file:
         refuse_input(file, result.input_files)
-        if suffix in PAGES and report is None:
+        if report is None and (suffix in PAGES or result.stated("check", "claims")):
             report = check(result)
     with serial_blas():
         drawings = problem_of(result).drawings(result, report)

@@ -74,11 +74,14 @@ def evolve(
     end: float | None = None,
     frames: int | None = None,
     at: Sequence[float] | Array | None = None,
+    period: float | None = None,
     boundary: Mapping[str, Any] | None = None,
     states: Mapping[str, Any] | None = None,
     switching: Mapping[str, Mapping[str, Any]] | None = None,
     tables: Mapping[str, Any] | None = None,
+    observables: Mapping[str, Any] | None = None,
     analysis: Analysis | None = None,
+    claims: Mapping[str, str] | None = None,
     particles: Particles | int | None = None,
     accuracy: float | None = None,
     engine: Literal["fipy"] | None = None,
@@ -106,6 +109,9 @@ def evolve(
         How many evenly spaced frames to store, t = 0 included. They do not set the solver's steps.
     at : sequence of float, optional
         The rising times of the frames, in place of even ones.
+    period : float, optional
+        That of a driven equation. With no `end` or `at`, the frames cover one period of the periodic state, and
+        `initial` may be left out. With either, a run over many periods uses the map over one.
     boundary : mapping, optional
         The condition on each side, as in ``{"x_low": "absorbing", "x_high": {"kind": "robin", "reactivity": 2}}``.
         The other sides reflect.
@@ -115,8 +121,12 @@ def evolve(
         The rates between the states, as in ``{"right": {"left": 2}}``.
     tables : mapping, optional
         Names for tables, which can then stand in any formula. Each is from `read_table`, or a mapping as in a case.
+    observables : mapping, optional
+        Formulas or functions f by name. Each gives `observed_NAME`, which is ∫ f P.
     analysis : Analysis, optional
-        Decay rates, passage times and committors.
+        Decay rates, passage times, thermodynamics, spectra, the best rate and other measurements.
+    claims : mapping, optional
+        Inequalities by name, for `check` to test.
     particles : Particles or int, optional
         Sample paths beside the density, or just their count.
     accuracy : float, optional
@@ -152,8 +162,10 @@ def evolve(
     >>> result.kl.round(3)
     array([0.5  , 0.068])
     """
-    time = {"end": end, "frames": frames, "at": at}
+    time = {"end": end, "frames": frames, "at": at, "period": period}
     options = model_options(boundary=boundary, states=states, switching=switching, tables=tables) | {
+        "observables": observables or {},
+        "check": {"claims": claims or {}},
         "analysis": analysis or {},
         "particles": {"count": particles} if isinstance(particles, Real) else particles,
         "solver": {"accuracy": accuracy, "engine": engine},
@@ -170,7 +182,9 @@ def steady_state(
     states: Mapping[str, Any] | None = None,
     switching: Mapping[str, Mapping[str, Any]] | None = None,
     tables: Mapping[str, Any] | None = None,
+    observables: Mapping[str, Any] | None = None,
     analysis: Analysis | None = None,
+    claims: Mapping[str, str] | None = None,
     accuracy: float | None = None,
     title: str = "",
 ) -> Result:
@@ -196,8 +210,12 @@ def steady_state(
         The rates between the states, as in ``{"right": {"left": 2}}``.
     tables : mapping, optional
         Names for tables, which can then stand in any formula. Each is from `read_table`, or a mapping as in a case.
+    observables : mapping, optional
+        Formulas or functions f by name. Each gives `observed_NAME`, which is ∫ f P.
     analysis : Analysis, optional
-        Decay rates, passage times and committors.
+        Decay rates, passage times, thermodynamics, spectra, the best rate and other measurements.
+    claims : mapping, optional
+        Inequalities by name, for `check` to test.
     accuracy : float, optional
         The L1 error allowed. The solver then picks the cells.
     title : str, optional
@@ -225,6 +243,7 @@ def steady_state(
     array([1.5, 1.5, 1.5, 1.5])
     """
     options = model_options(boundary=boundary, states=states, switching=switching, tables=tables)
+    options |= {"observables": observables or {}, "check": {"claims": claims or {}}}
     options |= {"analysis": analysis or {}, "solver": {"accuracy": accuracy}}
     return solve_case(case_of(grid, equation, initial, title=title, **options), None)
 

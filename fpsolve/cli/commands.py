@@ -48,13 +48,13 @@ def run(
         _draw(result, output, None, report)
     if report is not None:
         print(f"\n{report}")
-    return int(report is not None and not report.passed)
+    return 0 if report is None else report.exit_status
 
 
-def check(result: Path, json: bool) -> int:
-    report = fp.check(result)
+def check(result: Path, json: bool, claims: list[str]) -> int:
+    report = fp.check(result, claims=claims)
     print(json_format.dumps(report.as_dict(), indent=2) if json else report)
-    return int(not report.passed)
+    return report.exit_status
 
 
 def compare(a: Path, b: Path, f: str | None, json: bool) -> None:
@@ -69,8 +69,9 @@ def info(result: Path) -> None:
     print(summary(loaded), contents(loaded), sep="\n\n")
 
 
-def plot(result: Path, output: Path | None) -> None:
-    _draw(fp.load(result), result, output, None)
+def plot(result: Path, output: Path | None, claims: list[str]) -> None:
+    loaded = fp.load(result)
+    _draw(loaded, result, output, fp.check(loaded, claims=claims) if claims else None)
 
 
 def _draw(result: "fp.Result", stored: Path, output: Path | None, report: "fp.Report | None") -> None:
@@ -89,7 +90,7 @@ def export(result: Path, output: Path) -> None:
 def sweep(
     case: Path, vary: list[str], output: Path | None, scheduler: str | None, workers: int | None, wait: float
 ) -> int:
-    from fpsolve.results.summary import printable
+    from fpsolve.results.formatting import printable
     from fpsolve.sweeps.outcome import Member
 
     output, began, ended = output or Path("output", case.stem), time.perf_counter(), itertools.count(1)

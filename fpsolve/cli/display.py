@@ -11,8 +11,9 @@ import numpy as np
 from fpsolve.errors import InputError
 from fpsolve.problems.loading import load
 from fpsolve.problems.progress import OnIteration, ignore_iteration
+from fpsolve.results.formatting import printable
 from fpsolve.results.result import Result
-from fpsolve.results.summary import printable, summary_rows
+from fpsolve.results.summary import summary_rows
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.progress import Listener, OnTime, ignore, listening
 

@@ -17,7 +17,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fpsolve",
         description="Solve the Fokker-Planck equation or an optimal transport problem, and check the result.",
-        epilog="Exit status: 0 success; 1 a check failed; 2 bad input; 3 the solver could not deliver what was asked.",
+        epilog="Exit status: 0 success; 1 a check failed; 2 bad input; 3 the solver could not deliver what was asked, "
+        "or a claim is undecided.",
     )
     parser.add_argument("--version", action="version", version=f"fpsolve {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -46,10 +47,11 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--f", metavar="FORMULA", help="add the divergence of this convex formula in x")
     compare.add_argument("--json", action="store_true", help="print JSON, with null for infinity")
     command("info", "say what a result holds")
-    output(
-        command("plot", "draw a figure, a movie or a report"),
-        ".png, .pdf, .svg, .gif, .mp4 or .html (default: RESULT.png)",
-    )
+    plot = command("plot", "draw a figure, a movie or a report")
+    output(plot, ".png, .pdf, .svg, .gif, .mp4 or .html (default: RESULT.png)")
+    for each, verb in ((check, "test"), (plot, "draw")):
+        each.add_argument("--claim", action="append", default=[], dest="claims", metavar="TEXT",
+                          help=f'{verb} an inequality, such as "kl <= 3*exp(-t)*kl0"; may be repeated')  # fmt: skip
     output(
         command("export", "write a result for other programs"),
         ".csv (the time series), .npz, or for ParaView .vtkhdf or .xdmf",
@@ -70,9 +72,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
-    if words[:1] == ["compare"] and "--f" in words[:-1]:  # or argparse would take -log(x) for an option
-        place = words.index("--f")
-        words[place : place + 2] = [f"--f={words[place + 1]}"]
+    for option in ("--f", "--claim"):  # or argparse would take -log(x) for an option
+        while option in words[:-1]:
+            place = words.index(option)
+            words[place : place + 2] = [f"{option}={words[place + 1]}"]
     options = vars(_parser().parse_args(words))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has β

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from fpsolve.config import combinations, model_rules
+from fpsolve.config import combinations, measurement_rules, model_rules
 from fpsolve.config.case_options import CaseOptions, Time
 from fpsolve.config.fit import TUNED, Fit
 from fpsolve.config.options import Options, using_parameters
@@ -94,7 +94,11 @@ class Case(CaseOptions):
         names = self.space.names
         for name in self.parameters.keys() & set(names):
             raise InputError("an axis has this name too", f"parameters.{name}")
-        for name, end in (("initial", self.initial), ("target", self.target)):
+        for name, end in (
+            ("initial", self.initial),
+            ("target", self.target),
+            ("analysis.reference", self.analysis.reference),
+        ):
             key, place = ("gaussian.mean", end.gaussian.mean) if end and end.gaussian else ("point", end and end.point)
             if isinstance(place, tuple) and len(place) != len(names):
                 raise InputError(f"needs one number per axis ({', '.join(names)}), not {len(place)}", f"{name}.{key}")
@@ -102,6 +106,7 @@ class Case(CaseOptions):
         _ = self.all_fields, self.claimed_rate  # which raise if they are invalid
         combinations.check_start(self)
         model_rules.check_model(self)
+        measurement_rules.check_measurements(self)
         if not self.terms.is_linear:
             combinations.check_nonlinear(self)
         elif not self.terms.is_autonomous or not (self.terms.flux.has_noise if self.mesh else self.terms.is_random):

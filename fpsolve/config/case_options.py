@@ -69,10 +69,19 @@ class Time(Options):
         ),
     )
     at: Numbers | None = option(default=None, description="Rising times of the frames, in place of `end` and `frames`.")
+    period: Positive | None = option(
+        default=None,
+        description="That of a [driven equation](measurements.md#periodic-driving). With no `end` or `at`, the frames "
+        "cover one period of the periodic state.",
+    )
+
+    @property
+    def is_one_period(self) -> bool:
+        return self.period is not None and self.end is None and self.at is None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if max([self.end or 0, *(self.at or ())]) > MAX_TIME:
+        if max([self.end or 0, self.period or 0, *(self.at or ())]) > MAX_TIME:
             raise InputError(f"times beyond {MAX_TIME:g} overflow; choose other units")
         if self.at is not None:
             if self.end is not None or self.frames is not None:
@@ -104,6 +113,9 @@ class Claims(Options):
 
     rate: Expression | None = option(
         default=None, description="KL(t) ≤ exp(−rate·t) KL(0). The formula may use `beta`."
+    )
+    claims: Annotated[dict[str, StrictStr], Kind("table of inequalities")] = option(
+        default={}, description='[Inequalities](bounds.md#claims) by name, such as `"kl <= 3*exp(-t)*kl0"`.'
     )
 
 
@@ -137,7 +149,10 @@ class CaseOptions(Options):
     )
     target: Density | None = option(default=None, description="A geodesic's density at t = 1, or what a fit aims at.")
     time: Time | None = option(default=None, description="Without it, only the steady state and `analysis` are found.")
-    analysis: Analysis = option(default_factory=Analysis, description="Rates and rare events.")
+    observables: Annotated[dict[str, Spatial], Kind("table of formulas")] = option(
+        default={}, description="Functions f by name, whose integrals ∫ f P are [measured](measurements.md)."
+    )
+    analysis: Analysis = option(default_factory=Analysis, description="Rates, rare events and other measurements.")
     particles: Particles | None = option(default=None, description="Paths beside the density.")
     solver: Solver = option(default_factory=Solver, description="The accuracy asked for.")
     check: Claims = option(default_factory=Claims, description="Claims to test.")
@@ -147,7 +162,17 @@ class CaseOptions(Options):
 
     @property
     def asks_for_steady_state(self) -> bool:
-        return bool(self.analysis.steady_state or self.analysis.asks_for_rates or self.check.rate or not self.time)
+        is_checked = self.check.rate or self.check.claims
+        return bool(self.analysis.steady_state or self.analysis.asks_for_rates or is_checked or not self.time)
+
+    @property
+    def period(self) -> float | None:
+        return self.time.period if self.time else None
+
+    @property
+    def starts_periodic(self) -> bool:
+        """Whether the first frame is on the periodic state, and not from `initial`."""
+        return bool(self.time and self.period and (self.time.is_one_period or not self.initial))
 
     def depends(self, key: str, parameter: str) -> bool:
         """Whether the table under this key uses the parameter, itself or through others."""
@@ -183,13 +208,13 @@ class CaseOptions(Options):
         time = self.time or (Time() if self.kind == "geodesic" else None)
         if time is None or time.at:
             return np.array(time.at) if time else None
-        return np.linspace(0, time.end or 1, time.frames or DEFAULT_FRAMES[self.kind])
+        return np.linspace(0, time.end or time.period or 1, time.frames or DEFAULT_FRAMES[self.kind])
 
     @property
     def given_tables(self) -> list[Table]:
         """As they were given. Without a grid, the first that has coordinates gives the cells."""
         options = self.equation, self.initial, self.target, self.grid, self.analysis, self.boundary
-        return list(_tables_in((*options, self.states, self.switching, self.tables)))
+        return list(_tables_in((*options, self.states, self.switching, self.tables, self.observables)))
 
     @cached_property
     def named_tables(self) -> dict[str, Field]:
@@ -219,7 +244,7 @@ class CaseOptions(Options):
         if self.states:
             return self._terms_of_states()
         builder = TermBuilder(
-            self.space, has_cells=self._has_cells, end=self.end, tables=self.named_tables, states=self._state_names
+            self.space, has_cells=self._has_cells, end=self.horizon, tables=self.named_tables, states=self._state_names
         )
         with using_parameters(self.parameters):
             return builder.terms(self.equation, self.boundary)
@@ -228,6 +253,11 @@ class CaseOptions(Options):
     def end(self) -> float:
         """Of the run."""
         return 0.0 if self.times is None else float(self.times[-1])
+
+    @property
+    def horizon(self) -> float:
+        """The time up to which the coefficients are needed."""
+        return self.period or self.end
 
     @cached_property
     def parts(self) -> dict[str, Self]:
@@ -261,10 +291,34 @@ class CaseOptions(Options):
     @cached_property
     def start_shares(self) -> list[Field | None]:
         """Of each state; None for one that starts empty."""
-        shares = (
-            self.initial.shares if self.initial and self.initial.shares else dict.fromkeys(self.states, Formula("1"))
-        )
-        return [self._field(shares.get(name), f"initial.shares.{name}") for name in self.states]
+        return self._shares(self.initial, "initial")
+
+    @cached_property
+    def reference_shares(self) -> list[Field | None]:
+        return self._shares(self.analysis.reference, "analysis.reference")
+
+    def _shares(self, density: Density | None, key: str) -> list[Field | None]:
+        shares = density.shares if density and density.shares else dict.fromkeys(self.states, Formula("1"))
+        return [self._field(shares.get(name), f"{key}.shares.{name}") for name in self.states]
+
+    @cached_property
+    def reference_density(self) -> Field | None:
+        density = self.analysis.reference.density if self.analysis.reference else None
+        return self._field(density, "analysis.reference.density", timed=bool(self.time))
+
+    @cached_property
+    def observed(self) -> dict[str, Field]:
+        """The `observables`."""
+        fields = {
+            name: self._field(f, f"observables.{name}", timed=bool(self.time)) for name, f in self.observables.items()
+        }
+        return {name: field for name, field in fields.items() if field}
+
+    @cached_property
+    def fluctuating(self) -> dict[str, Field]:
+        """The function of the `correlation` and that of the `spectrum`, where they are given."""
+        given = {"correlation": self.analysis.correlation, "spectrum": self.analysis.spectrum}
+        return {name: f for name, each in given.items() if each and (f := self._field(each.of, f"analysis.{name}.of"))}
 
     @property
     def _has_cells(self) -> bool:
@@ -288,7 +342,7 @@ class CaseOptions(Options):
     @property
     def start_point(self) -> tuple[float, ...] | None:
         """That of a run in time which starts at a point."""
-        return self.initial.point if self.initial and self.time else None
+        return self.initial.point if self.initial and self.time and not self.starts_periodic else None
 
     @cached_property
     def target_density(self) -> Field | None:
@@ -296,9 +350,10 @@ class CaseOptions(Options):
 
     @property
     def all_fields(self) -> list[Field]:
-        """The terms' coefficients, the domain, the start, the target and the sets."""
+        """The terms' coefficients, the domain, the start, the target, the sets and what is measured."""
         given = (*self.terms.coefficients, *self.sets.values(), self.inside, self.start_density, self.target_density)
-        return [field for field in (*given, *self.start_shares) if field]
+        measured = *self.observed.values(), *self.fluctuating.values(), self.reference_density, *self.reference_shares
+        return [field for field in (*given, *self.start_shares, *measured) if field]
 
     @property
     def stated_ends(self) -> list[tuple[str, Density, Field | None]]:

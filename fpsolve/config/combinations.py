@@ -75,6 +75,8 @@ def check_engine(case: CaseOptions) -> None:
         "a geodesic": case.kind == "geodesic",
         "a case without [time]": not case.time,
         "[analysis]": case.analysis.asks_for_rates,
+        "thermodynamics": case.analysis.thermodynamics,
+        "time.period": case.period,
         "solver.accuracy": case.solver.accuracy,
         "an equation in phase space": case.terms.flux.inertia,
         "an equation with no noise": not case.terms.flux.has_noise,
@@ -133,18 +135,18 @@ def check_evolution(case: CaseOptions) -> None:
         raise InputError("is a claim about KL over time, so it needs [time] with two frames or more", "check.rate")
     if case.time:
         with located("time"):
-            case.time.require_one_way()
+            case.time.require_one_way(optional=bool(case.period))
 
 
 def check_start(case: CaseOptions) -> None:
-    if case.time and not (case.initial or case.terms.has_sources):
+    if case.time and not (case.initial or case.terms.has_sources or case.period):
         raise InputError("a run in time needs a start: give gaussian, density or point", "initial")
     if any(term.is_production for term in case.terms):
-        _refuse_axes(case, [*OF_SOURCE, "steady_production"], "a source")
+        refuse_axes(case, [*OF_SOURCE, "steady_production"], "a source")
     if case.states:
-        _refuse_axes(case, [*OF_STATES, "steady_population"], "[states]")
+        refuse_axes(case, [*OF_STATES, "steady_population"], "[states]")
     if case.terms.reinjections:
-        _refuse_axes(case, [*OF_REINJECTION, "steady_waiting"], "reinjection")
+        refuse_axes(case, [*OF_REINJECTION, "steady_waiting"], "reinjection")
 
 
 def check_geodesic(case: CaseOptions) -> None:
@@ -154,7 +156,8 @@ def check_geodesic(case: CaseOptions) -> None:
         "check.rate": case.check.rate,
         "fit": case.fit,
     }
-    unused |= {"states": case.states or None, "switching": case.switching or None}
+    unused |= {"states": case.states or None, "switching": case.switching or None, "time.period": case.period}
+    unused |= {"observables": case.observables or None, "check.claims": case.check.claims or None}
     if case.grid.coordinates:
         raise InputError("a geodesic needs Cartesian axes; for a sphere or a disc, use a mesh", "grid.coordinates")
     unused |= {"boundary": case.boundary or None, "analysis": case.analysis.as_table() or None}
@@ -188,7 +191,7 @@ def check_particles(case: CaseOptions) -> None:
     for cause in (cause for cause, holds in obstacles.items() if holds):
         raise InputError(cause, "particles")
     case.terms.sde()
-    _refuse_axes(case, OF_PARTICLES, "[particles]")
+    refuse_axes(case, OF_PARTICLES, "[particles]")
     if particles.dynamics == "flow" and case.terms.flux.has_noise and case.initial and case.initial.point:
         cause = 'a flow cannot spread paths that start at one point; start from a gaussian, or use "langevin"'
         raise InputError(cause, "particles.dynamics")
@@ -221,7 +224,7 @@ def check_fit(case: CaseOptions) -> None:
         raise InputError("a fit needs fixed cells, so give those instead", "solver.accuracy")
     if fit.potential and case.terms.flux.potential.depends_on_time:
         raise InputError("needs a potential that is constant in time", "fit.potential")
-    _refuse_axes(case, OF_FIT, "[fit]")
+    refuse_axes(case, OF_FIT, "[fit]")
     for name in fit.parameters:
         if complaint := _why_not_fitted(case, name):
             raise InputError(complaint, "fit.parameters")
@@ -261,7 +264,7 @@ def _why_not_fitted(case: CaseOptions, name: str) -> str | None:
     return None
 
 
-def _refuse_axes(case: CaseOptions, datasets: Collection[str], feature: str) -> None:
+def refuse_axes(case: CaseOptions, datasets: Collection[str], feature: str) -> None:
     for name in case.space.names:
         if name in datasets:
             raise InputError(f"beside {feature} this name is a dataset's; choose another", f"grid.{name}")

@@ -23,6 +23,8 @@ def check_names(case: CaseOptions) -> None:
     used = {f"switching.{origin}": origin for origin in case.switching}
     used |= {f"switching.{origin}.{goal}": goal for origin, goals in case.switching.items() for goal in goals}
     used |= {f"{key}.shares.{name}": name for key, end, _ in case.stated_ends for name in end.shares or ()}
+    if case.analysis.reference:
+        used |= {f"analysis.reference.shares.{name}": name for name in case.analysis.reference.shares or ()}
     for key, name in used.items():
         if name not in case.states:
             raise InputError(

@@ -1,5 +1,8 @@
 """The names that a result's datasets may have, and their dimensions. Each kind of problem says which it stores."""
 
+from functools import reduce
+from operator import or_
+
 SPACE = "space"  # stands for a grid's axes, or a mesh's cell
 SIDES = ("grid/low_sides", "grid/high_sides")
 # A group of datasets has no dimensions, like a number.
@@ -43,19 +46,44 @@ OF_PARTICLES = {
 OF_SOURCE = dict.fromkeys(("produced", "production"), ("time",))
 OF_STATES = {"state": ("state",), "population": ("time", "state")}
 OF_REINJECTION = {"waiting": ("time",)}
-_OF_FEATURES = OF_FIT | OF_PARTICLES | OF_SOURCE | OF_STATES | OF_REINJECTION
+OF_PERIOD = {"steady_density": (SPACE,)}
+OF_ANALYSIS: dict[str, dict[str, tuple[str, ...]]] = {  # by the key that asks for them
+    "thermodynamics": {
+        **dict.fromkeys(("work", "heat", "potential_energy", "entropy", "entropy_production"), ("time",)),
+        "mean_velocity": ("time", "axis"),
+    },
+    "correlation": dict.fromkeys(("lag", "correlation"), ("lag",)),
+    "spectrum": dict.fromkeys(("omega", "spectrum"), ("omega",)),
+    "reference": {
+        "reference": (SPACE,),
+        "moving_reference": ("time", SPACE),
+        **dict.fromkeys(("equilibrium_kl", "equilibrium_l1", "equilibrium_fisher"), ("time",)),
+    },
+    "score": {"score": ("time", SPACE, "axis"), "score_error": ("time",)},
+    "best_rate": {"best_rate": (), "worst_start": (SPACE,)},
+}
+_OF_FEATURES = reduce(or_, OF_ANALYSIS.values(), OF_FIT | OF_PARTICLES | OF_SOURCE | OF_STATES | OF_REINJECTION)
 _BY_SINK = ("absorbed_", "outflow_")  # each followed by the name of a term that takes mass
 _STEADY = ("mass", "mean", "covariance", "free_energy", "kl", "l1", "fisher")
 # These have a field for each frame, so they may be larger than memory.
-BULKY = ("density", "velocity", "particles", "particle_log_density", "chain/diffusion", "chain/probes")
+BULKY = (
+    "density",
+    "velocity",
+    "score",
+    "moving_reference",
+    "particles",
+    "particle_log_density",
+    "chain/diffusion",
+    "chain/probes",
+)
 MESH = ("mesh/simplices", "mesh/links", "mesh/weights")
 
 
 def dimensions_of(name: str) -> tuple[str, ...]:
     """An error has those of its number, and none if that is a field. `steady_X` has those of X at one time."""
-    if name.startswith(_BY_SINK):
+    if name.startswith((*_BY_SINK, "observed_")):
         return ("time",)
-    if name.endswith("_error") and name not in OF_FIT:
+    if name.endswith("_error") and name not in _OF_FEATURES:
         dimensions = dimensions_of(name.removesuffix("_error"))
         return () if SPACE in dimensions else dimensions
     if name.startswith("steady_"):

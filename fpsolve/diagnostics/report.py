@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fpsolve.results.summary import with_error
+from fpsolve.diagnostics.claims.judging import SAFETY, Claim
+from fpsolve.results.formatting import printable, with_error
 from fpsolve.runtime.arrays import Array
 
 # Each theorem's key in JSON, and its name in print.
@@ -47,7 +48,8 @@ class Verdict:
             raise AttributeError(name) from None
 
     def describe(self) -> str:
-        return f"{'n/a' if self.passed is None else 'ok' if self.passed else 'FAIL':<6}{self.measured()}"
+        unknown = "n/a" if self.value is None else "open"
+        return f"{unknown if self.passed is None else 'ok' if self.passed else 'FAIL':<6}{self.measured()}"
 
     def measured(self) -> str:
         if self.value is None:
@@ -73,13 +75,22 @@ def without_kl(reason: str) -> dict[str, Verdict]:
 
 @dataclass(frozen=True)
 class Report:
-    """What `check` found. It prints as text, and is true if no check failed.
+    """What `check` found. It prints as text, and is true if no check failed and every claim was borne out.
 
     Attributes
     ----------
     checks : dict
         A verdict by each check's name. It has `passed`, which is None with a `reason` where the check does not apply,
         and the `value` and `limit` of the frame that came closest to failing.
+    claims : dict
+        By each claim's name, its `verdict`: ``"holds"``, ``"tight"``, ``"undecided"`` or ``"fails"``. It also has the
+        `time`, `value`, `limit` and `error` of the frame that decides, and the `cells` that an undecided one needs.
+    best_rate, best_rate_error : float or None
+        The log-Sobolev constant, if the run found it, and its error.
+    rate_beta_always_holds : bool or None
+        Whether KL(t) ≤ exp(−βt) KL(0) holds from every start. It is None if the best rate does not tell.
+    worst_start : str
+        Where the start lies that shows the best rate.
     fitted_rate, fitted_rate_error : float or None
         The slope of −log KL at late times, and its distance from the rate at long times.
     spectral_gap, spectral_gap_error : float or None
@@ -116,14 +127,50 @@ class Report:
     fitted_rate_error: float | None = None
     spectral_gap_error: float | None = None
     is_cut: bool = False
+    claims: dict[str, Claim] = field(default_factory=dict)
+    best_rate: float | None = None
+    best_rate_error: float | None = None
+    worst_start: str = ""
 
     def __bool__(self) -> bool:
         return self.passed
 
     @property
     def passed(self) -> bool:
-        """Whether no check failed. One that does not apply fails nothing."""
-        return all(verdict.passed is not False for verdict in self.checks.values())
+        """Whether no check failed, and no claim failed or is undecided. A check that does not apply fails nothing."""
+        return not (self.failed or self.undecided)
+
+    @property
+    def failed(self) -> list[str]:
+        """The names of the checks and the claims that failed."""
+        claims = {name: claim for name, claim in self.claims.items() if name != "rate" or not self._has_rate}
+        checks = [name for name, verdict in self.checks.items() if verdict.passed is False]
+        return checks + [name for name, claim in claims.items() if claim.passed is False]
+
+    @property
+    def undecided(self) -> list[str]:
+        """The names of such claims."""
+        return [name for name, claim in self.claims.items() if claim.passed is None]
+
+    @property
+    def exit_status(self) -> int:
+        """That of the command: 1 if anything failed, or else 3 if a claim is undecided."""
+        return 1 if self.failed else 3 if self.undecided else 0
+
+    @property
+    def rate_beta_always_holds(self) -> bool | None:
+        if (
+            self.best_rate is None
+            or not self.beta
+            or abs(self.best_rate - self.beta) <= SAFETY * (self.best_rate_error or 0)
+        ):
+            return None
+        return self.best_rate > self.beta
+
+    @property
+    def _has_rate(self) -> bool:
+        """Whether the claim `rate` is the check `claimed_rate`."""
+        return "claimed_rate" in self.checks and "verdict" in self.checks["claimed_rate"].details
 
     def as_dict(self) -> dict[str, Any]:
         """Convert it to what ``check --json`` prints.
@@ -134,7 +181,8 @@ class Report:
             JSON has no inf or NaN, so those are None.
         """
         rates = ("fitted_rate", "fitted_rate_error", "spectral_gap", "spectral_gap_error")
-        names = ("passed", *rates, "rate_beta_holds", "status", "frames", "checks")
+        best = ("best_rate", "best_rate_error", "rate_beta_always_holds") if self.best_rate is not None else ()
+        names = ("passed", *rates, *best, "rate_beta_holds", "status", "frames", "checks", "claims")
         return {name: json_ready(getattr(self, name)) for name in names}
 
     def __str__(self) -> str:
@@ -143,9 +191,13 @@ class Report:
         for name, verdict in self.checks.items():
             lines.append(f"{name:<18}{verdict.describe()}")
             lines += [f"  {THEOREMS[key]:<16}{v.describe()}" for key, v in verdict.details.get("bounds", {}).items()]
-        failed = [name for name, verdict in self.checks.items() if verdict.passed is False]
-        outcome = f"FAILED: {', '.join(failed)}" if failed else "All checks passed."
-        return "\n".join([*lines, "", *self.rates(), outcome])
+        lines += ["", "Claims"] if self.claims else []
+        for name, claim in self.claims.items():
+            title = claim.text if name == claim.text else f"{name}: {claim.text}"
+            lines += [f"  {claim.verdict:<11}{printable(title)}", f"{'':<13}{claim.measured()}"]
+        named = {"FAILED": self.failed, "UNDECIDED": self.undecided}
+        outcome = [printable(f"{word}: {', '.join(names)}") for word, names in named.items() if names]
+        return "\n".join([*lines, "", *self.rates(), *(outcome or ["All checks passed."])])
 
     def rates(self) -> list[str]:
         """State the fitted and the proved rates of KL's decay.
@@ -156,10 +208,11 @@ class Report:
             Lines of text, which are none where there is no KL.
         """
         if "kl_decay" not in self.checks or not (self.curves or self.spectral_gap or self.beta):
-            return []
+            return self._best_rate_lines()
         decay = self.checks["kl_decay"]
         proved = f"{decay.bound()} ({decay.theorem})" if decay.details.get("theorem") else "no rate"
-        held = {True: "held", False: "did not hold (it is not a theorem)", None: "not tested"}[self.rate_beta_holds]
+        unknown = "undecided on these cells" if "rate_beta" in self.curves else "not tested"
+        held = {True: "held", False: "did not hold (it is not a theorem)", None: unknown}[self.rate_beta_holds]
         fitted = _rate_text(self.fitted_rate, self.fitted_rate_error)
         lines = [
             f"KL decay rate: fitted {fitted}; spectral gap {_rate_text(self.spectral_gap, self.spectral_gap_error)}",
@@ -167,7 +220,19 @@ class Report:
         ]
         if self.beta:
             lines.append(f"½‖P − q‖₁² ≤ KL(t) ≤ exp(−βt) KL(0) with β = {self.beta:.4g}: {held}")
-        return lines
+        return lines + self._best_rate_lines()
+
+    def _best_rate_lines(self) -> list[str]:
+        if self.best_rate is None:
+            return []
+        rate = _rate_text(self.best_rate, self.best_rate_error)
+        answers = {
+            True: "holds from every start",
+            False: f"does not hold from every start: it fails from worst_start, {self.worst_start}",
+            None: "may or may not hold from every start, since α is within its error of β",
+        }
+        lines = [f"Computed: KL(t) ≤ exp(−αt) KL(0) from every start, at best with α = {rate}"]
+        return [*lines, f"KL(t) ≤ exp(−βt) KL(0) {answers[self.rate_beta_always_holds]}"] if self.beta else lines
 
 
 def _rate_text(rate: float | None, error: float | None) -> str:
@@ -178,6 +243,8 @@ def json_ready(value: Any) -> Any:
     """JSON has no inf or NaN, so those become None."""
     if isinstance(value, np.ndarray):
         return [json_ready(item) for item in value.tolist()]
+    if isinstance(value, Claim):
+        value = value.as_dict()
     if isinstance(value, Verdict):
         reason = {"reason": value.reason} if value.reason else {}
         value = {"passed": value.passed, "value": value.value, "limit": value.limit, **reason, **value.details}

@@ -51,6 +51,8 @@ def _of_rates(result: Result) -> Iterator[Verdict]:
             yield within(relative, 1, f"the relative error of decay rate {mode}")
     if "rate" in result:
         yield within(relative_error(result.rate_error, result.rate), 1, "the relative error of the transition rate")
+    if result.has_quantity("best_rate"):
+        yield within(relative_error(result.best_rate_error, result.best_rate), 1, "the relative error of the best rate")
     was_asked_for = "sets/target" in result or not ("time" in result or result.is_open_system)
     if "passage_time" in result and was_asked_for:
         known = np.isfinite(result.passage_time)

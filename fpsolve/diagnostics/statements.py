@@ -24,6 +24,12 @@ STATEMENTS = {
         "With the spectral gap γ, KL(t) ≤ log(1 + exp(−2γ(t − s)) χ²(s)) for every earlier time s.",
     ),
     "claimed_rate": ("Claimed rate", "A claim to test, and no theorem: KL(t) ≤ exp(−rate · t) KL(0)."),
+    "best_rate": (
+        "Best rate",
+        "The computed log-Sobolev constant α gives KL(t) ≤ exp(−αt) KL(0) from every start, and so from this one.",
+    ),
+    "first_law": ("First law", "The work done, less the heat given to the bath, is the change in the energy ∫ φP."),
+    "second_law": ("Second law", "The entropy of the density and that of the bath together never fall."),
     "energy_monotone": ("Free energy", "A gradient flow runs downhill: its free energy never rises."),
     "talagrand": (
         "Talagrand's inequality",

@@ -189,6 +189,16 @@ class Scheme(ABC):
             raise InputError("lies on a boundary that takes the mass again at once", term.key)
         return cells, shares / shares.sum()
 
+    def returned(self, start: Array) -> Array:
+        """What starts on a mesh's absorbing vertices leaves at once, and may be reinjected."""
+        if not self.terms.reinjections:
+            return start
+        masses, taken = np.split(self.initial_state(start), [len(start)])
+        for term in self.terms.reinjections:
+            goals, shares = self.homes(term, 0.0)
+            masses[goals] += shares * taken[self.terms.sink_of(term.outlet)]
+        return masses
+
     def recycling(self, generator: Generator) -> Generator:
         """With jumps in place of the losses that are reinjected. In a steady state the delays make no difference."""
         for term in self.terms.reinjections:

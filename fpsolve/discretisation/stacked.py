@@ -77,7 +77,7 @@ class StackedScheme(Scheme):
             [part.generator if part.terms.is_autonomous else part.generator_at(average) for part in self._parts]
         )
         links = []
-        for origin, goal, rates in self._switching(average):
+        for origin, goal, rates in self.switching(average):
             low, high = (np.arange(self._cells) + k * self._cells for k in sorted([origin, goal]))
             if abs(origin - goal) == 1 and len(self.space.shape) > 1:  # so the stencil has these faces
                 (whole.forward if origin < goal else whole.backward)[self.space.strides[0] + low] = rates
@@ -85,7 +85,7 @@ class StackedScheme(Scheme):
                 links.append((low, high, rates * (origin < goal), rates * (origin > goal)))
         return whole.with_links(links) if links else whole
 
-    def _switching(self, average: TimeAverage) -> Iterator[tuple[int, int, Array]]:
+    def switching(self, average: TimeAverage) -> Iterator[tuple[int, int, Array]]:
         """Each origin and goal, with the rate in each cell."""
         for term in (term for term in self.terms if isinstance(term, Switching)):
             origin, goal = self._names.index(term.origin), self._names.index(term.goal)

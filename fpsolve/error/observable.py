@@ -41,14 +41,15 @@ class Observable(ABC):
 
     names: tuple[str, ...]
     bound_by_accuracy: tuple[str, ...] = ()  # those whose errors, as masses, must meet `solver.accuracy`
-    looks_within_cells = False  # so that masses which are summed into coarser cells have lost what it needs
+    reads_sinks = False  # what was absorbed, or the outflows
+    looks_within_cells = False  # so that masses which are moved to other cells have lost what it needs
 
     @abstractmethod
     def values(self, frames: Frames) -> Series:
         """By name. Any beyond `names` are only for `bounds`."""
 
     def steady_values(self, frames: Frames) -> Series:
-        """For the one frame that is the steady state."""
+        """For the one frame that is the steady state, or those of a periodic state. Running totals have none."""
         return self.values(frames)
 
     @abstractmethod
@@ -61,9 +62,12 @@ Observables = Callable[[AnyLevel, Array | None], Sequence[Observable]]
 
 
 def measure(observables: Sequence[Observable], frames: Frames) -> Series:
-    """The steady state stands as one frame at an infinite time."""
+    """The steady state stands as one frame at an infinite time. For a periodic state, the values are means."""
     found: Series = {}
-    for each in observables:
+    for part, weights in frames.cycle() if frames.cycle else ():
+        for name, values in (item for each in observables for item in each.steady_values(part).items()):
+            found[name] = found.get(name, 0) + np.tensordot(weights, values, 1)[None]
+    for each in () if frames.cycle else observables:
         found |= each.steady_values(frames) if np.isinf(frames.time[0]) else each.values(frames)
     return found
 
@@ -106,8 +110,9 @@ def with_errors(
     series = {name: values[name] for each in observables for name in each.names if name in values}
     with np.errstate(all="ignore"):
         if frames.step_errors is not None and frames.step_errors[:, 1:].any():
-            moved = measure(observables, frames.with_step_errors())
-            errors = {name: errors[name] + np.abs(moved[name] - values[name]) for name in moved}
+            affected = [each for each in observables if each.reads_sinks]
+            moved, unmoved = (measure(affected, each) for each in (frames.with_step_errors(), frames))
+            errors = errors | {name: errors[name] + np.abs(moved[name] - unmoved[name]) for name in moved}
         for each in observables:
             for name, bound in each.bounds(frames, values, shared).items():
                 whole = np.fmin(errors[name] + bound, np.inf)

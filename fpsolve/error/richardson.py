@@ -104,13 +104,14 @@ class Extrapolation(Generic[AnyLevel]):
     @cached_property
     def equilibrium(self) -> Array | None:
         """That of the late frames."""
-        limit = self._at_rest.frames.masses[0] if self._at_rest else None
+        limit = self._at_rest.frames.masses[0] if not self._case.period and self._at_rest else None
         gibbs = self.stored.gibbs_of(limit if self._case.initial else None)
         return gibbs.masses if gibbs else limit
 
     def steady(self) -> Observed:
-        assert self._at_rest and self.equilibrium is not None
-        best, stored = self._at_rest.frames, self.equilibrium[None]
+        assert self._at_rest
+        best = self._at_rest.frames
+        stored = best.masses if self.equilibrium is None else self.equilibrium[None]
         frames = best._replace(masses=stored, error=best.error + l1_distance(best.masses, stored))
         return self.observed(self._at_rest._replace(frames=frames))
 
@@ -132,7 +133,7 @@ class Extrapolation(Generic[AnyLevel]):
 
     @cached_property
     def _at_rest(self) -> Combined | None:
-        limits = [level.at_rest() for level in self._levels if level.equilibrium is not None]
+        limits = [level.at_rest() for level in self._levels if level.has_limit]
         return self._combined(limits) if len(limits) == len(self._levels) else None
 
     def _combined(self, frames: Sequence[Frames], state: SolverState | None = None) -> Combined:
@@ -160,7 +161,7 @@ class Extrapolation(Generic[AnyLevel]):
             best *= scales[:, None]
         # Extrapolated, the totals are what the true density's values at these centres sum to.
         drift = (totals[0] - totals[1]) / 3
-        if fine.time[0] == 0 and self._case.time:
+        if fine.time[0] == 0 and self._case.time and not self._case.starts_periodic:
             best[0] = self.stored.start
         combined = Frames(fine.time, best, absorbed, outflow, solving, state, fine.step_errors)
         sampling = np.abs(totals[0] + drift - left) * units + self.stored.storage_error(best)
@@ -176,8 +177,14 @@ class Extrapolation(Generic[AnyLevel]):
             best, second, third = values
             return np.abs(stored - best) + self._richardson_error(np.abs(best - second), np.abs(second - third))
 
-        every = [measure(*pair) for pair in zip(observables, [block.frames, *block.on_levels], strict=True)]
-        every[0] |= {name: every[1][name] for each in observables[0] if each.looks_within_cells for name in each.names}
+        on_stored = [each for each in observables[0] if not (each.looks_within_cells or block.on_levels[0].cycle)]
+        every = [
+            measure(*pair) for pair in zip([on_stored, *observables[1:]], [block.frames, *block.on_levels], strict=True)
+        ]
+        with np.errstate(invalid="ignore"):
+            for name in [name for name in every[1] if name not in every[0] and name in every[2]]:
+                best = self._extrapolated(fine := every[1][name], every[2][name], 0)
+                every[0][name] = np.where(np.isfinite(best), best, fine)
         scales = self.stored.mass_scales(block.on_levels)
         finest, l1 = block.on_levels[0].divided_by(scales), block.frames.divided_by(scales).error
         shared = shared_error(self._levels[0], finest, self._geometry_error, l1)

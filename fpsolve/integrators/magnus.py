@@ -12,7 +12,7 @@ from fpsolve.discretisation.scheme import Scheme
 from fpsolve.errors import EmptiedError
 from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.generators.generator import Generator
-from fpsolve.integrators.exponential.action import exponential_action
+from fpsolve.integrators.exponential.action import exponential_action, signed_action
 from fpsolve.runtime.arrays import Array
 from fpsolve.terms.sampled import TimeAverage
 
@@ -55,4 +55,13 @@ def magnus_step(scheme: Scheme, mean: Mean, breakpoints: Breakpoints, state: Arr
             state = next(exponential_action(generator, state, None, np.array([step / 2]), block=1))[0]
         except EmptiedError as error:
             raise EmptiedError(f"{error.cause.rpartition(' = ')[0]} = {now + step:.3g}") from None
+    return state
+
+
+def signed_magnus_step(
+    scheme: Scheme, mean: Mean, breakpoints: Breakpoints, state: Array, now: float, step: float
+) -> Array:
+    """For a state of either sign."""
+    for generator in _generators(scheme, mean, breakpoints, now, step):
+        state = next(signed_action(generator, state, None, np.array([step / 2])))
     return state

@@ -26,7 +26,7 @@ from fpsolve.integrators.dense_output import Window
 from fpsolve.integrators.exponential.action import TIME_TOLERANCE
 from fpsolve.integrators.exponential.chebyshev import Chebyshev
 from fpsolve.integrators.exponential.driver import DRAINED
-from fpsolve.integrators.magnus import magnus_step
+from fpsolve.integrators.magnus import magnus_step, signed_magnus_step
 from fpsolve.integrators.sdirk import SDIRK4, step_seconds
 from fpsolve.integrators.state import Batch, SolverState
 from fpsolve.runtime.arrays import Array
@@ -75,6 +75,7 @@ class PlannedStep(NamedTuple):
     is_dense: bool = False  # whether it passes over frames
     errors: Array | None = None  # if it reaches any: the global ones, as `Frames.step_errors` has them
     planner: PlannerState | None = None  # likewise
+    is_signed: bool = False  # whether the state may be of either sign, so that the step is strictly linear
 
 
 @dataclass(eq=False)
@@ -161,10 +162,10 @@ class StepPlanner(Integrator):
             is_dense=step.end > self._coming[0],
         )
         try:
-            whole, rate = _take(self._sdirk, before.whole, planned)
+            whole, rate = take_step(self._sdirk, before.whole, planned)
             self._planned = planned = planned._replace(is_implicit=rate is not None)
-            halfway = _take(self._sdirk, before.halved, planned._replace(end=middle))[0]
-            halved, rate = _take(self._sdirk, halfway, planned._replace(begin=middle))
+            halfway = take_step(self._sdirk, before.halved, planned._replace(end=middle))[0]
+            halved, rate = take_step(self._sdirk, halfway, planned._replace(begin=middle))
         except EmptiedError:  # which may be the fault of so long a step
             if step.length < (step.piece[1] - step.piece[0]) / 200:
                 raise
@@ -269,7 +270,7 @@ def planned_frames(
     while done < len(times):
         while window.now < times[done]:
             step = next(coming)
-            window = _after(window, step, *_take(sdirk, window.state, step))
+            window = _after(window, step, *take_step(sdirk, window.state, step))
             errors, is_dense = step.errors, step.is_dense
             on_time(step.end)
         errors = np.zeros(1 + 2 * scheme.sinks) if errors is None else errors
@@ -289,10 +290,12 @@ def _after(window: Window, step: PlannedStep, state: Array, rate: Array | None) 
     return window.after(step.end, state, rate if step.has_sound_rate else None, most)
 
 
-def _take(sdirk: SDIRK4, state: Array, step: PlannedStep) -> tuple[Array, Array | None]:
+def take_step(sdirk: SDIRK4, state: Array, step: PlannedStep) -> tuple[Array, Array | None]:
     """The new state, and its rate if the step was implicit. One that goes negative is retaken by exponentials."""
     if step.is_implicit:
         reached, rate = sdirk.step(state, step.begin, step.end - step.begin)
+        if step.is_signed:
+            return reached, rate
         masses, sinks = np.split(reached, [cells := sdirk.scheme.space.size])
         returned = np.maximum(state[cells:] - sinks, 0) * (sdirk.scheme.terms.sink_signs > 0)
         if masses.min() >= 0 and not returned.any():
@@ -302,6 +305,7 @@ def _take(sdirk: SDIRK4, state: Array, step: PlannedStep) -> tuple[Array, Array 
             masses *= max(total - returned.sum(), 0) / (masses.sum() or 1)
             sinks += returned
             return reached, rate
-    return magnus_step(
+    magnus = signed_magnus_step if step.is_signed else magnus_step
+    return magnus(
         sdirk.scheme, sdirk.generators.mean, sdirk.breakpoints, state, step.begin, step.end - step.begin
     ), None

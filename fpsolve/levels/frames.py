@@ -1,5 +1,7 @@
 """Frames of a solution on one level, as the solvers deliver them."""
 
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,9 @@ class Frames(NamedTuple):
     error: Array  # in L1; of a single level, only that in time and of boundary layers
     state: SolverState | None = None  # with which to go on from the last of them, if there is a way
     step_errors: Array | None = None  # those of any steps alone: in L1, then of each `absorbed`, then of each `outflow`
+    work: Array | None = None  # done so far; its error in time; and the integral of the size of the power
+    # If the one frame is the mean over a period, this yields the frames that it is the mean of, with their weights.
+    cycle: Callable[[], Iterator[tuple["Frames", Array]]] | None = None
 
     @classmethod
     def at_rest(cls, masses: Array, outflow: Array = _NO_SINKS) -> "Frames":
@@ -39,3 +44,15 @@ class Frames(NamedTuple):
         if scales is None:
             return self
         return self._replace(masses=self.masses / scales[:, None], error=self.error / scales, step_errors=None)
+
+
+def regrouped(single: Iterator[Frames], block: int) -> Iterator[Frames]:
+    """Frames that come one by one, in blocks."""
+
+    def joined(parts: Sequence[Array | None]) -> Array | None:
+        known = [part for part in parts if part is not None]
+        return np.concatenate([0 * known[0] if part is None else part for part in parts]) if known else None
+
+    while group := list(islice(single, block)):
+        names = ("time", "masses", "absorbed", "outflow", "error", "step_errors", "work")
+        yield group[-1]._replace(**{name: joined([getattr(each, name) for each in group]) for name in names})  # type: ignore[arg-type]

@@ -11,9 +11,10 @@ from fpsolve.config.case import Case
 from fpsolve.discretisation.curved_walls import can_cut
 from fpsolve.discretisation.initial import sample_masses, shared_out
 from fpsolve.discretisation.potential import sample_domain
-from fpsolve.errors import located
+from fpsolve.errors import InputError, located
 from fpsolve.fields.breakpoints import STEADY, Breakpoints, find_breakpoints
-from fpsolve.generators.domain import Equilibrium
+from fpsolve.fields.field import Field
+from fpsolve.generators.domain import Domain, Equilibrium
 from fpsolve.integrators.non_autonomous import PlannedStep, PlannerState
 from fpsolve.integrators.state import SolverState
 from fpsolve.levels.frames import Frames
@@ -25,13 +26,13 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Boundary, Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.progress import OnTime, ignore
-from fpsolve.subgrid import subgrid_error
+from fpsolve.subgrid import CellMeans, subgrid_error
 
 NO_MASS = 1e-290  # the scale of an empty frame
 
 
 def breakpoints_of(case: Case) -> Breakpoints:
-    if (end := min(case.end, case.terms.meeting)) and not case.terms.is_autonomous:
+    if (end := min(case.horizon, case.terms.meeting)) and not case.terms.is_autonomous:
         return find_breakpoints(case.terms.coefficients, case.space, end, case.terms.averaged)
     return STEADY
 
@@ -184,6 +185,28 @@ class Level(ABC):
         """Where the mass of each cell lies, as one array per axis."""
         return self.space.centres
 
+    def domain_at(self, time: float) -> Domain:
+        """Its cells may move."""
+        return self.domain
+
+    def cell_values(self, field: Field, time: float) -> Array:
+        """The factors that turn the masses into ∫ f P. Where f jumps in a cell, that is its mean."""
+        with located(field.key):
+            values, inside = self._on_cells(field, time), np.tile(self.domain.inside, len(self.parts))
+            if not (is_finite := np.isfinite(values)).all():
+                for cell in np.flatnonzero(~is_finite & inside):
+                    place = self.space.describe_cell(int(cell) % self.space.size)
+                    raise InputError(f"is not a finite number at {place}" + f", t = {time:.6g}" * field.depends_on_time)
+                values = np.where(is_finite, values, 0)
+        return values
+
+    def _on_cells(self, field: Field, time: float) -> Array:
+        return self._means.on_cells(field, time)
+
+    @cached_property
+    def _means(self) -> CellMeans:
+        return CellMeans(self.domain, self.breakpoints.samples)
+
     @cached_property
     def subgrid_error(self) -> Callable[[Array], Array | float]:
         """From `summed` masses to the error that comes of features between the centres."""
@@ -197,6 +220,11 @@ class Level(ABC):
     @property
     def equilibrium(self) -> Array | None:
         return self.gibbs.masses if self.gibbs else self._limit if self.has_steady_state else None
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether `at_rest` gives a steady state, or the mean of a periodic one."""
+        return self.equilibrium is not None
 
     def at_rest(self) -> Frames:
         """The equilibrium as a frame; or the start, if there is none."""

@@ -1,10 +1,12 @@
 """A linear case on one grid or mesh."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from threading import RLock
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,8 +14,9 @@ from fpsolve.discretisation.boundary_layers import BoundaryLayers
 from fpsolve.discretisation.initial import sample_masses
 from fpsolve.discretisation.scheme import Regime, Scheme
 from fpsolve.discretisation.schemes import discretise_case
-from fpsolve.errors import EmptiedError, FpsolveError
-from fpsolve.generators.domain import Equilibrium
+from fpsolve.errors import EmptiedError, FpsolveError, InputError
+from fpsolve.fields.field import Field
+from fpsolve.generators.domain import Domain, Equilibrium
 from fpsolve.generators.generator import Generator
 from fpsolve.integrators.exponential.action import TIME_TOLERANCE, exponential_action
 from fpsolve.integrators.generator_in_time import GeneratorInTime
@@ -22,9 +25,10 @@ from fpsolve.integrators.non_autonomous import FollowerState, PlannedStep, Plann
 from fpsolve.integrators.sdirk import SDIRK4
 from fpsolve.integrators.ssprk import SSPRK104
 from fpsolve.integrators.state import Batch, MassesAt, SolverState
-from fpsolve.levels.frames import Frames
+from fpsolve.levels.frames import Frames, regrouped
 from fpsolve.levels.level import Level
 from fpsolve.levels.pilot import regime_of
+from fpsolve.levels.work import Work, WorkState, nodes_of, panel_ends
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import LARGE
@@ -36,6 +40,9 @@ from fpsolve.terms.terms import Terms
 
 _SLOW = 0.3  # seconds by the cost model
 _QUICK = 5000  # cells times breakpoints
+_PILOT_CELLS = (100, 32, 16, 10)  # along an axis, by dimension
+_PANEL_EDGES: WeakKeyDictionary[Terms, Array] = WeakKeyDictionary()
+_PILOT_LOCK = RLock()
 
 
 class LinearLevel(Level):
@@ -189,9 +196,63 @@ class LinearLevel(Level):
         self, finest: Self, own: Self, times: Array, since: PlannerState | None = None
     ) -> Iterator[PlannedStep]:
         """With an error well under that which a grid like `own` usually has, and less still where that is cheap."""
-        start, is_absolute = self.scheme.initial_state(self.start), bool(self._case.solver.accuracy)
-        planner = StepPlanner(self._sdirk(), start, finest.scheme, own._tolerance, since, is_absolute=is_absolute)
+        if self._counts_work:
+            times = np.append(0, nodes_of(panel_ends(self._all_times(times), self._panel_edges, 0.0)))
+        yield from self._planned(self.start, times, finest.scheme, own._tolerance, since)
+
+    def _planned(
+        self, start: Array, times: Array, finest: Scheme, tolerance: float, since: PlannerState | None = None
+    ) -> Iterator[PlannedStep]:
+        state, is_absolute = self.scheme.initial_state(start), bool(self._case.solver.accuracy)
+        planner = StepPlanner(self._sdirk(), state, finest, tolerance, since, is_absolute=is_absolute)
         yield from planner.plan(np.minimum(times, self._case.terms.meeting))
+
+    def _all_times(self, coming: Array) -> Array:
+        """With any frames that came before these, in a run that is resumed."""
+        times = self._case.times
+        return np.union1d(coming, [] if times is None else times[times < coming[0]])
+
+    @cached_property
+    def work(self) -> Work:
+        return Work(self.scheme, self.breakpoints)
+
+    @property
+    def _counts_work(self) -> bool:
+        return bool(self._case.analysis.thermodynamics and self._case.time and self.work.is_done)
+
+    @property
+    def _panel_edges(self) -> Array:
+        """For the `work`. They are the same on every level, since all share their steps."""
+        case = self._case
+        with _PILOT_LOCK:
+            if case.terms not in _PANEL_EDGES:
+                pilot = self
+                if not case.mesh:
+                    with suppress(InputError):  # no centre lies under a narrow start
+                        cells = np.minimum(self.space.shape, _PILOT_CELLS[self.space.ndim - 1])
+                        pilot = self.on(case.lattice.with_shape(cells))
+                _PANEL_EDGES[case.terms] = pilot._find_panel_edges(
+                    min(self._tolerance / 10, 0.1 / max(case.space.extent) ** 2)
+                )
+            return _PANEL_EDGES[case.terms]
+
+    def _find_panel_edges(self, tolerance: float) -> Array:
+        assert self._case.times is not None
+        return self._edges_from(self.start, self._case.times, tolerance)
+
+    def _edges_from(self, start: Array, times: Array, tolerance: float) -> Array:
+        def follow(nodes: Array, since: SolverState | None) -> Iterator[Frames]:
+            return self._frames(start, nodes, 1, self._planned(start, nodes, self.scheme, self._tolerance))
+
+        return self.work.edges(follow, start, times, tolerance)
+
+    def domain_at(self, time: float) -> Domain:
+        return self.scheme.parts[0].at(time).domain
+
+    def _on_cells(self, field: Field, time: float) -> Array:
+        return np.concatenate(
+            [part.at(time).new_assembly(instant(time)).on_cells(field, time) for part in self.scheme.parts]
+        )
 
     @property
     def _tolerance(self) -> float:
@@ -226,17 +287,46 @@ class LinearLevel(Level):
         since: SolverState | None = None,
         on_time: OnTime = ignore,
     ) -> Iterator[Frames]:
+        return self._follow_from(self.start, times, block, steps, since, on_time)
+
+    def _follow_from(
+        self,
+        start: Array,
+        times: Array,
+        block: int,
+        steps: Iterable[PlannedStep],
+        since: SolverState | None = None,
+        on_time: OnTime = ignore,
+    ) -> Iterator[Frames]:
+        if not (self._counts_work and len(times)):
+            return self._frames(start, times, block, steps, since, on_time)
+
+        def follow(nodes: Array, state: SolverState | None) -> Iterator[Frames]:
+            return self._frames(start, nodes, 1, steps, state, on_time)
+
+        return regrouped(self.work.follow(follow, start, times, self._panel_edges, WorkState.expect(since)), block)
+
+    def _frames(
+        self,
+        start: Array,
+        times: Array,
+        block: int,
+        steps: Iterable[PlannedStep],
+        since: SolverState | None = None,
+        on_time: OnTime = ignore,
+    ) -> Iterator[Frames]:
         with self._naming_negative_source():
             first, cells, meeting = 0, self.scheme.space.size, self._case.terms.meeting
-            for state, outflow, errors, saved in self._blocks(np.minimum(times, meeting), block, steps, since, on_time):
+            batches = self._blocks(start, np.minimum(times, meeting), block, steps, since, on_time)
+            for state, outflow, errors, saved in batches:
                 when, first = times[first : first + len(state)], first + len(state)
                 if self._case.terms.has_sources and self.scheme.fixed_masses(0) is not None:
                     fixed, rates = map(np.array, zip(*map(self._fixed_masses, when.tolist()), strict=True))
                     state, outflow = state + fixed, outflow + rates[:, cells:]
                 masses, absorbed = state[:, :cells], state[:, cells:]
                 if when[0] == 0 and self.scheme.sinks:  # before the boundary has had its effect
-                    masses[0], absorbed[0] = self.start, 0
-                sizes = np.maximum(masses.sum(axis=1), self.start.sum()) if self._case.terms.has_sources else 1
+                    masses[0], absorbed[0] = start, 0
+                sizes = np.maximum(masses.sum(axis=1), start.sum()) if self._case.terms.has_sources else 1
                 error = TIME_TOLERANCE * sizes + (np.zeros(len(when)) if errors is None else errors[:, 0])
                 if self._layers:
                     error = error + self._layers.mass_error(masses) * (when > 0)
@@ -255,11 +345,17 @@ class LinearLevel(Level):
         return now, (after - before) / (late - early or 1)
 
     def _blocks(
-        self, times: Array, block: int, steps: Iterable[PlannedStep], since: SolverState | None, on_time: OnTime
+        self,
+        start: Array,
+        times: Array,
+        block: int,
+        steps: Iterable[PlannedStep],
+        since: SolverState | None,
+        on_time: OnTime,
     ) -> Iterator[Batch]:
         """This is where the integrator is chosen."""
         scheme, breakpoints = self.scheme, self.breakpoints
-        start = scheme.initial_state(self.start) if self.is_stepped or scheme.sinks else self.start
+        start = scheme.initial_state(start) if self.is_stepped or scheme.sinks else start
         if scheme.has_advection:
             steady, saved = self.equilibrium if scheme.has_steady_state else None, SwitchingState.expect(since)
 

@@ -42,9 +42,15 @@ class ReinjectionLevel(LinearLevel):
         return LinesIntegrator(system, state, self.breakpoints, since, seeks_limit=seeks_limit)
 
     def _blocks(
-        self, times: Array, block: int, steps: Iterable[PlannedStep], since: SolverState | None, on_time: OnTime
+        self,
+        start: Array,
+        times: Array,
+        block: int,
+        steps: Iterable[PlannedStep],
+        since: SolverState | None,
+        on_time: OnTime,
     ) -> Iterator[Batch]:
-        return in_blocks(self._integrator(self.start, LinesState.expect(since)).frames(times, on_time), block)
+        return in_blocks(self._integrator(start, LinesState.expect(since)).frames(times, on_time), block)
 
 
 class ReactionLevel(ReinjectionLevel):

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
-from fpsolve.plots import curves, findings, panels, paths
+from fpsolve.diagnostics.report import Report
+from fpsolve.plots import curves, findings, measurements, panels, paths
 from fpsolve.plots.drawings import Drawing, Drawings
 from fpsolve.results.result import Result
 
@@ -16,16 +17,20 @@ _ROW = 3.2  # inches, for findings
 _LAYOUTS = {1: (8.4, 3.9, 1), 2: (10, 4.3, 1.5), 3: (11, 4.3, 1.75)}
 
 
-def density_drawings(result: Result, time_series: Sequence[Drawing], leading: int = 1) -> Drawings:
-    """For a density that follows an equation. Its moments and its error come after these `time_series`."""
-    time_series = [*time_series, partial(curves.draw_moments, result), partial(curves.draw_error, result)]
+def density_drawings(
+    result: Result, report: Report | None, time_series: Sequence[Drawing], leading: int = 1
+) -> Drawings:
+    """For a density that follows an equation. Its measurements, moments and error follow the `time_series`."""
+    measured = measurements.time_series_of(result, report)
+    below = measured[max(leading - len(time_series), 0) :]
+    time_series = [*time_series, *measured, partial(curves.draw_moments, result), partial(curves.draw_error, result)]
     # On a line, and with no frames, the page's viewer shows the steady state.
     others = findings.drawings_of(result, steady=bool(result.frames_done and len(result.axes) > 1))
-    return Drawings(partial(draw, result, time_series[:leading]), time_series, leading, others)
+    return Drawings(partial(draw, result, time_series[:leading], below), time_series, leading, others)
 
 
-def draw(result: Result, time_series: Sequence[Drawing]) -> Figure:
-    drawings, ndim = findings.drawings_of(result), len(result.axes)
+def draw(result: Result, time_series: Sequence[Drawing], measured: Sequence[Drawing]) -> Figure:
+    drawings, ndim = [*measured, *findings.drawings_of(result)], len(result.axes)
     columns = 2 if len(drawings) == 4 else min(len(drawings), 3)
     rows = math.ceil(len(drawings) / (columns or 1))
     if result.frames_done:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fpsolve.plots import fits, panels, paths
+from fpsolve.plots import fits, measurements, panels, paths
 from fpsolve.plots.drawings import Drawing
 from fpsolve.plots.pictures import GridPicture
 from fpsolve.plots.style import BLUE, RED, with_dark_walls
@@ -39,12 +39,13 @@ def drawings_of(result: Result, *, steady: bool | None = None) -> list[Drawing]:
         drawings.append(partial(_draw_field, result, "committor", title, "coolwarm"))
     if "passage_time" in result and ("sets/target" in result or not result.frames_done):
         drawings.append(partial(_draw_field, result, "passage_time", "mean passage time", "viridis"))
-    steady = bool(drawings and not result.frames_done) if steady is None else steady
+    measured = measurements.findings_of(result)
+    steady = bool((drawings or measured) and not result.frames_done) if steady is None else steady
     if flows or (steady and "equilibrium" in result):
         drawings.insert(0, partial(_draw_steady_state, result, flows))
     if result.has_particles and len(result.axes) == 1 and result.frames_done > 1:
         drawings.append(lambda panel: paths.draw_sample_paths(panel, result))
-    return fits.drawings_of(result) + drawings
+    return fits.drawings_of(result) + drawings + measured
 
 
 def _has_current(result: Result) -> bool:

@@ -14,8 +14,9 @@ from fpsolve.io.files.writing import replacing
 from fpsolve.plots import panels, paths, viewer
 from fpsolve.plots.cards import card
 from fpsolve.plots.drawings import Drawings
+from fpsolve.results.formatting import printable
 from fpsolve.results.result import Result
-from fpsolve.results.summary import printable, summary_rows
+from fpsolve.results.summary import summary_rows
 
 
 def write_page(result: Result, drawings: Drawings, report: Report, path: Path, *, room: float = 9e6) -> None:

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure, SubFigure
 from fpsolve.plots.paths import draw_cloud
 from fpsolve.plots.pictures import picture
 from fpsolve.plots.style import DENSITY_COLOURS, WALL_COLOUR, with_dark_walls
+from fpsolve.results.formatting import printable
 from fpsolve.results.result import Result
-from fpsolve.results.summary import printable
 from fpsolve.runtime.arrays import Array
 
 

@@ -29,6 +29,8 @@ class Mass(Observable):
     `source` is the generator's. Its round-off remains where a net flow is a small difference of gains and losses.
     """
 
+    reads_sinks = True
+
     def __init__(self, mass: float, terms: Terms, source: Array | None = None) -> None:
         self._mass, self._has_sources, self._supply = mass, bool(terms.has_sources or terms.reinjections), 0.0
         self._steady_supplies = np.zeros(len(terms.sinks))
@@ -93,6 +95,7 @@ class Waiting(Observable):
     """The mass that has left and is yet to be reinjected. In a steady state that is each outflow times its delay."""
 
     names = ("waiting",)
+    reads_sinks = True
 
     def __init__(self, mass: float, terms: Terms) -> None:
         self._mass, (self._weights, self._delays) = mass, np.zeros((2, len(terms.sinks)))
@@ -187,7 +190,11 @@ def _lost_tails(case: Case) -> Array:
     The summary tells of a larger one.
     """
     lost = np.zeros((2, 1, case.space.ndim))
-    if not (case.mesh or case.grid.coordinates) and case.initial and (gaussian := case.initial.gaussian):
+    if (
+        not (case.mesh or case.grid.coordinates or case.starts_periodic)
+        and case.initial
+        and (gaussian := case.initial.gaussian)
+    ):
         for side in (side for side in case.space.sides if side.name not in case.boundary):
             width = math.hypot(*gaussian.root()[side.axis])
             score = side.side * (case.lattice.lines[side.axis].edges[side.layer] - gaussian.mean[side.axis]) / width
@@ -201,36 +208,44 @@ def _lost_tails(case: Case) -> Array:
 class RelativeEntropy(Observable):
     """KL, the L1 distance and the Fisher information against the steady state.
 
-    Given that as a `gibbs` state, also the free energy, which is β² KL and a constant.
+    Given that as a `gibbs` state, also the free energy, which is β² KL and a constant. Where the case states a
+    reference, the plain names are those against that, and these begin with `equilibrium_`.
     """
 
     def __init__(
         self, case: Case, functionals: Callable[[Array, float], Series], gibbs: Equilibrium | None = None
     ) -> None:
         self._case, self._functionals, self._gibbs = case, functionals, gibbs
-        self.names = (*_ENTROPIES, "free_energy") if gibbs else _ENTROPIES
+        prefix = "equilibrium_" if case.analysis.reference else ""
+        self._names = {name: prefix + name for name in _ENTROPIES} | ({"free_energy": "free_energy"} if gibbs else {})
+        self.names = tuple(self._names.values())
 
     def values(self, frames: Frames) -> Series:
         seen = self._functionals(frames.masses, self._case.mass)
-        return {name: seen[name] for name in self.names}
+        return {stored: seen[name] for name, stored in self._names.items()}
 
     def steady_values(self, frames: Frames) -> Series:
-        found = {name: np.zeros(1) for name in _ENTROPIES}
+        found = {self._names[name]: np.zeros(1) for name in _ENTROPIES}
         if self._gibbs:
             mass, level = self._case.mass, self._gibbs.mean_chemical_potential
             found["free_energy"] = np.array([mass * self._gibbs.domain.temperature * (level + np.log(mass))])
         return found
 
     def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:
+        values = {name: values[stored] for name, stored in self._names.items()}
         # All three are 0 in the steady state by definition. Their relative error grows as the density nears it.
         error = np.where(np.isinf(frames.time), 0, shared.in_time + shared.in_space * np.minimum(values["l1"] * 3, 1))
-        of_point = _of_point(self._case, frames)
-        found = {"kl": kl_change(values["kl"], error) + 10 * np.minimum(shared.in_time, 1e-10) + of_point, "l1": error}
-        found["fisher"] = found["kl"] * values["fisher"] / np.maximum(values["kl"], 1e-300) + of_point
+        found = divergence_bounds(values, error, shared, error_of_point(self._case, frames))
         if self._gibbs:
             scale = self._case.mass * self._gibbs.domain.temperature
             found["free_energy"] = scale * (found["kl"] + shared.in_space) + _ROUND_OFF * np.abs(values["free_energy"])
-        return found
+        return {self._names[name]: bound for name, bound in found.items()}
+
+
+def divergence_bounds(values: Series, error: Array, shared: SharedError, of_point: Array) -> Series:
+    """How far this `error` in L1 can move KL, the L1 distance and the Fisher information."""
+    kl = kl_change(values["kl"], error) + 10 * np.minimum(shared.in_time, 1e-10) + of_point
+    return {"kl": kl, "l1": error, "fisher": kl * values["fisher"] / np.maximum(values["kl"], 1e-300) + of_point}
 
 
 class FreeEnergy(Observable):
@@ -248,7 +263,7 @@ class FreeEnergy(Observable):
 
     def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:
         terms = self._case.terms
-        of_point = _of_point(self._case, frames) if terms.flux.has_noise or terms.nonlinear else 0
+        of_point = error_of_point(self._case, frames) if terms.flux.has_noise or terms.nonlinear else 0
         return {"free_energy": (shared.total + _ROUND_OFF) * values["energy_scale"] + of_point}
 
 
@@ -256,7 +271,6 @@ def _entropy(share: Array) -> Array:
     return -share * np.log(np.maximum(share, 1e-300))
 
 
-def _of_point(case: Case, frames: Frames) -> Array:
+def error_of_point(case: Case, frames: Frames) -> Array:
     """A point's entropy is infinite, and any value on cells is as wrong as can be."""
-    is_point = bool(case.time and case.initial and case.initial.point)
-    return np.where((frames.time == 0) & is_point, np.inf, 0)
+    return np.where((frames.time == 0) & bool(case.start_point), np.inf, 0)

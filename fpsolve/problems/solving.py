@@ -2,20 +2,25 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from fpsolve.config.case import Case
+from fpsolve.diagnostics.entropy.functionals import SMALLEST
 from fpsolve.error.observable import Observable
 from fpsolve.error.solution import Solution
-from fpsolve.errors import InputError
+from fpsolve.errors import InputError, SolverError
 from fpsolve.generators.domain import Domain
-from fpsolve.integrators.state import Checkpoint
+from fpsolve.integrators.state import AFRESH, Checkpoint
+from fpsolve.levels.frames import Series
 from fpsolve.levels.level import AnyLevel, Level
 from fpsolve.levels.remapping import remapped
 from fpsolve.problems.job import Block, Job
+from fpsolve.problems.measurements.integrals import Integrals
+from fpsolve.problems.measurements.reference import FromReference, reference_masses, reference_moves
+from fpsolve.problems.measurements.score import ROUND_OFF, score_of
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream
 
@@ -30,13 +35,27 @@ def job_of(
 ) -> Job:
     """`equation` is the attribute of that name. The caller adds the datasets that only its kind has."""
     level, attributes = solution.level, _attributes(case, solution, equation)
+    for each in (each for each in observables if isinstance(each, Integrals)):
+        each.require_finite()
     datasets = stored_potential(case, level)
     if case.times is not None and case.times[0] > 0:  # so that no frame holds the start
         datasets["ends/initial"] = _densities(case, level, np.zeros(1), level.start[None])[0]
     if has_steady_state(case, solution):
-        datasets |= _steady_state(case, solution)
+        datasets |= _steady_state(case, solution, "equilibrium")
+    elif case.period and level.has_limit and case.analysis.steady_state is not False:
+        # In a run from a start, what nobody asked for must not end it.
+        with suppress(*(() if case.starts_periodic or case.analysis.steady_state else (SolverError,))):
+            datasets |= _steady_state(case, solution, "steady_density")
+    if case.starts_periodic and case.terms.has_sources:
+        with closing(solution.blocks(AFRESH)) as blocks:
+            first = next(blocks).frames
+        attributes["initial_mass"] = case.mass * float(first.masses[0].sum() + first.absorbed[0].sum())
+    if case.analysis.reference and not reference_moves(case):
+        datasets["reference"] = _reference(case, level, np.zeros(1))[0]
     names = [name for each in observables for name in each.names]
     series = ["density", "error", *names, *(f"{name}_error" for name in names)]
+    series += ["score", "score_error"] if case.analysis.score else []
+    series += ["moving_reference"] if case.analysis.reference and reference_moves(case) else []
     if case.states:
         datasets["state"], attributes["states"] = np.arange(float(len(case.states))), json.dumps(list(case.states))
     return Job(
@@ -49,21 +68,47 @@ def has_steady_state(case: Case, solution: Solution[AnyLevel]) -> bool:
     return solution.equilibrium is not None and case.analysis.steady_state is not False
 
 
-def _steady_state(case: Case, solution: Solution[AnyLevel]) -> dict[str, Array]:
-    """The density, and the value of each series there, with their errors."""
-    frames, series = solution.steady()
-    return {
-        "equilibrium": _densities(case, solution.level, np.zeros(1), frames.masses)[0],
-        "equilibrium_error": np.asarray(case.mass * frames.error[0]),
-    } | {f"steady_{name}": np.asarray(values[0]) for name, values in series.items()}
+def measurements(case: Case, level: Level) -> list[Observable]:
+    """Those that any kind of equation may be asked for."""
+    found: list[Observable] = [FromReference(case, level)] if case.analysis.reference else []
+    return [*found, Integrals(case, level)] if case.observables else found
+
+
+def _steady_state(case: Case, solution: Solution[AnyLevel], name: str) -> dict[str, Array]:
+    """The density under this `name`, and the value of each series there, with their errors."""
+    (frames, series), level = solution.steady(), solution.level
+    if case.terms.is_moving:  # whose mean density would be on no one set of cells
+        found = {}
+    else:
+        density, error = _densities(case, level, np.zeros(1), frames.masses), case.mass * frames.error
+        found = {name: density[0], f"{name}_error": np.asarray(error[0])}
+        if case.analysis.score and not case.period:
+            series = series | _scores(case, level, density, error, SMALLEST if level.gibbs else ROUND_OFF)
+    return found | {f"steady_{name}": np.asarray(values[0]) for name, values in series.items()}
+
+
+def _scores(case: Case, level: Level, densities: Array, errors: Array, floor: float = ROUND_OFF) -> Series:
+    domain = stored_domain(case, level)
+    every = [score_of(domain.space, domain.volumes, *each, floor) for each in zip(densities, errors, strict=True)]
+    return dict(zip(("score", "score_error"), map(np.array, zip(*every, strict=True)), strict=True))
+
+
+def _reference(case: Case, level: Level, times: Array) -> Array:
+    masses = np.array([reference_masses(case, level, time) for time in times.tolist()])
+    return _densities(case, level, times, masses) / case.mass
 
 
 def _frames(case: Case, solution: Solution[AnyLevel], since: Checkpoint) -> Stream[Block]:
     with closing(solution.blocks(since)) as blocks:
         for frames, series in blocks:
             density = _densities(case, solution.level, frames.time, frames.masses)
-            yield Block({"density": density, "error": case.mass * frames.error} | series, frames.state)
-            del frames, density  # before the next are made
+            series = {"density": density, "error": case.mass * frames.error} | series
+            if case.analysis.score:
+                series |= _scores(case, solution.level, density, series["error"])
+            if case.analysis.reference and reference_moves(case):
+                series["moving_reference"] = _reference(case, solution.level, frames.time)
+            yield Block(series, frames.state)
+            del frames, density, series  # before the next are made
 
 
 def stored_domain(case: Case, level: Level) -> Domain:
@@ -115,6 +160,8 @@ def _attributes(case: Case, solution: Solution[AnyLevel], equation: str) -> dict
         if solution.equilibrium is None or terms.reinjections or (terms.nonlinear and not solution.level.gibbs):
             raise InputError(unknown, "check.rate")
         attributes["claimed_rate"] = case.claimed_rate
-    if case.analysis.steady_state and solution.equilibrium is None:
+    for name in case.analysis.of_steady_state if solution.equilibrium is None else ():
+        raise InputError(unknown, f"analysis.{name}")
+    if case.analysis.steady_state and solution.equilibrium is None and not (case.period and solution.level.has_limit):
         raise InputError(unknown, "analysis.steady_state")
     return attributes

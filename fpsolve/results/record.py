@@ -160,6 +160,12 @@ class Record:
         """Whether a source, an inflow or a reservoir can add mass."""
         return self.attrs.get("equation") == "open"
 
+    @property
+    def starts_periodic(self) -> bool:
+        """Whether the frames are those of a periodic state."""
+        time = self.stated("time") or {}
+        return "period" in time and not (self.stated("initial") and time.keys() & {"end", "at"})
+
     def has_quantity(self, name: str) -> bool:
         """Tell a dataset that the run computed from an axis, which may have the name of one that it did not.
 

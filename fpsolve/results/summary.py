@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fpsolve.expressions.formula import Formula
+from fpsolve.results.formatting import UNDERFLOW, error_of, printable, shown, with_error
+from fpsolve.results.measured import measured_rows
 from fpsolve.results.record import Record
 from fpsolve.results.remarks import remarks
-from fpsolve.runtime.arrays import Array
 
 _MOST_RATES = 6  # that are shown
 _LONGEST_FORMULA = 40  # characters
-_UNDERFLOW = 1e-290  # a smaller error is that of an empty density, and is shown as 0
 
 
 def summary_rows(result: Record) -> dict[str, str]:
@@ -27,12 +27,13 @@ def summary_rows(result: Record) -> dict[str, str]:
         rows["flux"] = f"that for {result.attrs['flux']}"
     if "w2" in result:
         rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
-        rows["W₂"] = f"{_shown(result, 'w2')}; W₂² = {_shown(result, 'w2_squared', digits=7)}"
+        rows["W₂"] = f"{shown(result, 'w2')}; W₂² = {shown(result, 'w2_squared', digits=7)}"
     rows["frames"] = _frames(result)
     if result.frames_done and "error" in result:
         rows["error"] = _error(result)
         if "kl" in result:
-            rows["KL"] = _first_and_last(result, "kl", digits=4)
+            against = ", from the reference" if result.stated("analysis", "reference") else ""
+            rows["KL"] = _first_and_last(result, "kl", digits=4) + against
         elif "free_energy" in result:
             rows["energy"] = _first_and_last(result, "free_energy")
         rows |= _mass_budget(result)
@@ -40,20 +41,13 @@ def summary_rows(result: Record) -> dict[str, str]:
     if result.has_particles:
         kind = "flow" if "particle_log_density" in result else "Langevin"
         rows["paths"] = f"{len(result.particle):,} {kind} paths from the seed {result.stated('particles', 'seed')}"
-    rows |= _steady_state(result) | _rates(result) | _fit(result) | remarks(result)
+    rows |= _steady_state(result) | _rates(result) | measured_rows(result) | _fit(result) | remarks(result)
     return {label: text for label, text in rows.items() if text}
-
-
-def with_error(value: float, error: float | Array | None, digits: int = 6) -> str:
-    """`value ± error`. An infinite value has no error to show, and nor has an exact 0."""
-    if error is None or not math.isfinite(value) or (value == 0 and error < _UNDERFLOW):
-        return f"{value:.{digits}g}"
-    return f"{value:.{digits}g} ± {error:.1e}"
 
 
 def has_rough_start(result: Record) -> bool:
     """Whether it is a point or has a jump, which no cells resolve. A table, an array or a function may have one."""
-    if result.stated("initial", "gaussian"):
+    if result.stated("initial", "gaussian") or result.starts_periodic:
         return False
     density = result.stated("initial", "density")
     is_formula = isinstance(density, str) and density not in ("<function>", "<array>")
@@ -79,23 +73,14 @@ def why_no_steady_state(result: Record) -> str:
     return "the steady state costs far more than the run; analysis.steady_state = true asks for it"
 
 
-def _shown(result: Record, name: str, index: int | tuple[int, ...] = (), digits: int = 6) -> str:
-    """An entry of a dataset, with its own error if the result has that."""
-    return with_error(result[name][index], _error_of(result, name, index), digits)
-
-
-def _error_of(result: Record, name: str, index: int | tuple[int, ...]) -> float | None:
-    return result[f"{name}_error"][index] if f"{name}_error" in result else None
-
-
 def _in_l1(error: float) -> str:
-    return "0 in L1" if error < _UNDERFLOW else f"about {error:.1e} in L1"
+    return "0 in L1" if error < UNDERFLOW else f"about {error:.1e} in L1"
 
 
 def _first_and_last(result: Record, name: str, digits: int = 6) -> str:
     is_point = result.time[0] == 0 and result.stated("initial", "point")
-    first = "infinite" if is_point and _error_of(result, name, 0) == math.inf else _shown(result, name, 0, digits)
-    return f"{first} at first, {_shown(result, name, -1, digits)} at last"
+    first = "infinite" if is_point and error_of(result, name, 0) == math.inf else shown(result, name, 0, digits)
+    return f"{first} at first, {shown(result, name, -1, digits)} at last"
 
 
 def summary_html(result: Record) -> str:
@@ -105,11 +90,6 @@ def summary_html(result: Record) -> str:
     body = "".join(f"<tr><th {cell}>{name}</th><td {cell}>{_markup(text)}</td></tr>" for name, text in rows.items())
     title = _markup(result.attrs["title"] or "fpsolve result")
     return f'<div class="tex2jax_ignore mathjax_ignore"><strong>{title}</strong><table>{body}</table></div>'
-
-
-def printable(text: str) -> str:
-    """Users' text with nothing in it that a terminal or a figure would obey."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def _markup(text: str) -> str:
@@ -132,7 +112,8 @@ def _frames(result: Record) -> str:
         return "none"
     if result.frames_done < len(planned := result.datasets["time"]):
         return f"{result.frames_done} of {len(planned)} are done; the run's status is {result.attrs['status']}"
-    return f"{result.frames_done}, from t = {result.time[0]:.6g} to {result.time[-1]:.6g}"
+    periodic = ", on the periodic state" if result.starts_periodic else ""
+    return f"{result.frames_done}, from t = {result.time[0]:.6g} to {result.time[-1]:.6g}{periodic}"
 
 
 def _noise(result: Record) -> str:
@@ -189,7 +170,7 @@ def _populations(result: Record) -> str:
     if not (result.states and name in result):
         return ", ".join(result.states)
     return (
-        f"{', '.join(f'{_shown(result, name, (*row, k))} in {state}' for k, state in enumerate(result.states))} {when}"
+        f"{', '.join(f'{shown(result, name, (*row, k))} in {state}' for k, state in enumerate(result.states))} {when}"
     )
 
 
@@ -199,8 +180,8 @@ def _mass_budget(result: Record) -> dict[str, str]:
     if result.is_open_system:
         return {"mass": _first_and_last(result, "mass"), "gained": gained, "lost": lost}
     if result.reinjected:
-        return {"exits": f"{lost}; {_shown(result, 'waiting', -1, digits=3)} waits to come back"}
-    return {"lost": lost and f"{lost}; {_shown(result, 'mass', -1, digits=3)} is left"}
+        return {"exits": f"{lost}; {shown(result, 'waiting', -1, digits=3)} waits to come back"}
+    return {"lost": lost and f"{lost}; {shown(result, 'mass', -1, digits=3)} is left"}
 
 
 def _gains_and_losses(result: Record, source: str, prefix: str, index: int | tuple[()]) -> tuple[str, str]:
@@ -213,22 +194,24 @@ def _gains_and_losses(result: Record, source: str, prefix: str, index: int | tup
     for name, sign, words in parts:
         gain = sign * result[name][index]
         is_gain = result.is_open_system and (gain > 0 or (gain == 0 and sign > 0))
-        (gains if is_gain else losses).append(f"{with_error(abs(gain), _error_of(result, name, index))} {words}")
+        (gains if is_gain else losses).append(f"{with_error(abs(gain), error_of(result, name, index))} {words}")
     return ", ".join(gains), ", ".join(losses)
 
 
 def _steady_state(result: Record) -> dict[str, str]:
     if result.attrs.get("equation") == "transient":
         return {"steady": f"left out, and KL with it: {why_no_steady_state(result)}"}
+    if result.stated("time", "period"):
+        return {}
     if "equilibrium_error" not in result:
         return {"steady": f"none is stored: {why_no_steady_state(result)}" if result.is_open_system else ""}
-    facts = [f"the mass {_shown(result, 'steady_mass')}"] if result.is_open_system else []
+    facts = [f"the mass {shown(result, 'steady_mass')}"] if result.is_open_system else []
     if result.reinjected:
         rates = (
-            f"{_shown(result, f'steady_outflow_{name}')} per unit time through {name}"
+            f"{shown(result, f'steady_outflow_{name}')} per unit time through {name}"
             for name in dict.fromkeys(result.reinjected)
         )
-        facts.append(f"{', '.join(rates)}, with {_shown(result, 'steady_waiting', digits=3)} waiting")
+        facts.append(f"{', '.join(rates)}, with {shown(result, 'steady_waiting', digits=3)} waiting")
     elif result.attrs["equation"] in ("general", "open", "at rest"):
         strongest = np.linalg.norm(result.current, axis=-1).max()
         facts.append(f"a current of up to {with_error(strongest, result.datasets.get('strongest_current_error'), 4)}")
@@ -241,20 +224,20 @@ def _steady_state(result: Record) -> dict[str, str]:
 def _rates(result: Record) -> dict[str, str]:
     rows = {}
     if "eigenvalues" in result:
-        shown = [_decay_rate(result, mode) for mode in range(min(len(result.eigenvalues), _MOST_RATES))]
-        rows["decay"] = ", ".join(shown) + (", …" if len(result.eigenvalues) > _MOST_RATES else "")
+        rates = [_decay_rate(result, mode) for mode in range(min(len(result.eigenvalues), _MOST_RATES))]
+        rows["decay"] = ", ".join(rates) + (", …" if len(result.eigenvalues) > _MOST_RATES else "")
     if "passage_time" in result:
         longest = with_error(np.nanmax(result.passage_time), result.datasets.get("longest_passage_time_error"))
         rows["passage"] = f"takes {longest} on average from the slowest start"
         rows["passage"] += " within the cut" if "cut_sides" in result.attrs else ""
     if "rate" in result:
-        rows["rate"] = f"{_shown(result, 'rate')} from source to target"
+        rows["rate"] = f"{shown(result, 'rate')} from source to target"
     return rows
 
 
 def _decay_rate(result: Record, mode: int) -> str:
-    rate = _shown(result, "eigenvalues", mode, digits=5)
-    return f"{rate} at the frequency {_shown(result, 'frequencies', mode, 5)}" if result.frequencies[mode] else rate
+    rate = shown(result, "eigenvalues", mode, digits=5)
+    return f"{rate} at the frequency {shown(result, 'frequencies', mode, 5)}" if result.frequencies[mode] else rate
 
 
 def _fit(result: Record) -> dict[str, str]:
@@ -262,14 +245,14 @@ def _fit(result: Record) -> dict[str, str]:
         return {}
     losses, names = result.fit_loss, result.stated("fit", "parameters")
     if status == "evaluated":
-        rows = {"fit": f"not tried, since iterations = 1; the loss is {_shown(result, 'fit_loss', 0, digits=9)}"}
+        rows = {"fit": f"not tried, since iterations = 1; the loss is {shown(result, 'fit_loss', 0, digits=9)}"}
     else:
         verdict = status if status == "converged" else f"NOT converged ({status})"
-        course = f"{losses[0]:.6g} at first, {_shown(result, 'fit_loss', -1)} after {len(losses)} iterations"
+        course = f"{losses[0]:.6g} at first, {shown(result, 'fit_loss', -1)} after {len(losses)} iterations"
         rows = {"fit": f"{verdict}; the loss is {course}"}
 
     def listed(dataset: str, prefix: str = "") -> str:
-        return ", ".join(f"{prefix}{name} = {_shown(result, dataset, (-1, k), 7)}" for k, name in enumerate(names))
+        return ", ".join(f"{prefix}{name} = {shown(result, dataset, (-1, k), 7)}" for k, name in enumerate(names))
 
     if names and status == "evaluated":  # these are the user's own values
         rows["values"] = ", ".join(f"{n} = {x:.7g}" for n, x in zip(names, result.fit_parameters[-1], strict=True))

@@ -227,6 +227,10 @@ def _prepare(
         datasets["time"] = case.times
         for name in job.series:
             datasets[name] = np.broadcast_to(math.nan, [len(datasets[size]) for size in result.dimensions(name)])
+    if case.check.claims:
+        from fpsolve.diagnostics.claims.testing import require_testable
+
+        require_testable(result)
     return job, result
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numpy.typing import NDArray
 
 from fpsolve.runtime.kernel_cache import KernelCache
@@ -16,6 +17,7 @@ unsigned: Any = numba.uintp
 
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_CHUNK = 1024  # cells, whose values stay in the cache
 
 
 def batches(rows: Array, size: int) -> list[Array]:
@@ -42,3 +44,25 @@ def _compiled(function: Function, **options: Any) -> Function:
     dispatcher = cast(Any, numba.njit)(**_OPTIONS | options)(function)
     dispatcher._cache = KernelCache(dispatcher)  # in place of the one that `cache=True` sets
     return cast(Function, dispatcher)
+
+
+def first_two_moments(table: Array, masses: Array) -> Array:
+    """(row, 2, frame): Σ f m and Σ f² m, for each row f of the table."""
+    sums = np.zeros((len(table), 2, len(masses)))
+    _add_moments(np.ascontiguousarray(table), np.ascontiguousarray(masses), sums)
+    return sums
+
+
+@kernel
+def _add_moments(table: Array, masses: Array, sums: Array) -> None:
+    size = masses.shape[1]
+    for first in range(0, size, _CHUNK):
+        for row in range(len(table)):
+            for frame in range(len(masses)):
+                once = twice = 0.0
+                for i in range(unsigned(first), unsigned(min(first + _CHUNK, size))):
+                    part = table[row, i] * masses[frame, i]
+                    once += part
+                    twice += part * table[row, i]
+                sums[row, 0, frame] += once
+                sums[row, 1, frame] += twice

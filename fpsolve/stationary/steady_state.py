@@ -25,26 +25,13 @@ _MOST_RATIO = 1e4
 
 def steady_masses(scheme: Scheme, start: Array, method: LinearSolver = None) -> tuple[Array, Generator]:
     """The limit of `start`, whose mass is 1 with any that waits, and its generator without reinjection."""
-    masses, generator = solve_steady(
-        scheme, partial(markov_limit, start=_returned(scheme, start), method=method), method
-    )
+    masses, generator = solve_steady(scheme, partial(markov_limit, start=scheme.returned(start), method=method), method)
     if not np.isfinite(masses).all() or (not scheme.is_markov and abs(np.abs(masses).sum() - 1) > MOST_NEGATIVE):
         raise SolverError("the steady state did not converge")
     # What is negative is far below the tolerance. Its size is a better guess than 0, beside which KL is infinite.
     masses, terms = np.abs(masses), scheme.terms
     waiting = sum(term.delay * generator.lost(masses)[terms.sink_of(term.outlet)] for term in terms.reinjections)
     return masses / (masses.sum() + waiting), generator
-
-
-def _returned(scheme: Scheme, start: Array) -> Array:
-    """What starts on a mesh's absorbing vertices leaves at once, and is reinjected."""
-    if not scheme.terms.reinjections:
-        return start
-    masses, taken = np.split(scheme.initial_state(start), [len(start)])
-    for term in scheme.terms.reinjections:
-        goals, shares = scheme.homes(term, 0.0)
-        masses[goals] += shares * taken[scheme.terms.sink_of(term.outlet)]
-    return masses
 
 
 def solve_steady(

@@ -7,14 +7,15 @@ import numpy as np
 from fpsolve.diagnostics.report import Report
 from fpsolve.results.result import Result
 
-_MOST_EIGENVALUES = 6
+_MOST_ENTRIES = 6
 
 
 def main_figures(result: Result, report: Report | None) -> dict[str, float]:
     """The most telling come first. Those that run in time are the last finished frame's."""
     found: dict[str, Any] = {}
-    for name in ("w2", "w2_squared", "rate"):
+    for name in ("w2", "w2_squared", "rate", "best_rate"):
         found |= _entry(result, name, name)
+    found |= _measurements(result)
     if result.has_quantity("fit_loss"):
         found |= _entry(result, "fit_loss", "fit_loss", -1)
         for place, name in enumerate(result.stated("fit", "parameters") or ()):
@@ -22,7 +23,7 @@ def main_figures(result: Result, report: Report | None) -> dict[str, float]:
     if "passage_time" in result:  # the errors of fields are means, and so are not those of their maxima
         found["passage_time"] = np.nanmax(result.passage_time)
         found["passage_time_error"] = result.datasets.get("longest_passage_time_error")
-    for mode in range(min(len(result.datasets.get("eigenvalues", ())), _MOST_EIGENVALUES)):
+    for mode in range(min(len(result.datasets.get("eigenvalues", ())), _MOST_ENTRIES)):
         found |= _entry(result, f"eigenvalue_{mode}", "eigenvalues", mode)
     found |= _entry(result, "steady_mass", "steady_mass")
     if result.frames_done and "error" in result:
@@ -46,6 +47,23 @@ def _entry(result: Result, column: str, dataset: str, *index: int) -> dict[str, 
     """One number of a dataset, and the same one of its error, as far as the result has them."""
     names = {column: dataset, f"{column}_error": f"{dataset}_error"}
     return {key: result[name][index] for key, name in names.items() if result.has_quantity(name)}
+
+
+def _measurements(result: Result) -> dict[str, float]:
+    """Of a periodic state, the means over the period come first."""
+    names = [f"observed_{name}" for name in result.stated("observables") or ()]
+    names += ["work", "heat", "entropy", "entropy_production"] if result.stated("analysis", "thermodynamics") else []
+    found: dict[str, float] = {}
+    for prefix, frame in [("", (-1,)), ("steady_", ())][:: -1 if result.stated("time", "period") else 1]:
+        if prefix or result.frames_done:
+            for axis, name in enumerate(result.axes):
+                found |= _entry(result, f"{prefix}mean_velocity_{name}", f"{prefix}mean_velocity", *frame, axis)
+            for name in names:
+                found |= _entry(result, prefix + name, prefix + name, *frame)
+    for name, points in (("correlation", "lag"), ("spectrum", "omega")):
+        for k, point in enumerate(result[points][:_MOST_ENTRIES] if result.has_quantity(name) else ()):
+            found |= _entry(result, f"{name}_at_{point:g}", name, k)
+    return found
 
 
 def _last_frame(result: Result) -> dict[str, float]:

@@ -26,13 +26,14 @@ class Task:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`status` is a key of EXIT_STATUSES. `verdict` is "passed", "failed", or empty if nothing was checked."""
+    """`status` is a key of EXIT_STATUSES. `verdict` is "passed", "failed", "undecided", or empty if unchecked."""
 
     status: str = "pending"
     message: str = ""
     verdict: str = ""
     figures: dict[str, float] = field(default_factory=dict)
     seconds: float | None = None
+    claims: dict[str, str] = field(default_factory=dict)  # the verdict of each
 
 
 @dataclass(frozen=True)
@@ -59,4 +60,6 @@ class Member:
 
     @property
     def exit_status(self) -> int:
-        return EXIT_STATUSES[self.outcome.status] or int(self.outcome.verdict == "failed")
+        return EXIT_STATUSES[self.outcome.status] or {"failed": 1, "undecided": SolverError.exit_status}.get(
+            self.outcome.verdict, 0
+        )

@@ -17,7 +17,7 @@ from fpsolve.io.files.outputs import refuse_input
 from fpsolve.io.files.writing import replacing
 from fpsolve.plots.saving import FIGURES, save_figure
 from fpsolve.plots.style import RED, STYLE, WALL_COLOUR
-from fpsolve.results.summary import printable
+from fpsolve.results.formatting import printable
 from fpsolve.runtime.arrays import Array
 from fpsolve.sweeps.summary import Summary
 

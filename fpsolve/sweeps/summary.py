@@ -14,7 +14,7 @@ from fpsolve.errors import suggestion
 from fpsolve.io.files.outputs import InputFiles, figure_name
 from fpsolve.io.files.writing import replacing
 from fpsolve.io.results.hdf5 import move_aside
-from fpsolve.results.summary import printable
+from fpsolve.results.formatting import printable
 from fpsolve.runtime.arrays import Array
 from fpsolve.sweeps.outcome import Member
 
@@ -67,6 +67,7 @@ class Summary:
         """How many members ended in each way, in words."""
         counts = Counter(member.outcome.status for member in self.members)
         counts["failed a check"] = sum(member.outcome.verdict == "failed" for member in self.members)
+        counts["undecided"] = sum(member.outcome.verdict == "undecided" for member in self.members)
         counts["finished earlier"] = sum(member.skipped for member in self.members)
         parts = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
         return f"{len(self.members):,} {'members' if len(self.members) > 1 else 'member'}: {parts}"
@@ -83,10 +84,12 @@ class Summary:
 
     def _columns(self) -> list[tuple[str, list[Any]]]:
         members, outcomes = self.members, [member.outcome for member in self.members]
+        claims = dict.fromkeys(name for outcome in outcomes for name in outcome.claims)
         return [
             *((key, [member.values[key] for member in members]) for key in self.values),
             ("status", [outcome.status for outcome in outcomes]),
             ("verdict", [outcome.verdict for outcome in outcomes]),
+            *((f"claim_{name}", [outcome.claims.get(name, "") for outcome in outcomes]) for name in claims),
             *((name, [outcome.figures.get(name) for outcome in outcomes]) for name in self.figures),
             ("seconds", [outcome.seconds for outcome in outcomes]),
             ("file", [member.path.name if member.path else "" for member in members]),

@@ -71,9 +71,13 @@ def assess(path: Path, status: str = "complete", message: str = "") -> Outcome:
     except Exception as error:
         message = message or f"it could not be checked: {describe(error)}"
         return Outcome("failed", message, "", main_figures(result, None))
-    if broken := [name for name, verdict in report.checks.items() if verdict.passed is False]:
-        message = message or f"these checks failed: {', '.join(broken)}"
-    return Outcome(status, message, "failed" if broken else "passed", main_figures(result, report))
+    if report.failed:
+        message = message or f"these checks failed: {', '.join(report.failed)}"
+    elif report.undecided:
+        message = message or f"these claims are undecided: {', '.join(report.undecided)}"
+    verdict = "failed" if report.failed else "undecided" if report.undecided else "passed"
+    claims = {name: claim.verdict for name, claim in report.claims.items()}
+    return Outcome(status, message, verdict, main_figures(result, report), claims=claims)
 
 
 def describe(error: BaseException) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from fpsolve.diagnostics.claims.judging import SAFETY, Claim, Sides, judge
 from fpsolve.diagnostics.entropy.convexity import Convexity
 from fpsolve.diagnostics.entropy.kl_history import KLHistory
 from fpsolve.diagnostics.report import THEOREMS, Verdict
@@ -20,6 +21,7 @@ _TIE = 0.99  # rates this close differ by grid error, and the earlier theorem ha
 class Bound:
     verdict: Verdict
     curve: Array | None = None
+    claim: Claim | None = None
 
 
 def exponential_bound(history: KLHistory, rate: float, error: Array, **details: float) -> Bound:
@@ -32,7 +34,7 @@ def exponential_bound(history: KLHistory, rate: float, error: Array, **details: 
 
 
 def claimed_bound(history: KLHistory, rate: float | None) -> Bound:
-    """As `exponential_bound`, for a rate that no theorem gives. A frame with both sides in the noise tests nothing.
+    """KL(t) ≤ exp(−rate·t) KL(0), for a rate that no theorem gives. It is judged as any claim is.
 
     A point's KL is infinite, so after one the claim counts from the next frame.
     """
@@ -42,11 +44,18 @@ def claimed_bound(history: KLHistory, rate: float | None) -> Bound:
     later = replace(history, **{each.name: getattr(history, each.name)[first:] for each in fields(history)})
     if len(later.time) < 2:
         return Bound(Verdict.skipped("KL is infinite at first, so it takes two frames after t = 0"))
-    bound = exponential_bound(later, rate, later.kl_claim_error)
-    assert bound.curve is not None
-    if (np.maximum(later.kl, bound.curve) <= later.kl_noise)[1:].all():
+    with np.errstate(over="ignore"):
+        decay, errors = (
+            np.exp(-rate * (later.time - later.time[0])),
+            np.fmin(later.kl_estimate, later.kl_error / SAFETY),
+        )
+        sides = Sides(later.time, later.kl, decay * later.kl[0], errors + decay * errors[0], later.kl_noise)
+    claim = judge(f"kl <= exp({-rate:.6g}*t)*kl0", sides)
+    if math.isnan(claim.time):
         return Bound(Verdict.skipped("KL is below the solver's noise in every frame after the first; add earlier ones"))
-    return replace(bound, curve=np.append(np.full(first, np.nan), bound.curve))
+    details = {"time": claim.time, "rate": float(rate), "verdict": claim.verdict}
+    verdict = Verdict(claim.passed, claim.value, claim.limit + claim.error, details=details)
+    return Bound(verdict, np.append(np.full(first, np.nan), sides.right), claim)
 
 
 def spectral_bound(history: KLHistory, gap: float, gap_error: float, slack: Array | float) -> Bound:

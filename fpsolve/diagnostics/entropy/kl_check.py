@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fpsolve.diagnostics.claims.judging import Claim
 from fpsolve.diagnostics.entropy import decay_bounds
 from fpsolve.diagnostics.entropy.decay_bounds import Bound, claimed_bound
 from fpsolve.diagnostics.entropy.dissipation import check_dissipation
@@ -60,7 +61,8 @@ def check_kl(result: Result, claim: float | None, *, in_full: bool) -> Report:
     checks |= of_transport | {"kl_decay": decay_bounds.overall(bounds)}
 
     bounds["claimed"] = claimed_bound(history, claim)
-    checks["claimed_rate"] = bounds["claimed"].verdict
+    checks["claimed_rate"], known = bounds["claimed"].verdict, replace(known, claims=_claims(bounds["claimed"]))
+    checks |= _best_rate(result, history, bounds)
     if beta:
         bounds["rate_beta"] = claimed_bound(history, beta)
         known = replace(known, rate_beta_holds=bounds["rate_beta"].verdict.passed and checks["pinsker"].passed)
@@ -82,7 +84,23 @@ def check_h_theorem(result: Result, claim: float | None) -> Report:
     claimed, fitted = claimed_bound(history, claim), fitted_rate(history)
     checks = {"kl_monotone": _kl_falls(history, slack[1:] + slack[:-1]), "pinsker": _pinsker(history)}
     rates = _named("fitted_rate", fitted and without_gap(fitted, history))
-    return Report(checks | {"claimed_rate": claimed.verdict}, curves=_curves(history, {"claimed": claimed}), **rates)
+    checks |= {"claimed_rate": claimed.verdict} | _best_rate(result, history, bounds := {"claimed": claimed})
+    return Report(checks, curves=_curves(history, bounds), claims=_claims(claimed), **rates)
+
+
+def _claims(claimed: Bound) -> dict[str, Claim]:
+    return {"rate": claimed.claim} if claimed.claim else {}
+
+
+def _best_rate(result: Result, history: KLHistory, bounds: dict[str, Bound]) -> dict[str, Verdict]:
+    """It joins the `bounds`. The run must obey it for the least rate that its error allows."""
+    if not result.has_quantity("best_rate"):
+        return {}
+    rate, error = float(result.best_rate), float(result.best_rate_error)
+    verdict = decay_bounds.exponential_bound(history, max(rate - 4 * error, 0), history.kl_error).verdict
+    curve = history.kl[0] * np.exp(-rate * (history.time - history.time[0]))
+    bounds["best_rate"] = Bound(replace(verdict, details=verdict.details | {"rate": rate}), curve)
+    return {"best_rate": bounds["best_rate"].verdict}
 
 
 def _pinsker(history: KLHistory) -> Verdict:

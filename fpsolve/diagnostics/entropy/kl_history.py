@@ -13,7 +13,7 @@ from fpsolve.levels.transfer import Transfer
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
 
-_KL_NOISE = 1e-8
+KL_NOISE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class KLHistory:
     @cached_property
     def kl_noise(self) -> Array:
         """What the solver's tolerance in time can add to KL, which is more where the potential is high."""
-        return _KL_NOISE + self.noisy_kl
+        return KL_NOISE + self.noisy_kl
 
     @cached_property
     def kl_error(self) -> Array:
@@ -46,24 +46,26 @@ class KLHistory:
         error[0] = error[:2].min()
         return 3 * kl_change(self.kl, error) - 2 * error**2
 
-    @cached_property
-    def kl_claim_error(self) -> Array:
-        """What a claim is allowed, since the true error is at most 4 times the estimate."""
-        return np.fmin(4 * self.kl_estimate, self.kl_error)
-
     @classmethod
     def of(cls, result: Result, domain: Domain) -> "KLHistory":
         """`domain` is one whose Gibbs state is the result's equilibrium."""
         columns, error = np.array(_measured(result, domain)).T, result.error / result.attrs["initial_mass"]
-        estimate = result.kl_error if "kl_error" in result else kl_change(columns[2], error)
+        estimate = result[name] if (name := f"{_prefix(result)}kl_error") in result else kl_change(columns[2], error)
         return cls(result.time, error, estimate, *columns)
 
     @classmethod
     def stored(cls, result: Result) -> "KLHistory":
         """From the run's own series, with nothing on dissipation or χ²."""
         unknown, error = np.full(len(result.time), np.nan), result.error / result.attrs["initial_mass"]
-        own = result.mass, unknown, result.kl, result.l1
-        return cls(result.time, error, result.kl_error, *own, unknown, unknown, unknown, unknown, 0 * error)
+        estimate, kl, l1 = (result[_prefix(result) + name] for name in ("kl_error", "kl", "l1"))
+        return cls(
+            result.time, error, estimate, result.mass, unknown, kl, l1, unknown, unknown, unknown, unknown, 0 * error
+        )
+
+
+def _prefix(result: Result) -> str:
+    """Of the series that are taken against the steady state."""
+    return "equilibrium_" if result.stated("analysis", "reference") else ""
 
 
 def gibbs_domain(result: Result) -> Domain:

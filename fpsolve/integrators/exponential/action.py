@@ -88,6 +88,27 @@ def exponential_action(
         yield masses
 
 
+def signed_action(
+    generator: Generator, start: Array, steady: Array | None, times: Array, *, is_markov: bool = True
+) -> Iterator[Array]:
+    """As `exponential_action`, one state at a time, from a start of either sign. Nothing is put right afterwards.
+
+    If there are `steady` masses, the start must sum to 0.
+    """
+
+    def driver() -> Driver:
+        stationary = None if steady is None else Stationary(steady, is_subtracted=True)
+        return Driver(
+            generator, MethodChoice.of(generator, stationary, False) if is_markov else ArnoldiAlone(generator)
+        )
+
+    cells = generator.space.size
+    for time, (deviation, base) in zip(times, _states(generator, start, None, times, driver, ignore), strict=True):
+        state = deviation + base
+        state[cells:] += start[cells:] + (0 if generator.source is None else time * generator.source[cells:])
+        yield state
+
+
 def require_non_negative(generator: Generator, state: Array, time: float) -> None:
     """Under a negative source, the equation itself can ask for more than a cell holds."""
     masses = state[: generator.space.size]

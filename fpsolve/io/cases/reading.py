@@ -60,6 +60,7 @@ def with_files_read(case: dict[str, Any], folder: Path) -> dict[str, Any]:
     places: list[tuple[tuple[str, ...], Role]] = [(("equation", "potential"), "potential")]
     places += [(("states", name, "potential"), "potential") for name in _keys(case, "states")]
     places += [((end, "density"), "density") for end in ("initial", "target")]
+    places += [(("analysis", "reference", "density"), "density")]
     places += [(("tables", name), "potential") for name in _keys(case, "tables")]
     if not (wanted := [(path, role) for path, role in places if isinstance(_at(case, path), Mapping)]):
         return case

@@ -21,7 +21,7 @@ def read_trials(path: Path, stated: Mapping[str, Any]) -> dict[str, Any]:
     if (decimal := stated.get("decimal")) not in (None, ".", ","):
         raise InputError(f'decimal must be "." or ",", not {brief(decimal)}')
     with located(file=path):
-        table = _Table(read_rows(text, decimal))
+        table = _Table(read_rows(text, decimal), stated.get("time"))
         found: dict[str, Any] = {"file": str(path.parent.resolve() / path.name)}
         found |= {
             key: read(stated[key]) for key, read in (("time", table.numbers), ("side", table.words)) if key in stated
@@ -32,12 +32,18 @@ def read_trials(path: Path, stated: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Table:
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, time: Any) -> None:
         self._rows, self._places = rows, rows.places()
         self._lines = len(rows.heading) + 1 + np.array(self._places)
-        headings = (split(line.lstrip("#% "), rows.separator) for line in reversed(rows.heading))
+        every = enumerate((split(line.lstrip("#% "), rows.separator) for line in rows.heading), 1)
         # R writes no title above the names of its rows.
-        titles = next((each for each in headings if any(each) and rows.width - 1 <= len(each)), [])
+        headings = {line: cells for line, cells in every if any(cells) and rows.width - 1 <= len(cells)}
+        own = max(headings, key=lambda line: (time in headings[line], line), default=0)
+        for line in (line for line in headings if line > own and not rows.heading[line - 1].startswith(("#", "%"))):
+            raise InputError(
+                f"line {line}: the column {time} holds no number; leave out such a trial, or a row of units"
+            )
+        titles = headings.get(own, [])
         self._titles = [""] * (rows.width - len(titles)) + titles
 
     def numbers(self, title: Any) -> Column:

@@ -17,7 +17,7 @@ from fpsolve.integrators.state import Checkpoint
 from fpsolve.levels.nonlinear import FlowLevel
 from fpsolve.problems.job import Block, Job
 from fpsolve.problems.observables import FreeEnergy, Mass, Moments, RelativeEntropy
-from fpsolve.problems.solving import has_steady_state, job_of
+from fpsolve.problems.solving import has_steady_state, job_of, measurements
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream
 
@@ -60,7 +60,7 @@ def _observables(case: Case, level: FlowLevel, steady: Array | None) -> list[Obs
     found = [Mass(case.mass, case.terms), Moments(case, level.space), FreeEnergy(case, energy)]
     if level.gibbs and case.analysis.steady_state is not False:
         found.append(RelativeEntropy(case, EntropyFunctionals(level.domain, level.gibbs)))
-    return found
+    return found + measurements(case, level)
 
 
 def _until(ending: BlowUpError, blocks: Stream[Block]) -> Stream[Block]:

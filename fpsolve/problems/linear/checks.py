@@ -6,6 +6,8 @@ from fpsolve.diagnostics.energy_dissipation import check_energy
 from fpsolve.diagnostics.mass_balance import check_mass_balance
 from fpsolve.diagnostics.report import Report, without_kl
 from fpsolve.diagnostics.resolution import check_resolved
+from fpsolve.diagnostics.thermodynamic_laws import check_laws
+from fpsolve.results.measured import worst_start
 from fpsolve.results.result import Result
 from fpsolve.results.summary import why_no_steady_state
 
@@ -34,4 +36,7 @@ def check_linear(result: Result, claim: float | None, *, in_full: bool = True) -
     else:
         reason = _WHY_NO_KL.get(result.attrs["equation"]) or f"it has no steady state: {why_no_steady_state(result)}"
         report = Report(check_mass_balance(result) | without_kl(reason) | {"energy_monotone": check_energy(result)})
-    return replace(report, checks=report.checks | {"resolved": check_resolved(result)})
+    if result.has_quantity("best_rate"):
+        rate, error = float(result.best_rate), float(result.best_rate_error)
+        report = replace(report, best_rate=rate, best_rate_error=error, worst_start=worst_start(result))
+    return replace(report, checks=report.checks | check_laws(result) | {"resolved": check_resolved(result)})

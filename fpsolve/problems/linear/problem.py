@@ -49,7 +49,7 @@ class SteadyState(Problem):
     def drawings(self, result: Result, report: Report | None) -> "Drawings":
         from fpsolve.plots.figure import density_drawings
 
-        return density_drawings(result, [])
+        return density_drawings(result, report, [])
 
 
 class Evolution(SteadyState):
@@ -78,13 +78,13 @@ class Evolution(SteadyState):
         mass, flows = partial(curves.draw_mass, result), partial(curves.draw_flows, result)
         if result.states:
             others = [flows] if result.absorbing or result.is_open_system else []
-            return density_drawings(result, [partial(curves.draw_populations, result), *others])
+            return density_drawings(result, report, [partial(curves.draw_populations, result), *others])
         if result.is_open_system:
-            return density_drawings(result, [mass, flows], leading=2)
+            return density_drawings(result, report, [mass, flows], leading=2)
         if result.absorbing:
-            return density_drawings(result, [flows, mass])
-        if "kl" not in result or not result.frames_done:
-            return density_drawings(result, [])
+            return density_drawings(result, report, [flows, mass])
+        if not ("kl" in result and "equilibrium" in result and result.frames_done):
+            return density_drawings(result, report, [])
         if report is None:
             report = check_linear(result, result.attrs.get("claimed_rate"), in_full=False)
-        return density_drawings(result, [partial(curves.draw_kl_decay, result, report)])
+        return density_drawings(result, report, [partial(curves.draw_kl_decay, result, report)])

@@ -32,6 +32,10 @@ def analyse(case: Case, hierarchy: Hierarchy) -> Answers:
     datasets = {f"sets/{name}": 1.0 * cells.reshape(own.shape) for name, cells in sets.items()}
     if count := case.analysis.eigenvalues:
         datasets |= _with_errors(hierarchy, lambda level: _spectrum(level, count), _spectrum_errors)
+    if case.analysis.of_steady_state and hierarchy.own.has_steady_state:
+        from fpsolve.problems.measurements.stationary import of_steady_state
+
+        datasets |= of_steady_state(case, hierarchy)
 
     def solve_passages(level: LinearLevel) -> Answers:
         may_have_rate = terms.conserves_mass and case.analysis.steady_state is not False

@@ -23,7 +23,7 @@ from fpsolve.problems.linear.rates import analyse
 from fpsolve.problems.linear.steady_cost import is_too_costly
 from fpsolve.problems.linear.stretched import on_stated_cells
 from fpsolve.problems.observables import FreeEnergy, Mass, Moments, Population, RelativeEntropy, Waiting
-from fpsolve.problems.solving import has_steady_state, job_of, stored_potential
+from fpsolve.problems.solving import has_steady_state, job_of, measurements, stored_potential
 from fpsolve.results.record import generator_datasets
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
@@ -78,6 +78,10 @@ def prepare_pilot(case: Case, space: Space, times: Array) -> Job:
 
 
 def kind_of_level(case: Case) -> type[LinearLevel]:
+    if case.period:
+        from fpsolve.levels.periodic import PeriodicLevel, PeriodicReinjectionLevel
+
+        return PeriodicReinjectionLevel if case.terms.reinjections else PeriodicLevel
     if case.terms.is_linear and not case.terms.reinjections:
         return LinearLevel
     from fpsolve.levels.lines import ReactionLevel, ReinjectionLevel
@@ -148,6 +152,17 @@ def _inputs(level: LinearLevel, sets: list[Array]) -> Iterator[Array]:
 
 
 def _observables(case: Case, level: LinearLevel, steady: Array | None) -> list[Observable]:
+    found = _standard_observables(case, level, steady)
+    if case.analysis.thermodynamics:
+        from fpsolve.problems.measurements.thermodynamics import Thermodynamics
+
+        is_gradient = level.gibbs and level.scheme.has_gradient_jumps
+        last = found[-1] if is_gradient and isinstance(found[-1], RelativeEntropy) else None
+        found = [*(each for each in found if each is not last), Thermodynamics(case, level, last)]
+    return found + measurements(case, level)
+
+
+def _standard_observables(case: Case, level: LinearLevel, steady: Array | None) -> list[Observable]:
     source = level.scheme.generator.source if case.terms.has_sources else None
     moments = Moments(case, level.space, level.scheme.nodes if level.edges else None)
     found: list[Observable] = [Mass(case.mass, case.terms, source), moments]

@@ -25,9 +25,9 @@ def on_stated_cells(
         return np.where(is_within, rows, 0).reshape(values.shape)
 
     for name, values in datasets.items():
-        if name == "modes":
-            masses = (values.reshape(-1, own.size) * own.volumes).reshape(len(values), -1)
-            masses = remapped(stated, walls, np.zeros(len(values)), masses)
+        if name in ("modes", "worst_start"):
+            masses = (values.reshape(-1, own.size) * own.volumes).reshape(len(values) if name == "modes" else 1, -1)
+            masses = remapped(stated, walls, np.zeros(len(masses)), masses)
             found[name] = (masses.reshape(-1, own.size) / stated.volumes).reshape(values.shape)
         elif name == "current":
             found[name] = np.stack([interpolated(each) for each in np.moveaxis(values, -1, 0)], axis=-1)

@@ -70,7 +70,13 @@ class VelocityCut:
                 return self._changes(case, np.zeros(1), max(_widening(share), 0.5 * (share > _SOME)))[0]
         if steady is None or beside <= _NEGLIGIBLE * datasets["equilibrium_error"]:
             return {}
-        without_rates = case.with_options(analysis={"steady_state": True}) if case.analysis.asks_for_rates else case
+        if case.analysis.of_steady_state:
+            return self._changes(case, np.zeros(1), _widening(share))[0]
+        without_rates = (
+            case.with_options(analysis=case.analysis.without_rates().model_copy(update={"steady_state": True}))
+            if case.analysis.asks_for_rates
+            else case
+        )
         return self._changes(without_rates, np.zeros(1), _widening(share))[0]
 
     def _moves_rates(self, share: float) -> bool:
@@ -109,7 +115,7 @@ class VelocityCut:
     def _series_changes(self) -> Series:
         case = self._case
         if case.analysis.asks_for_rates:
-            case = case.with_options(analysis={"steady_state": case.analysis.steady_state})
+            case = case.with_options(analysis=case.analysis.without_rates())
         return self._changes(case, self._pilot.times[: len(self._most_beside)], _widening(self._most_beside[-1]))[1]
 
     def _changes(self, case: Case, times: Array, widening: float) -> tuple[Series, Series]:

@@ -69,9 +69,11 @@ def pilot(case: Case, box: Array, shape: Array, **changes: Any) -> Case:
             axes[name] = Axis(edges=axis.line(name).with_cells(cells).edges, periodic=axis.periodic)
         else:
             axes[name] = Axis(*ends.tolist(), cells=cells, periodic=axis.periodic)
-    keys = "kind", "parameters", "equation", "states", "switching", "boundary", "initial", "analysis"
+    keys = "kind", "parameters", "equation", "states", "switching", "boundary", "initial", "observables", "analysis"
     kept = {key: getattr(case, key) for key in keys}
     kept |= {"target": case.target if case.kind == "geodesic" else None, "solver": {"method": case.solver.method}}
+    if case.period and isinstance(time := changes.get("time"), dict):
+        changes["time"] = time | {"period": case.period}
     return Case(**kept | {"grid": case.grid.with_axes(axes)} | changes)
 
 

@@ -93,7 +93,7 @@ def _dominates(case: Case, errors: CutErrors, shape: Array) -> bool:
     found = errors.datasets | {"error": errors.series.get("error", np.zeros(1)).max()}
     floors = {"error": 1e-6 * errors.mass} | {
         f"{name}_error": 1e-6 * np.abs(errors.of_pilot[name]).max()
-        for name in ("eigenvalues", "rate", "w2_squared")
+        for name in ("eigenvalues", "rate", "best_rate", "w2_squared")
         if name in errors.of_pilot
     }
     return any((found[name] > shrink * errors.of_pilot[name] + floor).any() for name, floor in floors.items())
@@ -113,7 +113,7 @@ def _require_small(case: Case, errors: CutErrors, key: str) -> None:
     most = min(_MOST_L1 * errors.mass, _SHARE_OF_ACCURACY * (case.solver.accuracy or np.inf))
     if not _in_mass(errors) <= most:
         raise SolverError(f"no cut will do: the widest tried still costs {_in_mass(errors):.1e} in L1", key)
-    asked = {"eigenvalues": "decay rates", "rate": "transition rate", "w2_squared": "cost"}
+    asked = {"eigenvalues": "decay rates", "rate": "transition rate", "best_rate": "best rate", "w2_squared": "cost"}
     if _asks_only_for_passages(case):
         asked["passage_time"] = "passage times"
     for name, words in asked.items():
@@ -123,5 +123,5 @@ def _require_small(case: Case, errors: CutErrors, key: str) -> None:
 
 def _asks_only_for_passages(case: Case) -> bool:
     """Beside a committor or decay rates, passage times that the cut decides are left out instead."""
-    asks_for_more = case.time or case.analysis.eigenvalues or case.terms.has_sources
+    asks_for_more = case.time or case.analysis.eigenvalues or case.analysis.of_steady_state or case.terms.has_sources
     return case.analysis.source is None and bool(case.sets or not asks_for_more)

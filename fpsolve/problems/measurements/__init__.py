@@ -1,0 +1,1 @@
+"""What a case may ask to have measured, beside the mass, the moments and KL."""

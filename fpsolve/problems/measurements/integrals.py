@@ -1,0 +1,53 @@
+"""The user's observables: ∫ f P for each f."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fpsolve.config.case import Case
+from fpsolve.error.observable import Observable, SharedError
+from fpsolve.levels.frames import Frames, Series
+from fpsolve.levels.level import Level
+from fpsolve.runtime.arrays import Array, first_two_moments
+
+_ROUND_OFF = 1e-13
+
+
+class Integrals(Observable):
+    looks_within_cells = True
+
+    def __init__(self, case: Case, level: Level) -> None:
+        fields = {f"observed_{name}": field for name, field in case.observed.items()}
+        self._level, self._mass, self.names = level, case.mass, tuple(fields)
+        self._fixed = {
+            name: field for name, field in fields.items() if not (field.depends_on_time or case.terms.is_moving)
+        }
+        self._changing = {name: field for name, field in fields.items() if name not in self._fixed}
+        self._keeps_mass = case.terms.conserves_mass
+
+    @cached_property
+    def _table(self) -> Array:
+        """(observable, cell)."""
+        return np.array([self._level.cell_values(field, 0.0) for field in self._fixed.values()])
+
+    def require_finite(self) -> None:
+        """At t = 0, so that a run is refused before it starts."""
+        self.values(Frames.at_rest(np.zeros(len(self._level.volumes)))._replace(time=np.zeros(1)))
+
+    def values(self, frames: Frames) -> Series:
+        """With each one's ∫ f² P, as `NAME squared`."""
+        sums = dict(zip(self._fixed, first_two_moments(self._table, frames.masses), strict=True)) if self._fixed else {}
+        for name, field in self._changing.items() if np.isfinite(frames.time[0]) else ():
+            each = zip(frames.time.tolist(), frames.masses, strict=True)
+            found = [first_two_moments(self._level.cell_values(field, t)[None], own[None])[0] for t, own in each]
+            sums[name] = np.hstack(found)
+        return {name + suffix: self._mass * sums[name][k] for name in sums for k, suffix in enumerate(("", " squared"))}
+
+    def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:
+        """An error lies where the mass does. If it has no mass of its own, only the spread of f counts."""
+        mass, found = self._mass * frames.masses.sum(axis=1), {}
+        for name in values.keys() & set(self.names):
+            size = np.sqrt(np.abs(mass * values[f"{name} squared"]))
+            spread = np.sqrt(np.maximum(size**2 - values[name] ** 2, 0)) if self._keeps_mass else size
+            found[name] = 1.5 * shared.total * spread + _ROUND_OFF * size
+        return found
