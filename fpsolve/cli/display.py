@@ -74,7 +74,7 @@ def progress_bar(times: Array | None, quiet_seconds: float = 1) -> Iterator[tupl
 
 def summary(result: Result) -> str:
     title = [printable(result.attrs["title"])] if result.attrs["title"] else []
-    return "\n".join(title + [f"  {name:<8}{printable(text)}" for name, text in summary_rows(result).items()])
+    return "\n".join(title + [f"  {name:<7} {printable(text)}" for name, text in summary_rows(result).items()])
 
 
 def contents(result: Result) -> str:

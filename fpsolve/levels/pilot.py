@@ -151,14 +151,22 @@ class _Pilot:
         return bool(case.sets or scheme.sinks or is_peak.sum() > 1)
 
     def _frames(self, scheme: Scheme, at_wall: Array | None) -> Iterator[tuple["_Faces", Array]]:
-        if self._case.times is None or not (end := min(self._case.times[-1], scheme.terms.meeting)):
+        case, terms = self._case, scheme.terms
+        if not case.starts_periodic:
+            yield from self._frames_from(self._start, scheme, at_wall)
+        if case.period and (terms.conserves_mass or terms.recycles or _source(scheme.generator).any()):
+            masses = long_time_masses(scheme)
+            yield from self._frames_from(masses / masses.sum(), scheme, at_wall)
+
+    def _frames_from(self, masses: Array, scheme: Scheme, at_wall: Array | None) -> Iterator[tuple["_Faces", Array]]:
+        if self._case.times is None or not (end := min(self._case.horizon, scheme.terms.meeting)):
             return
-        frames = self._case.times[self._case.times > 0]
+        frames = self._case.times[(self._case.times > 0) & (self._case.times <= self._case.horizon)]
         # Powers of 4 before the end, so that the verdict hardly depends on which frames are asked for.
         stops = end / 4 ** np.union1d(np.round(np.log(end / frames) / np.log(4)), [] if self._case.mesh else range(3))
         if not scheme.terms.is_autonomous:
             stops = np.union1d(stops, np.linspace(0, end, 7)[1:])
-        masses, now = self._start, 0.0
+        now = 0.0
         for stop in np.sort(stops).tolist():
             time, shift = (now + stop) / 2, 3 / (stop - now)
             generator = scheme.generator_when(time)
