@@ -1,9 +1,11 @@
-"""Rewrites the case reference's tables from the options' declarations, and draws the README's figure."""
+"""Rewrites the case reference's tables from the options' declarations, and draws the manual's figures."""
 
+import tomllib
 import typing
 from collections.abc import Iterator
 from pathlib import Path
 
+from PIL import Image
 from pydantic.fields import FieldInfo
 
 import fpsolve as fp
@@ -61,6 +63,19 @@ def _default(field: FieldInfo) -> str:
     return "required" if field.is_required() else ""
 
 
+def draw_claim(path: Path) -> None:
+    """The guide's first case, on the cells that decide its claim. Few colours keep the file small."""
+    guide = (DOCS / "bounds.md").read_text(encoding="utf-8")
+    case = tomllib.loads(guide.partition("```toml\n")[2].partition("```")[0])
+    case["grid"]["x"]["cells"] = 34
+    result = fp.run(case)
+    fp.plot(result, path, report=fp.check(result, claims="kl <= exp(-2.5*t)*kl0"))
+    with Image.open(path) as image:
+        small = image.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    small.save(path, optimize=True)
+
+
 if __name__ == "__main__":
     (DOCS / "case-reference.md").write_text(case_reference(), encoding="utf-8")
     fp.plot(fp.run(DOCS.parent / "cases" / "double_well.toml"), DOCS / "double_well.png")
+    draw_claim(DOCS / "quartic.png")

@@ -16,11 +16,23 @@ from bs4 import BeautifulSoup
 from pytest import approx
 
 import fpsolve as fp
+from fpsolve.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 # Each case's first dataset among HEADLINES, or its last value, which pins the examples against drift.
 HEADLINES = ("w2_squared", "rate", "absorbed_x_low", "outflow_outlet", "kl", "eigenvalues", "covariance")
+OWN_HEADLINES = {
+    "dragged_trap": "work",
+    "rocking_ratchet": "steady_mean_velocity",
+    "stochastic_resonance": "steady_observed_in_phase",
+    "best_rate": "best_rate",
+}
 PINNED = {
+    "dragged_trap": 2.50124,  # t - (1 - exp(-kt))/k
+    "rocking_ratchet": 0.01041198,  # by a spectral method
+    "stochastic_resonance": 0.10454223,  # by Fourier collocation in x, and 17 harmonics in t
+    "hypocoercive": 0.0244609,  # half the square of the mean, since the covariance stays that of the Gibbs state
+    "best_rate": 0.08231672,  # by a spectral method
     "neurons": 15.896,  # the steady variance, by quadrature
     "decision_fit": 0.15706,  # by images, at the exact likelihood's maximum
     "reactive_sphere": 0.45098,  # the variance of r under 4/3 - 1/r
@@ -76,11 +88,12 @@ def test_bundled_case(name, program):
         assert "All checks passed" in program("run", f"{name}.toml", "--check", "--plot")
     assert Path(f"output/{name}.png").exists()
     result = fp.load(f"output/{name}.h5")
-    assert next(np.ravel(result[key])[-1] for key in HEADLINES if key in result) == approx(PINNED[name], rel=2e-3)
+    headline = OWN_HEADLINES.get(name) or next(key for key in HEADLINES if key in result)
+    assert np.ravel(result[headline])[-1] == approx(PINNED[name], rel=2e-3)
 
 
 @pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])
-def test_page(page, program):
+def test_page(page, program, capsys):
     text, names, printed = (ROOT / page).read_text(encoding="utf-8"), {}, ""
     for link in re.findall(r"\]\(([\w./-]+)", text):
         assert (ROOT / page).parent.joinpath(link).exists()
@@ -94,9 +107,8 @@ def test_page(page, program):
         elif language == "text":
             assert block in printed
         for line in re.findall(r"^fpsolve (.*)", block, re.MULTILINE):
-            program(
-                *shlex.split(line, comments=True), status=int(line.partition("# exits ")[2] or line.endswith("exits 1"))
-            )
+            assert main(shlex.split(line, comments=True)) == int(line.partition("# exits ")[2] or 0)
+            printed += capsys.readouterr().out
 
 
 def test_the_case_reference_is_up_to_date():
