@@ -8,7 +8,7 @@ from typing import Any
 from fpsolve.config.case_options import CaseOptions
 from fpsolve.config.fit import TUNED
 from fpsolve.config.options import brief
-from fpsolve.config.schema import OF_FIT, OF_PARTICLES, OF_REINJECTION, OF_SOURCE, OF_STATES
+from fpsolve.config.schema import OF_FIT, OF_PARTICLES, OF_REINJECTION, OF_SOURCE, OF_STATES, OF_TRANSPORT
 from fpsolve.errors import InputError, located, suggestion
 from fpsolve.expressions.formula import Formula
 from fpsolve.fields.validation import finite_jump
@@ -162,6 +162,7 @@ def check_geodesic(case: CaseOptions) -> None:
         raise InputError("a geodesic needs Cartesian axes; for a sphere or a disc, use a mesh", "grid.coordinates")
     unused |= {"boundary": case.boundary or None, "analysis": case.analysis.as_table() or None}
     _refuse(unused, "has no meaning for a geodesic")
+    refuse_axes(case, OF_TRANSPORT, "a geodesic")
     if not case.initial or not case.target:
         raise InputError("a geodesic needs both its ends", "target" if case.initial else "initial")
     if not math.isclose(case.initial.mass, case.target.mass, rel_tol=1e-12):

@@ -44,6 +44,14 @@ class TransportSolution(ABC):
         """Where paths are not straight: the error of a frame whose moments lie `excess` above their `chord`."""
 
     @abstractmethod
+    def frame_error(self, time: float) -> float:
+        """A bound on the L1 error of those masses, for ends that are exact."""
+
+    @abstractmethod
+    def kantorovich_potential(self) -> Array:
+        """δW₂²/δρ₀ in each cell, up to a constant in each region. Where ρ₀ = 0 it is the c-transform."""
+
+    @abstractmethod
     def displacement(self) -> Array:
         """T(x) − x, as (cell, axis)."""
 

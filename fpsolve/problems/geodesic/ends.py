@@ -84,6 +84,25 @@ class End:
             other, factor = self._sampled_on(Domain(coarse, np.zeros(coarse.size), 1.0)), -0.5
         return factor * (moments_of(other[0].space, other[1][None])[0] - self.moments) if other else None
 
+    @cached_property
+    def l1_error(self) -> float:
+        """Of the masses. Values at the centres are exact but for their scale, and a jump has its means."""
+        space = self.domain.space
+        if self.density.point is not None or (
+            not isinstance(space, Mesh) and self.moments[1:].trace() < space.cell_size**2 / 4
+        ):
+            return 2.0
+        if isinstance(space, Mesh) and self._finer:
+            finer = self._finer[1] / self._finer[0].space.volumes
+            return 2 * float(np.abs(finer[: space.size] * space.volumes - self.masses).sum())
+        if isinstance(space, Mesh) or (self.placed and self.placed.table):
+            return _ROUND_OFF
+        # The midpoint rule's error in the scale comes of the slopes at the sides.
+        lattice, slopes = self.domain.lattice, 0.0
+        for axis in (axis for axis, line in enumerate(lattice.lines) if line.cells > 1 and not line.periodic):
+            slopes += np.abs(np.diff(lattice.marginal(self.masses, [axis])[0])[[0, -1]]).sum()
+        return slopes / 12 + _ROUND_OFF
+
     def moments_error(self, case: Case, *, has_staircase: bool) -> Array:
         space = self.domain.space
         error = _ROUND_OFF * np.abs(self.moments)

@@ -21,7 +21,7 @@ from fpsolve.transport.solution import TransportSolution
 from fpsolve.transport.static.subcell_errors import has_gap
 from fpsolve.transport.wasserstein import Distance, solve_transport, solve_transport_on_mesh
 
-_SERIES = ("density", "velocity", "mass", "mean", "covariance", "mass_error", "mean_error", "covariance_error")
+_SERIES = ("density", "error", "velocity", "mass", "mean", "covariance", "mass_error", "mean_error", "covariance_error")
 
 
 class Solved(NamedTuple):
@@ -64,6 +64,9 @@ def prepare(case: Case, since: Checkpoint) -> Job:
     datasets["map"] = np.clip(space.wrap(space.points + moves.reshape(*space.shape, -1)), *space.bounds.T)
     if (potential := solution.brenier_potential()) is not None:
         datasets["brenier_potential"] = potential
+    potential, start = solution.kantorovich_potential(), ends[0].masses
+    mean = domain.region_totals(start * potential) / np.maximum(domain.region_totals(start), 1e-300)
+    datasets["kantorovich_potential"] = ((potential - mean) * domain.inside).reshape(space.shape)
     for name, end in zip(("initial", "target"), ends, strict=True):
         datasets[f"ends/{name}"] = (case.mass * end.masses / space.volumes).reshape(space.shape)
     assert case.times is not None
@@ -83,7 +86,9 @@ def _frames(case: Case, solved: Solved, moves: Array, times: Array) -> Stream[Bl
             moments, of_path = moments_of(space, masses[None])[0], of_path or _path_error(solved, moves, at_ends, mass)
             error = (1 - time) * of_ends[0] + time * of_ends[1] + of_path(time, moments - chord(at_ends, time))
         total = masses.sum(keepdims=True)
+        l1 = solved.solution.frame_error(time) + np.dot([1 - time, time], [end.l1_error for end in solved.ends])
         series = {
+            "error": mass * np.minimum([l1], 2),
             "density": (mass * masses / space.volumes).reshape(1, *space.shape),
             "velocity": velocity.reshape(1, *space.shape, -1),
             "mass": mass * total,

@@ -32,6 +32,12 @@ class MeshSolution(TransportSolution):
     def frame(self, time: float) -> tuple[Array, Array]:
         return self.ends[int(time)] if time in (0, 1) else self.path.masses_at(time), self._velocity(time)
 
+    def frame_error(self, time: float) -> float:
+        return 0.0 if time in (0, 1) else 2.0
+
+    def kantorovich_potential(self) -> Array:
+        return -2 * velocity_potential(self.graph, self.potentials, 0)
+
     def moments_error(self, time: float, excess: Array) -> Array:
         return self.curvature.error(time, excess)
 

@@ -4,8 +4,10 @@ The box may have periodic axes. The solver is multiscale: each Kantorovich poten
 fine. Time and memory are in proportion to the cells, and the cost is of second order in their width.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.linalg
@@ -15,6 +17,7 @@ from fpsolve.mesh.crop import Crop
 from fpsolve.mesh.interpolation import Interpolator
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.caching import cached_method
 from fpsolve.runtime.threads import in_parallel
 from fpsolve.transport.moments import chord, moments_of
 from fpsolve.transport.push_forward import push_masses
@@ -23,9 +26,13 @@ from fpsolve.transport.static.barycentric_projection import BarycentricProjectio
 from fpsolve.transport.static.dual_ascent import maximise_dual
 from fpsolve.transport.static.kantorovich import Dual, KantorovichProblem, TransportPlan
 
+if TYPE_CHECKING:
+    from fpsolve.transport.static.monge_ampere import SmoothMap
+
 _NEGLIGIBLE = 1e-14  # the mass that cutting a box to size may drop at each side
 _FAINT = 1e-13  # a cell's mass, below which round-off blurs where it goes
 _NOTICED = 1e-4  # the share of the cost that mean displacements may lack, before split cells move as two parts
+_ERROR_PER_GAP = 2  # between the frames on two grids, which is about the error itself at first order
 _COARSEST = 150  # cells
 Box = tuple[slice, ...]
 
@@ -41,12 +48,33 @@ class StaticSolution(TransportSolution):
     dual: Dual
     plan: TransportPlan
     cost: DiscreteCost
-    coarse: "StaticSolution | None"  # kept only on a periodic axis, whose moments have no other check
+    coarse: "StaticSolution | None"  # on cells half as fine
     method = "static"
 
     @cached_property
     def _source_potential(self) -> Array:
         return self.problem.c_transform(self.dual.potential, self.lattice)[0]
+
+    @cached_property
+    def smooth_map(self) -> "SmoothMap | None":
+        """Of second order, if both ends are smooth."""
+        from fpsolve.transport.static.monge_ampere import refined_map
+
+        return refined_map(self.lattice, *self.ends, -self._source_potential)
+
+    def kantorovich_potential(self) -> Array:
+        return 2 * self._source_potential.ravel()
+
+    def target_potential(self) -> Array:
+        """δW₂²/δρ₁, up to a constant. Where ρ₁ = 0 it is the c-transform."""
+        problem, transform = self.problem, self._source_potential[self.boxes[0]]
+        reverse = KantorovichProblem(problem.target, problem.target_cells, problem.source, problem.source_cells)
+        potential = (
+            reverse.c_transform(-transform, self.lattice)[0]
+            - sum(line.widths.mean() ** 2 for line in self.lattice.lines) / 24
+        )
+        np.copyto(potential[self.boxes[1]], -self.dual.potential, where=problem.target > 0)
+        return 2 * potential.ravel()
 
     def brenier_potential(self) -> Array | None:
         """ψ = |x|²/2 − vᶜ, which does not exist on a periodic axis."""
@@ -101,15 +129,39 @@ class StaticSolution(TransportSolution):
         return self.displacements[0]
 
     def frame(self, time: float) -> tuple[Array, Array]:
-        """Both ends are pushed forward to this time and blended, so that the path meets each of them smoothly."""
-        if time in (0, 1):
-            return self.ends[int(time)], self.displacements[int(time)]
+        return (self.ends[int(time)], self.displacements[int(time)]) if time in (0, 1) else self._frames(time)[:2]
+
+    def frame_error(self, time: float) -> float:
+        return 0.0 if time in (0, 1) else self._frames(time)[2]
+
+    @cached_property
+    def _frames(self) -> Callable[[float], tuple[Array, Array, float]]:
+        return cached_method(self._frame_with_error, 1)
+
+    def _frame_with_error(self, time: float) -> tuple[Array, Array, float]:
+        masses, velocity, disagreement = self._remapped(time)
+        if self.smooth_map and (smooth := self.smooth_map.pushed(time, masses, velocity))[2] < disagreement:
+            return smooth
+        if not (coarse := self._comparison):
+            return masses, velocity, 2.0
+        gap = np.abs(halved(self.lattice, masses, masses)[1] - coarse._remapped(time)[0]).sum()
+        return masses, velocity, min(_ERROR_PER_GAP * float(gap) + disagreement, 2.0)
+
+    def _remapped(self, time: float) -> tuple[Array, Array, float]:
+        """Both ends are pushed forward to this time and blended, so that the path meets each of them smoothly.
+
+        With the masses and the velocity comes the L1 distance between the two.
+        """
         shares = np.array([1 - time, time]) * self._end_weights
         shares /= shares.sum()
         parcels = [(shares[end] * masses, move, time - end) for end in (0, 1) for masses, move in self._parts[end]]
         pushed = in_parallel(lambda parcel: push_masses(self.lattice, *parcel, self.lattice), parcels)
         masses, momentum = (reduce(np.add, parts) for parts in zip(*pushed, strict=True))
-        return masses / masses.sum(), momentum / np.maximum(masses, 1e-300)[:, None]
+        early = reduce(np.add, (each for each, _ in pushed[: len(self._parts[0])]))
+        disagreement = float(
+            np.abs(early / early.sum() - (masses - early) / max(masses.sum() - early.sum(), 1e-300)).sum()
+        )
+        return masses / masses.sum(), momentum / np.maximum(masses, 1e-300)[:, None], disagreement
 
     @cached_property
     def _comparison(self) -> "StaticSolution | None":
@@ -124,7 +176,7 @@ class StaticSolution(TransportSolution):
         """From the frame on cells half as fine. Mass that crosses a seam moves the moments by a whole period."""
         if not (coarse := self._comparison):
             return np.full_like(excess, np.inf)
-        masses = coarse.frame(time)[0]
+        masses = coarse._remapped(time)[0]
         moments = moments_of(coarse.lattice, np.array([coarse.ends[0], masses, coarse.ends[1]]))
         crossing = np.zeros(self.lattice.ndim)  # the two grids may agree on it by luck
         for axis, line in enumerate(coarse.lattice.lines):
@@ -158,8 +210,7 @@ def solve_static(lattice: Lattice, source: Array, target: Array, rule: StoppingR
     # The dual is mostly the nearer side: the plan also pays for what rounding does to faint cells.
     value = max(plan.cost - 0.75 * gap, 0)
     cost = DiscreteCost(value, gap, (coarse.cost.value, *coarse.cost.coarser[:1]) if coarse else ())
-    kept = coarse if any(lattice.periodic) else None
-    return StaticSolution(lattice, (source.ravel(), target.ravel()), boxes, problem, dual, plan, cost, kept)
+    return StaticSolution(lattice, (source.ravel(), target.ravel()), boxes, problem, dual, plan, cost, coarse)
 
 
 def halved(lattice: Lattice, source: Array, target: Array) -> tuple[Lattice, Array, Array]:
