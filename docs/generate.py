@@ -18,7 +18,12 @@ from fpsolve.expressions.formula import Formula
 DOCS = Path(__file__).parent
 BEGIN, END = "<!-- keys: from docs/generate.py -->\n", "<!-- end of keys -->\n"
 
-_NAMED = {"states": ("NAME", "as `equation`"), "switching": ("FROM.TO", "formula"), "tables": ("NAME", "table file")}
+_NAMED = {
+    "states": ("NAME", "as `equation`"),
+    "switching": ("FROM.TO", "formula"),
+    "tables": ("NAME", "table file"),
+    "densities": ("…", "as `initial`, and `weight`"),
+}
 
 
 def case_reference() -> str:

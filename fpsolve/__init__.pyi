@@ -1,4 +1,6 @@
 # The public names, for type checkers and for the lazy loader. `as` marks each as exported.
+from .api.barycentres import barycentre as barycentre
+from .api.barycentres import distance_matrix as distance_matrix
 from .api.checking import check as check
 from .api.divergences import compare as compare
 from .api.divergences import divergence as divergence
@@ -37,6 +39,7 @@ from .config.equation import Equation as Equation
 from .config.grid import Axis as Axis
 from .config.grid import Grid as Grid
 from .config.particles import Particles as Particles
+from .config.samples import Samples as Samples
 from .diagnostics.divergences.comparison import Comparison as Comparison
 from .diagnostics.report import Report as Report
 from .errors import FpsolveError as FpsolveError

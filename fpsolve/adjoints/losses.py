@@ -10,6 +10,7 @@ from fpsolve.config.densities import Gaussian
 from fpsolve.discretisation.scheme import Scheme
 from fpsolve.errors import InputError, located
 from fpsolve.generators.domain import Domain
+from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
 
 _NOISE = 1e-15  # of the mass: in a cell with less, KL goes on along its tangent
@@ -53,7 +54,7 @@ def _exponents(gaussian: Gaussian, domain: Domain) -> Array:
 def evaluate_loss(loss: str | Callable[[Array], Any], masses: Array, target: Array, domain: Domain) -> LossValue:
     if callable(loss):
         return _custom(loss, masses, domain)
-    return {"kl": _kl, "l2": _l2, "likelihood": _likelihood}[loss](masses, target, domain)
+    return {"kl": _kl, "l2": _l2, "likelihood": _likelihood, "w2": _w2}[loss](masses, target, domain)
 
 
 def _kl(masses: Array, logs: Array, domain: Domain) -> LossValue:
@@ -86,6 +87,33 @@ def _likelihood(masses: Array, target: Array, domain: Domain) -> LossValue:
     logs, weights = np.log(probabilities / volumes), shares / probabilities * (masses > 0)
     value = -float(shares @ logs)
     return LossValue(value, (weights @ masses / total - weights) / total, -(logs + value) / target.sum(), 1.0)
+
+
+def _w2(masses: Array, target: Array, domain: Domain) -> LossValue:
+    """W₂², with both scaled to mass 1. It is the Kantorovich dual, whose derivatives are just its two potentials."""
+    from fpsolve.transport.solution import StoppingRule
+    from fpsolve.transport.static.solver import solve_static
+
+    if (
+        not (isinstance(lattice := domain.space, Lattice) and lattice.ndim <= 3)
+        or lattice.coordinates
+        or domain.has_walls
+    ):
+        raise InputError('"w2" needs a Cartesian grid of up to three axes, with no obstacles', "fit.loss")
+    ends = np.maximum(masses, 0), target
+    if not ends[0].any():
+        raise InputError("no mass is left in the last frame, so it has no distance from the target", "fit.loss")
+    solution = solve_static(
+        lattice, ends[0] / ends[0].sum(), target / target.sum(), StoppingRule(static_tolerance=1e-6)
+    )
+    potentials = solution.kantorovich_potential(), solution.target_potential()
+    by_masses, by_target = ((u - u @ each / each.sum()) / each.sum() for u, each in zip(potentials, ends, strict=True))
+    # The dual is the cost to the target's centres, which is more by the spread within a cell.
+    within = sum(
+        lattice.marginal(solution.ends[1], [k])[0] @ line.widths**2 / 12 for k, line in enumerate(lattice.lines)
+    )
+    spread = float(np.trace(lattice.moments(solution.ends[1][None])[1][0])) + lattice.cell_size**2
+    return LossValue(float(solution.dual.value - within), by_masses, by_target, spread)
 
 
 def _custom(loss: Callable[[Array], Any], masses: Array, domain: Domain) -> LossValue:

@@ -41,7 +41,11 @@ def scaling_at(objective: Objective, values: Array, gain: float) -> Scaling:
         visits = np.mean([each / (each.sum() or 1) for each in shares], axis=0)[objective.inside]
         scales += list(energy_unit(model.scheme) / np.sqrt(visits + 0.1 / len(visits)))
     is_inert = largest_effect < _NEGLIGIBLE and not objective.fit.potential and gain < _NEGLIGIBLE * loss.unit
-    return Scaling(np.array(scales), loss.unit, _plateau(objective.fit.loss, masses, target, is_inert=is_inert))
+    # W₂ sees how far off a density is, so one unit goes that share of the whole way, and not of the density's width.
+    reach = max(loss.value / loss.unit, 1) ** 0.5 if objective.fit.loss == "w2" else 1
+    return Scaling(
+        reach * np.array(scales), reach**2 * loss.unit, _plateau(objective.fit.loss, masses, target, is_inert=is_inert)
+    )
 
 
 def _plateau(loss: object, masses: Array, target: Array, *, is_inert: bool) -> str:

@@ -84,7 +84,7 @@ def fit_errors(objective: Objective, outcome: Minimisation, best: ForwardModel) 
 def _is_first_order(objective: Objective, best: ForwardModel) -> bool:
     """Whether the errors are of first order, or depend on where the faces happen to fall."""
     case = best.case
-    has_point = any(end and end.point is not None for end in (case.initial, case.target))
+    has_point = any(end and end.is_atomic for end in (case.initial, case.target))
     return objective.moves_jump or has_point or best.domain.has_walls
 
 

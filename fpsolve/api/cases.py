@@ -9,6 +9,7 @@ from fpsolve.api.fipy_grids import grid_of
 from fpsolve.config.case import Case
 from fpsolve.config.densities import Density, Gaussian
 from fpsolve.config.grid import Grid
+from fpsolve.config.samples import Samples
 from fpsolve.errors import located
 from fpsolve.fields.table import Table
 from fpsolve.io.cases.reading import with_files_read
@@ -16,7 +17,7 @@ from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
 
 PathLike = str | os.PathLike[str]
-DensityLike = Gaussian | Density | str | Callable[..., Any] | Array | Table
+DensityLike = Gaussian | Density | Samples | str | Callable[..., Any] | Array | Table
 
 
 class FiPyMesh(Protocol):

@@ -100,6 +100,7 @@ class Analysis(Options):
         for key, points in (listed | {"spectrum.omegas": self.spectrum and self.spectrum.omegas}).items():
             if isinstance(points, tuple) and not (0 < len(points) <= MAX_POINTS and max(map(abs, points)) < 1e100):
                 raise InputError(f"must be 1 to {MAX_POINTS:,} numbers, each less than 1e100 in size", key)
-        if self.reference and self.reference.point:
-            raise InputError("has no density, so every divergence from it is infinite", "reference.point")
+        if self.reference and self.reference.is_atomic:
+            key = "reference.point" if self.reference.point else "reference.samples"
+            raise InputError("has no density, so every divergence from it is infinite", key)
         return self

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from fpsolve.config import combinations, measurement_rules, model_rules
+from fpsolve.config import barycentre_rules, combinations, measurement_rules, model_rules
 from fpsolve.config.case_options import CaseOptions, Time
 from fpsolve.config.fit import TUNED, Fit
 from fpsolve.config.options import Options, using_parameters
@@ -81,7 +81,10 @@ class Case(CaseOptions):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.kind == "geodesic":
+        barycentre_rules.check_densities(self)
+        if self.kind == "barycentre":
+            barycentre_rules.check_barycentre(self)
+        elif self.kind == "geodesic":
             combinations.check_geodesic(self)
         else:
             combinations.check_evolution(self)
@@ -94,11 +97,10 @@ class Case(CaseOptions):
         names = self.space.names
         for name in self.parameters.keys() & set(names):
             raise InputError("an axis has this name too", f"parameters.{name}")
-        for name, end in (
-            ("initial", self.initial),
-            ("target", self.target),
-            ("analysis.reference", self.analysis.reference),
-        ):
+        ends = [(name, end) for name, end, _ in self.stated_ends]
+        for name, end in (*ends, ("analysis.reference", self.analysis.reference)):
+            if end and end.samples and (count := end.samples.points.shape[1]) != len(names):
+                raise InputError(f"needs one column per axis ({', '.join(names)}), not {count}", f"{name}.samples")
             key, place = ("gaussian.mean", end.gaussian.mean) if end and end.gaussian else ("point", end and end.point)
             if isinstance(place, tuple) and len(place) != len(names):
                 raise InputError(f"needs one number per axis ({', '.join(names)}), not {len(place)}", f"{name}.{key}")

@@ -11,7 +11,7 @@ from pydantic import PrivateAttr, StrictStr, model_validator
 
 from fpsolve.config.analysis import Analysis
 from fpsolve.config.boundary import Conditions, patches_of
-from fpsolve.config.densities import Density
+from fpsolve.config.densities import Density, WeightedDensity
 from fpsolve.config.equation import Equation
 from fpsolve.config.fit import Fit
 from fpsolve.config.grid import Grid, MeshFile
@@ -123,7 +123,7 @@ class CaseOptions(Options):
     """Each is valid by itself. `Case` also checks that they go together."""
 
     title: StrictStr = option(default="", description="Shown in summaries and figures.")
-    kind: Literal["evolution", "geodesic"] = option(default="evolution", description="What to solve.")
+    kind: Literal["evolution", "geodesic", "barycentre"] = option(default="evolution", description="What to solve.")
     parameters: dict[str, Number] = option(default={}, description="Names for use in any formula, and in one another.")
     grid: Grid = option(default_factory=Grid, description="Optional where a table gives the points.")
     mesh: MeshFile | None = option(
@@ -148,6 +148,10 @@ class CaseOptions(Options):
         default=None, description="The density at t = 0. Optional without `[time]`, or with a source."
     )
     target: Density | None = option(default=None, description="A geodesic's density at t = 1, or what a fit aims at.")
+    densities: Annotated[tuple[WeightedDensity, ...], Kind("list of tables")] = option(
+        default=(),
+        description="Those of a [barycentre](barycentres.md), each with the keys of `initial` and a `weight`.",
+    )
     time: Time | None = option(default=None, description="Without it, only the steady state and `analysis` are found.")
     observables: Annotated[dict[str, Spatial], Kind("table of formulas")] = option(
         default={}, description="Functions f by name, whose integrals ∫ f P are [measured](measurements.md)."
@@ -195,7 +199,7 @@ class CaseOptions(Options):
     @property
     def mass(self) -> float:
         """The unit in which the solvers count masses."""
-        return self.initial.mass if self.initial else 1.0
+        return next((each.mass for each in (self.initial, *self.densities) if each), 1.0)
 
     @property
     def initial_mass(self) -> float:
@@ -213,7 +217,7 @@ class CaseOptions(Options):
     @property
     def given_tables(self) -> list[Table]:
         """As they were given. Without a grid, the first that has coordinates gives the cells."""
-        options = self.equation, self.initial, self.target, self.grid, self.analysis, self.boundary
+        options = self.equation, self.initial, self.target, self.densities, self.grid, self.analysis, self.boundary
         return list(_tables_in((*options, self.states, self.switching, self.tables, self.observables)))
 
     @cached_property
@@ -353,13 +357,25 @@ class CaseOptions(Options):
         """The terms' coefficients, the domain, the start, the target, the sets and what is measured."""
         given = (*self.terms.coefficients, *self.sets.values(), self.inside, self.start_density, self.target_density)
         measured = *self.observed.values(), *self.fluctuating.values(), self.reference_density, *self.reference_shares
-        return [field for field in (*given, *self.start_shares, *measured) if field]
+        return [
+            field
+            for field in (*given, *self.start_shares, *measured, *(each[2] for each in self._listed_ends))
+            if field
+        ]
 
     @property
     def stated_ends(self) -> list[tuple[str, Density, Field | None]]:
-        """The start and the target, where given: each with its key, and its formula, function or table."""
+        """The start, the target and any `densities`: each with its key, and its formula, function or table."""
         ends = ("initial", self.initial, self.start_density), ("target", self.target, self.target_density)
-        return [(key, end, placed) for key, end, placed in ends if end]
+        return [(key, end, placed) for key, end, placed in (*ends, *self._listed_ends) if end]
+
+    @cached_property
+    def _listed_ends(self) -> list[tuple[str, Density, Field | None]]:
+        keys = (f"densities[{k}]" for k in range(len(self.densities)))
+        return [
+            (key, each, self._field(each.density, f"{key}.density"))
+            for key, each in zip(keys, self.densities, strict=True)
+        ]
 
     @cached_property
     def claimed_rate(self) -> float | None:

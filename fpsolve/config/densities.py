@@ -10,7 +10,8 @@ from pydantic import Field as option
 from pydantic import model_validator
 
 from fpsolve.config.introspection import Kind
-from fpsolve.config.options import Matrix, Numbers, Options, Positive, Spatial, table_as
+from fpsolve.config.options import Matrix, NotNegative, Numbers, Options, Positive, Spatial, table_as
+from fpsolve.config.samples import Samples
 from fpsolve.errors import InputError
 from fpsolve.runtime.arrays import Array
 
@@ -72,7 +73,7 @@ class Gaussian(Options):
 
 
 class Density(Options):
-    """A start or a target: one of `gaussian`, `density` or `point`, scaled so that ∫ P = `mass` within the domain.
+    """A start or a target: one of `gaussian`, `density`, `point` or `samples`, scaled so that ∫ P = `mass`.
 
     Parameters
     ----------
@@ -90,7 +91,7 @@ class Density(Options):
     array([[4., 4., 0., 0.]])
     """
 
-    alternatives = (("gaussian",), ("density",), ("point",))
+    alternatives = (("gaussian",), ("density",), ("point",), ("samples",))
 
     gaussian: Gaussian | None = option(default=None, description="A normal density.")
     density: Annotated[Spatial, table_as("density")] | None = option(
@@ -99,6 +100,10 @@ class Density(Options):
     )
     point: Numbers | None = option(
         default=None, description="All the mass at one point, shared by the cells around it."
+    )
+    samples: Annotated[Samples, Kind("file of points", "Samples")] | None = option(
+        default=None,
+        description='[Points](barycentres.md#samples), as in `{ file = "points.csv", weights = "count" }`.',
     )
     mass: Positive = option(default=1.0, description="The total mass.")
     shares: Annotated[dict[str, Spatial], Kind("table of formulas", "Mapping")] | None = option(
@@ -112,10 +117,21 @@ class Density(Options):
 
     @classmethod
     def of(cls, value: Any) -> Density:
-        """The density that a Gaussian, a formula, a function, an array or a table stands for."""
+        """The density that a Gaussian, samples, a formula, a function, an array or a table stands for."""
         if isinstance(value, Density):
             return value
-        return cls(gaussian=value) if isinstance(value, Gaussian) else cls(density=value)
+        return cls(**{{Gaussian: "gaussian", Samples: "samples"}.get(type(value), "density"): value})
+
+    @property
+    def is_atomic(self) -> bool:
+        """Whether its mass lies at points, which no cells resolve."""
+        return self.point is not None or self.samples is not None
+
+
+class WeightedDensity(Density):
+    """One of the densities of a barycentre."""
+
+    weight: NotNegative = option(default=1.0, description="The weights are scaled to sum to 1.")
 
 
 def Point(*coordinates: float | str | ArrayLike, mass: float = 1.0) -> Density:

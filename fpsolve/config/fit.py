@@ -13,7 +13,7 @@ from fpsolve.errors import InputError, suggestion
 
 # The tables in which a fit follows its parameters.
 TUNED = ("equation", "states", "switching", "boundary", "initial", "target")
-LOSSES = ("kl", "l2", "likelihood", "exit_times")
+LOSSES = ("kl", "l2", "likelihood", "w2", "exit_times")
 MAX_PARAMETERS = 1000
 
 
@@ -43,7 +43,8 @@ class Fit(Options):
     potential: Flag = option(default=False, description="Tune the potential's value in every cell as well.")
     loss: Annotated[str | Callable[..., Any], PlainValidator(_loss), Kind("name")] = option(
         default="kl",
-        description='`"kl"`, KL(P‖target); `"l2"`, ∫ (P − target)²; `"likelihood"`, −∫ target · log P; or '
+        description='`"kl"`, KL(P‖target); `"l2"`, ∫ (P − target)²; `"likelihood"`, −∫ target · log P; '
+        '`"w2"`, W₂² from the target; or '
         '[`"exit_times"`](exit-times.md), the mean of −log outflow over the trials.',
     )
     data: Trials | None = option(default=None, description='For `"exit_times"`: the trials.')

@@ -17,6 +17,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Pla
 
 from fpsolve.config.column import Column
 from fpsolve.config.introspection import Kind, signature_of, with_keywords, with_parameters
+from fpsolve.config.samples import Samples
 from fpsolve.errors import InputError, suggestion
 from fpsolve.expressions.formula import CONSTANTS, NAME, Formula
 from fpsolve.fields.stated import SpatialValue
@@ -126,6 +127,8 @@ def _plain(value: Any) -> Any:
             return value.text
         case Table(file=str(file), source=source, along=along):
             return (source.options if source else {}) | {"file": file} | ({"along": list(along)} if along else {})
+        case Samples():
+            return dict(value.stated)
         case Column(title=title):
             return title or "<array>"
         case Mesh(file=str(file)):

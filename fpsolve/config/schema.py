@@ -47,6 +47,7 @@ OF_SOURCE = dict.fromkeys(("produced", "production"), ("time",))
 OF_STATES = {"state": ("state",), "population": ("time", "state")}
 OF_REINJECTION = {"waiting": ("time",)}
 OF_TRANSPORT = {"kantorovich_potential": (SPACE,)}
+OF_BARYCENTRE = {"barycentre": (SPACE,), "cost": ()}
 OF_PERIOD = {"steady_density": (SPACE,)}
 OF_ANALYSIS: dict[str, dict[str, tuple[str, ...]]] = {  # by the key that asks for them
     "thermodynamics": {
@@ -64,7 +65,9 @@ OF_ANALYSIS: dict[str, dict[str, tuple[str, ...]]] = {  # by the key that asks f
     "best_rate": {"best_rate": (), "worst_start": (SPACE,)},
 }
 _OF_FEATURES = reduce(
-    or_, OF_ANALYSIS.values(), OF_FIT | OF_PARTICLES | OF_SOURCE | OF_STATES | OF_REINJECTION | OF_TRANSPORT
+    or_,
+    OF_ANALYSIS.values(),
+    OF_FIT | OF_PARTICLES | OF_SOURCE | OF_STATES | OF_REINJECTION | OF_TRANSPORT | OF_BARYCENTRE,
 )
 _BY_SINK = ("absorbed_", "outflow_")  # each followed by the name of a term that takes mass
 _STEADY = ("mass", "mean", "covariance", "free_energy", "kl", "l1", "fisher")

@@ -51,6 +51,10 @@ STATEMENTS = {
         "Particles",
         "The particles are a sample of the density: each box holds its share of them, within Bernstein's bound.",
     ),
+    "mean_of_means": (
+        "Mean of the means",
+        "On a convex domain, a barycentre's mean is the weighted mean of the means.",
+    ),
     "endpoints": ("End points", "The path starts at the initial density and ends at the target."),
     "continuity": ("Continuity equation", "The velocity b carries each frame to the next: ∂P/∂t + ∇·(Pb) = 0."),
     "constant_speed": (

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from fpsolve.config.densities import Density, Gaussian
+from fpsolve.discretisation.binning import binned
 from fpsolve.discretisation.nodes import shares_at
 from fpsolve.errors import InputError, located
 from fpsolve.fields.cell_values import cell_values
@@ -41,7 +42,7 @@ def sample_masses(
     With `roughly` the cells that a jump cuts get fewer samples, which are enough for an error estimate.
     With `edges` at which the noise vanishes, a formula is integrated along their axes, and the `nodes` share a point.
     """
-    with located("gaussian" if density.gaussian else "density" if placed is not None else "point"):
+    with located(next(key for (key,) in density.alternatives if getattr(density, key) is not None)):
         if placed and placed.table:
             masses = _table(placed.table, domain)
         elif placed:
@@ -51,6 +52,8 @@ def sample_masses(
             )
         elif density.gaussian:
             masses = _gaussian(density.gaussian, domain, nodes)
+        elif density.samples:
+            masses = binned(density.samples, domain).masses
         else:
             masses = _point(np.array(density.point), domain, smooth_point, nodes)
         kept = masses * domain.inside

@@ -74,7 +74,7 @@ def _refine_mesh(
     kind: type[AnyLevel], case: Case, mesh: Mesh, times: Array, observables: Observables[AnyLevel]
 ) -> tuple[Solution[AnyLevel], GridHierarchy[AnyLevel]]:
     goal = 0.8 * (case.solver.accuracy or 0) / case.mass  # since the estimate is itself uncertain
-    is_rough = bool(case.initial and case.initial.point) or len(cells_cut_by_jumps(case.start_density, mesh)) > 0
+    is_rough = bool(case.initial and case.initial.is_atomic) or len(cells_cut_by_jumps(case.start_density, mesh)) > 0
     refinements = 0
     while True:
         solution, hierarchy = solve_on(kind, case, mesh, times, observables)
@@ -238,7 +238,12 @@ def _is_rough(case: Case, probe: Level) -> bool:
         return True
     if not terms.is_linear or terms.reinjections or terms.walls or any(isinstance(term, Reset) for term in terms):
         return True
-    if domain.has_walls or len(domain.barrier_faces) or len(probe.upscaled_cells):
+    if (
+        domain.has_walls
+        or len(domain.barrier_faces)
+        or len(probe.upscaled_cells)
+        or (case.initial and case.initial.samples)
+    ):
         return True
     start, (potential, *others) = case.start_density, terms.coefficients
     return (

@@ -140,7 +140,7 @@ def _has_finer_level(case: Case, own: Level) -> bool:
 
 
 def has_rough_start(case: Case, level: Level) -> bool:
-    is_point = case.initial is not None and case.initial.point is not None
+    is_point = case.initial is not None and case.initial.is_atomic
     return is_point or len(cells_cut_by_jumps(case.start_density, level.lattice)) > 0
 
 

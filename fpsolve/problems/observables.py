@@ -273,4 +273,4 @@ def _entropy(share: Array) -> Array:
 
 def error_of_point(case: Case, frames: Frames) -> Array:
     """A point's entropy is infinite, and any value on cells is as wrong as can be."""
-    return np.where((frames.time == 0) & bool(case.start_point), np.inf, 0)
+    return np.where((frames.time == 0) & bool(case.start_point or (case.initial and case.initial.samples)), np.inf, 0)

@@ -22,6 +22,9 @@ def measured_rows(result: Record) -> dict[str, str]:
         if result.has_quantity(name):
             chosen = np.unique(np.linspace(0, len(result[points]) - 1, _MOST_POINTS).round().astype(int)).tolist()
             rows[label] = ", ".join(f"{shown(result, name, k, 5)} at {result[points][k]:.4g}" for k in chosen)
+    if result.attrs["kind"] == "barycentre":
+        rows["cost"] = f"Σ weight · W₂² = {shown(result, 'cost')}, over {len(result['ends/weights']):,} densities"
+        rows["error"] = f"at most about {result.barycentre_error:.1e} in L1"
     if result.has_quantity("score") and result.frames_done:
         rows["score"] = f"its error is about {result.score_error[-1]:.1e} in the last frame, on average under P"
     if result.has_quantity("best_rate"):
@@ -37,7 +40,7 @@ def worst_start(result: Record) -> str:
     masses, steady = ((each * result.volume).ravel() for each in (result.worst_start, result.equilibrium))
     steady = steady / steady.sum()
     place = result.sampled_domain.space.describe_cell(int(np.argmax(masses - steady)) % result.volume.size)
-    return f"in which {np.maximum(masses - steady, 0).sum():.2g} of the steady state's mass has moved towards {place}"
+    return f"in which {np.maximum(masses - steady, 0).sum():.2g} of the mass is out of place, most of all near {place}"
 
 
 def _sides_that_set_the_rate(result: Record) -> list[str]:

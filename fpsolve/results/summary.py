@@ -78,7 +78,7 @@ def _in_l1(error: float) -> str:
 
 
 def _first_and_last(result: Record, name: str, digits: int = 6) -> str:
-    is_point = result.time[0] == 0 and result.stated("initial", "point")
+    is_point = result.time[0] == 0 and (result.stated("initial", "point") or result.stated("initial", "samples"))
     first = "infinite" if is_point and error_of(result, name, 0) == math.inf else shown(result, name, 0, digits)
     return f"{first} at first, {shown(result, name, -1, digits)} at last"
 

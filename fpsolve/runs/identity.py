@@ -18,6 +18,7 @@ from fpsolve.config.case import Case
 from fpsolve.config.column import Column
 from fpsolve.config.fit import TUNED
 from fpsolve.config.options import Options, brief, stated_values
+from fpsolve.config.samples import Samples
 from fpsolve.expressions.formula import Formula
 from fpsolve.fields.table import Table
 from fpsolve.io.results.checkpoints import leaves
@@ -115,6 +116,8 @@ def input_files(case: Case) -> dict[str, str]:
     """Those of its tables. No output has a mesh file's suffix."""
     tables = (each for _, each in _inputs(case, "") if isinstance(each, Table))
     files = {os.path.realpath(each.file): each.source.digest.hex() for each in tables if each.file and each.source}
+    named = (end.samples.stated["file"] for _, end, _ in case.stated_ends if end.samples)
+    files |= {os.path.realpath(file): "" for file in named if file != "<array>"}
     if case.fit and case.fit.data and (trials := case.fit.data.file):
         files[os.path.realpath(trials)] = ""
     return files
@@ -143,6 +146,8 @@ def _inputs(value: Any, key: str) -> Iterator[tuple[str, Table | Mesh | Array | 
                 yield from _inputs(item, f"{key}[{place}]")
         case Table() | Mesh() | np.ndarray():
             yield key, value
+        case Samples():
+            yield key, np.column_stack([value.points, value.weights])
         case Column():
             yield key, value.values
         case _ if callable(value) and not isinstance(value, Formula):

@@ -59,4 +59,6 @@ def with_files(table: Mapping[str, Any], change: Callable[[Any], Any], depth: in
                 changed[key] = change(value)
             elif isinstance(value, Mapping) and depth and key not in _NAMED_BY_USERS:
                 changed[key] = with_files(value, change, depth - 1)
+            elif key == "densities" and isinstance(value, list):
+                changed[key] = [with_files(each, change, 1) if isinstance(each, Mapping) else each for each in value]
     return changed

@@ -13,7 +13,7 @@ _MOST_ENTRIES = 6
 def main_figures(result: Result, report: Report | None) -> dict[str, float]:
     """The most telling come first. Those that run in time are the last finished frame's."""
     found: dict[str, Any] = {}
-    for name in ("w2", "w2_squared", "rate", "best_rate"):
+    for name in ("w2", "w2_squared", "rate", "best_rate", "cost"):
         found |= _entry(result, name, name)
     found |= _measurements(result)
     if result.has_quantity("fit_loss"):

@@ -16,7 +16,7 @@ from fpsolve.io.files.writing import replacing
 from fpsolve.io.results.hdf5 import move_aside
 from fpsolve.results.formatting import printable
 from fpsolve.runtime.arrays import Array
-from fpsolve.sweeps.outcome import Member
+from fpsolve.sweeps.outcome import EXIT_STATUSES, Member
 
 # What a spreadsheet would take for a formula, or for a number, a date or a truth value.
 _NOT_READ_AS_TEXT = re.compile(r"\s*([-=+@＝＋－＠'].*|[-+\d\s.,:/%$()e]*\d[\s%)]*|true|false)", re.IGNORECASE)
@@ -44,7 +44,9 @@ class Summary:
 
     @property
     def exit_status(self) -> int:
-        return max(member.exit_status for member in self.members)
+        """The highest of any run. If all are complete, a failed check outranks an undecided claim."""
+        of_runs = max(EXIT_STATUSES[member.outcome.status] for member in self.members)
+        return of_runs or min((member.exit_status for member in self.members if member.exit_status), default=0)
 
     @property
     def figures(self) -> list[str]:

@@ -128,8 +128,12 @@ def quick_distance(lattice: Lattice, source: Array, target: Array) -> Distance:
     """A quick W₂ on a convex domain: on a coarser grid if this one is large, and after only a few iterations."""
     while lattice.size > _QUICK_CELLS:
         lattice, source, target = halved(lattice, source, target)
-    solution = solve_static(lattice, source, target, _QUICK_RULE)
-    error = solution.cost.duality_gap + _grid_error(solution) + width_error(lattice, source, target)
+    return static_distance(solve_static(lattice, source, target, _QUICK_RULE))
+
+
+def static_distance(solution: StaticSolution) -> Distance:
+    """Whether or not its duality gap has closed, which counts in the error."""
+    error = solution.cost.duality_gap + _grid_error(solution) + width_error(solution.lattice, *solution.ends)
     return Distance(solution.cost.value, error)
 
 

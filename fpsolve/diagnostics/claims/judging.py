@@ -119,5 +119,7 @@ def judge(text: str, sides: Sides) -> Claim:
     refinement = _MARGIN * np.sqrt(error / np.maximum(np.abs(margin), _TIGHT * sizes))[frames].max()
     if np.isfinite(refinement):
         return replace(claim, refinement=float(refinement))
-    reason = "its error has no bound, as that of KL has none at a point start; begin the frames after t = 0"
+    reason = (
+        "its error has no bound, as KL's has none at a point start; begin the frames at some s > 0, and write t - s"
+    )
     return replace(claim, reason=reason)

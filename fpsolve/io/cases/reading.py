@@ -57,6 +57,11 @@ def with_files_read(case: dict[str, Any], folder: Path) -> dict[str, Any]:
 
         trials = _read(partial(read_trials, stated=data), data["file"], folder, "fit.data")
         case = with_value(case, ["fit", "data"], trials)
+    if isinstance(listed := case.get("densities"), list | tuple):
+        case = case | {"densities": [_listed_density(case, each, k, folder) for k, each in enumerate(listed)]}
+    for end in ("initial", "target"):
+        if isinstance(given := _at(case, (end, "samples")), Mapping):
+            case = with_value(case, [end, "samples"], _samples(case, given, f"{end}.samples", folder))
     places: list[tuple[tuple[str, ...], Role]] = [(("equation", "potential"), "potential")]
     places += [(("states", name, "potential"), "potential") for name in _keys(case, "states")]
     places += [((end, "density"), "density") for end in ("initial", "target")]
@@ -75,6 +80,27 @@ def with_files_read(case: dict[str, Any], folder: Path) -> dict[str, Any]:
                 periods = {line.name: line.length for line in table.lattice.lines if line.periodic}
                 domain = StatedCells(table.lattice.names, table.lattice.shape, periods)
     return case
+
+
+def _listed_density(case: dict[str, Any], given: Any, number: int, folder: Path) -> Any:
+    """It is read as a start would be."""
+    cells = {key: case[key] for key in ("parameters", "grid", "mesh") if key in case}
+    try:
+        return with_files_read(cells | {"initial": given}, folder)["initial"]
+    except InputError as error:
+        error.key = error.key.replace("initial", f"densities[{number}]", 1)
+        raise
+
+
+def _samples(case: dict[str, Any], given: Mapping[str, Any], key: str, folder: Path) -> Any:
+    from fpsolve.io.tables.samples import read_samples
+
+    if not isinstance(given.get("file"), str | os.PathLike):
+        raise InputError('this is required, as in { file = "points.csv" }', f"{key}.file")
+    with located("parameters"):
+        parameters = resolve(case.get("parameters", {}))
+    with using_parameters(parameters):
+        return _read(partial(read_samples, stated=given, axes=_domain(case).names), given["file"], folder, key)
 
 
 def _table(given: Mapping[str, Any], key: str, role: Role, domain: StatedCells, folder: Path) -> Table:

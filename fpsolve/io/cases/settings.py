@@ -42,6 +42,8 @@ def apply_settings(table: dict[str, Any], settings: list[tuple[list[str], Any]])
             raise InputError(f"unknown key; did you mean 'parameters.{path[0]}'?", path[0])
         if is_boundary_option(path):
             path, value = path[:2], _condition(table.get("boundary"), path[1], path[2], value)
+        elif len(path) > 2 and path[0] == "densities":
+            path, value = path[:1], _densities(table.get("densities"), path, value)
         elif len(path) == 4 and path[0] == "boundary" and path[2].isdecimal():
             path, value = path[:2], _patches(table.get("boundary"), path, value)
         table = with_value(table, path, value, Case.excluded_keys(path))
@@ -69,6 +71,13 @@ def _patches(boundaries: Any, path: list[str], value: Any) -> list[Any]:
     if not (isinstance(stated, list) and number < len(stated)):
         raise InputError(f"has no patch {number}; they count from 0", f"boundary.{side}")
     return [*stated[:number], _condition({side: stated[number]}, side, key, value), *stated[number + 1 :]]
+
+
+def _densities(stated: Any, path: list[str], value: Any) -> list[Any]:
+    if not (isinstance(stated, list) and path[1].isdecimal() and (number := int(path[1])) < len(stated)):
+        raise InputError(f"has no entry {path[1]}; they count from 0, as in densities[0].weight", "densities")
+    changed = with_value(stated[number], path[2:], value, Case.excluded_keys(["initial", *path[2:]]))
+    return [*stated[:number], changed, *stated[number + 1 :]]
 
 
 def with_value(table: Any, path: list[str], value: Any, excluded_keys: Collection[str] = ()) -> Any:

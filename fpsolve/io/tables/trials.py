@@ -21,7 +21,7 @@ def read_trials(path: Path, stated: Mapping[str, Any]) -> dict[str, Any]:
     if (decimal := stated.get("decimal")) not in (None, ".", ","):
         raise InputError(f'decimal must be "." or ",", not {brief(decimal)}')
     with located(file=path):
-        table = _Table(read_rows(text, decimal), stated.get("time"))
+        table = TitledColumns(read_rows(text, decimal), stated.get("time"), "trial")
         found: dict[str, Any] = {"file": str(path.parent.resolve() / path.name)}
         found |= {
             key: read(stated[key]) for key, read in (("time", table.numbers), ("side", table.words)) if key in stated
@@ -31,40 +31,42 @@ def read_trials(path: Path, stated: Mapping[str, Any]) -> dict[str, Any]:
     return dict(stated) | found
 
 
-class _Table:
-    def __init__(self, rows: Rows, time: Any) -> None:
-        self._rows, self._places = rows, rows.places()
-        self._lines = len(rows.heading) + 1 + np.array(self._places)
+class TitledColumns:
+    """The row of titles is the one that has the `expected` title, or else the last. Each later row is one `thing`."""
+
+    def __init__(self, rows: Rows, expected: Any, thing: str) -> None:
+        self._rows, self._places, self._thing = rows, rows.places(), thing
+        self._lines = len(rows.heading) + 1 + np.array(self._places) if rows.body else None
         every = enumerate((split(line.lstrip("#% "), rows.separator) for line in rows.heading), 1)
         # R writes no title above the names of its rows.
         headings = {line: cells for line, cells in every if any(cells) and rows.width - 1 <= len(cells)}
-        own = max(headings, key=lambda line: (time in headings[line], line), default=0)
+        own = max(headings, key=lambda line: (expected in headings[line], line), default=0)
         for line in (line for line in headings if line > own and not rows.heading[line - 1].startswith(("#", "%"))):
             raise InputError(
-                f"line {line}: the column {time} holds no number; leave out such a trial, or a row of units"
+                f"line {line}: the column {expected} holds no number; leave out such a {thing}, or a row of units"
             )
         titles = headings.get(own, [])
-        self._titles = [""] * (rows.width - len(titles)) + titles
+        self.titles = ([""] * (rows.width - len(titles)) + titles)[: rows.width]
 
     def numbers(self, title: Any) -> Column:
-        index = self._index(title)
+        index = self.index(title)
         if index in self._rows.bad_cells:
             row, cell = self._rows.bad_cells[index]
             found = f"holds {brief(cell)}, not a number" if cell else "is empty"
-            self._rows.refuse(row, f"the column {title} {found}; leave such a trial out")
+            self._rows.refuse(row, f"the column {title} {found}; leave such a {self._thing} out")
         return Column(self._rows.numbers[:, index], title, self._lines)
 
     def words(self, title: Any) -> Column:
-        index, rows = self._index(title), self._rows
+        index, rows = self.index(title), self._rows
         cells = (split(rows.body[place], rows.separator) for place in self._places)
         return Column(np.array([row[index] if index < len(row) else "" for row in cells]), title, self._lines)
 
-    def _index(self, title: Any) -> int:
+    def index(self, title: Any) -> int:
         if isinstance(title, int) and not isinstance(title, bool) and 1 <= title <= self._rows.width:
             return title - 1
         if not isinstance(title, str):
             raise InputError(f"a column is a title, or a number from 1 to {self._rows.width}, not {brief(title)}")
-        titles = self._titles[: self._rows.width]
+        titles = self.titles
         if titles.count(title.strip()) > 1:
             raise InputError(f"two columns have the title {brief(title)}; give the number of one")
         if title.strip() not in titles:

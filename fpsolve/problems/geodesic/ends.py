@@ -8,6 +8,7 @@ import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.config.densities import Density
+from fpsolve.discretisation.binning import binned
 from fpsolve.discretisation.initial import sample_masses
 from fpsolve.errors import InputError
 from fpsolve.fields.field import Field
@@ -69,6 +70,10 @@ class End:
     def correction(self) -> Array | None:
         """The true moments less the sampled ones, where another sampling can tell at little cost."""
         space = self.domain.space
+        if samples := self.density.samples:
+            points = space.wrap(samples.points)
+            offsets = points - (mean := samples.weights @ points)
+            return np.vstack([mean, offsets.T * samples.weights @ offsets]) - self.moments
         if self.density.point is not None:
             place = space.wrap(np.array(self.density.point, float))
             return np.vstack([place, np.zeros((space.ndim, space.ndim))]) - self.moments
@@ -88,7 +93,7 @@ class End:
     def l1_error(self) -> float:
         """Of the masses. Values at the centres are exact but for their scale, and a jump has its means."""
         space = self.domain.space
-        if self.density.point is not None or (
+        if self.density.is_atomic or (
             not isinstance(space, Mesh) and self.moments[1:].trace() < space.cell_size**2 / 4
         ):
             return 2.0
@@ -153,3 +158,15 @@ def cost_error(first: End, second: End) -> float:
 
     corrected = squared_distance(first.moments + first.correction, second.moments + second.correction)
     return abs(corrected - squared_distance(first.moments, second.moments))
+
+
+def binning_error(first: End, second: End, cost: float) -> float:
+    """How far W₂² of any samples themselves can be from this `cost`, by the triangle inequality.
+
+    On a convex domain the means' part of the cost is known, and only the rest can change.
+    """
+    domain = first.domain
+    moved = sum(binned(end.density.samples, domain).distance for end in (first, second) if end.density.samples)
+    if domain.space.is_convex and not domain.has_walls:
+        cost = max(cost - float(np.sum((first.moments[0] - second.moments[0]) ** 2)), 0)
+    return moved * (2 * cost**0.5 + moved)

@@ -11,7 +11,7 @@ from fpsolve.discretisation.potential import sample_domain
 from fpsolve.errors import located
 from fpsolve.generators.domain import Domain
 from fpsolve.integrators.state import Checkpoint, SolverState
-from fpsolve.problems.geodesic.ends import End, cost_error
+from fpsolve.problems.geodesic.ends import End, binning_error, cost_error
 from fpsolve.problems.job import Block, Job
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream, prefetch
@@ -35,13 +35,23 @@ class Solved(NamedTuple):
 
 
 def solve(case: Case) -> Solved:
-    assert case.initial and case.target and case.times is not None
-    domain, ends, cut = sample_domain(case, case.space), [], np.zeros(0, np.int64)
+    assert case.times is not None
+    first, second = sampled_ends(case)
+    return solve_between(case, first, second, 2 if case.time and case.time.at else len(case.times))
+
+
+def sampled_ends(case: Case) -> list[End]:
+    domain, ends = sample_domain(case, case.space), []
     for key, end, placed in case.stated_ends:
         with located(key):
             ends.append(End(end, placed, domain, sample_masses(end, placed, domain)))
-    source, target = (end.masses for end in ends)
-    frames = 2 if case.time and case.time.at else len(case.times)
+    return ends
+
+
+def solve_between(case: Case, first: End, second: End, frames: int = 2) -> Solved:
+    """On the case's cells. Steps in time fall on so many even `frames`."""
+    domain, ends, cut = first.domain, [first, second], np.zeros(0, np.int64)
+    source, target = first.masses, second.masses
     of_sampling = prefetch(cost_error(*pair) for pair in [ends])  # while the solution is found
     if case.mesh:
         solution, unit = solve_transport_on_mesh(domain, case.mesh.file, source, target, frames)
@@ -52,7 +62,7 @@ def solve(case: Case) -> Solved:
         solution, unit = solve_transport(domain, source, target, cut, dynamic=dynamic, frames=frames, resampled=finer)
     if np.array_equal(source, target):  # the solution's cost is round-off
         unit = Distance(0.0, 0.0)
-    error = max(unit.w2_squared_error, next(of_sampling))
+    error = max(unit.w2_squared_error, next(of_sampling)) + binning_error(ends[0], ends[1], unit.w2_squared)
     return Solved(domain, ends, solution, Distance(case.mass * unit.w2_squared, case.mass * error), len(cut) > 0)
 
 

@@ -32,7 +32,7 @@ def maximise_dual(
             break
         if precondition is None or stalls or step % _REFRESH == 0:
             precondition = _preconditioner(problem, dual)
-        gradient = dual.pushed - problem.target
+        gradient, before = dual.pushed - problem.target, dual.value
         if better := _line_search(problem, dual, gradient, _direction(gradient, history, precondition)):
             move, change = better.potential - dual.potential, dual.pushed - better.pushed
             if np.vdot(move, change) > 0:
@@ -43,7 +43,9 @@ def maximise_dual(
             stalls += 1
         if stalls or step % _REOPEN == 0:
             dual = _with_empty_cells_opened(problem, dual)
-        plan = min(plan, problem.plan(dual), key=lambda each: each.value)
+        # While the dual still rises by more than the gap that is allowed, no plan could close that.
+        if dual.value - before < allowed_gap(plan, step) or step % _REOPEN == 0 or step == steps:
+            plan = min(plan, problem.plan(dual), key=lambda each: each.value)
     return dual, plan
 
 

@@ -63,7 +63,7 @@ class KantorovichProblem:
             rows = np.ascontiguousarray(potential).reshape(-1, y.cells)
             transform, preimage = np.empty((len(rows), x.cells)), np.empty((len(rows), y.cells + 1))
             c_transform(rows, y.centres, x.edges, _period(x), transform, preimage)
-            potential = np.moveaxis(transform.reshape(*potential.shape[:-1], -1), -1, 0)
+            potential = transform.T.reshape(-1, *potential.shape[:-1])
             preimages.append(preimage)
         return np.ascontiguousarray(potential), preimages[::-1]
 
@@ -143,7 +143,7 @@ def _period(line: Line) -> float:
 
 
 def _to_back(values: Array) -> Array:
-    return np.ascontiguousarray(np.moveaxis(values, 0, -1))
+    return np.ascontiguousarray(values.transpose(*range(1, values.ndim), 0))
 
 
 def _masses_between(masses: Array, line: Line, preimages: Array) -> tuple[Array, Array]:
@@ -163,8 +163,8 @@ def _rearrange(here: Array, x: Line, there: Array, y: Line, before: Array, room:
 def _with_marginal(masses: Array, wanted: Array, periodic: bool) -> Array:
     """Shifted along the last axis, alike over the leading axes, so that the sum over those is `wanted`."""
     have, count = masses.reshape(-1, *wanted.shape).sum(axis=0), wanted.shape[1]
-    goals, totals = (np.pad(np.cumsum(each, axis=1), ((0, 0), (1, 0))) for each in (wanted, have))
-    turns = np.zeros_like(goals)
+    goals, totals, turns = np.zeros((3, len(wanted), count + 1))
+    goals[:, 1:], totals[:, 1:] = wanted.cumsum(axis=1), have.cumsum(axis=1)
     if periodic:
         turns, goals = np.divmod(goals + _seam_flux(have, wanted)[:, None], np.maximum(totals[:, -1:], 1e-300))
     numbers = Line("", np.arange(count + 1.0), periodic)

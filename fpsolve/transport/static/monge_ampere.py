@@ -26,6 +26,7 @@ _FLOOR = 1e-40  # likewise; below it a density counts as this
 _ROUGH, _MOST_ROUGH = 1.5, 5e-3  # a second difference of log ρ, and the share of the mass that may have more
 _LEAST_STRETCH = 0.02
 _MOST_ITERATIONS, _PATIENCE = 60, 6
+_MOST_TRACINGS, _SETTLED = 10, 0.02  # Newton steps back from a centre, and the last one in cells
 _MOST_RESIDUAL = 5e-3
 _MOST_SECONDS = 1.0  # of a factorisation, beyond which multigrid serves
 _PAD = 4  # cells by which a spline is extended past a wall
@@ -129,19 +130,25 @@ class SmoothMap:
         density = masses / lattice.volumes
         cells = np.flatnonzero(density > _FAINT * density.max())
         goals, steps = lattice.flat_points[cells].T, velocity[cells].T.copy()
+        widths = lattice.true_widths(cells).T
         identity = np.eye(ndim).reshape(ndim, ndim, *[1] * ndim)
         jacobian, misses = (1 - time) * identity + time * self._derivatives[1], np.zeros(len(cells))
         low, high = np.where(lattice.periodic, [[-np.inf], [np.inf]], lattice.bounds.T)[..., None]
-        for _ in range(3):
-            places = _places_of(lattice, np.clip(goals - time * steps, low, high))
-            nearest = np.minimum(np.round(places).astype(int), np.array(lattice.shape)[:, None] - 1)
-            local = np.moveaxis(jacobian[:, :, *np.maximum(nearest, 0)], -1, 0) + 1e-9 * np.eye(ndim)
-            change = np.linalg.solve(local, (np.array([each(places) for each in moves]) - steps).T[..., None])[..., 0].T
-            steps, misses = steps + change, np.abs(time * change / lattice.true_widths(cells).T).max(axis=0)
+        unsettled = np.arange(len(cells))
+        for _ in range(_MOST_TRACINGS):
+            own = steps[:, unsettled]
+            places = _places_of(lattice, np.clip(goals[:, unsettled] - time * own, low, high))
+            nearest = np.clip(np.round(places).astype(int), 0, np.array(lattice.shape)[:, None] - 1)
+            local = np.moveaxis(jacobian[:, :, *nearest], -1, 0) + 1e-9 * np.eye(ndim)
+            change = np.linalg.solve(local, (np.array([each(places) for each in moves]) - own).T[..., None])[..., 0].T
+            steps[:, unsettled] += change
+            misses[unsettled] = np.abs(time * change / widths[:, unsettled]).max(axis=0)
+            if not len(unsettled := unsettled[misses[unsettled] > _SETTLED]):
+                break
         places, volumes = _places_of(lattice, np.clip(goals - time * steps, low, high)), _determinants(jacobian)
         stretches = map_coordinates(np.log(np.maximum(volumes, 1e-9)), places, order=1, mode="nearest")
         found = np.exp(np.minimum(logs(places) - stretches, 700)) * lattice.volumes[cells]
-        is_sound = (misses < 0.05) & (found < 30 * masses[cells])
+        is_sound = (misses <= _SETTLED) & (found < 30 * masses[cells])
         better, moving = masses.copy(), velocity.copy()
         better[cells[is_sound]], moving[cells[is_sound]] = found[is_sound], steps.T[is_sound]
         left, total = masses.sum() - masses[cells[is_sound]].sum(), better.sum()

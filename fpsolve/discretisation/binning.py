@@ -1,0 +1,58 @@
+"""Samples on cells, by linear or cloud-in-cell binning, which keeps the mean of each."""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from fpsolve.config.samples import Samples
+from fpsolve.generators.domain import Domain
+from fpsolve.mesh.lattice import Lattice, Line
+from fpsolve.mesh.simplicial import Mesh
+from fpsolve.runtime.arrays import Array, batches
+
+_BATCH = 1 << 17  # points
+
+
+class Binned(NamedTuple):
+    """`distance` bounds W₂ between the samples and the masses, taken as even within their cells."""
+
+    masses: Array
+    distance: float
+
+
+def binned(samples: Samples, domain: Domain) -> Binned:
+    space, masses, squares = domain.space, np.zeros(domain.space.size), 0.0
+    centres, is_outside = space.flat_points, np.zeros(len(samples.points), bool)
+    for rows in batches(np.arange(len(samples.points)), _BATCH):
+        points = space.wrap(samples.points[rows])
+        cells, shares, is_off = _on_mesh(space, points) if isinstance(space, Mesh) else _on_grid(domain.lattice, points)
+        shares = shares * domain.inside[cells]
+        if domain.between_centres:
+            is_off |= domain.between_centres(list(points.T)) == np.inf
+        is_outside[rows] = (is_off | ~shares.any(axis=1)) & (samples.weights[rows] > 0)
+        shares *= (samples.weights[rows] / np.maximum(shares.sum(axis=1), 1e-300))[:, None]
+        masses += np.bincount(cells.ravel(), shares.ravel(), space.size)
+        squares += float(np.vdot(shares, np.sum(space.nearest_image(centres[cells] - points[:, None]) ** 2, axis=-1)))
+    samples.refuse(is_outside, "the point lies outside the domain")
+    return Binned(masses, float(np.sqrt(squares + np.sum(space.widest_cells**2) / 12)))
+
+
+def _on_mesh(mesh: Mesh, points: Array) -> tuple[Array, Array, Array]:
+    """(point, corner): the cells and their shares; and which points lie outside."""
+    return *mesh.find(points)[:2], mesh.histogram(points)[1]
+
+
+def _on_grid(lattice: Lattice, points: Array) -> tuple[Array, Array, Array]:
+    corners = list(product(*(_on_line(line, x) for line, x in zip(lattice.lines, points.T, strict=True))))
+    cells = [np.ravel_multi_index([index for index, _ in corner], lattice.shape) for corner in corners]
+    shares = [np.prod([share for _, share in corner], axis=0) for corner in corners]
+    return np.transpose(cells), np.transpose(shares), ~lattice.contains(points)
+
+
+def _on_line(line: Line, x: Array) -> list[tuple[Array, Array]]:
+    """The centre below each x and that above, with their shares. Beyond the last centre, all goes to it."""
+    turns, cells = np.divmod(np.arange(-line.periodic, line.cells + line.periodic), line.cells)
+    places = np.interp(x, line.centres[cells] + turns * line.length, np.arange(len(cells)))
+    below = np.minimum(places.astype(int), max(len(cells) - 2, 0))
+    return [(cells[below], 1 - (places - below)), (cells[np.minimum(below + 1, len(cells) - 1)], places - below)]

@@ -1,0 +1,1 @@
+"""The Wasserstein barycentre of some densities."""

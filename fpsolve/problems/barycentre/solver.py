@@ -1,0 +1,60 @@
+"""From a case's densities to their barycentre and its datasets."""
+
+import numpy as np
+
+from fpsolve.config.case import Case
+from fpsolve.discretisation.binning import binned
+from fpsolve.errors import InputError
+from fpsolve.problems.geodesic.ends import End
+from fpsolve.problems.geodesic.solver import sampled_ends, solve_between
+from fpsolve.problems.job import Block, Job
+from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.threads import Stream
+from fpsolve.transport.static.barycentre import Barycentre, solve_barycentre
+
+MOST_STORED = 8  # of the densities, for the figure
+
+
+def prepare(case: Case) -> Job:
+    weights = np.array([each.weight for each in case.densities])
+    weights = weights / weights.max() / np.sum(weights / weights.max())
+    every, counted = sampled_ends(case), np.flatnonzero(weights)
+    domain, ends = every[0].domain, [every[k] for k in counted]
+    found, method = _solve(case, ends, weights[counted])
+    l1 = min(found.error + float(weights[counted] @ [end.l1_error for end in ends]), 2)
+    stored = np.sort(np.argsort(-weights, kind="stable")[:MOST_STORED])
+
+    def density(masses: Array) -> Array:
+        return (case.mass * masses / domain.space.volumes).reshape(domain.space.shape)
+
+    numbers = {"barycentre_error": l1, "cost": found.cost, "cost_error": found.cost_error}
+    datasets = {"barycentre": density(found.masses)} | {name: np.array(case.mass * x) for name, x in numbers.items()}
+    datasets |= {"ends/densities": np.array([density(every[k].masses) for k in stored]), "ends/numbers": stored}
+    datasets |= {"ends/weights": weights, "ends/moments": np.array([end.moments for end in every])}
+    return Job(domain, datasets, {"method": method}, [weights, *(end.masses for end in every)], _no_frames(), ())
+
+
+def _no_frames() -> Stream[Block]:
+    yield from ()
+
+
+def _solve(case: Case, ends: list[End], weights: Array) -> tuple[Barycentre, str]:
+    """Of two densities, it is a frame of their geodesic."""
+    domain = ends[0].domain
+    if len(ends) == 1:
+        return Barycentre(ends[0].masses, 0.0, 0.0, 0.0), "static"
+    if len(ends) == 2:
+        solved, time, share = (
+            solve_between(case, ends[0], ends[1]),
+            float(weights[1]),
+            float(weights.prod()) / case.mass,
+        )
+        masses, error = solved.solution.frame(time)[0], solved.solution.frame_error(time)
+        cost = share * solved.distance.w2_squared, share * solved.distance.w2_squared_error
+        return Barycentre(masses, error, *cost), solved.solution.method
+    if case.mesh or domain.has_walls:
+        raise InputError("on a mesh or round obstacles, a barycentre has at most two with a weight", "densities")
+    found = solve_barycentre(domain.lattice, [end.masses for end in ends], weights)
+    # The root of the cost is a distance, so binning moves it by no more than it moves the samples.
+    moved = np.sqrt(weights @ [binned(s, domain).distance ** 2 if (s := end.density.samples) else 0 for end in ends])
+    return found._replace(cost_error=found.cost_error + moved * (2 * found.cost**0.5 + moved)), "static"

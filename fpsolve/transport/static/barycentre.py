@@ -1,0 +1,123 @@
+"""The Wasserstein barycentre on a box, by the fixed-point iteration of Álvarez-Esteban and others (2016).
+
+The guess ν is pushed forward by the weighted mean of the Brenier maps from it to each density. That lowers the cost,
+and has no regularisation: the maps press a blurred edge of ν onto the densities' sharp ones. Each grid starts from the
+barycentre on cells half as fine, which also tells the error.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fpsolve.errors import SolverError
+from fpsolve.mesh.interpolation import Interpolator
+from fpsolve.mesh.lattice import Lattice
+from fpsolve.runtime.arrays import Array, batches
+from fpsolve.runtime.machine import CORES
+from fpsolve.runtime.threads import in_parallel
+from fpsolve.transport.push_forward import push_masses
+from fpsolve.transport.static.monge_ampere import SmoothMap, is_smooth
+from fpsolve.transport.static.solver import halved, solve_static
+from fpsolve.transport.wasserstein import static_distance
+
+_COARSEST = 600  # cells
+_MOST_ITERATIONS = 40
+_STILL = 0.15  # cells: a mean displacement that a plain remap can no longer tell from its own blur
+_FAINTEST = 1e-12  # of the peak density
+
+
+class Barycentre(NamedTuple):
+    """`error` is in L1."""
+
+    masses: Array
+    error: float
+    cost: float
+    cost_error: float
+
+
+class _Step(NamedTuple):
+    """`shift` is the mean squared displacement, by which it has lowered the cost."""
+
+    masses: Array
+    cost: float
+    cost_error: float
+    shift: float
+    is_smooth: bool
+    error: float  # in L1, of smooth maps and their push-forward
+
+
+def solve_barycentre(lattice: Lattice, densities: Sequence[Array], weights: Array) -> Barycentre:
+    """Of masses that each sum to 1, under positive weights that do."""
+    coarse, is_all_smooth = None, all(is_smooth(lattice, each) for each in densities)
+    if max(lattice.shape) > 2 and lattice.size > _COARSEST // 4:
+        cells = halved(lattice, densities[0], densities[0])[0]
+        coarse = solve_barycentre(cells, [halved(lattice, each, each)[1] for each in densities], weights)
+    masses = (
+        _prolonged(cells, coarse.masses, lattice, is_all_smooth)
+        if coarse and lattice.size > _COARSEST
+        else densities[int(weights.argmax())]
+    )
+    area, before = float(np.mean([line.widths.mean() ** 2 for line in lattice.lines])), np.inf
+    for _ in range(_MOST_ITERATIONS):
+        step = _iterate(lattice, masses, densities, weights, is_all_smooth)
+        change, masses = float(np.abs(step.masses - masses).sum()), step.masses
+        is_done = change < 0.3 / max(lattice.shape) if step.is_smooth else step.shift < _STILL**2 * area
+        if is_done or (step.shift > 0.7 * before and step.shift < area):
+            break
+        before = step.shift
+    else:
+        raise SolverError(f"the barycentre did not converge: it still moves by {step.shift**0.5:.2g}")
+    if not coarse:
+        return Barycentre(masses, 2.0, step.cost, step.cost_error + area)
+    gap, of_cells = (
+        float(np.abs(halved(lattice, masses, masses)[1] - coarse.masses).sum()),
+        abs(step.cost - coarse.cost),
+    )
+    error = gap / 2 + change / 2 + step.error if step.is_smooth else 1.5 * gap + _roughness(lattice, masses) / 2
+    return Barycentre(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
+
+
+def _prolonged(coarse: Lattice, masses: Array, lattice: Lattice, is_all_smooth: bool) -> Array:
+    density, interpolate = masses / coarse.volumes, Interpolator(coarse, lattice)
+    if is_all_smooth:
+        fine = np.exp(interpolate(np.log(density + _FAINTEST * density.max())[None])[0])
+    else:
+        fine = np.maximum(interpolate(density[None])[0], 0)
+    fine = np.where(fine > 2 * _FAINTEST * fine.max(), fine, 0) * lattice.volumes
+    return fine / fine.sum()
+
+
+def _iterate(lattice: Lattice, masses: Array, densities: Sequence[Array], weights: Array, is_all_smooth: bool) -> _Step:
+    def towards(k: int) -> tuple[Array, Array, Array | None]:
+        """Each times the weight: the cost with its error and the map's, the displacement, and any smooth potential."""
+        solution = solve_static(lattice, masses, densities[k])
+        if smooth := is_all_smooth and solution.smooth_map:
+            cost = float(masses @ np.sum(smooth.displacement**2, axis=1))
+            figures = np.array([cost, 2 * smooth.error * cost, smooth.error])
+            return weights[k] * figures, weights[k] * smooth.displacement, weights[k] * smooth.potential
+        distance = static_distance(solution)
+        return (
+            weights[k] * np.array([distance.w2_squared, distance.w2_squared_error, 0]),
+            weights[k] * solution.displacement(),
+            None,
+        )
+
+    figures, moves, potential = np.zeros(3), np.zeros((lattice.size, lattice.ndim)), np.zeros(lattice.shape)
+    for numbers in batches(np.arange(len(densities)), 2 * CORES):  # so that few maps are in memory at once
+        for own, displacement, smooth in in_parallel(towards, numbers.tolist()):
+            figures, moves, is_all_smooth = figures + own, moves + displacement, is_all_smooth and smooth is not None
+            potential += 0 if smooth is None else smooth
+    (cost, cost_error, error), shift = figures.tolist(), float(masses @ np.sum(moves**2, axis=1))
+    pushed, momentum = push_masses(lattice, masses, moves, 1, lattice)
+    if is_all_smooth:
+        velocity = momentum / np.maximum(pushed, 1e-300)[:, None]
+        pushed, _, error = SmoothMap(lattice, masses, potential, error).pushed(1, pushed, velocity)
+    return _Step(pushed / pushed.sum(), max(cost - shift, 0), cost_error, shift, is_all_smooth, error)
+
+
+def _roughness(lattice: Lattice, masses: Array) -> float:
+    """In L1, what the masses have from cell to cell that coarser cells would not show."""
+    density = (masses / lattice.volumes).reshape(lattice.shape)
+    fourth = (np.abs(np.diff(density, 4, axis)).sum() for axis in range(lattice.ndim) if lattice.shape[axis] > 4)
+    return float(sum(fourth) / (6 * density.sum()))
