@@ -176,7 +176,9 @@ class CaseOptions(Options):
     @property
     def starts_periodic(self) -> bool:
         """Whether the first frame is on the periodic state, and not from `initial`."""
-        return bool(self.time and self.period and (self.time.is_one_period or not self.initial))
+        if not (self.time and self.period):
+            return False
+        return self.time.is_one_period or not (self.initial or self.terms.has_sources)
 
     def depends(self, key: str, parameter: str) -> bool:
         """Whether the table under this key uses the parameter, itself or through others."""

@@ -258,7 +258,7 @@ def _first_cells(probe: Level, temperature: float, blur_time: float) -> Array:
     lattice = probe.lattice
     start, steady = (
         sharpness(lattice, masses) * lattice.shape
-        for masses in (probe.start, probe.gibbs.masses if probe.gibbs else probe.start)
+        for masses in (probe.outline, probe.gibbs.masses if probe.gibbs else probe.outline)
     )
     if blur_time:
         steady = steady if probe.gibbs else 0 * steady

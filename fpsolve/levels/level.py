@@ -218,6 +218,11 @@ class Level(ABC):
         return self._given
 
     @property
+    def outline(self) -> Array:
+        """Masses that are about as sharp as the start, and cost little to find."""
+        return self.start
+
+    @property
     def equilibrium(self) -> Array | None:
         return self.gibbs.masses if self.gibbs else self._limit if self.has_steady_state else None
 

@@ -6,14 +6,19 @@ to over many periods.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from fpsolve.errors import SolverError
+from fpsolve.fields.breakpoints import find_breakpoints
 from fpsolve.generators.tabulated import TabulatedGenerators
 from fpsolve.integrators.exponential.action import TIME_TOLERANCE
+from fpsolve.integrators.exponential.driver import DRAINED
 from fpsolve.integrators.non_autonomous import PlannedStep, PlannerState
 from fpsolve.integrators.period_steps import frames_by_steps, shortened
 from fpsolve.integrators.state import Batch, SolverState
@@ -27,6 +32,7 @@ from fpsolve.stationary.periodic_state import PeriodicState
 
 _FEW_PERIODS = 12  # which are quicker to step through
 _MOST_VECTORS = 100
+_MOST_LOST = 0.99  # of the mass, in one leap
 _STEPS_PER_ROOT = 2.5  # in a period, over the root of the cells along an axis. The steps are of fourth order
 _ROUND_OFF = 1e-15  # in L1, of a period of implicit steps
 _MOST_KEPT = 1 << 23  # numbers
@@ -35,7 +41,10 @@ _GAUSS = np.polynomial.legendre.leggauss(3)
 
 @dataclass(eq=False)
 class PeriodStart(SolverState):
-    """After a `number` of periods. `totals` are what each sink has taken, and then a row of `Frames.work`."""
+    """After a `number` of periods. `totals` are what each sink has taken, and then a row of `Frames.work`.
+
+    Where mass only drains, the `error` is a share of what is left.
+    """
 
     number: int
     masses: Array
@@ -57,6 +66,10 @@ class PeriodicLevel(LinearLevel):
     @property
     def start(self) -> Array:
         return self._periodic[0] if self._case.starts_periodic else self._given
+
+    @property
+    def outline(self) -> Array:
+        return self._search.guess if self._case.starts_periodic else self._given
 
     @property
     def has_limit(self) -> bool:
@@ -132,10 +145,12 @@ class PeriodicLevel(LinearLevel):
     @cached_property
     def _search(self) -> PeriodicState:
         scheme, everywhere = self.scheme, np.ones(self.scheme.space.size, bool)
-        times = (np.arange(8) + 0.5) / 8 * self._period
-        table = TabulatedGenerators([scheme.recycling(scheme.linear(everywhere, time)) for time in times.tolist()])
-        start = scheme.returned(self._given)
-        return PeriodicState(table.at(np.full(len(times), 1 / len(times))), self._period, start)
+        ends, mean = np.union1d(np.linspace(0, self._period, 9), self.breakpoints.cuts).tolist(), None
+        for begin, end in pairwise(ends):  # so that no pulse is missed, which may be all that joins two regions
+            own = scheme.recycling(scheme.linear(everywhere, (begin + end) / 2))
+            mean = TabulatedGenerators([mean, own]).at(np.array([begin, end - begin]) / end) if mean else own
+        assert mean
+        return PeriodicState(mean, self._period, scheme.returned(self._given))
 
     @cached_property
     def _periodic(self) -> tuple[Array, float, list[PlannedStep]]:
@@ -154,10 +169,12 @@ class PeriodicLevel(LinearLevel):
 
     def _quadrature(self) -> tuple[Array, Array]:
         """Nodes and weights for a mean over a period. After each breakpoint a brief transient may follow."""
-        cuts = self.breakpoints.cuts
+        cuts, case = self.breakpoints.cuts, self._case
+        measured = (*case.observed.values(), *([case.reference_density] if case.reference_density else []))
+        turns = find_breakpoints(measured, case.space, self._period, measured).cuts
         even = np.linspace(0, self._period, 1 + math.ceil(self._period / self._longest_step))
         graded = cuts[:-1, None] + np.minimum(np.diff(cuts), self._longest_step)[:, None] / 3.0 ** np.arange(7)
-        ends = np.unique(np.concatenate([cuts, even, graded], axis=None))
+        ends = np.unique(np.concatenate([cuts, turns, even, graded], axis=None))
         halves = np.diff(ends)[:, None] / 2
         return (ends[:-1, None] + halves * (1 + _GAUSS[0])).ravel(), (halves * _GAUSS[1]).ravel() / self._period
 
@@ -186,9 +203,20 @@ class PeriodicLevel(LinearLevel):
         if self._case.starts_periodic or not self._has_fixed_steps:
             return self._first_steps
         state = self._second.masses
-        return self._steps_from(
-            (state + self._search.guess) / 2 if self.has_limit and self._search.guess.any() else state
-        )
+        with suppress(SolverError):  # as where the mass grows for ever
+            state = (state + self._search.guess) / 2 if self.has_limit and self._search.guess.any() else state
+        return self._steps_from(state)
+
+    @cached_property
+    def _cycle_start(self) -> Array | None:
+        """The periodic state, if there is one that can be found."""
+        with suppress(SolverError):
+            return self._periodic[0] if self.has_limit else None
+        return None
+
+    def _share_left(self, masses: Array) -> float:
+        """Where mass only drains. The steps were planned for all of it, and their errors drain with it."""
+        return 1.0 if self._case.terms.has_sources else min(float(masses.sum()), 1)
 
     def _single_frames(self, times: Array, origin: PeriodStart | None, on_time: OnTime) -> Iterator[Frames]:
         sinks, period, leap = self.scheme.sinks, self._period, None
@@ -204,14 +232,23 @@ class PeriodicLevel(LinearLevel):
             begin, phases = leap.at(number) if leap else origin, own - number * period
             steps = self._later_steps if number else self._first_steps
             found = self._follow_from(begin.masses, np.where(phases > 1e-14 * own, phases, 0), 1, steps)
+            share = self._share_left(begin.masses)
             for time, frames in zip(own, found, strict=True):
+                if frames.step_errors is not None:
+                    frames = frames._replace(step_errors=frames.step_errors * share)
                 yield frames._replace(
                     time=time[None],
                     absorbed=frames.absorbed + begin.totals[:sinks],
-                    work=None if frames.work is None else frames.work + begin.totals[sinks:],
-                    error=frames.error + begin.error,
+                    work=None if frames.work is None else self._work_by(time, frames) + begin.totals[sinks:],
+                    error=(frames.error + begin.error) * share,
                     state=origin,
                 )
+
+    def _work_by(self, time: float, frames: Frames) -> Array:
+        """Round-off can put a `time` on the other side of a jump in the potential than the phase of these frames."""
+        assert frames.work is not None
+        rise = frames.masses[0] @ (self.work.potential(time) - self.work.potential(float(frames.time[0])))
+        return frames.work + np.array([rise, 0, 0])
 
     def _one_period(self, masses: Array, steps: list[PlannedStep]) -> tuple[Array, Array, float]:
         """The masses after it, what it adds to the totals, and its error."""
@@ -226,12 +263,16 @@ class PeriodicLevel(LinearLevel):
         change, mass, error = after - origin.masses, float(after.sum()), max(origin.error, of_steps)
         size, tolerance = float(np.abs(change).sum()), self._tolerance / 100 * mass
         has_settled = size * left <= tolerance or (not steps and size < 10 * _ROUND_OFF * mass)
+        has_settled |= self._share_left(after) < DRAINED
+        if not (has_settled or steps) and size <= tolerance and (cycle := self._cycle_start) is not None:
+            has_settled = bool(np.abs(after - cycle).sum() <= tolerance / 2)  # and that distance never grows
+        share = self._share_left(after) or 1
         if has_settled or not (steps and origin.number and left > _FEW_PERIODS):
 
             def repeated(number: int) -> PeriodStart:
                 turns = number - origin.number
                 return PeriodStart(
-                    number, after, origin.totals + turns * turn, error + min(size * (turns - 1), tolerance)
+                    number, after, origin.totals + turns * turn, error + min(size * (turns - 1), tolerance) / share
                 )
 
             return _Leap(last if has_settled else origin.number + 1, repeated)
@@ -244,10 +285,16 @@ class PeriodicLevel(LinearLevel):
             total = origin.masses.sum() - (totals - origin.totals)[:-3].sum()  # by the mass balance
             negative = masses.sum() - total
             return PeriodStart(
-                number, masses * (max(total, 0) / (masses.sum() or 1)), totals, error + missed + 2 * abs(negative)
+                number,
+                masses * (max(total, 0) / (masses.sum() or 1)),
+                totals,
+                error + (missed + 2 * abs(negative)) / (self._share_left(masses) or 1),
             )
 
-        return _Leap(origin.number + powers.reach, at)
+        reach = powers.reach
+        while reach > 1 and not self._case.terms.has_sources and powers(reach).change.sum() < -_MOST_LOST * mass:
+            reach //= 2  # so that what is left stands clear of the error
+        return _Leap(origin.number + reach, at)
 
     def _linear_part(self, steps: list[PlannedStep], shape: Array) -> Callable[[Array], tuple[Array, Array]]:
         """Of the map over a period, with the totals that are linear too. `shape` takes round-off in the mass."""

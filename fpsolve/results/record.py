@@ -164,7 +164,8 @@ class Record:
     def starts_periodic(self) -> bool:
         """Whether the frames are those of a periodic state."""
         time = self.stated("time") or {}
-        return "period" in time and not (self.stated("initial") and time.keys() & {"end", "at"})
+        has_start = self.stated("initial") or self.is_open_system  # which may start empty
+        return "period" in time and not (has_start and time.keys() & {"end", "at"})
 
     def has_quantity(self, name: str) -> bool:
         """Tell a dataset that the run computed from an axis, which may have the name of one that it did not.

@@ -37,7 +37,11 @@ class PeriodicState:
     def __init__(self, mean: Generator, period: float, start: Array) -> None:
         self._period, self._gth, self._regions = period, GTHSolver(mean), mean.components()
         self._gth.require_memory("a periodic state needs", _KEY, vectors=2 * _MEMORY)
-        self._is_closed = (np.bincount(self._regions, mean.loss_rates()) == 0)[self._regions]
+        self._moves = np.abs(mean.exit_rates) + (np.bincount(self._regions) > 1)[self._regions] > 0
+        self._is_closed = (np.bincount(self._regions, mean.loss_rates()) == 0)[self._regions] & self._moves
+        trapped = mean.cell_source[self._is_closed] if mean.supplies_cells else np.zeros(1)
+        if trapped.min(initial=0) >= 0 and trapped.any():
+            raise SolverError("mass is added and has no way out, so there is no periodic state; give an end", _KEY)
         supply = np.maximum(mean.cell_source, 0) * ~self._is_closed if mean.supplies_cells else 0
         self.guess = np.abs(markov_limit(mean, start, supply))
         self._shape = self.guess / np.maximum(self._totals(self.guess), 1e-300) * self._is_closed
@@ -78,8 +82,8 @@ class PeriodicState:
         return np.bincount(self._regions, masses)[self._regions]
 
     def _without_mass(self, masses: Array) -> Array:
-        """In each closed region."""
-        return masses - self._totals(masses) * self._shape
+        """In each closed region. A cell that stands alone, as one whose density is fixed, is no unknown."""
+        return (masses - self._totals(masses) * self._shape) * self._moves
 
     def _slowest_mode(self) -> tuple[Array, float]:
         """Of the mean generator, by inverse iteration; and its decay in one period."""
@@ -89,7 +93,7 @@ class PeriodicState:
             mode = self._without_mass(factors.solve(self._without_mass(mode / np.abs(mode).sum())))
             if not (size := float(np.abs(mode).sum())):
                 return mode, np.inf
-        return mode / size, self._period / size
+        return mode / np.copysign(size, mode.sum()), self._period / size
 
     def _measured_decay(self, mode: Array, assumed: float, before: Array, after: Array) -> float:
         """Of this `mode` in one period, from a difference of two states before and after it."""
