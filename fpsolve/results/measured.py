@@ -4,10 +4,11 @@ import numpy as np
 
 from fpsolve.results.formatting import shown
 from fpsolve.results.record import Record
-from fpsolve.results.remarks import cut_sides, side_shares
+from fpsolve.results.remarks import NOTABLE, cut_sides, side_shares
 
 _MOST_OBSERVABLES, _MOST_POINTS = 12, 4  # that are shown
 _AT_SIDE = 0.02  # of the worst start's peak
+_ALONG_AXIS = 0.2  # of the mass that the worst start has moved
 
 
 def measured_rows(result: Record) -> dict[str, str]:
@@ -44,16 +45,33 @@ def worst_start(result: Record) -> str:
 
 
 def _sides_that_set_the_rate(result: Record) -> list[str]:
-    if result.on_mesh or not result.best_rate:
+    """Those that were not stated. A mesh's edge, or one at which the noise vanishes, is as a rule meant to be there."""
+    from fpsolve.mesh.simplicial import Mesh
+
+    if not result.best_rate:
         return []
     space, stated = result.sampled_domain.space, [*(result.stated("boundary") or ()), *cut_sides(result)]
-    shares = side_shares(result.worst_start.reshape(-1, *space.shape).sum(axis=0, keepdims=True))
+    worst, steady = (each.reshape(-1, *space.shape).sum(axis=0) for each in (result.worst_start, result.equilibrium))
+    if isinstance(space, Mesh):
+        edge = np.unique(space.boundary_facets)
+        is_far = steady[edge] < NOTABLE * steady.max()
+        return ["the mesh's edge"] * bool((worst[edge][is_far] > _AT_SIDE * worst.max()).any())
+    shares, steady_shares = (side_shares(each[None])[:, 0] for each in (worst, steady))
+    is_meant = (steady_shares > NOTABLE) & ("vanishing noise" in result.attrs.get("flux", ""))
+    masses = [each * result.volume / np.sum(each * result.volume) for each in (worst, steady)]
+
+    def has_moved(axis: int) -> bool:
+        """Across a channel the worst start reaches the walls, but only as the steady state does."""
+        change = np.moveaxis(masses[0] - masses[1], axis, 0).reshape(space.shape[axis], -1)
+        return bool(np.abs(change.sum(axis=1)).sum() > _ALONG_AXIS * np.abs(change).sum())
+
     return [
         side.name
         for side in space.sides
-        if not (side.name in stated or space.periodic[side.axis])
+        if not (side.name in stated or space.periodic[side.axis] or is_meant[side.layer, side.axis])
         and space.boundary_faces(side)[1].any()
-        and shares[side.layer, 0, side.axis] > _AT_SIDE
+        and shares[side.layer, side.axis] > _AT_SIDE
+        and has_moved(side.axis)
     ]
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.discretisation.scheme import Scheme
+from fpsolve.errors import SolverError
 from fpsolve.generators.generator import Generator
 from fpsolve.linalg.resolvent import GTHSolver
 from fpsolve.mesh.space import Space
@@ -22,6 +23,7 @@ from fpsolve.runtime.arrays import Array
 _MODES = 5
 _FLAT = 1e-13  # a step in u below this share of it is round-off
 _STEEPEST = 200  # step in u
+_CLIFF = 600  # step in log q
 _NEAR = 2e-3  # a size of u from which the ratio is that of the limit P → q
 _TOLERANCE = 1e-7
 _MOST_ITERATIONS, _MOST_INNER = 80, 12
@@ -57,13 +59,19 @@ class LogSobolev:
         volumes, is_flux = self.space.volumes, scheme.flux_faces[faces]
         there, back = generator.forward[faces], generator.backward[faces]
         with np.errstate(all="ignore"):
-            noise = _logarithmic_mean(there * volumes[below], back * volumes[above])
             step = logs[below] - logs[above] - np.log(volumes[below] / volumes[above])
-            there = np.where(is_flux, noise / volumes[below] * _bernoulli(step), there)
-            back = np.where(is_flux, noise / volumes[above] * _bernoulli(-step), back)
-            flows = logs[below] + np.log(there), logs[above] + np.log(back)
+            noise = _noise(there * volumes[below], back * volumes[above], step)
+            of_flux = logs[below] + np.log(noise / volumes[below]) + _log_bernoulli(step)
+            flows = [
+                np.where(is_flux, of_flux, logs[ends] + np.log(rates))
+                for ends, rates in ((below, there), (above, back))
+            ]
             both = np.logaddexp(*flows)
-        used = both > -np.inf
+        used = (both > -np.inf) & np.isin(above, cells)
+        for face in np.flatnonzero(is_flux & (noise == 0) & np.isfinite(step)):
+            place = scheme.parts[0].space.describe_cell(int(below[face]) % scheme.parts[0].space.size)
+            cause = f"at {place} the noise is lost beside the drift; where it is absent the best rate is 0"
+            raise SolverError(f"{cause}, and where it is only weak it needs more cells", "analysis.best_rate")
         self._faces, below, above, both = faces[used], below[used], above[used], both[used]
         self._log_steady, self._shares = logs[cells], np.where(is_flux[used], 0.5, np.exp(flows[0][used] - both))
         self._rates = np.exp(np.minimum(both - logs[below], 600)), np.exp(np.minimum(both - logs[above], 600))
@@ -222,10 +230,14 @@ class LogSobolev:
         return next((each for each in farther if each.ratio <= 1.004 * trial.ratio), trial)
 
 
-def _logarithmic_mean(a: Array, b: Array) -> Array:
-    """Of a link's two Scharfetter–Gummel weights, it is the conductance D/h of the noise alone."""
-    return np.where(np.abs(a - b) > 1e-6 * (a + b), (a - b) / (np.log(a) - np.log(b)), (a + b) / 2)
+def _noise(a: Array, b: Array, step: Array) -> Array:
+    """The conductance D/h of the noise alone, which is the logarithmic mean of a link's Scharfetter–Gummel weights.
+
+    On a steep slope one weight underflows, and the `step` in log q then stands for the logarithm of their ratio.
+    """
+    mean = np.where(np.abs(a - b) > 1e-6 * (a + b), (a - b) / (np.log(a) - np.log(b)), (a + b) / 2)
+    return np.where(np.abs(step) > _CLIFF, (a + b) / np.abs(step), mean)
 
 
-def _bernoulli(x: Array) -> Array:
-    return np.where(np.abs(x) > 1e-12, x / np.expm1(x), 1)
+def _log_bernoulli(x: Array) -> Array:
+    return np.log(np.where(np.abs(x) > 1e-12, np.abs(x) / -np.expm1(-np.abs(x)), 1)) - np.maximum(x, 0)

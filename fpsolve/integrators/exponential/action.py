@@ -18,6 +18,7 @@ from fpsolve.runtime.progress import OnTime, ignore
 TIME_TOLERANCE = 1e-10
 MOST_NEGATIVE = 5e-10  # the total that may be zeroed
 MOST_RIPPLES = 2e-3  # the share of negative mass past which a high-order flux is oscillating at a front
+_MOST_SIGNED_SUBSTEPS = 10_000  # many, since a signed state has no explicit steps to fall back on
 _SETTLED = 1e-12  # the L1 distance to equilibrium never grows, so from here on every frame is the equilibrium
 
 
@@ -98,9 +99,9 @@ def signed_action(
 
     def driver() -> Driver:
         stationary = None if steady is None else Stationary(steady, is_subtracted=True)
-        return Driver(
-            generator, MethodChoice.of(generator, stationary, False) if is_markov else ArnoldiAlone(generator)
-        )
+        if is_markov:
+            return Driver(generator, MethodChoice.of(generator, stationary, False))
+        return Driver(generator, ArnoldiAlone(generator, _MOST_SIGNED_SUBSTEPS))
 
     cells = generator.space.size
     for time, (deviation, base) in zip(times, _states(generator, start, None, times, driver, ignore), strict=True):

@@ -87,12 +87,12 @@ class ShiftInvertArnoldi:
 class ArnoldiAlone:
     """A `driver.Method` for a generator with negative rates, on which the Chebyshev series need not converge."""
 
-    def __init__(self, generator: Generator) -> None:
-        self._arnoldi, self._short_substeps = ShiftInvertArnoldi(generator, GTHSolver(generator)), 0
+    def __init__(self, generator: Generator, most_short_substeps: int = _MOST_SHORT_SUBSTEPS) -> None:
+        self._arnoldi, self._left = ShiftInvertArnoldi(generator, GTHSolver(generator)), most_short_substeps
 
     def advance(self, state: Array, spans: Array, on_span: OnTime) -> States:
-        self._short_substeps += bool(self._arnoldi.reach < spans[0])
-        if self._short_substeps > _MOST_SHORT_SUBSTEPS:
+        self._left -= bool(self._arnoldi.reach < spans[0])
+        if self._left < 0:
             raise SolverError("the density still turns too fast for long steps")
         return self._arnoldi.advance(state, self._arnoldi.plan(spans)[0])
 

@@ -52,7 +52,9 @@ def _log_steady(level: LinearLevel) -> Array:
     scheme, volumes = level.scheme, level.volumes
     if level.gibbs:
         return level.domain.equilibrium().log_density + np.log(volumes)
-    masses = markov_limit(scheme.first_order, scheme.free * volumes / volumes.sum())
+    masses = scheme.free * volumes / volumes.sum()
+    for _ in range(2):  # the first pass leaves a trace of the even start in the farthest tails
+        masses = markov_limit(scheme.first_order, masses)
     return np.where(masses > SMALLEST, np.log(np.maximum(masses, SMALLEST)), -np.inf)
 
 
