@@ -205,6 +205,14 @@ def _lost_tails(case: Case) -> Array:
     return np.nan_to_num(lost)
 
 
+def lost_share(case: Case) -> float:
+    """That of a Gaussian start in such tails, times the square of their distance in standard deviations."""
+    if not (lost := _lost_tails(case)[1, 0]).any():
+        return 0.0
+    assert case.initial and case.initial.gaussian
+    return float(np.sum(lost / np.sum(case.initial.gaussian.root() ** 2, axis=1)))
+
+
 class RelativeEntropy(Observable):
     """KL, the L1 distance and the Fisher information against the steady state.
 

@@ -8,6 +8,7 @@ from fpsolve.config.case import Case
 from fpsolve.error.observable import Observable, SharedError
 from fpsolve.levels.frames import Frames, Series
 from fpsolve.levels.level import Level
+from fpsolve.problems.observables import lost_share
 from fpsolve.runtime.arrays import Array, first_two_moments
 
 _ROUND_OFF = 1e-13
@@ -23,7 +24,7 @@ class Integrals(Observable):
             name: field for name, field in fields.items() if not (field.depends_on_time or case.terms.is_moving)
         }
         self._changing = {name: field for name, field in fields.items() if name not in self._fixed}
-        self._keeps_mass = case.terms.conserves_mass
+        self._keeps_mass, self._lost = case.terms.conserves_mass, lost_share(case)
 
     @cached_property
     def _table(self) -> Array:
@@ -49,5 +50,5 @@ class Integrals(Observable):
         for name in values.keys() & set(self.names):
             size = np.sqrt(np.abs(mass * values[f"{name} squared"]))
             spread = np.sqrt(np.maximum(size**2 - values[name] ** 2, 0)) if self._keeps_mass else size
-            found[name] = 1.5 * shared.total * spread + _ROUND_OFF * size
+            found[name] = (1.5 * shared.total + self._lost * np.isfinite(frames.time)) * spread + _ROUND_OFF * size
         return found

@@ -90,6 +90,11 @@ def _dominates(case: Case, errors: CutErrors, shape: Array) -> bool:
     shrink = (shape / full_shape(case)).min() ** 2
     if case.solver.accuracy and _in_mass(errors) > _SHARE_OF_ACCURACY * case.solver.accuracy:
         return True
+    if case.analysis.reference:  # which is scaled to the mass 1 within the box, and may be far wider than the density
+        of_kl = np.append(errors.series.get("kl_error", 0), errors.datasets.get("steady_kl_error", 0))
+        of_cells = errors.of_pilot["error" if case.time else "equilibrium_error"] / errors.mass
+        if of_kl[np.isfinite(of_kl)].max(initial=0) > shrink * of_cells + 1e-6:
+            return True
     found = errors.datasets | {"error": errors.series.get("error", np.zeros(1)).max()}
     floors = {"error": 1e-6 * errors.mass} | {
         f"{name}_error": 1e-6 * np.abs(errors.of_pilot[name]).max()

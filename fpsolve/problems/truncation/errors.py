@@ -22,6 +22,7 @@ from fpsolve.stationary.spectral_gap import spectral_gap
 # The mass gets half as much room again. An error that falls only as 1/length then shows a third of itself.
 _WIDENING, _ERROR_PER_CHANGE = 0.5, 3
 _HEAVY = 0.003  # of the spread; where a widening moves a moment by more, a second shows how slowly it converges
+_DIVERGENCES = ("kl_error", "l1_error", "fisher_error")
 _MOST_EFFECT = 100  # in L1, over the mass beyond the cut. A larger change comes of the pilots' own steps or iterations.
 
 
@@ -96,11 +97,18 @@ class Pilots:
         changes = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         grid_error = changes.pop("grid_error")[len(rows) // 2 :].max()
         share = min(1, _MOST_EFFECT * changes.pop("beyond").max() / max(changes["error"].max(), 1e-300))
+        # A reference is scaled to the mass 1 within the box, so its own tails count, however little mass they meet.
+        of_reference = _MOST_EFFECT * changes.pop("reference_beyond").max()
+        shares = {
+            name: min(1, share + of_reference / max(changes["l1_error"].max(), 1e-300))
+            for name in _DIVERGENCES
+            if of_reference
+        }
         datasets |= {name: share * change for name, change in datasets.items() if name.startswith("w2")}
         # Each frame takes the larger change of the pilots' two nearest.
         nearest = np.searchsorted(self._times, self._frames, "right") - 1, np.searchsorted(self._times, self._frames)
         series = {
-            name: share * np.max([change.take(k, 0, mode="clip") for k in nearest], 0)
+            name: shares.get(name, share) * np.max([change.take(k, 0, mode="clip") for k in nearest], 0)
             for name, change in changes.items()
         }
         self._covariances[""] = series.pop("covariance") / (share or 1)
@@ -132,8 +140,10 @@ class Pilots:
         changes, weights = {}, self._volumes[self._common]
         for name in _with_errors(self.narrow.datasets, self._wide.datasets):
             a, b = self.narrow.datasets[name], self._wide.datasets[name]
-            if name == "equilibrium":
+            if name in ("equilibrium", "steady_density"):
                 change = self._distance(a, b)[0]
+            elif name == "steady_score":
+                change = self._change_of_score(a, b, self.narrow.datasets["equilibrium"])
             elif SPACE in dimensions_of(name):
                 in_cells = _change(a, b[self._common]).reshape(*weights.shape, -1).sum(axis=-1)
                 change = np.average(in_cells, weights=weights)
@@ -150,7 +160,16 @@ class Pilots:
                 change, beyond = self._distance(a["density"], b["density"])
                 found = {"error": change, "beyond": beyond, "grid_error": a.get("error", np.array(np.inf))}
                 found["covariance"], self.mass = a["covariance"], max(self.mass, float(a["mass"]))
+                wide = b.get("moving_reference", self._wide.datasets.get("reference"))
+                found["reference_beyond"] = np.zeros(()) if wide is None else self._distance(a["density"], wide)[1]
+                if "score" in a:
+                    found["score_error"] = self._change_of_score(a.pop("score"), b["score"], a["density"])
                 yield found | {f"{name}_error": _change(a[name], b[name]) for name in _with_errors(a, b)}
+
+    def _change_of_score(self, narrow: Array, wide: Array, density: Array) -> Array:
+        """On average under the narrow run's `density`."""
+        masses = density * self._volumes[self._common]
+        return np.sum(masses * np.linalg.norm(_change(narrow, wide[self._common]), axis=-1)) / (masses.sum() or 1)
 
     def _distance(self, narrow: Array, wide: Array) -> tuple[Array, Array]:
         """In L1, and the mass beyond the cut."""
