@@ -27,7 +27,8 @@ class Inequality:
         if depth:
             raise InputError("the claim's brackets do not match")
         if len(outermost) != 1 or outermost[0][0] not in _IS_AT_MOST:
-            advice = "; state each part of a chain as a claim of its own" if len(outermost) > 1 else ""
+            is_chain = sum(found[0][0] in "<>≤≥" for found in outermost) > 1
+            advice = "; state each part of a chain as a claim of its own" if is_chain else ""
             raise InputError(f"a claim is two formulas with one <= or >= between them{advice}")
         self.text, self.is_at_most = text, _IS_AT_MOST[outermost[0][0]]
         self.left = Formula(text[: outermost[0].start()].strip(), parameters)

@@ -17,6 +17,7 @@ from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
 
 _MOST_CLAIMS, _CURVES_PER_PANEL, _MOST_OBSERVABLES = 12, 4, 12
+_LARGEST = 1e250  # that is drawn; the margins of a logarithmic scale would overflow
 _COLOURS = {"holds": GREEN, "tight": GREEN, "undecided": ORANGE, "fails": RED}
 
 
@@ -50,7 +51,8 @@ def findings_of(result: Result) -> list[Drawing]:
 
 def _band(panel: Axes, places: Array, values: Array, errors: Array, **style: Any) -> Any:
     """Returns its colour."""
-    values, errors = (np.where(np.isfinite(values + errors), each, np.nan) for each in (values, errors))
+    is_known = np.isfinite(values + errors)
+    values, errors = (np.where(is_known & (np.abs(each) < _LARGEST), each, np.nan) for each in (values, errors))
     (line,) = panel.plot(places, values, **style)
     panel.fill_between(places, values - errors, values + errors, color=line.get_color(), alpha=0.25, linewidth=0)
     return line.get_color()
@@ -58,7 +60,7 @@ def _band(panel: Axes, places: Array, values: Array, errors: Array, **style: Any
 
 def _is_wide(values: Array) -> bool:
     """Whether a logarithmic scale suits them."""
-    values = values[np.isfinite(values)]
+    values = values[np.abs(values) < _LARGEST]
     return bool(len(values) and values.min() >= 0 and values.max() > 30 * values[values > 0].min(initial=np.inf))
 
 
@@ -71,13 +73,14 @@ def _draw_claim(result: Result, name: str, claim: Claim, panel: Axes) -> None:
     left, right = (panels.plain(text if len(text) < 40 else text[:39] + "…") for text in sides.texts)
     error = np.nan_to_num(SAFETY * sides.estimate + sides.noise, posinf=0)
     _band(panel, sides.time, sides.left, error, color=BLUE, linewidth=2, label=f" {left}", **frame_markers(result))
-    panel.plot(sides.time, sides.right, "--", color=colour, label=f"{'≤' if sides.is_at_most else '≥'} {right}")
+    limits = np.where(np.abs(sides.right) < _LARGEST, sides.right, np.nan)
+    panel.plot(sides.time, limits, "--", color=colour, label=f"{'≤' if sides.is_at_most else '≥'} {right}")
     if claim.passed is not True:
         panel.plot(claim.time, claim.value, "o", color=colour, markerfacecolor="none", markersize=9)
-    if _is_wide(both := np.append(sides.left, sides.right)) and sides.left[0] > sides.left[-1]:
+    if _is_wide(both := np.append(sides.left, limits)) and sides.left[0] > sides.left[-1]:
         panel.set_yscale("log", nonpositive="clip")
-        known = both[np.isfinite(both) & (both > 0)]
-        panel.set_ylim(max(known.min(), np.min(sides.noise)) / 2, 2 * known.max())
+        known = both[(both > 0) & (both < _LARGEST)]
+        panel.set_ylim(np.clip(np.min(sides.noise), known.min(), known.max() / 30) / 2, 2 * known.max())
     panel.set(xlabel="time $t$", ylabel="both sides")
     scale_time(panel, sides.time)
     panels.legend_below(panel, ncols=2 if len(left + right) < 36 else 1)

@@ -116,10 +116,12 @@ def judge(text: str, sides: Sides) -> Claim:
     if verdict != "undecided":
         return claim
     # The error falls as the square of the cells' width, until it is under the margin or shows an equality.
-    refinement = _MARGIN * np.sqrt(error / np.maximum(np.abs(margin), _TIGHT * sizes))[frames].max()
-    if np.isfinite(refinement):
+    # Part of the margin and of the sizes is that error itself, and goes with it.
+    goal = np.maximum(np.abs(margin) - 2 * sides.estimate, _TIGHT * np.maximum(sizes - sides.estimate, sizes / 3))
+    if 1 < (refinement := _MARGIN * np.sqrt(error / goal)[frames].max()) < np.inf:
         return replace(claim, refinement=float(refinement))
     reason = (
         "its error has no bound, as KL's has none at a point start; begin the frames at some s > 0, and write t - s"
     )
+    reason = "both sides are infinite" if np.isinf([value, limit]).all() else reason
     return replace(claim, reason=reason)

@@ -132,18 +132,20 @@ class Quantities:
         values, of_tails = np.array(rows).T
         slopes = np.where(kl.values > 0, (1 + values) * np.log1p(values) / np.maximum(kl.values, 1e-300), 2)
         factors = 1 + (_IN_TAILS - 1) * np.minimum(values, 1)
+        values[np.isinf(kl.values)] = np.inf
         return Quantity(values, factors * slopes * kl.errors + of_tails, 2 * KL_NOISE, 0)
 
     def _w2(self) -> Quantity:
         """An L1 error ε in a frame is as a shift by about ε times its width."""
-        rows, space = [], self._result.sampled_domain.space
-        for pair, error in zip(
-            self._pairs(),
-            self._stored("l1").errors + self._l1_errors * np.minimum(3 * self._stored("l1").values, 1),
-            strict=True,
-        ):
+        rows, result, l1 = [], self._result, self._stored("l1")
+        space, l1_errors = result.sampled_domain.space, l1.errors + self._l1_errors * np.minimum(3 * l1.values, 1)
+        has_point = bool(result.stated("initial", "point")) and not result.starts_periodic
+        for time, pair, error in zip(self.time, self._pairs(), l1_errors, strict=True):
             width = math.sqrt(np.trace(space.moments(np.array(pair))[1], axis1=1, axis2=2).max())
-            rows.append(np.add(_distance(self._result, *pair), [0, min(error, 2) * width]))
+            shift = min(error, 2) * width
+            if has_point and time == 0:  # which is wholly wrong in L1, but lies within a cell of its place
+                shift = float(np.linalg.norm(space.widest_cells)) / 2
+            rows.append(np.add(_distance(result, *pair), [0, shift]))
         values, errors = np.array(rows).T
         return Quantity(values, errors, 1e-7 * float(np.linalg.norm(space.lengths)), 0)
 

@@ -34,7 +34,7 @@ class ClaimTester:
             if name.removesuffix("0") in (*QUANTITIES, "gap") and name in known:
                 raise InputError(f"'{name}' is both a parameter and a quantity of the result; rename the parameter")
         for name in sorted(claim.variables.difference(known)):
-            if need := NEEDS.get(name.removesuffix("0")):
+            if need := name.removesuffix("0") not in known and NEEDS.get(name.removesuffix("0")):
                 is_w2 = name.startswith("w2") and "kl" in series
                 raise InputError(
                     f"the result has no '{name}', which needs {'one state on Cartesian axes' if is_w2 else need}"
