@@ -84,3 +84,4 @@ if __name__ == "__main__":
     (DOCS / "case-reference.md").write_text(case_reference(), encoding="utf-8")
     fp.plot(fp.run(DOCS.parent / "cases" / "double_well.toml"), DOCS / "double_well.png")
     draw_claim(DOCS / "quartic.png")
+    fp.plot(fp.run(DOCS.parent / "cases" / "barycentre.toml"), DOCS / "barycentre.png")

@@ -26,8 +26,10 @@ OWN_HEADLINES = {
     "rocking_ratchet": "steady_mean_velocity",
     "stochastic_resonance": "steady_observed_in_phase",
     "best_rate": "best_rate",
+    "barycentre": "cost",
 }
 PINNED = {
+    "barycentre": 0.08509,
     "dragged_trap": 2.50124,  # t - (1 - exp(-kt))/k
     "rocking_ratchet": 0.01041198,  # by a spectral method
     "stochastic_resonance": 0.10454223,  # by Fourier collocation in x, and 17 harmonics in t

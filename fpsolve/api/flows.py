@@ -11,6 +11,7 @@ from fpsolve.config.case import Case
 from fpsolve.config.equation import Equation
 from fpsolve.config.options import to_count, to_positive
 from fpsolve.discretisation.nonlinear.scheme import FlowState, NonlinearScheme
+from fpsolve.error.tensor_hierarchy import TensorHierarchy
 from fpsolve.errors import InputError, located
 from fpsolve.integrators.nonlinear.blow_up import require_well_posed_start
 from fpsolve.integrators.nonlinear.jko import jko_step
@@ -127,7 +128,9 @@ def wasserstein_gradient(grid: GridOrMesh, equation: Equation, density: Any) -> 
     return (-scheme.mass * state.change / scheme.space.volumes).reshape(scheme.space.shape)
 
 
-def jko(grid: GridOrMesh, equation: Equation, initial: Any, *, step: float, steps: int = 1) -> Array:
+def jko(
+    grid: GridOrMesh, equation: Equation, initial: Any, *, step: float, steps: int = 1, return_error: bool = False
+) -> Array | tuple[Array, Array]:
     """Minimising movements of the free energy, by the scheme of Jordan, Kinderlehrer and Otto.
 
     Each density minimises F(P) + W₂²(P, the one before) / (2 step). They tend to the gradient flow at first order in
@@ -145,11 +148,15 @@ def jko(grid: GridOrMesh, equation: Equation, initial: Any, *, step: float, step
         The step in time.
     steps : int
         How many to take.
+    return_error : bool
+        Whether to return the errors too, which takes the same steps on two more grids.
 
     Returns
     -------
-    ndarray
-        The densities (steps + 1, space), beginning with the start.
+    densities : ndarray, shape (steps + 1, space)
+        They begin with the start.
+    error : ndarray, shape (steps + 1)
+        With `return_error`, the estimated L1 distance of each from the exact minimiser, and not from the flow.
 
     Raises
     ------
@@ -167,8 +174,6 @@ def jko(grid: GridOrMesh, equation: Equation, initial: Any, *, step: float, step
     >>> print(f"{np.average(grid.centres[0], weights=path[-1]):.2f}")
     0.80
     """
-    from fpsolve.transport.wasserstein import solve_transport
-
     with located("step"):
         step = to_positive(step)
     with located("steps"):
@@ -178,16 +183,30 @@ def jko(grid: GridOrMesh, equation: Equation, initial: Any, *, step: float, step
     case = _energy_case(grid, equation, initial)
     if case.mesh or case.space.ndim > 3:
         raise InputError("JKO steps need a grid of at most 3 axes", "grid")
-    scheme, state = _state(case)
-    path, cut = [state.masses], cells_cut_by_walls(case, case.lattice)
+    own = FlowLevel(case, case.space)
+    hierarchy = TensorHierarchy(case, own)
+    levels = hierarchy.levels if return_error else [own]
+    with serial_blas():
+        paths = [_jko_path(case, level, step, steps) for level in levels]
+    masses, unconverged = paths[levels.index(own)]
+    densities = (case.mass * masses / own.space.volumes).reshape(-1, *own.space.shape)
+    if not return_error:
+        return densities
+    return densities, case.mass * (hierarchy.distances()([each for each, _ in paths]) + unconverged)
+
+
+def _jko_path(case: Case, level: FlowLevel, step: float, steps: int) -> tuple[Array, Array]:
+    """The masses (step, cell), and the L1 error that the iterations have left in each."""
+    from fpsolve.transport.wasserstein import solve_transport
+
+    path, cut = [(level.scheme.at(level.start, 0).masses, 0.0)], cells_cut_by_walls(case, level.lattice)
 
     def displacement(masses: Array) -> Array:
-        return solve_transport(scheme.domain, masses, path[-1], cut)[0].displacement()
+        return solve_transport(level.domain, masses, path[-1][0], cut)[0].displacement()
 
-    with serial_blas():
-        for _ in range(steps):
-            path.append(jko_step(scheme, path[-1], step, displacement))
-    return (scheme.mass * np.array(path) / scheme.space.volumes).reshape(-1, *scheme.space.shape)
+    for _ in range(steps):
+        path.append(jko_step(level.scheme, path[-1][0], step, displacement))
+    return np.array([masses for masses, _ in path]), np.cumsum([error for _, error in path])
 
 
 def flow_map(

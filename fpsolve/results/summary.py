@@ -28,7 +28,7 @@ def summary_rows(result: Record) -> dict[str, str]:
     if "w2" in result:
         rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
         rows["W₂"] = f"{shown(result, 'w2')}; W₂² = {shown(result, 'w2_squared', digits=7)}"
-    rows["frames"] = _frames(result)
+    rows["frames"] = "" if "barycentre" in result else _frames(result)
     if result.frames_done and "error" in result:
         rows["error"] = _error(result)
         if "kl" in result:

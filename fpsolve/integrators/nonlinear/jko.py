@@ -22,8 +22,13 @@ _MOST_ITERATIONS, _ANDERSON_DEPTH = 60, 5
 _GOAL, _ENOUGH = 2e-4, 1e-2  # of the step's length; the second where the transport solver's own noise stops it
 
 
-def jko_step(scheme: NonlinearScheme, start: Array, step: float, displacement: Callable[[Array], Array]) -> Array:
-    """`displacement` gives that (cell, axis) which takes some masses to the start."""
+def jko_step(
+    scheme: NonlinearScheme, start: Array, step: float, displacement: Callable[[Array], Array]
+) -> tuple[Array, float]:
+    """The masses, and in L1 how far the iteration may be from its end.
+
+    `displacement` gives that (cell, axis) which takes some masses to the start.
+    """
     lattice, coefficients = scheme.domain.lattice, scheme.coefficients(0)
     require_well_posed_start(scheme, scheme.at(start, 0))
     masses, gth, best = start, None, (np.inf, start, 0)
@@ -50,4 +55,4 @@ def jko_step(scheme: NonlinearScheme, start: Array, step: float, displacement: C
         masses *= scheme.domain.region_totals(start) / np.maximum(scheme.domain.region_totals(masses), 1e-300)
     if not best[0] < _ENOUGH:
         raise SolverError(f"the JKO step did not converge: it is still off by {best[0]:.2g} of its length", "step")
-    return best[1]
+    return best[1], float(best[0] * np.abs(best[1] - start).sum())

@@ -5,7 +5,7 @@ fine. Time and memory are in proportion to the cells, and the cost is of second 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
@@ -34,6 +34,7 @@ _FAINT = 1e-13  # a cell's mass, below which round-off blurs where it goes
 _NOTICED = 1e-4  # the share of the cost that mean displacements may lack, before split cells move as two parts
 _ERROR_PER_GAP = 2  # between the frames on two grids, which is about the error itself at first order
 _COARSEST = 150  # cells
+_PATIENCE = 50  # steps of the ascent
 Box = tuple[slice, ...]
 
 
@@ -203,7 +204,11 @@ def solve_static(lattice: Lattice, source: Array, target: Array, rule: StoppingR
     def allowed_gap(plan: TransportPlan, step: int) -> float:
         """A gap is about the squared error of the map, and a twentieth of a cell is more than the grid knows."""
         share = rule.static_tolerance * min(0.2 + step / 12, 1)  # a smaller gap is taken if it comes quickly
-        return max(share * plan.cost, min(0.003 * area, 10 * rule.static_tolerance * plan.cost), 1e-13 * area)
+        unseen = min(0.003 * area, 10 * rule.static_tolerance * plan.cost)
+        if coarse:  # where the ascent is slow, a gap well within the grid's own error will do
+            of_cells = min((step / _PATIENCE) ** 2, 1) * abs(plan.cost - coarse.cost.value) / 5
+            unseen = max(unseen, min(of_cells, 20 * rule.static_tolerance * plan.cost))
+        return max(share * plan.cost, unseen, 1e-13 * area)
 
     dual, plan = maximise_dual(problem, potential, allowed_gap, rule.static_iterations)
     gap = max(plan.value - dual.value, 0)
@@ -223,6 +228,8 @@ def halved(lattice: Lattice, source: Array, target: Array) -> tuple[Lattice, Arr
 def _coarser(
     lattice: Lattice, source: Array, target: Array, rule: StoppingRule = DEFAULT_RULE
 ) -> StaticSolution | None:
+    """It is only a start and a measure of the error, so it gets fewer steps."""
+    rule = replace(rule, static_iterations=max(rule.static_iterations // 5, min(rule.static_iterations, _PATIENCE)))
     return solve_static(*halved(lattice, source, target), rule) if max(lattice.shape) > 2 else None
 
 
