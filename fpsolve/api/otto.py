@@ -145,6 +145,8 @@ def action(result: Result | PathLike) -> float:
         raise InputError("an action needs two frames or more")
     if "w2_squared" in problem_of(result).datasets(result):  # its speed is constant
         return float(result.w2_squared * np.ptp(result.time))
+    if "growth_length" in result.attrs:
+        return float(result.cost * np.ptp(result.time))
     if result.attrs.get("descends") and "free_energy" in result and result.stated("equation", "mobility") is None:
         return max(float(result.free_energy[0] - result.free_energy[-1]), 0.0)
     if (result.absorbing or result.has_quantity("produced")) and np.ptp(result.mass) > 1e-9 * result.mass.max():

@@ -256,6 +256,7 @@ def geodesic(
     frames: int | None = None,
     at: Sequence[float] | Array | None = None,
     method: Literal["dynamic"] | None = None,
+    growth_length: float | None = None,
     title: str = "",
     output: PathLike | None = None,
     resume: bool = False,
@@ -271,13 +272,15 @@ def geodesic(
     grid : Grid or Mesh
         The cells. Paths go round its walls.
     initial, target : Gaussian, Density, str, callable, array or Table
-        The two ends, given as for `evolve`. They must have the same mass.
+        The two ends, given as for `evolve`. They must have the same mass, unless there is a `growth_length`.
     frames : int, default 17
         How many evenly spaced frames to store, from t = 0 to 1.
     at : sequence of float, optional
         The rising times of the frames, in place of even ones.
     method : "dynamic", optional
         Solve in space and time, even on a plain box, where the static problem is faster.
+    growth_length : float, optional
+        κ, for unbalanced transport. Mass may then grow at a rate g, and |b|² + κ²g²/4 stands for |b|².
     title : str, optional
         Shown in summaries and figures.
     output : path, optional
@@ -288,7 +291,8 @@ def geodesic(
     Returns
     -------
     Result
-        `w2` and `w2_squared` with their errors, the `map`, and the `density` and `velocity` of each frame.
+        `w2` and `w2_squared` with their errors, the `map`, and the `density` and `velocity` of each frame. With a
+        `growth_length`, there are `cost` and `growth` in place of W₂ and the map.
 
     Raises
     ------
@@ -303,7 +307,8 @@ def geodesic(
     >>> print(f"{fp.geodesic(fp.Grid(x=fp.Axis(-3, 3, cells=120)), left, right).w2:.3f}")
     2.000
     """
-    case = geodesic_case(grid, initial, target, method, time={"frames": frames, "at": at}, title=title)
+    time, transport = {"frames": frames, "at": at}, {"growth_length": growth_length}
+    case = geodesic_case(grid, initial, target, method, time=time, transport=transport, title=title)
     return solve_case(case, output, resume)
 
 

@@ -108,6 +108,16 @@ class Solver(Options):
     )
 
 
+class Transport(Options):
+    """The metric of a geodesic."""
+
+    growth_length: Positive | None = option(
+        default=None,
+        description="κ, for [unbalanced transport](unbalanced.md): no mass moves farther than πκ/2, and the ends' "
+        "masses may differ.",
+    )
+
+
 class Claims(Options):
     """Claims that `check` must pass or fail."""
 
@@ -159,6 +169,7 @@ class CaseOptions(Options):
     analysis: Analysis = option(default_factory=Analysis, description="Rates, rare events and other measurements.")
     particles: Particles | None = option(default=None, description="Paths beside the density.")
     solver: Solver = option(default_factory=Solver, description="The accuracy asked for.")
+    transport: Transport = option(default_factory=Transport, description="Lets the mass of a geodesic grow.")
     check: Claims = option(default_factory=Claims, description="Claims to test.")
     fit: Fit | None = option(default=None, description="Tunes parameters so that the last frame meets `[target]`.")
     _stated: dict[str, Any] = PrivateAttr()

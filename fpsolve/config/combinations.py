@@ -8,7 +8,7 @@ from typing import Any
 from fpsolve.config.case_options import CaseOptions
 from fpsolve.config.fit import TUNED
 from fpsolve.config.options import brief
-from fpsolve.config.schema import OF_FIT, OF_PARTICLES, OF_REINJECTION, OF_SOURCE, OF_STATES, OF_TRANSPORT
+from fpsolve.config.schema import OF_FIT, OF_GROWTH, OF_PARTICLES, OF_REINJECTION, OF_SOURCE, OF_STATES, OF_TRANSPORT
 from fpsolve.errors import InputError, located, suggestion
 from fpsolve.expressions.formula import Formula
 from fpsolve.fields.validation import finite_jump
@@ -108,8 +108,6 @@ def check_mesh(case: CaseOptions) -> None:
     assert case.mesh
     if case.grid.axes or case.grid.inside is not None or case.grid.coordinates:
         raise InputError("give a grid or a mesh, not both", "mesh")
-    if case.kind == "geodesic" and case.mesh.file.dimension == 3:
-        raise InputError("a geodesic needs triangles or a grid; it cannot run on tetrahedra", "mesh")
 
 
 def check_infinite(case: CaseOptions) -> None:
@@ -125,7 +123,10 @@ def check_infinite(case: CaseOptions) -> None:
 
 def check_evolution(case: CaseOptions) -> None:
     _refuse({"target": None if case.fit else case.target}, 'needs kind = "geodesic", or a [fit]')
-    _refuse({"solver.method": case.solver.method}, 'needs kind = "geodesic"')
+    _refuse(
+        {"solver.method": case.solver.method, "transport.growth_length": case.transport.growth_length},
+        'needs kind = "geodesic"',
+    )
     if case.equation is None:
         raise InputError("this is required", "equation")
     if case.analysis.steady_state is False and (case.check.rate or not (case.time or case.analysis.target is not None)):
@@ -165,9 +166,13 @@ def check_geodesic(case: CaseOptions) -> None:
     refuse_axes(case, OF_TRANSPORT, "a geodesic")
     if not case.initial or not case.target:
         raise InputError("a geodesic needs both its ends", "target" if case.initial else "initial")
-    if not math.isclose(case.initial.mass, case.target.mass, rel_tol=1e-12):
+    if length := case.transport.growth_length:
+        refuse_axes(case, [*OF_GROWTH, "cost"], "unbalanced transport")
+        if not 1e-60 < length < 1e60:
+            raise InputError("is beyond double precision; scale the problem", "transport.growth_length")
+    elif not math.isclose(case.initial.mass, case.target.mass, rel_tol=1e-12):
         masses = f"initial has the mass {case.initial.mass:.12g} and target {case.target.mass:.12g}"
-        raise InputError(f"transport keeps mass, but {masses}", "target.mass")
+        raise InputError(f"transport keeps mass, but {masses}; transport.growth_length lets it grow", "target.mass")
     if case.time and (case.time.end not in (None, 1) or max(case.time.at or [0]) > 1):
         raise InputError("a geodesic runs from t = 0 to 1", "time")
     if len(case.grid.axes) > 3:

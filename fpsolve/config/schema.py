@@ -48,6 +48,7 @@ OF_STATES = {"state": ("state",), "population": ("time", "state")}
 OF_REINJECTION = {"waiting": ("time",)}
 OF_TRANSPORT = {"kantorovich_potential": (SPACE,)}
 OF_BARYCENTRE = {"barycentre": (SPACE,), "cost": ()}
+OF_GROWTH = {"growth": ("time", SPACE)}
 OF_PERIOD = {"steady_density": (SPACE,)}
 OF_ANALYSIS: dict[str, dict[str, tuple[str, ...]]] = {  # by the key that asks for them
     "thermodynamics": {
@@ -67,7 +68,7 @@ OF_ANALYSIS: dict[str, dict[str, tuple[str, ...]]] = {  # by the key that asks f
 _OF_FEATURES = reduce(
     or_,
     OF_ANALYSIS.values(),
-    OF_FIT | OF_PARTICLES | OF_SOURCE | OF_STATES | OF_REINJECTION | OF_TRANSPORT | OF_BARYCENTRE,
+    OF_FIT | OF_PARTICLES | OF_SOURCE | OF_STATES | OF_REINJECTION | OF_TRANSPORT | OF_GROWTH | OF_BARYCENTRE,
 )
 _BY_SINK = ("absorbed_", "outflow_")  # each followed by the name of a term that takes mass
 _STEADY = ("mass", "mean", "covariance", "free_energy", "kl", "l1", "fisher")
@@ -75,6 +76,7 @@ _STEADY = ("mass", "mean", "covariance", "free_energy", "kl", "l1", "fisher")
 BULKY = (
     "density",
     "velocity",
+    "growth",
     "score",
     "moving_reference",
     "particles",

@@ -7,6 +7,7 @@ from fpsolve.problems.flow.problem import NonlinearFlow
 from fpsolve.problems.geodesic.problem import Geodesic
 from fpsolve.problems.linear.problem import Evolution, SteadyState
 from fpsolve.problems.problem import Problem
+from fpsolve.problems.unbalanced.problem import Unbalanced
 from fpsolve.results.result import Result
 
 if TYPE_CHECKING:
@@ -17,10 +18,14 @@ PROBLEMS: dict[str, Problem] = {"evolution": Evolution(), "geodesic": Geodesic()
 
 
 def problem_of_case(case: "Case") -> Problem:
+    if case.transport.growth_length:
+        return Unbalanced()
     return _problem(case.kind, is_nonlinear=case.terms.is_closed_flow, has_frames=case.times is not None)
 
 
 def problem_of(result: Result) -> Problem:
+    if "growth_length" in result.attrs:
+        return Unbalanced()
     is_nonlinear = result.attrs.get("equation") == "nonlinear"
     return _problem(result.attrs["kind"], is_nonlinear=is_nonlinear, has_frames="time" in result)
 

@@ -212,7 +212,8 @@ class Record:
     def mass_scales(self) -> Array:
         """What each frame's error is judged against: the most mass that there has been so far."""
         start = max(self.attrs["initial_mass"], 1e-300)
-        return np.fmax.accumulate(np.fmax(self.mass, start)) if self.is_open_system else np.full(len(self.time), start)
+        may_grow = self.is_open_system or "growth_length" in self.attrs
+        return np.fmax.accumulate(np.fmax(self.mass, start)) if may_grow else np.full(len(self.time), start)
 
     @property
     def equilibrium_mass(self) -> float:

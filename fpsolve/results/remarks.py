@@ -155,6 +155,11 @@ def _scaled_ends(result: Record) -> str:
     if "given_masses" not in result.attrs:
         return ""
     start, target = result.attrs["given_masses"]
+    if "growth_length" in result.attrs:
+        used = [np.sum(result[f"ends/{name}"] * result.volume) for name in ("initial", "target")]
+        given = f"the start had the mass {start:.4g} and the target {target:.4g}"
+        scaled = f"each was scaled to its `mass`, {used[0]:.4g} and {used[1]:.4g}"
+        return "" if np.allclose(used, [start, target], rtol=1e-3, atol=0) else f"{given}; {scaled}"
     if math.isclose(start, target, rel_tol=1e-3):
         return ""
     mass = result.attrs["initial_mass"]

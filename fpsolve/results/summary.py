@@ -28,6 +28,8 @@ def summary_rows(result: Record) -> dict[str, str]:
     if "w2" in result:
         rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
         rows["W₂"] = f"{shown(result, 'w2')}; W₂² = {shown(result, 'w2_squared', digits=7)}"
+    if "growth_length" in result.attrs:
+        rows["cost"] = f"{shown(result, 'cost')}, with the growth length {result.attrs['growth_length']:.6g}"
     rows["frames"] = _frames(result)
     if result.frames_done and "error" in result:
         rows["error"] = _error(result)
@@ -179,6 +181,8 @@ def _mass_budget(result: Record) -> dict[str, str]:
     gained, lost = _gains_and_losses(result, "produced", "absorbed_", -1)
     if result.is_open_system:
         return {"mass": _first_and_last(result, "mass"), "gained": gained, "lost": lost}
+    if "growth_length" in result.attrs:
+        return {"mass": _first_and_last(result, "mass")}
     if result.reinjected:
         return {"exits": f"{lost}; {shown(result, 'waiting', -1, digits=3)} waits to come back"}
     return {"lost": lost and f"{lost}; {shown(result, 'mass', -1, digits=3)} is left"}

@@ -20,6 +20,19 @@ def moments_of(space: Space, masses: Array) -> Array:
     return np.concatenate([mean[:, None], covariance], axis=1)
 
 
+def moment_distance(space: Space, source: Array, target: Array, growth: float = 0) -> float:
+    """A lower bound on W₂² from the means and the widths. With `growth` = 4/κ², a low guess at the unbalanced cost."""
+    totals = np.array([source.sum(), target.sum()])
+    means, covariances = space.moments(np.array([source, target]) / totals[:, None])
+    counted = ~np.array(space.periodic)
+    widths = np.sqrt(np.maximum(np.einsum("eaa->ea", covariances) @ counted, 0))
+    moving = float(np.diff(means, axis=0)[0] ** 2 @ counted + np.diff(widths)[0] ** 2)
+    if not growth:
+        return moving
+    in_place = 4 / growth * float(np.sum((np.sqrt(source) - np.sqrt(target)) ** 2))
+    return 4 / growth * float(np.diff(np.sqrt(totals))[0] ** 2) + min(moving * totals.min(), in_place) / 4
+
+
 def chord(ends: Array, time: Array | float) -> Array:
     return ends[0] + np.multiply.outer(time, ends[-1] - ends[0])
 

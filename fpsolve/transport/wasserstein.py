@@ -11,6 +11,7 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
+from fpsolve.transport.dynamic.memory import require_room
 from fpsolve.transport.solution import DEFAULT_RULE, StoppingRule, TransportSolution
 from fpsolve.transport.static.solver import StaticSolution, halved, solve_static
 from fpsolve.transport.static.subcell_errors import edge_error, sampling_error, width_error
@@ -65,6 +66,8 @@ def solve_transport(
     """
     lattice = domain.lattice
     target = _balanced(domain, source, target, "grid.inside")
+    if dynamic or domain.has_walls:
+        require_room(lattice, source, target, cells=int(domain.inside.sum()))
     static = solve_static(lattice, source, target, rule)
     unresolved = width_error(lattice, source, target)
     if resampled:
@@ -86,8 +89,7 @@ def solve_transport(
         else:
             cost = solution.cost.value
             # Corners cost first order. So does a staircase, as far as walls lengthen the way at all.
-            change = abs(cost - solution.cost.coarser[0]) if solution.cost.coarser else cost / 2
-            grid_error = unresolved + math.hypot(edges, max(change, solution.path.stepping_error))
+            grid_error = unresolved + math.hypot(edges, solution.change)
             if len(cut):
                 grid_error += math.sqrt(max(cost - static.cost.value, 0)) * lattice.cell_size / 2
                 grid_error += solution.staircase_error(cut)

@@ -21,7 +21,7 @@ def reasons(entry):
     has_source = equation == "source" or boundary in ("reservoir", "inflow")
     rules = {
         "geodesic": equation == "geodesic" and (is_open or analysis not in ("frames", "steady")),
-        "geodesic's domain": equation == "geodesic" and geometry in ("4D", "solid"),
+        "geodesic's domain": equation == "geodesic" and geometry == "4D",
         "nonlinear": equation in NONLINEAR and analysis not in ("frames", "steady", "accuracy"),
         "drained": equation in NONLINEAR and analysis == "steady" and boundary in ("absorbing", "robin"),
         "only on grids": entry.is_mesh and equation in ("part-noise", "interaction"),

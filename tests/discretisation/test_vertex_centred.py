@@ -207,7 +207,6 @@ def test_a_geodesic_on_a_sphere():
 @pytest.mark.parametrize(
     ("attempt", "named"),
     [
-        (lambda: fp.geodesic(box(3, 1, ndim=3), "1", "2 + x"), "cannot run on tetrahedra"),
         (
             lambda: fp.steady_state(box(4, 1), fp.Equation(beta=1), boundary={"left": "absorbing"}),
             "boundary.left: unknown key",

@@ -21,7 +21,7 @@ from fpsolve.transport.solution import TransportSolution
 from fpsolve.transport.static.subcell_errors import has_gap
 from fpsolve.transport.wasserstein import Distance, solve_transport, solve_transport_on_mesh
 
-_SERIES = ("density", "error", "velocity", "mass", "mean", "covariance", "mass_error", "mean_error", "covariance_error")
+SERIES = ("density", "error", "velocity", "mass", "mean", "covariance", "mass_error", "mean_error", "covariance_error")
 
 
 class Solved(NamedTuple):
@@ -35,9 +35,13 @@ class Solved(NamedTuple):
 
 
 def solve(case: Case) -> Solved:
-    assert case.times is not None
     first, second = sampled_ends(case)
-    return solve_between(case, first, second, 2 if case.time and case.time.at else len(case.times))
+    return solve_between(case, first, second, even_frames(case))
+
+
+def even_frames(case: Case) -> int:
+    assert case.times is not None
+    return 2 if case.time and case.time.at else len(case.times)
 
 
 def sampled_ends(case: Case) -> list[End]:
@@ -81,7 +85,7 @@ def prepare(case: Case, since: Checkpoint) -> Job:
         datasets[f"ends/{name}"] = (case.mass * end.masses / space.volumes).reshape(space.shape)
     assert case.times is not None
     frames, inputs = _frames(case, solved, moves, case.times[since.frames :]), [end.masses for end in ends]
-    return Job(domain, datasets, {"method": solution.method}, inputs, frames, _SERIES)
+    return Job(domain, datasets, {"method": solution.method}, inputs, frames, SERIES)
 
 
 def _frames(case: Case, solved: Solved, moves: Array, times: Array) -> Stream[Block]:

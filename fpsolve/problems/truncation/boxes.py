@@ -72,6 +72,7 @@ def pilot(case: Case, box: Array, shape: Array, **changes: Any) -> Case:
     keys = "kind", "parameters", "equation", "states", "switching", "boundary", "initial", "observables", "analysis"
     kept = {key: getattr(case, key) for key in keys}
     kept |= {"target": case.target if case.kind == "geodesic" else None, "solver": {"method": case.solver.method}}
+    kept["transport"] = case.transport
     if case.period and isinstance(time := changes.get("time"), dict):
         changes["time"] = time | {"period": case.period}
     return Case(**kept | {"grid": case.grid.with_axes(axes)} | changes)

@@ -98,7 +98,7 @@ def _dominates(case: Case, errors: CutErrors, shape: Array) -> bool:
     found = errors.datasets | {"error": errors.series.get("error", np.zeros(1)).max()}
     floors = {"error": 1e-6 * errors.mass} | {
         f"{name}_error": 1e-6 * np.abs(errors.of_pilot[name]).max()
-        for name in ("eigenvalues", "rate", "best_rate", "w2_squared")
+        for name in ("eigenvalues", "rate", "best_rate", "w2_squared", "cost")
         if name in errors.of_pilot
     }
     return any((found[name] > shrink * errors.of_pilot[name] + floor).any() for name, floor in floors.items())
@@ -119,6 +119,7 @@ def _require_small(case: Case, errors: CutErrors, key: str) -> None:
     if not _in_mass(errors) <= most:
         raise SolverError(f"no cut will do: the widest tried still costs {_in_mass(errors):.1e} in L1", key)
     asked = {"eigenvalues": "decay rates", "rate": "transition rate", "best_rate": "best rate", "w2_squared": "cost"}
+    asked["cost"] = "cost"
     if _asks_only_for_passages(case):
         asked["passage_time"] = "passage times"
     for name, words in asked.items():

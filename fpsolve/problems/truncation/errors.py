@@ -104,7 +104,7 @@ class Pilots:
             for name in _DIVERGENCES
             if of_reference
         }
-        datasets |= {name: share * change for name, change in datasets.items() if name.startswith("w2")}
+        datasets |= {name: share * change for name, change in datasets.items() if name.startswith(("w2", "cost"))}
         # Each frame takes the larger change of the pilots' two nearest.
         nearest = np.searchsorted(self._times, self._frames, "right") - 1, np.searchsorted(self._times, self._frames)
         series = {

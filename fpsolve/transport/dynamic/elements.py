@@ -93,14 +93,13 @@ class Elements:
             parts.append((lower[first], upper[first], np.full(len(first), axis), widths[first // shares], conductances))
         return Edges(*map(np.concatenate, zip(*parts, strict=True)))
 
-    @cached_property
-    def graph(self) -> TransportGraph:
+    def graph(self, growth: float) -> TransportGraph:
         edges, count = self.edges, len(self.vertex_volumes)
         places = np.empty((self.lattice.ndim, count), np.int32)
         places[:, self.corners] = self.places[:, :, None] + self.sides.T[:, None]
         slots = np.append(edges.below, edges.above), np.tile(np.arange(len(edges.below)), 2)
         shares, diameter = csr_array((np.tile(edges.conductances / 4, 2), slots)), self.lattice.lengths.max()
-        return TransportGraph(edges.below, edges.above, shares, self.vertex_volumes, places, diameter)
+        return TransportGraph(edges.below, edges.above, shares, self.vertex_volumes, places, diameter, growth)
 
     def from_vertices(self, masses: Array) -> Array:
         """Each vertex shares its mass among its elements, by their volumes."""

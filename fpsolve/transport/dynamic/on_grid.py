@@ -8,59 +8,81 @@ import numpy as np
 
 from fpsolve.generators.domain import Domain
 from fpsolve.runtime.arrays import Array
-from fpsolve.transport.dynamic.benamou_brenier import solve_benamou_brenier
 from fpsolve.transport.dynamic.elements import Elements
-from fpsolve.transport.dynamic.paths import NEAR, FeasiblePath, Iterate, one_step_path, step_count, velocity_potential
+from fpsolve.transport.dynamic.levels import Level, NestedIteration, Transfer
+from fpsolve.transport.dynamic.memory import require_room
+from fpsolve.transport.dynamic.paths import NEAR, FeasiblePath, one_step_path
 from fpsolve.transport.dynamic.pollock import track_particles
-from fpsolve.transport.moments import MomentCurvature, moments_of
-from fpsolve.transport.solution import DiscreteCost, StoppingRule, TransportSolution
+from fpsolve.transport.dynamic.solution import DynamicSolution
+from fpsolve.transport.moments import moments_of
+from fpsolve.transport.solution import DiscreteCost, StoppingRule
 
-_COARSEST = 300  # cells
 Ends = tuple[Array, Array]  # the source's and the target's masses, per element
 
 
+class GridLevel(Level):
+    def __init__(self, elements: Elements, ends: Ends, growth: float) -> None:
+        self.elements, self.element_ends, self.graph = elements, ends, elements.graph(growth)
+        self.ends, self.cell = np.column_stack([elements.to_vertices(end) for end in ends]), elements.lattice.cell_size
+
+    @cached_property
+    def coarser(self) -> tuple[Level, Transfer] | None:
+        if max(self.elements.lattice.shape) <= 3:
+            return None
+        coarse, parents, interpolation = self.elements.halved()
+        source, target = (np.bincount(parents, end) for end in self.element_ends)
+        return GridLevel(coarse, (source, target), self.graph.growth), Transfer(interpolation, 2)
+
+    def cells_crossed(self, path: FeasiblePath) -> float:
+        """Each edge is the unit of its own length, since cells may be oblong or uneven."""
+        return math.sqrt(path.edge_actions @ self.elements.edges.lengths[path.edges] ** -2)
+
+    def moments(self, path: FeasiblePath) -> Array:
+        """With each vertex's mass shared among its cells."""
+        elements, lattice = self.elements, self.elements.lattice
+        cells = np.ravel_multi_index(tuple(elements.places), lattice.shape)
+        frames = (np.bincount(cells, elements.from_vertices(masses), lattice.size) for masses in path.masses.T)
+        return np.array([moments_of(lattice, frame[None] / frame.sum())[0] for frame in frames])
+
+
 @dataclass(frozen=True, eq=False)
-class GridSolution(TransportSolution):
+class GridSolution(DynamicSolution):
+    level: GridLevel
     domain: Domain
-    elements: Elements
-    ends: Ends
-    path: FeasiblePath
-    potentials: Array  # (vertex, step)
-    cost: DiscreteCost
-    coarser: list[Array]  # the moments after each step on cells half as fine, if those were solved
-    method = "dynamic"
+
+    @property
+    def elements(self) -> Elements:
+        return self.level.elements
+
+    @property
+    def ends(self) -> Ends:
+        return self.level.element_ends
+
+    def on_cells(self, values: Array) -> Array:
+        return self._on_cells(values[self.elements.corners].mean(axis=1))
 
     def displacement(self) -> Array:
-        return self._on_cells(track_particles(self.elements, self.path.masses, self.path.fluxes))
+        return self._on_cells(track_particles(self.elements, self.path))
 
-    def frame_error(self, time: float) -> float:
-        return 0.0 if time in (0, 1) else 2.0
-
-    def kantorovich_potential(self) -> Array:
-        potential = velocity_potential(self.elements.graph, self.potentials, 0)
-        return self._on_cells(-2 * potential[self.elements.corners].mean(axis=1))
+    @property
+    def change(self) -> float:
+        """The cost's error from the cells and the steps. Corners cost first order, so it is the whole change."""
+        cost = self.cost
+        return max(abs(cost.value - cost.coarser[0]) if cost.coarser else cost.value / 2, self.path.stepping_error)
 
     def staircase_error(self, cut: Array) -> float:
         """Each cell that a wall cuts has too much or too little mass, by chance. φ is the cost's derivative in it."""
         domain, change = self.domain, np.zeros(self.domain.lattice.size)
         for sign, end, potential in zip((-1, 1), self.ends, self.potentials.T[[0, -1]], strict=True):
-            masses, values = self._on_cells(end), self._on_cells(potential[self.elements.corners].mean(axis=1))
+            masses, values = self._on_cells(end), self.on_cells(potential)
             mean = domain.region_totals(masses * values) / np.maximum(domain.region_totals(masses), 1e-300)
-            change += sign * masses * (values - mean)
+            change += sign * masses * (values if self.level.graph.growth else values - mean)
         return 2 * float(np.linalg.norm(change[cut]))
 
     def frame(self, time: float) -> tuple[Array, Array]:
-        velocity = self.elements.gradient(velocity_potential(self.elements.graph, self.potentials, time))
+        velocity = self.elements.gradient(self.potential_at(time))
         masses = self.ends[int(time)] if time in (0, 1) else self._from_vertices(time)
         return self._on_cells(masses), self._on_cells(velocity)
-
-    @cached_property
-    def _curvature(self) -> MomentCurvature:
-        unknown = self.cost.duality_gap if self.coarser else self.cost.value
-        return MomentCurvature.of_steps(_moments(self.elements, self.path), self.coarser, unknown)
-
-    def moments_error(self, time: float, excess: Array) -> Array:
-        return self._curvature.error(time, excess)
 
     def _from_vertices(self, time: float) -> Array:
         """Each vertex shares its mass among its cells.
@@ -83,62 +105,18 @@ class GridSolution(TransportSolution):
 
 
 def solve_on_grid(
-    domain: Domain, source: Array, target: Array, at_least: float, frames: int, rule: StoppingRule
+    domain: Domain, source: Array, target: Array, at_least: float, frames: int, rule: StoppingRule, growth: float = 0
 ) -> GridSolution:
-    """`at_least` is the cost with no walls. Time steps fall on `frames` even frames, if those are not too many."""
-    elements, ends = Elements.of(domain), (source[domain.inside], target[domain.inside])
-    elements.graph.require_memory(16)
-    if at_least < (NEAR * elements.widths.min()) ** 2 and (near := _one_step_path(elements, ends)):
-        coarse, parents, _ = elements.halved()
-        coarser = _one_step_path(coarse, _on_parents(parents, ends)) or near
-        cost = DiscreteCost(near.action, 0, (coarser.action,))
-        return GridSolution(domain, elements, ends, near, near.potential, cost, [])
-    scale = max(at_least, 1e-20 * elements.widths.min() ** 2)
-    iterate, path, cost, moments = _solve(elements, ends, scale, rule, frames - 1, 0)
-    return GridSolution(domain, elements, ends, path, iterate.potential, cost, moments)
+    """`at_least` is the cost with no walls. Time steps fall on `frames` even frames, if those are not too many.
 
-
-def _moments(elements: Elements, path: FeasiblePath) -> Array:
-    """After each step, with each vertex's mass shared among its cells."""
-    lattice = elements.lattice
-    cells = np.ravel_multi_index(tuple(elements.places), lattice.shape)
-    frames = (np.bincount(cells, elements.from_vertices(masses), lattice.size) for masses in path.masses.T)
-    return np.array([moments_of(lattice, frame[None])[0] for frame in frames])
-
-
-def _one_step_path(elements: Elements, ends: Ends) -> FeasiblePath | None:
-    return one_step_path(elements.graph, _on_vertices(elements, ends), elements.widths.min())
-
-
-def _on_vertices(elements: Elements, ends: Ends) -> Array:
-    return np.column_stack([elements.to_vertices(end) for end in ends])
-
-
-def _on_parents(parents: Array, ends: Ends) -> Ends:
-    return np.bincount(parents, ends[0]), np.bincount(parents, ends[1])
-
-
-def _solve(
-    elements: Elements, ends: Ends, scale: float, rule: StoppingRule, intervals: int, depth: int
-) -> tuple[Iterate, FeasiblePath, DiscreteCost, list[Array]]:
-    """From the solution on cells half as fine, whose moments the finest grid returns too.
-
-    `scale` is about the cost, and `depth` counts the finer grids above.
+    `growth` is 4/κ², for unbalanced transport.
     """
-    guess, coarser, moments = Iterate.uniform(elements.vertex_volumes), tuple[float, ...](), []
-    cells = math.sqrt(scale) / elements.widths.mean(axis=1).min()  # that the mass may cross
-    if max(elements.lattice.shape) > 3 and (elements.count > _COARSEST or depth == 0):
-        coarse, parents, refine = elements.halved()
-        iterate, path, found, _ = _solve(coarse, _on_parents(parents, ends), scale, rule, 1, depth + 1)
-        guess, coarser = Iterate(refine @ iterate.density, refine @ iterate.potential), (found.value,)
-        scale, cells = max(found.value, scale / 2), 2 * _cells_crossed(coarse, path)
-        moments = [] if depth else [_moments(coarse, path)]
-    steps = step_count(cells, intervals, 8 if depth else 16)
-    guess = guess.with_steps(steps, elements.graph, _on_vertices(elements, ends))
-    return *solve_benamou_brenier(elements.graph, guess, scale, rule, coarser, depth), moments
-
-
-def _cells_crossed(elements: Elements, path: FeasiblePath) -> float:
-    """The root of the action, with each edge as the unit of its own length: cells may be oblong or uneven."""
-    actions = np.vecdot(path.fluxes.T, elements.graph.laplacians.differences(path.potential))
-    return math.sqrt(np.abs(actions) @ elements.edges.lengths**-2)
+    most_steps = require_room(domain.space, source, target, growth, int(domain.inside.sum()))
+    level = GridLevel(Elements.of(domain), (source[domain.inside], target[domain.inside]), growth)
+    cell = level.elements.widths.min()
+    if at_least < (NEAR * cell) ** 2 and (near := one_step_path(level.graph, level.ends, cell)):
+        coarse = level.coarser[0] if level.coarser else level
+        coarser = one_step_path(coarse.graph, coarse.ends, 2 * cell) or near
+        return GridSolution(level, *near, DiscreteCost(near[0].action, 0, (coarser[0].action,)), None, domain)
+    found, comparison = NestedIteration(max(at_least, 1e-20 * cell**2), rule, frames - 1, most_steps).solve(level)
+    return GridSolution(level, found.path, found.iterate.potential, found.cost, comparison, domain)

@@ -1,115 +1,108 @@
-"""The Benamou–Brenier geodesic on a triangle mesh, flat or curved, with piecewise-linear (P1) finite elements."""
+"""The Benamou–Brenier geodesic on triangles, flat or curved, or tetrahedra, with piecewise-linear (P1) elements."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array, eye_array, vstack
 
 from fpsolve.mesh.simplices import MIDPOINTS
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
-from fpsolve.transport.dynamic.benamou_brenier import BenamouBrenier, solve_benamou_brenier
+from fpsolve.transport.dynamic.coarse_mesh import coarsen
 from fpsolve.transport.dynamic.graph import TransportGraph
-from fpsolve.transport.dynamic.paths import FeasiblePath, Iterate, one_step_path, step_count, velocity_potential
-from fpsolve.transport.moments import MomentCurvature, moments_of
-from fpsolve.transport.solution import DiscreteCost, StoppingRule, TransportSolution
+from fpsolve.transport.dynamic.levels import Level, NestedIteration, Transfer
+from fpsolve.transport.dynamic.memory import require_room
+from fpsolve.transport.dynamic.mesh_tracking import track_vertices
+from fpsolve.transport.dynamic.paths import FeasiblePath, one_step_path
+from fpsolve.transport.dynamic.solution import DynamicSolution
+from fpsolve.transport.moments import moment_distance, moments_of
+from fpsolve.transport.solution import DiscreteCost, StoppingRule
 
-_CHECKING_ITERATIONS = 20  # on the refined mesh, from this one's solution
+_FEWEST = 100  # vertices of a coarser mesh that is to measure the error; with fewer, the refined mesh does
+
+
+class MeshLevel(Level):
+    def __init__(self, mesh: Mesh, ends: Array, growth: float) -> None:
+        self.mesh, self.ends, self.graph, self.cell = mesh, ends, _graph_of(mesh, growth), mesh.cell_size
+
+    @cached_property
+    def coarser(self) -> tuple[Level, Transfer] | None:
+        if not (found := coarsen(self.mesh)) or found[0].size < _FEWEST:
+            return None
+        coarse, interpolation = found
+        level = MeshLevel(coarse, interpolation.T @ self.ends, self.graph.growth)
+        return level, Transfer(interpolation, level.cell / self.cell)
+
+    def refined(self) -> tuple[Level, Transfer, Transfer]:
+        """With every edge halved; the way to it, and the way back."""
+        mesh, fine = self.mesh, self.mesh.refined
+        ends = mesh.on_refined(self.ends / mesh.volumes[:, None]) * fine.volumes[:, None]
+        regions = mesh.on_refined(self.graph.regions).astype(int)
+        for own, theirs in zip(self.ends.T, ends.T, strict=True):
+            theirs *= (np.bincount(self.graph.regions, own) / (np.bincount(regions, theirs) + 1e-300))[regions]
+        same = eye_array(mesh.size, format="csr")
+        onto = csr_array(vstack([same, (same[mesh.edges[0]] + same[mesh.edges[1]]) / 2]))
+        back = eye_array(mesh.size, fine.size, format="csr")
+        return MeshLevel(fine, ends, self.graph.growth), Transfer(onto, 2), Transfer(back, 0.5)
+
+    def cells_crossed(self, path: FeasiblePath) -> float:
+        return math.sqrt(path.moving_action) / self.cell
+
+    def moments(self, path: FeasiblePath) -> Array:
+        return moments_of(self.mesh, (path.masses / path.masses.sum(axis=0)).T)
 
 
 @dataclass(frozen=True, eq=False)
-class MeshSolution(TransportSolution):
-    mesh: Mesh
-    graph: TransportGraph
-    ends: tuple[Array, Array]
-    path: FeasiblePath
-    potentials: Array  # (vertex, step)
-    cost: DiscreteCost
-    curvature: MomentCurvature
-    method = "dynamic"
+class MeshSolution(DynamicSolution):
+    level: MeshLevel
+
+    def on_cells(self, values: Array) -> Array:
+        return values
 
     def frame(self, time: float) -> tuple[Array, Array]:
-        return self.ends[int(time)] if time in (0, 1) else self.path.masses_at(time), self._velocity(time)
-
-    def frame_error(self, time: float) -> float:
-        return 0.0 if time in (0, 1) else 2.0
-
-    def kantorovich_potential(self) -> Array:
-        return -2 * velocity_potential(self.graph, self.potentials, 0)
-
-    def moments_error(self, time: float, excess: Array) -> Array:
-        return self.curvature.error(time, excess)
+        return self.level.ends[:, int(time)] if time in (0, 1) else self.path.masses_at(time), self._velocity(time)
 
     def _velocity(self, time: float) -> Array:
-        return self.mesh.gradient(velocity_potential(self.graph, self.potentials, time))
+        return self.level.mesh.gradient(self.potential_at(time))
 
     def displacement(self) -> Array:
-        """Each vertex follows the velocity by the midpoint rule, and is kept on the mesh."""
-        mesh, steps = self.mesh, max(2, self.potentials.shape[1] // 2)
-
-        def placed(points: Array, field: Array) -> tuple[Array, Array]:
-            corners, weights, _ = mesh.locate(points, tries=4)
-            place, value = (np.einsum("pc,pca->pa", weights, each[corners]) for each in (mesh.points, field))
-            return place, value
-
-        points, velocity = mesh.points, self._velocity(0)
-        for step in range(steps):
-            middle = placed(points + velocity / (2 * steps), self._velocity((step + 0.5) / steps))[1]
-            points, velocity = placed(points + middle / steps, self._velocity((step + 1) / steps))
-        return points - mesh.points
+        return track_vertices(self.level.mesh, self._velocity, max(2, self.potentials.shape[1] // 2))
 
 
-def _graph_of(mesh: Mesh) -> TransportGraph:
-    """Each triangle gives a third of its ∫ |∇φ|²/2 to each of its corners."""
+def _graph_of(mesh: Mesh, growth: float) -> TransportGraph:
+    """Each simplex gives an equal share of its ∫ |∇φ|²/2 to each of its corners."""
     below, above, edges = mesh.edges
-    first, second = np.transpose(MIDPOINTS[3])
-    weights = -np.vecdot(mesh.basis_gradients[:, first], mesh.basis_gradients[:, second]) * mesh.measures[:, None] / 6
-    weights[~mesh.basis_gradients.any(axis=(1, 2))] = 1e-6  # a sliver still joins its corners
-    rows, columns = np.repeat(mesh.simplices, 3, axis=1), np.tile(edges, 3)
-    shares = coo_array((np.tile(weights, 3).ravel(), (rows.ravel(), columns.ravel())), (mesh.size, len(below))).tocsr()
-    return TransportGraph(below, above, shares, mesh.volumes, mesh.places, float(mesh.lengths.max()))
+    corners = mesh.dimension + 1
+    first, second = np.transpose(MIDPOINTS[corners])
+    weights = -np.vecdot(mesh.basis_gradients[:, first], mesh.basis_gradients[:, second])
+    weights *= mesh.measures[:, None] / (2 * corners)
+    # A sliver still joins its corners.
+    weights[~mesh.basis_gradients.any(axis=(1, 2))] = 1e-6 * mesh.cell_size ** (mesh.dimension - 2)
+    slots = np.repeat(mesh.simplices, len(first), axis=1).ravel(), np.tile(edges, corners).ravel()
+    shares = coo_array((np.tile(weights, corners).ravel(), slots), (mesh.size, len(below))).tocsr()
+    return TransportGraph(below, above, shares, mesh.volumes, mesh.places, float(mesh.lengths.max()), growth)
 
 
 def solve_on_mesh(
-    mesh: Mesh, source: Array, target: Array, frames: int, rule: StoppingRule
+    mesh: Mesh, source: Array, target: Array, frames: int, rule: StoppingRule, growth: float = 0
 ) -> tuple[MeshSolution, float]:
-    """The solution, and the error in its cost that comes of the mesh and the steps."""
-    graph, ends = _graph_of(mesh), np.column_stack([source, target])
-    graph.require_memory(16)
-    fine = _graph_of(mesh.refined)
-    fine_ends = mesh.on_refined(ends / mesh.volumes[:, None]) * fine.volumes[:, None]
-    totals = np.column_stack([np.bincount(graph.regions, end) for end in ends.T])
-    fine_regions = mesh.on_refined(graph.regions).astype(int)
-    fine_totals = np.column_stack([np.bincount(fine_regions, end) + 1e-300 for end in fine_ends.T])
-    fine_ends *= (totals / fine_totals)[fine_regions]
-    (means, covariances), cell = mesh.moments(ends.T), mesh.cell_size
-    at_least = float(np.sum(np.diff(means, axis=0) ** 2) + np.diff(np.sqrt(np.trace(covariances.T)))[0] ** 2)
-    if at_least < cell**2 and (near := one_step_path(graph, ends, cell)):
-        finer = one_step_path(fine, fine_ends, 2 * cell) or near
-        curvature = MomentCurvature.of_steps(moments_of(mesh, ends.T), [], near.action)
-        cost, error = DiscreteCost(near.action, 0), 2 * abs(finer.action - near.action)
-        return MeshSolution(mesh, graph, (source, target), near, near.potential, cost, curvature), error
-
-    def solve(
-        guess: Iterate, steps: int, scale: float, coarser: tuple[float, ...], depth: int
-    ) -> tuple[Iterate, FeasiblePath, DiscreteCost]:
-        return solve_benamou_brenier(graph, guess.with_steps(steps, graph, ends), scale, rule, coarser, depth)
-
-    iterate, _, rough = solve(Iterate.uniform(mesh.volumes), 4, max(at_least, cell**2 / 100), (), 9)
-    steps = step_count(math.sqrt(rough.value) / cell, frames - 1, 12)
-    iterate, halved, half = solve(iterate, max(2, steps // 2), max(rough.value, cell**2 / 1e4), (), 1)
-    scale = max(half.value, cell**2 / 1e4)
-    iterate, path, cost = solve(iterate, steps, scale, (half.value,), 0)
-    refined = Iterate(mesh.on_refined(iterate.density), mesh.on_refined(iterate.potential))
-    checker = BenamouBrenier(fine, refined.with_steps(max(2, steps // 2), fine, fine_ends), scale)
-    checker.advance(_CHECKING_ITERATIONS)
-    # Corners cost first order, so the mesh's error is up to twice its change. The steps' is of second order.
-    stepping = max(abs(cost.value - half.value) / 3, path.stepping_error)
-    error = 2 * abs(checker.dual_bound()[1] - half.value) + stepping + half.duality_gap / 2
-    finer_masses = checker.iterate.density.T * fine.volumes
-    finer_masses /= finer_masses.sum(axis=1)[:, None]
-    others = [moments_of(mesh, halved.masses.T), moments_of(mesh.refined, finer_masses)]
-    # The checker's path has had no time to move, but its cost shows by how much the way round a corner is off.
-    curvature = MomentCurvature.of_steps(moments_of(mesh, path.masses.T), others, error, error / math.sqrt(scale))
-    return MeshSolution(mesh, graph, (source, target), path, iterate.potential, cost, curvature), error
+    """The solution, and the error in its cost that comes of the mesh and the steps. `growth` is 4/κ²."""
+    most_steps = require_room(mesh, source, target, growth)
+    level = MeshLevel(mesh, np.column_stack([source, target]), growth)
+    at_least, cell = moment_distance(mesh, source, target, growth), level.cell
+    if at_least < cell**2 and (near := one_step_path(level.graph, level.ends, cell)):
+        other = (level.coarser or level.refined())[0]
+        change = abs((one_step_path(other.graph, other.ends, 2 * cell) or near)[0].action - near[0].action)
+        return MeshSolution(level, *near, DiscreteCost(near[0].action, 0), None), 2 * change
+    nested = NestedIteration(max(at_least, 1e-4 * min(cell**2, 1 / (growth or 1e-300))), rule, frames - 1, most_steps)
+    # Corners cost first order, so the error is up to the change from a coarser mesh, and twice that to a finer one.
+    if level.coarser:
+        (found, comparison), factor = nested.solve(level), 1
+    else:
+        fine, onto, back = level.refined()
+        finer = nested.solve_from(nested.solve(level, 1)[0], fine, onto, 1)[0]
+        (found, comparison), factor = nested.solve_from(finer, level, back, 0), 2
+    error = factor * abs(found.cost.value - found.cost.coarser[0]) + found.path.stepping_error
+    return MeshSolution(level, found.path, found.iterate.potential, found.cost, comparison), error

@@ -10,13 +10,14 @@ import numpy as np
 
 from fpsolve.runtime.arrays import Array, kernel
 from fpsolve.transport.dynamic.elements import Elements
+from fpsolve.transport.dynamic.paths import FeasiblePath
 
 
-def track_particles(elements: Elements, masses: Array, fluxes: Array) -> Array:
-    """The displacement (element, axis), for `masses` (vertex, step + 1) and `fluxes` (step, edge), as mass moved."""
-    edges, ndim, count = elements.edges, elements.lattice.ndim, len(masses)
+def track_particles(elements: Elements, path: FeasiblePath) -> Array:
+    """The displacement (element, axis)."""
+    edges, ndim, count = elements.edges, elements.lattice.ndim, len(path.masses)
     beside = np.full((count, ndim, 2), -1)  # the edge on each side; at the tip of a thin wall, the busier of two
-    order = np.argsort(np.abs(fluxes).sum(axis=0))
+    order = np.argsort(np.bincount(path.edges, np.abs(path.fluxes).sum(axis=0), len(edges.below)))
     beside[edges.above[order], edges.axes[order], 0], beside[edges.below[order], edges.axes[order], 1] = order, order
     reach = np.append(edges.lengths / 2, 0)[beside]
     # One point in each corner of a cell. `places` count from 0 to 1 across the vertex's own box.
@@ -24,11 +25,11 @@ def track_particles(elements: Elements, masses: Array, fluxes: Array) -> Array:
     offsets = ((0.25 - elements.sides / 2) * elements.widths.T[:, None]).reshape(-1, ndim)
     places, moves = (reach[vertices, :, 0] + offsets) / reach[vertices].sum(axis=2), -offsets
     ends = np.column_stack([edges.below, edges.above])
-    for step, flux in enumerate(fluxes):
+    for step, flux in enumerate(path.fluxes):
         sides = np.zeros((count, ndim, 2))
-        np.add.at(sides[..., 0], (edges.above, edges.axes), flux)
-        np.add.at(sides[..., 1], (edges.below, edges.axes), flux)
-        before, after = masses.T[step : step + 2].copy()
+        np.add.at(sides[..., 0], (edges.above[path.edges], edges.axes[path.edges]), flux)
+        np.add.at(sides[..., 1], (edges.below[path.edges], edges.axes[path.edges]), flux)
+        before, after = path.masses.T[step : step + 2].copy()
         _track(before, after, sides, beside, ends, edges.lengths, vertices, places, moves)
     moves = (moves + places * reach[vertices].sum(axis=2) - reach[vertices, :, 0]).reshape(elements.count, -1, ndim)
     # Where the points stay together, their mean; where they part, the one nearest to it, which is not in a wall.
@@ -50,7 +51,10 @@ def _track(
     moves: Array,
 ) -> None:
     """One time step, from one box's face to the next. In s = ∫dt/mass, each coordinate moves exponentially."""
+    is_moving = np.abs(fluxes.reshape(len(before), -1)).sum(axis=1) > 0
     for point in range(len(vertices)):
+        if not is_moving[vertices[point]]:
+            continue
         time, place = 0.0, places[point]
         for _ in range(len(before)):  # a potential flow has no loops
             v = vertices[point]

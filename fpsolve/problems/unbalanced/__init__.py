@@ -1,0 +1,1 @@
+"""Unbalanced transport: the geodesic along which mass may grow and shrink as it moves."""
