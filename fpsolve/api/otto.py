@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fpsolve.api.cases import DensityLike, PathLike
-from fpsolve.api.fields import on_a_grid, sampled_density, scalar_field, vector_field
-from fpsolve.config.grid import Grid
+from fpsolve.api.cases import DensityLike, GridOrMesh, PathLike
+from fpsolve.api.fields import sampled_density, scalar_field, vector_field
 from fpsolve.errors import InputError, SolverError, located
 from fpsolve.problems.loading import opened
 from fpsolve.problems.registry import problem_of
@@ -30,14 +29,14 @@ class HelmholtzDecomposition(NamedTuple):
     remainder: Array
 
 
-def helmholtz(grid: Grid, density: DensityLike, field: VectorLike) -> HelmholtzDecomposition:
+def helmholtz(grid: GridOrMesh, density: DensityLike, field: VectorLike) -> HelmholtzDecomposition:
     """The Helmholtz decomposition of a vector field, weighted by a density: b = ∇ψ + d, with ∇·(Pd) = 0.
 
     The gradient moves the density as b does, with the least kinetic energy. The remainder moves no mass.
 
     Parameters
     ----------
-    grid : Grid
+    grid : Grid or Mesh
         The cells.
     density : Gaussian, Density, str, callable, array or Table
         P, scaled to the mass 1 unless it is a `Density` with another.
@@ -64,20 +63,20 @@ def helmholtz(grid: Grid, density: DensityLike, field: VectorLike) -> HelmholtzD
     1.00
     """
     domain, density = sampled_density(grid, density)
-    shape = domain.lattice.shape
+    shape = domain.space.shape
     with located("field"):
-        field = vector_field(field, domain.lattice, domain.inside)
+        field = vector_field(field, domain.space, domain.inside)
     potential, remainder = OttoMetric(domain).helmholtz(density, field)
     gradient = field - remainder
     return HelmholtzDecomposition(potential.reshape(shape), gradient.reshape(*shape, -1), remainder.reshape(*shape, -1))
 
 
-def otto_inner(grid: Grid, density: DensityLike, first: ScalarLike, second: ScalarLike | None = None) -> float:
+def otto_inner(grid: GridOrMesh, density: DensityLike, first: ScalarLike, second: ScalarLike | None = None) -> float:
     """Otto's inner product of two rates of change of a density: ⟨h₁, h₂⟩ = ∫ ∇ψ₁·∇ψ₂ P, where −∇·(P∇ψ) = h.
 
     Parameters
     ----------
-    grid : Grid
+    grid : Grid or Mesh
         The cells.
     density : Gaussian, Density, str, callable, array or Table
         P, scaled to the mass 1 unless it is a `Density` with another.
@@ -106,7 +105,7 @@ def otto_inner(grid: Grid, density: DensityLike, first: ScalarLike, second: Scal
     """
     domain, density = sampled_density(grid, density)
     given = [first] if second is None else [first, second]
-    changes = [scalar_field(value, domain.lattice, domain.inside) * domain.volumes for value in given]
+    changes = [scalar_field(value, domain.space, domain.inside) * domain.volumes for value in given]
     return float(changes[0] @ OttoMetric(domain).potentials(density, *changes)[-1])
 
 
@@ -156,10 +155,10 @@ def action(result: Result | PathLike) -> float:
 
 def _action_of_frames(result: Result) -> float:
     """The midpoint rule, less its error of c·step³ in each step. Two steps taken as one show c."""
-    domain, steps = on_a_grid(result.sampled_domain), np.diff(result.time)
+    domain, steps = result.sampled_domain, np.diff(result.time)
     if len(steps) == 1:
         raise SolverError("two frames cannot show the action of this path; run it with more frames")
-    metric, volumes = OttoMetric(domain), domain.lattice.volumes
+    metric, volumes = OttoMetric(domain), domain.space.volumes
 
     @cache
     def between(first: int, last: int) -> float:

@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike
 from fpsolve.api.cases import DensityLike, GridOrMesh, geodesic_case
 from fpsolve.api.fields import sampled_density, vector_field
 from fpsolve.api.otto import VectorLike
-from fpsolve.config.grid import Grid
 from fpsolve.errors import InputError, located, suggestion
+from fpsolve.generators.domain import Domain
 from fpsolve.mesh.lattice import Lattice
+from fpsolve.mesh.simplicial import Mesh
+from fpsolve.mesh.space import Space
 from fpsolve.problems.geodesic import solver as geodesic
 from fpsolve.problems.registry import problem_of
 from fpsolve.results.result import Result
@@ -33,6 +35,7 @@ from fpsolve.transport.convex_potential import (
     fit_ridges,
     sample_map,
 )
+from fpsolve.transport.mesh_push_forward import push_onto_mesh
 from fpsolve.transport.push_forward import push_masses
 from fpsolve.transport.wasserstein import Distance
 
@@ -219,19 +222,19 @@ def _why_not_convex(result: Result) -> str:
     return ""
 
 
-def push_forward(grid: Grid, density: DensityLike, transport: VectorLike, *, onto: Grid | None = None) -> Array:
+def push_forward(grid: GridOrMesh, density: DensityLike, transport: VectorLike, *, onto: GridOrMesh = None) -> Array:
     """The push-forward T♯P, which is the density of T(X) where X has the density P. It conserves mass.
 
     Parameters
     ----------
-    grid : Grid
+    grid : Grid or Mesh
         The cells of P.
     density : Gaussian, Density, str, callable, array or Table
         P, scaled to the mass 1 unless it is a `Density` with another.
     transport : BrenierMap, ConvexPotential, array (space, axis), sequence or callable
         T. A sequence has one formula, function or array per axis, and a function returns one array per axis.
-    onto : Grid, optional
-        The cells of the answer, if they are not those of `grid`.
+    onto : Grid or Mesh, optional
+        The cells of the answer, if they are not those of `grid`. They must be of the same kind.
 
     Returns
     -------
@@ -249,26 +252,34 @@ def push_forward(grid: Grid, density: DensityLike, transport: VectorLike, *, ont
     array([2., 2., 0., 0.])
     """
     domain, density = sampled_density(grid, density)
-    lattice, goal = domain.lattice, sampled_density(onto, 1)[0] if onto else domain
-    if goal.lattice.ndim != lattice.ndim:
-        raise InputError("must have as many axes as the grid", "onto")
-    masses = density * lattice.volumes
-    with located("transport"):
-        places = _images(transport, lattice, masses > 0)
+    space, goal = domain.space, sampled_density(onto, 1)[0] if onto else domain
+    if goal.space.kind != space.kind or goal.space.ndim != space.ndim:
+        raise InputError(f"must be a {space.kind} with as many axes as the first", "onto")
+    masses = density * space.volumes
+    with located("transport"):  # a map on a mesh is linear between the vertices, so it is needed beside the mass too
+        places = _images(transport, space, (masses > 0) | space.is_vertex_centred)
+    if isinstance(space, Mesh) and isinstance(goal.space, Mesh):
+        pushed, lost = push_onto_mesh(space, masses, places, goal.space)
+    else:
+        pushed, lost = _push_onto_grid(domain.lattice, masses, places, goal)
+    if (share := lost / masses.sum()) > 1e-6:
+        cause = f"it takes {share:.2g} of the mass out of the domain; give a larger {space.kind} as `onto`"
+        raise InputError(cause, "transport")
+    return (pushed * goal.inside / goal.space.volumes).reshape(goal.space.shape)
+
+
+def _push_onto_grid(lattice: Lattice, masses: Array, places: Array, goal: Domain) -> tuple[Array, float]:
     moves = goal.lattice.nearest_image(places - lattice.flat_points)
     pushed = push_masses(lattice, masses, moves, 1, goal.lattice)[0]
     beyond = np.abs(goal.lattice.wrap(places) - goal.lattice.bounds.mean(axis=1)) > goal.lattice.lengths * (0.5 + 1e-9)
-    if (share := (masses[beyond.any(axis=1)].sum() + pushed[~goal.inside].sum()) / masses.sum()) > 1e-6:
-        cause = f"it takes {share:.2g} of the mass out of the domain; give a larger grid as `onto`"
-        raise InputError(cause, "transport")
-    return (pushed * goal.inside / goal.lattice.volumes).reshape(goal.lattice.shape)
+    return pushed, masses[beyond.any(axis=1)].sum() + pushed[~goal.inside].sum()
 
 
-def _images(transport: VectorLike, lattice: Lattice, needed: Array) -> Array:
+def _images(transport: VectorLike, space: Space, needed: Array) -> Array:
     """Of the centres, as (cell, axis)."""
     if not isinstance(transport, BrenierMap | ConvexPotential):
-        return vector_field(transport, lattice, needed)
+        return vector_field(transport, space, needed)
     axes = transport._space.ndim if isinstance(transport, BrenierMap) else transport.directions.shape[1]
-    if axes != lattice.ndim:  # a map on a line would take each coordinate for a point
-        raise InputError(f"must have as many axes as the grid, and not {axes}")
-    return transport(lattice.flat_points)
+    if axes != space.ndim:  # a map on a line would take each coordinate for a point
+        raise InputError(f"must have as many axes as the {space.kind}, and not {axes}")
+    return transport(space.flat_points)

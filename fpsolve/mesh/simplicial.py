@@ -347,8 +347,11 @@ class Mesh(Space):
     def histogram(self, points: Array) -> tuple[Array, Array]:
         """Each is shared among the corners of its simplex."""
         corners, weights, distances = self.find(points)
-        outside = distances > 0.3 * np.ptp(self._points[corners], axis=1).max(axis=1)
-        return np.bincount(corners.ravel(), weights.ravel(), self.size), outside
+        return np.bincount(corners.ravel(), weights.ravel(), self.size), self.is_far(corners, distances)
+
+    def is_far(self, corners: Array, distances: Array) -> Array:
+        """For what `find` gives: whether a point is farther off the mesh than a curved shape would put it."""
+        return distances > 0.3 * np.ptp(self._points[corners], axis=1).max(axis=1)
 
     def point_shares(self, point: Array, *, smooth: bool = False) -> Array:
         shares, (is_outside,) = self.histogram(point[None])

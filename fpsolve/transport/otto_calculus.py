@@ -9,6 +9,7 @@ import numpy as np
 from fpsolve.errors import InputError
 from fpsolve.generators.domain import Domain
 from fpsolve.linalg.laplacian import Laplacians
+from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import require_memory
 
@@ -19,14 +20,20 @@ class OttoMetric:
     """Solves −∇·(P∇ψ) = h on a domain, for any P. Rates of change are of masses, not of densities."""
 
     def __init__(self, domain: Domain) -> None:
-        lattice, faces = domain.lattice, domain.generator.open_faces
-        self._domain, self._ends = domain, [cells[faces] for cells in lattice.faces]
-        self._axes = lattice.face_axes[faces]
-        self._gaps = lattice.on_faces([lattice.along(a, line.gaps) for a, line in enumerate(lattice.lines)])[faces]
-        diamonds = lattice.diamonds(faces)
-        self._areas, self._upper_share = diamonds.volumes / self._gaps, diamonds.crossings
-        self._laplacians = Laplacians(self._ends[0], self._ends[1], lattice.places, domain.regions)
-        require_memory(2 * self._laplacians.bytes_each, f"{lattice.size:,} cells in Otto's metric", "grid")
+        space, faces = domain.space, domain.generator.open_faces
+        below, above, volumes, self._upper_share = space.diamonds(faces)
+        self._domain, self._ends = domain, [below, above]
+        if isinstance(space, Mesh):
+            steps = space.points[above] - space.points[below]
+            self._gaps = np.linalg.norm(steps, axis=1)
+            self._normals = steps / self._gaps[:, None]
+        else:
+            lattice = domain.lattice
+            self._gaps = lattice.on_faces([lattice.along(a, line.gaps) for a, line in enumerate(lattice.lines)])[faces]
+            self._normals = np.eye(lattice.ndim)[lattice.face_axes[faces]]
+        self._areas = volumes / self._gaps
+        self._laplacians = Laplacians(below, above, space.places, domain.regions)
+        require_memory(2 * self._laplacians.bytes_each, f"{space.size:,} cells in Otto's metric", space.kind)
 
     def potentials(self, density: Array, *changes: Array) -> list[Array]:
         """ψ for each change, with mean 0 under the density in each region."""
@@ -47,13 +54,15 @@ class OttoMetric:
     def helmholtz(self, density: Array, field: Array) -> tuple[Array, Array]:
         """ψ, and the part of `field` (cell, axis) that moves no mass."""
         (below, above), size = self._ends, len(density)
-        across = self._on_faces(field[below, self._axes], field[above, self._axes])
+        across = self._on_faces(np.vecdot(field[below], self._normals), np.vecdot(field[above], self._normals))
         flux = across * self._on_faces(density[below], density[above]) * self._areas
         (potential,) = self.potentials(density, np.bincount(above, flux, size) - np.bincount(below, flux, size))
+        if isinstance(space := self._domain.space, Mesh):
+            return potential, field - space.gradient(potential)
         across -= self._laplacians.differences(potential) / self._gaps
         remainder = np.zeros_like(field)  # the mean over opposite faces, of which a wall counts as 0
         for cells in self._ends:
-            np.add.at(remainder, (cells, self._axes), across / 2)
+            np.add.at(remainder, cells, self._normals * across[:, None] / 2)
         return potential, remainder
 
     def _on_faces(self, below: Array, above: Array) -> Array:

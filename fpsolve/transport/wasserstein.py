@@ -17,7 +17,8 @@ from fpsolve.transport.static.solver import StaticSolution, halved, solve_static
 from fpsolve.transport.static.subcell_errors import edge_error, sampling_error, width_error
 
 _ROUND_OFF = 1e-13  # of the static solver's cost, in squared cells
-_QUICK_CELLS, _QUICK_RULE = 20_000, StoppingRule(static_iterations=15)
+_QUICK_CELLS, _QUICK_VERTICES = 20_000, 2500
+_QUICK_RULE = StoppingRule(static_iterations=15, dynamic_tolerance=0.01, dynamic_iterations=90)
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,17 @@ def static_distance(solution: StaticSolution) -> Distance:
     """Whether or not its duality gap has closed, which counts in the error."""
     error = solution.cost.duality_gap + _grid_error(solution) + width_error(solution.lattice, *solution.ends)
     return Distance(solution.cost.value, error)
+
+
+def quick_distance_on_mesh(mesh: Mesh, source: Array, target: Array) -> Distance:
+    """A quick W₂ on a connected mesh: on a coarser one if this is large, with that one's error."""
+    from fpsolve.transport.dynamic.coarse_mesh import coarsen
+    from fpsolve.transport.dynamic.on_mesh import solve_on_mesh
+
+    while mesh.size > _QUICK_VERTICES and (coarser := coarsen(mesh)):
+        mesh, source, target = coarser[0], source @ coarser[1], target @ coarser[1]
+    solution, error = solve_on_mesh(mesh, source, target, 2, _QUICK_RULE)
+    return Distance(solution.cost.value, solution.cost.duality_gap + error)
 
 
 def _grid_error(solution: StaticSolution) -> float:

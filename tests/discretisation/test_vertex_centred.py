@@ -212,7 +212,6 @@ def test_a_geodesic_on_a_sphere():
             "boundary.left: unknown key",
         ),
         (lambda: fp.steady_state(box(4, 1), fp.Equation(beta=1), fp.Point(3, 0)), "initial.point: lies 2"),
-        (lambda: fp.helmholtz(box(4, 1), "1", ["x", "y"]), "needs a grid"),
         (lambda: fp.Mesh([[0, 0], [1, 0], [0, 1]], [[1, 2, 3]]), "count from 0"),
         (lambda: fp.Mesh([[0, 0], [1, 0], [2, 0]], [[0, 1, 2]]), "no area"),
         (lambda: fp.Mesh(np.indices((2, 2, 2)).reshape(3, -1).T, [range(8)]), "hexahedron .* is tangled"),

@@ -20,6 +20,7 @@ from fpsolve.transport.dynamic.solution import DynamicSolution
 from fpsolve.transport.moments import moment_distance, moments_of
 from fpsolve.transport.solution import DiscreteCost, StoppingRule
 
+_WITHOUT_CORNERS = 0.75  # the error over the change from a coarser mesh; it would be 1/3 at second order
 _FEWEST = 100  # vertices of a coarser mesh that is to measure the error; with fewer, the refined mesh does
 
 
@@ -97,12 +98,13 @@ def solve_on_mesh(
         change = abs((one_step_path(other.graph, other.ends, 2 * cell) or near)[0].action - near[0].action)
         return MeshSolution(level, *near, DiscreteCost(near[0].action, 0), None), 2 * change
     nested = NestedIteration(max(at_least, 1e-4 * min(cell**2, 1 / (growth or 1e-300))), rule, frames - 1, most_steps)
-    # Corners cost first order, so the error is up to the change from a coarser mesh, and twice that to a finer one.
+    # Corners cost first order, so the error is up to the change from a coarser mesh, and over twice that to a finer one.
     if level.coarser:
-        (found, comparison), factor = nested.solve(level), 1
+        is_smooth = mesh.is_convex or not len(mesh.boundary_facets)
+        (found, comparison), factor = nested.solve(level), _WITHOUT_CORNERS if is_smooth else 1
     else:
         fine, onto, back = level.refined()
         finer = nested.solve_from(nested.solve(level, 1)[0], fine, onto, 1)[0]
-        (found, comparison), factor = nested.solve_from(finer, level, back, 0), 2
+        (found, comparison), factor = nested.solve_from(finer, level, back, 0), 2.5
     error = factor * abs(found.cost.value - found.cost.coarser[0]) + found.path.stepping_error
     return MeshSolution(level, found.path, found.iterate.potential, found.cost, comparison), error
