@@ -20,7 +20,7 @@ from fpsolve.transport.dynamic.solution import DynamicSolution
 from fpsolve.transport.moments import moment_distance, moments_of
 from fpsolve.transport.solution import DiscreteCost, StoppingRule
 
-_WITHOUT_CORNERS = 0.75  # the error over the change from a coarser mesh; it would be 1/3 at second order
+_WITHOUT_CORNERS = 0.7  # the error over the change from a coarser mesh; it would be 1/3 at second order
 _FEWEST = 100  # vertices of a coarser mesh that is to measure the error; with fewer, the refined mesh does
 
 
@@ -86,6 +86,13 @@ def _graph_of(mesh: Mesh, growth: float) -> TransportGraph:
     return TransportGraph(below, above, shares, mesh.volumes, mesh.places, float(mesh.lengths.max()), growth)
 
 
+def _lumping_error(level: MeshLevel) -> float:
+    """Beside a jump, each vertex's mass truly lies up to half a cell from it, by chance. No other level shows that."""
+    graph, density = level.graph, level.ends / level.graph.volumes[:, None]
+    jumps = density - graph.neighbours @ density / graph.neighbours.sum(axis=1)[:, None]
+    return level.cell / 2 * float(np.linalg.norm(jumps * graph.volumes[:, None], axis=0).sum())
+
+
 def solve_on_mesh(
     mesh: Mesh, source: Array, target: Array, frames: int, rule: StoppingRule, growth: float = 0
 ) -> tuple[MeshSolution, float]:
@@ -107,4 +114,5 @@ def solve_on_mesh(
         finer = nested.solve_from(nested.solve(level, 1)[0], fine, onto, 1)[0]
         (found, comparison), factor = nested.solve_from(finer, level, back, 0), 2.5
     error = factor * abs(found.cost.value - found.cost.coarser[0]) + found.path.stepping_error
+    error += math.sqrt(found.path.moving_action) * _lumping_error(level)
     return MeshSolution(level, found.path, found.iterate.potential, found.cost, comparison), error
