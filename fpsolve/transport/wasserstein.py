@@ -11,12 +11,14 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
+from fpsolve.transport.dynamic.memory import require_room
 from fpsolve.transport.solution import DEFAULT_RULE, StoppingRule, TransportSolution
 from fpsolve.transport.static.solver import StaticSolution, halved, solve_static
 from fpsolve.transport.static.subcell_errors import edge_error, sampling_error, width_error
 
 _ROUND_OFF = 1e-13  # of the static solver's cost, in squared cells
-_QUICK_CELLS, _QUICK_RULE = 20_000, StoppingRule(static_iterations=15)
+_QUICK_CELLS, _QUICK_VERTICES = 20_000, 2500
+_QUICK_RULE = StoppingRule(static_iterations=15, dynamic_tolerance=0.01, dynamic_iterations=90)
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ def solve_transport(
     """
     lattice = domain.lattice
     target = _balanced(domain, source, target, "grid.inside")
+    if dynamic or domain.has_walls:
+        require_room(lattice, source, target, cells=int(domain.inside.sum()))
     static = solve_static(lattice, source, target, rule)
     unresolved = width_error(lattice, source, target)
     if resampled:
@@ -86,8 +90,7 @@ def solve_transport(
         else:
             cost = solution.cost.value
             # Corners cost first order. So does a staircase, as far as walls lengthen the way at all.
-            change = abs(cost - solution.cost.coarser[0]) if solution.cost.coarser else cost / 2
-            grid_error = unresolved + math.hypot(edges, max(change, solution.path.stepping_error))
+            grid_error = unresolved + math.hypot(edges, solution.change)
             if len(cut):
                 grid_error += math.sqrt(max(cost - static.cost.value, 0)) * lattice.cell_size / 2
                 grid_error += solution.staircase_error(cut)
@@ -135,6 +138,17 @@ def static_distance(solution: StaticSolution) -> Distance:
     """Whether or not its duality gap has closed, which counts in the error."""
     error = solution.cost.duality_gap + _grid_error(solution) + width_error(solution.lattice, *solution.ends)
     return Distance(solution.cost.value, error)
+
+
+def quick_distance_on_mesh(mesh: Mesh, source: Array, target: Array) -> Distance:
+    """A quick W₂ on a connected mesh: on a coarser one if this is large, with that one's error."""
+    from fpsolve.transport.dynamic.coarse_mesh import coarsen
+    from fpsolve.transport.dynamic.on_mesh import solve_on_mesh
+
+    while mesh.size > _QUICK_VERTICES and (coarser := coarsen(mesh)):
+        mesh, source, target = coarser[0], source @ coarser[1], target @ coarser[1]
+    solution, error = solve_on_mesh(mesh, source, target, 2, _QUICK_RULE)
+    return Distance(solution.cost.value, solution.cost.duality_gap + error)
 
 
 def _grid_error(solution: StaticSolution) -> float:
