@@ -35,12 +35,12 @@ def barycentre(
 ) -> Result:
     """Find the Wasserstein barycentre: the density ρ with the least Σ wᵢ W₂²(ρ, ρᵢ).
 
-    There is no regularisation, so sharp shapes stay sharp. Between smooth densities it is of second order.
+    There is no regularisation, so sharp shapes stay sharp. On a box, between smooth densities, it is of second order.
 
     Parameters
     ----------
     grid : Grid or Mesh
-        The cells. On a mesh or round obstacles there may be at most two densities.
+        The cells.
     densities : sequence
         Each is a Gaussian, Density, Samples, formula, function, array or Table. They must have the same mass.
     weights : sequence of float, optional

@@ -4,7 +4,10 @@ The squared norm of a change h of the density P is the least kinetic energy that
 ∫ |∇ψ|² P, where −∇·(P∇ψ) = h. That equation is solved by two-point fluxes, which are of second order.
 """
 
+import math
+
 import numpy as np
+from scipy.sparse import csr_array
 
 from fpsolve.errors import InputError
 from fpsolve.generators.domain import Domain
@@ -50,6 +53,27 @@ class OttoMetric:
             mean = domain.region_totals(masses * potential) / domain.region_totals(masses)
             potentials.append((potential - mean) * domain.inside)
         return potentials
+
+    def advected(self, masses: Array, potential: Array) -> Array:
+        """After a unit of time under the velocity ∇`potential`, by upwind fluxes."""
+        (below, above), size = self._ends, len(masses)
+        flows = (potential[above] - potential[below]) * self._areas / self._gaps
+        leaving, reached = np.where(flows > 0, [below, above], [above, below])
+        rates = csr_array((np.abs(flows) / self._domain.volumes[leaving], (reached, leaving)), (size, size))
+        losses = rates.sum(axis=0)
+        steps = math.ceil(losses[masses > _DENSITY_FLOOR * masses.max()].max()) + 1
+        shares = 1 / np.maximum(losses, steps)  # faint cells lose no more than they have
+        for _ in range(steps):
+            masses = masses * (1 - losses * shares).clip(0) + rates @ (masses * shares)
+        return masses
+
+    def smoothed(self, values: Array, density: Array) -> Array:
+        """Halfway to the mean of each cell's neighbours, which count by the density between them."""
+        (below, above), size = self._ends, len(values)
+        weights = (density[below] + density[above] + _DENSITY_FLOOR * density.max()) * self._areas / self._gaps
+        pulls = weights * (values[above] - values[below])
+        totals = np.bincount(below, weights, size) + np.bincount(above, weights, size) + 1e-300
+        return values + (np.bincount(below, pulls, size) - np.bincount(above, pulls, size)) / (2 * totals)
 
     def helmholtz(self, density: Array, field: Array) -> tuple[Array, Array]:
         """ψ, and the part of `field` (cell, axis) that moves no mass."""

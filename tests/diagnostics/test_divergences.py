@@ -388,6 +388,9 @@ def test_errors_in_json_and_text():
     assert f"{found.divergence['kl'][1]:.5g}±{found.error['kl'][1]:.0e}" in str(found)
 
 
-def test_nothing_is_known_of_a_geodesics_frames():
-    path = fp.geodesic(line(20, -1, 1), "2 + x", "1", frames=3)
-    assert np.isinf(fp.compare(path, path).error["kl"]).all()
+def test_the_frames_of_geodesics_are_compared_within_their_errors():
+    ends = [fp.Gaussian(mean=mean, std=1) for mean in (0, 1, -1)]
+    paths = (fp.geodesic(line(100, -8, 8), ends[0], end, frames=3) for end in ends[1:])
+    found = fp.compare(*paths)
+    assert np.all(np.abs(found.divergence["kl"] - [0, 0.5, 2]) <= found.error["kl"] + 1e-9)
+    assert found.error["kl"].max() < 0.1

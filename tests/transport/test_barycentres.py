@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fpsolve.cases import shapes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
@@ -40,6 +41,22 @@ def test_gaussians_are_of_second_order_and_within_their_errors():
     assert fp.check(result).passed
 
 
+def test_beside_an_obstacle_that_is_not_in_the_way():
+    result = fp.barycentre(grid := square(48, 3.5, "x < 3 or y < 3"), GAUSSIANS)
+    true = miss(grid, result.barycentre, result.volume, MEANS.mean(0), WIDTHS.mean(0))
+    assert true < min(result.barycentre_error, 0.06)
+
+
+def test_on_a_sphere_the_curvature_widens_it():
+    """Narrow caps at the angle a round a pole give one that is wider by (1 + a/sin a)/(1 + a cot a)."""
+    angle, turns = 0.9, np.arange(3) * 2 * np.pi / 3
+    caps = [f"exp(20*(sin({angle})*(x*cos({turn}) + y*sin({turn})) + z*cos({angle})))" for turn in turns]
+    result = fp.barycentre(fp.Mesh(*shapes.sphere(1200)), caps)
+    exact = np.exp(20 * result.points[:, 2] * ((1 + angle / np.tan(angle)) / (1 + angle / np.sin(angle))) ** 2)
+    true = np.abs(result.barycentre - exact / (exact @ result.volume)) @ result.volume
+    assert true < min(result.barycentre_error, 0.2)
+
+
 def test_discs_stay_sharp():
     discs = [f"hypot(x - {x}, y - {y}) < {r}" for x, y, r in ((-0.5, -0.4, 0.2), (0.4, -0.4, 0.4), (0.1, 0.5, 0.3))]
     result = fp.barycentre(grid := square(96, 1), discs)
@@ -61,17 +78,16 @@ def test_on_a_line_the_quantiles_are_averaged(slabs):
 
 
 @pytest.mark.parametrize(
-    ("grid", "weights", "cause"),
+    ("weights", "cause"),
     [
-        (square(16), [1, -1, 1], r"densities\[1\].weight"),
-        (square(16), [0, 0, 0], "weight"),
-        (square(16), [1, 1], "one number for each"),
-        (square(16, inside="x < 3 or y < 3"), None, "at most two"),
+        ([1, -1, 1], r"densities\[1\].weight"),
+        ([0, 0, 0], "weight"),
+        ([1, 1], "one number for each"),
     ],
 )
-def test_bad_barycentres_are_refused(grid, weights, cause):
+def test_bad_barycentres_are_refused(weights, cause):
     with pytest.raises(fp.InputError, match=cause):
-        fp.barycentre(grid, GAUSSIANS, weights)
+        fp.barycentre(square(16), GAUSSIANS, weights)
 
 
 def test_clouds_against_the_best_assignment():

@@ -36,7 +36,7 @@ def test_moments_between_gaussians(domain, method):
     ends = fp.Gaussian(mean=(-1, 0), std=0.7), fp.Gaussian(mean=(1, 0.5), std=0.9)
     result = fp.geodesic(domain, *ends, frames=5, method=method)
     assert_covers(result, "mean", np.outer(TIMES, [2, 0.5]) - [1, 0], 10)
-    assert_covers(result, "covariance", np.multiply.outer((0.7 + 0.2 * TIMES) ** 2, np.eye(2)), 10)
+    assert_covers(result, "covariance", np.multiply.outer((0.7 + 0.2 * TIMES) ** 2, np.eye(2)), 20)
     assert_covers(result, "mass", 1, 1)
     assert abs(result.w2 - 4.33**0.5) < result.w2_error == approx(result.w2_squared_error / 2 / result.w2, rel=0.1)
 

@@ -1,16 +1,20 @@
 """From a case's densities to their barycentre and its datasets."""
 
+from functools import partial
+
 import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.discretisation.binning import binned
-from fpsolve.errors import InputError
 from fpsolve.problems.geodesic.ends import End
 from fpsolve.problems.geodesic.solver import sampled_ends, solve_between
 from fpsolve.problems.job import Block, Job
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream
+from fpsolve.subgrid import cells_cut_by_walls
+from fpsolve.transport.barycentre_descent import descend
 from fpsolve.transport.static.barycentre import Barycentre, solve_barycentre
+from fpsolve.transport.wasserstein import solve_transport, solve_transport_on_mesh
 
 MOST_STORED = 8  # of the densities, for the figure
 
@@ -52,9 +56,14 @@ def _solve(case: Case, ends: list[End], weights: Array) -> tuple[Barycentre, str
         masses, error = solved.solution.frame(time)[0], solved.solution.frame_error(time)
         cost = share * solved.distance.w2_squared, share * solved.distance.w2_squared_error
         return Barycentre(masses, error, *cost), solved.solution.method
-    if case.mesh or domain.has_walls:
-        raise InputError("on a mesh or round obstacles, a barycentre has at most two with a weight", "densities")
-    found = solve_barycentre(domain.lattice, [end.masses for end in ends], weights)
+    densities, method = [end.masses for end in ends], "dynamic"
+    if case.mesh:
+        found = descend(domain, densities, weights, partial(solve_transport_on_mesh, domain, case.mesh.file, frames=2))
+    elif domain.has_walls:
+        cut = cells_cut_by_walls(case, case.lattice)
+        found = descend(domain, densities, weights, partial(solve_transport, domain, cut=cut))
+    else:
+        found, method = solve_barycentre(domain.lattice, densities, weights), "static"
     # The root of the cost is a distance, so binning moves it by no more than it moves the samples.
     moved = np.sqrt(weights @ [binned(s, domain).distance ** 2 if (s := end.density.samples) else 0 for end in ends])
-    return found._replace(cost_error=found.cost_error + moved * (2 * found.cost**0.5 + moved)), "static"
+    return found._replace(cost_error=found.cost_error + moved * (2 * found.cost**0.5 + moved)), method
