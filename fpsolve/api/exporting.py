@@ -103,7 +103,7 @@ def _fluctuations(result: Result) -> dict[str, Array]:
     """A shorter pair of columns ends in empty cells."""
     names = ("lag", "correlation", "correlation_error", "omega", "spectrum", "spectrum_error")
     if not (columns := {name: result[name] for name in names if result.has_quantity(name)}):
-        raise InputError("this result has no time series; export its steady state to .npz")
+        raise InputError("this result has no time series; export its fields to .npz")
     return columns
 
 

@@ -66,10 +66,11 @@ class TitledColumns:
             return title - 1
         if not isinstance(title, str):
             raise InputError(f"a column is a title, or a number from 1 to {self._rows.width}, not {brief(title)}")
-        titles = self.titles
-        if titles.count(title.strip()) > 1:
+        fold = str if title.strip() in self.titles else str.casefold
+        titles, wanted = [fold(each) for each in self.titles], fold(title.strip())
+        if titles.count(wanted) > 1:
             raise InputError(f"two columns have the title {brief(title)}; give the number of one")
-        if title.strip() not in titles:
-            advice = suggestion(title, titles) if any(titles) else "the file has no titles, so give its number from 1"
+        if wanted not in titles:
+            advice = suggestion(title, self.titles) if any(titles) else "the file has no titles, so give its number"
             raise InputError(f"no column has the title {brief(title)}; {advice}")
-        return titles.index(title.strip())
+        return titles.index(wanted)

@@ -18,7 +18,7 @@ from fpsolve.runtime.machine import CORES
 from fpsolve.runtime.threads import in_parallel
 from fpsolve.transport.push_forward import push_masses
 from fpsolve.transport.static.monge_ampere import SmoothMap, is_smooth
-from fpsolve.transport.static.solver import halved, solve_static
+from fpsolve.transport.static.solver import halved, roughness, solve_static
 from fpsolve.transport.wasserstein import static_distance
 
 _COARSEST = 600  # cells
@@ -74,7 +74,7 @@ def solve_barycentre(lattice: Lattice, densities: Sequence[Array], weights: Arra
         float(np.abs(halved(lattice, masses, masses)[1] - coarse.masses).sum()),
         abs(step.cost - coarse.cost),
     )
-    error = gap / 2 + change / 2 + step.error if step.is_smooth else 1.5 * gap + _roughness(lattice, masses) / 2
+    error = gap / 2 + change / 2 + step.error if step.is_smooth else 1.5 * gap + roughness(lattice, masses) / 2
     return Barycentre(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
 
 
@@ -114,10 +114,3 @@ def _iterate(lattice: Lattice, masses: Array, densities: Sequence[Array], weight
         velocity = momentum / np.maximum(pushed, 1e-300)[:, None]
         pushed, _, error = SmoothMap(lattice, masses, potential, error).pushed(1, pushed, velocity)
     return _Step(pushed / pushed.sum(), max(cost - shift, 0), cost_error, shift, is_all_smooth, error)
-
-
-def _roughness(lattice: Lattice, masses: Array) -> float:
-    """In L1, what the masses have from cell to cell that coarser cells would not show."""
-    density = (masses / lattice.volumes).reshape(lattice.shape)
-    fourth = (np.abs(np.diff(density, 4, axis)).sum() for axis in range(lattice.ndim) if lattice.shape[axis] > 4)
-    return float(sum(fourth) / (6 * density.sum()))

@@ -146,7 +146,9 @@ class StaticSolution(TransportSolution):
         if not (coarse := self._comparison):
             return masses, velocity, 2.0
         gap = np.abs(halved(self.lattice, masses, masses)[1] - coarse._remapped(time)[0]).sum()
-        return masses, velocity, min(_ERROR_PER_GAP * float(gap) + disagreement, 2.0)
+        # Both grids and both ends may smear a straight edge alike.
+        smeared = min(roughness(self.lattice, masses) / 2, float(np.abs(masses - self.ends[round(time)]).sum()))
+        return masses, velocity, min(max(_ERROR_PER_GAP * float(gap) + disagreement, smeared), 2.0)
 
     def _remapped(self, time: float) -> tuple[Array, Array, float]:
         """Both ends are pushed forward to this time and blended, so that the path meets each of them smoothly.
@@ -223,6 +225,13 @@ def halved(lattice: Lattice, source: Array, target: Array) -> tuple[Lattice, Arr
     axes = [axis for axis, count in enumerate(lattice.shape) if count > 2]
     ends = (reduce(pair_sums, axes, masses.reshape(lattice.shape)).ravel() for masses in (source, target))
     return lattice.coarsened(axes), next(ends), next(ends)
+
+
+def roughness(lattice: Lattice, masses: Array) -> float:
+    """In L1, what the masses have from cell to cell that coarser cells would not show."""
+    density = (masses / lattice.volumes).reshape(lattice.shape)
+    fourth = (np.abs(np.diff(density, 4, axis)).sum() for axis in range(lattice.ndim) if lattice.shape[axis] > 4)
+    return float(sum(fourth) / (6 * density.sum()))
 
 
 def _coarser(
