@@ -20,7 +20,7 @@ from fpsolve.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 # Each case's first dataset among HEADLINES, or its last value, which pins the examples against drift.
-HEADLINES = ("w2_squared", "rate", "absorbed_x_low", "outflow_outlet", "kl", "eigenvalues", "covariance")
+HEADLINES = ("w2_squared", "cost", "rate", "absorbed_x_low", "outflow_outlet", "kl", "eigenvalues", "covariance")
 OWN_HEADLINES = {
     "dragged_trap": "work",
     "rocking_ratchet": "steady_mean_velocity",
@@ -69,8 +69,9 @@ PINNED = {
     "rotating_blob": 0.09,
     "tilted_ring": 1.667,
     "four_squares": 0.09291,
-    "maze": 2.706,
+    "maze": 2.712,
     "over_a_wall": 1.06,
+    "growing_colonies": 0.8027,
     "two_gaussians": 0.21885,
     "double_well": 6.715e-5,
     "mueller_brown": 2.852e-4,

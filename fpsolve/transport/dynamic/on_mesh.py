@@ -105,7 +105,7 @@ def solve_on_mesh(
         change = abs((one_step_path(other.graph, other.ends, 2 * cell) or near)[0].action - near[0].action)
         return MeshSolution(level, *near, DiscreteCost(near[0].action, 0), None), 2 * change
     nested = NestedIteration(max(at_least, 1e-4 * min(cell**2, 1 / (growth or 1e-300))), rule, frames - 1, most_steps)
-    # Corners cost first order, so the error is up to the change from a coarser mesh, and over twice that to a finer one.
+    # Corners cost first order, so the error is the change from a coarser mesh, or over twice that to a finer one.
     if level.coarser:
         is_smooth = mesh.is_convex or not len(mesh.boundary_facets)
         (found, comparison), factor = nested.solve(level), _WITHOUT_CORNERS if is_smooth else 1
