@@ -166,10 +166,8 @@ def check_geodesic(case: CaseOptions) -> None:
     refuse_axes(case, OF_TRANSPORT, "a geodesic")
     if not case.initial or not case.target:
         raise InputError("a geodesic needs both its ends", "target" if case.initial else "initial")
-    if length := case.transport.growth_length:
+    if case.transport.growth_length:
         refuse_axes(case, [*OF_GROWTH, "cost"], "unbalanced transport")
-        if not 1e-60 < length < 1e60:
-            raise InputError("is beyond double precision; scale the problem", "transport.growth_length")
     elif not math.isclose(case.initial.mass, case.target.mass, rel_tol=1e-12):
         masses = f"initial has the mass {case.initial.mass:.12g} and target {case.target.mass:.12g}"
         raise InputError(f"transport keeps mass, but {masses}; transport.growth_length lets it grow", "target.mass")

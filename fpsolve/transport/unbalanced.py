@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from fpsolve.errors import SolverError
+from fpsolve.errors import InputError, SolverError
 from fpsolve.generators.domain import Domain
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
@@ -20,6 +20,7 @@ from fpsolve.transport.solution import DEFAULT_RULE, StoppingRule
 # Where mass grows from nothing, the midpoint rule misses this share of the path's `growth_bias`. Where it grows
 # smoothly, the rule misses all of that, which is then of second order.
 _MISSED_BIAS = 0.6
+_SHORTEST, _LONGEST = 1e-8, 1e4  # of the domain's size; beyond them, moving or growing is lost in round-off
 _ROUND_OFF = 1e-13
 
 
@@ -36,7 +37,11 @@ def solve_unbalanced(
 
     `cut` lists the cells that the true walls pass through.
     """
-    space, growth = domain.space, 4 / growth_length**2
+    space, size = domain.space, domain.space.lengths.max()
+    if not _SHORTEST * size <= growth_length <= _LONGEST * size:
+        cause = f"must be from {_SHORTEST:g} to {_LONGEST:g} times the domain's size, which is {size:.3g}"
+        raise InputError(f"{cause}; for plain transport, leave it out", "transport.growth_length")
+    growth = 4 / growth_length**2
     solution: DynamicSolution
     if isinstance(space, Mesh):
         solution, error = solve_on_mesh(space, source, target, frames, rule, growth)

@@ -80,6 +80,12 @@ def test_a_long_growth_length_gives_plain_transport():
     assert_cost(fp.geodesic(LINE, bump(0.5, 1, 0.1), bump(1.2, 1, 0.1), growth_length=1e3), 0.49, 0.01)
 
 
+def test_where_growth_is_most_of_the_cost():
+    result = fp.geodesic(LINE, bump(0.7, 1, 0.15), bump(1.2, 4, 0.15), growth_length=5, frames=5)
+    assert_cost(result, 25 * (5 - 4 * np.cos(0.1)), 0.01)
+    assert result.mean[2, 0] == approx(0.7 + 5 * np.angle(1 + 2 * np.exp(0.1j)), abs=2e-3)
+
+
 def test_from_a_file(program, tmp_path):
     (case := tmp_path / "grow.toml").write_text(
         'kind = "geodesic"\ntransport.growth_length = 0.5\ngrid.x = { range = [0, 1], cells = 30 }\n'
@@ -100,7 +106,8 @@ def test_checks_find_damage(name, check):
 
 
 @pytest.mark.parametrize(
-    ("length", "key"), [(None, "target.mass"), *((bad, "transport.growth_length") for bad in (0, -1, np.inf, 1e-200))]
+    ("length", "key"),
+    [(None, "target.mass"), *((bad, "transport.growth_length") for bad in (0, -1, np.inf, 1e-200, 1e9))],
 )
 def test_bad_input(length, key):
     with pytest.raises(fp.InputError) as refusal:

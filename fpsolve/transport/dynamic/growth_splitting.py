@@ -14,6 +14,7 @@ from fpsolve.transport.dynamic.stacked_factors import StackedFactors
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 12, 0.02  # it converges quadratically, so the last change may be large
 # It converges for any penalty. These were the fastest over growth lengths from under a cell to far beyond the domain.
 _PENALTY, _PENALTY_FLOOR = 3.0, 3e-3  # of the density nearby, and of its peak in time
+_FAINT = 0.1  # of a region's greatest mass, under which that shift would be too large to trust
 _SCREENING = 1.25  # for each step, over the cost
 
 
@@ -34,10 +35,27 @@ class GrowthSplitting(Splitting):
         values = potential + (graph.growth * means * potential - steps * np.diff(density)) / (screening * penalty)
         gradients = np.empty((graph.shares.nnz, steps))
         stretch_gradients(self._slots, potential, means / penalty, gradients)
+        # Where growth is dear, φ is large and nearly level. Single precision is then kept for its variation alone.
+        level = np.median(potential, axis=0)
+        of_level = -screening * penalty * graph.volumes[:, None] * level
         for _ in range(count):
-            sources = np.zeros_like(potential)
+            sources = of_level.copy()
             _project(self._slots, penalty, screening, graph.growth, potential, (values, gradients), density, sources)
-            potential[:] = factors.solve(sources)
+            np.add(factors.solve(sources), level, out=potential)
+        self._balance_growth()
+
+    def _balance_growth(self) -> None:
+        """Shift φ in each region so that its growth gives the difference between the ends. That is the slowest mode.
+
+        A shift in inverse proportion to the total mass keeps the Hamilton–Jacobi equation, on average.
+        """
+        graph, potential = self._graph, self.iterate.potential
+        masses = self.iterate.density * graph.volumes[:, None]
+        means = (masses[:, 1:] + masses[:, :-1]) / 2
+        missing = graph.region_totals(masses[:, -1] - masses[:, 0] - graph.growth * np.mean(means * potential, axis=1))
+        totals = np.column_stack([graph.region_totals(mean) for mean in means.T])
+        least = _FAINT * totals.max(axis=1, keepdims=True) + 1e-9
+        potential += missing[:, None] / (graph.growth * np.maximum(totals, least))
 
 
 @kernel

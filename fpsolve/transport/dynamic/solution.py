@@ -66,8 +66,9 @@ class DynamicSolution(TransportSolution):
 
     @property
     def _moving_share(self) -> float:
-        """Of the cost."""
-        return self.path.moving_action / (self.path.action or 1)
+        """Of the duality gap. Where growth is dear, the gap may hide all of the motion, however little that costs."""
+        graph = self.level.graph
+        return max(self.path.moving_action / (self.path.action or 1), max(graph.growth * graph.diameter**2, 1) ** -2)
 
     def mass_error(self, time: float) -> float:
         """Of the total mass of a frame, in unbalanced transport."""
@@ -97,7 +98,7 @@ class DynamicSolution(TransportSolution):
     def _curvature(self) -> MomentCurvature:
         others = [self.comparison.moments] if self.comparison else []
         unknown = self.cost.duality_gap if others else self.cost.value
-        unknown *= self._moving_share
+        unknown = min(unknown * self._moving_share, self.level.graph.diameter**2)
         return MomentCurvature.of_steps(self.level.moments(self.path), others, unknown)
 
 

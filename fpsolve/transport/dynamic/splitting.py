@@ -10,6 +10,7 @@ from fpsolve.transport.dynamic.paths import FeasiblePath, Iterate, least_action_
 
 RELAXATION = 1.9
 _DENSITY_FLOOR = 2e-4  # its initial mass at t = ½, which is scaled by W₂² / diameter²
+_DEAR_GROWTH = 1e-3  # 4 diameter² / κ²
 _UNSEEN = 0.01  # of a vertex's peak: the density that may belong where the iterate has none
 
 
@@ -74,10 +75,13 @@ class Splitting(ABC):
         shares = 4 * times * (1 - times)
         masses[:, 1:-1] += floor[:, None] * shares
         moved = floor[:, None]
-        if not graph.growth:  # the floor takes its mass from the rest of its region
-            totals = graph.region_totals(masses[:, 0])
-            for layer in masses.T[1:-1]:
-                layer *= totals / graph.region_totals(layer)
+        # The floor takes its mass from the rest of its region. Where growth is dear, a slight error in a region's total
+        # would cost much too; the root of that total is then linear in time.
+        if graph.growth * graph.diameter**2 < _DEAR_GROWTH:
+            totals, last = (graph.region_totals(end) for end in masses.T[[0, -1]])
+            for time, layer in zip(times, masses.T[1:-1], strict=True):
+                wanted = ((1 - time) * np.sqrt(totals) + time * np.sqrt(last)) ** 2 if graph.growth else totals
+                layer *= wanted / graph.region_totals(layer)
             taken = graph.region_totals(floor) / np.maximum(totals, 1e-200)
             moved = moved * (totals > 0)[:, None] - taken[:, None] * masses[:, 1:-1]
         path, potential = least_action_path(graph, masses)
