@@ -20,13 +20,14 @@ from fpsolve.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 # Each case's first dataset among HEADLINES, or its last value, which pins the examples against drift.
-HEADLINES = ("w2_squared", "cost", "rate", "absorbed_x_low", "outflow_outlet", "kl", "eigenvalues", "covariance")
+HEADLINES = ("w2_squared", "rate", "absorbed_x_low", "outflow_outlet", "kl", "eigenvalues", "covariance")
 OWN_HEADLINES = {
     "dragged_trap": "work",
     "rocking_ratchet": "steady_mean_velocity",
     "stochastic_resonance": "steady_observed_in_phase",
     "best_rate": "best_rate",
     "barycentre": "cost",
+    "growing_colonies": "cost",
 }
 PINNED = {
     "barycentre": 0.08509,

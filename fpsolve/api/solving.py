@@ -280,7 +280,7 @@ def geodesic(
     method : "dynamic", optional
         Solve in space and time, even on a plain box, where the static problem is faster.
     growth_length : float, optional
-        κ, for unbalanced transport. Mass may then grow at a rate g, and |b|² + κ²g²/4 stands for |b|².
+        κ, for unbalanced transport. Mass may then grow at a rate g, which adds P κ²g²/4 to the integrand.
     title : str, optional
         Shown in summaries and figures.
     output : path, optional

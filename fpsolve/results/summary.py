@@ -277,5 +277,6 @@ def _error(result: Record) -> str:
     worst = first + int(result.error[first:].argmax())
     text = f"{_in_l1(result.error[worst])} at worst (t = {result.time[worst]:.4g})"
     if result.error[worst] > 0.1 * result.mass_scales[worst]:
-        text += "; the cells are too coarse: add more, or set solver.accuracy"
+        text += "; the cells are too coarse: add more"
+        text += "" if result.attrs["kind"] == "geodesic" else ", or set solver.accuracy"
     return text
