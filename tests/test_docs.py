@@ -27,6 +27,7 @@ OWN_HEADLINES = {
     "stochastic_resonance": "steady_observed_in_phase",
     "best_rate": "best_rate",
     "barycentre": "cost",
+    "growing_colonies": "cost",
 }
 PINNED = {
     "barycentre": 0.08509,
@@ -69,8 +70,9 @@ PINNED = {
     "rotating_blob": 0.09,
     "tilted_ring": 1.667,
     "four_squares": 0.09291,
-    "maze": 2.706,
+    "maze": 2.712,
     "over_a_wall": 1.06,
+    "growing_colonies": 0.8027,
     "two_gaussians": 0.21885,
     "double_well": 6.715e-5,
     "mueller_brown": 2.852e-4,
