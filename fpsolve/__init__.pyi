@@ -1,6 +1,7 @@
 # The public names, for type checkers and for the lazy loader. `as` marks each as exported.
 from .api.barycentres import barycentre as barycentre
 from .api.barycentres import distance_matrix as distance_matrix
+from .api.bridges import bridge as bridge
 from .api.checking import check as check
 from .api.divergences import compare as compare
 from .api.divergences import divergence as divergence

@@ -28,6 +28,7 @@ OWN_HEADLINES = {
     "best_rate": "best_rate",
     "barycentre": "cost",
     "growing_colonies": "cost",
+    "bridge": "cost",
 }
 PINNED = {
     "barycentre": 0.08509,
@@ -36,6 +37,7 @@ PINNED = {
     "stochastic_resonance": 0.10454223,  # by Fourier collocation in x, and 17 harmonics in t
     "hypocoercive": 0.0244609,  # half the square of the mean, since the covariance stays that of the Gibbs state
     "best_rate": 0.08231672,  # by a spectral method
+    "bridge": 5.20462,  # by Fourier collocation in x, and the exact kernel in y
     "neurons": 15.896,  # the steady variance, by quadrature
     "decision_fit": 0.15706,  # by images, at the exact likelihood's maximum
     "reactive_sphere": 0.45098,  # the variance of r under 4/3 - 1/r

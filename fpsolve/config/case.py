@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from fpsolve.config import barycentre_rules, combinations, measurement_rules, model_rules
+from fpsolve.config import barycentre_rules, bridge_rules, combinations, measurement_rules, model_rules
 from fpsolve.config.case_options import CaseOptions, Time
 from fpsolve.config.fit import TUNED, Fit
 from fpsolve.config.options import Options, using_parameters
@@ -84,6 +84,8 @@ class Case(CaseOptions):
         barycentre_rules.check_densities(self)
         if self.kind == "barycentre":
             barycentre_rules.check_barycentre(self)
+        elif self.kind == "bridge":
+            bridge_rules.check_bridge(self)
         elif self.kind == "geodesic":
             combinations.check_geodesic(self)
         else:
@@ -106,6 +108,8 @@ class Case(CaseOptions):
                 raise InputError(f"needs one number per axis ({', '.join(names)}), not {len(place)}", f"{name}.{key}")
         model_rules.check_names(self)
         _ = self.all_fields, self.claimed_rate  # which raise if they are invalid
+        if self.kind == "bridge":
+            bridge_rules.check_bridge_terms(self)
         combinations.check_start(self)
         model_rules.check_model(self)
         measurement_rules.check_measurements(self)

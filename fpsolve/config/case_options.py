@@ -45,7 +45,7 @@ from fpsolve.terms.terms import Terms
 
 MAX_TIME = 1e100
 MAX_FRAMES = 1_000_000
-DEFAULT_FRAMES = {"evolution": 51, "geodesic": 17}
+DEFAULT_FRAMES = {"evolution": 51, "geodesic": 17, "bridge": 17}
 
 
 def _tables_in(value: object) -> Iterator[Table]:
@@ -64,7 +64,7 @@ class Time(Options):
     end: Positive | None = option(default=None, description="The time of the last frame. A geodesic's is 1.")
     frames: Count | None = option(
         default=None,
-        description="Evenly spaced frames, t = 0 included: {evolution} if absent, or {geodesic} in a geodesic.".format(
+        description="Evenly spaced frames, t = 0 included: {evolution} if absent, or {geodesic} in transport.".format(
             **DEFAULT_FRAMES
         ),
     )
@@ -133,7 +133,9 @@ class CaseOptions(Options):
     """Each is valid by itself. `Case` also checks that they go together."""
 
     title: StrictStr = option(default="", description="Shown in summaries and figures.")
-    kind: Literal["evolution", "geodesic", "barycentre"] = option(default="evolution", description="What to solve.")
+    kind: Literal["evolution", "geodesic", "barycentre", "bridge"] = option(
+        default="evolution", description="What to solve."
+    )
     parameters: dict[str, Number] = option(default={}, description="Names for use in any formula, and in one another.")
     grid: Grid = option(default_factory=Grid, description="Optional where a table gives the points.")
     mesh: MeshFile | None = option(
@@ -157,7 +159,9 @@ class CaseOptions(Options):
     initial: Density | None = option(
         default=None, description="The density at t = 0. Optional without `[time]`, or with a source."
     )
-    target: Density | None = option(default=None, description="A geodesic's density at t = 1, or what a fit aims at.")
+    target: Density | None = option(
+        default=None, description="Where a geodesic or a bridge ends, or what a fit aims at."
+    )
     densities: Annotated[tuple[WeightedDensity, ...], Kind("list of tables")] = option(
         default=(),
         description="Those of a [barycentre](barycentres.md), each with the keys of `initial` and a `weight`.",
@@ -309,6 +313,10 @@ class CaseOptions(Options):
     def start_shares(self) -> list[Field | None]:
         """Of each state; None for one that starts empty."""
         return self._shares(self.initial, "initial")
+
+    @cached_property
+    def target_shares(self) -> list[Field | None]:
+        return self._shares(self.target, "target")
 
     @cached_property
     def reference_shares(self) -> list[Field | None]:

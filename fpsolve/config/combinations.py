@@ -122,7 +122,7 @@ def check_infinite(case: CaseOptions) -> None:
 
 
 def check_evolution(case: CaseOptions) -> None:
-    _refuse({"target": None if case.fit else case.target}, 'needs kind = "geodesic", or a [fit]')
+    _refuse({"target": None if case.fit else case.target}, 'needs kind = "geodesic" or "bridge", or a [fit]')
     _refuse(
         {"solver.method": case.solver.method, "transport.growth_length": case.transport.growth_length},
         'needs kind = "geodesic"',

@@ -49,6 +49,7 @@ OF_REINJECTION = {"waiting": ("time",)}
 OF_TRANSPORT = {"kantorovich_potential": (SPACE,)}
 OF_BARYCENTRE = {"barycentre": (SPACE,), "cost": ()}
 OF_GROWTH = {"growth": ("time", SPACE)}
+OF_BRIDGE = {"cost": (), "control": ("time", SPACE, "axis"), "control_error": ("time",), "running_cost": ("time",)}
 OF_PERIOD = {"steady_density": (SPACE,)}
 OF_ANALYSIS: dict[str, dict[str, tuple[str, ...]]] = {  # by the key that asks for them
     "thermodynamics": {
@@ -68,7 +69,15 @@ OF_ANALYSIS: dict[str, dict[str, tuple[str, ...]]] = {  # by the key that asks f
 _OF_FEATURES = reduce(
     or_,
     OF_ANALYSIS.values(),
-    OF_FIT | OF_PARTICLES | OF_SOURCE | OF_STATES | OF_REINJECTION | OF_TRANSPORT | OF_GROWTH | OF_BARYCENTRE,
+    OF_FIT
+    | OF_PARTICLES
+    | OF_SOURCE
+    | OF_STATES
+    | OF_REINJECTION
+    | OF_TRANSPORT
+    | OF_GROWTH
+    | OF_BARYCENTRE
+    | OF_BRIDGE,
 )
 _BY_SINK = ("absorbed_", "outflow_")  # each followed by the name of a term that takes mass
 _STEADY = ("mass", "mean", "covariance", "free_energy", "kl", "l1", "fisher")
@@ -77,6 +86,7 @@ BULKY = (
     "density",
     "velocity",
     "growth",
+    "control",
     "score",
     "moving_reference",
     "particles",

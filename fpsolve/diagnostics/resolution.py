@@ -9,6 +9,7 @@ from fpsolve.results.result import Result
 from fpsolve.results.summary import has_rough_start
 
 _UNRESOLVED = 0.3  # an L1 error, over the mass, beyond which a density says nothing
+_NIL = 0.01  # of the mass
 
 
 def check_resolved(result: Result) -> Verdict:
@@ -32,6 +33,8 @@ def _of_densities(result: Result) -> Iterator[Verdict]:
     if not result.frames_done:
         return
     time, errors = result.time, result.error / result.mass_scales
+    if result.attrs["kind"] == "bridge" and len(time) > 2 and result.attrs["status"] == "complete":
+        time, errors = time[:-1], errors[:-1]  # the last frame is the target, which may have jumps
     if has_rough_start(result):  # which no cells hold, until the noise has smoothed it
         if time[-1] == 0 and result.attrs["status"] == "complete" and result.stated("initial", "point"):
             yield Verdict(False, reason="a point is not resolved at t = 0, and there is no later frame")
@@ -51,6 +54,9 @@ def _of_rates(result: Result) -> Iterator[Verdict]:
             yield within(relative, 1, f"the relative error of decay rate {mode}")
     if "rate" in result:
         yield within(relative_error(result.rate_error, result.rate), 1, "the relative error of the transition rate")
+    if result.attrs["kind"] == "bridge":  # whose cost is a relative entropy, and so is nil far below its mass
+        scale = max(result.cost, _NIL * result.attrs["initial_mass"])
+        yield within(relative_error(result.cost_error, scale), 0.5, "the relative error of the cost")
     if result.has_quantity("best_rate"):
         yield within(relative_error(result.best_rate_error, result.best_rate), 1, "the relative error of the best rate")
     was_asked_for = "sets/target" in result or not ("time" in result or result.is_open_system)

@@ -56,6 +56,8 @@ STATEMENTS = {
         "On a convex domain, a barycentre's mean is the weighted mean of the means.",
     ),
     "endpoints": ("End points", "The path starts at the initial density and ends at the target."),
+    "cost_monotone": ("Data processing", "The relative entropy of a bridge's paths so far rises from 0 to its cost."),
+    "girsanov": ("Girsanov's formula", "A bridge's cost grows at the rate ∫ P u·D⁻¹u / 4, for its control u."),
     "continuity": ("Continuity equation", "The velocity b carries each frame to the next: ∂P/∂t + ∇·(Pb) = 0."),
     "constant_speed": (
         "Constant speed",

@@ -62,7 +62,7 @@ def sample_masses(
     return kept / kept.sum()
 
 
-def shared_out(starts: Sequence[Array], shares: Sequence[Field | None], space: Space) -> Array:
+def shared_out(starts: Sequence[Array], shares: Sequence[Field | None], space: Space, end: str = "initial") -> Array:
     """The masses of all the states, given each one's share and the whole start as that state would hold it."""
     weights = np.zeros((len(starts), space.size))
     for row, share, masses in zip(weights, shares, starts, strict=True):
@@ -70,7 +70,7 @@ def shared_out(starts: Sequence[Array], shares: Sequence[Field | None], space: S
             with located(share.key):
                 row[:] = np.where(masses > 0, cell_values(share, space), 0)
                 refuse_where(~(np.isfinite(row) & (row >= 0)), space, "is negative, or not a finite number")
-    with located("initial.shares"):
+    with located(f"{end}.shares"):
         refuse_where(~weights.any(axis=0) & (starts[0] > 0), space, "are all 0")
     masses = (np.array(starts) * weights / np.maximum(weights.sum(axis=0), 1e-300)).ravel()
     return masses / (masses.sum() or 1)

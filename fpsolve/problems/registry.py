@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fpsolve.problems.barycentre.problem import Barycentre
+from fpsolve.problems.bridge.problem import Bridge
 from fpsolve.problems.flow.problem import NonlinearFlow
 from fpsolve.problems.geodesic.problem import Geodesic
 from fpsolve.problems.linear.problem import Evolution, SteadyState
@@ -14,7 +15,12 @@ if TYPE_CHECKING:
     from fpsolve.config.case import Case
 
 # By the key `kind`. An evolution that is nonlinear, or has no frames, is a problem of its own.
-PROBLEMS: dict[str, Problem] = {"evolution": Evolution(), "geodesic": Geodesic(), "barycentre": Barycentre()}
+PROBLEMS: dict[str, Problem] = {
+    "evolution": Evolution(),
+    "geodesic": Geodesic(),
+    "barycentre": Barycentre(),
+    "bridge": Bridge(),
+}
 
 
 def problem_of_case(case: "Case") -> Problem:

@@ -139,16 +139,23 @@ def stored_potential(case: Case, level: Level) -> dict[str, Array]:
     return {"potential": (np.array(potentials) if case.states else potentials[0]).reshape(level.shape)}
 
 
-def _attributes(case: Case, solution: Solution[AnyLevel], equation: str) -> dict[str, Any]:
+def described(case: Case) -> dict[str, Any]:
+    """The attributes that tell of the equation's noise and terms."""
     terms, is_ito = case.terms, case.equation and case.equation.diffusion is not None
     noise = "diffusion" if is_ito else "temperature" if terms.flux.has_noise else "none"
-    attributes = {
-        "method": solution.method,
-        "equation": equation,
+    return {
         "noise": "that of each state" if case.states else noise,
         "temperature": terms.flux.temperature,
-        "gibbs": int(solution.level.gibbs is not None and has_steady_state(case, solution)),
         "terms": json.dumps([term.describe() for term in terms]),
+    }
+
+
+def _attributes(case: Case, solution: Solution[AnyLevel], equation: str) -> dict[str, Any]:
+    terms = case.terms
+    attributes = described(case) | {
+        "method": solution.method,
+        "equation": equation,
+        "gibbs": int(solution.level.gibbs is not None and has_steady_state(case, solution)),
         "descends": int(terms.is_gradient_flow),
     }
     if terms.has_sources and case.analysis.steady_state is False:

@@ -21,6 +21,8 @@ _LONG_NAMES = {
     "rate": "transition rate",
     "produced": "mass added by the source so far",
     "production": "rate at which the source adds mass",
+    "control": "drift that the bridge adds",
+    "running_cost": "relative entropy of the paths so far",
     "w2": "Wasserstein distance",
 }
 

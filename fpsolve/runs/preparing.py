@@ -33,7 +33,7 @@ def prepare_job(case: Case, since: Checkpoint, earlier: Result | None, fit_log: 
     cut, tuned = _cut_and_tune(case, fit_log) if case.infinite_axes else (None, _tune(case, fit_log))
     case = tuned.case if tuned else cut.case if cut else case
     job = _of_its_kind(case, since, earlier)
-    if case.terms.flux.velocity_axes:
+    if case.terms.flux.velocity_axes and case.kind == "evolution":
         job = _in_phase_space(case, job, cut.sides if cut else [], since.frames)
     job = cut.applied_to(job, since.frames) if cut else job
     return with_provenance(tuned.added_to(job) if tuned else job, case), case

@@ -26,7 +26,7 @@ def with_provenance(job: Job, case: Case) -> Job:
         attributes["columns_used"] = json.dumps(read)
     if opaque := sorted({field.key for field in case.all_fields if field.is_opaque}):
         attributes["opaque_functions"] = json.dumps(opaque)
-    if case.kind == "geodesic" and case.initial and case.target:
+    if case.kind in ("geodesic", "bridge") and case.initial and case.target:
         masses = [_given_mass(case, end, placed) for _, end, placed in case.stated_ends]
         if np.isfinite(masses).all():
             attributes["given_masses"] = np.array(masses)

@@ -22,7 +22,7 @@ _LEAST_SECONDS = 0.25  # between saves, so that a short run makes none
 _WORK_PER_SAVE = 30  # times as long as the last one took
 _TOLERANCE = 1e-7  # of a dataset's largest value. Each frame is solved to about 1e-10
 _ERROR_TOLERANCE = 1e-3  # for the estimates of errors, which are small differences
-_PRIMARY = ("density", "error", "free_energy", "velocity", "particles")  # the other series follow from these
+_PRIMARY = ("density", "error", "free_energy", "velocity", "control", "particles")  # the other series follow from these
 
 
 class CheckpointFile:

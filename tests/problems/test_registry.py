@@ -14,6 +14,7 @@ KINDS = {
     "SteadyState": (lambda: fp.steady_state(LINE, HEAT), "equilibrium"),
     "NonlinearFlow": (lambda: fp.evolve(LINE, fp.Equation(internal_energy="p^2"), "1", at=[0]), "free_energy"),
     "Geodesic": (lambda: fp.geodesic(LINE, "1 + x", "1", frames=3), "velocity"),
+    "Bridge": (lambda: fp.bridge(LINE, HEAT, "1 + x", "1", end=1, frames=3), "control"),
 }
 
 

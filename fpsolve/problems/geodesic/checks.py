@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from fpsolve.diagnostics.endpoints import check_endpoints
 from fpsolve.diagnostics.mass_balance import check_mass_balance
 from fpsolve.diagnostics.report import Verdict
 from fpsolve.diagnostics.resolution import relative_error, within
@@ -59,11 +60,7 @@ def _resolved(result: Result) -> Verdict:
 
 
 def _endpoints(result: Result) -> Verdict:
-    ends = {frame: name for frame, time, name in ((0, 0, "initial"), (-1, 1, "target")) if result.time[frame] == time}
-    if not ends:
-        return Verdict.skipped("no frame is at t = 0 or 1")
-    misses = [np.sum(np.abs(result.read_frame(k) - result[f"ends/{name}"]) * result.volume) for k, name in ends.items()]
-    return Verdict.at_most(np.array(misses) / _cost(result)[2], 1e-9, result.time[list(ends)])
+    return check_endpoints(result, 1, _cost(result)[2])
 
 
 def _constant_speed(result: Result) -> Verdict:

@@ -1,6 +1,6 @@
 """A wall reverses the velocity by moving mass to a cell's mirror image, so the mass must reach none that lacks one."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 
 import numpy as np
@@ -16,25 +16,38 @@ from fpsolve.runtime.arrays import Array
 
 def require_mirrors(case: Case, job: Job, cut_sides: Collection[str]) -> None:
     """In the steady state, and at any time of the run. The `cut_sides` of infinite ranges are no walls."""
-    for position, velocity in case.terms.flux.velocity_axes.items():
-        if (cell := _reached_cell(case, job, position, cut_sides)) is None:
-            continue
-        line, name = job.domain.lattice.lines[velocity], case.space.names[position]
-        reached = f"the mass reaches a wall across {name}, at {job.domain.space.describe_cell(cell)}"
-        if line.is_symmetric:
-            raise InputError(f"must be symmetric in {line.name}, since {reached}, which reverses it", "grid.inside")
-        key = f"grid.{line.name}.{'edges' if not line.is_even else 'range'}" if case.grid.axes else "grid"
-        cause = f"must be symmetric about 0, since {reached}, which reverses {line.name}"
-        raise InputError(f'{cause}; or move that wall away, or make it "sticky"', key)
+    for position in case.terms.flux.velocity_axes:
+        _refuse(case, job.domain, position, _reached_cell(case, job, position, cut_sides))
+
+
+def require_mirrors_for(case: Case, domain: Domain, frames: Callable[[], Iterable[Array]]) -> None:
+    """The same for masses that do not follow the equation by itself, as a bridge's."""
+    for position in case.terms.flux.velocity_axes:
+        _refuse(case, domain, position, _first_reached(_unmirrored(case, domain, position, ()), domain, frames()))
+
+
+def _refuse(case: Case, domain: Domain, position: int, cell: int | None) -> None:
+    if cell is None:
+        return
+    line, name = domain.lattice.lines[case.terms.flux.velocity_axes[position]], case.space.names[position]
+    reached = f"the mass reaches a wall across {name}, at {domain.space.describe_cell(cell)}"
+    if line.is_symmetric:
+        raise InputError(f"must be symmetric in {line.name}, since {reached}, which reverses it", "grid.inside")
+    key = f"grid.{line.name}.{'edges' if not line.is_even else 'range'}" if case.grid.axes else "grid"
+    cause = f"must be symmetric about 0, since {reached}, which reverses {line.name}"
+    raise InputError(f'{cause}; or move that wall away, or make it "sticky"', key)
+
+
+def _first_reached(cells: Array, domain: Domain, frames: Iterable[Array]) -> int | None:
+    for density in (masses / domain.space.volumes for masses in frames) if len(cells) else ():
+        if density[cells].max() > NOTABLE * density.max():
+            return int(cells[density[cells].argmax()])
+    return None
 
 
 def _reached_cell(case: Case, job: Job, position: int, cut_sides: Collection[str]) -> int | None:
     def first(domain: Domain, frames: Iterable[Array]) -> int | None:
-        cells = _unmirrored(case, domain, position, cut_sides)
-        for density in (masses / domain.space.volumes for masses in frames) if len(cells) else ():
-            if density[cells].max() > NOTABLE * density.max():
-                return int(cells[density[cells].argmax()])
-        return None
+        return _first_reached(_unmirrored(case, domain, position, cut_sides), domain, frames)
 
     def of_pilot(run: PilotRun) -> int | None:
         drains = case.terms.sinks and (case.analysis.asks_for_rates or not case.time) and not steady

@@ -71,8 +71,10 @@ def pilot(case: Case, box: Array, shape: Array, **changes: Any) -> Case:
             axes[name] = Axis(*ends.tolist(), cells=cells, periodic=axis.periodic)
     keys = "kind", "parameters", "equation", "states", "switching", "boundary", "initial", "observables", "analysis"
     kept = {key: getattr(case, key) for key in keys}
-    kept |= {"target": case.target if case.kind == "geodesic" else None, "solver": {"method": case.solver.method}}
+    kept |= {"target": None if case.kind == "evolution" else case.target, "solver": {"method": case.solver.method}}
     kept["transport"] = case.transport
+    if case.kind == "bridge":
+        changes.setdefault("time", case.time)
     if case.period and isinstance(time := changes.get("time"), dict):
         changes["time"] = time | {"period": case.period}
     return Case(**kept | {"grid": case.grid.with_axes(axes)} | changes)
@@ -82,7 +84,7 @@ def pilot_times(case: Case) -> Array:
     """Some of the frames, and times between them, since the mass may go out and come back."""
     assert case.times is not None
     frames = case.times[np.unique(np.linspace(0, len(case.times) - 1, 100).round().astype(int))]
-    if case.kind == "geodesic":
-        return np.union1d(frames, np.linspace(0, 1, 5))
+    if case.kind != "evolution":
+        return np.union1d(frames, np.linspace(0, case.end if case.kind == "bridge" else 1, 5))
     uneven = (np.arange(1, 25) * (5**0.5 - 1) / 2) % 1  # so that no period falls in step with them
     return np.union1d(frames, case.times[-1] * np.concatenate([[0], np.geomspace(1e-6, 1e-2, 5), uneven]))

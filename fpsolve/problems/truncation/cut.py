@@ -119,7 +119,6 @@ def _require_small(case: Case, errors: CutErrors, key: str) -> None:
     if not _in_mass(errors) <= most:
         raise SolverError(f"no cut will do: the widest tried still costs {_in_mass(errors):.1e} in L1", key)
     asked = {"eigenvalues": "decay rates", "rate": "transition rate", "best_rate": "best rate", "w2_squared": "cost"}
-    asked["cost"] = "cost"
     if _asks_only_for_passages(case):
         asked["passage_time"] = "passage times"
     for name, words in asked.items():

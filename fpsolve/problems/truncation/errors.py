@@ -164,6 +164,9 @@ class Pilots:
                 found["reference_beyond"] = np.zeros(()) if wide is None else self._distance(a["density"], wide)[1]
                 if "score" in a:
                     found["score_error"] = self._change_of_score(a.pop("score"), b["score"], a["density"])
+                if "control_error" in a:  # which is a root mean square under the density
+                    moves = np.sum((a.pop("control") - b["control"][self._common]) ** 2, axis=-1)
+                    found["control_error"] = np.sqrt(np.average(moves, weights=a["density"]))
                 yield found | {f"{name}_error": _change(a[name], b[name]) for name in _with_errors(a, b)}
 
     def _change_of_score(self, narrow: Array, wide: Array, density: Array) -> Array:

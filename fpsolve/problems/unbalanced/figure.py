@@ -5,13 +5,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fpsolve.plots import curves, panels
+from fpsolve.plots.strips import draw_on_a_line, draw_strip, plane_of_motion
 from fpsolve.plots.style import with_dark_walls
-from fpsolve.problems.geodesic.figure import draw_on_a_line, draw_velocity, draw_with, plane_of_motion
+from fpsolve.problems.geodesic.figure import draw_velocity
 from fpsolve.results.result import Result
 
 
 def draw(result: Result) -> Figure:
-    return draw_with(result, [draw_velocity, draw_growth, draw_mass])
+    return draw_strip(result, draw_velocity, draw_growth, draw_mass)
 
 
 def draw_growth(result: Result, panel: Axes) -> None:
@@ -22,7 +23,7 @@ def draw_growth(result: Result, panel: Axes) -> None:
         draw_on_a_line(panel, result, growth[:, None], density, "$g$")
         panel.axhline(0, color="0.6", linewidth=0.6)
     else:
-        view = plane_of_motion(result, frame)
+        view = plane_of_motion(result, frame, "velocity")
         gain = panels.marginal(result, density * growth, view)
         top = panels.peak(np.abs(gain)) or 1
         image = panels.draw_values(panel, result, gain, view, with_dark_walls("RdBu_r"), -top, top)

@@ -1,0 +1,1 @@
+"""The Schrödinger bridge between two densities, under a linear equation."""

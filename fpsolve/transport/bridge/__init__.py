@@ -1,0 +1,1 @@
+"""Schrödinger bridges: Sinkhorn's iteration, and the transition kernels that it runs on."""
