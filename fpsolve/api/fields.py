@@ -6,6 +6,7 @@ import numpy as np
 
 from fpsolve.api.cases import GridOrMesh, geodesic_case
 from fpsolve.characteristics.arguments import finite, real
+from fpsolve.discretisation.curved_walls import can_cut
 from fpsolve.discretisation.initial import sample_masses
 from fpsolve.discretisation.potential import sample_domain
 from fpsolve.errors import InputError
@@ -18,10 +19,10 @@ from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 
 
-def sampled_density(grid: GridOrMesh, density: Any) -> tuple[Domain, Array]:
+def sampled_density(grid: GridOrMesh, density: Any, *, cut: bool = False) -> tuple[Domain, Array]:
     case = geodesic_case(grid, density, density)
     assert case.initial
-    domain = sample_domain(case, case.space)
+    domain = sample_domain(case, case.space, cut=cut and can_cut(case))
     return domain, case.mass * sample_masses(case.initial, case.start_density, domain) / domain.space.volumes
 
 

@@ -15,6 +15,7 @@ from fpsolve.api.fields import sampled_density, vector_field
 from fpsolve.api.otto import VectorLike
 from fpsolve.errors import InputError, located, suggestion
 from fpsolve.generators.domain import Domain
+from fpsolve.mesh.interpolation import fill_walls
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.mesh.space import Space
@@ -251,8 +252,8 @@ def push_forward(grid: GridOrMesh, density: DensityLike, transport: VectorLike, 
     >>> fp.push_forward(fp.Grid(x=fp.Axis(0, 1, cells=4)), "1", "x/2").round(2)
     array([2., 2., 0., 0.])
     """
-    domain, density = sampled_density(grid, density)
-    space, goal = domain.space, sampled_density(onto, 1)[0] if onto else domain
+    domain, density = sampled_density(grid, density, cut=True)
+    space, goal = domain.space, sampled_density(onto, 1, cut=True)[0] if onto else domain
     if goal.space.kind != space.kind or goal.space.ndim != space.ndim:
         raise InputError(f"must be a {space.kind} with as many axes as the first", "onto")
     masses = density * space.volumes
@@ -272,7 +273,13 @@ def _push_onto_grid(lattice: Lattice, masses: Array, places: Array, goal: Domain
     moves = goal.lattice.nearest_image(places - lattice.flat_points)
     pushed = push_masses(lattice, masses, moves, 1, goal.lattice)[0]
     beyond = np.abs(goal.lattice.wrap(places) - goal.lattice.bounds.mean(axis=1)) > goal.lattice.lengths * (0.5 + 1e-9)
-    return pushed, masses[beyond.any(axis=1)].sum() + pushed[~goal.inside].sum()
+    if not goal.has_walls:
+        return pushed, masses[beyond.any(axis=1)].sum()
+    # The image of a cell beside a wall may reach into it. That part goes to the nearest open cell.
+    cells = np.arange(goal.space.size).reshape(goal.space.shape)
+    is_lost = beyond.any(axis=1) | ~goal.inside[cells[goal.lattice.index_of(goal.lattice.wrap(places))]]
+    nearest = fill_walls(cells, ~goal.inside.reshape(cells.shape)).ravel()
+    return np.bincount(nearest, pushed, cells.size), masses[is_lost].sum()
 
 
 def _images(transport: VectorLike, space: Space, needed: Array) -> Array:

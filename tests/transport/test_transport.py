@@ -116,8 +116,17 @@ def test_the_error_covers_a_sharp_edge_that_moves_within_its_cell(cells, method)
     assert abs(found.w2_squared - shift**2) < found.w2_squared_error < 0.2 * shift**2
 
 
+def test_the_map_round_a_disc_pushes_the_start_to_the_target():
+    grid = box(32, inside="hypot(x - 0.5, y - 0.5) > 0.2")
+    result = fp.geodesic(grid, "1 + x", "2 - x", frames=2)
+    assert result.volume.sum() == approx(1 - 0.04 * np.pi, abs=1e-3)
+    pushed = fp.push_forward(grid, "1 + x", fp.BrenierMap(result))
+    assert np.sum(pushed * result.volume) == approx(1, abs=1e-12)
+    assert np.sum(np.abs(pushed - result.density[-1]) * result.volume) < 0.08  # the ends differ by 0.37
+
+
 @pytest.mark.parametrize("cells", [24, 31, 48])
-def test_the_error_covers_mass_that_rests_on_a_staircase(cells):
+def test_the_error_covers_mass_that_rests_on_a_curved_wall(cells):
     grid = box(cells, inside="(x - 0.5)^2 + (y - 0.5)^2 < 0.25")
     found = fp.wasserstein(grid, "1", "(x - 0.5)^2 + (y - 0.5)^2 < 0.0625")
     assert abs(found.w2_squared - 1 / 32) < found.w2_squared_error < 0.07 / 32

@@ -10,9 +10,11 @@ from fpsolve.config.case import Case
 from fpsolve.config.densities import Density
 from fpsolve.discretisation.binning import binned
 from fpsolve.discretisation.initial import sample_masses
+from fpsolve.discretisation.potential import sample_domain
 from fpsolve.errors import InputError
 from fpsolve.fields.field import Field
 from fpsolve.generators.domain import Domain
+from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
@@ -32,6 +34,7 @@ class End:
     placed: Field | None
     domain: Domain
     masses: Array
+    case: Case
 
     @cached_property
     def moments(self) -> Array:
@@ -42,7 +45,9 @@ class End:
         """Sampled again on cells cut into parts, between the same walls."""
         space = self.domain.space
         parts = int(np.clip((_FINE_CELLS / space.size) ** (1 / space.ndim), 2, 8))
-        return self._sampled_on(Domain(*space.subdivide(self.domain.flat().potential, parts), 1.0))
+        finer, potential = space.subdivide(self.domain.flat().potential, parts)
+        is_cut = isinstance(space, CutLattice)
+        return self._sampled_on(sample_domain(self.case, finer, cut=True) if is_cut else Domain(finer, potential, 1.0))
 
     def _sampled_on(self, domain: Domain) -> tuple[Domain, Array] | None:
         with suppress(InputError):  # it need be a density only at the centres of its own cells
@@ -56,7 +61,8 @@ class End:
         masses = self._finer[1].reshape(self._finer[0].space.shape)
         for axis, cells in enumerate(self.domain.space.shape):
             masses = np.add.reduceat(masses, np.arange(0, masses.shape[axis], masses.shape[axis] // cells), axis)
-        return masses.ravel()
+        masses = masses.ravel() * self.domain.inside
+        return masses / masses.sum()
 
     @cached_property
     def is_narrow(self) -> bool:
@@ -108,7 +114,7 @@ class End:
             slopes += np.abs(np.diff(lattice.marginal(self.masses, [axis])[0])[[0, -1]]).sum()
         return slopes / 12 + _ROUND_OFF
 
-    def moments_error(self, case: Case, *, has_staircase: bool) -> Array:
+    def moments_error(self, *, has_staircase: bool) -> Array:
         space = self.domain.space
         error = _ROUND_OFF * np.abs(self.moments)
         error[0] += _ROUND_OFF * space.lengths
@@ -122,7 +128,7 @@ class End:
             error += _midpoint_rule_error(self.domain.lattice, self.masses, self.moments[0])
         if has_staircase:
             weighted = (self._influence() * self.masses).reshape(error.size, -1)
-            error += np.reshape(staircase_error(case, self.domain)(weighted) + np.zeros(error.size), error.shape)
+            error += np.reshape(staircase_error(self.case, self.domain)(weighted) + np.zeros(error.size), error.shape)
         return error
 
     def _influence(self) -> Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.config.case import Case
+from fpsolve.discretisation.curved_walls import can_cut
 from fpsolve.discretisation.initial import sample_masses
 from fpsolve.discretisation.potential import sample_domain
 from fpsolve.errors import located
@@ -45,10 +46,10 @@ def even_frames(case: Case) -> int:
 
 
 def sampled_ends(case: Case) -> list[End]:
-    domain, ends = sample_domain(case, case.space), []
+    domain, ends = sample_domain(case, case.space, cut=can_cut(case)), []
     for key, end, placed in case.stated_ends:
         with located(key):
-            ends.append(End(end, placed, domain, sample_masses(end, placed, domain)))
+            ends.append(End(end, placed, domain, sample_masses(end, placed, domain), case))
     return ends
 
 
@@ -91,7 +92,7 @@ def prepare(case: Case, since: Checkpoint) -> Job:
 def _frames(case: Case, solved: Solved, moves: Array, times: Array) -> Stream[Block]:
     space, mass, of_path = solved.domain.space, case.mass, None
     at_ends = np.array([end.moments for end in solved.ends])
-    of_ends = np.array([end.moments_error(case, has_staircase=solved.has_staircase) for end in solved.ends])
+    of_ends = np.array([end.moments_error(has_staircase=solved.has_staircase) for end in solved.ends])
     for time in times.tolist():
         masses, velocity = solved.solution.frame(time)
         if time in (0, 1):

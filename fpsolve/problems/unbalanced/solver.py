@@ -60,7 +60,7 @@ def _frames(
 ) -> Stream[Block]:
     space, unit = ends[0].domain.space, _mean_mass(ends)
     at_ends = np.array([end.moments for end in ends])
-    of_ends = np.array([end.moments_error(case, has_staircase=has_staircase) for end in ends])
+    of_ends = np.array([end.moments_error(has_staircase=has_staircase) for end in ends])
     l1_of_ends = np.array([end.density.mass * end.l1_error for end in ends])
     for time in times.tolist():
         masses, velocity = solution.frame(time)

@@ -34,6 +34,7 @@ class Elements:
     lattice: Lattice
     places: Array  # (axis, element): the cell's index
     joins: list[Array]  # per axis, (2, face): the elements below and above each open face
+    volumes: Array  # a cut cell has that of its part in the domain, though paths may cross all of it
 
     @classmethod
     def of(cls, domain: Domain) -> "Elements":
@@ -42,7 +43,8 @@ class Elements:
         axes = lattice.face_axes[faces]
         pairs = numbers[np.array([cells[faces] for cells in lattice.faces])]
         places = np.array(np.unravel_index(np.flatnonzero(domain.inside), lattice.shape))
-        return cls(lattice, places, [pairs[:, axes == axis] for axis in range(lattice.ndim)])
+        joins = [pairs[:, axes == axis] for axis in range(lattice.ndim)]
+        return cls(lattice, places, joins, lattice.volumes[domain.inside])
 
     @property
     def count(self) -> int:
@@ -51,10 +53,6 @@ class Elements:
     @cached_property
     def widths(self) -> Array:
         return np.array([line.widths[i] for line, i in zip(self.lattice.lines, self.places, strict=True)])
-
-    @cached_property
-    def volumes(self) -> Array:
-        return self.widths.prod(axis=0)
 
     @cached_property
     def sides(self) -> Array:
@@ -118,7 +116,9 @@ class Elements:
         first, second = np.hstack([pairs[:, same] for pairs, same in zip(self.joins, within, strict=True)])
         parents = components(first, second, self.count)
         joins = [np.unique(parents[pairs[:, ~same]], axis=1) for pairs, same in zip(self.joins, within, strict=True)]
-        coarse = Elements(lattice, places[:, np.unique(parents, return_index=True)[1]], joins)
+        places_of_parents = places[:, np.unique(parents, return_index=True)[1]]
+        volumes = lattice.volumes[np.ravel_multi_index(tuple(places_of_parents), lattice.shape)]
+        coarse = Elements(lattice, places_of_parents, joins, volumes)
 
         element, corner = np.divmod(np.unique(self.corners, return_index=True)[1], len(self.sides))
         weights = np.ones((len(element), len(self.sides)))

@@ -103,7 +103,7 @@ def solve_on_mesh(
     if at_least < cell**2 and (near := one_step_path(level.graph, level.ends, cell)):
         other = (level.coarser or level.refined())[0]
         change = abs((one_step_path(other.graph, other.ends, 2 * cell) or near)[0].action - near[0].action)
-        return MeshSolution(level, *near, DiscreteCost(near[0].action, 0), None), 2 * change
+        return MeshSolution(level, *near, DiscreteCost(near[0].action, 0), None), 2.5 * change
     nested = NestedIteration(max(at_least, 1e-4 * min(cell**2, 1 / (growth or 1e-300))), rule, frames - 1, most_steps)
     # Corners cost first order, so the error is the change from a coarser mesh, or over twice that to a finer one.
     if level.coarser:
