@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 import ot
+from ot.bregman import convolutional_barycenter2d_debiased as debiased
 from timing import duration, header, once, print_tables, row, side_by_side, transform_pairs
 
 import fpsolve as fp
@@ -36,7 +37,7 @@ def scaled_copies(name: str, profile: Callable, sizes: list[float], regularisati
     compare(
         name,
         lambda: fp.barycentre(square(256), list(given)).barycentre / 256**2,
-        lambda: ot.bregman.convolutional_barycenter2d_debiased(given, regularisation, stabThr=1e-300, warn=False),
+        lambda: debiased(given, regularisation, stabThr=1e-300, numItermax=500, warn=False),
         lambda found: np.abs(found - exact).sum(),
     )
 
@@ -46,7 +47,7 @@ def gaussians() -> None:
 
 
 def rings() -> None:
-    scaled_copies("Three rings, 256²", lambda r: 1.0 * ((r > 0.6) & (r < 1)), [0.15, 0.25, 0.2], 5e-4)
+    scaled_copies("Three rings, 256²", lambda r: 1.0 * ((r > 0.6) & (r < 1)), [0.15, 0.25, 0.2], 2e-3)
 
 
 def clouds() -> None:

@@ -46,8 +46,10 @@ class End:
         space = self.domain.space
         parts = int(np.clip((_FINE_CELLS / space.size) ** (1 / space.ndim), 2, 8))
         finer, potential = space.subdivide(self.domain.flat().potential, parts)
-        is_cut = isinstance(space, CutLattice)
-        return self._sampled_on(sample_domain(self.case, finer, cut=True) if is_cut else Domain(finer, potential, 1.0))
+        if isinstance(space, CutLattice):
+            cut = sample_domain(self.case, finer, cut=True)
+            finer, potential = cut.space, cut.potential
+        return self._sampled_on(Domain(finer, potential, 1.0))
 
     def _sampled_on(self, domain: Domain) -> tuple[Domain, Array] | None:
         with suppress(InputError):  # it need be a density only at the centres of its own cells
