@@ -100,8 +100,22 @@ class Elements:
         return TransportGraph(edges.below, edges.above, shares, self.vertex_volumes, places, diameter, growth)
 
     def from_vertices(self, masses: Array) -> Array:
-        """Each vertex shares its mass among its elements, by their volumes."""
-        return (masses / self.vertex_volumes)[self.corners].mean(axis=1) * self.volumes
+        """Each vertex shares its mass among its elements, by their volumes.
+
+        Mass runs along a wall in a sheet, so a small cut cell pools its share with a larger neighbour's.
+        """
+        shared, hosts = (masses / self.vertex_volumes)[self.corners].mean(axis=1) * self.volumes, self._hosts
+        return np.bincount(hosts, shared)[hosts] / np.bincount(hosts, self.volumes)[hosts] * self.volumes
+
+    @cached_property
+    def _hosts(self) -> Array:
+        """Each element itself, or a larger one near it if it has under half of its cell."""
+        hosts, shares = np.arange(self.count), self.volumes / self.widths.prod(axis=0)
+        pairs = np.hstack([*self.joins, *(each[::-1] for each in self.joins)])
+        small, other = pairs[:, (shares[pairs[0]] < 0.5) & (shares[pairs[1]] > shares[pairs[0]])]
+        order = np.argsort(shares[other])
+        hosts[small[order]] = other[order]  # the last, and so the largest, stays
+        return hosts[hosts[hosts]]
 
     def gradient(self, potential: Array) -> Array:
         """(element, axis), at the centre."""
