@@ -31,11 +31,22 @@ def binned(samples: Samples, domain: Domain) -> Binned:
         if domain.between_centres:
             is_off |= domain.between_centres(list(points.T)) == np.inf
         is_outside[rows] = (is_off | ~shares.any(axis=1)) & (samples.weights[rows] > 0)
+        if len(domain.closed):
+            _keep_from_thin_walls(domain, points, cells, shares)
         shares *= (samples.weights[rows] / np.maximum(shares.sum(axis=1), 1e-300))[:, None]
         masses += np.bincount(cells.ravel(), shares.ravel(), space.size)
         squares += float(np.vdot(shares, np.sum(space.nearest_image(centres[cells] - points[:, None]) ** 2, axis=-1)))
     samples.refuse(is_outside, "the point lies outside the domain")
     return Binned(masses, float(np.sqrt(squares + np.sum(space.widest_cells**2) / 12)))
+
+
+def _keep_from_thin_walls(domain: Domain, points: Array, cells: Array, shares: Array) -> None:
+    """Take away each share that would go through one, unless that leaves its point none."""
+    is_beside = np.zeros(domain.space.size, bool)
+    is_beside[np.array([side[domain.closed] for side in domain.space.faces])] = True
+    for rows in batches(np.flatnonzero(is_beside[cells].any(axis=1)), _BATCH // 100):
+        kept = shares[rows] * np.transpose([~domain.is_hidden(points[rows], corner) for corner in cells[rows].T])
+        shares[rows] = np.where(kept.any(axis=1, keepdims=True), kept, shares[rows])
 
 
 def _on_mesh(mesh: Mesh, points: Array) -> tuple[Array, Array, Array]:

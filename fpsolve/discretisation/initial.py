@@ -163,8 +163,5 @@ def _point(point: Array, domain: Domain, smooth: bool, nodes: Sequence[Array] | 
     masses = shares_at(nodes, domain.lattice, point) if nodes else space.point_shares(point, smooth=smooth)
     if domain.between_centres and len(domain.closed):  # no share goes through a thin wall
         cells = np.flatnonzero(masses)
-        centres = np.column_stack([np.broadcast_to(x, space.shape).flat[cells] for x in space.centres])
-        steps = space.nearest_image(centres - point)
-        segments = space.wrap(point + steps[:, None] * np.linspace(0.01, 1, 100)[:, None])
-        masses[cells[(domain.between_centres(list(np.moveaxis(segments, -1, 0))) == np.inf).any(axis=1)]] = 0
+        masses[cells[domain.is_hidden(point[None], cells)]] = 0
     return masses

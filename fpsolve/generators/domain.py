@@ -64,6 +64,16 @@ class Domain:
     def closed(self) -> Array:
         return self.barrier_faces[self.multipliers == 0]
 
+    def is_hidden(self, points: Array, cells: Array) -> Array:
+        """For each of the points (point, axis), whether a thin wall stands between it and the centre of its cell."""
+        if not (self.between_centres and len(self.closed)):
+            return np.zeros(len(cells), bool)
+        space = self.space
+        centres = np.column_stack([np.broadcast_to(x, space.shape).flat[cells] for x in space.centres])
+        steps = space.nearest_image(centres - points)
+        segments = space.wrap(points[:, None] + steps[:, None] * np.linspace(0.01, 1, 100)[:, None])
+        return (self.between_centres(list(np.moveaxis(segments, -1, 0))) == np.inf).any(axis=1)
+
     @cached_property
     def inside(self) -> Array:
         return np.isfinite(self.potential)

@@ -155,3 +155,10 @@ def test_the_error_of_a_jko_step(step):
     width = (0.5 + np.sqrt(0.25 + 4 * step * (1 + step))) / (2 * (1 + step))
     true = miss(grid, path[1], (9 / 48) ** 2, np.array([1, 0.5]) / (1 + step), np.full(2, width))
     assert true <= error[1] < 30 * true
+
+
+@pytest.mark.parametrize("gap", ["", " or y > 0.7"])
+def test_no_share_of_a_sample_goes_through_a_thin_wall(gap):
+    grid = fp.Grid(x=fp.Axis(0, 1, cells=25), y=fp.Axis(0, 1, cells=25), inside="abs(x - 0.52) > 0.004" + gap)
+    found = fp.wasserstein(grid, fp.Samples([[0.512, 0.2]]), fp.Samples([[0.212, 0.2]]))
+    assert abs(found.w2_squared - 0.09) < min(found.w2_squared_error, 0.01)
