@@ -3,8 +3,6 @@
 The cost is the least ∫₀¹∫ P (|b|² + κ²g²/4) dx dt over ∂tP + ∇·(Pb) = gP, where κ is the growth length.
 """
 
-import math
-
 import numpy as np
 
 from fpsolve.errors import InputError, SolverError
@@ -50,7 +48,7 @@ def solve_unbalanced(
         solution = on_grid = solve_on_grid(domain, source, target, at_least, frames, rule, growth)
         error = on_grid.change
         if len(cut):  # a staircase lengthens the way at first order
-            error += math.sqrt(solution.path.moving_action) * space.cell_size / 2 + on_grid.staircase_error(cut)
+            error += on_grid.detour_error(solution.path.moving_action) + on_grid.staircase_error(cut)
     found, bias = solution.cost, solution.path.growth_bias
     at_rest = min(space.cell_size, growth_length) ** 2
     if not found.duality_gap <= max(10 * rule.dynamic_tolerance * found.value, error, 1e-4 * at_rest):

@@ -92,8 +92,7 @@ def solve_transport(
             # Corners cost first order. So does a staircase, as far as walls lengthen the way at all.
             grid_error = unresolved + math.hypot(edges, solution.change)
             if len(cut):
-                grid_error += math.sqrt(max(cost - static.cost.value, 0)) * lattice.cell_size / 2
-                grid_error += solution.staircase_error(cut)
+                grid_error += solution.detour_error(cost - static.cost.value) + solution.staircase_error(cut)
     solution, distance = _accepted(solution, grid_error, lattice, rule)
     if is_known:  # the static solver then measures the other's error
         distance = Distance(distance.w2_squared, abs(distance.w2_squared - known.w2_squared) + known.w2_squared_error)

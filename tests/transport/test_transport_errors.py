@@ -132,3 +132,15 @@ def test_the_map_stays_on_a_mesh():
     transport = fp.BrenierMap(fp.geodesic(mesh, "exp(-4*x)", "exp(-4*y)", frames=2))
     images = transport(np.random.default_rng(0).uniform(-0.2, 1.2, (500, 2)))
     assert images.min() >= 0 and images.max() <= 1 + 1e-12 and images.min(axis=1).max() <= 0.5 + 1e-12
+
+
+@pytest.mark.parametrize("growth_length", [None, 3])
+def test_the_error_counts_where_the_tip_of_a_thin_wall_lies(growth_length):
+    grid = fp.Grid(x=fp.Axis(0, 1, cells=25), y=fp.Axis(0, 1, cells=25), inside="abs(x - 0.507) > 0.006 or y > 0.7")
+    ends = [fp.Gaussian(mean=(x, 0.2), std=0.04) for x in (0.25, 0.75)]
+    found = fp.geodesic(grid, *ends, growth_length=growth_length, frames=2)
+    way = np.hypot(0.251, 0.5) + 0.012 + np.hypot(0.237, 0.5) + 0.003  # the last is σ²/2r at each end
+    if growth_length:
+        assert abs(found.cost - 18 * (1 - np.cos(way / 3))) < found.cost_error < 0.25
+    else:
+        assert abs(found.w2_squared - way**2) < found.w2_squared_error < 0.25

@@ -70,6 +70,10 @@ class GridSolution(DynamicSolution):
         cost = self.cost
         return max(abs(cost.value - cost.coarser[0]) if cost.coarser else cost.value / 2, self.path.stepping_error)
 
+    def detour_error(self, detour: float) -> float:
+        """Of walls that add this much to the cost. The tip of one that is thinner than a cell moves to a corner."""
+        return max(detour, 0) ** 0.5 * self.domain.space.cell_size * (2 if len(self.domain.thin_barriers) else 0.5)
+
     def staircase_error(self, cut: Array) -> float:
         """Each cell that a wall cuts has too much or too little mass, by chance. φ is the cost's derivative in it."""
         domain, change = self.domain, np.zeros(self.domain.lattice.size)
