@@ -162,3 +162,17 @@ def test_no_share_of_a_sample_goes_through_a_thin_wall(gap):
     grid = fp.Grid(x=fp.Axis(0, 1, cells=25), y=fp.Axis(0, 1, cells=25), inside="abs(x - 0.52) > 0.004" + gap)
     found = fp.wasserstein(grid, fp.Samples([[0.512, 0.2]]), fp.Samples([[0.212, 0.2]]))
     assert abs(found.w2_squared - 0.09) < min(found.w2_squared_error, 0.01)
+
+
+@pytest.mark.parametrize("cells", [40, 100, 150])
+def test_a_small_grid_has_an_error_too(cells):
+    grid = fp.Grid(x=fp.Axis(-6, 6, cells=cells))
+    result = fp.barycentre(grid, [fp.Gaussian(mean=m, std=s) for m, s in ((-2, 0.5), (0, 0.6), (2, 0.7))])
+    assert miss(grid, result.barycentre, result.volume, [0], np.array([0.6])) <= result.barycentre_error < 0.3
+
+
+def test_round_a_ring_the_cheapest_of_the_local_minima_is_kept():
+    places = [0.1, 0.45, 0.7]
+    ring = fp.Grid(x=fp.Axis(0, 1, cells=100, periodic=True))
+    result = fp.barycentre(ring, [fp.Gaussian(mean=m, std=0.03) for m in places])
+    assert result.cost == approx(np.var(places), rel=0.01)

@@ -23,6 +23,7 @@ from fpsolve.transport.wasserstein import static_distance
 
 _COARSEST = 600  # cells
 _MOST_ITERATIONS = 40
+_PERIODIC_STARTS = 6  # round a ring the cost has local minima
 _STILL = 0.15  # cells: a mean displacement that a plain remap can no longer tell from its own blur
 _FAINTEST = 1e-12  # of the peak density
 
@@ -47,35 +48,51 @@ class _Step(NamedTuple):
     error: float  # in L1, of smooth maps and their push-forward
 
 
-def solve_barycentre(lattice: Lattice, densities: Sequence[Array], weights: Array) -> Barycentre:
+def solve_barycentre(
+    lattice: Lattice, densities: Sequence[Array], weights: Array, *, needs_error: bool = True
+) -> Barycentre:
     """Of masses that each sum to 1, under positive weights that do."""
     coarse, is_all_smooth = None, all(is_smooth(lattice, each) for each in densities)
-    if max(lattice.shape) > 2 and lattice.size > _COARSEST // 4:
-        cells = halved(lattice, densities[0], densities[0])[0]
-        coarse = solve_barycentre(cells, [halved(lattice, each, each)[1] for each in densities], weights)
-    masses = (
-        _prolonged(cells, coarse.masses, lattice, is_all_smooth)
-        if coarse and lattice.size > _COARSEST
-        else densities[int(weights.argmax())]
-    )
-    area, before = float(np.mean([line.widths.mean() ** 2 for line in lattice.lines])), np.inf
-    for _ in range(_MOST_ITERATIONS):
-        step = _iterate(lattice, masses, densities, weights, is_all_smooth)
-        change, masses = float(np.abs(step.masses - masses).sum()), step.masses
-        is_done = change < 0.3 / max(lattice.shape) if step.is_smooth else step.shift < _STILL**2 * area
-        if is_done or (step.shift > 0.7 * before and step.shift < area):
-            break
-        before = step.shift
+    if max(lattice.shape) > 2 and (needs_error or lattice.size > _COARSEST // 4):
+        cells, halves = halved(lattice, densities[0], densities[0])[0], [halved(lattice, x, x)[1] for x in densities]
+        coarse = solve_barycentre(cells, halves, weights, needs_error=False)
+    if coarse and lattice.size > _COARSEST:
+        starts = [_prolonged(cells, coarse.masses, lattice, is_all_smooth)]
     else:
-        raise SolverError(f"the barycentre did not converge: it still moves by {step.shift**0.5:.2g}")
+        heaviest = np.argsort(-weights, kind="stable")[: _PERIODIC_STARTS if any(lattice.periodic) else 1]
+        starts = [densities[k] for k in heaviest]
+    rested = [found for start in starts if (found := _rested(lattice, start, densities, weights, is_all_smooth))]
+    if not rested:
+        raise SolverError(f"the barycentre did not converge: it still moves after {_MOST_ITERATIONS} steps")
+    step, change = min(rested, key=lambda found: found[0].cost)
+    masses = step.masses
     if not coarse:
-        return Barycentre(masses, 2.0, step.cost, step.cost_error + area)
+        return Barycentre(masses, 2.0, step.cost, step.cost_error + _area(lattice))
     gap, of_cells = (
         float(np.abs(halved(lattice, masses, masses)[1] - coarse.masses).sum()),
         abs(step.cost - coarse.cost),
     )
     error = gap / 2 + change / 2 + step.error if step.is_smooth else 1.5 * gap + roughness(lattice, masses) / 2
     return Barycentre(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
+
+
+def _area(lattice: Lattice) -> float:
+    return float(np.mean([line.widths.mean() ** 2 for line in lattice.lines]))
+
+
+def _rested(
+    lattice: Lattice, masses: Array, densities: Sequence[Array], weights: Array, is_all_smooth: bool
+) -> tuple[_Step, float] | None:
+    """The last step from these masses and its change in L1, if they come to rest."""
+    area, before = _area(lattice), np.inf
+    for _ in range(_MOST_ITERATIONS):
+        step = _iterate(lattice, masses, densities, weights, is_all_smooth)
+        change, masses = float(np.abs(step.masses - masses).sum()), step.masses
+        is_done = change < 0.3 / max(lattice.shape) if step.is_smooth else step.shift < _STILL**2 * area
+        if is_done or (step.shift > 0.7 * before and step.shift < area):
+            return step, change
+        before = step.shift
+    return None
 
 
 def _prolonged(coarse: Lattice, masses: Array, lattice: Lattice, is_all_smooth: bool) -> Array:
