@@ -143,9 +143,12 @@ def _distances(case: Case, ends: list[End], pairs: Array) -> Array:
 
 
 def _case(grid: GridOrMesh, densities: Sequence[DensityLike], weights: Any, title: str) -> Case:
-    if isinstance(densities, str) or not hasattr(densities, "__len__"):
+    is_list = densities.ndim > 0 if isinstance(densities, np.ndarray) else hasattr(densities, "__len__")
+    if isinstance(densities, str) or not is_list:
         raise InputError("must be a list of densities", "densities")
-    if weights is not None and np.shape(weights) != (len(densities),):
+    if not len(densities):
+        raise InputError("needs at least one density", "densities")
+    if weights is not None and np.array(weights, object).shape != (len(densities),):
         raise InputError(f"needs one number for each of the {len(densities)} densities", "weights")
     listed = []
     for k, (each, weight) in enumerate(

@@ -176,3 +176,9 @@ def test_round_a_ring_the_cheapest_of_the_local_minima_is_kept():
     ring = fp.Grid(x=fp.Axis(0, 1, cells=100, periodic=True))
     result = fp.barycentre(ring, [fp.Gaussian(mean=m, std=0.03) for m in places])
     assert result.cost == approx(np.var(places), rel=0.01)
+
+
+@pytest.mark.parametrize(("densities", "weights"), [(np.array(1.0), None), ([], None), (["1", "x"], [1, [2, 3]])])
+def test_malformed_lists_are_refused(densities, weights):
+    with pytest.raises(fp.InputError):
+        fp.barycentre(LINE, densities, weights)
