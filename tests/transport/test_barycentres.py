@@ -174,7 +174,7 @@ def test_a_small_grid_has_an_error_too(cells):
 def test_round_a_ring_the_cheapest_of_the_local_minima_is_kept():
     places = [0.1, 0.45, 0.7]
     ring = fp.Grid(x=fp.Axis(0, 1, cells=100, periodic=True))
-    result = fp.barycentre(ring, [fp.Gaussian(mean=m, std=0.03) for m in places])
+    result = fp.barycentre(ring, [fp.Gaussian(mean=m, std=0.01) for m in places])
     assert result.cost == approx(np.var(places), rel=0.01)
 
 
