@@ -17,6 +17,7 @@ from fpsolve.adjoints.objective import Objective
 from fpsolve.adjoints.optimiser import Minimisation
 from fpsolve.adjoints.reverse_pass import ForwardSolve
 from fpsolve.adjoints.scaling import UNIT_CHANGE
+from fpsolve.discretisation.binning import binned
 from fpsolve.error.mesh_hierarchy import can_refine
 from fpsolve.errors import FpsolveError
 from fpsolve.mesh.interpolation import Interpolator
@@ -105,9 +106,18 @@ def _correction(objective: Objective, outcome: Minimisation, best: ForwardModel)
             thin = barrier_shift_error(best.domain)
             share, of_loss = (float(np.sum(cells.geometry_error(each) + thin(each))) for each in (masses, losses))
             share, factor = share / (masses.sum() or 1), cells.factor
-            of_loss += share * abs(own.loss)
+            of_loss += share * abs(own.loss) + _binning_error(best, own.loss)
             return _Correction(factor * (forward.loss.value - own.loss), factor * change, factor, share, of_loss)
     return None
+
+
+def _binning_error(best: ForwardModel, loss: float) -> float:
+    """How far W₂² from a target's samples themselves can be from this `loss`, by the triangle inequality."""
+    case = best.case
+    if not (case.fit and case.fit.loss == "w2" and case.target and case.target.samples):
+        return 0.0
+    moved = binned(case.target.samples, best.domain).distance
+    return moved * (2 * max(loss, 0) ** 0.5 + moved)
 
 
 def _other_cells(own: ForwardModel, fewest: int) -> Iterator[_OtherCells]:

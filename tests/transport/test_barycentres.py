@@ -182,3 +182,10 @@ def test_round_a_ring_the_cheapest_of_the_local_minima_is_kept():
 def test_malformed_lists_are_refused(densities, weights):
     with pytest.raises(fp.InputError):
         fp.barycentre(LINE, densities, weights)
+
+
+def test_the_error_of_a_w2_loss_counts_the_binning_of_samples():
+    grid, drift = fp.Grid(x=fp.Axis(-5, 5, cells=100)), fp.Equation(drift=["a"], diffusion=0.125)
+    start, target = fp.Gaussian(mean=-1, std=0.5), fp.Samples([0.5, 1.5])
+    result = fp.fit(grid, drift, start, target, end=1, parameters={"a": 1.5}, loss="w2")
+    assert abs(result.fit_loss[-1] - (0.75 - np.pi**-0.5)) < result.fit_loss_error[-1] < 0.1
