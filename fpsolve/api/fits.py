@@ -16,6 +16,7 @@ from fpsolve.api.solving import solve_case
 from fpsolve.config.densities import Density, Gaussian
 from fpsolve.config.equation import Equation
 from fpsolve.config.parameters import names_in
+from fpsolve.config.samples import Samples
 from fpsolve.errors import InputError, located
 from fpsolve.io.cases.reading import read_case
 from fpsolve.mesh.space import Space
@@ -74,7 +75,7 @@ def fit(
     initial : Gaussian, Density, str, callable, array or Table, optional
         The density at t = 0, which may use the parameters in the same ways. With a source, an inflow or a reservoir it
         may be None, and the run then starts empty.
-    target : Gaussian, Density, str, callable, array or Table, optional
+    target : Gaussian, Density, Samples, str, callable, array or Table, optional
         The density q to be met, with the mass 1 unless it is a `Density` with another. It may use the parameters.
     end : float, optional
         The time at which the density P is compared with the target. A fit to `data` needs none.
@@ -176,7 +177,7 @@ def loss_gradient(
     initial : Gaussian, Density, str, callable, array or Table, optional
         The density at t = 0, which may use the parameters in the same ways. With a source, an inflow or a reservoir it
         may be None, and the run then starts empty.
-    target : Gaussian, Density, str, callable, array or Table, optional
+    target : Gaussian, Density, Samples, str, callable, array or Table, optional
         The density q to be met, with the mass 1 unless it is a `Density` with another. It may use the parameters.
     end : float
         The time at which the density P is compared with the target.
@@ -265,6 +266,8 @@ def _histogram(space: Space, samples: Any) -> Array:
 def _density(value: Any, parameters: Mapping[str, float]) -> Any:
     if value is None or isinstance(value, Density | Mapping):
         return value
+    if isinstance(value, Samples):
+        return Density.of(value)
     if not (callable(value) and (names := names_in(value)) and names <= parameters.keys()):
         return {"gaussian" if isinstance(value, Gaussian) else "density": value}
     return wraps(value)(lambda **values: Density.of(value(**values)))
