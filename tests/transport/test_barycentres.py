@@ -155,3 +155,37 @@ def test_the_error_of_a_jko_step(step):
     width = (0.5 + np.sqrt(0.25 + 4 * step * (1 + step))) / (2 * (1 + step))
     true = miss(grid, path[1], (9 / 48) ** 2, np.array([1, 0.5]) / (1 + step), np.full(2, width))
     assert true <= error[1] < 30 * true
+
+
+@pytest.mark.parametrize("gap", ["", " or y > 0.7"])
+def test_no_share_of_a_sample_goes_through_a_thin_wall(gap):
+    grid = fp.Grid(x=fp.Axis(0, 1, cells=25), y=fp.Axis(0, 1, cells=25), inside="abs(x - 0.52) > 0.004" + gap)
+    found = fp.wasserstein(grid, fp.Samples([[0.512, 0.2]]), fp.Samples([[0.212, 0.2]]))
+    assert abs(found.w2_squared - 0.09) < min(found.w2_squared_error, 0.01)
+
+
+@pytest.mark.parametrize("cells", [40, 100, 150])
+def test_a_small_grid_has_an_error_too(cells):
+    grid = fp.Grid(x=fp.Axis(-6, 6, cells=cells))
+    result = fp.barycentre(grid, [fp.Gaussian(mean=m, std=s) for m, s in ((-2, 0.5), (0, 0.6), (2, 0.7))])
+    assert miss(grid, result.barycentre, result.volume, [0], np.array([0.6])) <= result.barycentre_error < 0.3
+
+
+def test_round_a_ring_the_cheapest_of_the_local_minima_is_kept():
+    places = [0.1, 0.45, 0.7]
+    ring = fp.Grid(x=fp.Axis(0, 1, cells=100, periodic=True))
+    result = fp.barycentre(ring, [fp.Gaussian(mean=m, std=0.01) for m in places])
+    assert result.cost == approx(np.var(places), rel=0.01)
+
+
+@pytest.mark.parametrize(("densities", "weights"), [(np.array(1.0), None), ([], None), (["1", "x"], [1, [2, 3]])])
+def test_malformed_lists_are_refused(densities, weights):
+    with pytest.raises(fp.InputError):
+        fp.barycentre(LINE, densities, weights)
+
+
+def test_the_error_of_a_w2_loss_counts_the_binning_of_samples():
+    grid, drift = fp.Grid(x=fp.Axis(-5, 5, cells=100)), fp.Equation(drift=["a"], diffusion=0.125)
+    start, target = fp.Gaussian(mean=-1, std=0.5), fp.Samples([0.5, 1.5])
+    result = fp.fit(grid, drift, start, target, end=1, parameters={"a": 1.5}, loss="w2")
+    assert abs(result.fit_loss[-1] - (0.75 - np.pi**-0.5)) < result.fit_loss_error[-1] < 0.1
