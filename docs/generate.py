@@ -72,7 +72,7 @@ def draw_claim(path: Path) -> None:
     """The guide's first case, on the cells that decide its claim. Few colours keep the file small."""
     guide = (DOCS / "bounds.md").read_text(encoding="utf-8")
     case = tomllib.loads(guide.partition("```toml\n")[2].partition("```")[0])
-    case["grid"]["x"]["cells"] = 34
+    case["grid"]["x"]["cells"] = 130
     result = fp.run(case)
     fp.plot(result, path, report=fp.check(result, claims="kl <= exp(-2.5*t)*kl0"))
     with Image.open(path) as image:

@@ -74,7 +74,7 @@ PINNED = {
     "four_squares": 0.09291,
     "maze": 2.712,
     "over_a_wall": 1.06,
-    "growing_colonies": 0.8027,
+    "growing_colonies": 0.8008,
     "two_gaussians": 0.21885,
     "double_well": 6.715e-5,
     "mueller_brown": 2.852e-4,

@@ -13,7 +13,7 @@ from fpsolve.generators.domain import Domain
 from fpsolve.runtime.arrays import Array
 from fpsolve.transport.otto_calculus import OttoMetric
 from fpsolve.transport.solution import TransportSolution
-from fpsolve.transport.static.barycentre import Barycentre
+from fpsolve.transport.static.barycentre import Barycentre, bulk
 from fpsolve.transport.wasserstein import Distance
 
 _MOST_ITERATIONS = 30
@@ -55,7 +55,11 @@ def descend(domain: Domain, densities: Sequence[Array], weights: Array, between:
         masses, of_cells = moved, max(of_ends, blur(moved))
         if change < _SETTLED * of_cells + 1e-3:
             cost, cost_error = figures.tolist()
-            return Barycentre(
-                masses, min(_ERROR_PER_BLUR * of_cells + 3 * change / step, 2), cost, cost_error + 2 * shift
-            )
+            error = min(_ERROR_PER_BLUR * of_cells + 3 * change / step, 2)
+            found = Barycentre(masses, error, cost, cost_error + 2 * shift)
+            if domain.regions.any() or (domain.space.is_convex and not domain.has_walls):
+                return found
+            pairs = zip(densities, weights, strict=True)
+            potential = sum(w * between(bulk(masses), bulk(each))[0].kantorovich_potential() for each, w in pairs)
+            return found.with_duality_gap((potential - masses @ potential)[domain.inside])
     raise SolverError(f"the barycentre did not converge: it still changes by {change:.2g} in L1")

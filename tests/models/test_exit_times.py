@@ -144,7 +144,7 @@ def test_a_bad_trial_is_named_by_its_line(rows, told, program):
 @pytest.mark.parametrize(
     ("good", "bad", "told"),
     [
-        ('time = "rt"', 'time = "RT"', "no column has the title 'RT'"),
+        ('time = "rt"', 'time = "ms"', "no column has the title 'ms'"),
         ('j = "x_high"', 'j = "top"', "fit.data.sides: "),
         ("{ strength =", "{ gain =", "fit.data.conditions.gain: "),
         ('bound" }', 'bound*(1 - t)" }', "line 3: the trial ends after the walls have met"),

@@ -57,6 +57,16 @@ def test_on_a_sphere_the_curvature_widens_it():
     assert true < min(result.barycentre_error, 0.2)
 
 
+def test_a_local_minimum_on_a_ring_is_owned_up_to():
+    ring = fp.Grid(x=fp.Axis(0, 1, cells=200, periodic=True))
+    split, near = (
+        fp.barycentre(ring, [fp.Gaussian(mean=m, std=0.03) for m in means])
+        for means in ((0.1, 0.45, 0.7), (0.9, 0.05, 0.2))
+    )
+    assert abs(split.cost - 0.0549) <= split.cost_error  # by a multi-marginal linear programme
+    assert abs(near.cost - 0.015) <= near.cost_error < 1e-4
+
+
 def test_discs_stay_sharp():
     discs = [f"hypot(x - {x}, y - {y}) < {r}" for x, y, r in ((-0.5, -0.4, 0.2), (0.4, -0.4, 0.4), (0.1, 0.5, 0.3))]
     result = fp.barycentre(grid := square(96, 1), discs)

@@ -112,7 +112,7 @@ class Outflows:
         """Whether the mass fell by more than so many e-folds in any. Raises UnderflowError if none will be left."""
         masses = np.concatenate([[1.0], *(stages[:, -1].sum(axis=1) for stages in self._stages)])
         with np.errstate(all="ignore"):
-            folds = np.nan_to_num(np.log(masses[:-1] / masses[1:]), nan=np.inf)
+            folds = np.nan_to_num(np.log(masses[:-1] / masses[1:]), nan=np.inf).clip(-1e9, 1e9)
         if (parts := np.ceil(folds / most_folds).clip(1, 8)).max() == 1:
             return False
         if folds[parts == 1].sum() + most_folds * np.sum(parts > 1) > _MOST_FOLDS:

@@ -25,6 +25,7 @@ _COARSEST = 600  # cells
 _MOST_ITERATIONS = 40
 _PERIODIC_STARTS = 6  # round a ring the cost has local minima
 _STILL = 0.15  # cells: a mean displacement that a plain remap can no longer tell from its own blur
+_PLAIN_GAP = 0.05  # of the cost; potentials are no better than that where there is little mass
 _FAINTEST = 1e-12  # of the peak density
 
 
@@ -35,6 +36,17 @@ class Barycentre(NamedTuple):
     error: float
     cost: float
     cost_error: float
+
+    def with_duality_gap(self, potential: Array) -> "Barycentre":
+        """The cost is convex in the masses, and `potential` is its gradient, of mean 0 under them.
+
+        So the cost can fall by no more than the potential's lowest value. If that is plainly below 0, the masses may
+        be only a local minimum, and nothing is known of the barycentre.
+        """
+        gap = -float(potential.min())
+        if gap <= _PLAIN_GAP * self.cost + 3 * self.cost_error:
+            return self
+        return self._replace(error=2.0, cost_error=self.cost_error + min(gap, self.cost))
 
 
 class _Step(NamedTuple):
@@ -73,7 +85,19 @@ def solve_barycentre(
         abs(step.cost - coarse.cost),
     )
     error = gap / 2 + change / 2 + step.error if step.is_smooth else 1.5 * gap + roughness(lattice, masses) / 2
-    return Barycentre(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
+    found = Barycentre(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
+    if not (needs_error and any(lattice.periodic)):
+        return found
+    potential = np.zeros(lattice.size)
+    for density, weight in zip(densities, weights, strict=True):
+        potential += weight * solve_static(lattice, bulk(masses), bulk(density)).kantorovich_potential()
+    return found.with_duality_gap(potential - masses @ potential)
+
+
+def bulk(masses: Array) -> Array:
+    """Without the faint tails, where a potential means little."""
+    kept = np.where(masses > 1e-3 * masses.max(), masses, 0)
+    return kept / kept.sum()
 
 
 def _area(lattice: Lattice) -> float:
