@@ -59,7 +59,8 @@ def descend(domain: Domain, densities: Sequence[Array], weights: Array, between:
             found = Barycentre(masses, error, cost, cost_error + 2 * shift)
             if domain.regions.any() or (domain.space.is_convex and not domain.has_walls):
                 return found
-            pairs = zip(densities, weights, strict=True)
-            potential = sum(w * between(bulk(masses), bulk(each))[0].kantorovich_potential() for each, w in pairs)
+            potential = np.zeros(len(masses))
+            for density, weight in zip(densities, weights, strict=True):
+                potential += weight * between(bulk(masses), bulk(density))[0].kantorovich_potential()
             return found.with_duality_gap((potential - masses @ potential)[domain.inside])
     raise SolverError(f"the barycentre did not converge: it still changes by {change:.2g} in L1")

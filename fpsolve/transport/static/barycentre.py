@@ -85,13 +85,13 @@ def solve_barycentre(
         abs(step.cost - coarse.cost),
     )
     error = gap / 2 + change / 2 + step.error if step.is_smooth else 1.5 * gap + roughness(lattice, masses) / 2
-    found = Barycentre(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
+    answer = Barycentre(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
     if not (needs_error and any(lattice.periodic)):
-        return found
+        return answer
     potential = np.zeros(lattice.size)
     for density, weight in zip(densities, weights, strict=True):
         potential += weight * solve_static(lattice, bulk(masses), bulk(density)).kantorovich_potential()
-    return found.with_duality_gap(potential - masses @ potential)
+    return answer.with_duality_gap(potential - masses @ potential)
 
 
 def bulk(masses: Array) -> Array:
