@@ -17,7 +17,7 @@ from fpsolve.adjoints.objective import Objective
 from fpsolve.adjoints.optimiser import Minimisation
 from fpsolve.adjoints.reverse_pass import ForwardSolve
 from fpsolve.adjoints.scaling import UNIT_CHANGE
-from fpsolve.discretisation.binning import binned
+from fpsolve.discretisation.binning import binned, cost_change
 from fpsolve.error.mesh_hierarchy import can_refine
 from fpsolve.errors import FpsolveError
 from fpsolve.mesh.interpolation import Interpolator
@@ -116,8 +116,7 @@ def _binning_error(best: ForwardModel, loss: float) -> float:
     case = best.case
     if not (case.fit and case.fit.loss == "w2" and case.target and case.target.samples):
         return 0.0
-    moved = binned(case.target.samples, best.domain).distance
-    return moved * (2 * max(loss, 0) ** 0.5 + moved)
+    return cost_change(loss, binned(case.target.samples, best.domain).distance)
 
 
 def _other_cells(own: ForwardModel, fewest: int) -> Iterator[_OtherCells]:

@@ -40,6 +40,11 @@ def binned(samples: Samples, domain: Domain) -> Binned:
     return Binned(masses, float(np.sqrt(squares + np.sum(space.widest_cells**2) / 12)))
 
 
+def cost_change(cost: float, distance: float) -> float:
+    """By the triangle inequality, the most that a squared distance can change if its ends move so far in all."""
+    return distance * (2 * max(cost, 0) ** 0.5 + distance)
+
+
 def _keep_from_thin_walls(domain: Domain, points: Array, cells: Array, shares: Array) -> None:
     """Take away each share that would go through one, unless that leaves its point none."""
     is_beside = np.zeros(domain.space.size, bool)
@@ -51,7 +56,8 @@ def _keep_from_thin_walls(domain: Domain, points: Array, cells: Array, shares: A
 
 def _on_mesh(mesh: Mesh, points: Array) -> tuple[Array, Array, Array]:
     """(point, corner): the cells and their shares; and which points lie outside."""
-    return *mesh.find(points)[:2], mesh.histogram(points)[1]
+    corners, shares, distances = mesh.find(points)
+    return corners, shares, mesh.is_far(corners, distances)
 
 
 def _on_grid(lattice: Lattice, points: Array) -> tuple[Array, Array, Array]:

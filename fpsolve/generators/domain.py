@@ -138,6 +138,10 @@ class Domain:
         """For each cell, the sum over its region; the plain sum where there is one region."""
         return np.bincount(self.regions, values)[self.regions] if self._is_disconnected else values.sum(keepdims=True)
 
+    def region_means(self, values: Array, masses: Array) -> Array:
+        """For each cell, the mean of the values under the masses in its region; 0 if that has none."""
+        return self.region_totals(masses * values) / np.maximum(self.region_totals(masses), 1e-300)
+
     def equilibrium(self, start: Array | None = None) -> "Equilibrium":
         """The limit of the masses `start`, in which each region keeps its own; or else the Gibbs state."""
         floor = self.potential.min(keepdims=True)

@@ -13,7 +13,7 @@ from fpsolve.generators.domain import Domain
 from fpsolve.runtime.arrays import Array
 from fpsolve.transport.otto_calculus import OttoMetric
 from fpsolve.transport.solution import TransportSolution
-from fpsolve.transport.static.barycentre import Barycentre, bulk
+from fpsolve.transport.static.barycentre import Barycentre
 from fpsolve.transport.wasserstein import Distance
 
 _MOST_ITERATIONS = 30
@@ -59,8 +59,5 @@ def descend(domain: Domain, densities: Sequence[Array], weights: Array, between:
             found = Barycentre(masses, error, cost, cost_error + 2 * shift)
             if domain.regions.any() or (domain.space.is_convex and not domain.has_walls):
                 return found
-            potential = np.zeros(len(masses))
-            for density, weight in zip(densities, weights, strict=True):
-                potential += weight * between(bulk(masses), bulk(density))[0].kantorovich_potential()
-            return found.with_duality_gap((potential - masses @ potential)[domain.inside])
+            return found.with_duality_gap(densities, weights, lambda *ends: between(*ends)[0], domain.inside)
     raise SolverError(f"the barycentre did not converge: it still changes by {change:.2g} in L1")

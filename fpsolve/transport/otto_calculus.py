@@ -50,7 +50,7 @@ class OttoMetric:
             if np.abs(totals).max() > 1e-6 * np.abs(change).sum() + 1e-9 * masses.sum():
                 raise InputError(f"a change must keep the mass of each region, but adds {np.abs(totals).max():.3g}")
             potential = factors.solve(change - totals * masses / domain.region_totals(masses))
-            mean = domain.region_totals(masses * potential) / domain.region_totals(masses)
+            mean = domain.region_means(potential, masses)
             potentials.append((potential - mean) * domain.inside)
         return potentials
 

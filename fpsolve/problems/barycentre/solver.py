@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from fpsolve.config.case import Case
-from fpsolve.discretisation.binning import binned
+from fpsolve.discretisation.binning import cost_change
 from fpsolve.problems.geodesic.ends import End
 from fpsolve.problems.geodesic.solver import sampled_ends, solve_between
 from fpsolve.problems.job import Block, Job
@@ -48,11 +48,8 @@ def _solve(case: Case, ends: list[End], weights: Array) -> tuple[Barycentre, str
     if len(ends) == 1:
         return Barycentre(ends[0].masses, 0.0, 0.0, 0.0), "static"
     if len(ends) == 2:
-        solved, time, share = (
-            solve_between(case, ends[0], ends[1]),
-            float(weights[1]),
-            float(weights.prod()) / case.mass,
-        )
+        solved = solve_between(case, ends[0], ends[1])
+        time, share = float(weights[1]), float(weights.prod()) / case.mass
         masses, error = solved.solution.frame(time)[0], solved.solution.frame_error(time)
         cost = share * solved.distance.w2_squared, share * solved.distance.w2_squared_error
         return Barycentre(masses, error, *cost), solved.solution.method
@@ -65,5 +62,5 @@ def _solve(case: Case, ends: list[End], weights: Array) -> tuple[Barycentre, str
     else:
         found, method = solve_barycentre(domain.lattice, densities, weights), "static"
     # The root of the cost is a distance, so binning moves it by no more than it moves the samples.
-    moved = np.sqrt(weights @ [binned(s, domain).distance ** 2 if (s := end.density.samples) else 0 for end in ends])
-    return found._replace(cost_error=found.cost_error + moved * (2 * found.cost**0.5 + moved)), method
+    moved = np.sqrt(weights @ [end.binning_distance**2 for end in ends])
+    return found._replace(cost_error=found.cost_error + cost_change(found.cost, moved)), method

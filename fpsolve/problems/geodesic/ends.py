@@ -8,7 +8,7 @@ import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.config.densities import Density
-from fpsolve.discretisation.binning import binned
+from fpsolve.discretisation.binning import binned, cost_change
 from fpsolve.discretisation.initial import sample_masses
 from fpsolve.discretisation.potential import sample_domain
 from fpsolve.errors import InputError
@@ -98,6 +98,11 @@ class End:
         return factor * (moments_of(other[0].space, other[1][None])[0] - self.moments) if other else None
 
     @cached_property
+    def binning_distance(self) -> float:
+        """A bound on W₂ between any samples and the masses."""
+        return binned(self.density.samples, self.domain).distance if self.density.samples else 0.0
+
+    @cached_property
     def l1_error(self) -> float:
         """Of the masses. Values at the centres are exact but for their scale, and a jump has its means."""
         space = self.domain.space
@@ -174,7 +179,6 @@ def binning_error(first: End, second: End, cost: float) -> float:
     On a convex domain the means' part of the cost is known, and only the rest can change.
     """
     domain = first.domain
-    moved = sum(binned(end.density.samples, domain).distance for end in (first, second) if end.density.samples)
     if domain.space.is_convex and not domain.has_walls:
-        cost = max(cost - float(np.sum((first.moments[0] - second.moments[0]) ** 2)), 0)
-    return moved * (2 * cost**0.5 + moved)
+        cost -= float(np.sum((first.moments[0] - second.moments[0]) ** 2))
+    return cost_change(cost, first.binning_distance + second.binning_distance)

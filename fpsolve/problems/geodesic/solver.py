@@ -79,8 +79,8 @@ def prepare(case: Case, since: Checkpoint) -> Job:
     datasets["map"] = np.clip(space.wrap(space.points + moves.reshape(*space.shape, -1)), *space.bounds.T)
     if (potential := solution.brenier_potential()) is not None:
         datasets["brenier_potential"] = potential
-    potential, start = solution.kantorovich_potential(), ends[0].masses
-    mean = domain.region_totals(start * potential) / np.maximum(domain.region_totals(start), 1e-300)
+    potential = solution.kantorovich_potential()
+    mean = domain.region_means(potential, ends[0].masses)
     datasets["kantorovich_potential"] = ((potential - mean) * domain.inside).reshape(space.shape)
     for name, end in zip(("initial", "target"), ends, strict=True):
         datasets[f"ends/{name}"] = (case.mass * end.masses / space.volumes).reshape(space.shape)

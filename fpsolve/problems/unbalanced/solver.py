@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fpsolve.config.case import Case
-from fpsolve.discretisation.binning import binned
+from fpsolve.discretisation.binning import cost_change
 from fpsolve.integrators.state import Checkpoint, SolverState
 from fpsolve.problems.geodesic.ends import End, cost_error
 from fpsolve.problems.geodesic.solver import SERIES, even_frames, sampled_ends
@@ -47,12 +47,8 @@ def _sampling_error(ends: list[End], solution: DynamicSolution, cost: float) -> 
     domain, unit = ends[0].domain, _mean_mass(ends)
     apart = moment_distance(domain.space, ends[0].masses, ends[1].masses)
     moving = math.sqrt(min(solution.path.moving_action / apart, 1)) if apart else 1.0
-    moved = sum(
-        binned(end.density.samples, domain).distance * math.sqrt(end.density.mass / unit)
-        for end in ends
-        if end.density.samples
-    )
-    return moving * cost_error(*ends) + moved * (2 * math.sqrt(cost) + moved)
+    moved = sum(end.binning_distance * math.sqrt(end.density.mass / unit) for end in ends)
+    return moving * cost_error(*ends) + cost_change(cost, moved)
 
 
 def _frames(

@@ -79,7 +79,7 @@ class GridSolution(DynamicSolution):
         domain, change = self.domain, np.zeros(self.domain.lattice.size)
         for sign, end, potential in zip((-1, 1), self.ends, self.potentials.T[[0, -1]], strict=True):
             masses, values = self._on_cells(end), self.on_cells(potential)
-            mean = domain.region_totals(masses * values) / np.maximum(domain.region_totals(masses), 1e-300)
+            mean = domain.region_means(values, masses)
             change += sign * masses * (values if self.level.graph.growth else values - mean)
         return 2 * float(np.linalg.norm(change[cut]))
 

@@ -5,7 +5,8 @@ and has no regularisation: the maps press a blurred edge of ν onto the densitie
 barycentre on cells half as fine, which also tells the error.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from fpsolve.runtime.arrays import Array, batches
 from fpsolve.runtime.machine import CORES
 from fpsolve.runtime.threads import in_parallel
 from fpsolve.transport.push_forward import push_masses
+from fpsolve.transport.solution import TransportSolution
 from fpsolve.transport.static.monge_ampere import SmoothMap, is_smooth
 from fpsolve.transport.static.solver import halved, roughness, solve_static
 from fpsolve.transport.wasserstein import static_distance
@@ -37,13 +39,22 @@ class Barycentre(NamedTuple):
     cost: float
     cost_error: float
 
-    def with_duality_gap(self, potential: Array) -> "Barycentre":
-        """The cost is convex in the masses, and `potential` is its gradient, of mean 0 under them.
+    def with_duality_gap(
+        self,
+        densities: Sequence[Array],
+        weights: Array,
+        solve: Callable[[Array, Array], TransportSolution],
+        inside: Array | bool = True,
+    ) -> "Barycentre":
+        """The cost is convex in the masses, and the weighted mean of the Kantorovich potentials is its gradient.
 
-        So the cost can fall by no more than the potential's lowest value. If that is plainly below 0, the masses may
+        So the cost can fall by no more than that potential dips below its mean. If the dip is plain, the masses may
         be only a local minimum, and nothing is known of the barycentre.
         """
-        gap = -float(potential.min())
+        potential = np.zeros(len(self.masses))
+        for density, weight in zip(densities, weights, strict=True):
+            potential += weight * solve(_bulk(self.masses), _bulk(density)).kantorovich_potential()
+        gap = float(self.masses @ potential - potential.min(where=inside, initial=np.inf))
         if gap <= _PLAIN_GAP * self.cost + 3 * self.cost_error:
             return self
         return self._replace(error=2.0, cost_error=self.cost_error + min(gap, self.cost))
@@ -88,13 +99,10 @@ def solve_barycentre(
     answer = Barycentre(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
     if not (needs_error and any(lattice.periodic)):
         return answer
-    potential = np.zeros(lattice.size)
-    for density, weight in zip(densities, weights, strict=True):
-        potential += weight * solve_static(lattice, bulk(masses), bulk(density)).kantorovich_potential()
-    return answer.with_duality_gap(potential - masses @ potential)
+    return answer.with_duality_gap(densities, weights, partial(solve_static, lattice))
 
 
-def bulk(masses: Array) -> Array:
+def _bulk(masses: Array) -> Array:
     """Without the faint tails, where a potential means little."""
     kept = np.where(masses > 1e-3 * masses.max(), masses, 0)
     return kept / kept.sum()
