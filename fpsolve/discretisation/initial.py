@@ -20,6 +20,7 @@ from fpsolve.mesh.lattice import Line
 from fpsolve.mesh.rebinning import Rebinning
 from fpsolve.mesh.space import Boundary, Space
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.namespaces import namespace_of
 from fpsolve.terms.sampled import GAUSS
 
 _NEXT_TO_NONE = 1e-6
@@ -134,19 +135,19 @@ def gaussian_profile(gaussian: Gaussian, space: Space, points: Sequence[Array]) 
 
     It measures distances through space, on a surface too.
     """
-    root = gaussian.root()
+    root, xp = gaussian.root(), namespace_of(*points)
     images = [[x - mean] for x, mean in zip(points, gaussian.mean, strict=True)]
     for axis in np.flatnonzero(space.periodic):
         period, (offset,), name = space.lengths[axis], images[axis], space.names[axis]
         if (turns := int(9 * np.linalg.norm(root[axis]) / period + 0.5)) > 50:
             raise InputError(f'is far wider than the periodic axis {name}; for a uniform start, density = "1"')
-        nearest = offset - period * np.round(offset / period)
+        nearest = offset - period * xp.round(offset / period)
         images[axis] = [nearest + turn * period for turn in range(-turns, turns + 1)]
-    whiten, values = np.linalg.inv(root), np.zeros(np.broadcast_shapes(*(x.shape for x in points)))
+    whiten, values = np.linalg.inv(root), xp.zeros(np.broadcast_shapes(*(x.shape for x in points)))
     with np.errstate(over="ignore", invalid="ignore"):
         for offsets in product(*images):
             scores = (sum(w * x for w, x in zip(row, offsets, strict=True) if w) for row in whiten)
-            values += np.exp(sum(-0.5 * score**2 for score in scores))
+            values += xp.exp(sum(-0.5 * score**2 for score in scores))
     return values
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from fpsolve.generators.domain import Domain
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
+from fpsolve.runtime.namespaces import where
 
 _UPWIND = (2 / 60, -13 / 60, 47 / 60, 27 / 60, -3 / 60)
 _CENTRAL = (-1 / 12, 7 / 12, 7 / 12, -1 / 12)  # where the flow parts or meets at a face
@@ -173,8 +174,8 @@ def _minmod(a: float, b: float) -> float:
 def _flux(behind: float, before: float, f0: float, f1: float, f2: float, f3: float, f4: float, f5: float) -> float:
     """Between the cells 2 and 3, whose speeds are `behind` and `before`."""
     onward = behind + before >= 0
-    a, b, c = f0 if onward else f5, f1 if onward else f4, f2 if onward else f3
-    d, e = f3 if onward else f2, f4 if onward else f1
+    a, b, c = where(onward, f0, f5), where(onward, f1, f4), where(onward, f2, f3)
+    d, e = where(onward, f3, f2), where(onward, f4, f1)
     smooth = _UPWIND[0] * a + _UPWIND[1] * b + _UPWIND[2] * c + _UPWIND[3] * d + _UPWIND[4] * e
     back, here, on = a - 2 * b + c, b - 2 * c + d, c - 2 * d + e
     curvature_ahead = _minmod(_minmod(4 * here - on, 4 * on - here), _minmod(here, on))
@@ -185,7 +186,7 @@ def _flux(behind: float, before: float, f0: float, f1: float, f2: float, f3: flo
     high = min(max(c, max(d, median)), max(c, max(upper_limit, large_curvature)))
     central = _CENTRAL[0] * (f1 + f4) + _CENTRAL[1] * (f2 + f3)
     central = min(max(central, min(f2, f3)), max(f2, f3))
-    return central if behind * before < 0 else min(max(smooth, low), high)
+    return where(behind * before < 0, central, min(max(smooth, low), high))
 
 
 @kernel

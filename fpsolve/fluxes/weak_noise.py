@@ -22,6 +22,7 @@ from fpsolve.generators.domain import Domain
 from fpsolve.generators.generator import Generator
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
+from fpsolve.runtime.namespaces import where
 from fpsolve.terms.sampled import SampledCoefficients
 
 _LAYER = 0.35  # the change of J_SG over that of G, up to which θ = 0. From twice this, θ = 1.
@@ -138,7 +139,7 @@ def _blend_at(rates: Array, m: Array, g: int, i: int, j: int, k: int, behind: fl
     scale, bound = behind * abs(before) + on * abs(after), behind * on * abs(central) / 3
     central -= min(max((before + after) / 12, -bound), bound)  # the bound keeps the flux downhill
     is_smooth = min(rates[2, g], min(rates[2, i], rates[2, j] + (1 - on))) > 0
-    return (blend_share(change, scale) if is_smooth else 0.0), central - net
+    return where(is_smooth, blend_share(change, scale), 0.0), central - net
 
 
 @kernel

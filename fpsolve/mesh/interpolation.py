@@ -1,12 +1,14 @@
 """From the centres of one grid to those of another: limited Lagrange interpolation of order 6, or the nearest value."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.mesh.space import Space
-from fpsolve.runtime.arrays import Array, kernel
+from fpsolve.runtime.arrays import Array, inlined, kernel
+from fpsolve.runtime.namespaces import where
 
 _POINTS = 6
 
@@ -20,7 +22,7 @@ class Interpolator:
 
     def __init__(self, source: Lattice, target: Lattice, allowance: float = 0.0) -> None:
         self._source, self._allowance = source, allowance
-        self._stencils = [_stencils(a, b) for a, b in zip(source.lines, target.lines, strict=True)]
+        self._stencils = [interpolation_stencils(a, b) for a, b in zip(source.lines, target.lines, strict=True)]
 
     def __call__(self, values: Array) -> Array:
         """From (frame, source cell) to (frame, target cell). A frame may hold several states, end to end."""
@@ -49,7 +51,7 @@ def fill_walls(values: Array, walls: Array) -> Array:
     return values[*distance_transform_edt(walls, return_distances=False, return_indices=True)]
 
 
-def _stencils(source: Line, target: Line) -> tuple[Array, Array]:
+def interpolation_stencils(source: Line, target: Line) -> tuple[Array, Array]:
     """Per target centre: six cells to interpolate, four for curvature and two that bracket it; and their weights."""
     index = np.arange(-_POINTS, source.cells + _POINTS) if source.periodic else np.arange(source.cells)
     turns, cells = np.divmod(index, source.cells)
@@ -89,13 +91,17 @@ def _interpolate(values: Array, cells: Array, weights: Array, allowance: float, 
             for j in range(values.shape[2]):
                 smooth = w0 * values[o, c0, j] + w1 * values[o, c1, j] + w2 * values[o, c2, j]
                 smooth += w3 * values[o, c3, j] + w4 * values[o, c4, j] + w5 * values[o, c5, j]
-                low, high = values[o, below, j], values[o, above, j]
-                linear = low + share * (high - low)
-                left = abs(values[o, n0, j] - 2 * values[o, n1, j] + values[o, n2, j])
-                right = abs(values[o, n1, j] - 2 * values[o, n2, j] + values[o, n3, j])
-                limit = allowance + 0.5 * (left if left < right else right)
-                smooth = linear - limit if smooth < linear - limit else smooth
-                smooth = linear + limit if smooth > linear + limit else smooth
-                nearest = high if math.isnan(low) else low
-                fallback = nearest if math.isnan(linear) else linear
-                result[o, i, j] = fallback if math.isnan(smooth) else smooth
+                nearby = values[o, n0, j], values[o, n1, j], values[o, n2, j], values[o, n3, j]
+                result[o, i, j] = limited(smooth, nearby, values[o, below, j], values[o, above, j], share, allowance)
+
+
+@inlined
+def limited(smooth: Any, nearby: Any, low: Any, high: Any, share: Any, allowance: float) -> Any:
+    """The `smooth` interpolant, held near the linear one from `low` to `high`. Four values `nearby` say how near."""
+    linear = low + share * (high - low)
+    left, right = abs(nearby[0] - 2 * nearby[1] + nearby[2]), abs(nearby[1] - 2 * nearby[2] + nearby[3])
+    limit = allowance + 0.5 * where(left < right, left, right)
+    smooth = where(smooth < linear - limit, linear - limit, smooth)
+    smooth = where(smooth > linear + limit, linear + limit, smooth)
+    fallback = where(math.isnan(linear), where(math.isnan(low), high, low), linear)
+    return where(math.isnan(smooth), fallback, smooth)

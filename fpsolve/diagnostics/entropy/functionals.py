@@ -9,9 +9,10 @@ import numpy as np
 
 from fpsolve.generators.domain import Domain, Equilibrium
 from fpsolve.generators.symmetrised import gradient_generator
-from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
 from fpsolve.runtime.elementary import log_in_place
 from fpsolve.runtime.machine import LARGE
+from fpsolve.runtime.namespaces import where
 
 SMALLEST = 1e-290  # a computed steady mass below this has underflowed
 NOISE_FLOOR = 3e-11  # a cell's mass below this may be the solver's noise
@@ -89,6 +90,13 @@ class StateFunctionals:
         return {name: np.sum([each[name] for each in every], axis=0) for name in every[0]}
 
 
+@inlined
+def cell_divergence(mass: Any, q: Any, u: Any) -> Any:
+    """A cell's share of KL is m u − m + q ≥ 0, with u = log(m/q). Near equilibrium that cancels, but not its series."""
+    series = mass * u * u * (1 / 2 - u * (1 / 6 - u * (1 / 24 - u / 120)))
+    return where(mass > 0, where(abs(u) < 1e-2, series, mass * u - (mass - q)), q)
+
+
 @kernel
 def _sum_cells(masses: Array, logs: Array, gibbs: Array, log_gibbs: Array, cell_energy: Array, sums: Array) -> None:
     """KL, L1, energy and entropy. Turns `logs` into log(P/q), with NaN in empty cells."""
@@ -96,12 +104,9 @@ def _sum_cells(masses: Array, logs: Array, gibbs: Array, log_gibbs: Array, cell_
         kl = l1 = energy = entropy = 0.0
         for i in range(len(gibbs)):
             mass, log, q, site = masses[frame, i], logs[frame, i], gibbs[i], cell_energy[i]
-            u, excess = log - log_gibbs[i], mass - q
-            # Each cell adds m u − m + q ≥ 0. Near equilibrium that cancels, and its series takes over.
-            series = mass * u * u * (1 / 2 - u * (1 / 6 - u * (1 / 24 - u / 120)))
-            term = series if abs(u) < 1e-2 else mass * u - excess
-            kl += term if mass > 0 else q
-            l1 += abs(excess)
+            u = log - log_gibbs[i]
+            kl += cell_divergence(mass, q, u)
+            l1 += abs(mass - q)
             energy += mass * site if mass > 0 else 0.0
             entropy += mass * log if mass > 0 else 0.0
             logs[frame, i] = u if mass > 0 else math.nan
@@ -120,20 +125,23 @@ def _sum_faces(masses: Array, ratios: Array, stencil: tuple[Any, ...], roots: Ar
             if len(roots):
                 for i in range(unsigned(size) - step):
                     rate, ratio = forward[slot + i], roots[i + step] / roots[i]
-                    total += _dissipation(rate * ratio, rate / ratio, m[i], m[i + step], u[i] - u[i + step])
+                    total += face_dissipation(rate * ratio, rate / ratio, m[i], m[i + step], u[i] - u[i + step])
             else:
                 for i in range(unsigned(size) - step):
-                    total += _dissipation(forward[slot + i], backward[slot + i], m[i], m[i + step], u[i] - u[i + step])
+                    total += face_dissipation(
+                        forward[slot + i], backward[slot + i], m[i], m[i + step], u[i] - u[i + step]
+                    )
         for face in range(strides[0] + len(strides) * size - len(forward), 0):  # counted from the end
             low, high = below[face], above[face]
             there, back = forward[face], forward[face] if len(roots) else backward[face]
             ratio = roots[high] / roots[low] if len(roots) else 1.0
-            total += _dissipation(there * ratio, back / ratio, m[low], m[high], u[low] - u[high])
+            total += face_dissipation(there * ratio, back / ratio, m[low], m[high], u[low] - u[high])
         sums[frame] = total
 
 
-@kernel
-def _dissipation(forward: float, backward: float, low: float, high: float, drop: float) -> float:
+@inlined
+def face_dissipation(forward: Any, backward: Any, low: Any, high: Any, drop: Any) -> Any:
+    """From its two rates, the masses on its sides, and the `drop` of log(P/q), which is NaN beside an empty cell."""
     there, back = forward * low, backward * high
-    beside_empty = math.inf if there + back > _TRACE * (forward + backward) else 0.0
-    return beside_empty if math.isnan(drop) else abs((there - back) * drop)
+    beside_empty = where(there + back > _TRACE * (forward + backward), math.inf, 0.0)
+    return where(math.isnan(drop), beside_empty, abs((there - back) * drop))

@@ -13,15 +13,13 @@ from fpsolve.generators.generator import Generator
 from fpsolve.integrators.exponential.driver import SOLVER_PRECISION, Precision, States, l1_norm, within_reach
 from fpsolve.integrators.exponential.rate_capping import Stationary
 from fpsolve.integrators.exponential.recurrence import RING, Layout, Recurrence, aligned_rows
+from fpsolve.integrators.exponential.series_control import LONGEST, MOST_LOST, SeriesControl
 from fpsolve.runtime.arrays import Array, kernel
 from fpsolve.runtime.progress import OnTime, ignore
 from fpsolve.runtime.threads import stop_if_abandoned
 
-_LONGEST = 4e5  # Λt of one substep, which is some 4,500 terms
-_MOST_LOST = 2e-11  # of the mass, to round-off in one substep
 
-
-class Chebyshev:
+class Chebyshev(SeriesControl):
     """With a `stationary` distribution, the rates are capped in cells that the planned state cannot reach.
 
     A `lean` series holds only the terms that the recurrence needs, and nothing between its substeps. `top_rate` stands
@@ -43,7 +41,7 @@ class Chebyshev:
         top_rate: float = 0.0,
         layout: Layout | None = None,
     ) -> None:
-        self._generator, self._stationary, self._lean, self._precision = generator, stationary, lean, precision
+        self._generator, self._stationary, self._lean = generator, stationary, lean
         self._layout, self._size = layout or Layout.of(generator), generator.space.size
         self._kept: Recurrence | None = None
         self._kept_exits: Array | None = None
@@ -52,10 +50,8 @@ class Chebyshev:
         self._term_cost = 3e-7 + 2e-9 * links + self._size * (0.6 + 0.3 * axes) * 1e-9 / self._layout.threads**0.7
         self.terms, self.growth = 0, 1.0
         # Λ: of the generator, for the coming substep, and at best, once the mass has left the steep slopes.
-        self.top_rate = self._rate = self._best_rate = top_rate or float(self._exit_rates().max()) or 1.0
-        self._stable_span = math.inf  # how far a substep gets before its terms grow too much
-        self._retry_after = 0  # terms; then a long substep is tried again
-        self._substeps = 0
+        self.top_rate = self._best_rate = top_rate or float(self._exit_rates().max()) or 1.0
+        super().__init__(self.top_rate, precision, has_source=generator.source is not None)
 
     def plan(self, state: Array, spans: Array) -> None:
         """Fit Λ to the cells that this state can reach, where that can repay the search."""
@@ -84,12 +80,12 @@ class Chebyshev:
         """How far the coming substep goes. While Λ may yet fall by much, that is a part of the span."""
         share = self._best_rate / self._rate
         until_replanned = span * share * 2.0 ** min(self._substeps - 2, 99) if share < 0.3 else math.inf
-        return min(self._stable_span, _LONGEST / self._rate, until_replanned)
+        return min(self._stable_span, LONGEST / self._rate, until_replanned)
 
     def cost(self, spans: Array, *, at_best: bool = False) -> float:
         """Rough seconds to deliver these frames; `at_best`, with no mass left on steep slopes."""
         span, rate = float(spans[-1]), self._best_rate if at_best else self._rate
-        reach = min(_LONGEST / rate, math.inf if at_best else self._stable_span)
+        reach = min(LONGEST / rate, math.inf if at_best else self._stable_span)
         substeps = max(len(spans) / self._frames, span / reach, 1)
         return substeps * (5e-4 + self._term_cost * (10 + math.sqrt(50 * rate * min(span / substeps, reach))))
 
@@ -114,7 +110,7 @@ class Chebyshev:
         weights, tails = coefficients(self._rate * paired)
         ring, frames = recurrence.begin(state[:cells], lean=self._lean), aligned_rows(len(weights), len(state), 0)
         done, peak, lost = 0, 2.0, [np.zeros((1, sinks))]
-        allowed = min(self._precision.most_growth, 3e6 / (1 + self._rate * spans[-1]) ** 0.75)
+        allowed = self._allowed_peak(spans[-1])
         stride = RING * min(1 + weights.shape[1] // 200, 4)  # terms between looks at the growth
         for last in range(stride, weights.shape[1], stride):
             stop_if_abandoned()
@@ -144,22 +140,9 @@ class Chebyshev:
             if peak >= allowed:
                 break
             if done == len(spans):
-                self._lengthen(spans[-1], math.log(allowed / 10) / math.log(peak), last)
+                self._lengthen(spans[-1], peak, last)
                 return
-        # Terms that grow as exp(gk) peak at exp(g²z/2) under weights that fall as exp(−k²/2z).
-        per_term = math.log(min(peak, 1e300)) / last
-        self._stable_span = min(spans[-1] / 2, math.log(self._precision.most_growth) / per_term**2 / self._rate)
-        self._retry_after = 2 * last
-
-    def _has_converged(self, tail: float, growth: float, terms: int, span: float) -> bool:
-        """Later terms are taken to be as large as the first, at least: on one slow mode, Tₖ passes slowly through 0.
-
-        Under a source, Tₖ holds the supply of the time k²/Λ. `growth` does not see the sinks' part of that.
-        """
-        tolerance = self._precision.tolerance
-        if self._generator.source is not None and tail * terms**2 > tolerance * self._rate * span:
-            return False
-        return tail * max(growth, 1) < tolerance
+        self._shorten(spans[-1], peak, last)
 
     def _supplied(self, span: float) -> float:
         """About the mass that the source brings into the cells in this time."""
@@ -171,14 +154,7 @@ class Chebyshev:
         """Round-off builds up most in the slowest modes, and the mass is a sample of it."""
         mass = 1.0 if self._stationary and self._stationary.is_subtracted else l1_norm(state, self._size)
         mass += span * np.abs(self._generator.cell_source).sum()
-        return abs(frame.sum() - state.sum() - span * self._generator.supply) <= _MOST_LOST * mass
-
-    def _lengthen(self, span: float, headroom: float, terms: int) -> None:
-        """Growth comes from mass high up a slope, and ends once that has come down. A failed try costs little."""
-        self._retry_after -= terms
-        stable = span * min(3, max(1, headroom))
-        self._stable_span = math.inf if self._retry_after <= 0 else max(self._stable_span, stable)
-        self._substeps += 1
+        return abs(frame.sum() - state.sum() - span * self._generator.supply) <= MOST_LOST * mass
 
 
 def _sink_terms(lost: list[Array], rate: float) -> Array:
