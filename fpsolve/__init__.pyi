@@ -39,6 +39,7 @@ from .config.densities import Point as Point
 from .config.equation import Equation as Equation
 from .config.grid import Axis as Axis
 from .config.grid import Grid as Grid
+from .config.output import Output as Output
 from .config.particles import Particles as Particles
 from .config.samples import Samples as Samples
 from .diagnostics.divergences.comparison import Comparison as Comparison

@@ -10,6 +10,7 @@ from fpsolve.api.cases import DensityLike, GridOrMesh, PathLike, case_of, geodes
 from fpsolve.config.analysis import Analysis
 from fpsolve.config.case import Case
 from fpsolve.config.equation import Equation
+from fpsolve.config.output import Output
 from fpsolve.config.particles import Particles
 from fpsolve.errors import InputError, located
 from fpsolve.io.cases.reading import read_case
@@ -85,6 +86,7 @@ def evolve(
     particles: Particles | int | None = None,
     accuracy: float | None = None,
     engine: Literal["fipy"] | None = None,
+    store: Output | Mapping[str, Any] | None = None,
     title: str = "",
     output: PathLike | None = None,
     resume: bool = False,
@@ -133,6 +135,8 @@ def evolve(
         The L1 error allowed in each frame. The solver then picks the cells.
     engine : "fipy", optional
         Step through time with FiPy, for a second opinion.
+    store : Output or mapping, optional
+        Marginals to store, and whether to store all the frames, the last or none. In a case file it is ``[output]``.
     title : str, optional
         Shown in summaries and figures.
     output : path, optional
@@ -169,6 +173,7 @@ def evolve(
         "analysis": analysis or {},
         "particles": {"count": particles} if isinstance(particles, Real) else particles,
         "solver": {"accuracy": accuracy, "engine": engine},
+        "output": store or {},
     }
     return solve_case(case_of(grid, equation, initial, time=time, title=title, **options), output, resume)
 
@@ -186,6 +191,7 @@ def steady_state(
     analysis: Analysis | None = None,
     claims: Mapping[str, str] | None = None,
     accuracy: float | None = None,
+    store: Output | Mapping[str, Any] | None = None,
     title: str = "",
 ) -> Result:
     """Find the steady state, ∂tP = 0, without following the equation in time.
@@ -218,6 +224,8 @@ def steady_state(
         Inequalities by name, for `check` to test.
     accuracy : float, optional
         The L1 error allowed. The solver then picks the cells.
+    store : Output or mapping, optional
+        Marginals of the steady state to store. In a case file it is ``[output]``.
     title : str, optional
         Shown in summaries and figures.
 
@@ -244,7 +252,7 @@ def steady_state(
     """
     options = model_options(boundary=boundary, states=states, switching=switching, tables=tables)
     options |= {"observables": observables or {}, "check": {"claims": claims or {}}}
-    options |= {"analysis": analysis or {}, "solver": {"accuracy": accuracy}}
+    options |= {"analysis": analysis or {}, "solver": {"accuracy": accuracy}, "output": store or {}}
     return solve_case(case_of(grid, equation, initial, title=title, **options), None)
 
 

@@ -27,6 +27,7 @@ from fpsolve.config.options import (
     to_number,
     using_parameters,
 )
+from fpsolve.config.output import MANY_CELLS, Output
 from fpsolve.config.parameters import names_in
 from fpsolve.config.particles import Particles
 from fpsolve.config.states import StateOptions
@@ -173,6 +174,7 @@ class CaseOptions(Options):
     analysis: Analysis = option(default_factory=Analysis, description="Rates, rare events and other measurements.")
     particles: Particles | None = option(default=None, description="Paths beside the density.")
     solver: Solver = option(default_factory=Solver, description="The accuracy asked for.")
+    output: Output = option(default_factory=Output, description="What is stored of the density.")
     transport: Transport = option(default_factory=Transport, description="Lets the mass of a geodesic grow.")
     check: Claims = option(default_factory=Claims, description="Claims to test.")
     fit: Fit | None = option(default=None, description="Tunes parameters so that the last frame meets `[target]`.")
@@ -194,6 +196,17 @@ class CaseOptions(Options):
         if not (self.time and self.period):
             return False
         return self.time.is_one_period or not (self.initial or self.terms.has_sources)
+
+    @property
+    def marginal_axes(self) -> dict[str, list[int]]:
+        """Of each of `output.marginals`, by its dataset's name."""
+        names = self.space.names
+        return {name: list(map(names.index, axes)) for name, axes in self.output.named_marginals.items()}
+
+    def stores_fields_on(self, space: Space) -> bool:
+        """Whether a result on these cells has the `CONSTANT_FIELDS`. The fields of rates or of a fit need them."""
+        is_large = space.size > MANY_CELLS and not self.mesh
+        return not (self.output.density == "none" and is_large) or self.analysis.asks_for_rates or bool(self.fit)
 
     def depends(self, key: str, parameter: str) -> bool:
         """Whether the table under this key uses the parameter, itself or through others."""

@@ -18,7 +18,7 @@ from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
 
-MAX_AXES = 4
+MAX_AXES = 6
 NEEDS_FINITE = "must be finite here, since only a run cuts an infinite range; its result has the cells"
 # A result's datasets are its attributes, and each axis has one. So an axis cannot have these names.
 _RESULT_ATTRIBUTES = {
@@ -116,7 +116,7 @@ class Axis(Options):
 
 
 class Grid(Options):
-    """A tensor-product grid of one to four axes.
+    """A tensor-product grid of one to six axes.
 
     Parameters
     ----------

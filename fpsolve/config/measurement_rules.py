@@ -1,12 +1,12 @@
-"""What observables, claims, thermodynamics, spectra and periodic driving need of a case."""
+"""What observables, claims, thermodynamics, spectra, periodic driving and `[output]` need of a case."""
 
 import numpy as np
 
 from fpsolve.config.case_options import CaseOptions
 from fpsolve.config.combinations import refuse_axes
-from fpsolve.config.options import is_free_name
-from fpsolve.config.schema import OF_ANALYSIS, OF_PERIOD
-from fpsolve.errors import InputError, located
+from fpsolve.config.options import brief, is_free_name
+from fpsolve.config.schema import OF_ANALYSIS, OF_OUTPUT, OF_PERIOD
+from fpsolve.errors import InputError, located, suggestion
 from fpsolve.expressions.formula import FUNCTIONS
 from fpsolve.expressions.inequality import QUANTITIES, Inequality
 from fpsolve.fields.field import Field
@@ -21,6 +21,7 @@ _MISMATCH = 1e-4  # of a coefficient's range, between one period and another
 def check_measurements(case: CaseOptions) -> None:
     _check_observables(case)
     _check_claims(case)
+    _check_output(case)
     for name, datasets in OF_ANALYSIS.items():
         if getattr(case.analysis, name):
             refuse_axes(case, [*datasets, *(f"steady_{each}" for each in datasets)], f"analysis.{name}")
@@ -60,6 +61,23 @@ def _check_claims(case: CaseOptions) -> None:
             if name == "rate" and case.check.rate:
                 raise InputError("check.rate has this name; choose another")
             Inequality(text)
+
+
+def _check_output(case: CaseOptions) -> None:
+    output, names = case.output, case.space.names
+    if case.kind != "evolution" and (output.marginals or not output.keeps_frames):
+        cause = f"is for an evolution or a steady state; a {case.kind} stores its whole answer, which its checks need"
+        raise InputError(cause, "output")
+    if output.density == "last":
+        if not case.time:
+            raise InputError('cannot be "last" without [time], since there are no frames', "output.density")
+        refuse_axes(case, OF_OUTPUT, 'output.density = "last"')
+    if output.marginals and case.mesh:
+        raise InputError("need a grid, since the cells of a mesh do not line up along its axes", "output.marginals")
+    for name, axes in output.named_marginals.items():
+        for axis in (axis for axis in axes if axis not in names):
+            raise InputError(f"the grid has no axis {brief(axis)}; {suggestion(axis, names)}", "output.marginals")
+        refuse_axes(case, [name, f"steady_{name}"], "output.marginals")
 
 
 def _why_not_stationary(case: CaseOptions, name: str) -> str | None:
@@ -103,7 +121,7 @@ def _check_period(case: CaseOptions, period: float) -> None:
 
 def _require_period(case: CaseOptions, field: Field, period: float) -> None:
     """It is compared with the first period in later ones, up to the end of the run."""
-    shares = scattered(64)
+    shares = scattered(64, case.space.ndim + 1)
     places = list(case.space.scatter(shares[:, : case.space.ndim])[0].T)
     phases = period * shares[:, -1]
     turns = np.geomspace(1, max(case.end / period - 1, 2), len(phases)).round()

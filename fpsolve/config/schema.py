@@ -1,9 +1,11 @@
 """The names that a result's datasets may have, and their dimensions. Each kind of problem says which it stores."""
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
 SPACE = "space"  # stands for a grid's axes, or a mesh's cell
+KEPT = "kept"  # stands for the axes that a marginal keeps
 SIDES = ("grid/low_sides", "grid/high_sides")
 # A group of datasets has no dimensions, like a number.
 DIMENSIONS = {
@@ -51,6 +53,7 @@ OF_BARYCENTRE = {"barycentre": (SPACE,), "cost": ()}
 OF_GROWTH = {"growth": ("time", SPACE)}
 OF_BRIDGE = {"cost": (), "control": ("time", SPACE, "axis"), "control_error": ("time",), "running_cost": ("time",)}
 OF_PERIOD = {"steady_density": (SPACE,)}
+OF_OUTPUT = {"last_density": (SPACE,)}
 OF_ANALYSIS: dict[str, dict[str, tuple[str, ...]]] = {  # by the key that asks for them
     "thermodynamics": {
         **dict.fromkeys(("work", "heat", "potential_energy", "entropy", "entropy_production"), ("time",)),
@@ -77,7 +80,8 @@ _OF_FEATURES = reduce(
     | OF_TRANSPORT
     | OF_GROWTH
     | OF_BARYCENTRE
-    | OF_BRIDGE,
+    | OF_BRIDGE
+    | OF_OUTPUT,
 )
 _BY_SINK = ("absorbed_", "outflow_")  # each followed by the name of a term that takes mass
 _STEADY = ("mass", "mean", "covariance", "free_energy", "kl", "l1", "fisher")
@@ -94,16 +98,27 @@ BULKY = (
     "chain/diffusion",
     "chain/probes",
 )
+# Fields on the whole grid that a result has without being asked.
+CONSTANT_FIELDS = (
+    *("potential", "equilibrium", "steady_density", "current", "reference", "ends/initial", "grid/kernel"),
+    *("chain/cells", "chain/rates", "chain/probes", "chain/diffusion"),
+)
 MESH = ("mesh/simplices", "mesh/links", "mesh/weights")
+
+
+def marginal_name(axes: Sequence[str]) -> str:
+    return "_".join(["marginal", *axes])
 
 
 def dimensions_of(name: str) -> tuple[str, ...]:
     """An error has those of its number, and none if that is a field. `steady_X` has those of X at one time."""
     if name.startswith((*_BY_SINK, "observed_")):
         return ("time",)
+    if name.startswith("marginal_"):
+        return ("time",) if name.endswith("_error") else ("time", KEPT)
     if name.endswith("_error") and name not in _OF_FEATURES:
         dimensions = dimensions_of(name.removesuffix("_error"))
-        return () if SPACE in dimensions else dimensions
+        return () if SPACE in dimensions or KEPT in dimensions else dimensions
     if name.startswith("steady_"):
         return dimensions_of(name.removeprefix("steady_"))[1:]
     return DIMENSIONS.get(name) or _OF_FEATURES.get(name, ())

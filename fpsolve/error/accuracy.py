@@ -27,7 +27,7 @@ from fpsolve.subgrid import cells_cut_by_walls
 from fpsolve.terms.reset import Reset
 
 BEST_ACCURACY = 1e-9
-MOST_CELLS = (2_000_000, 10_000_000, 20_000_000, 20_000_000)  # by dimension
+MOST_CELLS = (2_000_000, 10_000_000, 20_000_000)  # on one axis, on two, and on more
 _MOST_REFINEMENTS = 20
 _MOST_KEPT = 1 << 23  # numbers in the frames of a search's last try, which then need not be solved again
 
@@ -210,7 +210,7 @@ class _GridSearch(Generic[AnyLevel]):
         return cells * np.minimum(growth, 16 if len(cells) == 1 else 3)
 
     def _require_feasible(self, cells: Array, history: list[tuple[float, float]]) -> None:
-        allowed = np.prod(cells, dtype=float) <= MOST_CELLS[len(cells) - 1]
+        allowed = np.prod(cells, dtype=float) <= MOST_CELLS[min(len(cells), 3) - 1]
         if not (allowed and fits_in_memory(3 * working_memory(tuple(cells)))):
             shape = " × ".join(f"{count:,.0f}" for count in cells)
             cause = f"cannot be met: it needs {shape} cells or more, which is past the limit or the free memory"

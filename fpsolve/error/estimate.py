@@ -8,6 +8,7 @@ import numpy as np
 from fpsolve.config.case import Case
 from fpsolve.error.convergence import GREATEST_L1
 from fpsolve.error.hierarchy import GridHierarchy
+from fpsolve.error.marginals import marginal_error
 from fpsolve.error.mesh_hierarchy import MeshHierarchy
 from fpsolve.error.observable import Observables, grid_errors, measure, shared_error, with_errors
 from fpsolve.error.solution import Observed, Solution
@@ -50,6 +51,9 @@ def solve_on(
         errors = grid_errors(every[place], every, hierarchy.error_of_numbers)
         shared = shared_error(own, scaled[place], hierarchy.geometry_error, l1)
         series = with_errors(on_level(own), each[place], every[place], errors, shared)
+        for name, axes in case.marginal_axes.items() if not case.terms.walls else ():
+            of_grids = marginal_error(hierarchy, [frames.masses for frames in scaled], axes)
+            series[f"{name}_error"] = (of_grids + shared.total) * (1 if scales is None else scales)
         error = np.minimum(l1 + scaled[place].error + own.storage_error(scaled[place].masses), GREATEST_L1)
         if scales is not None:
             error = np.where(scales > NO_MASS, error * scales, 0)

@@ -73,7 +73,7 @@ def find_breakpoints(
     """Of the `averaged` coefficients, only the means over the cells count."""
     if not (values := [value for value in coefficients if value.depends_on_time]):
         return Breakpoints(np.array([0, end]))
-    places = list(space.scatter(scattered(_PLACES)[:, : space.ndim])[0].T)
+    places = list(space.scatter(scattered(_PLACES, space.ndim))[0].T)
     places = list(np.hstack([places, *(_hidden_peaks(value, space, places, end) for value in values)]))
 
     def forecast(pieces: int, reached: float) -> None:
@@ -121,7 +121,7 @@ def _hidden_peaks(field: Field, space: Space, places: list[Array], end: float) -
     formula, names = field.expression, [*space.names, "t"]
     if not (formula and len(formula.variables) > 1 and may_pulse(formula)):
         return np.zeros((space.ndim, 0))
-    seen = np.nan_to_num(field([x[:, None] for x in places], end * scattered(16)[:, 0]), posinf=0, neginf=0)
+    seen = np.nan_to_num(field([x[:, None] for x in places], end * scattered(16, 1)[:, 0]), posinf=0, neginf=0)
     # Quantiles, so that one lucky hit hides no other peak.
     lowest, highest = np.quantile(seen, [0.01, 0.99], method="nearest")
 

@@ -17,7 +17,7 @@ _HIGHEST_DEGREE = 8
 _STEPS = dict.fromkeys(operations_like("sin", "cos", "tanh", "erf", "erfc", "atan", "sinh", "cosh", "asinh"), 1.0)
 _STEPS |= dict.fromkeys(operations_like("exp", "expm1"), 8.0)
 _SINGULAR_AT_ZERO = {POWER, *operations_like("a/a", "sqrt", "cbrt", "log", "log2", "log10")}
-_PLACES, _MOVES = scattered(128), np.eye(5, 4, -1)
+_PLACES, _MOVES = scattered(128, 7), np.eye(7, 6, -1)  # for up to six axes, and the time
 
 
 def is_resolved(formula: Formula, space: Space, time: float | None = None) -> bool:

@@ -7,7 +7,7 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import PointFunction, Space
 from fpsolve.runtime.arrays import Array
 
-PROBE_CELLS = (32749, 181, 31, 13)  # by dimension: primes, so that a jump at a round number cuts a cell
+PROBE_CELLS = (32749, 181, 31, 13, 11, 7)  # by dimension: primes, so that a jump at a round number cuts a cell
 
 
 def refuse_where(wrong: Array, space: Space, complaint: str) -> None:

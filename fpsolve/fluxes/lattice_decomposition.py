@@ -1,8 +1,8 @@
 """A diffusion matrix as jumps along lattice vectors: D = Σ λₖ eₖ eₖᵀ with λₖ ≥ 0, which keeps P ≥ 0.
 
 Of all such sums we take the one with the least truncation error, Σ λₖ |eₖ|⁴. That is a small linear programme, and
-unlike Selling's algorithm it serves four dimensions and singular matrices too. Where no short vectors will do, slack
-variables add the least artificial diffusion that helps, at a cost that rises as the grid is refined.
+unlike Selling's algorithm it serves more than three dimensions and singular matrices too. Where no short vectors will
+do, slack variables add the least artificial diffusion that helps, at a cost that rises as the grid is refined.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from fpsolve.runtime.arrays import Array
 
 Offset = tuple[int, ...]
 
-_LONGEST = (1, 12, 5, 3)  # steps along an axis, by dimension
+_LONGEST = (1, 12, 5, 3, 2, 2)  # steps along an axis, by dimension
 _TOLERANCE = 1e-12
 _MOST_PIVOTS = 100_000
 

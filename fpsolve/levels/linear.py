@@ -40,7 +40,7 @@ from fpsolve.terms.terms import Terms
 
 _SLOW = 0.3  # seconds by the cost model
 _QUICK = 5000  # cells times breakpoints
-_PILOT_CELLS = (100, 32, 16, 10)  # along an axis, by dimension
+_PILOT_CELLS = (100, 32, 16, 10, 7, 6)  # along an axis, by dimension
 _PANEL_EDGES: WeakKeyDictionary[Terms, Array] = WeakKeyDictionary()
 _PILOT_LOCK = RLock()
 

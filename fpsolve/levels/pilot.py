@@ -38,7 +38,7 @@ _LINES_PECLET = 2  # up to which finer cells cost less than the explicit steps o
 _SHALLOW = 8  # the fall in φ/β² that no mass can make at such a speed
 _MOST_STIFFNESS = 200  # the noise's rates over the drift's, past which explicit steps would take too long
 _MOST_RATE = 1e150  # past which products of rates overflow
-_REFINABLE = (30_000, 600, 100, 32)  # cells per axis that `solver.accuracy` reaches with ease, by dimension
+_REFINABLE = (30_000, 600, 100, 32, 16, 10)  # cells per axis that an accuracy reaches with ease, by dimension
 
 Shape = tuple[int, ...]
 _FOUND: WeakKeyDictionary[Terms, dict[Shape | None, Regime]] = WeakKeyDictionary()

@@ -229,6 +229,10 @@ class Lattice(Space):
         """Whole cells, in the same coordinates."""
         return Lattice(tuple(lines), self.coordinates)
 
+    def of_axes(self, axes: Sequence[int]) -> "Lattice":
+        """The cells of a marginal that keeps these axes, as if they were Cartesian."""
+        return Lattice(tuple(self.lines[axis] for axis in axes))
+
     def subdivide(self, values: Array, parts: int) -> tuple["Lattice", Array]:
         finer = np.kron(values.reshape(self.shape), np.ones([parts] * self.ndim))
         return self.with_shape(finer.shape), finer.ravel()

@@ -7,10 +7,12 @@ import numpy as np
 
 from fpsolve.runtime.arrays import Array
 
+_PRIMES = (2, 3, 5, 7, 11, 13, 17)  # for each axis, and the time
 
-def scattered(count: int) -> Array:
-    """(point, 4): a Kronecker sequence."""
-    return (np.arange(count)[:, None] + 0.5) * np.sqrt([2, 3, 5, 7]) % 1
+
+def scattered(count: int, ndim: int) -> Array:
+    """(point, axis): a Kronecker sequence."""
+    return (np.arange(count)[:, None] + 0.5) * np.sqrt(_PRIMES[:ndim]) % 1
 
 
 @cache
@@ -22,6 +24,6 @@ def symmetric_pattern(ndim: int, count: int, *, permuted: bool = True) -> Array:
     """
     orders = permutations(range(ndim)) if permuted else [tuple(range(ndim))]
     turns = [(list(order), signs) for order in orders for signs in product((-1, 1), repeat=ndim)]
-    seeds = scattered(max(1, count // len(turns)))[:, :ndim]
+    seeds = scattered(max(1, count // len(turns)), ndim)
     seeds = (seeds.argsort(axis=None).argsort().reshape(seeds.shape) + 0.5) / (2 * seeds.size)
     return np.vstack([seeds[:, order] * signs for order, signs in turns])

@@ -232,7 +232,7 @@ class Simplices(Tiles):
 
     def even_rule(self, count: int) -> Array:
         corners = self.dimension + 1
-        weights = np.diff(np.sort(scattered(max(1, count // corners))[:, : self.dimension]), prepend=0, append=1)
+        weights = np.diff(np.sort(scattered(max(1, count // corners), self.dimension)), prepend=0, append=1)
         return np.vstack([np.roll(weights, turn, axis=1) for turn in range(corners)])[None]
 
     @cached_property

@@ -17,6 +17,11 @@ class Block(NamedTuple):
 
     series: Series
     state: SolverState | None
+    last_density: Array | None = None  # of the run's last frame, where `output.density` asks for that alone
+
+    @property
+    def frames(self) -> int:
+        return len(next(iter(self.series.values())))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +39,7 @@ class Job:
     def single_frames(self) -> Stream[Block]:
         """Its `frames` in blocks of one. Only the last of an original block has a state."""
         with closing(self.frames) as blocks:
-            for series, state in blocks:
-                for k in range(count := len(series["density"])):
-                    frame = {name: values[k : k + 1] for name, values in series.items()}
-                    yield Block(frame, state if k == count - 1 else None)
+            for block in blocks:
+                for k in range(block.frames):
+                    frame = {name: values[k : k + 1] for name, values in block.series.items()}
+                    yield block._replace(series=frame) if k == block.frames - 1 else Block(frame, None)

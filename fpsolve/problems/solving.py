@@ -14,11 +14,12 @@ from fpsolve.error.solution import Solution
 from fpsolve.errors import InputError, SolverError
 from fpsolve.generators.domain import Domain
 from fpsolve.integrators.state import AFRESH, Checkpoint
-from fpsolve.levels.frames import Series
+from fpsolve.levels.frames import Frames, Series
 from fpsolve.levels.level import AnyLevel, Level
 from fpsolve.levels.remapping import remapped
 from fpsolve.problems.job import Block, Job
 from fpsolve.problems.measurements.integrals import Integrals
+from fpsolve.problems.measurements.marginals import marginal_series, marginal_sides
 from fpsolve.problems.measurements.reference import FromReference, reference_masses, reference_moves
 from fpsolve.problems.measurements.score import ROUND_OFF, score_of
 from fpsolve.runtime.arrays import Array
@@ -37,8 +38,9 @@ def job_of(
     level, attributes = solution.level, _attributes(case, solution, equation)
     for each in (each for each in observables if isinstance(each, Integrals)):
         each.require_finite()
-    datasets = stored_potential(case, level)
-    if case.times is not None and case.times[0] > 0:  # so that no frame holds the start
+    has_fields = case.stores_fields_on(level.space)
+    datasets = stored_potential(case, level) if has_fields else {}
+    if has_fields and case.times is not None and case.times[0] > 0:  # so that no frame holds the start
         datasets["ends/initial"] = _densities(case, level, np.zeros(1), level.start[None])[0]
     if has_steady_state(case, solution):
         datasets |= _steady_state(case, solution, "equilibrium")
@@ -50,9 +52,9 @@ def job_of(
         with closing(solution.blocks(AFRESH)) as blocks:
             first = next(blocks).frames
         attributes["initial_mass"] = case.mass * float(first.masses[0].sum() + first.absorbed[0].sum())
-    if case.analysis.reference and not reference_moves(case):
+    if has_fields and case.analysis.reference and not reference_moves(case):
         datasets["reference"] = _reference(case, level, np.zeros(1))[0]
-    names = [name for each in observables for name in each.names]
+    names = [name for each in observables for name in each.names] + list(case.marginal_axes)
     series = ["density", "error", *names, *(f"{name}_error" for name in names)]
     series += ["score", "score_error"] if case.analysis.score else []
     series += ["moving_reference"] if case.analysis.reference and reference_moves(case) else []
@@ -80,10 +82,14 @@ def _steady_state(case: Case, solution: Solution[AnyLevel], name: str) -> dict[s
     if case.terms.is_moving:  # whose mean density would be on no one set of cells
         found = {}
     else:
-        density, error = _densities(case, level, np.zeros(1), frames.masses), case.mass * frames.error
-        found = {name: density[0], f"{name}_error": np.asarray(error[0])}
-        if case.analysis.score and not case.period:
-            series = series | _scores(case, level, density, error, SMALLEST if level.gibbs else ROUND_OFF)
+        frames, error = frames._replace(time=np.zeros(1)), case.mass * frames.error
+        found, series = {f"{name}_error": np.asarray(error[0])}, series | _marginals(case, level, frames, series)
+        # The cut in a velocity is judged by the steady state.
+        if case.stores_fields_on(level.space) or case.analysis.score or case.terms.flux.velocity_axes:
+            density = _densities(case, level, frames.time, frames.masses)
+            found = {name: density[0]} | found
+            if case.analysis.score and not case.period:
+                series |= _scores(case, level, density, error, SMALLEST if level.gibbs else ROUND_OFF)
     return found | {f"steady_{name}": np.asarray(values[0]) for name, values in series.items()}
 
 
@@ -99,16 +105,29 @@ def _reference(case: Case, level: Level, times: Array) -> Array:
 
 
 def _frames(case: Case, solution: Solution[AnyLevel], since: Checkpoint) -> Stream[Block]:
+    level, output = solution.level, case.output
     with closing(solution.blocks(since)) as blocks:
         for frames, series in blocks:
-            density = _densities(case, solution.level, frames.time, frames.masses)
-            series = {"density": density, "error": case.mass * frames.error} | series
+            series = {"error": case.mass * frames.error} | series | _marginals(case, level, frames, series)
+            if output.keeps_frames or case.analysis.score or case.particles:
+                series["density"] = _densities(case, level, frames.time, frames.masses)
+            elif not case.mesh:
+                series |= marginal_sides(level.lattice, frames.masses)
             if case.analysis.score:
-                series |= _scores(case, solution.level, density, series["error"])
-            if case.analysis.reference and reference_moves(case):
-                series["moving_reference"] = _reference(case, solution.level, frames.time)
-            yield Block(series, frames.state)
-            del frames, density, series  # before the next are made
+                series |= _scores(case, level, series["density"], series["error"])
+            if output.keeps_frames and case.analysis.reference and reference_moves(case):
+                series["moving_reference"] = _reference(case, level, frames.time)
+            is_last = output.density == "last" and frames.time[-1] == case.end
+            last = _densities(case, level, frames.time[-1:], frames.masses[-1:])[0] if is_last else None
+            yield Block(series, frames.state, last)
+            del frames, series  # before the next are made
+
+
+def _marginals(case: Case, level: Level, frames: Frames, series: Series) -> Series:
+    if not case.output.marginals:
+        return {}
+    masses = _on_stated_cells(case, level, frames.time, frames.masses)
+    return marginal_series(case, stored_domain(case, level).lattice, masses, frames.error, series)
 
 
 def stored_domain(case: Case, level: Level) -> Domain:
@@ -118,11 +137,18 @@ def stored_domain(case: Case, level: Level) -> Domain:
     return level.domain
 
 
-def _densities(case: Case, level: Level, times: Array, masses: Array) -> Array:
+def _on_stated_cells(case: Case, level: Level, times: Array, masses: Array) -> Array:
     if not (walls := case.terms.walls):
+        return masses
+    stated = stored_domain(case, level).lattice
+    return remapped(stated, walls, np.minimum(times, case.terms.meeting), masses).reshape(len(times), -1)
+
+
+def _densities(case: Case, level: Level, times: Array, masses: Array) -> Array:
+    if not case.terms.walls:
         return (masses * (case.mass / level.volumes)).reshape(-1, *level.shape)
     stated = stored_domain(case, level).lattice
-    masses = remapped(stated, walls, np.minimum(times, case.terms.meeting), masses).reshape(-1, *level.shape)
+    masses = _on_stated_cells(case, level, times, masses).reshape(-1, *level.shape)
     return masses * (case.mass / stated.volumes).reshape(stated.shape)
 
 

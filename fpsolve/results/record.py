@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fpsolve.config.schema import SPACE, dimensions_of
+from fpsolve.config.schema import KEPT, SPACE, dimensions_of, marginal_name
 from fpsolve.errors import suggestion
 from fpsolve.generators.domain import Domain
 from fpsolve.generators.generator import Generator
@@ -20,6 +20,7 @@ from fpsolve.io.results.disk_array import DiskArray
 from fpsolve.io.results.space_datasets import space_datasets, stored_space
 from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.lattice import Lattice
+from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 
 
@@ -67,13 +68,12 @@ class Record:
         tuple of str
             As in ``("time", "x", "y")``. It is empty for a number, and for most datasets in groups.
         """
-        parts = (name,) if name in self.axes else dimensions_of(name)
-        space = (
-            ["state", *self.space_dimensions]
-            if self.states and name not in ("volume", "points")
-            else self.space_dimensions
-        )
-        return tuple(axis for part in parts for axis in (space if part == SPACE else [part]))
+        if name in self.axes:
+            return (name,)
+        state = ["state"] if self.states and name not in ("volume", "points") else []
+        kept = self.marginals.get(name.removeprefix("steady_"), [])
+        groups = {SPACE: [*state, *self.space_dimensions], KEPT: [*state, *kept]}
+        return tuple(axis for part in dimensions_of(name) for axis in groups.get(part, [part]))
 
     def sliceable(self, name: str) -> Any:
         """Get a dataset without reading or mapping all of it.
@@ -146,6 +146,26 @@ class Record:
     def states(self) -> list[str]:
         """The names of the states, in the case's order. It is empty if the case has none."""
         return json.loads(self.attrs.get("states", "[]"))
+
+    @property
+    def marginals(self) -> dict[str, list[str]]:
+        """The axes of each stored marginal, by its dataset's name."""
+        return {marginal_name(axes): axes for axes in json.loads(self.attrs.get("marginals", "[]"))}
+
+    @property
+    def stored_density(self) -> str:
+        """Which frames of the density it holds: ``"all"``, ``"last"`` or ``"none"``."""
+        return str(self.attrs.get("stored_density", "all"))
+
+    @property
+    def has_fields(self) -> bool:
+        """Whether it holds the constant fields on the whole grid, such as the potential and the steady state."""
+        return not self.attrs.get("fields_left_out")
+
+    @cached_property
+    def whole_cells(self) -> Space:
+        """The grid or mesh. Unlike `sampled_domain`, it takes no memory in proportion to a grid."""
+        return stored_space(self.datasets, self.attrs)
 
     @property
     def space_dimensions(self) -> list[str]:
@@ -236,7 +256,7 @@ class Record:
         """The cells, potential and temperature, from which a gradient's generator follows. It is flat without β."""
         temperature = 0.0 if self.states else float(self.attrs.get("temperature", 0))
         potential = np.where(self.volume > 0, self.datasets.get("potential", 0.0) if temperature else 0.0, np.inf)
-        space = stored_space(self.datasets, self.attrs)
+        space = self.whole_cells
         if self.attrs.get("cut_cells") and isinstance(space, Lattice):
             shares = np.where(self.volume > 0, self.volume, np.nan).ravel() / space.volumes
             space = CutLattice(space.lines, space.coordinates, shares=np.nan_to_num(shares, nan=1))
@@ -255,6 +275,11 @@ class Record:
             links = (*self["chain/cells"], *self["chain/rates"])
             return Generator.without_faces(self.sampled_domain.space).with_links([links])
         return self.sampled_domain.generator if self.attrs.get("equation") == "gradient" else None
+
+
+def distinct(values: Array) -> Array:
+    """With one entry along each axis over which it is broadcast, as the volumes of a large uniform grid are."""
+    return values[tuple(slice(None) if stride else slice(1) for stride in values.strides)]
 
 
 def domain_datasets(domain: Domain) -> dict[str, Array]:

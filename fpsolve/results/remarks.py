@@ -123,7 +123,7 @@ def _share_outside(result: Record, gaussian: "Gaussian") -> float:
     from fpsolve.mesh.quasi_random import scattered
 
     for count in (1 << 13, 1 << 16 if result.on_mesh else 1 << 19):
-        points = space.wrap(gaussian.mean + ndtri(scattered(count)[:, : space.ndim]) @ root.T)
+        points = space.wrap(gaussian.mean + ndtri(scattered(count, space.ndim)) @ root.T)
         within = points[space.contains(points)]
         share = 1 - (space.histogram(within)[0] @ (result.volume.ravel() > 0) if len(within) else 0) / count
         if share < NOTABLE / 4:

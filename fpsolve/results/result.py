@@ -11,7 +11,7 @@ from fpsolve.io.files.outputs import refuse_input
 from fpsolve.io.files.reading import RESULTS
 from fpsolve.io.files.writing import sole_writer
 from fpsolve.io.results import hdf5
-from fpsolve.results.record import Record
+from fpsolve.results.record import Record, distinct
 from fpsolve.results.summary import summary_html
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Result(Record):
     time : ndarray, shape (time)
         The times of the frames.
     density : ndarray, shape (time, space)
-        P in each cell.
+        P in each cell. With an `Output`, there may be only `last_density`, or marginals such as `marginal_x`.
     error : ndarray, shape (time)
         The estimated L1 distance of each frame from the true solution.
     equilibrium : ndarray, shape (space)
@@ -112,6 +112,9 @@ class Result(Record):
         Writer
         """
         entries = {name: hdf5.Entry(np.asarray(each), self.dimensions(name)) for name, each in self.datasets.items()}
+        if not self.has_fields and np.ptp(volumes := distinct(self.volume)) <= 1e-12 * volumes.flat[0]:
+            uniform = np.broadcast_to(volumes.flat[0], self.volume.shape)
+            entries["volume"] = hdf5.Entry(uniform, self.dimensions("volume"), is_uniform=True)
         return hdf5.Writer.create(path, entries, {**self.attrs, "axes": np.array(self.axes, object), "status": status})
 
 

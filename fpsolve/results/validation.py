@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fpsolve.config.schema import MESH, dimensions_of
-from fpsolve.results.record import Record
+from fpsolve.config.schema import CONSTANT_FIELDS, MESH, dimensions_of
+from fpsolve.results.record import Record, distinct
 
 ATTRIBUTES = ("kind", "axes", "periodic", "title", "initial_mass", "method", "status", "case", "fpsolve_version")
 
@@ -16,7 +16,11 @@ def missing_attribute(result: Record, names: Iterable[str]) -> str | None:
 
 def wrong_dataset(result: Record, required: Iterable[str]) -> str | None:
     """`required` are those of its kind of problem."""
-    names = ["frames_done", "axis", "axis2", *result.space_dimensions, "volume", *required]
+    names = ["frames_done", "axis", "axis2", *result.space_dimensions, "volume"]
+    names += [name for name in required if result.has_fields or name not in CONSTANT_FIELDS]
+    if "time" in result and result.attrs["kind"] == "evolution":
+        names += {"all": ["density"], "last": ["last_density"]}.get(result.stored_density, [])
+        names += result.marginals
     names += MESH if result.on_mesh else [f"grid/edges_{axis}" for axis in result.axes]
     names += ["state"] if result.states else []
     if "fit_status" in result.attrs:
@@ -40,7 +44,7 @@ def wrong_value(result: Record) -> str | None:
     # An open system may start empty, and only a gradient needs a temperature.
     mass = result.attrs["initial_mass"] or int(result.is_open_system)
     temperature = result.attrs.get("temperature") or int(result.attrs.get("equation") != "gradient")
-    if not all(0 < number < np.inf for number in (mass, temperature, result.volume.max())):
+    if not all(0 < number < np.inf for number in (mass, temperature, distinct(result.volume).max())):
         return "its mass, temperature or volumes are not positive"
     for name in ("chain/cells", *MESH[:2]):
         if name in result and not ((result[name] >= 0) & (result[name] < result.volume.size)).all():

@@ -17,6 +17,7 @@ from fpsolve.problems.progress import OnIteration
 from fpsolve.problems.registry import problem_of_case
 from fpsolve.results.result import Result
 from fpsolve.runs.provenance import with_provenance
+from fpsolve.runs.thinning import thinned
 
 if TYPE_CHECKING:
     from fpsolve.problems.fit import Fitted
@@ -36,7 +37,7 @@ def prepare_job(case: Case, since: Checkpoint, earlier: Result | None, fit_log: 
     if case.terms.flux.velocity_axes and case.kind == "evolution":
         job = _in_phase_space(case, job, cut.sides if cut else [], since.frames)
     job = cut.applied_to(job, since.frames) if cut else job
-    return with_provenance(tuned.added_to(job) if tuned else job, case), case
+    return thinned(with_provenance(tuned.added_to(job) if tuned else job, case), case), case
 
 
 def _of_its_kind(case: Case, since: Checkpoint = AFRESH, earlier: Result | None = None) -> Job:

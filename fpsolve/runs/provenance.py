@@ -45,7 +45,9 @@ def _given_mass(case: Case, end: Density, placed: Field | None) -> float:
 
 def _with_sides(blocks: Stream[Block], case: Case) -> Stream[Block]:
     with closing(blocks):
-        for series, state in blocks:
-            shares = side_shares(series["density"].sum(axis=1) if case.states else series["density"])
-            yield Block(series | dict(zip(SIDES, shares, strict=True)), state)
-            del series  # before the next frame is made
+        for block in blocks:
+            if "density" in (series := block.series):  # or else the solver has taken them from marginals
+                shares = side_shares(series["density"].sum(axis=1) if case.states else series["density"])
+                series = series | dict(zip(SIDES, shares, strict=True))
+            yield block._replace(series=series)
+            del block, series  # before the next frame is made

@@ -23,6 +23,7 @@ _WORK_PER_SAVE = 30  # times as long as the last one took
 _TOLERANCE = 1e-7  # of a dataset's largest value. Each frame is solved to about 1e-10
 _ERROR_TOLERANCE = 1e-3  # for the estimates of errors, which are small differences
 _PRIMARY = ("density", "error", "free_energy", "velocity", "control", "particles")  # the other series follow from these
+_WITHOUT_FRAMES = ("mass", "covariance")  # which then stand in for the density, beside the marginals
 
 
 class CheckpointFile:
@@ -83,10 +84,12 @@ def solved_again(job: Job, earlier: Result) -> tuple[Job, Checkpoint]:
     first, done, straddling = 0, int(earlier.frames_done), []
     while first < done:
         block = next(job.frames)
-        end = first + len(block.series["density"])
-        for name in _PRIMARY:
+        end = first + block.frames
+        for name in _PRIMARY if "density" in earlier else (*_PRIMARY, *_WITHOUT_FRAMES, *earlier.marginals):
             if name in block.series:
                 _compare(name, block.series[name][: done - first], earlier, slice(first, min(end, done)))
+        if block.last_density is not None and end <= done:
+            _compare("last_density", block.last_density, earlier, ...)
         if end > done:
             straddling.append(block)
             break

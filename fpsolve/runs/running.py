@@ -43,10 +43,12 @@ def run_in_memory(case: Case, on_fit: OnIteration = ignore_iteration) -> Result:
         require_memory(size, "kept in memory rather than written to an output file, the frames", "time")
         result.datasets |= {name: np.empty(blank.shape) for name, blank in blanks.items()}
         try:
-            for first, (series, _) in _numbered(case, job, 0):
-                for name, values in series.items():
+            for first, block in _numbered(case, job, 0):
+                for name, values in block.series.items():
                     result.datasets[name][first : first + len(values)] = values
-                result.datasets["frames_done"] = np.array(first + len(series["density"]))[()]
+                if block.last_density is not None:
+                    result.datasets["last_density"] = block.last_density
+                result.datasets["frames_done"] = np.array(first + block.frames)[()]
         except SolverError as error:
             error.result, result.attrs["status"] = result, "failed"
             raise
@@ -159,7 +161,7 @@ class _FileRun:
                 self._start_again(on_move)
                 return
         if not is_complete:
-            names = (*job.series, "frames_done", FUNCTIONS)
+            names = (*job.series, "last_density", "frames_done", FUNCTIONS)
             series = {name: blank.datasets[name] for name in names if name in blank and name in earlier}
             with Writer.reopen(self._path, series) as writer:
                 writer.set_status("running")
@@ -186,13 +188,14 @@ class _FileRun:
         done, keep = int(stored.frames_done), partial(self._checkpoint.offer, owner)
         if job.plan and not since.frames:
             keep(Checkpoint(job.plan))
-        for first, (series, state) in _numbered(self._case, job, since.frames):
-            if (end := first + len(series["density"])) > done:
-                writer.append(max(first, done), {name: rows[max(done - first, 0) :] for name, rows in series.items()})
-            if state and end < len(stored.datasets["time"]):
-                keep(Checkpoint(job.plan, end, state))
+        for first, block in _numbered(self._case, job, since.frames):
+            if (end := first + block.frames) > done:
+                new = slice(max(done - first, 0), None)
+                writer.append(max(first, done), {n: rows[new] for n, rows in block.series.items()}, block.last_density)
+            if block.state and end < len(stored.datasets["time"]):
+                keep(Checkpoint(job.plan, end, block.state))
             self._on_progress(max(end, done))
-            del series  # before the next frame is made
+            del block  # before the next frame is made
 
     def _refusal(self, changes: str) -> InputError:
         cause = f"cannot resume, since the case has changed: {changes}. A run that does not resume starts afresh"
@@ -225,7 +228,7 @@ def _prepare(
     result = Result(datasets, attributes | job.attributes)
     if case.times is not None:
         datasets["time"] = case.times
-        for name in job.series:
+        for name in [*job.series, "last_density"] if case.output.density == "last" else job.series:
             datasets[name] = np.broadcast_to(math.nan, [len(datasets[size]) for size in result.dimensions(name)])
     if case.check.claims:
         from fpsolve.diagnostics.claims.testing import require_testable
@@ -239,5 +242,5 @@ def _numbered(case: Case, job: Job, first: int) -> Iterator[tuple[int, Block]]:
     with closing(job.frames) as frames:
         for block in frames if case.times is not None else ():
             yield first, block
-            first += len(block.series["density"])
+            first += block.frames
             del block  # before the next is made

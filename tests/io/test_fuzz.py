@@ -120,7 +120,7 @@ def test_any_formula_in_any_place_gives_a_density_or_a_reason(key, formula):
 HEAD = 'grid.x = { range = [0, 1], cells = 9 }\nequation.beta = 1\ninitial.density = "1 + x"\n'
 PAST_THE_LIMITS = {
     "grid: 600,000,000 cells": HEAD.replace("= 9", "= 600_000_000"),
-    "at most 4 axes": HEAD + "".join(f"grid.{axis} = {{ range = [0, 1], cells = 2 }}\n" for axis in "yzwv"),
+    "at most 6 axes": HEAD + "".join(f"grid.{axis} = {{ range = [0, 1], cells = 2 }}\n" for axis in "yzwvab"),
     "double precision": HEAD.replace("[0, 1]", "[0, 1e-75]"),
     "time.frames": HEAD + "time = { end = 1, frames = 1_000_001 }",
     "times beyond": HEAD + "time.end = 1e101",

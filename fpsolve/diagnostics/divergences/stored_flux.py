@@ -103,7 +103,7 @@ def sampler(flux: DriftDiffusion, axes: Sequence[str], domain: Domain, frames: i
     """
     space, ndim, order = domain.space, len(axes), np.argsort(axes)
     count = int(np.clip(_PLACES_IN_ALL // frames, _FEWEST_PLACES, _PLACES))
-    points, cells = space.scatter(scattered(count)[:, np.argsort(np.argsort(space.names))])
+    points, cells = space.scatter(scattered(count, ndim)[:, np.argsort(np.argsort(space.names))])
     columns = [space.names.index(name) for name in axes]
     points, steps, inside = points[:, columns], np.diag(_STEP * space.lengths[columns]), domain.inside[cells].all(1)
 

@@ -36,10 +36,14 @@ _STRUCTURE = 1 << 17  # bytes that HDF5 takes for itself, beside the attributes'
 
 @dataclass(frozen=True)
 class Entry:
-    """A dataset. A one-dimensional one that has its own name as its dimension is that dimension's coordinate."""
+    """A dataset. A one-dimensional one that has its own name as its dimension is that dimension's coordinate.
+
+    One that `is_uniform` takes no room: it is HDF5's fill value of a dataset that is never written.
+    """
 
     values: Array
     dimensions: tuple[str, ...] = ()
+    is_uniform: bool = False
 
 
 class Writer:
@@ -53,14 +57,14 @@ class Writer:
     @classmethod
     def create(cls, path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, Any]) -> Self:
         """Writes `entries` whole, which reserves their space. An earlier file that is worth keeping is `moved`."""
-        moved = None
+        moved, written = None, {name: entry.values for name, entry in entries.items() if not entry.is_uniform}
         with replacing(path) as scratch:
-            _require_room(path, sum(entry.values.nbytes for entry in entries.values()))
+            _require_room(path, sum(values.nbytes for values in written.values()))
             offsets = _lay_out(scratch, entries, attributes)
             with FileIO(scratch, "r+") as file:  # closed before it is renamed, as Windows requires
                 first = cls(path, file, offsets)
-                for name, entry in entries.items():
-                    first._put(name, entry.values, 0)
+                for name, values in written.items():
+                    first._put(name, values, 0)
             if path.exists() and not _may_replace(path, attributes["fingerprint"], entries):
                 moved = move_aside(path)
             has_replaced = path.exists()
@@ -81,9 +85,11 @@ class Writer:
         with writing(path):
             return cls(path, FileIO(path, "r+"), {name: offset or 0 for name, offset in offsets.items()})
 
-    def append(self, first: int, series: Mapping[str, Array]) -> None:
+    def append(self, first: int, series: Mapping[str, Array], last_density: Array | None = None) -> None:
         """Frames count as done only once they are in the file."""
         try:
+            if last_density is not None:
+                self._put("last_density", last_density, 0)
             for name, values in series.items():
                 if name in self._offsets:  # an earlier release's file has fewer
                     self._put(name, values, first)
@@ -137,6 +143,9 @@ def _lay_out(path: Path, entries: Mapping[str, Entry], attributes: Mapping[str, 
         file.attrs.update({"status": attributes["status"], **attributes})
         file.flush()  # which puts the attributes before the numbers, so that a change of status is one short write
         for name, entry in entries.items():
+            if entry.is_uniform:
+                file.create_dataset(name, entry.values.shape, entry.values.dtype, fillvalue=entry.values.flat[0])
+                continue
             creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             first = None if entry.values.ndim else 0  # h5py ignores `dcpl` for a scalar, so allocate by writing
@@ -181,6 +190,8 @@ def _values(dataset: h5py.h5d.DatasetID, handle: BinaryIO) -> Any:
     shape, dtype = dataset.shape, dataset.dtype
     if shape is None or dtype.kind not in "fiu":
         return h5py.Dataset(dataset)[()]
+    if math.prod(shape) > 1 and not dataset.get_storage_size():  # so that all of it is its fill value
+        return np.broadcast_to(h5py.Dataset(dataset)[(0,) * len(shape)], shape)
     if math.prod(shape) > _PIECE and (offset := dataset.get_offset()):
         return DiskArray(handle, dtype, offset, shape)
     values = np.zeros(shape, dtype)

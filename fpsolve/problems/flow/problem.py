@@ -24,7 +24,7 @@ class NonlinearFlow(Problem):
     attributes = ("temperature", "noise", "gibbs", "descends")
 
     def datasets(self, result: Result) -> list[str]:
-        return ["density", "error", "mass", "mean", "covariance", "free_energy"] if "time" in result else []
+        return ["error", "mass", "mean", "covariance", "free_energy"] if "time" in result else []
 
     def prepare(self, case: "Case", since: "Checkpoint", earlier: Result | None) -> "Job":
         from fpsolve.problems.flow.solver import prepare

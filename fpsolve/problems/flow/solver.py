@@ -38,7 +38,7 @@ def prepare(case: Case, since: Checkpoint) -> Job:
     job = job_of(case, solution, "nonlinear", observables(level, solution.equilibrium), _inputs(level), since)
     if flow.energy.interaction:
         job.datasets["grid/kernel"] = flow.energy.interaction.kernel
-    if has_steady_state(case, solution):
+    if has_steady_state(case, solution) and case.stores_fields_on(level.space):
         job.datasets["current"] = level.current()
     # Only the search finds an ending, so such a run leaves no checkpoint that would spare it.
     return replace(job, frames=_until(ending, job.frames), plan=None) if ending else job

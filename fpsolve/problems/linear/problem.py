@@ -56,7 +56,7 @@ class Evolution(SteadyState):
     """All of that, and frames in time."""
 
     def datasets(self, result: Result) -> list[str]:
-        series = ["density", "error", "mass", "mean", "covariance"]
+        series = ["error", "mass", "mean", "covariance"]
         series += [f"absorbed_{name}" for name in result.absorbing]
         if "equilibrium" in BY_EQUATION[result.attrs["equation"]]:
             series += ["kl", "l1", "fisher"]

@@ -34,7 +34,7 @@ _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
 
 def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times = np.zeros(1) if case.times is None else case.times
-    if "equilibrium" not in (earlier or ()) and is_too_costly(case):
+    if "equilibrium_error" not in (earlier or ()) and is_too_costly(case):
         case = case.without_steady_state()
     solution, hierarchy = solve(kind_of_level(case), case, times, since.plan, partial(_observables, case))
     observables = _observables(case, solution.level, solution.equilibrium)
@@ -53,9 +53,10 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     job = job_of(case, solution, equation, observables, inputs, since)
     if has_steady_state(case, solution):
         datasets |= _steady_current(case, solution)
-    if equation == "reversible":
+    has_fields = case.stores_fields_on(level.space)
+    if has_fields and equation == "reversible":
         datasets |= generator_datasets(level.scheme.generator)
-    if not (terms.others or case.states):
+    if has_fields and not (terms.others or case.states):
         datasets |= flux_datasets(terms.flux, level.domain, times, has_generator=equation in ("gradient", "reversible"))
     job.datasets.update(
         on_stated_cells(datasets, level.lattice, job.domain.lattice, terms.walls) if terms.walls else datasets
@@ -71,6 +72,7 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
 
 def prepare_pilot(case: Case, space: Space, times: Array) -> Job:
     """The same numbers on other cells and at other times, without their errors."""
+    case = case.with_options(output={}) if case.output.as_table() else case
     solution, hierarchy = solve_on(kind_of_level(case), case, space, times, partial(_observables, case), alone=True)
     job = job_of(case, solution, "general", _observables(case, solution.level, solution.equilibrium), (), AFRESH)
     current = _steady_current(case, solution) if has_steady_state(case, solution) else {}
@@ -129,15 +131,19 @@ def _require_exchange(level: LinearLevel) -> None:
 
 def _steady_current(case: Case, solution: Solution[LinearLevel]) -> dict[str, Array]:
     space = solution.level.space
+    has_field = case.stores_fields_on(space)
     if solution.level.gibbs and not case.terms.flux.drift:
-        return {"current": np.zeros((*space.shape, space.ndim)), "current_error": np.zeros(())}
+        return ({"current": np.zeros((*space.shape, space.ndim))} if has_field else {}) | {
+            "current_error": np.zeros(())
+        }
     flux, mean_error, peak_error = solution.current()
     found = {
         "current_error": mean_error,
         "strongest_current": magnitudes(flux).max(),
         "strongest_current_error": peak_error,
     }
-    return {"current": case.mass * flux} | {name: np.asarray(case.mass * value, float) for name, value in found.items()}
+    field = {"current": case.mass * flux} if has_field else {}
+    return field | {name: np.asarray(case.mass * value, float) for name, value in found.items()}
 
 
 def _inputs(level: LinearLevel, sets: list[Array]) -> Iterator[Array]:

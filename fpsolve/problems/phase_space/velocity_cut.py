@@ -91,8 +91,8 @@ class VelocityCut:
 
     def _frames(self, first: int) -> Stream[Block]:
         with closing(self._job.frames) as blocks:
-            for series, state in blocks:
-                rows = slice(first, first := first + len(series["density"]))
+            for block in blocks:
+                series, rows = block.series, slice(first, first := first + block.frames)
                 assert self._case.times is not None
                 beside = self._most_beside.take(np.searchsorted(self._pilot.times, self._case.times[rows]), mode="clip")
                 if (matters := self._case.mass * beside > _NEGLIGIBLE * series["error"]).any():
@@ -103,8 +103,8 @@ class VelocityCut:
                     self._require_accuracy(series["error"], series["error"] - before)
                     if not self._case.terms.has_sources:
                         series["error"] = np.minimum(series["error"], GREATEST_L1 * self._case.mass)
-                yield Block(series, state)
-                del series  # before the next frame is made
+                yield block
+                del block, series  # before the next frame is made
 
     @cached_property
     def _most_beside(self) -> Array:

@@ -8,9 +8,9 @@ from fpsolve.config.case import Case
 from fpsolve.config.grid import Axis
 from fpsolve.runtime.arrays import Array
 
-_PILOT_CELLS = (512, 48, 20, 12)  # along an axis, by dimension
-_NON_AUTONOMOUS_CELLS = (128, 48, 20, 12)  # since finer cells ask for more steps in time
-_FREE_CELLS = (8192, 192, 48, 20)
+_PILOT_CELLS = (512, 48, 20, 12, 8, 6)  # along an axis, by dimension
+_NON_AUTONOMOUS_CELLS = (128, 48, 20, 12, 8, 6)  # since finer cells ask for more steps in time
+_FREE_CELLS = (8192, 192, 48, 20, 12, 8)
 
 
 def stated_box(case: Case) -> Array:

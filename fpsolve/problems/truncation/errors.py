@@ -43,10 +43,10 @@ class CutErrors:
 
     def _added(self, blocks: Stream[Block], first: int) -> Stream[Block]:
         with closing(blocks):
-            for series, state in blocks:
-                rows = slice(first, first := first + len(series["density"]))
+            for block in blocks:
+                series, rows = block.series, slice(first, first := first + block.frames)
                 added = {name: series[name] + error[rows] for name, error in self.series.items() if name in series}
-                yield Block(series | added, state)
+                yield block._replace(series=series | added)
 
 
 def cut_errors(case: Case, box: Array, shape: Array, prepare: Callable[[Case], Job]) -> CutErrors:
@@ -83,7 +83,7 @@ class Pilots:
 
     def __init__(self, case: Case, narrow: Job, wide: Job, offsets: Array, times: Array) -> None:
         self._frames, self._times, self.narrow, self._wide = case.times, times, narrow, wide
-        shape = narrow.domain.space.shape
+        self._marginals, shape = list(case.marginal_axes), narrow.domain.space.shape
         self._common = tuple(slice(first, first + count) for first, count in zip(offsets, shape, strict=True))
         self._volumes = wide.domain.volumes.reshape(wide.domain.space.shape)
         self.mass = float(narrow.datasets.get("steady_mass", case.initial_mass))
@@ -111,6 +111,7 @@ class Pilots:
             name: shares.get(name, share) * np.max([change.take(k, 0, mode="clip") for k in nearest], 0)
             for name, change in changes.items()
         }
+        series |= {f"{name}_error": series["error"] for name in self._marginals}
         self._covariances[""] = series.pop("covariance") / (share or 1)
         return datasets, series, grid_error
 
@@ -137,11 +138,12 @@ class Pilots:
 
     def dataset_changes(self) -> Series:
         """Of a density in L1, and of any other field on average."""
-        changes, weights = {}, self._volumes[self._common]
+        changes, weights = Series(), self._volumes[self._common]
         for name in _with_errors(self.narrow.datasets, self._wide.datasets):
             a, b = self.narrow.datasets[name], self._wide.datasets[name]
             if name in ("equilibrium", "steady_density"):
                 change = self._distance(a, b)[0]
+                changes |= {f"steady_{marginal}_error": change for marginal in self._marginals}
             elif name == "steady_score":
                 change = self._change_of_score(a, b, self.narrow.datasets["equilibrium"])
             elif SPACE in dimensions_of(name):
