@@ -26,6 +26,8 @@ _MOST_GAIN = 10  # of a cut cell, over its mass; noise that vanishes would make 
 _STEEP = 8  # the ratio of neighbouring masses that marks a front
 _FEW_FOR_RATES = 90  # cells on an axis, below which much coarser ones give a high-order flux meaningless slow rates
 _FEW = 15  # cells on an axis, below which it is refined rather than coarsened
+# Doubling five axes or more would cost 32 times the run or more, so their grids lie closer together.
+_MANY_AXES, _FEW_OF_MANY, _CLOSE_STEP = 5, 10, 0.8
 
 
 class TensorHierarchy(GridHierarchy[AnyLevel]):
@@ -52,11 +54,8 @@ class TensorHierarchy(GridHierarchy[AnyLevel]):
 
     @property
     def most_cells(self) -> int:
-        return (
-            len(self.own.parts)
-            * self.own.space.size
-            * (2**self.own.space.ndim if _has_finer_level(self._case, self.own) else 1)
-        )
+        shape, has_finer = self.own.lattice.shape, _has_finer_level(self._case, self.own)
+        return len(self.own.parts) * math.prod(_refined(n, len(shape)) if has_finer else n for n in shape)
 
     def error(self, gap: Callable[[int, int], Array], *, erratic: bool = False) -> Array:
         if len(self.levels) == 1:
@@ -68,7 +67,9 @@ class TensorHierarchy(GridHierarchy[AnyLevel]):
         error = error + sum(gaps[:place])
         if erratic and place == 1:  # the finer level may agree by luck
             error = np.maximum(error, gaps[1] / (ratios[1] ** best - 1))
-        return error + 1.5 * sum(gaps[2:])
+        if len(gaps) > 2:  # of the axes with few cells: an eighth more than the second order implies
+            error = error + 1.125 * gaps[2] / (1 - _ratio(self.levels[3], self.levels[1]) ** -2)
+        return error
 
     @cached_property
     def geometry_error(self) -> Callable[[Array], Array | float]:
@@ -136,7 +137,15 @@ def _front_error(lattice: Lattice, masses: Array) -> Array:
 def _has_finer_level(case: Case, own: Level) -> bool:
     cheap = _CHEAP_FOR_WALLED_TABLES if own.domain.has_walls and case.terms.flux.potential.table else _CHEAP
     cheap = _CHEAP_FOR_STEPS if own.is_stepped else cheap
-    return own.lattice.size * (1 << own.lattice.ndim) <= cheap or max(own.lattice.shape) < _FEW
+    return own.lattice.size * (1 << own.lattice.ndim) <= cheap or max(own.lattice.shape) < _few(own.lattice.ndim)
+
+
+def _few(ndim: int) -> int:
+    return _FEW if ndim < _MANY_AXES else _FEW_OF_MANY
+
+
+def _refined(cells: int, ndim: int) -> int:
+    return 2 * cells if ndim < _MANY_AXES else min(2 * cells, cells + 2 * max(cells // 8, 1))
 
 
 def has_rough_start(case: Case, level: Level) -> bool:
@@ -148,19 +157,27 @@ def _levels(case: Case, own: AnyLevel, rough: bool) -> list[AnyLevel] | None:
     """Three levels from fine to coarse, `own` among them. A narrow start or a singularity can make a grid unusable.
 
     A finer grid tells most, but is affordable only for small cases. Axes with few cells cannot be coarsened either, so
-    a fourth level doubles those on the second.
+    a fourth level refines those on the second.
     """
     lattice, walled = own.lattice, own.domain.has_walls
-    candidates = []
-    if _has_finer_level(case, own):
+    candidates, few = [], _few(ndim := lattice.ndim)
+    if _has_finer_level(case, own) and ndim < _MANY_AXES:
         candidates += [
             [[_scaled(n, scale, walled) for n in lattice.shape] for scale in (top, top / 2, top / 4)] for top in (2, 4)
         ]
-    if max(lattice.shape) >= _FEW:
-        for step in (_step(case, own, rough), 0.7, 0.85):
-            shapes = [[n if n < _FEW else _scaled(n, step**k, walled) for n in lattice.shape] for k in range(3)]
-            doubled = [2 * n if n < _FEW else coarse for n, coarse in zip(lattice.shape, shapes[1], strict=True)]
-            candidates.append([*shapes, doubled] if min(lattice.shape) < _FEW else shapes)
+    elif _has_finer_level(case, own):
+        finer = [_refined(n, ndim) for n in lattice.shape]
+        coarser = [max(2 * n - fine, (n + 1) // 2) for n, fine in zip(lattice.shape, finer, strict=True)]
+        candidates += [
+            [finer, list(lattice.shape), coarser],
+            [[_refined(n, ndim) for n in finer], finer, list(lattice.shape)],
+        ]
+    if max(lattice.shape) >= few:
+        is_close = any(few <= n < _FEW for n in lattice.shape)
+        for step in (_CLOSE_STEP if is_close else _step(case, own, rough), 0.7, 0.85):
+            shapes = [[n if n < few else _scaled(n, step**k, walled) for n in lattice.shape] for k in range(3)]
+            mixed = [_refined(n, ndim) if n < few else each for n, each in zip(lattice.shape, shapes[1], strict=True)]
+            candidates.append([*shapes, mixed] if min(lattice.shape) < few else shapes)
     for shapes in candidates:
         with suppress(InputError):
             first = shapes.index(list(lattice.shape))
@@ -199,9 +216,9 @@ def _peclet(level: Level) -> Array:
 
 
 def _ratio(fine: Level, coarse: Level) -> float:
-    """Of the cell sizes, over the axes that differ."""
+    """Of the cell sizes, over the axes that differ. Between close grids, the least is the safe one."""
     ratios = [a / b for a, b in zip(fine.lattice.shape, coarse.lattice.shape, strict=True) if a > b] or [2]
-    return float(math.prod(ratios) ** (1 / len(ratios)))
+    return float(math.prod(ratios) ** (1 / len(ratios)) if fine.lattice.ndim < _MANY_AXES else min(ratios))
 
 
 def _scaled(cells: int, scale: float, walled: bool) -> int:
