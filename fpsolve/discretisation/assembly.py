@@ -137,12 +137,8 @@ class GeneratorAssembly(Assembly):
         return np.clip(shares, 0, 1)
 
     def react(self, boundary: Boundary, reactivity: Field) -> None:
-        """P is that on the face, not in the cell. So the wall's resistance 1/κ is in series with the half cell's."""
         faces = self.faces(boundary)
-        values = self.at_faces(reactivity, faces, non_negative=True)
-        on_face = faces.density_ratios(values)
-        # A drift piles the density up against a slow reaction, and the cell's mass includes that layer.
-        speeds = values * on_face / (1 + np.maximum(on_face - 1, 0) * faces.layer_shares)
+        speeds = faces.reaction_speeds(self.at_faces(reactivity, faces, non_negative=True))
         self.add_loss(faces.cells, speeds * faces.areas / self.space.volumes[faces.cells])
 
     def _layer_shares(self, boundary: Boundary, ratios: Array, resistances: Array) -> Array:

@@ -18,7 +18,14 @@ from fpsolve.fields.validation import finite_jump
 from fpsolve.fluxes.anisotropic import coupled_jumps, free_velocity
 from fpsolve.fluxes.degenerate import degenerate_axes, is_hypoelliptic
 from fpsolve.fluxes.mp5 import MP5Advection, SpecularWalls
-from fpsolve.fluxes.scharfetter_gummel import BoundaryLinks, axis_jumps, generator_of, half_cell_flux, layer_shares
+from fpsolve.fluxes.scharfetter_gummel import (
+    BoundaryLinks,
+    axis_jumps,
+    generator_of,
+    half_cell_flux,
+    half_cell_resistances,
+    layer_shares,
+)
 from fpsolve.fluxes.stream_function import WellBalancedAdvection, symplectic_matrix, well_balanced_jumps
 from fpsolve.fluxes.weak_noise import BlendedAdvection, face_rates, full_velocity
 from fpsolve.generators.domain import Domain, WallPieces
@@ -227,12 +234,12 @@ class CellCentredAssembly(GeneratorAssembly):
         self.flux, self._links = self._scheme.flux(self.sampled)
 
     def _half_cells(self, boundary: Boundary, count: int) -> tuple[Array, Array]:
-        outward, inward = half_cell_flux(self.sampled, boundary)
-        inward = np.maximum(inward, 1e-100 * outward + 1e-200)  # where there is no noise, nothing comes back
-        return outward / inward, 1 / inward
+        return half_cell_resistances(*half_cell_flux(self.sampled, boundary))
 
     def _layer_shares(self, boundary: Boundary, ratios: Array, resistances: Array) -> Array:
-        shares = layer_shares(self.sampled, boundary, np.abs(ratios - 1) / resistances)
+        sampled, lattice = self.sampled, self.sampled.lattice
+        noise = sampled.noise_scale * boundary.outermost(np.broadcast_to(sampled.noise(boundary.axis), lattice.shape))
+        shares = layer_shares(np.abs(ratios - 1) / resistances * lattice.widths_at(boundary), noise.ravel())
         return 0 * shares if boundary in self._scheme.edges else shares
 
     def fix_density(self, boundary: Boundary, density: Field | None = None) -> None:

@@ -22,7 +22,7 @@ _FLATTEST = 0.05  # the cosine between such a step and the true wall
 
 def can_cut(case: Case) -> bool:
     """Cut cells need a formula or a function, and a flux that joins only neighbours. Paths keep to whole cells."""
-    if case.inside is None or case.inside.table or case.particles or case.solver.engine:
+    if case.inside is None or case.inside.table or case.particles or case.solver.engine == "fipy":
         return False
     for terms in (part.terms for part in case.parts.values() or [case]):
         has_open_wall = any(term.boundary is INSIDE for term in terms.boundaries)
@@ -40,7 +40,7 @@ class CurvedWall:
         if self._is_cut:
             cells = self._cuts.cells
             self.inside[cells] = self._cuts.shares > 0
-            openings = self._apertures + [np.roll(each, 1, axis) for axis, each in enumerate(self._apertures)]
+            openings = self.apertures + [np.roll(each, 1, axis) for axis, each in enumerate(self.apertures)]
             self.inside[cells] &= openings.sum(axis=0).flat[cells] > 0
 
     def _contains(self, points: Sequence[Array]) -> Array:
@@ -52,7 +52,7 @@ class CurvedWall:
         return find_cuts(self._whole, self._contains)
 
     @property
-    def _face_shares(self) -> Array:
+    def face_shares(self) -> Array:
         """(2, axis, space): of each cell's low and high faces, as that cell alone has them."""
         shares = np.tile(1.0 * self.inside, (2, self._whole.ndim, 1))
         if self._is_cut:
@@ -60,22 +60,22 @@ class CurvedWall:
         return shares.reshape(2, -1, *self._whole.shape)
 
     @cached_property
-    def _apertures(self) -> Array:
+    def apertures(self) -> Array:
         """(axis, space): the open share of each cell's upper face."""
-        low, high = self._face_shares
+        low, high = self.face_shares
         apertures = np.minimum(high, [np.roll(each, -1, axis) for axis, each in enumerate(low)])
         return apertures * self._whole.open_shares(np.ones(self._whole.size, bool), np.zeros(0, int), np.zeros(0))
 
     @cached_property
     def lattice(self) -> Lattice:
-        return CutLattice.of(self._whole, self._cuts, self._apertures) if self._is_cut else self._whole
+        return CutLattice.of(self._whole, self._cuts, self.apertures) if self._is_cut else self._whole
 
     def with_apertures(self, domain: Domain) -> Domain:
         """They scale the transmissibilities, as any barriers that the domain has do."""
         if not self._is_cut:
             return domain
         lattice, (below, above) = self.lattice, self.lattice.faces
-        multipliers = lattice.on_faces(list(self._apertures))
+        multipliers = lattice.on_faces(list(self.apertures))
         is_narrowed = (multipliers < 1) & (below != above) & domain.inside[below] & domain.inside[above]
         places = np.full(len(below), np.nan)
         found = multipliers[domain.barrier_faces] > 0  # a face that is closed anyway hides no thin wall
@@ -108,12 +108,12 @@ class CurvedWall:
             self._whole,
             self._whole.open_shares(domain.inside | True, np.zeros(0, int), np.zeros(0)),
         )
-        apertures = self._apertures.copy()
+        apertures = self.apertures.copy()
         is_thin = (domain.multipliers == 0) & ~self._contains(
             lattice.between(*lattice.diamonds(domain.barrier_faces)[:2], domain.places)
         )
         apertures.flat[lattice.face_names[domain.barrier_faces[is_thin]]] = 0
-        for way, own in zip((-1, 1), self._face_shares, strict=True):
+        for way, own in zip((-1, 1), self.face_shares, strict=True):
             for axis in range(lattice.ndim):
                 turn = int(way < 0)
                 closed = (own[axis] - np.roll(apertures[axis], turn, axis)) * np.roll(has_neighbour[axis], turn, axis)

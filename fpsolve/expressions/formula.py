@@ -116,6 +116,11 @@ class Formula:
         return self._recipe
 
     @property
+    def program(self) -> tuple[Step, ...]:
+        """It is equal only for formulas that compute the same."""
+        return tuple(self._program)
+
+    @property
     def constant(self) -> float | None:
         if self.variables:
             return None

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fpsolve.fluxes.lattice_decomposition import Offset
-from fpsolve.generators.bernoulli import apply_bernoulli_weights
+from fpsolve.generators.bernoulli import bernoulli_weights
 from fpsolve.generators.generator import Generator
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array, batches
+from fpsolve.runtime.namespaces import namespace_of
 from fpsolve.subgrid import upscaled_flux
 from fpsolve.terms.sampled import SampledCoefficients
 
@@ -37,11 +38,9 @@ class BoundaryLinks(NamedTuple):
 
 def scharfetter_gummel_weights(conductance: Any, velocity: Any) -> tuple[Array, Array]:
     """The factors on the densities behind and ahead, for the conductance D / h. At D = 0 they are upwinding."""
-    forward = np.array(np.maximum(conductance, 1e-100 * np.abs(velocity)), order="C", copy=None)
-    backward = forward.copy()
+    conductance = namespace_of(conductance, velocity).maximum(conductance, 1e-100 * abs(velocity))
     with np.errstate(invalid="ignore"):
-        apply_bernoulli_weights(np.ravel(-velocity / forward), forward.reshape(-1), backward.reshape(-1))
-    return forward, backward
+        return bernoulli_weights(-velocity / conductance, conductance)
 
 
 def two_point_flux(
@@ -55,8 +54,9 @@ def two_point_flux(
     """
     with np.errstate(divide="ignore", invalid="ignore"):
         if sampled.terms.flux.is_ito:
-            differ = np.abs(there - here) > 1e-5 * here
-            mean = np.where(differ, (there - here) / np.log(there / here), (here + there) / 2)
+            xp, differ = sampled.xp, abs(there - here) > 1e-5 * here
+            ratio = xp.where(differ, there / here, 2.0)  # no 0/0, which would spoil a derivative
+            mean = xp.where(differ, (there - here) / xp.log(ratio), (here + there) / 2)
             return scharfetter_gummel_weights(mean / distance, drift - (potential_step + (there - here)) / distance)
         conductance = 2 / (1 / here + 1 / there) / distance
     return scharfetter_gummel_weights(sampled.temperature * conductance, drift - conductance * potential_step)
@@ -64,15 +64,14 @@ def two_point_flux(
 
 def axis_jumps(sampled: SampledCoefficients, advected: Collection[int], upscaled_cells: Mapping[int, Array]) -> Jumps:
     """For noise that couples no axes. The drift along `advected` axes is left to the high-order flux."""
-    lattice, jumps = sampled.lattice, {}
+    lattice, xp, jumps = sampled.lattice, sampled.xp, {}
     for axis in range(lattice.ndim):
-        noise, distances = sampled.noise(axis), lattice.distances(axis)
-        potential_step = np.roll(sampled.potential, -1, axis) - sampled.potential
+        noise, distances, potential_step = sampled.noise(axis), lattice.distances(axis), sampled.potential_step(axis)
         if axis in advected and sampled.terms.flux.is_ito:  # whose force is then part of the advection
-            potential_step = np.zeros_like(potential_step)
+            potential_step = xp.zeros_like(potential_step)
         drift = 0.0 if axis in advected else sampled.drift_to_next(axis)
-        forward, backward = two_point_flux(sampled, noise, np.roll(noise, -1, axis), potential_step, drift, distances)
-        share = sampled.domain.transmissibility[axis]
+        forward, backward = two_point_flux(sampled, noise, xp.roll(noise, -1, axis), potential_step, drift, distances)
+        share = sampled.transmissibility(axis)
         forward, backward = forward * share, backward * share
         for cells in batches(upscaled_cells.get(axis, np.zeros(0, int)), 512):
             forward.flat[cells], backward.flat[cells] = upscaled_flux(sampled, axis, cells)
@@ -84,38 +83,47 @@ def axis_jumps(sampled: SampledCoefficients, advected: Collection[int], upscaled
 def half_cell_flux(
     sampled: SampledCoefficients, boundary: Boundary, *, is_advected: bool = False
 ) -> tuple[Array, Array]:
-    """The `two_point_flux` from each centre beside a grid's side to the side itself."""
-    flux, axis, lattice = sampled.terms.flux, boundary.axis, sampled.lattice
-    offsets = boundary.side * lattice.lines[axis].widths / 2
-
-    def outermost(values: Array) -> Array:
-        return values.take(boundary.layer, axis)
-
-    here = there = outermost(sampled.noise(axis))
-    if flux.is_ito:
-        there = np.maximum(outermost(sampled.near(sampled.entry(axis, axis), axis, offsets)), 0)
-    step = outermost(sampled.near(flux.potential, axis, offsets) - sampled.potential)
-    if is_advected and flux.is_ito:
-        step = np.zeros_like(step)
-    drift = outermost(sampled.near(flux.drift[axis], axis, offsets / 2)) if flux.drift and not is_advected else 0.0
-    distance = outermost(np.abs(lattice.along(axis, offsets)) * lattice.scale(axis))
-    outward, inward = two_point_flux(sampled, here, there, step, boundary.side * drift, distance)
-    inside = outermost(sampled.domain.inside.reshape(lattice.shape))
+    """The `half_cell_weights` of each cell at the side, which are 0 outside the domain."""
+    inside = boundary.outermost(sampled.domain.inside.reshape(sampled.lattice.shape))
+    outward, inward = half_cell_weights(sampled, boundary, is_advected=is_advected)
     return np.ravel(outward * inside), np.ravel(inward * inside)
 
 
-def layer_shares(sampled: SampledCoefficients, boundary: Boundary, speeds: Array) -> Array:
-    """How deep, in cells, is the layer that a drift of these `speeds` makes beyond the last centres at a side.
+def half_cell_weights(
+    sampled: SampledCoefficients, boundary: Boundary, *, is_advected: bool = False
+) -> tuple[Array, Array]:
+    """The `two_point_flux` from each centre beside a grid's side to the side itself. They broadcast to that layer."""
+    flux, axis, lattice, xp = sampled.terms.flux, boundary.axis, sampled.lattice, sampled.xp
+    offsets = boundary.side * lattice.lines[axis].widths / 2
+    outermost = boundary.outermost
+    here = there = outermost(sampled.noise(axis))
+    if flux.is_ito:
+        there = xp.maximum(outermost(sampled.near(sampled.entry(axis, axis), axis, offsets)), 0)
+    step = outermost(sampled.near(flux.potential, axis, offsets) - sampled.potential)
+    if is_advected and flux.is_ito:
+        step = xp.zeros_like(step)
+    drift = outermost(sampled.near(flux.drift[axis], axis, offsets / 2)) if flux.drift and not is_advected else 0.0
+    distance = outermost(np.abs(lattice.along(axis, offsets)) * lattice.scale(axis))
+    return two_point_flux(sampled, here, there, step, boundary.side * drift, distance)
 
-    Its depth is 1/Pe, of which the centres miss the share 1 − (Pe/2)/sinh(Pe/2). Up to Pe = 4 that is an ordinary
-    error, which a comparison of grids shows, and so it is left out.
+
+def half_cell_resistances(outward: Array, inward: Array) -> tuple[Array, Array]:
+    """From the `half_cell_weights` to the `ratios` and `resistances` of `BoundaryFaces`."""
+    inward = namespace_of(inward).maximum(inward, 1e-100 * outward + 1e-200)  # with no noise, nothing comes back
+    return outward / inward, 1 / inward
+
+
+def layer_shares(carried: Array, noise: Array) -> Array:
+    """How deep, in cells, is the layer that a drift makes beyond the last centres at a side.
+
+    `carried` is its speed times the cells' width. The depth is 1/Pe, of which the centres miss the share
+    1 − (Pe/2)/sinh(Pe/2). Up to Pe = 4 that is an ordinary error, which a comparison of grids shows, so it is left out.
     """
-    lattice, axis = sampled.lattice, boundary.axis
-    noise = sampled.noise_scale * np.broadcast_to(sampled.noise(axis), lattice.shape).take(boundary.layer, axis).ravel()
-    carried = speeds * lattice.widths_at(boundary)
-    peclet = np.divide(carried, noise, out=np.zeros(len(noise)), where=noise > 1e-100 * carried) + 1e-100
-    seen = peclet * np.exp(-peclet / 2) / -np.expm1(-peclet)
-    return np.maximum(1 - seen / (2 / np.sinh(2)), 0) / peclet
+    xp = namespace_of(carried, noise)
+    has_noise = noise > 1e-100 * carried
+    peclet = xp.where(has_noise, carried / xp.where(has_noise, noise, 1.0), 0.0) + 1e-100
+    seen = peclet * xp.exp(-peclet / 2) / -xp.expm1(-peclet)
+    return xp.maximum(1 - seen / (2 / np.sinh(2)), 0) / peclet
 
 
 def unit_vector(lattice: Lattice, axis: int) -> Offset:

@@ -33,6 +33,10 @@ class Boundary(NamedTuple):
     def layer(self) -> int:
         return 0 if self.side < 0 else -1
 
+    def outermost(self, values: Array) -> Array:
+        """That layer of values which broadcast to a grid. It keeps its axis."""
+        return values[(slice(None),) * self.axis + (slice(1) if self.side < 0 else slice(-1, None),)]
+
 
 INSIDE = Boundary("inside", axis=-1)  # the walls within a grid
 

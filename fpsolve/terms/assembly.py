@@ -32,6 +32,12 @@ class BoundaryFaces(NamedTuple):
         """P_face / P_cell, where the outward flux is `reactivity` · P_face."""
         return self.ratios / (1 + reactivity * self.resistances)
 
+    def reaction_speeds(self, reactivity: Array) -> Array:
+        """That flux over P_cell. The wall's resistance 1/κ is in series with the half cell's."""
+        on_face = self.density_ratios(reactivity)
+        # A drift piles the density up against a slow reaction, and the cell's mass includes that layer.
+        return reactivity * on_face / (1 + (on_face - 1).clip(0) * self.layer_shares)
+
 
 class Assembly(ABC):
     """The generator of dm/dt = A m + s while its terms add to it. m holds the mass of each cell.

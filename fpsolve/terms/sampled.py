@@ -26,6 +26,10 @@ def instant(time: float) -> TimeAverage:
 
 
 class SampledCoefficients:
+    """`xp` is the array API namespace of its arrays, in which the flux is then worked out."""
+
+    xp: Any = np
+
     def __init__(self, terms: Terms, domain: Domain, average: TimeAverage) -> None:
         self.terms, self.domain, self.space, self.average = terms, domain, domain.space, average
 
@@ -42,6 +46,14 @@ class SampledCoefficients:
     def potential(self) -> Array:
         """0 outside the domain."""
         return self.at_centres(self.terms.flux.potential)
+
+    def potential_step(self, axis: int) -> Array:
+        """From each centre to the next."""
+        return self.xp.roll(self.potential, -1, axis) - self.potential
+
+    def transmissibility(self, axis: int) -> Array:
+        """The share of its rates that each cell's upper face keeps."""
+        return self.domain.transmissibility[axis]
 
     @cached_property
     def temperature(self) -> float:
@@ -68,7 +80,7 @@ class SampledCoefficients:
         if value.constant is not None:
             return self.drift(axis)
         ahead, behind = (self.near(value, axis, GAUSS * step) for step in (gaps, -np.roll(gaps, 1)))
-        return (ahead + np.roll(behind, -1, axis)) / 2
+        return (ahead + self.xp.roll(behind, -1, axis)) / 2
 
     def work(self, below: Array, above: Array) -> Array | float:
         """∫ b·dx along links of a mesh. On a surface that leaves out the normal part of b."""
@@ -103,7 +115,7 @@ class SampledCoefficients:
         values = self.at_centres(self.entry(axis, axis))
         if len(self.average) == 1:
             self._refuse(values < -1e-14 * values.max(initial=0), self.entry(axis, axis).key, "is negative")
-        return np.maximum(values, 0)
+        return self.xp.maximum(values, 0)
 
     @property
     def tensor_key(self) -> str:
@@ -147,6 +159,9 @@ class SampledCoefficients:
             points = self.centres
             points[axis] = lattice.along(axis, line.wrap(line.centres + offsets))
             values = self.at(value, points)
+        return self._or_at_centres(values, value)
+
+    def _or_at_centres(self, values: Array, value: Field) -> Array:
         return values if (finite := np.isfinite(values)).all() else np.where(finite, values, self.at_centres(value))
 
     def at(self, value: Field, points: Sequence[Array]) -> Array:
