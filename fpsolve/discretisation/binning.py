@@ -11,7 +11,7 @@ from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array, batches
 
-_BATCH = 1 << 17  # points
+_BATCH = 1 << 17  # points, or fewer if each has over 16 corners
 
 
 class Binned(NamedTuple):
@@ -24,7 +24,7 @@ class Binned(NamedTuple):
 def binned(samples: Samples, domain: Domain) -> Binned:
     space, masses, squares = domain.space, np.zeros(domain.space.size), 0.0
     centres, is_outside = space.flat_points, np.zeros(len(samples.points), bool)
-    for rows in batches(np.arange(len(samples.points)), _BATCH):
+    for rows in batches(np.arange(len(samples.points)), min(_BATCH, 16 * _BATCH >> space.ndim)):
         points = space.wrap(samples.points[rows])
         cells, shares, is_off = _on_mesh(space, points) if isinstance(space, Mesh) else _on_grid(domain.lattice, points)
         shares = shares * domain.inside[cells]

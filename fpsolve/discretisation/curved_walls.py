@@ -15,6 +15,7 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import INSIDE
 from fpsolve.runtime.arrays import Array
 
+_MOST_AXES = 4  # for cut cells. On more, most cells are cut, and each has hundreds of edges
 _SLIGHT = 1e-5  # of a face
 _NEAREST = 0.25  # of a cell's width, from a centre to a step of a staircase
 _FLATTEST = 0.05  # the cosine between such a step and the true wall
@@ -23,6 +24,8 @@ _FLATTEST = 0.05  # the cosine between such a step and the true wall
 def can_cut(case: Case) -> bool:
     """Cut cells need a formula or a function, and a flux that joins only neighbours. Paths keep to whole cells."""
     if case.inside is None or case.inside.table or case.particles or case.solver.engine == "fipy":
+        return False
+    if case.space.ndim > _MOST_AXES:
         return False
     for terms in (part.terms for part in case.parts.values() or [case]):
         has_open_wall = any(term.boundary is INSIDE for term in terms.boundaries)

@@ -64,6 +64,9 @@ class TensorHierarchy(GridHierarchy[AnyLevel]):
         ratios, best = (_ratio(*self.levels[:2]), _ratio(*self.levels[1:3])), self.own.order
         erratic = erratic or self._has_fronts
         error = richardson_error(gaps[0], gaps[1], ratios, (0.5, best), erratic=(self._rough or erratic) and place == 0)
+        if self.own.space.ndim >= _MANY_AXES and (span := math.prod(ratios)) < 3:
+            # Close grids tell their order poorly, and magnify noise. The first order over their whole span is enough.
+            error = np.minimum(error, (gaps[0] + gaps[1]) / (span - 1))
         error = error + sum(gaps[:place])
         if erratic and place == 1:  # the finer level may agree by luck
             error = np.maximum(error, gaps[1] / (ratios[1] ** best - 1))

@@ -18,6 +18,7 @@ Contains = Callable[[Sequence[Array]], Array]  # whether points lie in the domai
 
 _SHRUNK = 1 - 1e-7  # a cell's corners, so that an edge along the faces cuts nothing
 _HALVINGS = 30
+_BATCH = 1 << 21  # ends of cells' edges that are handled at once
 _LEAST_SHARE = 1e-6
 
 
@@ -38,10 +39,15 @@ class Cuts(NamedTuple):
 
 def find_cuts(lattice: Lattice, contains: Contains) -> Cuts:
     """A cell that the edge crosses twice along some axis, as a thin wall does, does not count as cut."""
-    ndim, offsets = lattice.ndim, _SHRUNK * lattice.corner_offsets
     tiles = lattice.tiles_of_cells(lattice.names)
     at_nodes = contains(tiles.nodes)
     cells = np.flatnonzero(tiles.within(np.logical_or, at_nodes) & ~tiles.within(np.logical_and, at_nodes))
+    batches = np.array_split(cells, 1 + len(cells) * lattice.ndim * 2**lattice.ndim // _BATCH)
+    return Cuts(*map(np.concatenate, zip(*(_cuts_of(lattice, contains, each) for each in batches), strict=True)))
+
+
+def _cuts_of(lattice: Lattice, contains: Contains, cells: Array) -> Cuts:
+    ndim, offsets = lattice.ndim, _SHRUNK * lattice.corner_offsets
     corners = contains(lattice.points_within(cells, offsets)).reshape(-1, *[2] * ndim)
     steps = np.array([np.diff(1 * corners, axis=1 + axis).reshape(len(cells), 1 << ndim - 1) for axis in range(ndim)])
     is_simple = steps.any(axis=(0, 2)) & (steps.max(axis=2) * steps.min(axis=2) >= 0).all(axis=0)

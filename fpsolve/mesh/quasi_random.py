@@ -20,9 +20,11 @@ def symmetric_pattern(ndim: int, count: int, *, permuted: bool = True) -> Array:
     """About `count` points in the unit cell, evenly spread along every axis, with all its reflections.
 
     A tensor grid of as many points would place a jump along an axis far less finely. If `permuted`, the axes may
-    be exchanged too.
+    be exchanged too: in any order, or beyond four axes only cyclically, since those have too many orders.
     """
-    orders = permutations(range(ndim)) if permuted else [tuple(range(ndim))]
+    axes = tuple(range(ndim))
+    orders = list(permutations(axes)) if ndim <= 4 else [axes[first:] + axes[:first] for first in axes]
+    orders = orders if permuted else [axes]
     turns = [(list(order), signs) for order in orders for signs in product((-1, 1), repeat=ndim)]
     seeds = scattered(max(1, count // len(turns)), ndim)
     seeds = (seeds.argsort(axis=None).argsort().reshape(seeds.shape) + 0.5) / (2 * seeds.size)

@@ -15,7 +15,7 @@ from fpsolve.stochastic.random_numbers import normal, splitmix
 
 MAX_DEPTH = 24  # halvings
 _TICKS = 1 << MAX_DEPTH  # in a whole step
-_SIDE, _BRIDGE = 4, 6  # where a seed's counters for its halves and for its middle begin; the first are for its noise
+_FOR_NOISE = 4  # of a seed's first counters, or one per axis if that is more; then two for its halves, and its middle's
 
 
 class StepBlock(NamedTuple):
@@ -85,6 +85,7 @@ def next_substeps(walk: Walk, chosen: Array, x: Array, longest: Array) -> Subste
     for axis in range(ndim):
         for k in range(count):
             noise[axis, k] = normal(splitmix(seeds[k], axis))
+    of_halves = max(ndim, _FOR_NOISE)
     for depth in range(MAX_DEPTH):  # one level for all, since a branch for each particle could not be predicted
         left, length, within = 0, step / (1 << depth), (_TICKS >> depth) - 1
         for k in finer:
@@ -96,9 +97,9 @@ def next_substeps(walk: Walk, chosen: Array, x: Array, longest: Array) -> Subste
         for k in finer:
             side = (ticks[k] >> (MAX_DEPTH - depth - 1)) & 1
             for axis in range(ndim):
-                bridge = normal(splitmix(seeds[k], _BRIDGE + axis))
+                bridge = normal(splitmix(seeds[k], of_halves + 2 + axis))
                 noise[axis, k] = (noise[axis, k] + (1 - 2 * side) * bridge) * 0.5**0.5
-            seeds[k], depths[k] = splitmix(seeds[k], _SIDE + side), depth + 1
+            seeds[k], depths[k] = splitmix(seeds[k], of_halves + side), depth + 1
     steps, times, tick = np.empty(count), np.empty((2, count)), step / _TICKS
     for k in range(count):
         start, steps[k] = begin + tick * ticks[k], tick * (_TICKS >> depths[k])

@@ -1,18 +1,17 @@
 """The staircase error: what comes of moving each wall, jump and thin barrier to a face of the cells."""
 
 from collections.abc import Callable
-from itertools import product
-from typing import Any
 
 import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.generators.domain import Domain
 from fpsolve.mesh.lattice import Lattice
-from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.arrays import Array, batches
 from fpsolve.subgrid.barriers import potential_between_centres
 
-_BLOCKS = 6  # per axis
+_BLOCKS = (6, 6, 6, 6, 4, 3)  # per axis, by dimension
+_BATCH = 1 << 22  # neighbours that are compared at once
 
 
 def cells_cut_by_walls(case: Case, lattice: Lattice) -> Array:
@@ -33,10 +32,7 @@ def staircase_error(case: Case, domain: Domain) -> Callable[[Array], Array | flo
     if not len(cells):
         return lambda masses: 0.0
     index = np.array(np.unravel_index(cells, lattice.shape))
-    modes: Any = ["wrap" if line.periodic else "clip" for line in lattice.lines]
-    steps = np.array(list(product((-1, 0, 1), repeat=lattice.ndim)))
-    around = np.ravel_multi_index(tuple(index[:, :, None] + steps.T[:, None]), lattice.shape, modes)
-    hosts = around[np.arange(len(cells)), potential[around].argmin(axis=1)]
+    hosts = np.concatenate([_lowest_around(domain, each) for each in batches(cells, _BATCH // 3**lattice.ndim)])
     reached = domain.inside[hosts]
     cells, hosts, index = cells[reached], hosts[reached], index[:, reached]
 
@@ -48,8 +44,19 @@ def staircase_error(case: Case, domain: Domain) -> Callable[[Array], Array | flo
     true = lattice.cell_means(lambda points, rows: weight(true_potential(points), rows), cells)
     gain = (true - weight(potential[cells, None], np.arange(len(cells)))[:, 0]) * lattice.volumes[cells]
     gain /= lattice.volumes[hosts]
-    blocks = np.ravel_multi_index(tuple(index * _BLOCKS // np.c_[list(lattice.shape)]), (_BLOCKS,) * lattice.ndim)
+    count = _BLOCKS[lattice.ndim - 1]
+    blocks = np.ravel_multi_index(tuple(index * count // np.c_[list(lattice.shape)]), (count,) * lattice.ndim)
     return lambda masses: np.array([np.abs(np.bincount(blocks, gain * frame[hosts])).sum() for frame in masses])
+
+
+def _lowest_around(domain: Domain, cells: Array) -> Array:
+    """For each, the cell with the least potential among itself and all that touch it."""
+    lattice, around = domain.lattice, np.zeros((len(cells), 1), np.int64)
+    for line, stride, index in zip(lattice.lines, lattice.strides, np.unravel_index(cells, lattice.shape), strict=True):
+        layers = index[:, None] + np.array([-1, 0, 1])
+        layers = layers % line.cells if line.periodic else layers.clip(0, line.cells - 1)
+        around = (around[:, :, None] + stride * layers[:, None]).reshape(len(cells), -1)
+    return around[np.arange(len(cells)), domain.potential[around].argmin(axis=1)]
 
 
 def barrier_shift_error(domain: Domain) -> Callable[[Array], Array | float]:
@@ -59,9 +66,9 @@ def barrier_shift_error(domain: Domain) -> Callable[[Array], Array | float]:
         return lambda masses: 0.0
     below, above, volumes, crossings = space.diamonds(faces)
     moved = (domain.places - crossings) * volumes * (1 - domain.multipliers)
-    sides = zip(space.between(below, above, 0.5), space.bounds, strict=True)
-    index = [np.clip((x - low) * _BLOCKS // (high - low or 1), 0, _BLOCKS - 1).astype(int) for x, (low, high) in sides]
-    blocks = np.ravel_multi_index(index, (_BLOCKS,) * space.ndim)
+    sides, count = zip(space.between(below, above, 0.5), space.bounds, strict=True), _BLOCKS[space.ndim - 1]
+    index = [np.clip((x - low) * count // (high - low or 1), 0, count - 1).astype(int) for x, (low, high) in sides]
+    blocks = np.ravel_multi_index(index, (count,) * space.ndim)
 
     def measure(masses: Array) -> Array:
         steps = masses[:, below] / space.volumes[below] - masses[:, above] / space.volumes[above]

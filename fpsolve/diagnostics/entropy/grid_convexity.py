@@ -12,6 +12,8 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
 from fpsolve.transport.legendre import legendre_transform
 
+_MOST_AXES = 4  # for a convex hull, whose facets grow far faster than the cells
+
 
 class GridConvexity(Convexity):
     def why_not_convex(self) -> str | None:
@@ -21,8 +23,13 @@ class GridConvexity(Convexity):
             return "a domain with a periodic axis is not convex"
         if domain.lattice.coordinates:
             return "it measures the potential's curvature only on Cartesian axes"
-        if len(domain.closed) or domain.regions.any() or (domain.has_walls and _hull_holds_walls(domain)):
+        if len(domain.closed) or domain.regions.any():
             return "the domain is not convex"
+        if domain.has_walls and not _is_box(domain):
+            if domain.space.ndim > _MOST_AXES:
+                return f"on more than {_MOST_AXES} axes, only a box is known to be convex"
+            if _hull_holds_walls(domain):
+                return "the domain is not convex"
         if len(domain.thin_barriers):
             return "a barrier is thinner than the cells, so they do not show its curvature"
         return None
@@ -58,13 +65,22 @@ class GridConvexity(Convexity):
         return self._maximise_rate(oscillation, curvature, weakest, math.log(strongest / weakest), 0.05)
 
 
-def _hull_holds_walls(domain: Domain) -> bool:
+def _mostly_inside(domain: Domain) -> tuple[Array, list[Array]]:
+    """The cells whose centres are inside, and along each axis the layers that hold any."""
     lattice = domain.lattice
-    inside = domain.inside & (lattice.volumes > lattice.in_coordinates.volumes / 2)  # so that their centres are
-    rim, grid = _rim(lattice, domain.inside), inside.reshape(lattice.shape)
-    extent = [np.unique(index) for index in np.nonzero(grid)]
-    if grid[np.ix_(*extent)].all():
-        return False  # a connected box
+    inside = domain.inside & (lattice.volumes > lattice.in_coordinates.volumes / 2)
+    return inside, [np.unique(index) for index in np.nonzero(inside.reshape(lattice.shape))]
+
+
+def _is_box(domain: Domain) -> bool:
+    """Given that it is connected."""
+    inside, extent = _mostly_inside(domain)
+    return bool(inside.reshape(domain.space.shape)[np.ix_(*extent)].all())
+
+
+def _hull_holds_walls(domain: Domain) -> bool:
+    lattice, (inside, extent) = domain.lattice, _mostly_inside(domain)
+    rim = _rim(lattice, domain.inside)
     on_sides = np.pad(np.zeros([max(n - 2, 0) for n in lattice.shape], bool), 1, constant_values=True)
     outer = np.union1d(_rim(lattice, inside), np.flatnonzero(on_sides[tuple(map(slice, lattice.shape))]))
     spanned = [axis for axis, cells in enumerate(extent) if len(cells) > 1]

@@ -116,7 +116,7 @@ def _mean_at_origin(law: Law, widths: Array) -> float:
     panels = np.append(0, np.geomspace(0.5, 280 / ndim, 12))
     depths = (panels[:-1, None] + np.diff(panels)[:, None] * (nodes + 1) / 2).ravel()
     shares = (np.diff(panels)[:, None] * weights / 2).ravel() * np.exp(-ndim * depths)
-    total = 0.0
+    total, (nodes, weights) = 0.0, leggauss(12 if ndim <= 4 else 6)  # along each side of a face
     for axis in range(ndim):
         sides = [np.ones(1) if other == axis else (nodes + 1) / 2 for other in range(ndim)]
         lengths = np.sqrt(reduce(np.add.outer, [(x * h / 2) ** 2 for x, h in zip(sides, widths, strict=True)]))

@@ -14,7 +14,7 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.problems.truncation.boxes import pilot_times
 from fpsolve.runtime.arrays import Array
 
-_FEWEST, _MOST = (24, 12, 8), (64, 24, 14)  # cells along an axis, in 2, 3 and 4 dimensions
+_FEWEST, _MOST = (24, 12, 8, 7, 6), (64, 24, 14, 10, 8)  # cells along an axis, in 2 to 6 dimensions
 _MOST_STEPS = 5000
 
 
