@@ -16,6 +16,7 @@ from fpsolve.discretisation.initial import sample_masses
 from fpsolve.discretisation.potential import sample_domain
 from fpsolve.errors import InputError, located, suggestion
 from fpsolve.problems.loading import opened
+from fpsolve.results.marginals import marginal_of
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import CORES
@@ -66,7 +67,7 @@ def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
     """
     with located("f"):
         given = None if f is None else ConvexFunction(f)
-    results = opened(a), opened(b)
+    results, of_marginals = _comparable(opened(a), opened(b))
     with located(file=" and ".join(str(each) for each in (a, b) if not isinstance(each, Result))):
         pair, names = Pair(*results), [*NAMES, "f"] if given else NAMES
         found, cells = np.empty((4, len(names), len(pair.times))), max(result.volume.size for result in results)
@@ -95,13 +96,23 @@ def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
                 found[:2, unsure, row] = bounds[:2, unsure]
     tables = (*found[:2], found[2] > 0, found[3])
     divergence, dissipation, bounded, error = (dict(zip(names, table, strict=True)) for table in tables)
-    notes = pair.notes + [
+    notes = [*of_marginals, *pair.notes] + [
         f"{name} is only a lower bound at {flags.sum()} of the times, first at t = {pair.times[flags.argmax()]:.6g}: "
         "it rests on a tail that is below the solver's round-off."
         for name, flags in bounded.items()
         if flags.any()
     ]
     return Comparison(pair.times, divergence, None if pair.reason else dissipation, bounded, pair.reason, notes, error)
+
+
+def _comparable(a: Result, b: Result) -> tuple[tuple[Result, Result], list[str]]:
+    """The two; or if one stores no density, their largest common marginal, with a note that says so."""
+    shared = [name for name, axes in a.marginals.items() if b.marginals.get(name) == axes]
+    if not shared or all(each.stored_frames if "time" in each else each.has_fields for each in (a, b)):
+        return (a, b), []
+    name = max(shared, key=lambda each: len(a.marginals[each]))
+    note = f"Only {name} is compared, since a density is not stored. Its divergences bound theirs from below."
+    return (marginal_of(a, name), marginal_of(b, name)), [note]
 
 
 def divergence(grid: GridOrMesh, p: DensityLike, q: DensityLike, f: Convex = "kl") -> float:

@@ -19,6 +19,7 @@ from fpsolve.io.files.writing import replacing, replacing_all
 from fpsolve.io.results.disk_array import DiskArray
 from fpsolve.io.results.paraview import Scene, holds_xdmf_numbers, write_vtkhdf, write_xdmf
 from fpsolve.problems.loading import opened
+from fpsolve.results.record import distinct
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
 
@@ -68,6 +69,8 @@ def export(result: Result | str | os.PathLike[str], path: str | os.PathLike[str]
 
 def _scene(result: Result) -> Scene:
     space, fields = tuple(result.space_dimensions), {}
+    if not result.has_fields:
+        raise InputError(f"this result has no field on the whole grid, since {result.why_not_stored}; export to .npz")
     for name in set(result.names()) - {"points", "cell", *result.axes}:
         fields[name] = tuple(part for part in result.dimensions(name) if part not in ("axis", "state"))
     fixed = {name: result[name] for name in sorted(fields) if fields[name] == space}
@@ -78,7 +81,7 @@ def _scene(result: Result) -> Scene:
         fixed = {f"{name}_{state}": each[k] for name, each in fixed.items() if name != "volume" for k, state in states}
         fixed["volume"] = result.volume
         moving = {f"{name}_{state}": map(itemgetter(k), each) for name, each in moving.items() for k, state in states}
-    return Scene(result.sampled_domain.space, result.time if moving else np.zeros(0), fixed, moving)
+    return Scene(result.whole_cells, result.time if moving else np.zeros(0), fixed, moving)
 
 
 def _write_vtkhdf(result: Result, path: Path) -> None:
@@ -130,6 +133,8 @@ def _write_npz(result: Result, path: Path) -> None:
     # Not np.savez, which takes names as keywords, and so fails on an axis called `file`.
     names = [*result.names(), "mesh/simplices"] if result.on_mesh else result.names()
     arrays = {name: result.sliceable(name) for name in names}
+    if not result.has_fields:
+        arrays["volume"] = distinct(result.volume)
     arrays |= {"axes": result.axes, "case": shared_case(result.attrs).text} | (
         {"states": result.states} if result.states else {}
     )

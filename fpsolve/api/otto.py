@@ -150,6 +150,8 @@ def action(result: Result | PathLike) -> float:
         return max(float(result.free_energy[0] - result.free_energy[-1]), 0.0)
     if (result.absorbing or result.has_quantity("produced")) and np.ptp(result.mass) > 1e-9 * result.mass.max():
         raise InputError("this path gains or loses mass, and only one that keeps its mass has an action")
+    if not result.stores_frames:
+        raise InputError(f"the action of this path needs every frame, but {result.why_not_stored}")
     return _action_of_frames(result)
 
 

@@ -204,9 +204,11 @@ class CaseOptions(Options):
         return {name: list(map(names.index, axes)) for name, axes in self.output.named_marginals.items()}
 
     def stores_fields_on(self, space: Space) -> bool:
-        """Whether a result on these cells has the `CONSTANT_FIELDS`. The fields of rates or of a fit need them."""
-        is_large = space.size > MANY_CELLS and not self.mesh
-        return not (self.output.density == "none" and is_large) or self.analysis.asks_for_rates or bool(self.fit)
+        """Whether a result on these cells has the `CONSTANT_FIELDS`. Rates, passage times and fits need them."""
+        if self.output.density != "none" or space.size <= MANY_CELLS or self.mesh:
+            return True
+        only_drains = not self.time and self.terms.sinks and not self.terms.has_sources
+        return bool(self.analysis.asks_for_rates or only_drains or self.fit)
 
     def depends(self, key: str, parameter: str) -> bool:
         """Whether the table under this key uses the parameter, itself or through others."""

@@ -20,13 +20,16 @@ def check_cloud(result: Result) -> Verdict:
     Both are shares of the start, so paths must also be absorbed and killed as the mass is.
     A limit is Bernstein's bound on the sampling error over all boxes and frames, and the grid's own error.
     """
-    lattice, mass, count = result.sampled_domain.lattice, result.attrs["initial_mass"], len(result.particle)
     if not result.frames_done:
         return Verdict.skipped("no frames")
+    if not result.stored_frames:
+        return Verdict.untested("the density", result.why_not_stored)
+    lattice, mass, count = result.sampled_domain.lattice, result.attrs["initial_mass"], len(result.particle)
     boxes = (lattice.ndim + math.comb(lattice.ndim, 2) * _CUTS) * (_CUTS + 1) ** 2 + lattice.ndim
     log_confidence = math.log(2 * boxes * result.frames_done / FALSE_ALARMS)  # log(2/δ), by the union bound
     worst, gone = [], np.zeros(count, bool)
-    for frame, masses in enumerate(result.masses()):
+    for frame in result.stored_frames:
+        masses = result.read_frame(frame) * result.volume
         x, masses = result.sliceable("particles")[frame], np.nan_to_num(masses).reshape(lattice.shape) / mass
         was_gone, gone = gone, np.isnan(x).all(axis=1)
         x = x[~gone]
@@ -50,7 +53,7 @@ def check_cloud(result: Result) -> Verdict:
         box = (np.abs(found - expected) / limits).argmax()
         worst.append((abs(found[box] - expected[box]), limits[box]))
     values, limits = np.array(worst).T
-    return Verdict.at_most(values, limits, result.time)
+    return Verdict.at_most(values, limits, result.time[result.stored_frames])
 
 
 def _shares(masses: Array, counts: Array, lattice: Lattice) -> Array:

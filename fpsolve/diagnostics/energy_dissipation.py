@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fpsolve.discretisation.nonlinear.free_energy import EnergyFunctional
 
 _ROUND_OFF = 1e-13
+_OF_SERIES = 1e-10  # the round-off of a stored free energy, whose parts may have cancelled
 
 
 def check_energy(result: Result) -> Verdict:
@@ -20,10 +21,13 @@ def check_energy(result: Result) -> Verdict:
         return Verdict.skipped("it needs a gradient flow with no drift, no t, and no loss or gain of mass")
     if result.frames_done < 2:
         return Verdict.skipped("too few frames")
-    energy, inside = _energy(result), result.volume.ravel() > 0
-    potential, totals, slack = np.where(inside, result.potential.ravel(), 0), [], []
     # The flows' own steps never raise it. Any other frames hold it only as well as they hold the density.
     is_exact = result.attrs["equation"] == "nonlinear" and result.attrs["method"] == "stepped"
+    if not result.stores_frames:
+        errors = _OF_SERIES * np.abs(result.free_energy).max() + np.where(is_exact, 0, result.free_energy_error)
+        return Verdict.at_most(np.diff(result.free_energy), errors[1:] + errors[:-1], result.time[1:]).from_series()
+    energy, inside = _energy(result), result.volume.ravel() > 0
+    potential, totals, slack = np.where(inside, result.potential.ravel(), 0), [], []
     for frame, error in zip(result.sliceable("density"), result.error, strict=True):
         value = energy(density := frame.ravel(), potential)
         totals.append(value.total)

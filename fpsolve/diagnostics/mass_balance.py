@@ -3,9 +3,12 @@
 A finite-volume scheme keeps the balance to round-off, whatever its cells.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from fpsolve.diagnostics.report import Verdict
+from fpsolve.results.marginals import marginal_of
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
 
@@ -17,10 +20,12 @@ def check_mass_balance(result: Result, measured: tuple[Array, Array] | None = No
     """`measured` has each frame's mass and least density, if the caller has already read them all."""
     imbalances, non_negative = list[Array](), list[Array]()
     if result.frames_done:
-        rows = ((np.sum(frame * result.volume), frame.min()) for frame in result.sliceable("density"))
-        masses, least = measured or np.array(list(rows)).T
+        masses, least = measured if measured and result.stores_frames else _measured(result)
         imbalances.append(_imbalances(result, masses))
         non_negative += [least, *_one_way_flows(result)]
+    for name in result.marginals:
+        imbalances += _marginal_imbalances(result, name)
+        non_negative += [result[each] for each in (name, f"steady_{name}") if each in result]
     if "equilibrium" in result:
         mass = result.equilibrium_mass
         imbalances.append(np.abs([np.sum(result.equilibrium * result.volume) - mass]) / (mass or 1))
@@ -36,9 +41,42 @@ def check_mass_balance(result: Result, measured: tuple[Array, Array] | None = No
     if non_negative:
         lowest = float(np.min([values.min(initial=np.inf) for values in non_negative]))
         checks["positivity"] = Verdict(lowest >= 0, lowest, 0.0)
-    if result.is_open_system and "equilibrium" in result:
+    if result.is_open_system and result.has_steady_state:
         checks["steady_balance"] = _steady_balance(result)
-    return checks
+    is_thinned = not result.stores_frames if "time" in result else not result.has_fields
+    return checks | _without_frames(result, checks) if is_thinned else checks
+
+
+def _measured(result: Result) -> tuple[Array, Array]:
+    """The mass of each frame, which is the run's own where its density is not stored; and the least densities."""
+    masses, least = np.array(result.mass), []
+    for frame in result.stored_frames:
+        density = result.read_frame(frame)
+        masses[frame] = np.sum(density * result.volume)
+        least.append(density.min())
+    return masses, np.array(least)
+
+
+def _marginal_imbalances(result: Result, name: str) -> list[Array]:
+    """A marginal holds all the mass."""
+    if not (result.frames_done and name in result):
+        return []
+    masses = result[name] * marginal_of(result, name).volume
+    return [_imbalances(result, masses.reshape(len(masses), -1).sum(axis=1))]
+
+
+def _without_frames(result: Result, checks: dict[str, Verdict]) -> dict[str, Verdict]:
+    """What is stored can show a negative density. But only a frame can show that it has none."""
+    mass, positivity = checks["mass"], checks["positivity"]
+    if "time" not in result:
+        mass = Verdict.untested("the steady state", result.why_not_stored)
+    elif not result.marginals:
+        mass = mass.from_series()
+    if positivity.passed is not False and result.stored_frames:
+        positivity = replace(positivity, details={"quantity": "the least value of the last frame or a flow"})
+    elif positivity.passed is not False:
+        positivity = Verdict.untested("the density", result.why_not_stored)
+    return {"mass": mass, "positivity": positivity}
 
 
 def _imbalances(result: Result, masses: Array) -> Array:

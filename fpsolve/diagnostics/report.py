@@ -1,7 +1,7 @@
 """The verdicts of `check`, as objects, JSON and text."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,15 @@ class Verdict:
     @classmethod
     def skipped(cls, reason: str, **details: Any) -> "Verdict":
         return cls(None, reason=reason, details=details)
+
+    @classmethod
+    def untested(cls, needs: str, why_not_stored: str, **details: Any) -> "Verdict":
+        """Of a check that applies, but `needs` what the result does not store."""
+        return cls.skipped(f"it needs {needs}, but {why_not_stored}", not_stored=True, **details)
+
+    def from_series(self) -> "Verdict":
+        """The same, marked as resting on numbers that the run measured, and that could not be recomputed."""
+        return self if self.value is None else replace(self, details=self.details | {"recomputed": False})
 
     @classmethod
     def at_most(cls, values: Array, limits: Array | float, times: Array, **details: Any) -> "Verdict":
@@ -153,6 +162,26 @@ class Report:
         return [name for name, claim in self.claims.items() if claim.passed is None]
 
     @property
+    def untested(self) -> list[str]:
+        """The names of the checks and the bounds that need what the result does not store."""
+        bounds = self.checks["kl_decay"].details.get("bounds", {}) if "kl_decay" in self.checks else {}
+        return [name for name, verdict in (self.checks | bounds).items() if verdict.details.get("not_stored")]
+
+    @property
+    def not_recomputed(self) -> list[str]:
+        """The names of the checks that rest on the run's own series, since the frames were not stored."""
+        return [name for name, verdict in self.checks.items() if verdict.details.get("recomputed") is False]
+
+    @property
+    def caveats(self) -> list[str]:
+        """Those two lists as sentences. There are none if the result stores every frame."""
+        named = {
+            "Taken from the run's own series, and not recomputed from frames": self.not_recomputed,
+            "Not tested, since the result does not store enough": self.untested,
+        }
+        return [f"{words}: {', '.join(names)}." for words, names in named.items() if names]
+
+    @property
     def exit_status(self) -> int:
         """That of the command: 1 if anything failed, or else 3 if a claim is undecided."""
         return 1 if self.failed else 3 if self.undecided else 0
@@ -183,6 +212,7 @@ class Report:
         rates = ("fitted_rate", "fitted_rate_error", "spectral_gap", "spectral_gap_error")
         best = ("best_rate", "best_rate_error", "rate_beta_always_holds") if self.best_rate is not None else ()
         names = ("passed", *rates, *best, "rate_beta_holds", "status", "frames", "checks", "claims")
+        names += ("not_recomputed", "untested") if self.caveats else ()
         return {name: json_ready(getattr(self, name)) for name in names}
 
     def __str__(self) -> str:
@@ -197,7 +227,8 @@ class Report:
             lines += [f"  {claim.verdict:<11}{printable(title)}", f"{'':<13}{claim.measured()}"]
         named = {"FAILED": self.failed, "UNDECIDED": self.undecided}
         outcome = [printable(f"{word}: {', '.join(names)}") for word, names in named.items() if names]
-        return "\n".join([*lines, "", *self.rates(), *(outcome or ["All checks passed."])])
+        success = "All checks passed that could be tested." if self.untested else "All checks passed."
+        return "\n".join([*lines, "", *self.rates(), *self.caveats, *(outcome or [success])])
 
     def rates(self) -> list[str]:
         """State the fitted and the proved rates of KL's decay.

@@ -15,13 +15,16 @@ _ROUND_OFF = 1e-9
 def check_laws(result: Result) -> dict[str, Verdict]:
     if not result.stated("analysis", "thermodynamics"):
         return {}
-    return {"first_law": _first_law(result), "second_law": _second_law(result)}
+    second = _second_law(result)
+    return {"first_law": _first_law(result), "second_law": second if result.stores_frames else second.from_series()}
 
 
 def _first_law(result: Result) -> Verdict:
     """work − heat is the change in ∫ φP. On the solver's own cells that holds to round-off."""
     if not result.has_quantity("work") or result.frames_done < 2:
         return Verdict.skipped("it needs a temperature, and two frames")
+    if not result.stores_frames:  # the run's own energy is the one from which it took the heat
+        return Verdict.untested("every frame", result.why_not_stored)
     energy, gained = np.array(list(_energies(result))), result.work - result.heat
     allowed = np.full(len(energy), _ROUND_OFF * np.abs([energy, result.work, result.heat]).max())
     if result.attrs["method"] == "refined" or any(term["term"] == "MovingWall" for term in result.described_terms):
@@ -73,5 +76,7 @@ def _second_law(result: Result) -> Verdict:
 
 
 def _entropies(result: Result) -> Array:
+    if not result.stores_frames:
+        return result.entropy
     frames = result.sliceable("density")
     return np.array([-np.sum(each * np.log(np.maximum(each, 1e-300)) * result.volume) for each in frames])

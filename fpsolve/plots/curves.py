@@ -79,7 +79,7 @@ def draw_free_energy(result: Result, panel: Axes) -> None:
 
 def draw_mass(result: Result, panel: Axes) -> None:
     panel.plot(result.time, result.mass, color="k", **frame_markers(result))
-    if "equilibrium" in result:
+    if result.has_steady_state:
         label = f"steady mass {result.equilibrium_mass:.4g}"
         panel.axhline(result.equilibrium_mass, color="k", linestyle="--", linewidth=1, label=label)
     label_time_series(panel, result, "mass" if result.is_open_system or result.reinjected else "mass that is left")

@@ -21,11 +21,13 @@ def drawings_of(result: Result, *, steady: bool | None = None) -> list[Drawing]:
     """`steady` asks for a steady state with no current, or declines it. Unasked, it stands in for missing frames."""
     drawings: list[Drawing] = []
     flows = _has_current(result)
-    if result.states and (result.frames_done or "equilibrium" in result):
+    if result.stored_frames and not result.stores_frames:
+        drawings += [partial(panels.draw_last_frame, result, view) for view in panels.views(result)]
+    if result.states and (result.stored_frames or "equilibrium" in result):
         maps = [partial(panels.draw_state, result, state) for state in range(min(len(result.states), _MOST_MODES))]
         drawings += [partial(panels.draw_states, result)] if len(result.axes) == 1 else maps
     flows_to_balance = len(result.absorbing) + result.has_quantity("steady_production")  # one alone is 0
-    if result.is_open_system and "equilibrium" in result and not result.frames_done and flows_to_balance > 1:
+    if result.is_open_system and result.has_steady_state and not result.frames_done and flows_to_balance > 1:
         drawings.append(partial(_draw_balance, result))
     if "eigenvalues" in result:
         drawings.append(partial(_draw_spectrum, result))
@@ -43,7 +45,7 @@ def drawings_of(result: Result, *, steady: bool | None = None) -> list[Drawing]:
     steady = bool((drawings or measured) and not result.frames_done) if steady is None else steady
     if flows or (steady and "equilibrium" in result):
         drawings.insert(0, partial(_draw_steady_state, result, flows))
-    if result.has_particles and len(result.axes) == 1 and result.frames_done > 1:
+    if result.has_particles and len(result.axes) == 1 and len(result.stored_frames) > 1:
         drawings.append(lambda panel: paths.draw_sample_paths(panel, result))
     return fits.drawings_of(result) + drawings + measured
 
@@ -54,7 +56,7 @@ def _has_current(result: Result) -> bool:
         # Not its peak, which is infinite where a reservoir meets a wall under a drift.
         mean = np.sum(np.linalg.norm(result.current, axis=-1) * result.volume) / result.volume.sum()
         return bool(mean > result.current_error)
-    return result.attrs["equation"] == "general" and bool(result.current.any())
+    return result.attrs["equation"] == "general" and "current" in result and bool(result.current.any())
 
 
 def _draw_balance(result: Result, panel: Axes) -> None:
@@ -80,7 +82,7 @@ def _draw_steady_state(result: Result, flows: bool, panel: Axes) -> None:
     image = panels.draw_map(panel, result, result.equilibrium, view, faint=flows)
     if flows:
         panels.draw_arrows(panel, result, result.current, view)
-    panel.figure.colorbar(image, ax=panel, label="density / its peak", shrink=0.8)
+    panel.figure.colorbar(image, ax=panel, label=f"{panels.density_label(result)} / its peak", shrink=0.8)
 
 
 def _draw_spectrum(result: Result, panel: Axes) -> None:

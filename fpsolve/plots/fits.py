@@ -15,7 +15,7 @@ def drawings_of(result: Result) -> list[Drawing]:
     if "fit_status" not in result.attrs:
         return []
     drawings = [_draw_history]
-    if result.frames_done and "fit/target" in result and result["fit/target"].any():
+    if result.stored_frames and "fit/target" in result and result["fit/target"].any():
         drawings += [_draw_curves] if len(result.axes) == 1 else [_draw_target, _draw_misfit]
     return [partial(drawing, result) for drawing in drawings]
 

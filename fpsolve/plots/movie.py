@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -21,11 +22,14 @@ from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
 
 MOST_FRAMES = 300  # longer runs are thinned evenly
+_MOST_COLUMNS = 4
 
 
 def write_movie(result: Result, time_series: Sequence[Drawing], path: Path) -> None:
     if not result.frames_done:
         raise InputError("this result has no frames to make a movie of; plot it to .png")
+    if not panels.densities(result):
+        raise InputError(f"a movie needs every frame or output.marginals, but {result.why_not_stored}; plot it to .png")
     frames = paths.even_frames(result.frames_done, MOST_FRAMES)
     speed = int(np.clip(len(frames) // 5, 2, 20))
     is_gif = path.suffix.lower() == ".gif"
@@ -70,38 +74,37 @@ def _ffmpeg() -> str:
 
 class _Scene:
     def __init__(self, result: Result, time_series: Sequence[Drawing], frames: Array) -> None:
-        self._result, self._views = result, panels.views(result)
+        self._time, self._views = result.time, panels.all_views(result)
         count = len(self._views) + len(time_series)
-        self.figure = panels.new_figure(result, 5 if count == 1 else 4.4 * count, 4.4)
-        self._panels = list(self.figure.subplots(1, count, squeeze=False)[0])
-        self._cursors, self._cloud = [], list[Artist]()
+        rows = -(-count // _MOST_COLUMNS)
+        columns = -(-count // rows)
+        self.figure = panels.new_figure(result, 5 if count == 1 else 4.4 * columns, 4.4 * rows)
+        self._panels = [self.figure.add_subplot(rows, columns, 1 + place) for place in range(count)]
+        self._cursors, self._cloud, self._artists = [], list[Artist](), list[Any]()
         for draw_series in reversed(time_series):
             draw_series(panel := self._panels.pop())
             self._cursors.append(panel.axvline(result.time[0], color="k", linewidth=0.6))
-        first = result.read_frame(0)
-        if len(result.axes) == 1:
-            panels.draw_line_viewport(self._panels[0], result, frames)
-            self._line = self._panels[0].plot(result[result.axes[0]], panels.marginal(result, first, [0]), color=BLUE)[
-                0
-            ]
-        else:
-            self._maps = [
-                panels.draw_map(p, result, first, view) for p, view in zip(self._panels, self._views, strict=True)
-            ]
-            self.figure.colorbar(self._maps[-1], ax=self._panels[-1], label="density / its peak", shrink=0.7)
+        for panel, (shown, view) in zip(self._panels, self._views, strict=True):
+            first = shown.read_frame(0)
+            if len(view) == 1:
+                panels.draw_line_viewport(panel, shown, frames)
+                self._artists += panel.plot(shown[shown.axes[0]], panels.marginal(shown, first, view), color=BLUE)
+            else:
+                self._artists.append(panels.draw_map(panel, shown, first, view))
+        if maps := [each for each, (_, view) in zip(self._artists, self._views, strict=True) if len(view) > 1]:
+            self.figure.colorbar(maps[-1], ax=maps[-1].axes, label="density / its peak", shrink=0.7)
 
     def show(self, frame: int) -> None:
-        result = self._result
-        marginals = [panels.marginal(result, result.read_frame(frame), view) for view in self._views]
-        if len(result.axes) == 1:
-            self._line.set_ydata(marginals[0])
-        else:
-            for image, values, view in zip(self._maps, marginals, self._views, strict=True):
-                image.set_array(panels.patch_values(result, panels.over_peak(values), view))
         for artist in self._cloud:
             artist.remove()
-        views = zip(self._panels, self._views, strict=True)
-        self._cloud = [artist for panel, view in views for artist in paths.draw_cloud(panel, result, frame, view)]
-        self._panels[0].set_title(f"$t$ = {result.time[frame]:.4g}")
+        self._cloud = []
+        for panel, artist, (shown, view) in zip(self._panels, self._artists, self._views, strict=True):
+            values = panels.marginal(shown, shown.read_frame(frame), view)
+            if len(view) == 1:
+                artist.set_ydata(values)
+            else:
+                artist.set_array(panels.patch_values(shown, panels.over_peak(values), view))
+            self._cloud += paths.draw_cloud(panel, shown, frame, view)
+        self._panels[0].set_title(f"$t$ = {self._time[frame]:.4g}")
         for cursor in self._cursors:
-            cursor.set_xdata([result.time[frame]] * 2)
+            cursor.set_xdata([self._time[frame]] * 2)

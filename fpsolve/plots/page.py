@@ -28,20 +28,19 @@ def write_page(result: Result, drawings: Drawings, report: Report, path: Path, *
 def _page(result: Result, drawings: Drawings, report: Report, room: float) -> str:
     frames = paths.even_frames(result.frames_done, viewer.MOST_FRAMES)
     times = result.time[frames] if len(frames) else np.zeros(0)
-    has_density = len(frames) or "equilibrium" in result
-    views = [viewer.View(result, axes, frames) for axes in panels.views(result) if has_density]
+    views = [viewer.View(shown, axes, frames) for shown, axes in panels.all_views(result)]
     time_series = [card(drawing, times) for drawing in drawings.time_series] if len(frames) > 1 else []
     others = [card(drawing) for drawing in drawings.findings]
     shared = shared_case(result.attrs)
     case = _compact(shared.text)
     taken = sum(len(each.png) for each in [*time_series, *others, *(view.card for view in views)])
     taken += sum(len(str(view.fixed)) for view in views) + len(case.encode())
-    pictures = viewer.encoded_frames(result, views, frames, room - taken)
+    pictures = viewer.encoded_frames(views, frames, room - taken)
     places = list(pictures)
     data: dict[str, Any] = {
         "palette": viewer.palette(),
         "views": [view.fixed for view in views],
-        "frames": list(pictures.values()) or [[view.encode(result.equilibrium, None) for view in views]],
+        "frames": list(pictures.values()) or [[view.encode(view.result.equilibrium, None) for view in views]],
         "times": _distinct(times[places].tolist()),
         "opening": len(places) - 1 if places and result.mass[0] == 0 else 0,  # an empty start shows nothing
         "cursors": [[each.cursor[place] for place in places] for each in time_series],
@@ -61,7 +60,7 @@ def _page(result: Result, drawings: Drawings, report: Report, room: float) -> st
     return templates.get_template("page.html").render(
         attrs=result.attrs,
         frames_done=int(result.frames_done),
-        has_particles=result.has_particles,
+        has_particles=result.has_particles and result.stores_frames,
         rows=summary_rows(result),
         report=report,
         statements=STATEMENTS,

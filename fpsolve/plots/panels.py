@@ -14,8 +14,11 @@ from fpsolve.plots.paths import draw_cloud
 from fpsolve.plots.pictures import picture
 from fpsolve.plots.style import DENSITY_COLOURS, WALL_COLOUR, with_dark_walls
 from fpsolve.results.formatting import printable
+from fpsolve.results.marginals import marginal_of
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
+
+_MOST_MARGINALS = 9
 
 
 def new_figure(result: Result, width: float, height: float) -> Figure:
@@ -42,8 +45,27 @@ def views(result: Result) -> list[tuple[int, ...]]:
     """Which marginals to show, so that every axis is in one."""
     if result.on_mesh:
         return [(0, axis) for axis in range(1, len(result.axes))]
-    by_dimension: list[list[tuple[int, ...]]] = [[(0,)], [(0, 1)], [(0, 1), (0, 2)], [(0, 1), (2, 3)]]
-    return by_dimension[len(result.axes) - 1]
+    if (ndim := len(result.axes)) == 1:
+        return [(0,)]
+    return [(axis, axis + 1) if axis + 1 < ndim else (0, axis) for axis in range(0, ndim, 2)]
+
+
+def densities(result: Result) -> list[Result]:
+    """What can be shown at every frame: the result itself; or if it lacks frames, its first few marginals."""
+    if result.stores_frames and (result.frames_done or "equilibrium" in result):
+        return [result]
+    marginals = [marginal_of(result, name) for name in list(result.marginals)[:_MOST_MARGINALS]]
+    return [each for each in marginals if each.frames_done or "equilibrium" in each]
+
+
+def all_views(result: Result) -> list[tuple[Result, tuple[int, ...]]]:
+    """Each view of each of those."""
+    return [(each, view) for each in densities(result) for view in views(each)]
+
+
+def density_label(result: Result) -> str:
+    """Of what a view shows."""
+    return "marginal density" if result.volume.ndim > 2 or result.attrs["kind"] == "marginal" else "density"
 
 
 def marginal(result: Result, density: Array, view: Sequence[int]) -> Array:
@@ -127,8 +149,7 @@ def draw_tiles(
             panel.tick_params(labelleft=False)
     for spare in grid[len(tiles) :]:
         spare.set_visible(False)
-    what = "density" if len(result.axes) == 2 or result.on_mesh else "marginal density"
-    scale = what if shares_scale else f"{what} / its peak"
+    scale = density_label(result) + ("" if shares_scale else " / its peak")
     figure.colorbar(image, ax=list(grid), label=scale, shrink=0.7, aspect=12 * rows, pad=0.02)
 
 
@@ -137,7 +158,8 @@ def draw_line_background(panel: Axes, result: Result) -> Array:
     line = result.sampled_domain.lattice.lines[0]
     if (walls := result.volume == 0).any():
         panel.stairs(walls, line.edges, fill=True, color=WALL_COLOUR, transform=panel.get_xaxis_transform())
-    panel.set(xlabel=line.name, ylabel="density $P$", xlim=line.edges[[0, -1]])
+    what = "marginal density" if result.attrs["kind"] == "marginal" else "density $P$"
+    panel.set(xlabel=line.name, ylabel=what, xlim=line.edges[[0, -1]])
     name, label = ("ends/target", "target") if "ends/target" in result else ("equilibrium", "steady state")
     if name not in result:
         return marginal(result, result.read_frame(-1), [0])
@@ -157,9 +179,24 @@ def _fit_height(panel: Axes, peaks: list[float], goal: Array) -> None:
     panel.set_ylim(0, 1.05 * min(max([later, *peaks]), 4 * later))
 
 
+def _last_or_steady(result: Result) -> tuple[str, Array]:
+    return titled_frames(result, [-1])[0] if result.stored_frames else ("steady state", result.equilibrium)
+
+
+def draw_last_frame(result: Result, view: Sequence[int], panel: Axes) -> None:
+    shown = titled_frames(result, [-1])
+    if len(view) == 1:
+        draw_curves(panel, result, shown)
+        return
+    image = draw_map(panel, result, shown[0][1], view)
+    draw_cloud(panel, result, result.frames_done - 1, view)
+    panel.figure.colorbar(image, ax=panel, label=f"{density_label(result)} / its peak", shrink=0.8)
+    panel.set_title(f"last frame, {shown[0][0]}")
+
+
 def draw_states(result: Result, panel: Axes) -> None:
     """Along the first axis: each one's density in the last frame, or else in the steady state."""
-    title, density = titled_frames(result, [-1])[0] if result.frames_done else ("steady state", result.equilibrium)
+    title, density = _last_or_steady(result)
     for name, own in zip(result.states, density, strict=True):
         panel.plot(result[result.axes[0]], marginal(result, own, [0]), label=f" {plain(name)}")
     panel.set(xlabel=result.axes[0], ylabel="density of each state", title=title, ylim=(0, None))
@@ -168,7 +205,7 @@ def draw_states(result: Result, panel: Axes) -> None:
 
 def draw_state(result: Result, state: int, panel: Axes) -> None:
     """The same as a map."""
-    title, density = titled_frames(result, [-1])[0] if result.frames_done else ("steady state", result.equilibrium)
+    title, density = _last_or_steady(result)
     panel.figure.colorbar(draw_map(panel, result, density[state], views(result)[0]), ax=panel, shrink=0.8)
     panel.set_title(f"{plain(result.states[state])}, {title}")
 

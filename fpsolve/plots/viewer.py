@@ -28,7 +28,7 @@ class View:
     """`card` is the background, which is transparent where the density shows. `fixed` is what all its frames share."""
 
     def __init__(self, result: Result, axes: tuple[int, ...], frames: Array) -> None:
-        self._result, self._axes, self.fixed = result, axes, dict[str, Any]()
+        self.result, self._axes, self.fixed = result, axes, dict[str, Any]()
         self._panel = panel = cards.new_panel(4.8, 3.4 if len(axes) == 1 else 4)
         panel.figure.patch.set_visible(False)
         panel.patch.set_visible(False)
@@ -38,18 +38,18 @@ class View:
 
     def _set_line(self, frames: Array) -> str:
         if len(frames):
-            panels.draw_line_viewport(self._panel, self._result, frames)
+            panels.draw_line_viewport(self._panel, self.result, frames)
         else:
-            panels.draw_line_background(self._panel, self._result)
+            panels.draw_line_background(self._panel, self.result)
             self._panel.set_ylim(0, None)
         if self._panel.get_legend_handles_labels()[0]:
             panels.legend_below(self._panel)
-        return f"density over {self._result.axes[0]}"
+        return f"density over {self.result.axes[0]}"
 
     def _set_map(self) -> str:
-        result, panel = self._result, self._panel
+        result, panel = self.result, self._panel
         image = panels.draw_map(panel, result, np.ones(result.volume.shape), self._axes)
-        what = "marginal density" if result.volume.ndim > 2 else "density"
+        what = panels.density_label(result)
         bar = panel.inset_axes((1.04, 0, 0.04, 1))
         panel.figure.colorbar(image, cax=bar, label=f"{what} / its peak", ticks=[0, 0.5, 1])
         image.set_visible(False)
@@ -80,19 +80,19 @@ class View:
 
     def encode(self, density: Array, frame: int | None) -> dict[str, Any]:
         """Its peak; the shades of a map; and SVG paths, by their class."""
-        values = panels.marginal(self._result, density, self._axes)
+        values = panels.marginal(self.result, density, self._axes)
         peak = panels.peak(values)
         found: dict[str, Any] = {"peak": f"{peak:.4g}", "paths": {} if frame is None else self._cloud(frame)}
         if len(self._axes) == 1:
             found["paths"]["curve"] = self._path(self._curve(values))
             return found
-        shares = panels.patch_values(self._result, values, self._axes).ravel()[self._shown] / (peak or 1)
+        shares = panels.patch_values(self.result, values, self._axes).ravel()[self._shown] / (peak or 1)
         shades = np.where(np.isnan(shares), _WALL, (shares.clip(0, 1) * (_WALL - 1)).round()).astype(np.uint8)
         return found | {"shades": _packed(np.diff(shades, prepend=np.uint8(0)))}
 
     def _curve(self, values: Array) -> Array:
         """Of cells that share a pixel, the least and the greatest, so that no peak is lost."""
-        x = self._result.sampled_domain.lattice.lines[0].centres
+        x = self.result.sampled_domain.lattice.lines[0].centres
         if len(x) <= _WIDEST_LINE:
             return np.column_stack([x, values])
         starts = np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], _WIDEST_LINE // 2)))
@@ -103,7 +103,7 @@ class View:
 
     def _cloud(self, frame: int) -> dict[str, str]:
         found = dict.fromkeys(("histogram", "trails", "dots"), "")
-        for artist in paths.draw_cloud(self._panel, self._result, frame, self._axes):
+        for artist in paths.draw_cloud(self._panel, self.result, frame, self._axes):
             if isinstance(artist, StepPatch):
                 found["histogram"] = self._path(np.asarray(artist.get_path().vertices))
             elif isinstance(artist, Line2D):
@@ -130,12 +130,13 @@ def palette() -> list[int]:
     return DENSITY_COLOURS(np.append(np.linspace(0, 1, _WALL), np.nan), bytes=True).ravel().tolist()
 
 
-def encoded_frames(result: Result, views: list[View], frames: Array, room: float) -> dict[int, list[dict[str, Any]]]:
+def encoded_frames(views: list[View], frames: Array, room: float) -> dict[int, list[dict[str, Any]]]:
     """Each view of as many of `frames` as fit in `room` bytes, by their place there; and always of the two ends."""
     made: dict[int, list[dict[str, Any]]] = {}
     for place in _farthest_first(len(frames)):
-        density = result.read_frame(frame := int(frames[place]))
-        shown = [view.encode(density, frame) for view in views]
+        frame = int(frames[place])
+        densities = {result: result.read_frame(frame) for result in {view.result for view in views}}
+        shown = [view.encode(densities[view.result], frame) for view in views]
         if (room := room - len(json.dumps(shown))) < 0 and len(made) >= 2:
             break
         made[place] = shown

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.config.schema import KEPT, SPACE, dimensions_of, marginal_name
-from fpsolve.errors import suggestion
+from fpsolve.errors import InputError, suggestion
 from fpsolve.generators.domain import Domain
 from fpsolve.generators.generator import Generator
 from fpsolve.io.files.outputs import InputFiles
@@ -105,8 +105,17 @@ class Record:
         Returns
         -------
         ndarray, shape (space)
+
+        Raises
+        ------
+        InputError
+            If the frame was not stored.
         """
-        return self.sliceable("density")[number]
+        if self.stores_frames:
+            return self.sliceable("density")[number]
+        if range(self.frames_done)[number] not in self.stored_frames:
+            raise InputError(f"the result lacks frame {number}, since {self.why_not_stored}")
+        return self["last_density"]
 
     def masses(self) -> Iterator[Array]:
         """Go through the finished frames, one at a time.
@@ -116,7 +125,8 @@ class Record:
         ndarray, shape (cell)
             The mass in each cell.
         """
-        for density in self.sliceable("density") if self.frames_done else ():
+        frames = self.sliceable("density") if "density" in self else map(self.read_frame, range(self.frames_done))
+        for density in frames:
             yield (density * self.volume).ravel()
 
     def stated(self, *keys: str) -> Any:
@@ -156,6 +166,28 @@ class Record:
     def stored_density(self) -> str:
         """Which frames of the density it holds: ``"all"``, ``"last"`` or ``"none"``."""
         return str(self.attrs.get("stored_density", "all"))
+
+    @property
+    def stores_frames(self) -> bool:
+        """Whether it holds the density of every finished frame."""
+        return self.stored_density == "all"
+
+    @property
+    def stored_frames(self) -> range:
+        """The numbers of those whose density it holds. The last frame alone comes only with the end of the run."""
+        done = int(self.frames_done)
+        if self.stored_density == "last" and done == len(self.datasets["time"]):
+            return range(done - 1, done)
+        return range(done if self.stores_frames else 0)
+
+    @property
+    def why_not_stored(self) -> str:
+        return f'output.density is "{self.stored_density}"'
+
+    @property
+    def has_steady_state(self) -> bool:
+        """Whether the run found one. Without `has_fields`, only its numbers and marginals are stored."""
+        return "equilibrium" in self or "equilibrium_error" in self
 
     @property
     def has_fields(self) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fpsolve.config.schema import SIDES
-from fpsolve.results.record import Record
+from fpsolve.results.record import Record, distinct
 from fpsolve.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def cut_sides(result: Record) -> list[str]:
 def _cuts(result: Record) -> str:
     cuts = [
         f"{name} to {_interval(low, high)}"
-        for name, (low, high) in zip(result.axes, result.sampled_domain.space.bounds, strict=True)
+        for name, (low, high) in zip(result.axes, result.whole_cells.bounds, strict=True)
         if {f"{name}_low", f"{name}_high"} & set(cut_sides(result))
     ]
     return f"{', '.join(cuts)}; the errors count the cut" if cuts else ""
@@ -65,7 +65,7 @@ def _unstated_walls(result: Record) -> str:
     shares = [np.array([result[name] for name in SIDES])] if SIDES[0] in result else []
     if "equilibrium" in result:
         shares.append(side_shares(result.equilibrium.reshape(-1, *result.volume.shape).sum(axis=0, keepdims=True)))
-    space, stated = result.sampled_domain.space, [*(result.stated("boundary") or ()), *cut_sides(result)]
+    space, stated = result.whole_cells, [*(result.stated("boundary") or ()), *cut_sides(result)]
     stated += [side for name in result.states for side in result.stated("states", name, "boundary") or ()]
     reached = [
         side.name
@@ -89,7 +89,7 @@ def _slanted_mirrors(result: Record) -> str:
     positions = [result.axes.index(name) for name in result.velocity_axes]
     if len(positions) < 2:
         return ""
-    inside = (result.volume > 0).any(axis=tuple(set(range(len(result.axes))) - set(positions)))
+    inside = (distinct(result.volume) > 0).any(axis=tuple(set(range(len(result.axes))) - set(positions)))
     if np.count_nonzero(np.diff(np.diff(inside, axis=0), axis=1)) <= _MOST_CORNERS:
         return ""
     return "a slanted wall reflects as a staircase, which also turns back motion along it; no error counts that"
@@ -108,12 +108,12 @@ def _gaussians_cut_off(result: Record) -> str:
 
 def _share_outside(result: Record, gaussian: "Gaussian") -> float:
     """By a quasi-Monte Carlo sample, which is made large only if the share is worth telling."""
-    space, root = result.sampled_domain.space, gaussian.root()
+    space, root = result.whole_cells, gaussian.root()
     if "coordinates" in result.attrs:  # in which half of a Gaussian at the origin is all of it
         return 0.0
     if space.is_surface:  # on which a Gaussian of the space around is only a shape
         return 0.0
-    is_box = not result.on_mesh and bool(result.volume.all())
+    is_box = not result.on_mesh and bool(distinct(result.volume).all())
     scores = np.abs(space.bounds.T - gaussian.mean) / np.linalg.norm(root, axis=1)
     is_within = (space.bounds[:, 0] < gaussian.mean).all() and (gaussian.mean < space.bounds[:, 1]).all()
     if is_box and is_within and sum(math.erfc(score / 2**0.5) / 2 for score in scores.flat) < NOTABLE / 2:
@@ -125,7 +125,8 @@ def _share_outside(result: Record, gaussian: "Gaussian") -> float:
     for count in (1 << 13, 1 << 16 if result.on_mesh else 1 << 19):
         points = space.wrap(gaussian.mean + ndtri(scattered(count, space.ndim)) @ root.T)
         within = points[space.contains(points)]
-        share = 1 - (space.histogram(within)[0] @ (result.volume.ravel() > 0) if len(within) else 0) / count
+        held = len(within) if is_box or not len(within) else space.histogram(within)[0] @ (result.volume.ravel() > 0)
+        share = 1 - held / count
         if share < NOTABLE / 4:
             break
     return float(share)

@@ -9,7 +9,7 @@ import numpy as np
 from fpsolve.expressions.formula import Formula
 from fpsolve.results.formatting import UNDERFLOW, error_of, printable, shown, with_error
 from fpsolve.results.measured import measured_rows
-from fpsolve.results.record import Record
+from fpsolve.results.record import Record, distinct
 from fpsolve.results.remarks import remarks
 
 _MOST_RATES = 6  # that are shown
@@ -21,7 +21,7 @@ def summary_rows(result: Record) -> dict[str, str]:
 
     Each row follows from the datasets that it is about, whatever the kind of problem.
     """
-    rows = {result.sampled_domain.space.kind: _cells(result), "noise": _noise(result)}
+    rows = {result.whole_cells.kind: _cells(result), "noise": _noise(result)}
     rows |= {"motion": _motion(result), "terms": _terms(result)}
     if "flux" in result.attrs:
         rows["flux"] = f"that for {result.attrs['flux']}"
@@ -31,6 +31,7 @@ def summary_rows(result: Record) -> dict[str, str]:
     if "growth_length" in result.attrs:
         rows["cost"] = f"{shown(result, 'cost')}, with the growth length {result.attrs['growth_length']:.6g}"
     rows["frames"] = "" if "barycentre" in result else _frames(result)
+    rows |= _stored(result)
     if result.frames_done and "error" in result:
         rows["error"] = _error(result)
         if "kl" in result:
@@ -75,6 +76,13 @@ def why_no_steady_state(result: Record) -> str:
     return "the steady state costs far more than the run; analysis.steady_state = true asks for it"
 
 
+def strongest_current(result: Record) -> float:
+    """In the steady state."""
+    if "current" in result:
+        return float(np.linalg.norm(result.current, axis=-1).max())
+    return float(result.datasets.get("strongest_current", 0))
+
+
 def _in_l1(error: float) -> str:
     return "0 in L1" if error < UNDERFLOW else f"about {error:.1e} in L1"
 
@@ -100,7 +108,7 @@ def _markup(text: str) -> str:
 
 
 def _cells(result: Record) -> str:
-    space, walls = result.sampled_domain.space, int(np.count_nonzero(result.volume == 0))
+    space, walls = result.whole_cells, 0 if distinct(result.volume).all() else int(np.count_nonzero(result.volume == 0))
     axes = (f"{name} (periodic)" if joined else name for name, joined in zip(space.names, space.periodic, strict=True))
     text = f"{space.describe()} in {', '.join(axes)}" + (f"; {walls:,} are walls" if walls else "")
     text += f"; {result.attrs['coordinates']} coordinates" if "coordinates" in result.attrs else ""
@@ -116,6 +124,26 @@ def _frames(result: Record) -> str:
         return f"{result.frames_done} of {len(planned)} are done; the run's status is {result.attrs['status']}"
     periodic = ", on the periodic state" if result.starts_periodic else ""
     return f"{result.frames_done}, from t = {result.time[0]:.6g} to {result.time[-1]:.6g}{periodic}"
+
+
+def _stored(result: Record) -> dict[str, str]:
+    """What `[output]` has kept, and what it has left out."""
+    kept = [_marginal(result, name) for name in result.marginals if name in result or f"steady_{name}" in result]
+    if result.stored_density == "last":
+        kept.insert(0, "last_density" + ("" if result.stored_frames else ", which is NaN until the run is complete"))
+    missing = []
+    if "time" in result and not result.stores_frames:
+        missing.append("the frames of the density" if result.stored_density == "none" else "the other frames")
+    if not result.has_fields:
+        missing.append("fields on the whole grid, such as the potential and the steady state")
+    return {"stored": "; ".join(kept), "omitted": ", and all other ".join(missing)}
+
+
+def _marginal(result: Record, name: str) -> str:
+    if name not in result:
+        return f"steady_{name}, to {_in_l1(result[f'steady_{name}_error'])}"
+    errors = result[f"{name}_error"][_first_resolved(result) :]
+    return f"{name}, to {_in_l1(errors.max())}" if len(errors) else name
 
 
 def _noise(result: Record) -> str:
@@ -217,7 +245,7 @@ def _steady_state(result: Record) -> dict[str, str]:
         )
         facts.append(f"{', '.join(rates)}, with {shown(result, 'steady_waiting', digits=3)} waiting")
     elif result.attrs["equation"] in ("general", "open", "at rest"):
-        strongest = np.linalg.norm(result.current, axis=-1).max()
+        strongest = strongest_current(result)
         facts.append(f"a current of up to {with_error(strongest, result.datasets.get('strongest_current_error'), 4)}")
     error = f"the density's error is {_in_l1(result.equilibrium_error)}"
     gains, losses = _gains_and_losses(result, "steady_production", "steady_outflow_", ())
@@ -272,8 +300,12 @@ def _fit(result: Record) -> dict[str, str]:
     return rows
 
 
+def _first_resolved(result: Record) -> int:
+    return int(result.frames_done > 1 and result.time[0] == 0 and has_rough_start(result))
+
+
 def _error(result: Record) -> str:
-    first = int(result.frames_done > 1 and result.time[0] == 0 and has_rough_start(result))
+    first = _first_resolved(result)
     worst = first + int(result.error[first:].argmax())
     text = f"{_in_l1(result.error[worst])} at worst (t = {result.time[worst]:.4g})"
     if result.error[worst] > 0.1 * result.mass_scales[worst]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fpsolve.diagnostics.report import Report
 from fpsolve.results.result import Result
+from fpsolve.results.summary import strongest_current
 
 _MOST_ENTRIES = 6
 
@@ -28,13 +29,13 @@ def main_figures(result: Result, report: Report | None) -> dict[str, float]:
     found |= _entry(result, "steady_mass", "steady_mass")
     if result.frames_done and "error" in result:
         found |= _last_frame(result)
-    elif "equilibrium" in result:
+    elif result.has_steady_state:
         found |= _steady_moments(result)
     for name in sorted(result.names()):
         if name.startswith("steady_outflow_"):
             found |= _entry(result, name, name)
-    if "current" in result and result.attrs["equation"] == "general":
-        found["current"] = np.linalg.norm(result.current, axis=-1).max()
+    if result.attrs.get("equation") == "general":
+        found["current"] = strongest_current(result)
         found["current_error"] = result.datasets.get("strongest_current_error")
     for name in ("spectral_gap", "fitted_rate"):
         if name not in found:  # a fit may have a parameter called rate

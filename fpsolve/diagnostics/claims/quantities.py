@@ -43,6 +43,8 @@ class Quantities:
     ----------
     series, constants
         By name, what works each one out.
+    not_stored
+        Those among them that need fields which the result has left out.
     """
 
     def __init__(self, result: Result) -> None:
@@ -68,6 +70,9 @@ class Quantities:
             self.constants["gap"] = self._gap
         if result.has_quantity("best_rate"):
             self.constants["best_rate"] = lambda: Quantity(result.best_rate, result.best_rate_error, least=0)
+        needs_more = [] if result.has_fields else ["gap"]
+        needs_more += [] if (result.has_fields if self._prefix else result.stores_frames) else ["chi2", "w2"]
+        self.not_stored = {name for name in needs_more if name in self.series | self.constants}
 
     def _stored(self, dataset: str) -> Quantity:
         result = self._result

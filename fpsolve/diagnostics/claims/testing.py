@@ -44,6 +44,8 @@ class ClaimTester:
             raise InputError(
                 f"'{name}' is no quantity, observable or parameter; {suggestion(name, [*known, *self._parameters])}"
             )
+        for name in sorted(self._quantities.not_stored & {each.removesuffix("0") for each in claim.variables}):
+            raise InputError(f"'{name}' is worked out from fields on the whole grid, but {self._result.why_not_stored}")
         return claim
 
     def __call__(self, text: str) -> Claim:
@@ -113,7 +115,7 @@ def with_cells(result: Result, claim: Claim) -> Claim:
     """With those that would decide it."""
     if claim.refinement == 1:
         return claim
-    space = result.sampled_domain.space
+    space = result.whole_cells
     factor = claim.refinement ** (space.dimension if result.on_mesh else 1)
     counts = (count * factor for count in space.shape)
     return replace(claim, cells=tuple(int(float(f"{math.ceil(1.05 * count):.2g}")) for count in counts))

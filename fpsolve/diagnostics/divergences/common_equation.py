@@ -28,6 +28,8 @@ _SAME = 1e-6
 
 def why_no_identity(result: Result) -> str | None:
     """What keeps this result from the dissipation identity, whatever it is compared with."""
+    if result.attrs["kind"] == "marginal":
+        return "is known only by a marginal, which follows no equation of its own"
     if "equation" not in result.attrs:
         return f"is a {result.attrs['kind']}, which follows no equation"
     if result.attrs["equation"] == "nonlinear":

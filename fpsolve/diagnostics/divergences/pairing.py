@@ -29,9 +29,11 @@ class Operand:
 
     def __init__(self, name: str, result: Result, target: Result) -> None:
         self.name, self.result, self.is_steady = name, result, "time" not in result
+        if result.stored_density == "none" and not (self.is_steady and result.has_fields):
+            raise InputError(f"{name} stores no density, since {result.why_not_stored}, and they share no marginal")
         if self.is_steady and "equilibrium" not in result:
             raise InputError(f"{name} has neither frames nor a steady state")
-        if not (self.is_steady or result.frames_done):
+        if not (self.is_steady or result.stored_frames):
             raise InputError(f"{name} has no finished frames")
         self._order = [0] if result.on_mesh else [result.axes.index(axis) for axis in target.axes]
         self.domain = _transposed(result.sampled_domain, self._order)
@@ -81,9 +83,10 @@ class Operand:
     @cached_property
     def _tails(self) -> Uniformisation | None:
         result, generator = self.result, self.result.reversible_generator
-        if not (generator and (result.time[0] == 0 or "ends/initial" in result)):
+        has_start = result.time[0] == 0 and 0 in result.stored_frames
+        if not (generator and (has_start or "ends/initial" in result)):
             return None
-        start = self._read(0) if result.time[0] == 0 else self._scaled(result["ends/initial"], "its start")
+        start = self._read(0) if has_start else self._scaled(result["ends/initial"], "its start")
         return Uniformisation(generator, start.ravel())
 
     @cached_property
@@ -91,7 +94,12 @@ class Operand:
         """The cells to which noise takes some mass at once."""
         domain, cells = self.domain, self.domain.inside & self._spreads
         if self._spreads and domain.has_walls and not self.result.is_open_system:
-            cells &= domain.region_totals(self._read(0).transpose(self._order).ravel()) > 0
+            cells &= (
+                domain.region_totals(
+                    self._read(min(self.result.stored_frames, default=0)).transpose(self._order).ravel()
+                )
+                > 0
+            )
         return self.regrid.covered(cells)
 
 
@@ -160,10 +168,14 @@ class Pair:
                 self.notes.append(f"{side.name} has no frames, so its steady state stands for it.")
             elif (done := side.result.frames_done) < (planned := len(side.result.datasets["time"])):
                 self.notes.append(f"{side.name} is not complete: {done} of its {planned} frames are done.")
-        moving = [side.result.time for side in self.sides if not side.is_steady]
+            elif not side.result.stores_frames:
+                self.notes.append(f"{side.name} stores only its last frame.")
+        moving = [side.result.time[side.result.stored_frames] for side in self.sides if not side.is_steady]
+        firsts = np.array([side.result.stored_frames.start for side in self.sides])
         if len(moving) < 2:
             times = moving[0] if moving else np.array([np.inf])
-            return times, np.where([side.is_steady for side in self.sides], 0, np.arange(len(times))[:, None])
+            rows = np.arange(len(times))[:, None]
+            return times, np.where([side.is_steady for side in self.sides], 0, firsts + rows)
         ours, theirs = moving
         nearest = np.searchsorted((theirs[:-1] + theirs[1:]) / 2, ours)
         gaps = np.diff(ours, append=np.inf)
@@ -173,7 +185,7 @@ class Pair:
             raise InputError("no two frames are at the same time: A has {}, and B has {}".format(*spans))
         if len(shared) < max(len(ours), len(theirs)):
             self.notes.append(f"They share {len(shared)} of their times; A has {len(ours)}, and B has {len(theirs)}.")
-        return ours[shared], np.column_stack([shared, nearest[shared]])
+        return ours[shared], firsts + np.column_stack([shared, nearest[shared]])
 
     def _why_no_identity(self) -> str | None:
         for side in self.sides:

@@ -106,7 +106,9 @@ def overall(bounds: dict[str, Bound]) -> Verdict:
     verdicts = {key: bound.verdict for key, bound in bounds.items()}
     applying = {key: verdict for key, verdict in verdicts.items() if verdict.passed is not None}
     if not applying:
-        return Verdict.skipped("no theorem applies", rate=None, prefactor=None, theorem=None, bounds=verdicts)
+        is_untested = any(verdict.details.get("not_stored") for verdict in verdicts.values())
+        reason = "no theorem can be tested on what is stored" if is_untested else "no theorem applies"
+        return Verdict.skipped(reason, rate=None, prefactor=None, theorem=None, bounds=verdicts)
     top = max(verdict.rate for verdict in applying.values())
     fastest = next(key for key, verdict in applying.items() if verdict.rate >= _TIE * top)
     shown = next((verdict for verdict in applying.values() if not verdict.passed), applying[fastest])

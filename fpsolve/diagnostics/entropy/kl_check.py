@@ -29,34 +29,39 @@ from fpsolve.runtime.arrays import Array
 from fpsolve.stationary.spectral_gap import RELATIVE_ERROR, spectral_gap
 
 _CONVEXITY = {"grid": GridConvexity, "mesh": MeshConvexity}
+_MOST_NOISE = 1e-6  # in KL
 
 
 @np.errstate(invalid="ignore", over="ignore")  # a damaged frame fails its checks
 def check_kl(result: Result, claim: float | None, *, in_full: bool) -> Report:
-    """The checks on KL, and the mass balance. The transport inequalities and the rates' errors need `in_full`."""
-    domain, beta = gibbs_domain(result), math.sqrt(result.attrs["temperature"]) or None
-    gap, checks = estimate_gap(result, domain, with_error=in_full), without_kl("too few frames")
+    """The checks on KL, and the mass balance. The transport inequalities and the rates' errors need `in_full`.
+
+    Where the frames are not stored, the run's own series stand in for them as far as they can.
+    """
+    domain, beta = gibbs_domain(result) if result.has_fields else None, math.sqrt(result.attrs["temperature"]) or None
+    gap, checks = estimate_gap(result, domain, with_error=in_full) if domain else None, without_kl("too few frames")
     known = Report({}, beta=beta, **_named("spectral_gap", gap))
-    if not (result.frames_done and 0 < np.sum(result.equilibrium * result.volume) < np.inf):
+    if not result.frames_done or (domain and not 0 < np.sum(result.equilibrium * result.volume) < np.inf):
         return replace(known, checks=check_mass_balance(result) | checks)
 
-    history = KLHistory.of(result, domain)
-    checks = check_mass_balance(result, (history.mass, history.min_density)) | checks | {"pinsker": _pinsker(history)}
+    history = KLHistory.of(result, domain) if domain and result.stores_frames else KLHistory.stored(result)
+    balance, checks["pinsker"] = check_mass_balance(result, (history.mass, history.min_density)), _pinsker(history)
     if result.frames_done == 1:
-        return replace(known, checks=checks, curves=_curves(history, {}))
+        return replace(known, checks=balance | _marked(result, checks), curves=_curves(history, {}))
 
     # A Markov chain obeys the discrete identities exactly. Any other solution does so to its error.
     slack = np.zeros(len(history.kl)) if result.attrs["method"] == "exponential" else history.kl_error
-    step_slack = history.kl_noise[1:] + 1e-9 * history.kl[1:] + slack[1:] + slack[:-1]
+    step_slack = history.kl_noise[1:] + 1e-9 * history.kl[1:] + slack[1:] + slack[:-1] + _unseen_noise(result, history)
     checks["kl_monotone"] = _kl_falls(history, step_slack)
     checks["energy_monotone"] = _free_energy_falls(result, history, step_slack)
     bounds, of_transport = _from_convexity(result, domain, history, with_transport=in_full)
     is_reversible = result.attrs["equation"] != "general"
-    if is_reversible:
+    if is_reversible and domain and result.stores_frames:
         checks["dissipation"] = check_dissipation(result, domain, history, step_slack)
         bounds["spectral"] = _spectral(result, history, gap, slack)
     else:
-        checks["dissipation"] = Verdict.skipped("it needs detailed balance on the stored grid")
+        unbalanced = Verdict.skipped("it needs detailed balance on the stored grid")
+        checks["dissipation"] = Verdict.untested("every frame", result.why_not_stored) if is_reversible else unbalanced
         bounds["spectral"] = Bound(checks["dissipation"])
     checks |= of_transport | {"kl_decay": decay_bounds.overall(bounds)}
 
@@ -69,23 +74,36 @@ def check_kl(result: Result, claim: float | None, *, in_full: bool) -> Report:
     fitted = fitted_rate(history)
     if fitted and not gap:
         fitted = without_gap(fitted, history)
-    elif fitted and gap and in_full:
-        rate = fitted.value  # without detailed balance, a slower mode after the last frame cannot be ruled out
-        fitted = against_gap(fitted, gap, lambda: not is_reversible or has_slower_mode(result, domain, history, rate))
+    elif fitted and gap and domain and in_full:
+        # Without detailed balance or the frames, a slower mode after the last frame cannot be ruled out.
+        rate, is_unknown = fitted.value, not (is_reversible and result.stores_frames)
+        fitted = against_gap(fitted, gap, lambda: is_unknown or has_slower_mode(result, domain, history, rate))
+    checks = balance | _marked(result, checks)
     return replace(known, checks=checks, curves=_curves(history, bounds), **_named("fitted_rate", fitted))
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def check_h_theorem(result: Result, claim: float | None) -> Report:
     """What is left of the KL check where the equation has states; or is nonlinear, but keeps the Gibbs state."""
-    history = KLHistory.stored(result) if result.states else KLHistory.of(result, result.sampled_domain)
+    can_measure = result.stores_frames and not result.states
+    history = KLHistory.of(result, result.sampled_domain) if can_measure else KLHistory.stored(result)
     is_exact = result.attrs["method"] == "exponential" if result.states else not is_refined(result)
     slack = history.kl_noise + (0 if is_exact else history.kl_error)
     claimed, fitted = claimed_bound(history, claim), fitted_rate(history)
-    checks = {"kl_monotone": _kl_falls(history, slack[1:] + slack[:-1]), "pinsker": _pinsker(history)}
+    falls = _kl_falls(history, slack[1:] + slack[:-1] + _unseen_noise(result, history))
     rates = _named("fitted_rate", fitted and without_gap(fitted, history))
-    checks |= {"claimed_rate": claimed.verdict} | _best_rate(result, history, bounds := {"claimed": claimed})
-    return Report(checks, curves=_curves(history, bounds), claims=_claims(claimed), **rates)
+    checks = {"kl_monotone": falls, "pinsker": _pinsker(history), "claimed_rate": claimed.verdict}
+    checks |= _best_rate(result, history, bounds := {"claimed": claimed})
+    return Report(_marked(result, checks), curves=_curves(history, bounds), claims=_claims(claimed), **rates)
+
+
+def _marked(result: Result, checks: dict[str, Verdict]) -> dict[str, Verdict]:
+    return checks if result.stores_frames else {name: verdict.from_series() for name, verdict in checks.items()}
+
+
+def _unseen_noise(result: Result, history: KLHistory) -> Array | float:
+    """For each step. Only a frame shows what the solver's noise adds to KL where the potential is high."""
+    return 0.0 if result.stores_frames else np.fmin(history.kl_estimate[1:], _MOST_NOISE)
 
 
 def _claims(claimed: Bound) -> dict[str, Claim]:
@@ -119,21 +137,27 @@ def _free_energy_falls(result: Result, history: KLHistory, slack: Array) -> Verd
 
 
 def _from_convexity(
-    result: Result, domain: Domain, history: KLHistory, *, with_transport: bool
+    result: Result, domain: Domain | None, history: KLHistory, *, with_transport: bool
 ) -> tuple[dict[str, Bound], dict[str, Verdict]]:
     """The bounds of Bakry–Émery and Holley–Stroock, and the transport inequalities."""
+
+    def all_as(verdict: Verdict) -> tuple[dict[str, Bound], dict[str, Verdict]]:
+        bounds = dict.fromkeys(("bakry_emery", "holley_stroock"), Bound(verdict))
+        return bounds, dict.fromkeys(TRANSPORT_INEQUALITIES, verdict)
+
+    if result.attrs["equation"] != "gradient":
+        return all_as(Verdict.skipped("it needs a potential with constant noise, and no drift, mobility or jumps"))
+    if domain is None:
+        return all_as(Verdict.untested("the potential", result.why_not_stored))
     convexity = _CONVEXITY[domain.space.kind](domain)
-    reason: str | None = "it needs a potential with constant noise, and no drift, mobility or jumps"
-    if result.attrs["equation"] == "gradient":
-        reason = convexity.why_not_convex()
-    if reason or (curvature := convexity.least_curvature()) is None:
-        skipped = Verdict.skipped(reason or "too few cells to measure the curvature")
-        bounds = dict.fromkeys(("bakry_emery", "holley_stroock"), Bound(skipped))
-        return bounds, dict.fromkeys(TRANSPORT_INEQUALITIES, skipped)
+    if (reason := convexity.why_not_convex()) or (curvature := convexity.least_curvature()) is None:
+        return all_as(Verdict.skipped(reason or "too few cells to measure the curvature"))
     bounds = {
         "bakry_emery": decay_bounds.bakry_emery_bound(history, curvature),
         "holley_stroock": decay_bounds.holley_stroock_bound(history, convexity, curvature),
     }
+    if not result.stores_frames:
+        return bounds, all_as(Verdict.untested("every frame", result.why_not_stored))[1]
     return bounds, check_transport_inequalities(result, history, curvature) if with_transport else {}
 
 

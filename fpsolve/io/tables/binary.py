@@ -35,11 +35,15 @@ def read_frame(path: Path, given: TableFile) -> tuple[Lattice | Mesh, Array, str
         with open_hdf5(path) as file:
             if file.attrs.get("format_version") != FORMAT_VERSION:
                 raise InputError("this HDF5 file is not a result of this version of fpsolve")
-            name = given.column or ("density" if "density" in file else "equilibrium")
+            name = given.column or ("density" if "time" in file else "equilibrium")
             known = [each for each in ("density", "equilibrium", "potential") if each in file]
+            is_thinned = name == "density" and "time" in file and "density" not in file
+            if is_thinned:
+                _require_last_frame(file, given)
+                known.append(name := "last_density")
             if name not in known:
                 raise InputError(f"the result has no '{name}'; {suggestion(str(name), known)}", "column")
-            if name != "density" and (given.frame is not None or given.time is not None):
+            if name != "density" and not is_thinned and (given.frame is not None or given.time is not None):
                 raise InputError(f"the result's {name} has no frames")
             if "states" in file.attrs:
                 raise InputError("the result has a density for each state; in Python, give one of those as an array")
@@ -52,6 +56,15 @@ def read_frame(path: Path, given: TableFile) -> tuple[Lattice | Mesh, Array, str
         raise
     except (OSError, KeyError, ValueError, IndexError, RuntimeError):
         raise InputError("it is not an HDF5 result, or it is damaged") from None
+
+
+def _require_last_frame(file: Any, given: TableFile) -> None:
+    if "last_density" not in file:
+        raise InputError('the result stores no frame, since its output.density is "none"')
+    if file["frames_done"][()] < (count := len(file["time"])):
+        raise InputError("this run is unfinished, and stores only its last frame")
+    if _frame(file, given) != count - 1:
+        raise InputError('the result stores only its last frame, since its output.density is "last"')
 
 
 def _frame(file: Any, given: TableFile) -> int:

@@ -23,7 +23,7 @@ _WHY_NO_KL = {
 
 def check_linear(result: Result, claim: float | None, *, in_full: bool = True) -> Report:
     """Unless `in_full`, it is only as much as a figure needs."""
-    has_kl = "equilibrium" in result and result.attrs["equation"] not in _WHY_NO_KL
+    has_kl = result.has_steady_state and result.attrs["equation"] not in _WHY_NO_KL
     if has_kl and result.states:
         from fpsolve.diagnostics.entropy.kl_check import check_h_theorem
 

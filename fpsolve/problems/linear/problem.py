@@ -83,7 +83,7 @@ class Evolution(SteadyState):
             return density_drawings(result, report, [mass, flows], leading=2)
         if result.absorbing:
             return density_drawings(result, report, [flows, mass])
-        if not ("kl" in result and "equilibrium" in result and result.frames_done):
+        if not ("kl" in result and result.has_steady_state and result.frames_done):
             return density_drawings(result, report, [])
         if report is None:
             report = check_linear(result, result.attrs.get("claimed_rate"), in_full=False)

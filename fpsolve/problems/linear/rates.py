@@ -52,6 +52,8 @@ def analyse(case: Case, hierarchy: Hierarchy) -> Answers:
 
 def _offers_passages(case: Case, own: LinearLevel) -> bool:
     terms = case.terms
+    if not case.stores_fields_on(own.space):
+        return False
     if terms.has_sources:
         return not case.time and bool(own.scheme.linear(own.domain.inside).loss_rates().any())
     only_absorbs = bool(terms.sinks) and all(isinstance(term, Absorbing) for term in terms.sinks)
