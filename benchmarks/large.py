@@ -103,7 +103,7 @@ def _term(problem: Problem) -> float:
     domain = LinearLevel(case, case.space).domain
     chain = gradient_generator(domain)
     assert chain
-    series, spent = chebyshev.Chebyshev(chain, None, lean=chain.size > machine.LARGE), list[float]()
+    series, spent = chebyshev.Chebyshev(chain, None), list[float]()
     recurrence = series.recurrence()
     add_terms = recurrence.add_terms
 

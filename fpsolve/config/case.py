@@ -14,15 +14,17 @@ from fpsolve.config.parameters import bind, resolve
 from fpsolve.config.states import shared_equation
 from fpsolve.errors import InputError, located
 from fpsolve.runtime.arrays import Array
-from fpsolve.runtime.machine import LARGE, require_memory
+from fpsolve.runtime.machine import require_memory
 
 MAX_CELLS = 500_000_000  # so that 32 bits number the faces
 
 
 def working_memory(shape: tuple[int, ...], *, is_plain: bool = False) -> float:
-    """Bytes that a run on this many cells takes, without its frames. A plain one has only a potential and a noise."""
-    cells, usual = math.prod(map(float, shape)), 300 + 60 * len(shape)
-    return max(min(cells, LARGE) * usual, cells * (80 + 20 * len(shape))) if is_plain else cells * usual
+    """The fewest bytes with which a run on this many cells can go, without its frames. It takes more if they are free.
+
+    A plain one has only a potential and a noise.
+    """
+    return math.prod(map(float, shape)) * (120 + 10 * len(shape) if is_plain else 300 + 60 * len(shape))
 
 
 def _until_last_trial(options: Mapping[str, Any]) -> Time | None:

@@ -16,8 +16,9 @@ from fpsolve.fluxes.scharfetter_gummel import axis_jumps, generator_of
 from fpsolve.generators.generator import Generator
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import INSIDE
-from fpsolve.runtime.arrays import Array, first_two_moments, kernel
+from fpsolve.runtime.arrays import Array, kernel
 from fpsolve.runtime.elementary import log_in_place
+from fpsolve.runtime.passes import first_two_moments
 from fpsolve.terms.absorbing import Absorbing
 from fpsolve.terms.drift_diffusion import DriftDiffusion
 from fpsolve.terms.kramers import Kramers

@@ -21,6 +21,7 @@ from fpsolve.mesh.rebinning import Rebinning
 from fpsolve.mesh.space import Boundary, Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.namespaces import namespace_of
+from fpsolve.runtime.passes import elementwise, in_slabs, reduced, scale
 from fpsolve.terms.sampled import GAUSS
 
 _NEXT_TO_NONE = 1e-6
@@ -57,10 +58,10 @@ def sample_masses(
             masses = binned(density.samples, domain).masses
         else:
             masses = _point(np.array(density.point), domain, smooth_point, nodes)
-        kept = masses * domain.inside
-        if not kept.sum() > _NEXT_TO_NONE * masses.sum():
+        kept = elementwise(np.multiply, masses, domain.inside) if domain.has_walls else masses
+        if not (total := reduced(np.add, kept)) > _NEXT_TO_NONE * (total if kept is masses else masses.sum()):
             raise InputError("has next to no mass in the domain: it lies outside, on walls, or between cell centres")
-    return kept / kept.sum()
+    return elementwise(np.divide, kept, total)
 
 
 def shared_out(starts: Sequence[Array], shares: Sequence[Field | None], space: Space, end: str = "initial") -> Array:
@@ -152,9 +153,11 @@ def gaussian_profile(gaussian: Gaussian, space: Space, points: Sequence[Array]) 
 
 
 def _gaussian(gaussian: Gaussian, domain: Domain, nodes: Sequence[Array] | None) -> Array:
-    values = gaussian_profile(gaussian, domain.space, domain.space.centres).ravel()
-    if (values * domain.inside).max() > _NEXT_TO_NONE:
-        return values * domain.space.volumes
+    values = elementwise(
+        lambda *points: gaussian_profile(gaussian, domain.space, points), *domain.space.centres
+    ).ravel()
+    if max(in_slabs(lambda own, inside: (own * inside).max(), values, domain.inside)) > _NEXT_TO_NONE:
+        return scale(values, domain.space.volumes)
     # No centre lies under the peak. Either it is far narrower than a cell, or it is not in the domain.
     return _point(np.array(gaussian.mean), domain, False, nodes)
 

@@ -51,12 +51,13 @@ def sample_domain(case: Case, space: Space, times: Sequence[float] = (0.0,), *, 
             for time in times:
                 has_moved = np.isinf(given.at_points(space.centres, time).ravel()) != np.isinf(potential)
                 refuse_where(inside & has_moved, space, "walls cannot move, but one does")
-        potential[~inside] = np.inf
-        refuse_where(np.isnan(potential), space, "is not a number")
-        refuse_where(potential == -np.inf, space, "is -inf")
-        if potential.min() == np.inf:
-            raise InputError("is inf everywhere, which leaves no domain")
+        if wall:
+            potential[~inside] = np.inf
         domain = Domain(space, potential, terms.flux.temperature)
+        if not np.isfinite(domain.floor):
+            refuse_where(np.isnan(potential), space, "is not a number")
+            refuse_where(potential == -np.inf, space, "is -inf")
+            raise InputError("is inf everywhere, which leaves no domain")
         if any(space.periodic) and not given.table:
             for time in times if given.depends_on_time else times[:1]:
                 _check_seams(terms, domain.lattice, domain.inside, time)

@@ -4,22 +4,24 @@ from functools import lru_cache
 
 import numpy as np
 
-from fpsolve.runtime.arrays import Array, kernel
+from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.passes import sum_ranges
 
 GREATEST_L1 = 2.0  # the L1 distance of densities with no overlap
 
 
 def l1_distance(a: Array, b: Array) -> Array:
     """The L1 distance of masses (frame, cell)."""
-    return _distances(np.ascontiguousarray(a), np.ascontiguousarray(b))
+    a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
+    return sum_ranges(lambda cells: _distances(a, b, cells.start, cells.stop), a.shape[1])
 
 
 @kernel
-def _distances(a: Array, b: Array) -> Array:
+def _distances(a: Array, b: Array, begin: int, end: int) -> Array:
     sums = np.empty(len(a))
     for frame in range(len(a)):
         total = 0.0
-        for i in range(a.shape[1]):
+        for i in range(unsigned(begin), unsigned(end)):
             total += abs(a[frame, i] - b[frame, i])
         sums[frame] = total
     return sums

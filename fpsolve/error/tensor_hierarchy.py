@@ -17,6 +17,7 @@ from fpsolve.levels.level import AnyLevel, Level
 from fpsolve.mesh.interpolation import Interpolator
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import in_slabs
 from fpsolve.subgrid import staircase_error
 
 _CHEAP = 20_000  # cells, up to which a grid twice as fine is solved as well
@@ -214,8 +215,12 @@ def _peclet(level: Level) -> Array:
     start, potential = (
         each.reshape(level.space.shape) for each in (level.summed(level.start[None]), level.domain.potential)
     )
-    steps = (np.abs(np.diff(potential, axis=axis)) * np.delete(start, -1, axis) for axis in range(start.ndim))
-    return np.array([step.sum() for step in steps]) / level.domain.temperature
+    means = []
+    for axis in range(start.ndim):
+        below, above = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+        faces = potential[below], potential[above], start[below]
+        means.append(sum(in_slabs(lambda low, high, masses: (np.abs(high - low) * masses).sum(), *faces)))
+    return np.array(means) / level.domain.temperature
 
 
 def _ratio(fine: Level, coarse: Level) -> float:

@@ -19,6 +19,7 @@ from fpsolve.fields.table import Table
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import assign, elementwise, is_large
 
 _CHECKED_CELLS = 4096  # at whose centres a trace is compared with its function
 _FINER = 1.2  # points of a table per cell, from which on it has more to tell than the cells
@@ -114,7 +115,8 @@ class Field(ABC):
         ndarray
             A new flat array.
         """
-        return space.taken_inside(self.at_points(space.centres), self.at_points).flatten()
+        values = space.taken_inside(self.at_points(space.centres), self.at_points)
+        return assign(np.empty(values.shape, values.dtype), values).ravel()
 
     def gradient(self, points: Sequence[Array], time: float = 0.0, *, step: float = 1e-6) -> list[Array]:
         """Its gradient ∇f.
@@ -195,7 +197,11 @@ class FormulaField(Field):
         self.may_jump, self.may_kink = formula.may_jump, formula.may_kink
 
     def __call__(self, points: Sequence[Array], time: Any = 0.0) -> Array:
-        values = self.expression({"t": time, **dict(zip(self._names, points, strict=False))})
+        given = {"t": time, **dict(zip(self._names, points, strict=False))}
+        used = {name: given[name] for name in self.expression.variables if name in given}
+        if used and is_large(np.broadcast(*used.values()).size):
+            return elementwise(lambda *slabs: self.expression(dict(zip(used, slabs, strict=True))), *used.values())
+        values = self.expression(given)
         return values if np.ndim(values) else np.full((1,) * points[0].ndim, values, float)
 
     def gradient(self, points: Sequence[Array], time: float = 0.0, *, step: float = 1e-6) -> list[Array]:

@@ -13,6 +13,7 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.elementary import exp_in_place
+from fpsolve.runtime.passes import elementwise, in_slabs, reduced, scale
 
 
 class WallPieces(NamedTuple):
@@ -76,7 +77,21 @@ class Domain:
 
     @cached_property
     def inside(self) -> Array:
-        return np.isfinite(self.potential)
+        inside = np.empty(self.potential.shape, bool)
+        in_slabs(np.isfinite, self.potential, inside)
+        return inside
+
+    @cached_property
+    def floor(self) -> float:
+        """The least of the potential."""
+        return float(reduced(np.minimum, self.potential))
+
+    @cached_property
+    def ceiling(self) -> float:
+        """The greatest of the potential inside."""
+        if not self.has_walls:
+            return float(reduced(np.maximum, self.potential))
+        return max(in_slabs(lambda values, at: values.max(where=at, initial=-np.inf), self.potential, self.inside))
 
     @cached_property
     def has_walls(self) -> bool:
@@ -136,7 +151,11 @@ class Domain:
 
     def region_totals(self, values: Array) -> Array:
         """For each cell, the sum over its region; the plain sum where there is one region."""
-        return np.bincount(self.regions, values)[self.regions] if self._is_disconnected else values.sum(keepdims=True)
+        return (
+            np.bincount(self.regions, values)[self.regions]
+            if self._is_disconnected
+            else reduced(np.add, values.reshape(1, -1))
+        )
 
     def region_means(self, values: Array, masses: Array) -> Array:
         """For each cell, the mean of the values under the masses in its region; 0 if that has none."""
@@ -144,18 +163,21 @@ class Domain:
 
     def equilibrium(self, start: Array | None = None) -> "Equilibrium":
         """The limit of the masses `start`, in which each region keeps its own; or else the Gibbs state."""
-        floor = self.potential.min(keepdims=True)
+        floor = np.array([self.floor])
         if start is not None and self._is_disconnected:
             floor = np.full(self.regions.max() + 1, np.inf)
             np.minimum.at(floor, self.regions, self.potential)
             floor = floor[self.regions]
         with np.errstate(divide="ignore", over="ignore"):
-            weights = exp_in_place((floor - self.potential) / self.temperature) * self.space.volumes
+            weights = elementwise(self._boltzmann_weights, floor, self.potential, self.space.volumes)
             if start is None:
-                scale = 1 / weights.sum(keepdims=True)
+                peak = 1 / reduced(np.add, weights[None])
             else:
-                scale = self.region_totals(start) / self.region_totals(weights)
-            return Equilibrium(weights * scale, self, floor, np.log(scale))
+                peak = self.region_totals(start) / self.region_totals(weights)
+            return Equilibrium(scale(weights, peak), self, floor, np.log(peak))
+
+    def _boltzmann_weights(self, floor: Array, potential: Array, volumes: Array) -> Array:
+        return exp_in_place((floor - potential) / self.temperature) * volumes
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +193,8 @@ class Equilibrium:
     def log_density(self) -> Array:
         """It comes from the potential, so it holds where the density itself underflows."""
         with np.errstate(over="ignore"):
-            return (self.floor - self.domain.potential) / self.domain.temperature + self.log_peak
+            arrays, temperature = (self.floor, self.domain.potential, self.log_peak), self.domain.temperature
+            return elementwise(lambda floor, potential, peak: (floor - potential) / temperature + peak, *arrays)
 
     @property
     def chemical_potential(self) -> Array:

@@ -11,6 +11,7 @@ from fpsolve.generators.bernoulli import apply_bernoulli_weights
 from fpsolve.mesh.graph import components, distinct_pairs
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.passes import in_ranges
 
 
 class Loss(NamedTuple):
@@ -66,11 +67,13 @@ class Generator:
         generator = Generator(space, *space.face_factors(temperature))
         (below, above), forward, backward = generator.faces, generator.forward, generator.backward
         field = np.where(np.isfinite(potential), potential, np.nan)
-        for first in range(0, len(forward), 1 << 14):  # in pieces that stay in cache
-            faces = slice(first, first + (1 << 14))
-            with np.errstate(over="ignore"):
-                peclet = (field.take(above[faces]) - field.take(below[faces])) / temperature
+
+        @np.errstate(over="ignore")
+        def weigh(faces: slice) -> None:
+            peclet = (field.take(above[faces]) - field.take(below[faces])) / temperature
             apply_bernoulli_weights(peclet, forward[faces], backward[faces])
+
+        in_ranges(weigh, len(forward), 4)  # in pieces whose temporary arrays stay in cache
         return generator
 
     def with_face_rates(self, forward: Array, backward: Array) -> "Generator":

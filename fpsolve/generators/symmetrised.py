@@ -6,7 +6,7 @@ lie on the diagonal, and so keep the symmetry.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,9 +16,10 @@ import numpy as np
 from fpsolve.generators.domain import Domain
 from fpsolve.generators.generator import Generator, Loss, Stencil
 from fpsolve.mesh.lattice import Lattice
-from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
+from fpsolve.runtime.arrays import Array, aligned_empty, inlined, kernel, unsigned
 from fpsolve.runtime.elementary import exp_in_place
-from fpsolve.runtime.machine import LARGE
+from fpsolve.runtime.machine import fits_in_memory
+from fpsolve.runtime.passes import elementwise, in_ranges, reduced, scale
 
 _FEWEST_CELLS = 2000  # on fewer, making the couplings costs more than they save
 _DEEPEST = 1300  # the range of φ/β² over which neither s nor a coupling underflows
@@ -34,18 +35,14 @@ def gradient_generator(domain: Domain) -> Generator:
     if not isinstance(space, Lattice) or domain.mobility_generator or space.size < _FEWEST_CELLS or space.ndim == 1:
         return domain.generator
     rates = np.concatenate([domain.temperature / line.widths**2 for line in space.lines])
-    top = domain.potential.max(where=domain.inside, initial=-np.inf)
-    depth = (top - domain.potential.min()) / domain.temperature
+    depth = (domain.ceiling - domain.floor) / domain.temperature
     depth -= 2 * math.log(domain.multipliers.min(where=domain.multipliers > 0, initial=1))
     is_in_range = depth < _DEEPEST and np.abs(np.log(rates)).max() < math.log(_MOST_RATE)
     return SymmetrisedGenerator(domain) if is_in_range else domain.generator
 
 
 class SymmetrisedGenerator(Generator):
-    """The two rates of each face are made only if someone asks for them.
-
-    On a large grid it keeps no arrays, since they take only as long to make as a few products with them.
-    """
+    """The two rates of each face are made only if someone asks for them."""
 
     def __init__(self, domain: Domain, losses: Sequence[Loss] = (), source: Array | None = None) -> None:
         self._domain, self.space, self.links, self.losses, self.source = domain, domain.space, None, losses, source
@@ -75,39 +72,45 @@ class SymmetrisedGenerator(Generator):
 
     def fastest_stencil(self, cap: float = math.inf) -> Stencil:
         """Its arrays are (couplings, the jumps' exit rates, cells below the seams, cells above them, strides)."""
-        if self.space.size > LARGE:
-            return self._new_stencil(cap)
-        if self._domain not in _UNCAPPED:
-            _UNCAPPED[self._domain] = self._new_stencil(math.inf)
-        return _UNCAPPED[self._domain] if cap == math.inf or cap >= self.exit_rates.max() else self._new_stencil(cap)
+        if (uncapped := _UNCAPPED.get(self._domain)) is None:
+            uncapped = _UNCAPPED[self._domain] = self._new_stencil(math.inf)
+        if cap == math.inf or cap >= reduced(np.maximum, self.exit_rates):
+            return uncapped
+        if not fits_in_memory(4 * uncapped.arrays[0].nbytes):  # the two then take turns
+            _UNCAPPED.pop(self._domain, None)
+        del uncapped
+        return self._new_stencil(cap)
 
     def _new_stencil(self, cap: float) -> Stencil:
         domain, lattice = self._domain, self._domain.lattice
-        lines = list(enumerate(lattice.lines))
-        roots = np.subtract(float(domain.potential.min()) + 2 * _LOG_TOP * domain.temperature, domain.potential)
-        roots /= 2 * domain.temperature
-        exp_in_place(roots)
+        lines, top = list(enumerate(lattice.lines)), domain.floor + 2 * _LOG_TOP * domain.temperature
+        roots = elementwise(lambda values: exp_in_place((top - values) / (2 * domain.temperature)), domain.potential)
         if domain.has_walls:
             roots[~domain.inside] = 1
         depths = (np.sqrt(np.multiply(*lattice.depths(axis))) for axis, _ in lines)
         couplings = lattice.on_faces(
             [domain.temperature / lattice.distances(a) / each for a, each in enumerate(depths)]
         )
-        stencil = couplings, np.empty(lattice.size), *lattice.seams, lattice.strides
-        _apply_weights(stencil, domain.potential, domain.temperature, roots)
+        stencil = couplings, aligned_empty(lattice.size), *lattice.seams, lattice.strides
+        _on_all_cells(_apply_weights, stencil, domain.potential, domain.temperature, roots)
         couplings[domain.barrier_faces] *= domain.multipliers
         if not lattice.is_plain:
             roots *= np.sqrt(lattice.volumes / lattice.volumes.max())
         for axis, line in lines if lattice.is_plain else ():
             if np.ptp(line.widths) > 1e-13 * line.widths[0]:
-                roots.reshape(lattice.shape)[...] *= lattice.along(axis, np.sqrt(line.widths / line.widths.max()))
-        _sum_exits(stencil, roots)
+                scale(roots.reshape(lattice.shape), lattice.along(axis, np.sqrt(line.widths / line.widths.max())))
+        _on_all_cells(_sum_exits, stencil, roots)
         if cap == math.inf:
             return Stencil(stencil, roots, np.zeros(0))
-        slowing = np.maximum(stencil[1] + self.loss_rates() if self.losses else stencil[1], cap)
-        _slow(stencil, np.divide(cap, slowing, out=slowing))
-        _sum_exits(stencil, roots)
+        exits = stencil[1] + self.loss_rates() if self.losses else stencil[1]
+        slowing = elementwise(lambda rates: cap / np.maximum(rates, cap), exits)
+        _on_all_cells(_slow, stencil, slowing)
+        _on_all_cells(_sum_exits, stencil, roots)
         return Stencil(stencil, roots, slowing)
+
+
+def _on_all_cells(update: Callable[..., None], stencil: tuple[Any, ...], *arguments: Any) -> None:
+    in_ranges(lambda cells: update(stencil, *arguments, cells.start, cells.stop), len(stencil[1]))
 
 
 @inlined
@@ -119,16 +122,19 @@ def _symmetric_weight(peclet: float, one: float, other: float) -> float:
 
 
 @kernel
-def _apply_weights(stencil: tuple[Any, ...], potential: Array, temperature: float, roots: Array) -> None:
+def _apply_weights(
+    stencil: tuple[Any, ...], potential: Array, temperature: float, roots: Array, begin: int, end: int
+) -> None:
+    """To the upper faces of the cells [begin, end)."""
     couplings, _, below, above, strides = stencil
     size, inverse_temperature = len(roots), 1 / temperature
     for axis in range(len(strides)):
         slot, step = unsigned(strides[0] + axis * size), unsigned(strides[axis])
-        for i in range(unsigned(size) - step):
+        for i in range(unsigned(begin), unsigned(min(end, size - strides[axis]))):
             couplings[slot + i] *= _symmetric_weight(
                 (potential[i + step] - potential[i]) * inverse_temperature, roots[i], roots[i + step]
             )
-    for seam in range(len(below)):
+    for seam in range(len(below) * begin // size, len(below) * end // size):  # their share of the seams
         i, j = below[seam], above[seam]
         couplings[seam - len(below)] *= _symmetric_weight(
             (potential[j] - potential[i]) * inverse_temperature, roots[i], roots[j]
@@ -136,33 +142,36 @@ def _apply_weights(stencil: tuple[Any, ...], potential: Array, temperature: floa
 
 
 @kernel
-def _sum_exits(stencil: tuple[Any, ...], roots: Array) -> None:
+def _sum_exits(stencil: tuple[Any, ...], roots: Array, begin: int, end: int) -> None:
     """From the very couplings and roots that are used, so that mass is kept to round-off."""
     couplings, exits, below, above, strides = stencil
     size = len(roots)
-    exits[:] = 0
+    for i in range(unsigned(begin), unsigned(end)):
+        exits[i] = 0
     for axis in range(len(strides)):
         slot, step = unsigned(strides[0] + axis * size), unsigned(strides[axis])
-        for i in range(unsigned(size) - step):
+        for i in range(unsigned(begin), unsigned(min(end, size - strides[axis]))):
             exits[i] += couplings[slot + i] * roots[i + step]
-        for i in range(unsigned(size) - step):
-            exits[i + step] += couplings[slot + i] * roots[i]
+        for i in range(unsigned(max(begin, strides[axis])), unsigned(end)):
+            exits[i] += couplings[slot + i - step] * roots[i - step]
     for seam in range(len(below)):
-        exits[below[seam]] += couplings[seam - len(below)] * roots[above[seam]]
-        exits[above[seam]] += couplings[seam - len(below)] * roots[below[seam]]
-    for i in range(size):
+        if begin <= below[seam] < end:
+            exits[below[seam]] += couplings[seam - len(below)] * roots[above[seam]]
+        if begin <= above[seam] < end:
+            exits[above[seam]] += couplings[seam - len(below)] * roots[below[seam]]
+    for i in range(unsigned(begin), unsigned(end)):
         exits[i] /= roots[i]
 
 
 @kernel
-def _slow(stencil: tuple[Any, ...], slowing: Array) -> None:
+def _slow(stencil: tuple[Any, ...], slowing: Array, begin: int, end: int) -> None:
     couplings, _, below, above, strides = stencil
     size = len(slowing)
     for axis in range(len(strides)):
         slot, step = unsigned(strides[0] + axis * size), unsigned(strides[axis])
-        for i in range(unsigned(size) - step):
+        for i in range(unsigned(begin), unsigned(min(end, size - strides[axis]))):
             couplings[slot + i] *= min(slowing[i], slowing[i + step])
-    for seam in range(len(below)):
+    for seam in range(len(below) * begin // size, len(below) * end // size):
         couplings[seam - len(below)] *= min(slowing[below[seam]], slowing[above[seam]])
 
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import islice
 
 from fpsolve.errors import InputError
 from fpsolve.integrators.non_autonomous import PlannedStep, PlannerState
@@ -11,12 +12,13 @@ from fpsolve.integrators.state import Checkpoint, SolverState
 from fpsolve.levels.frames import Frames
 from fpsolve.levels.level import Level
 from fpsolve.runtime.arrays import Array
-from fpsolve.runtime.machine import CORES, LARGE
+from fpsolve.runtime.machine import CORES
 from fpsolve.runtime.progress import Pace
 from fpsolve.runtime.threads import SharedIterator, prefetch
 
 _BLOCK = 1 << 17  # numbers in a block of frames
 _AHEAD = 1 << 20  # numbers that a level may get ahead of its reader
+_MOST_FOR_THREADS = 500_000  # cells, beyond which each pass of an exponential fills the cores by itself
 _FEWEST_SLOW_BLOCKS = 64  # in a run, so that an interruption loses little
 
 
@@ -31,7 +33,7 @@ class LevelStates(SolverState):
 class ConcurrentLevels(ExitStack):
     """Levels of at most `cells` cells, cut into the same blocks of frames.
 
-    Each has a thread, if it is neither too small to repay one nor so large that memory matters more. `plan_steps` is
+    Each has a thread, if it is neither too small to repay one nor so large that it needs none. `plan_steps` is
     run only if a level asks for steps.
     """
 
@@ -63,7 +65,7 @@ class ConcurrentLevels(ExitStack):
             if (
                 CORES > 1
                 and self._cells >= level.fewest_cells_for_thread
-                and (self._cells <= LARGE or level.is_stepped)
+                and (self._cells <= _MOST_FOR_THREADS or level.is_stepped)
             ):
                 blocks = self.enter_context(closing(prefetch(blocks, max(1, _AHEAD // (self._block * self._cells)))))
             self._streams[level] = blocks
@@ -71,7 +73,8 @@ class ConcurrentLevels(ExitStack):
 
     def together(self, levels: Sequence[Level]) -> Iterator[tuple[Sequence[Frames], LevelStates | None]]:
         """Each block on every level, and the state of them all."""
-        for blocks in zip(*map(self.start, levels), strict=True):
+        streams = [self.start(level) for level in levels]
+        while blocks := [block for stream in streams for block in islice(stream, 1)]:  # a zip would keep old ones alive
             times = blocks[0].time.tolist()
             while len(self._planner_states) > 1 and self._planner_states[0].controller.now < times[-1]:
                 self._planner_states.popleft()

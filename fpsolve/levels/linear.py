@@ -19,6 +19,7 @@ from fpsolve.fields.field import Field
 from fpsolve.generators.domain import Domain, Equilibrium
 from fpsolve.generators.generator import Generator
 from fpsolve.integrators.exponential.action import TIME_TOLERANCE, exponential_action
+from fpsolve.integrators.exponential.chebyshev import spare_rows
 from fpsolve.integrators.generator_in_time import GeneratorInTime
 from fpsolve.integrators.method_switching import SwitchingState, switching_frames
 from fpsolve.integrators.non_autonomous import FollowerState, PlannedStep, PlannerState, StepPlanner, planned_frames
@@ -31,7 +32,6 @@ from fpsolve.levels.pilot import regime_of
 from fpsolve.levels.work import Work, WorkState, nodes_of, panel_ends
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array
-from fpsolve.runtime.machine import LARGE
 from fpsolve.runtime.progress import UNLESS_AT_REST, OnTime, ignore
 from fpsolve.stationary.open_system import open_steady_state, steady_outflow
 from fpsolve.stationary.steady_state import steady_masses
@@ -378,7 +378,7 @@ class LinearLevel(Level):
             self.equilibrium if scheme.has_steady_state else None,
             times - origin.now,
             block,
-            lean=max(self.space.size, self._case.space.size) > LARGE,
+            rows=spare_rows(max(scheme.space.shape, self._case.space.shape, key=np.prod)),
             domain=self.domain if scheme.has_gradient_jumps and scheme.free is self.domain.inside else None,
             on_time=lambda span: on_time(origin.now + span),
         ):

@@ -23,6 +23,7 @@ from fpsolve.generators.domain import Domain
 from fpsolve.generators.generator import Generator
 from fpsolve.linalg.resolvent import GTHSolver
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import in_slabs
 from fpsolve.stationary.markov_limit import markov_limit
 from fpsolve.stationary.similarity import ScaledGenerator
 from fpsolve.terms.drift_diffusion import DriftDiffusion
@@ -193,8 +194,9 @@ def _source(generator: Generator) -> Array:
 
 def _fall(domain: Domain, masses: Array) -> float:
     """The mean height of φ/β² above its least value."""
-    heights = domain.potential[domain.inside]
-    return float((heights - heights.min()) @ masses[domain.inside] / domain.temperature)
+    floor, arrays = domain.floor, (domain.potential, domain.inside, masses)
+    parts = in_slabs(lambda potential, inside, own: np.where(inside, potential - floor, 0) @ own, *arrays)
+    return float(sum(parts) / domain.temperature)
 
 
 def _beside_walls(domain: Domain) -> Array:

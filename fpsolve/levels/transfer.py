@@ -6,8 +6,9 @@ import numpy as np
 
 from fpsolve.generators.domain import Domain, Equilibrium
 from fpsolve.mesh.interpolation import Interpolator
-from fpsolve.runtime.arrays import Array, kernel
-from fpsolve.runtime.elementary import exp, log_in_place
+from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.elementary import exp, exp_in_place, log_in_place
+from fpsolve.runtime.passes import elementwise, in_ranges
 
 
 class Transfer:
@@ -27,33 +28,48 @@ class Transfer:
         chemical = gibbs.chemical_potential
         if len(chemical) > 1:  # it differs from region to region
             chemical = self._interpolate(np.where(source.inside & np.isfinite(chemical), chemical, np.nan)[None])
-        with np.errstate(invalid="ignore", over="ignore"):
-            log_gibbs = np.fmax(chemical - target.potential / target.temperature, -np.inf)
-        interpolated = np.fmax(self._interpolated(gibbs.masses[None])[0], np.log(self.floor))
-        self._near_equilibrium = interpolated + 5
-        self._defect = np.clip(np.logaddexp(log_gibbs.ravel(), math.log(self.floor)) - interpolated, -50, 50)
+        log_floor, interpolated = math.log(self.floor), self._interpolated(gibbs.masses[None])[0]
+
+        @np.errstate(invalid="ignore", over="ignore")
+        def defect(chemical: Array, potential: Array, interpolated: Array) -> Array:
+            log_gibbs = np.fmax(chemical - potential / target.temperature, -np.inf)
+            floored = np.maximum(log_gibbs, log_floor) + log_in_place(1 + exp_in_place(-np.abs(log_gibbs - log_floor)))
+            return np.clip(floored - np.fmax(interpolated, log_floor), -50, 50)
+
+        self._defect = elementwise(defect, chemical.ravel(), target.potential, interpolated)
+        self._near_equilibrium = elementwise(lambda logs: np.fmax(logs, log_floor) + 5, interpolated)
 
     def _interpolated(self, masses: Array) -> Array:
         """It may be below the floor, or NaN."""
-        density = masses.reshape(-1, self._source.space.size) / self._source.lattice.volumes
-        if self._source.has_walls:
-            density[:, ~self._source.inside] = np.nan
-        density += self.floor
+        source = self._source
+        masses = masses.reshape(-1, source.space.size)
+        volumes, inside = (each.reshape(source.space.shape[0], -1) for each in (source.lattice.volumes, source.inside))
+
+        def density(given: Array, cells: slice) -> Array:
+            values = given / volumes[:, cells]
+            if source.has_walls:
+                values[:, ~inside[:, cells]] = np.nan
+            values += self.floor
+            return values
+
         if not self._vanishes:
-            return self._interpolate(log_in_place(density))
-        peaks = np.nanmax(density, axis=1, keepdims=True)
-        return log_in_place(np.fmax(self._interpolate(density / peaks) * peaks, self.floor))
+            return self._interpolate(masses, lambda given, cells: log_in_place(density(given, cells)))
+        layers = masses.reshape(-1, *volumes.shape)
+        highest = in_ranges(lambda at: np.fmax.reduce(density(layers[..., at], at), (1, 2)), *volumes.shape[::-1])
+        peaks = np.fmax.reduce(highest)[:, None]
+        shares = self._interpolate(masses, lambda given, cells: density(given, cells) / peaks[..., None])
+        return elementwise(lambda share, peak: log_in_place(np.fmax(share * peak, self.floor)), shares, peaks)
 
     def log_density(self, masses: Array) -> Array:
         logs = np.ascontiguousarray(self._interpolated(masses))
-        _correct(logs, math.log(self.floor), self._defect, self._near_equilibrium)
+        correction = math.log(self.floor), self._defect, self._near_equilibrium
+        in_ranges(lambda cells: _correct(logs, *correction, cells.start, cells.stop), logs.shape[1])
         return logs.reshape(len(masses), -1)
 
     def masses_of(self, log_density: Array) -> Array:
         """It overwrites its argument."""
-        _to_masses(
-            log_density.reshape(-1, self._target.space.size), self.floor, np.ascontiguousarray(self._target.volumes)
-        )
+        logs, volumes = log_density.reshape(-1, self._target.space.size), self._target.volumes
+        in_ranges(lambda at: _to_masses(logs, self.floor, np.ascontiguousarray(volumes[at]), at.start), len(volumes))
         return log_density
 
     def __call__(self, masses: Array) -> Array:
@@ -61,18 +77,19 @@ class Transfer:
 
 
 @kernel
-def _correct(logs: Array, log_floor: float, defect: Array, near_equilibrium: Array) -> None:
+def _correct(logs: Array, log_floor: float, defect: Array, near_equilibrium: Array, begin: int, end: int) -> None:
     for frame in range(len(logs)):
         row = logs[frame]
-        for i in range(len(row)):
+        for i in range(unsigned(begin), unsigned(end)):
             row[i] = row[i] if row[i] > log_floor else log_floor
-        for i in range(len(defect)):
+        for i in range(unsigned(begin), unsigned(min(end, len(defect)))):
             row[i] += defect[i] if row[i] < near_equilibrium[i] else 0.0
 
 
 @kernel
-def _to_masses(logs: Array, floor: float, volumes: Array) -> None:
+def _to_masses(logs: Array, floor: float, volumes: Array, begin: int) -> None:
+    """The `volumes` are those of the cells from `begin` on."""
     for frame in range(len(logs)):
-        row = logs[frame]
-        for i in range(len(row)):
+        row = logs[frame, begin:]
+        for i in range(len(volumes)):
             row[i] = max(exp(row[i]) - floor, 0.0) * volumes[i]

@@ -1,6 +1,7 @@
 """From the centres of one grid to those of another: limited Lagrange interpolation of order 6, or the nearest value."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array, inlined, kernel
 from fpsolve.runtime.namespaces import where
+from fpsolve.runtime.passes import in_ranges, is_large
 
 _POINTS = 6
+_LONG_LOOP = 32  # numbers in a row, from which a loop over them gains by vector instructions
 
 
 class Interpolator:
@@ -21,19 +24,52 @@ class Interpolator:
     """
 
     def __init__(self, source: Lattice, target: Lattice, allowance: float = 0.0) -> None:
-        self._source, self._allowance = source, allowance
+        self._source, self._target, self._allowance = source, target, allowance
         self._stencils = [interpolation_stencils(a, b) for a, b in zip(source.lines, target.lines, strict=True)]
 
-    def __call__(self, values: Array) -> Array:
-        """From (frame, source cell) to (frame, target cell). A frame may hold several states, end to end."""
-        frames, count = len(values), values.size // self._source.size
-        for (cells, weights), length in zip(self._stencils, self._source.shape, strict=True):
-            # Each axis is in front for its turn, which keeps the inner loop long, and then goes to the back.
-            values = np.ascontiguousarray(values).reshape(count, length, -1)
-            result = np.empty((count, len(cells), values.shape[2]))
-            _interpolate(values, cells, weights, self._allowance, result)
-            values = result.swapaxes(1, 2)
-        return values.reshape(frames, -1)
+    def __call__(self, values: Array, prepare: Callable[[Array, slice], Array] | None = None) -> Array:
+        """From (frame, source cell) to (frame, target cell). A frame may hold several states, end to end.
+
+        Values may be made as they are needed: `prepare` gets some of the given ones as (frame and state, layer, cell of
+        the layer), and which cells of each layer those are.
+        """
+        source, layers = self._source, self._target.shape[0]
+        given, width = values.reshape(-1, source.shape[0], source.strides[0]), source.strides[0]
+
+        def across_layers(cells: slice) -> Array:
+            return self._along(0, prepare(given[..., cells], cells) if prepare else given[..., cells])
+
+        if not is_large(source.size):
+            return self._within_layers(across_layers(slice(None)).reshape(-1, width)).reshape(len(values), -1)
+        halfway, result = (
+            np.empty((len(given), layers, width)),
+            np.empty((len(given) * layers, self._target.strides[0])),
+        )
+        in_ranges(lambda cells: np.copyto(halfway[..., cells], across_layers(cells)), width, source.shape[0])
+        rows = halfway.reshape(-1, width)
+        in_ranges(lambda some: np.copyto(result[some], self._within_layers(rows[some])), *rows.shape)
+        return result.reshape(len(values), -1)
+
+    def _within_layers(self, rows: Array) -> Array:
+        """From (layer, source cell of the layer) to (layer, target cell)."""
+        count, shape = len(rows), self._source.shape
+        for axis in range(1, len(shape)):
+            if (rest := math.prod(shape[axis + 1 :])) >= _LONG_LOOP:
+                rows = self._along(axis, rows.reshape(-1, shape[axis], rest))
+                continue
+            # The last few axes go to the front, which keeps the inner loop long, and come back at the end.
+            rows = rows.reshape(-1, math.prod(shape[axis:]))
+            turned = rows.T
+            for later in range(axis, len(shape)):
+                turned = self._along(later, turned.reshape(math.prod(self._target.shape[axis:later]), shape[later], -1))
+            return turned.reshape(-1, len(rows)).T.reshape(count, -1)
+        return rows
+
+    def _along(self, axis: int, values: Array) -> Array:
+        cells, weights = self._stencils[axis]
+        result = np.empty((len(values), len(cells), values.shape[2]))
+        _interpolate(np.ascontiguousarray(values), cells, weights, self._allowance, result)
+        return result
 
 
 def nearest(values: Array, source: Lattice, target: Space) -> Array:

@@ -18,9 +18,10 @@ from fpsolve.mesh.space import Boundary, CellFunction, Diamonds, PointFunction, 
 from fpsolve.mesh.splines import spline_weights
 from fpsolve.mesh.tiles import Boxes, DualBoxes, Tiles
 from fpsolve.mesh.upwind_stencil import StencilRows
-from fpsolve.runtime.arrays import Array, kernel
+from fpsolve.runtime.arrays import Array, aligned_empty, kernel
+from fpsolve.runtime.passes import assign, in_ranges, is_large, sum_ranges
 
-_MANY_CELLS = 1_200_000  # beyond which equal volumes are stored once
+_MANY_CELLS = 500_000  # beyond which equal volumes are stored once
 _BATCH = 1 << 18  # points evaluated at once
 
 
@@ -519,11 +520,10 @@ class Lattice(Space):
         """From one array per axis, for each cell's upper face."""
         seams = [np.take(np.broadcast_to(per_family[axis], self.shape), -1, axis) for axis in self._seams]
         first, last = self.strides[0], self.strides[0] + self.ndim * self.size
-        values = np.empty(last + sum(seam.size for seam in seams), per_family[0].dtype)
+        values = aligned_empty(last + sum(seam.size for seam in seams), per_family[0].dtype)
         values[:first] = 0
         for axis, slots in enumerate(values[first:last].reshape(-1, *self.shape)):
-            slots[...] = per_family[axis]
-            slots.swapaxes(0, axis)[-1] = 0
+            assign(slots, per_family[axis]).swapaxes(0, axis)[-1] = 0
         if seams:
             values[last:] = np.concatenate(seams, axis=None)
         return values
@@ -543,17 +543,59 @@ class Lattice(Space):
 
     def marginal(self, masses: Array, axes: Sequence[int]) -> Array:
         """Masses (frame, cell) summed over every axis but `axes`."""
-        return np.einsum(masses.reshape(-1, *self.shape), [self.ndim, *range(self.ndim)], [self.ndim, *axes])
+        kept, values = range(self.ndim), masses.reshape(-1, *self.shape)
+        if is_large(self.size) and len(axes):  # most of the sum is then one pass over a matrix
+            first, last = min(min(axes), (self.ndim + 1) // 2), max(max(axes) + 1, self.ndim // 2)
+            before, after = math.prod(self.shape[:first]), math.prod(self.shape[last:])
+            if before > after:
+                kept, values = kept[first:], _column_sums(values.reshape(len(values), before, -1))
+            elif after > 1:
+                kept, values = kept[:last], _row_sums(values.reshape(-1, after))
+            values = values.reshape(-1, *(self.shape[axis] for axis in kept))
+        return np.einsum(values, [self.ndim, *kept], [self.ndim, *axes])
 
     def moments(self, masses: Array) -> tuple[Array, Array]:
+        if is_large(self.size) and self.ndim > 1:
+            return self._moments_by_halves(np.asarray(masses, float))
         rows = np.ascontiguousarray(masses, float).reshape(len(masses), -1, self.shape[-1])
         return _moments(rows, self._row_centres, self.lines[-1].centres)
+
+    def _moments_by_halves(self, masses: Array) -> tuple[Array, Array]:
+        """One pass gives the marginals of the earlier and of the later axes, and the products between the two."""
+        earlier, later = self._halves
+        matrix, middle = masses.reshape(len(masses), earlier.size, later.size), later.bounds.mean(axis=1)
+        factors = np.vstack([np.ones(later.size), (later.flat_points - middle).T])
+        sums = np.empty((len(factors), len(masses), earlier.size))
+
+        def add_up(rows: slice) -> Array:
+            sums[..., rows] = [matrix[:, rows] @ factor for factor in factors]
+            return np.ones(rows.stop - rows.start) @ matrix[:, rows]
+
+        second_mean, second = later.moments(sum_ranges(add_up, earlier.size, later.size))
+        first_mean, first = earlier.moments(sums[0])
+        centred = sums[1:] - sums[0] * (second_mean - middle).T[..., None]
+        mixed = centred.swapaxes(0, 1) @ (earlier.flat_points - first_mean[:, None])
+        return np.hstack([first_mean, second_mean]), np.block([[first, mixed.swapaxes(1, 2)], [mixed, second]])
+
+    @cached_property
+    def _halves(self) -> tuple["Lattice", "Lattice"]:
+        return self.of_axes(range(self.ndim // 2)), self.of_axes(range(self.ndim // 2, self.ndim))
 
     @cached_property
     def _row_centres(self) -> Array:
         """(row, axis): all but the last coordinate of each row of cells along the last axis."""
         others = np.meshgrid(*(line.centres for line in self.lines[:-1]), indexing="ij")
         return np.stack(others, axis=-1).reshape(-1, self.ndim - 1) if others else np.zeros((1, 0))
+
+
+def _row_sums(matrix: Array) -> Array:
+    ones = np.ones(matrix.shape[1])
+    return np.concatenate(in_ranges(lambda rows: matrix[rows] @ ones, *matrix.shape))
+
+
+def _column_sums(matrices: Array) -> Array:
+    ones = np.ones(matrices.shape[1])
+    return sum_ranges(lambda rows: ones[rows] @ matrices[:, rows], *matrices.shape[1:])
 
 
 @kernel

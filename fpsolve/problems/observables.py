@@ -16,6 +16,7 @@ from fpsolve.levels.frames import Frames, Series
 from fpsolve.mesh.space import Space
 from fpsolve.results.remarks import NOTABLE
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import elementwise, reduced
 from fpsolve.terms.moving_wall import in_time
 from fpsolve.terms.terms import Terms
 
@@ -56,7 +57,7 @@ class Mass(Observable):
     def steady_values(self, frames: Frames) -> Series:
         """Running totals have none."""
         rates = {rate: frames.outflow @ weights + 0.0 for _, rate, weights in self._accounts}
-        return {"mass": self._mass * frames.masses.sum(axis=1)} | rates
+        return {"mass": self._mass * reduced(np.add, frames.masses)} | rates
 
     def values(self, frames: Frames) -> Series:
         totals = {total: frames.absorbed @ weights + 0.0 for total, _, weights in self._accounts}
@@ -147,8 +148,8 @@ class Moments(Observable):
     def values(self, frames: Frames) -> Series:
         masses = frames.masses
         if frames.absorbed.size:
-            totals = masses.sum(axis=1, keepdims=True)
-            masses = masses / np.where(totals > 0, totals, np.nan)
+            totals = reduced(np.add, masses)[:, None]
+            masses = elementwise(np.divide, masses, np.where(totals > 0, totals, np.nan))
         if not self._nodes:
             summed = masses.reshape(len(masses), -1, self._space.size).sum(axis=1) if self._case.states else masses
             return dict(zip(self.names, self._stretched(*self._space.moments(summed), frames.time), strict=True))

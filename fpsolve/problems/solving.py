@@ -22,7 +22,9 @@ from fpsolve.problems.measurements.integrals import Integrals
 from fpsolve.problems.measurements.marginals import marginal_series, marginal_sides
 from fpsolve.problems.measurements.reference import FromReference, reference_masses, reference_moves
 from fpsolve.problems.measurements.score import ROUND_OFF, score_of
+from fpsolve.results.record import distinct
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import elementwise
 from fpsolve.runtime.threads import Stream
 
 
@@ -146,7 +148,7 @@ def _on_stated_cells(case: Case, level: Level, times: Array, masses: Array) -> A
 
 def _densities(case: Case, level: Level, times: Array, masses: Array) -> Array:
     if not case.terms.walls:
-        return (masses * (case.mass / level.volumes)).reshape(-1, *level.shape)
+        return elementwise(np.multiply, masses, case.mass / distinct(level.volumes)).reshape(-1, *level.shape)
     stated = stored_domain(case, level).lattice
     masses = _on_stated_cells(case, level, times, masses).reshape(-1, *level.shape)
     return masses * (case.mass / stated.volumes).reshape(stated.shape)

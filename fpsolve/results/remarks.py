@@ -9,6 +9,7 @@ import numpy as np
 from fpsolve.config.schema import SIDES
 from fpsolve.results.record import Record, distinct
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import reduced
 
 if TYPE_CHECKING:
     from fpsolve.config.densities import Gaussian
@@ -38,7 +39,7 @@ def side_shares(density: Array) -> Array:
     """(side, frame, axis): the greatest density on the low and the high side of a grid, over the frame's peak."""
     space = tuple(range(1, density.ndim))
     ends = [[density.swapaxes(1, axis)[:, layer].max(axis=space[:-1]) for axis in space] for layer in (0, -1)]
-    return np.swapaxes(ends, 1, 2) / np.maximum(density.max(axis=space), 1e-300)[:, None]
+    return np.swapaxes(ends, 1, 2) / np.maximum(reduced(np.maximum, density.reshape(len(density), -1)), 1e-300)[:, None]
 
 
 def cut_sides(result: Record) -> list[str]:

@@ -13,6 +13,7 @@ from fpsolve.io.files.writing import sole_writer
 from fpsolve.io.results import hdf5
 from fpsolve.results.record import Record, distinct
 from fpsolve.results.summary import summary_html
+from fpsolve.runtime.passes import is_large
 
 if TYPE_CHECKING:
     import xarray
@@ -112,6 +113,9 @@ class Result(Record):
         Writer
         """
         entries = {name: hdf5.Entry(np.asarray(each), self.dimensions(name)) for name, each in self.datasets.items()}
+        for name in entries.keys() & {"volume", "current"}:
+            if is_large((values := entries[name].values).size) and distinct(values).size == 1:
+                entries[name] = hdf5.Entry(values, self.dimensions(name), is_uniform=True)
         if not self.has_fields and np.ptp(volumes := distinct(self.volume)) <= 1e-12 * volumes.flat[0]:
             uniform = np.broadcast_to(volumes.flat[0], self.volume.shape)
             entries["volume"] = hdf5.Entry(uniform, self.dimensions("volume"), is_uniform=True)

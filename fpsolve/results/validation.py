@@ -6,6 +6,8 @@ import numpy as np
 
 from fpsolve.config.schema import CONSTANT_FIELDS, MESH, dimensions_of
 from fpsolve.results.record import Record, distinct
+from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import in_slabs
 
 ATTRIBUTES = ("kind", "axes", "periodic", "title", "initial_mass", "method", "status", "case", "fpsolve_version")
 
@@ -51,8 +53,12 @@ def wrong_value(result: Record) -> str | None:
             return "it names cells that it does not have"
     if "chain/rates" in result and not (result["chain/rates"] >= 0).all():
         return "its generator's rates are not rates"
-    if "current" in result and not np.isfinite(result.current).all():
+    if "current" in result and not np.isfinite(distinct(result.current)).all():
         return "its current is not finite"
-    if "potential" in result and not np.isfinite(result.potential[..., result.volume > 0]).all():
+    if "potential" in result and not all(in_slabs(_is_finite_inside, result.potential, result.volume)):
         return "its potential is not finite"
     return None
+
+
+def _is_finite_inside(values: Array, volumes: Array) -> bool:
+    return bool((np.isfinite(values) | ~(volumes > 0)).all())

@@ -20,6 +20,7 @@ from fpsolve.version import VERSION
 
 _LEAST_SECONDS = 0.25  # between saves, so that a short run makes none
 _WORK_PER_SAVE = 30  # times as long as the last one took
+_SECONDS_PER_CELL = 4e-8  # that the first is expected to take
 _TOLERANCE = 1e-7  # of a dataset's largest value. Each frame is solved to about 1e-10
 _ERROR_TOLERANCE = 1e-3  # for the estimates of errors, which are small differences
 _PRIMARY = ("density", "error", "free_energy", "velocity", "control", "particles")  # the other series follow from these
@@ -32,8 +33,9 @@ class CheckpointFile:
     An `owner` is a hash of the run.
     """
 
-    def __init__(self, path: Path, *, always: bool = False) -> None:
-        self._path, self._always, self._due = path, always, time.monotonic() + _LEAST_SECONDS
+    def __init__(self, path: Path, *, always: bool = False, cells: int = 0) -> None:
+        self._path, self._always = path, always
+        self._due = time.monotonic() + max(_LEAST_SECONDS, _WORK_PER_SAVE * _SECONDS_PER_CELL * cells)
         self._unsaved: dict[str, str | SolverState] = {}
 
     def find(self, owner: str) -> SolverState | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from fpsolve.config.case import Case
+from fpsolve.config.case import Case, working_memory
 from fpsolve.errors import FpsolveError, InputError, SolverError
 from fpsolve.integrators.state import AFRESH, Checkpoint
 from fpsolve.io.files.outputs import refuse_input
@@ -26,8 +26,9 @@ from fpsolve.results.result import Result, check_result_path
 from fpsolve.runs.identity import Identity, input_files
 from fpsolve.runs.preparing import FitLog, prepare_job
 from fpsolve.runs.resuming import CheckpointFile, MismatchError, checkpoint_of, owner_of, solved_again
-from fpsolve.runtime.machine import require_memory
-from fpsolve.runtime.threads import serial_blas
+from fpsolve.runtime.machine import CORES, fits_in_memory, require_memory
+from fpsolve.runtime.passes import assign, is_large
+from fpsolve.runtime.threads import prefetch, serial_blas
 from fpsolve.version import FORMAT_VERSION, VERSION
 
 
@@ -45,7 +46,7 @@ def run_in_memory(case: Case, on_fit: OnIteration = ignore_iteration) -> Result:
         try:
             for first, block in _numbered(case, job, 0):
                 for name, values in block.series.items():
-                    result.datasets[name][first : first + len(values)] = values
+                    assign(result.datasets[name][first : first + len(values)], values)
                 if block.last_density is not None:
                     result.datasets["last_density"] = block.last_density
                 result.datasets["frames_done"] = np.array(first + block.frames)[()]
@@ -90,13 +91,15 @@ class _FileRun:
     ) -> None:
         self._case, self._path, self._identity = case, path, Identity.of(case)
         self._on_progress, self._on_fit, self._interval = on_progress, on_fit, interval
-        self._checkpoint = CheckpointFile(checkpoints.beside(path), always=bool(interval))
+        self._checkpoint = CheckpointFile(checkpoints.beside(path), always=bool(interval), cells=case.space.size)
         self._fit_checkpoint = CheckpointFile(checkpoints.of_fit(path))
+        self._threads = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._threads.close()
         for file in (self._checkpoint, self._fit_checkpoint):
             if error is None:
                 file.discard()
@@ -105,6 +108,7 @@ class _FileRun:
 
     def start(self, on_move: Callable[[Path], object]) -> None:
         job, blank = self._prepare(AFRESH, None)
+        job = self._solving_ahead(job)
         writer = blank.open_writer(self._path, "running")
         try:
             with writer:
@@ -118,6 +122,16 @@ class _FileRun:
             if writer.moved:
                 error.cause += self._put_back(writer.moved)
             raise
+
+    def _solving_ahead(self, job: Job) -> Job:
+        """A file takes one writer at a time, so large frames are written while the next are being made."""
+        case = self._case
+        has_frames = case.kind == "evolution" and case.times is not None and case.output.keeps_frames
+        space = job.domain.space
+        is_worthwhile = CORES > 1 and has_frames and not case.particles and is_large(space.size)
+        if not (is_worthwhile and fits_in_memory(working_memory(space.shape))):
+            return job
+        return replace(job, frames=self._threads.enter_context(closing(prefetch(job.frames, 1))))
 
     def _put_back(self, earlier: Path) -> str:
         """Returns the end of the message. This run's file is kept only if it has a frame after the first."""

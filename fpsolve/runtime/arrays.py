@@ -17,12 +17,25 @@ unsigned: Any = numba.uintp
 
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-_CHUNK = 1024  # cells, whose values stay in the cache
 
 
 def batches(rows: Array, size: int) -> list[Array]:
     """In runs of at most this many. There are none if there are no rows."""
     return [rows[first : first + size] for first in range(0, len(rows), size)]
+
+
+def aligned_empty(length: int, dtype: Any = float) -> Array:
+    """It begins on a cache line, so that a stencil's vector loads do not straddle two."""
+    memory = np.empty(length + 64, dtype)
+    return memory[-memory.ctypes.data % 64 // memory.itemsize :][:length]
+
+
+def aligned_rows(count: int, length: int, first: int) -> Array:
+    """Zeros, with entry `first` of each row on a cache line's start, and rows that do not compete for cache sets."""
+    width = (length + 511) // 512 * 512 + 72
+    memory = np.zeros(count * width + 8)
+    skip = (-memory.ctypes.data // 8 - first) % 8
+    return memory[skip : skip + count * width].reshape(count, width)
 
 
 def kernel(function: Function) -> Function:
@@ -44,25 +57,3 @@ def _compiled(function: Function, **options: Any) -> Function:
     dispatcher = cast(Any, numba.njit)(**_OPTIONS | options)(function)
     dispatcher._cache = KernelCache(dispatcher)  # in place of the one that `cache=True` sets
     return cast(Function, dispatcher)
-
-
-def first_two_moments(table: Array, masses: Array) -> Array:
-    """(row, 2, frame): Σ f m and Σ f² m, for each row f of the table."""
-    sums = np.zeros((len(table), 2, len(masses)))
-    _add_moments(np.ascontiguousarray(table), np.ascontiguousarray(masses), sums)
-    return sums
-
-
-@kernel
-def _add_moments(table: Array, masses: Array, sums: Array) -> None:
-    size = masses.shape[1]
-    for first in range(0, size, _CHUNK):
-        for row in range(len(table)):
-            for frame in range(len(masses)):
-                once = twice = 0.0
-                for i in range(unsigned(first), unsigned(min(first + _CHUNK, size))):
-                    part = table[row, i] * masses[frame, i]
-                    once += part
-                    twice += part * table[row, i]
-                sums[row, 0, frame] += once
-                sums[row, 1, frame] += twice

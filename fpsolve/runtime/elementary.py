@@ -4,10 +4,12 @@ NumPy's own are vectorised only for AVX-512, and Numba's never. Without these, t
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from fpsolve.runtime.arrays import Array, inlined_as_written, kernel
+from fpsolve.runtime.passes import in_ranges
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first times any exponent is exact
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the lowest bits
@@ -56,18 +58,18 @@ def log(x: float) -> float:
 
 
 def exp_in_place(values: Array) -> Array:
-    _exp_of_each(_flat(values))
-    return values
+    return _in_place(_exp_of_each, values)
 
 
 def log_in_place(values: Array) -> Array:
-    _log_of_each(_flat(values))
+    return _in_place(_log_of_each, values)
+
+
+def _in_place(function: Callable[[Array], None], values: Array) -> Array:
+    assert values.flags.forc  # or else `flat` would be a copy
+    flat = values.ravel("K")
+    in_ranges(lambda part: function(flat[part]), len(flat))
     return values
-
-
-def _flat(values: Array) -> Array:
-    assert values.flags.forc  # or else this would be a copy
-    return values.ravel("K")
 
 
 @kernel

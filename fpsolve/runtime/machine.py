@@ -10,7 +10,6 @@ import psutil
 
 from fpsolve.errors import InputError
 
-LARGE = 2_000_000  # cells, beyond which a run keeps nothing that it can make again
 # A line of mountinfo: the group that is mounted, where, the file system's type, and its options. See proc(5).
 _CGROUP_MOUNT = re.compile(r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S* (\S+)$", re.MULTILINE)
 

@@ -8,10 +8,12 @@ import itertools
 import os
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from contextvars import ContextVar, copy_context
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -22,13 +24,7 @@ Item = TypeVar("Item")
 Stream = Generator[Item, None, None]  # an iterator that can be closed
 
 _limits: list[Any] = []
-
-
-class _Thread(threading.local):
-    abandoned = threading.Event()  # one that is never set, but in a thread of `prefetch`
-
-
-_this_thread = _Thread()
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)  # in the work of `prefetch`
 
 
 @cache
@@ -58,9 +54,53 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
 
 
 def in_parallel(function: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
-    """`function` of each item, the first on this thread. It must not call `in_parallel` itself."""
-    others = [_pool(os.getpid()).submit(function, item) for item in items[1:]]
-    return [function(items[0]), *(other.result() for other in others)]
+    """`function` of each item. This thread takes them in turn, and any idle threads of the pool join in.
+
+    It waits only for items that are under way, so it may be nested, or called by several threads at once. All run in
+    the caller's context, with its `np.errstate`. Of several errors, that of the first item is raised.
+    """
+    if CORES == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    work = _SharedWork(function, items)
+    helpers = [
+        _pool(os.getpid()).submit(copy_context().run, work.take_turns) for _ in range(min(CORES, len(items)) - 1)
+    ]
+    try:
+        work.take_turns()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return work.answers()
+    finally:
+        work.close()
+
+
+class _SharedWork:
+    def __init__(self, function: Callable[[Item], Any], items: Sequence[Item]) -> None:
+        self._waiting = deque(enumerate(partial(function, item) for item in items))
+        self._answers: dict[int, Any] = {}
+        self._errors: dict[int, Exception] = {}
+
+    def take_turns(self) -> None:
+        while not self._errors:
+            try:
+                place, task = self._waiting.popleft()
+            except IndexError:
+                return
+            try:
+                self._answers[place] = task()
+            except Exception as error:
+                self._errors[place] = error
+
+    def answers(self) -> list[Any]:
+        if self._errors:
+            raise self._errors[min(self._errors)]
+        return [self._answers[place] for place in range(len(self._answers))]
+
+    def close(self) -> None:
+        """A cancelled helper stays in the pool's queue for a while, and must not keep arrays alive."""
+        for held in (self._waiting, self._answers, self._errors):
+            held.clear()
 
 
 class SharedIterator(Generic[Item]):
@@ -92,7 +132,7 @@ class SharedIterator(Generic[Item]):
 
 def stop_if_abandoned() -> None:
     """Long loops call this, so that a thread started by `prefetch` ends soon after its reader has gone."""
-    if _this_thread.abandoned.is_set():
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
         raise InterruptedError
 
 
@@ -102,10 +142,11 @@ def prefetch(items: Iterable[Item], depth: int = 2) -> Stream[Item]:
     room, abandoned = threading.Semaphore(depth), threading.Event()
 
     def produce() -> None:
-        _this_thread.abandoned = abandoned
+        _abandoned.set(abandoned)
         try:
             for item in items:
                 ready.put(item)
+                del item  # before the next is made
                 room.acquire()
                 stop_if_abandoned()
             ready.put(StopIteration())
@@ -113,12 +154,13 @@ def prefetch(items: Iterable[Item], depth: int = 2) -> Stream[Item]:
             ready.put(error)
 
     def consume() -> Iterator[Any]:
-        threading.Thread(target=produce, daemon=True).start()
+        threading.Thread(target=copy_context().run, args=[produce], daemon=True).start()
         try:
             yield None
             while not isinstance(item := ready.get(), BaseException):
                 room.release()
                 yield item
+                del item
             if not isinstance(item, StopIteration):
                 raise item
         finally:

@@ -18,7 +18,7 @@ from fpsolve.integrators.exponential.action import exponential_action
 from fpsolve.integrators.exponential.method_choice import MethodChoice
 from fpsolve.integrators.exponential.rate_capping import Stationary
 from fpsolve.mesh.lattice import Lattice, Line
-from fpsolve.runtime.machine import LARGE
+from fpsolve.runtime import machine
 
 
 def rough_domain(seed, shape):
@@ -40,7 +40,8 @@ def test_the_symmetrised_generator_moves_mass_as_the_plain_one(seed, shape, lean
     limit, times, chain = domain.equilibrium(start).masses, np.array([0.1, 0.5, 2]), SymmetrisedGenerator(domain)
     assert chain.exit_rates == approx(domain.generator.exit_rates, rel=1e-12)
     ours, plain = (
-        next(exponential_action(each, start, limit, times, 3, lean=lean)) for each in (chain, domain.generator)
+        next(exponential_action(each, start, limit, times, 3, rows=5 if lean else None))
+        for each in (chain, domain.generator)
     )
     assert np.abs(ours - plain).sum(axis=1).max() < 1e-10
 
@@ -66,14 +67,15 @@ def test_too_deep_a_potential_is_not_symmetrised():
     assert not isinstance(gradient_generator(replace(domain, temperature=1e-3)), SymmetrisedGenerator)
 
 
-def test_a_lean_run_takes_under_200_bytes_a_cell(tmp_path):
+def test_a_lean_run_takes_under_200_bytes_a_cell(tmp_path, monkeypatch):
     def run(cells):
         grid = fp.Grid(**dict.fromkeys("xyz", fp.Axis(-4, 4, cells=cells)))
         equation, start = fp.Equation(potential="(x^2 + y^2 + z^2)/2", beta=1), fp.Gaussian(mean=(1, 0, 0), std=0.6)
         return fp.evolve(grid, equation, start, end=0.02, frames=3, output=tmp_path / f"{cells}.h5")
 
     run(16)  # so that compiling is not counted
-    cells = math.ceil(LARGE ** (1 / 3))
+    cells = 100
+    monkeypatch.setattr(machine, "free_memory", lambda: 1.6e8)
     tracemalloc.start()
     lean, peak = run(cells), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -2,56 +2,75 @@
 
 import math
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fpsolve.generators.domain import Domain, Equilibrium
+from fpsolve.generators.generator import Generator
 from fpsolve.generators.symmetrised import gradient_generator
 from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
-from fpsolve.runtime.elementary import log_in_place
-from fpsolve.runtime.machine import LARGE
+from fpsolve.runtime.elementary import log, log_in_place
 from fpsolve.runtime.namespaces import where
+from fpsolve.runtime.passes import sum_ranges
 
 SMALLEST = 1e-290  # a computed steady mass below this has underflowed
 NOISE_FLOOR = 3e-11  # a cell's mass below this may be the solver's noise
 _TRACE = 1e-6  # an empty cell beside less than this mass is underflow or round-off, not an edge
 
 
+class _Cells(NamedTuple):
+    """The log of the equilibrium's mass is (floor − heights) / unit + log_peak, and the energy is energies + shift.
+
+    Where one region has equal volumes, both arrays are the potential itself.
+    """
+
+    heights: Array
+    energies: Array
+    floor: float = 0.0
+    unit: float = 1.0
+    log_peak: float = 0.0
+    shift: float = 0.0
+
+
 class EntropyFunctionals:
     """Measures frames of masses that sum to 1, against one equilibrium."""
 
     def __init__(self, domain: Domain, equilibrium: Equilibrium) -> None:
-        self._domain, self._equilibrium = domain, equilibrium.masses
-        is_large = domain.space.size > LARGE
+        self._domain, self._equilibrium = domain, equilibrium
 
-        def on_cells() -> tuple[Array, Array]:
-            """The log of the equilibrium's masses, and the energy of a cell."""
-            log_volumes = log_in_place(domain.space.volumes.copy())
-            return equilibrium.log_density + log_volumes, domain.potential - domain.temperature * log_volumes
+    @cached_property
+    def _cells(self) -> _Cells:
+        domain, gibbs, temperature = self._domain, self._equilibrium, float(self._domain.temperature)
+        if domain.space.volumes.strides == (0,) and len(gibbs.log_peak) == 1:
+            log_volume, heights = math.log(domain.space.volumes[0]), gibbs.domain.potential
+            log_peak, unit = float(gibbs.log_peak[0]) + log_volume, float(gibbs.domain.temperature)
+            return _Cells(heights, domain.potential, float(gibbs.floor[0]), unit, log_peak, -temperature * log_volume)
+        log_volumes = log_in_place(domain.space.volumes.copy())
+        return _Cells(-(gibbs.log_density + log_volumes), domain.potential - temperature * log_volumes)
 
-        def on_faces() -> tuple[tuple[Any, ...], Array]:
-            return gradient_generator(domain).fastest_stencil()[:2]
-
-        self._on_cells = on_cells if is_large else cache(on_cells)
-        self._on_faces = on_faces if is_large else cache(on_faces)
+    @cached_property
+    def _generator(self) -> Generator:
+        return gradient_generator(self._domain)
 
     def log_ratio(self, masses: Array) -> Array:
         """log(P/q), which is NaN or infinite in empty cells."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return log_in_place(masses.copy()) - self._on_cells()[0]
+        cells = self._cells
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            return log_in_place(masses.copy()) - ((cells.floor - cells.heights) / cells.unit + cells.log_peak)
 
     def __call__(self, masses: Array, total: float = 1.0) -> dict[str, Array]:
         """Only `free_energy` depends on the `total` mass."""
-        temperature = self._domain.temperature
-        sums = np.empty((5, len(masses)))
-        logs = log_in_place(masses.copy())
-        _sum_cells(masses, logs, self._equilibrium, *self._on_cells(), sums)
-        _sum_faces(masses, logs, *self._on_faces(), sums[4])
-        kl, l1, energy, entropy, dissipation = sums
+        temperature, size, masses = self._domain.temperature, masses.shape[1], np.ascontiguousarray(masses)
+        ratios, gibbs, cells = np.empty(masses.shape), self._equilibrium.masses, self._cells
+        stencil, roots, _ = self._generator.fastest_stencil()
+        kl, l1, energy, entropy = sum_ranges(
+            lambda at: _sum_cells(masses, gibbs, cells, ratios, at.start, at.stop), size
+        )
+        dissipation = sum_ranges(lambda at: _sum_faces(masses, ratios, stencil, roots, at.start, at.stop), size)
         free_energy = total * (energy + temperature * (entropy + math.log(total)))
-        return {"kl": kl, "l1": l1, "fisher": dissipation / temperature, "free_energy": free_energy}
+        return {"kl": np.maximum(kl, 0), "l1": l1, "fisher": dissipation / temperature, "free_energy": free_energy}
 
 
 def kl_change(kl: Array, distance: Array) -> Array:
@@ -98,45 +117,53 @@ def cell_divergence(mass: Any, q: Any, u: Any) -> Any:
 
 
 @kernel
-def _sum_cells(masses: Array, logs: Array, gibbs: Array, log_gibbs: Array, cell_energy: Array, sums: Array) -> None:
-    """KL, L1, energy and entropy. Turns `logs` into log(P/q), with NaN in empty cells."""
+def _sum_cells(masses: Array, gibbs: Array, cells: _Cells, ratios: Array, begin: int, end: int) -> Array:
+    """KL, L1, energy and entropy. `ratios` get log(P/q), with NaN in empty cells."""
+    heights, energies, floor, unit, log_peak, shift = cells
+    sums = np.empty((4, len(masses)))
     for frame in range(len(masses)):
         kl = l1 = energy = entropy = 0.0
-        for i in range(len(gibbs)):
-            mass, log, q, site = masses[frame, i], logs[frame, i], gibbs[i], cell_energy[i]
-            u = log - log_gibbs[i]
+        for i in range(unsigned(begin), unsigned(end)):
+            ratios[frame, i] = log(masses[frame, i])
+        for i in range(unsigned(begin), unsigned(end)):
+            mass, log_mass, q, site = masses[frame, i], ratios[frame, i], gibbs[i], energies[i] + shift
+            u = log_mass - ((floor - heights[i]) / unit + log_peak)
             kl += cell_divergence(mass, q, u)
             l1 += abs(mass - q)
             energy += mass * site if mass > 0 else 0.0
-            entropy += mass * log if mass > 0 else 0.0
-            logs[frame, i] = u if mass > 0 else math.nan
-        sums[0, frame], sums[1, frame], sums[2, frame], sums[3, frame] = max(kl, 0), l1, energy, entropy
+            entropy += mass * log_mass if mass > 0 else 0.0
+            ratios[frame, i] = u if mass > 0 else math.nan
+        sums[0, frame], sums[1, frame], sums[2, frame], sums[3, frame] = kl, l1, energy, entropy
+    return sums
 
 
 @kernel
-def _sum_faces(masses: Array, ratios: Array, stencil: tuple[Any, ...], roots: Array, sums: Array) -> None:
+def _sum_faces(masses: Array, ratios: Array, stencil: tuple[Any, ...], roots: Array, begin: int, end: int) -> Array:
     """Σ flux · Δ log(P/q), which is exactly −d/dt KL for the discrete generator. With `roots` it is symmetrised."""
     forward, backward, below, above, strides = stencil
-    size = masses.shape[1]
+    size, sums = masses.shape[1], np.empty(len(masses))
+    listed = len(forward) - strides[0] - len(strides) * size
     for frame in range(len(masses)):
         m, u, total = masses[frame], ratios[frame], 0.0
         for axis in range(len(strides)):
             slot, step = unsigned(strides[0] + axis * size), unsigned(strides[axis])
+            cells = range(unsigned(begin), unsigned(max(min(end, size - strides[axis]), 0)))
             if len(roots):
-                for i in range(unsigned(size) - step):
+                for i in cells:
                     rate, ratio = forward[slot + i], roots[i + step] / roots[i]
                     total += face_dissipation(rate * ratio, rate / ratio, m[i], m[i + step], u[i] - u[i + step])
             else:
-                for i in range(unsigned(size) - step):
+                for i in cells:
                     total += face_dissipation(
                         forward[slot + i], backward[slot + i], m[i], m[i + step], u[i] - u[i + step]
                     )
-        for face in range(strides[0] + len(strides) * size - len(forward), 0):  # counted from the end
+        for face in range(listed * begin // size - listed, listed * end // size - listed):  # their share, from the end
             low, high = below[face], above[face]
             there, back = forward[face], forward[face] if len(roots) else backward[face]
             ratio = roots[high] / roots[low] if len(roots) else 1.0
             total += face_dissipation(there * ratio, back / ratio, m[low], m[high], u[low] - u[high])
         sums[frame] = total
+    return sums
 
 
 @inlined

@@ -13,6 +13,7 @@ from fpsolve.integrators.exponential.method_choice import MethodChoice
 from fpsolve.integrators.exponential.rate_capping import Stationary
 from fpsolve.integrators.exponential.shift_invert import ArnoldiAlone
 from fpsolve.runtime.arrays import Array, kernel
+from fpsolve.runtime.passes import assign, elementwise, in_ranges, reduced, scale
 from fpsolve.runtime.progress import OnTime, ignore
 
 TIME_TOLERANCE = 1e-10
@@ -30,7 +31,7 @@ def exponential_action(
     block: int,
     *,
     is_markov: bool = True,
-    lean: bool = False,
+    rows: int | None = None,
     domain: Domain | None = None,
     method: Method | None = None,
     on_time: OnTime = ignore,
@@ -38,7 +39,7 @@ def exponential_action(
 ) -> Iterator[Array]:
     """Yields blocks of `block` states (frame, cell and sink), with no negative mass in a cell.
 
-    A `lean` run spends a little time to save memory. If the jumps are just those of a `domain`, the run leaves out
+    `rows` are those of `Chebyshev`. If the jumps are just those of a `domain`, the run leaves out
     the cells that the mass cannot reach. A `method` takes the place of the choice by cost.
 
     A generator with negative rates may leave ripples below 0 in the tails. Given `on_ripples`, it is told how much of
@@ -52,14 +53,14 @@ def exponential_action(
         if domain and generator.sinks and generator.source is None:
             stationary = Stationary(domain.equilibrium().masses, is_subtracted=False)
         if domain and stationary and Cropping.suits(domain):
-            return Cropping(generator, domain, stationary, float(times[-1]), lean)
-        return MethodChoice.of(generator, stationary, lean)
+            return Cropping(generator, domain, stationary, float(times[-1]), rows)
+        return MethodChoice.of(generator, stationary, rows)
 
     cells, source, may_empty = generator.space.size, generator.source, generator.can_empty
     visited = _with_times_between(times) if may_empty else times
     states = _states(generator, start, equilibrium, visited, lambda: Driver(generator, method or cheapest()), on_time)
     frames = zip(visited.tolist(), states, strict=True)
-    total, gross_supply = float(start[:cells].sum()), float(np.abs(generator.cell_source).sum())
+    total, gross_supply = float(reduced(np.add, start[:cells])), float(np.abs(generator.cell_source).sum())
 
     def restore(time: float, deviation: Array, base: Array, masses: Array) -> None:
         defect = _restore(deviation, base, masses, total + time * generator.supply)
@@ -77,7 +78,7 @@ def exponential_action(
         for row, wanted in zip(masses, block_times.tolist(), strict=True):
             for time, (deviation, base) in frames:
                 if time == 0:
-                    row[:cells], row[cells:] = start[:cells], 0
+                    assign(row, start)[cells:] = 0
                 else:
                     restore(time, deviation, base, row)
                 if time == wanted:
@@ -87,6 +88,7 @@ def exponential_action(
         if source is not None:
             masses[:, cells:] += np.outer(block_times, source[cells:])
         yield masses
+        del masses, row  # before the next are made
 
 
 def signed_action(
@@ -100,7 +102,7 @@ def signed_action(
     def driver() -> Driver:
         stationary = None if steady is None else Stationary(steady, is_subtracted=True)
         if is_markov:
-            return Driver(generator, MethodChoice.of(generator, stationary, False))
+            return Driver(generator, MethodChoice.of(generator, stationary))
         return Driver(generator, ArnoldiAlone(generator, _MOST_SIGNED_SUBSTEPS))
 
     cells = generator.space.size
@@ -138,7 +140,7 @@ def _states(
     """
     cells, driver, now, done = generator.space.size, None, 0.0, 0
     base = np.zeros(len(start)) if equilibrium is None else equilibrium
-    state = start if equilibrium is None else start - equilibrium
+    state = start if equilibrium is None else elementwise(np.subtract, start, equilibrium)
     if generator.sinks:
         state, base = np.append(state[:cells], np.zeros(generator.sinks)), base.copy()
     at_rest = -1.0 if generator.supplies_cells else DRAINED if generator.sinks else _SETTLED
@@ -166,16 +168,21 @@ def _states(
         on_time(now)
 
 
-@kernel
 def _restore(deviation: Array, base: Array, masses: Array, known: float) -> float:
     """Add the base back, zero negative masses and scale to the `known` sum. Returns how much that changed."""
+    parts = in_ranges(lambda cells: _add_base(deviation[cells], base[cells], masses[cells]), len(masses))
+    negative, total = map(sum, zip(*parts, strict=True))
+    scale(masses, max(known, 0.0) / total if total else 1.0)
+    return float(max(abs(total - known), negative))
+
+
+@kernel
+def _add_base(deviation: Array, base: Array, masses: Array) -> tuple[float, float]:
+    """Returns the negative mass that it has zeroed, and the total."""
     negative = total = 0.0
     for i in range(len(masses)):
         mass = deviation[i] + base[i]
         masses[i] = max(mass, 0.0)
         negative += masses[i] - mass
         total += masses[i]
-    scale = max(known, 0.0) / total if total else 1.0
-    for i in range(len(masses)):
-        masses[i] *= scale
-    return max(abs(total - known), negative)
+    return negative, total

@@ -12,18 +12,35 @@ import numpy as np
 from fpsolve.generators.generator import Generator
 from fpsolve.integrators.exponential.driver import SOLVER_PRECISION, Precision, States, l1_norm, within_reach
 from fpsolve.integrators.exponential.rate_capping import Stationary
-from fpsolve.integrators.exponential.recurrence import RING, Layout, Recurrence, aligned_rows
+from fpsolve.integrators.exponential.recurrence import RING, Layout, Recurrence
 from fpsolve.integrators.exponential.series_control import LONGEST, MOST_LOST, SeriesControl
-from fpsolve.runtime.arrays import Array, kernel
+from fpsolve.runtime import machine
+from fpsolve.runtime.arrays import Array, aligned_rows, kernel
+from fpsolve.runtime.passes import assign, reduced, scale
 from fpsolve.runtime.progress import OnTime, ignore
 from fpsolve.runtime.threads import stop_if_abandoned
+
+_LEAN = 14  # rows, below which more frames save more time than a full ring does
+_MOST_ROWS, _FEWEST_ROWS = RING + 24, 4
+_ON_MANY_AXES = 8.2e8  # bytes
+
+
+def spare_rows(shape: tuple[int, ...]) -> int:
+    """How many vectors of this shape a series may hold: those that fit into a third of the free memory.
+
+    On five or six axes the stencil costs far more than the frames do, and it is memory that limits the grid.
+    """
+    row = 8 * math.prod(shape)
+    most = _MOST_ROWS if machine.fits_in_memory(3 * _MOST_ROWS * row) else machine.free_memory() / 3 / row
+    return int(np.clip(min(most, _ON_MANY_AXES / row) if len(shape) > 4 else most, _FEWEST_ROWS, _MOST_ROWS))
 
 
 class Chebyshev(SeriesControl):
     """With a `stationary` distribution, the rates are capped in cells that the planned state cannot reach.
 
-    A `lean` series holds only the terms that the recurrence needs, and nothing between its substeps. `top_rate` stands
-    for the fastest exit rate, where negative rates make that too small a Λ.
+    It holds about so many `rows`, which are terms and frames; by default the `spare_rows`. With few it is lean: it has
+    only the terms that the recurrence needs, and nothing between its substeps. `top_rate` stands for the fastest exit
+    rate, where negative rates make that too small a Λ.
 
     Attributes
     ----------
@@ -36,21 +53,22 @@ class Chebyshev(SeriesControl):
         generator: Generator,
         stationary: Stationary | None,
         *,
-        lean: bool = False,
+        rows: int | None = None,
         precision: Precision = SOLVER_PRECISION,
         top_rate: float = 0.0,
         layout: Layout | None = None,
     ) -> None:
-        self._generator, self._stationary, self._lean = generator, stationary, lean
+        rows = rows or spare_rows(generator.space.shape)
+        self._generator, self._stationary, self._lean = generator, stationary, rows < _LEAN
         self._layout, self._size = layout or Layout.of(generator), generator.space.size
         self._kept: Recurrence | None = None
         self._kept_exits: Array | None = None
-        self._frames = 2 if lean else 2 * int(np.clip(1.1e7 // self._size, 1, 12))
+        self._frames = min(rows - 2, 6) if self._lean else (rows - RING) // 2 * 2
         links, axes = len(generator.links[0]) if generator.links else 0, len(generator.space.shape)
         self._term_cost = 3e-7 + 2e-9 * links + self._size * (0.6 + 0.3 * axes) * 1e-9 / self._layout.threads**0.7
         self.terms, self.growth = 0, 1.0
         # Λ: of the generator, for the coming substep, and at best, once the mass has left the steep slopes.
-        self.top_rate = self._best_rate = top_rate or float(self._exit_rates().max()) or 1.0
+        self.top_rate = self._best_rate = top_rate or float(reduced(np.maximum, self._exit_rates())) or 1.0
         super().__init__(self.top_rate, precision, has_source=generator.source is not None)
 
     def plan(self, state: Array, spans: Array) -> None:
@@ -99,14 +117,14 @@ class Chebyshev(SeriesControl):
         frames = self._sum(state, within_reach(spans, self.reach(spans[-1])), on_span)
         if not self._lean:
             return frames
-        # The substep ends and frees its arrays before anyone works on a frame, and each frame is freed by itself.
-        waiting = [(span, frame.copy()) for span, frame in list(frames)]
-        return (waiting.pop(0) for _ in range(len(waiting)))
+        # The substep frees its terms before anyone works on a frame. The last frame outlives the others.
+        return _with_last_copied(list(frames))
 
     def _sum(self, state: Array, spans: Array, on_span: OnTime) -> States:
         recurrence, cells, sinks = self.recurrence(), self._size, self._generator.sinks
         size = (l1_norm(state, cells) + self._supplied(spans[0])) or 1
-        paired = np.append(spans, spans[-1]) if len(spans) % 2 else spans  # the sweep fills two frames at a time
+        is_odd = len(spans) % 2 and not self._lean  # a full ring is added to two frames at a time
+        paired = np.append(spans, spans[-1]) if is_odd else spans
         weights, tails = coefficients(self._rate * paired)
         ring, frames = recurrence.begin(state[:cells], lean=self._lean), aligned_rows(len(weights), len(state), 0)
         done, peak, lost = 0, 2.0, [np.zeros((1, sinks))]
@@ -115,7 +133,7 @@ class Chebyshev(SeriesControl):
         for last in range(stride, weights.shape[1], stride):
             stop_if_abandoned()
             on_span(spans[-1] * last / weights.shape[1])  # as far as the work has come
-            pairs = slice(done - done % 2, None)
+            pairs = slice(done if self._lean else done - done % 2, None)
             norm, losses = recurrence.add_terms(ring, max(1, last - stride), last, weights[pairs], frames[pairs])
             growth = norm / size
             lost.append(losses)
@@ -126,7 +144,7 @@ class Chebyshev(SeriesControl):
                 and self._has_converged(tails[done, last], growth, last, spans[done])
             ):
                 frame = frames[done, : len(state)]
-                frame[:cells] *= recurrence.roots
+                scale(frame[:cells], recurrence.roots)
                 if sinks:
                     frame[cells:] = state[cells:] + weights[done, :last] @ _sink_terms(lost, self._rate)
                 if peak * last**1.5 > 1e5 and not self._keeps_mass(state, frame, spans[done]):
@@ -154,7 +172,17 @@ class Chebyshev(SeriesControl):
         """Round-off builds up most in the slowest modes, and the mass is a sample of it."""
         mass = 1.0 if self._stationary and self._stationary.is_subtracted else l1_norm(state, self._size)
         mass += span * np.abs(self._generator.cell_source).sum()
-        return abs(frame.sum() - state.sum() - span * self._generator.supply) <= MOST_LOST * mass
+        return bool(
+            abs(reduced(np.add, frame) - reduced(np.add, state) - span * self._generator.supply) <= MOST_LOST * mass
+        )
+
+
+def _with_last_copied(waiting: list[tuple[float, Array]]) -> States:
+    """The frames share one array, which must be gone when the next substep starts from the last of them."""
+    while len(waiting) > 1:
+        yield waiting.pop(0)
+    if waiting:
+        yield waiting[0][0], assign(np.empty(len(waiting[0][1])), waiting.pop()[1])
 
 
 def _sink_terms(lost: list[Array], rate: float) -> Array:

@@ -20,9 +20,11 @@ _LEAST_SURVIVAL = 0.01  # of the mass for which a box was found; the survivors m
 class Cropping:
     """For a generator whose jumps are those of the `domain`'s potential, and which has no source."""
 
-    def __init__(self, generator: Generator, domain: Domain, stationary: Stationary, end: float, lean: bool) -> None:
-        self._generator, self._domain, self._stationary, self._lean = generator, domain, stationary, lean
-        self._method = MethodChoice.of(generator, stationary, lean)
+    def __init__(
+        self, generator: Generator, domain: Domain, stationary: Stationary, end: float, rows: int | None = None
+    ) -> None:
+        self._generator, self._domain, self._stationary, self._rows = generator, domain, stationary, rows
+        self._method = MethodChoice.of(generator, stationary, rows)
         self._jumps, self._searches, self._least_mass = self._method.series.top_rate * end, 0, 0.0
         self.crop: Crop | None = None
 
@@ -34,7 +36,7 @@ class Cropping:
         cells = self._domain.space.size
         if self.crop and self._generator.sinks and l1_norm(state, cells) < self._least_mass:
             self.crop, self._searches = None, 0
-            self._method = MethodChoice.of(self._generator, self._stationary, self._lean)
+            self._method = MethodChoice.of(self._generator, self._stationary, self._rows)
         if not self.crop and self._searches < _MOST_SEARCHES:
             self._search(state)
         if not (crop := self.crop):
@@ -53,7 +55,7 @@ class Cropping:
             rates = (crop.cut(np.bincount(*loss, whole.space.size)) for loss in self._generator.losses)
             generator = generator.with_exchange([Loss(np.flatnonzero(each), each[each != 0]) for each in rates])
         stationary = self._stationary._replace(masses=crop.cut(self._stationary.masses))
-        self._method = MethodChoice.of(generator, stationary, self._lean)
+        self._method = MethodChoice.of(generator, stationary, self._rows)
         self.crop, self._least_mass = crop, _LEAST_SURVIVAL * l1_norm(state, whole.space.size)
 
 

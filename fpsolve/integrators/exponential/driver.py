@@ -14,6 +14,7 @@ import numpy as np
 from fpsolve.errors import SolverError
 from fpsolve.generators.generator import Generator
 from fpsolve.runtime.arrays import Array, kernel
+from fpsolve.runtime.passes import sum_ranges
 from fpsolve.runtime.progress import OnTime, ignore
 
 DRAINED = 1e-40  # the share of the first mass that counts as none
@@ -91,10 +92,14 @@ def within_reach(spans: Array, reach: float) -> Array:
     return spans[:1] / math.ceil(spans[0] / reach) if spans[0] < 100 * reach else np.array([reach])
 
 
-@kernel
 def l1_norm(state: Array, cells: int) -> float:
     """Over the cells. On a small grid, NumPy's would be much of a frame's cost."""
+    return float(sum_ranges(lambda part: _l1_norm(state[part]), cells))
+
+
+@kernel
+def _l1_norm(values: Array) -> float:
     total = 0.0
-    for i in range(cells):
-        total += abs(state[i])
+    for i in range(len(values)):
+        total += abs(values[i])
     return total

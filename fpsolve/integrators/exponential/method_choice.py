@@ -58,14 +58,14 @@ class MethodChoice:
 
     @classmethod
     def of(
-        cls, generator: Generator, stationary: Stationary | None, lean: bool = False, most_memory: float = math.inf
+        cls, generator: Generator, stationary: Stationary | None, rows: int | None = None, most_memory: float = math.inf
     ) -> "MethodChoice":
         """With shift-invert Arnoldi, whose solves go by multigrid where that is cheaper than GTH elimination.
 
         They do so too where an elimination needs more than is free, or than `most_memory` bytes.
         """
         direct = ShiftInvertArnoldi(generator, GTHSolver(generator, most_memory=most_memory))
-        choice = cls(Chebyshev(generator, stationary, lean=lean), [direct])
+        choice = cls(Chebyshev(generator, stationary, rows=rows), [direct])
         if sum(count > 1 for count in generator.space.shape) >= 3:
             weights = stationary.masses if stationary and stationary.is_subtracted else None
             iterative = ShiftInvertArnoldi(generator, Multigrid(generator, weights))

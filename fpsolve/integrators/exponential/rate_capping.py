@@ -16,6 +16,7 @@ from fpsolve.integrators.exponential.driver import l1_norm
 from fpsolve.mesh.crop import Crop
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array, kernel
+from fpsolve.runtime.passes import reduced, sum_ranges
 
 _TOLERANCE = 2e-11  # the share of the mass whose paths may change
 _STEP = 2**0.5  # between the caps that are tried
@@ -30,11 +31,12 @@ class Stationary(NamedTuple):
 
     def lowest_cap(self, rates: Array, state: Array | None, span: float) -> float:
         """On these exit rates, that does not change the state over `span`. None stands for q itself."""
-        top, budget = float(rates.max()), self._budget(state)
+        top, budget = float(reduced(np.maximum, rates)), self._budget(state)
 
         def is_felt(steps: int) -> bool:
             cap = top / _STEP**steps
-            return self._visitors(state, _mass_above(rates, cap, self.masses) * (1 + cap * span)) > budget
+            above = sum_ranges(lambda cells: _mass_above(rates[cells], cap, self.masses[cells]), len(rates))
+            return self._visitors(state, above * (1 + cap * span)) > budget
 
         if is_felt(2):
             return top
@@ -59,9 +61,10 @@ class Stationary(NamedTuple):
         return _TOLERANCE * (1 if state is None or self.is_subtracted else l1_norm(state, len(self.masses)))
 
     def _visitors(self, state: Array | None, exposure: float) -> float:
-        if state is None:
-            return _visitors(self.masses, self.masses, False, exposure)
-        return _visitors(self.masses, state, self.is_subtracted, exposure)
+        masses, is_subtracted = (self.masses, False) if state is None else (state, self.is_subtracted)
+        return float(
+            sum_ranges(lambda at: _visitors(self.masses[at], masses[at], is_subtracted, exposure), len(self.masses))
+        )
 
 
 @kernel

@@ -4,8 +4,10 @@ Several terms sweep the cells together, as a wavefront that stays in cache (temp
 trapezoids of cells and terms.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +17,15 @@ from fpsolve.generators.generator import Generator, combine
 from fpsolve.generators.symmetrised import combine_symmetric
 from fpsolve.integrators.exponential.exchange import Runs, add_exchange, exchange_runs
 from fpsolve.mesh.space import Space
-from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.arrays import Array, aligned_rows, kernel, unsigned
 from fpsolve.runtime.machine import CORES
+from fpsolve.runtime.passes import in_slabs
 from fpsolve.runtime.threads import in_parallel
 
 RING = 8  # terms added to the frames at once
 _TILE = 256  # cells of the ring that stay in the first cache meanwhile
 _SWEPT = 32  # terms that cross the cells together, where nothing need be looked at in between
+_FEWEST_LINES = 6  # of a band, which moves by one with each term and must mostly overlap itself
 _CELLS_PER_THREAD = 25_000
 
 # What Clenshaw's recurrence adds: a vector; for each term its weight, the source's weight, and its row in the sums or
@@ -39,7 +43,7 @@ class Layout(NamedTuple):
     def of(cls, generator: Generator) -> "Layout":
         if generator.links:  # which may join any two slabs
             return cls(1)
-        return cls(max(1, min(generator.space.size // _CELLS_PER_THREAD, generator.space.shape[0] // 4, CORES)))
+        return cls(max(1, min(generator.space.size // _CELLS_PER_THREAD, CORES)))
 
 
 class Recurrence:
@@ -61,7 +65,7 @@ class Recurrence:
     def begin(self, masses: Array, *, lean: bool) -> Array:
         """A ring for the latest terms, which holds T₀. A `lean` one has room only for those that make the next."""
         ring = padded_rows(self._fewest_rows if lean else RING, self.generator.space, len(masses))
-        np.divide(masses, self.roots, out=ring[0, self._pad : self._pad + len(masses)])
+        in_slabs(np.divide, masses, np.asarray(self.roots), ring[0, self._pad : self._pad + len(masses)])
         return ring
 
     def add_terms(self, ring: Array, first: int, last: int, weights: Array, frames: Array) -> tuple[float, Array]:
@@ -93,20 +97,20 @@ class Recurrence:
 
     def _spread(self, sweep: Callable[[int, int, int, Array], Array], first: int, last: int) -> Array:
         """Each thread takes a slab that loses a layer at both ends with every term, and so needs nothing from the
-        others. The wedges between the slabs are filled in afterwards.
+        others. Then each fills in one of the wedges between the slabs. One slab is the two ends of the grid.
         """
         size, layer, sinks = self.generator.space.size, self._pad, self.generator.sinks
         if self.threads == 1:
             return sweep(sinks, first, last, np.array([[0, 0, size, 0]]))
-        cuts = np.arange(self.threads + 1) * (size // layer) // self.threads * layer
-        moves = layer * ((cuts % size > 0) | self.generator.space.periodic[0])
-        slabs = np.column_stack([cuts[:-1], moves[:-1], cuts[1:], -moves[1:]])[:, None].copy()
-        wedges = np.column_stack([cuts, -moves * (cuts > 0), cuts, moves * (cuts < size)])
-        depth, sums = max(2, int(cuts[1] // layer // 3)), []
-        for begin in range(first, last, depth):
-            end = min(begin + depth, last)
+        cuts = (2 * np.arange(self.threads) + 1) * size // (2 * self.threads) // 8 * 8
+        slabs = [np.array([[low, layer, high, -layer]]) for low, high in pairwise(cuts)]
+        slabs.append(np.array([[0, 0, cuts[0], -layer], [cuts[-1], layer, size, 0]]))
+        wedges = [np.array([[cut, -layer, cut, layer]]) for cut in cuts]
+        rounds = math.ceil((last - first) / (1 + max(int(cuts[0]) - 8, 0) // layer))  # so that no two wedges meet
+        sums = []
+        for begin, end in pairwise(first + (last - first) * part // rounds for part in range(rounds + 1)):
             terms = partial(sweep, sinks, begin, end)
-            sums.append(sum(in_parallel(terms, list(slabs))) + terms(wedges))
+            sums.append(sum(in_parallel(terms, slabs)) + sum(in_parallel(terms, wedges if end - begin > 1 else [])))
         return np.vstack(sums)
 
 
@@ -122,20 +126,12 @@ def _tiling(generator: Generator, band: int) -> tuple[int, int, int]:
     if len(space.strides) < 3 or space.strides[0] < max(2 * band, 4 * _TILE):
         return max(space.strides[0], 4 * _TILE), 1 << 40, 0
     layer, line = space.strides[:2]
-    return layer, max(1, band // line) * line, line
+    return layer, max(_FEWEST_LINES, band // line) * line, line
 
 
 def padded_rows(count: int, space: Space, length: int) -> Array:
     """For vectors with a layer of zeros before and after, as the stencils take them."""
     return aligned_rows(count, length + 2 * space.strides[0], space.strides[0])
-
-
-def aligned_rows(count: int, length: int, first: int) -> Array:
-    """Zeros, with entry `first` of each row on a cache line's start, and rows that do not compete for cache sets."""
-    width = (length + 511) // 512 * 512 + 72
-    memory = np.zeros(count * width + 8)
-    skip = (-memory.ctypes.data // 8 - first) % 8
-    return memory[skip : skip + count * width].reshape(count, width)
 
 
 @kernel
@@ -243,10 +239,11 @@ def _size(term: Array, previous: Array, roots: Array, begin: int, end: int) -> f
 
 @kernel
 def _add_pair(even: Array, odd: Array, weights: Array, k: int, frames: Array, begin: int, end: int) -> None:
-    (a, b), (c, d) = to_fixed_tuple(weights[0, k:], 2), to_fixed_tuple(weights[1, k:], 2)
-    for i in range(unsigned(begin), unsigned(end)):
-        frames[0, i] += a * even[i] + b * odd[i]
-        frames[1, i] += c * even[i] + d * odd[i]
+    for low in range(begin, end, _TILE):
+        for frame in range(len(frames)):
+            a, b = weights[frame, k], weights[frame, k + 1]
+            for i in range(unsigned(low), unsigned(min(low + _TILE, end))):
+                frames[frame, i] += a * even[i] + b * odd[i]
 
 
 @kernel

@@ -129,6 +129,11 @@ class Writer:
         if values.size:
             self._file.seek(self._offsets[name] + first * values.itemsize * math.prod(values.shape[1:]))
             rows = np.atleast_1d(values)
+            if rows.size > _PIECE and not any(rows.strides):  # a blank, of which one piece serves for all
+                piece = np.full(_PIECE // 8, rows.flat[0])
+                for done in range(0, rows.size, len(piece)):
+                    write_all(self._file.write, piece[: rows.size - done].data)
+                return
             for piece in np.array_split(rows, min(len(rows), 1 + rows.size // _PIECE)):
                 write_all(self._file.write, np.ascontiguousarray(piece).data)
 

@@ -27,6 +27,7 @@ from fpsolve.problems.solving import has_steady_state, job_of, measurements, sto
 from fpsolve.results.record import generator_datasets
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import is_large
 from fpsolve.terms.sampled import instant
 
 _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
@@ -133,9 +134,9 @@ def _steady_current(case: Case, solution: Solution[LinearLevel]) -> dict[str, Ar
     space = solution.level.space
     has_field = case.stores_fields_on(space)
     if solution.level.gibbs and not case.terms.flux.drift:
-        return ({"current": np.zeros((*space.shape, space.ndim))} if has_field else {}) | {
-            "current_error": np.zeros(())
-        }
+        shape = (*space.shape, space.ndim)
+        zeros = np.broadcast_to(0.0, shape) if is_large(space.size) else np.zeros(shape)
+        return ({"current": zeros} if has_field else {}) | {"current_error": np.zeros(())}
     flux, mean_error, peak_error = solution.current()
     found = {
         "current_error": mean_error,

@@ -9,7 +9,8 @@ from fpsolve.error.observable import Observable, SharedError
 from fpsolve.levels.frames import Frames, Series
 from fpsolve.levels.level import Level
 from fpsolve.problems.observables import lost_share
-from fpsolve.runtime.arrays import Array, first_two_moments
+from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import first_two_moments, reduced
 
 _ROUND_OFF = 1e-13
 
@@ -46,7 +47,7 @@ class Integrals(Observable):
 
     def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:
         """An error lies where the mass does. If it has no mass of its own, only the spread of f counts."""
-        mass, found = self._mass * frames.masses.sum(axis=1), {}
+        mass, found = self._mass * reduced(np.add, frames.masses), {}
         for name in values.keys() & set(self.names):
             size = np.sqrt(np.abs(mass * values[f"{name} squared"]))
             spread = np.sqrt(np.maximum(size**2 - values[name] ** 2, 0)) if self._keeps_mass else size

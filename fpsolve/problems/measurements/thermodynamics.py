@@ -12,8 +12,9 @@ from fpsolve.generators.generator import Generator
 from fpsolve.levels.frames import Frames, Series
 from fpsolve.levels.linear import LinearLevel
 from fpsolve.problems.observables import RelativeEntropy, error_of_point
-from fpsolve.runtime.arrays import Array, first_two_moments
+from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.elementary import log_in_place
+from fpsolve.runtime.passes import first_two_moments
 from fpsolve.terms.sampled import instant
 
 _ROUND_OFF = 1e-13

@@ -125,7 +125,7 @@ def test_bands_and_threads_change_nothing(lean, symmetric):
     domain, start, times = Domain(lattice, potential, 1), start / start.sum(), np.array([1.0, 3])
     plain = next(exponential_action(domain.generator, start, None, times, 2))
     generator = SymmetrisedGenerator(domain) if symmetric else domain.generator
-    series = Chebyshev(generator, None, lean=lean, layout=Layout(threads=2, band=200))
+    series = Chebyshev(generator, None, rows=4 if lean else None, layout=Layout(threads=2, band=200))
     assert np.abs(next(exponential_action(generator, start, None, times, 2, method=series)) - plain).sum() < 1e-12
 
 
@@ -235,7 +235,7 @@ def test_cropping_changes_no_frame(wall):
     grid, times = fp.Grid(x=fp.Axis(-5, 5, cells=90), y=fp.Axis(-4, 4, cells=70)), [0.1, 1, 3, 1e4]
     domain, start = discretised(grid, potential, 0.5, lambda x, y: bump(x - 2, y - 1))
     stationary = Stationary(domain.equilibrium(start).masses, is_subtracted=True)
-    cropping = Cropping(gradient_generator(domain), domain, stationary, times[-1], lean=False)
+    cropping = Cropping(gradient_generator(domain), domain, stationary, times[-1])
     cropped = frames(domain, start, times, lambda *_: cropping)
     assert cropping.crop.lattice.size < 0.5 * 90 * 70
     assert np.abs(cropped - frames(domain, start, times)).sum(axis=1).max() < 2e-10

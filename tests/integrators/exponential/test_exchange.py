@@ -84,7 +84,7 @@ TIMES = st.sampled_from([(1e-9, 1e-3), (0.5, 1, 1.5), (5,), (30, 300), (1e-4, 0.
 @settings(max_examples=60)
 @given(PROBLEMS, TIMES, st.booleans())
 def test_any_losses_and_sources_match_a_dense_exponential(problem, times, lean):
-    assert_matches_dense(*problem, times, lean=lean)
+    assert_matches_dense(*problem, times, rows=4 if lean else None)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -125,7 +125,9 @@ def test_capping_and_cropping_change_no_frame_under_losses(lean):
     generator, times = SymmetrisedGenerator(domain).with_exchange(losses), np.array([20.0, 100, 400, 1500, 3000])
     start = np.append(np.exp(-8 * ((x - 1) ** 2 + y**2)), [0, 0])
     start /= start.sum()
-    cropping = Cropping(generator, domain, Stationary(domain.equilibrium().masses, False), times[-1], lean)
+    cropping = Cropping(
+        generator, domain, Stationary(domain.equilibrium().masses, False), times[-1], 4 if lean else None
+    )
     found, plain = (
         next(exponential_action(generator, start, None, times, 5, method=each)) for each in (cropping, None)
     )
