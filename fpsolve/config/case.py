@@ -135,9 +135,8 @@ class Case(CaseOptions):
             raise InputError("this is required, unless solver.accuracy is given", f"grid.{name}.cells")
         shape = self.grid.shape or self.lattice.shape
         cells = " × ".join(f"{count:,}" for count in shape) + " cells"
-        is_plain = self.equation is not None and self.equation.as_table().keys() <= {"potential", "beta", "temperature"}
         if self.states:
             shape, cells = (len(self.states), *shape), f"{len(self.states)} states on {cells}"
-        require_memory(working_memory(shape, is_plain=is_plain and not (self.boundary or self.states)), cells, "grid")
+        require_memory(working_memory(shape, is_plain=self.is_plain), cells, "grid")
         if math.prod(shape) > MAX_CELLS:
             raise InputError(f"{cells} are more than the limit of {MAX_CELLS:,}", "grid")

@@ -187,6 +187,12 @@ class CaseOptions(Options):
         return bool(self.analysis.steady_state or self.analysis.asks_for_rates or is_checked or not self.time)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether its equation has only a potential and a noise, which takes the least memory."""
+        keys = self.equation.as_table().keys() if self.equation else {"none"}
+        return keys <= {"potential", "beta", "temperature"} and not (self.boundary or self.states)
+
+    @property
     def period(self) -> float | None:
         return self.time.period if self.time else None
 

@@ -1,17 +1,19 @@
 """The solution to a requested accuracy: grids are refined, and extrapolated where that is sound, until it is met."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Generic
 
 import numpy as np
 
 from fpsolve.config.case import Case, working_memory
+from fpsolve.error.allocation import growths, mean_growth
 from fpsolve.error.estimate import solve_on
 from fpsolve.error.hierarchy import GridHierarchy
 from fpsolve.error.mesh_hierarchy import can_refine
 from fpsolve.error.observable import Observables, binding_error
-from fpsolve.error.richardson import ROUGH, SMOOTH, Extrapolation, ExtrapolationPlan
+from fpsolve.error.richardson import ROUGH, SMOOTH, Combined, Extrapolation, ExtrapolationPlan
 from fpsolve.error.solution import Observed, Solution
 from fpsolve.error.tensor_hierarchy import TensorHierarchy, has_rough_start, sharpness
 from fpsolve.errors import BlowUpError, InputError, SolverError
@@ -27,7 +29,7 @@ from fpsolve.subgrid import cells_cut_by_walls
 from fpsolve.terms.reset import Reset
 
 BEST_ACCURACY = 1e-9
-MOST_CELLS = (2_000_000, 10_000_000, 20_000_000)  # on one axis, on two, and on more
+MOST_CELLS = (2_000_000, 10_000_000, 20_000_000, 20_000_000, 100_000_000, 100_000_000)  # by dimension
 _MOST_REFINEMENTS = 20
 _MOST_KEPT = 1 << 23  # numbers in the frames of a search's last try, which then need not be solved again
 
@@ -142,7 +144,8 @@ class _GridSearch(Generic[AnyLevel]):
     def run(self) -> Solution[AnyLevel]:
         """On the first grids that meet the goal."""
         cells = stored = self._first_cells
-        history: list[tuple[float, float]] = []
+        history: list[tuple[float, float]] = []  # each try's resolution, as if all axes had grown alike, and its error
+        resolution, tried, of_solving = 1.0, cells, np.ones(len(cells))
         for attempt in range(_MOST_REFINEMENTS):
             base = self._base(cells)
             cells = base * self._multiples[0]
@@ -161,22 +164,20 @@ class _GridSearch(Generic[AnyLevel]):
                 if self._case.terms.has_sources:
                     self._scale = max(self._scale, block.frames.masses.sum(axis=1).max())
                     self._require_attainable()
-                worst = np.maximum(block.frames.error, candidate.binding_error(block) / self._case.mass)
-                binds = (block.frames.time > 0) | (not self.skips_start)
-                errors = np.maximum(
-                    errors, np.array([worst, block.sampling, block.unresolved])[:, binds].max(1, initial=0)
-                )
+                errors = np.maximum(errors, self._errors(candidate, block))
                 if len(self._times) * stored.prod() <= _MOST_KEPT and self._is_met(*errors):
                     kept.append(_without_state(candidate.observed(block)))
             if self._is_met(*errors):
                 return _replaying(candidate.solution(), kept)
             solving, sampling = errors[0] + errors[2], errors[1]
-            history.append((cells[0], solving))
+            resolution, tried = resolution * mean_growth(of_solving, cells / tried, self._order), cells
+            history.append((resolution, solving))
+            of_solving, of_sampling = self._errors_by_axis(plan, history)
             room = self._accuracy - min(sampling, self._accuracy / 2)
             if sampling > max(self._accuracy / 2, 5 * solving):  # then the stored grid itself is too coarse
                 if self._free.any():
-                    growth = np.where(self._free, math.sqrt(3 * sampling / self._accuracy), 1)
-                    stored = self._grown(stored, growth, history)
+                    growth = growths(of_sampling * self._free, math.sqrt(3 * sampling / self._accuracy), 2)
+                    stored = self._grown(stored, np.where(self._free, growth, 1), history)
                 elif (room := self._accuracy - sampling) < 0.02 * self._accuracy:
                     raise SolverError(
                         "cannot be met on the cells given: holding the mass on them costs "
@@ -185,8 +186,33 @@ class _GridSearch(Generic[AnyLevel]):
                     )
                 if solving < self._trust * room / 2:
                     continue
-            cells = self._grown(cells, self._growth(history, self._trust * room), history)
+            growth = growths(of_solving, self._growth(history, self._trust * room), self._order)
+            cells = self._grown(cells, growth, history)
         raise SolverError(f"was not met in {_MOST_REFINEMENTS} refinements", "solver.accuracy")
+
+    def _errors(self, candidate: Extrapolation[AnyLevel], block: Combined, in_time: Array | float = 0.0) -> Array:
+        """The worst in these frames, as `_is_met` takes them, less any error `in_time`."""
+        solving = np.maximum(block.frames.error, candidate.binding_error(block) / self._case.mass) - in_time
+        binds = (block.frames.time > 0) | (not self.skips_start)
+        return np.array([solving, block.sampling, block.unresolved])[:, binds].max(1, initial=0)
+
+    def _errors_by_axis(self, plan: ExtrapolationPlan, history: list[tuple[float, float]]) -> Array:
+        """(2, axis): those of solving and of sampling, in proportion to one another.
+
+        Grids can share an error, as at a wall, and then show it on no axis. So if the last refinement did little good,
+        all axes count alike.
+        """
+        (before, earlier), (now, error) = history[-2:] if len(history) > 1 else history * 2
+        if len(plan.base) > 1 and error <= earlier * math.sqrt(before / now):
+            with suppress(InputError, SolverError):  # as where no centre lies under a narrow start
+                return np.transpose([self._errors_along(axis, plan) for axis in range(len(plan.base))])
+        return np.ones((2, len(plan.base)))
+
+    def _errors_along(self, axis: int, plan: ExtrapolationPlan) -> tuple[float, float]:
+        levels = Extrapolation(self._kind, self._case, self._times, plan, self._observables, along=axis)
+        every = [self._errors(levels, block, block.on_levels[0].error) for block in levels.blocks()]
+        solving, sampling, unresolved = np.max(every, axis=0)
+        return solving + unresolved, sampling
 
     def _require_attainable(self) -> None:
         if self._accuracy < BEST_ACCURACY * self._scale:
@@ -196,7 +222,7 @@ class _GridSearch(Generic[AnyLevel]):
         return (solving + unresolved) / self._trust + sampling <= self._accuracy
 
     def _growth(self, history: list[tuple[float, float]], goal: float) -> float:
-        """The factor on the cells per axis that should bring the error to `goal`."""
+        """The factor on the cells of all axes that should bring the error to `goal`."""
         order, (cells, error) = self._order, history[-1]
         if len(history) > 1 and history[-2][1] < 0.1 * self._scale and cells > history[-2][0]:
             observed = math.log(history[-2][1] / max(error, 1e-300)) / math.log(cells / history[-2][0])
@@ -210,8 +236,9 @@ class _GridSearch(Generic[AnyLevel]):
         return cells * np.minimum(growth, 16 if len(cells) == 1 else 3)
 
     def _require_feasible(self, cells: Array, history: list[tuple[float, float]]) -> None:
-        allowed = np.prod(cells, dtype=float) <= MOST_CELLS[min(len(cells), 3) - 1]
-        if not (allowed and fits_in_memory(3 * working_memory(tuple(cells)))):
+        allowed = np.prod(cells, dtype=float) <= MOST_CELLS[len(cells) - 1]
+        is_lean = self._case.is_plain and len(cells) > 4  # where the coarser levels are next to nothing
+        if not (allowed and fits_in_memory(3 * working_memory(tuple(cells), is_plain=is_lean))):
             shape = " × ".join(f"{count:,.0f}" for count in cells)
             cause = f"cannot be met: it needs {shape} cells or more, which is past the limit or the free memory"
             if history:

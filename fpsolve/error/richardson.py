@@ -53,7 +53,10 @@ class Combined(NamedTuple):
 
 
 class Extrapolation(Generic[AnyLevel]):
-    """It extrapolates in a smooth case. In any other it takes the finest level."""
+    """It extrapolates in a smooth case. In any other it takes the finest level.
+
+    Levels that differ only `along` one axis show the error that comes of that axis. On the others they are coarsest.
+    """
 
     def __init__(
         self,
@@ -62,17 +65,21 @@ class Extrapolation(Generic[AnyLevel]):
         times: Array,
         plan: ExtrapolationPlan,
         observables: Observables[AnyLevel],
+        *,
+        along: int | None = None,
     ) -> None:
         self._case, self._times, self._plan, self._extrapolates = case, times, plan, plan.is_smooth
         self._multiples = SMOOTH if plan.is_smooth else ROUGH
-        self.stored = kind(case, case.lattice.with_shape(plan.stored))
-        lattices = [case.lattice.with_shape(multiple * plan.base) for multiple in self._multiples]
+        is_refined = np.array([along in (None, axis) for axis in range(len(plan.base))])
+        shapes = [np.where(is_refined, multiple, self._multiples[-1]) * plan.base for multiple in self._multiples]
+        self.stored = kind(case, case.lattice.with_shape(np.where(is_refined, plan.stored, shapes[0])))
+        lattices, finest = list(map(case.lattice.with_shape, shapes)), tuple((self._multiples[0] * plan.base).tolist())
         self._levels = [
-            kind(case, each, leads=each is lattices[0], smooth_point=self._extrapolates, finest=lattices[0].shape)
+            kind(case, each, leads=each is lattices[0], smooth_point=self._extrapolates, finest=finest)
             for each in lattices
         ]
         self._transfers = [level.transfer_to(self.stored) for level in self._levels]
-        self._geometry_error = grid_geometry_error(case, self._levels[0])
+        self._geometry_error = grid_geometry_error(case, self._levels[0]) if along is None else lambda masses: 0.0
         self._observables = cache(
             lambda level: observables(level, self.equilibrium if level is self.stored else level.equilibrium)
         )
