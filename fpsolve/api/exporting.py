@@ -19,9 +19,8 @@ from fpsolve.io.files.writing import replacing, replacing_all
 from fpsolve.io.results.disk_array import DiskArray
 from fpsolve.io.results.paraview import Scene, holds_xdmf_numbers, write_vtkhdf, write_xdmf
 from fpsolve.problems.loading import opened
-from fpsolve.results.record import distinct
 from fpsolve.results.result import Result
-from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.arrays import Array, distinct
 
 
 def export(result: Result | str | os.PathLike[str], path: str | os.PathLike[str]) -> None:

@@ -25,7 +25,7 @@ def run(
     *,
     output: PathLike | None = None,
     resume: bool = False,
-    engine: Literal["fipy"] | None = None,
+    engine: Literal["numba", "jax", "fipy"] | None = None,
 ) -> Result:
     """Solve a case file, or a dictionary of the same shape.
 
@@ -37,8 +37,9 @@ def run(
         An HDF5 file to which the frames stream, so that they need not fit in memory. Without it nothing is written.
     resume : bool, default False
         Go on with an interrupted run of the same case in `output`.
-    engine : "fipy", optional
-        Step through time with FiPy, for a second opinion.
+    engine : {"numba", "jax", "fipy"}, optional
+        JAX runs on all its devices, and FiPy gives a second opinion. By default a large case takes a GPU if JAX sees
+        one, and any other takes Numba.
 
     Returns
     -------
@@ -85,7 +86,7 @@ def evolve(
     claims: Mapping[str, str] | None = None,
     particles: Particles | int | None = None,
     accuracy: float | None = None,
-    engine: Literal["fipy"] | None = None,
+    engine: Literal["numba", "jax", "fipy"] | None = None,
     store: Output | Mapping[str, Any] | None = None,
     title: str = "",
     output: PathLike | None = None,
@@ -133,8 +134,9 @@ def evolve(
         Sample paths beside the density, or just their count.
     accuracy : float, optional
         The L1 error allowed in each frame. The solver then picks the cells.
-    engine : "fipy", optional
-        Step through time with FiPy, for a second opinion.
+    engine : {"numba", "jax", "fipy"}, optional
+        JAX runs on all its devices, and FiPy gives a second opinion. By default a large case takes a GPU if JAX sees
+        one, and any other takes Numba.
     store : Output or mapping, optional
         Marginals to store, and whether to store all the frames, the last or none. In a case file it is ``[output]``.
     title : str, optional

@@ -2,22 +2,31 @@
 
 import itertools
 import json as json_format
+import os
 import sys
 import time
 import tomllib
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import fpsolve as fp
 from fpsolve.errors import FitError, InputError, located, suggestion
 
 
 def run(
-    case: Path, output: Path | None, settings: list[str], engine: str | None, resume: bool, check: bool, plot: bool
+    case: Path,
+    output: Path | None,
+    settings: list[str],
+    engine: str | None,
+    resume: bool,
+    check: bool,
+    plot: bool,
+    **launch: Any,
 ) -> int:
     from fpsolve.cli.display import moved_notice, progress_bar, resume_notice, summary
     from fpsolve.io.cases.reading import read_case
-    from fpsolve.runs.running import run_to_file
+    from fpsolve.runs.running import assist, run_to_file
 
     output = output or Path("output", case.stem + ".h5")
     found: list[fp.Result] = []
@@ -29,8 +38,17 @@ def run(
         found.append(earlier)
         print(resume_notice(output, earlier, first), flush=True)
 
+    if any(value is not None for value in launch.values()):
+        if engine not in (None, "jax"):
+            raise InputError("only jax can share a grid among processes", "--engine")
+        engine = "jax"
     with located(file=case):
         stated = read_case(case, [*settings, f"solver.engine={engine}"] if engine else settings)
+    if stated.solver.engine == "jax" and _join(**launch):
+        with located(file=case):
+            assist(stated, output)
+        return 0
+    with located(file=case):
         began = time.perf_counter()
         try:
             with progress_bar(stated.times) as (advance, on_fit):
@@ -49,6 +67,20 @@ def run(
     if report is not None:
         print(f"\n{report}")
     return 0 if report is None else report.exit_status
+
+
+def _join(coordinator: str | None, processes: int | None, process_id: int | None) -> int:
+    """Meet any other processes of this run. Returns the number of this one."""
+    from fpsolve.devices.launchers import find_launch
+    from fpsolve.problems.linear.engines import import_jax
+
+    if not (launch := find_launch(coordinator, processes, process_id, os.environ)):
+        return 0
+    import_jax()
+    from fpsolve.devices.processes import join
+
+    join(launch)
+    return launch.process_id
 
 
 def check(result: Path, json: bool, claims: list[str]) -> int:

@@ -36,10 +36,19 @@ def _parser() -> argparse.ArgumentParser:
     output(run, "the result file (default: output/CASE.h5)")
     run.add_argument("--set", action="append", default=[], dest="settings", metavar="KEY=VALUE",
                      help="change one value, as in --set equation.beta=0.5")  # fmt: skip
-    run.add_argument("--engine", choices=["fipy"], help="step through time with FiPy, for a second opinion")
+    run.add_argument("--engine", choices=["numba", "jax", "fipy"],
+                     help="jax runs on all of JAX's devices, numba on no GPU; fipy gives a second opinion")  # fmt: skip
     run.add_argument("--resume", action="store_true", help="go on with an interrupted run of this case, if any")
     run.add_argument("--check", action="store_true", help="then check the result")
     run.add_argument("--plot", action="store_true", help="then write a figure beside it")
+    shared = run.add_argument_group(
+        "one grid over several processes", "With --engine jax, Slurm and Open MPI give these."
+    )
+    shared.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens, with no authentication")
+    shared.add_argument("--processes", type=int, metavar="N", help="how many there are")
+    shared.add_argument(
+        "--process-id", type=int, metavar="K", help="which this is, from 0; process 0 writes the result"
+    )
     check = command("check", "test a result's frames against the analytic bounds")
     check.add_argument("--json", action="store_true", help="print JSON")
     compare = command("compare", "give the divergences of result A from result B, frame by frame", "a")
@@ -71,6 +80,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    status = _main(arguments)
+    if status > 1 and (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
+        sys.stdout.flush()
+        os._exit(status)  # or JAX would wait for the other processes, which wait for this one
+    return status
+
+
+def _main(arguments: Sequence[str] | None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     for option in ("--f", "--claim"):  # or argparse would take -log(x) for an option
         while option in words[:-1]:

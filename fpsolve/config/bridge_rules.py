@@ -11,7 +11,7 @@ from fpsolve.errors import InputError, located
 
 def check_bridge(case: CaseOptions) -> None:
     unused: dict[str, Any] = {"fit": case.fit, "particles": case.particles, "time.period": case.period}
-    unused |= {"solver.method": case.solver.method, "solver.engine": case.solver.engine}
+    unused |= {"solver.method": case.solver.method, "solver.engine": case.other_engine}
     unused |= {"check.rate": case.check.rate, "check.claims": case.check.claims or None}
     unused |= {"analysis": case.analysis.as_table() or None, "transport.growth_length": case.transport.growth_length}
     for key in (key for key, value in unused.items() if value is not None):

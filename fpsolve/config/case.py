@@ -15,8 +15,10 @@ from fpsolve.config.states import shared_equation
 from fpsolve.errors import InputError, located
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import require_memory
+from fpsolve.runtime.remote import has_gpu_plugin
 
 MAX_CELLS = 500_000_000  # so that 32 bits number the faces
+MAX_CELLS_ON_DEVICES, _LONGEST_AXIS = 10**12, 10**7
 
 
 def working_memory(shape: tuple[int, ...], *, is_plain: bool = False) -> float:
@@ -84,6 +86,8 @@ class Case(CaseOptions):
     @model_validator(mode="after")
     def _check(self) -> Self:
         barycentre_rules.check_densities(self)
+        if self.solver.engine == "jax":
+            combinations.check_jax(self)
         if self.kind == "barycentre":
             barycentre_rules.check_barycentre(self)
         elif self.kind == "bridge":
@@ -121,8 +125,10 @@ class Case(CaseOptions):
             combinations.check_without_steady_state(self)
         if self.terms.flux.inertia:
             combinations.check_kramers(self)
-        if self.solver.engine:
-            combinations.check_engine(self)
+        if self.solver.engine == "fipy":
+            combinations.check_fipy(self)
+        if self._may_use_devices and not self.terms.is_linear:
+            self.require_room_on_host()
         if self.particles:
             combinations.check_particles(self)
         return self
@@ -133,6 +139,21 @@ class Case(CaseOptions):
             raise InputError(f"give at least one axis, such as x = {{ range = [0, 1], cells = 100 }}{why}", "grid")
         for name in self.free_axes if self.solver.accuracy is None else ():
             raise InputError("this is required, unless solver.accuracy is given", f"grid.{name}.cells")
+        shape = self.grid.shape or self.lattice.shape
+        if not self._may_use_devices or max(shape) > _LONGEST_AXIS:
+            self.require_room_on_host()
+        elif math.prod(shape) > MAX_CELLS_ON_DEVICES:
+            raise InputError(f"{math.prod(shape):,} cells are more than the limit of {MAX_CELLS_ON_DEVICES:,}", "grid")
+
+    @property
+    def _may_use_devices(self) -> bool:
+        """It is then known only later where the cells will lie."""
+        is_possible = self.solver.engine == "jax" or (self.solver.engine is None and has_gpu_plugin())
+        return is_possible and self.kind == "evolution" and self.time is not None and not self.fit
+
+    def require_room_on_host(self) -> None:
+        if self.mesh:
+            return
         shape = self.grid.shape or self.lattice.shape
         cells = " × ".join(f"{count:,}" for count in shape) + " cells"
         if self.states:

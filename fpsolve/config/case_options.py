@@ -44,6 +44,8 @@ from fpsolve.terms.drift_diffusion import DriftDiffusion
 from fpsolve.terms.states import StateFluxes, Switching
 from fpsolve.terms.terms import Terms
 
+Engine = Literal["numba", "jax", "fipy"]
+
 MAX_TIME = 1e100
 MAX_FRAMES = 1_000_000
 DEFAULT_FRAMES = {"evolution": 51, "geodesic": 17, "bridge": 17}
@@ -101,8 +103,10 @@ class Solver(Options):
         default=None,
         description="The error allowed in each frame, in L1, and in each absorbed mass. It picks the grid.",
     )
-    engine: Literal["fipy"] | None = option(
-        default=None, description="Step through time with FiPy, for a second opinion."
+    engine: Engine | None = option(
+        default=None,
+        description="`jax` runs on [GPUs and clusters](large-runs.md), `numba` never does, and `fipy` steps through "
+        "time with FiPy, for a second opinion.",
     )
     method: Literal["dynamic"] | None = option(
         default=None, description="For a geodesic: the space-time solver, even on a plain box."
@@ -191,6 +195,11 @@ class CaseOptions(Options):
         """Whether its equation has only a potential and a noise, which takes the least memory."""
         keys = self.equation.as_table().keys() if self.equation else {"none"}
         return keys <= {"potential", "beta", "temperature"} and not (self.boundary or self.states)
+
+    @property
+    def other_engine(self) -> str | None:
+        """The one that is asked for, unless that is the one which solves every case."""
+        return None if self.solver.engine == "numba" else self.solver.engine
 
     @property
     def period(self) -> float | None:

@@ -18,7 +18,7 @@ from fpsolve.terms.nonlinear import NEEDS_LINEAR
 
 
 def check_nonlinear(case: CaseOptions) -> None:
-    _refuse({"analysis": case.analysis.asks_for_rates or None, "solver.engine": case.solver.engine}, NEEDS_LINEAR)
+    _refuse({"analysis": case.analysis.asks_for_rates or None, "solver.engine": case.other_engine}, NEEDS_LINEAR)
     for name, part in case.parts.items():
         with case.states[name].located(name):
             _check_flow(part)
@@ -70,7 +70,18 @@ def check_without_steady_state(case: CaseOptions) -> None:
     _refuse(asked | {"check.rate": case.check.rate}, f"has no meaning for an equation {cause}")
 
 
-def check_engine(case: CaseOptions) -> None:
+def check_jax(case: CaseOptions) -> None:
+    beyond = {
+        f"a {case.kind}": case.kind != "evolution",
+        "a mesh": case.mesh,
+        "a case without [time]": not case.time,
+    }
+    for name in (name for name, is_asked in beyond.items() if is_asked):
+        cause = f"the JAX engine follows linear equations on grids through time, and cannot do {name}"
+        raise InputError(f"{cause}; use the default engine", "solver.engine")
+
+
+def check_fipy(case: CaseOptions) -> None:
     beyond = {
         "a geodesic": case.kind == "geodesic",
         "a case without [time]": not case.time,

@@ -24,7 +24,7 @@ from fpsolve.runtime.namespaces import namespace_of
 from fpsolve.runtime.passes import elementwise, in_slabs, reduced, scale
 from fpsolve.terms.sampled import GAUSS
 
-_NEXT_TO_NONE = 1e-6
+NEXT_TO_NONE = 1e-6
 _LEAST_POWER = 1e-5  # of the distance from an edge, in an integral from there
 
 
@@ -59,9 +59,14 @@ def sample_masses(
         else:
             masses = _point(np.array(density.point), domain, smooth_point, nodes)
         kept = elementwise(np.multiply, masses, domain.inside) if domain.has_walls else masses
-        if not (total := reduced(np.add, kept)) > _NEXT_TO_NONE * (total if kept is masses else masses.sum()):
-            raise InputError("has next to no mass in the domain: it lies outside, on walls, or between cell centres")
+        total = reduced(np.add, kept)
+        require_mass(float(total), float(total if kept is masses else masses.sum()))
     return elementwise(np.divide, kept, total)
+
+
+def require_mass(in_domain: float, in_all: float) -> None:
+    if not in_domain > NEXT_TO_NONE * in_all:
+        raise InputError("has next to no mass in the domain: it lies outside, on walls, or between cell centres")
 
 
 def shared_out(starts: Sequence[Array], shares: Sequence[Field | None], space: Space, end: str = "initial") -> Array:
@@ -156,7 +161,7 @@ def _gaussian(gaussian: Gaussian, domain: Domain, nodes: Sequence[Array] | None)
     values = elementwise(
         lambda *points: gaussian_profile(gaussian, domain.space, points), *domain.space.centres
     ).ravel()
-    if max(in_slabs(lambda own, inside: (own * inside).max(), values, domain.inside)) > _NEXT_TO_NONE:
+    if max(in_slabs(lambda own, inside: (own * inside).max(), values, domain.inside)) > NEXT_TO_NONE:
         return scale(values, domain.space.volumes)
     # No centre lies under the peak. Either it is far narrower than a cell, or it is not in the domain.
     return _point(np.array(gaussian.mean), domain, False, nodes)

@@ -11,6 +11,7 @@ import numpy as np
 
 from fpsolve.config.densities import Density
 from fpsolve.discretisation.assembly import GeneratorAssembly
+from fpsolve.discretisation.engine import Engine
 from fpsolve.discretisation.initial import sample_masses
 from fpsolve.errors import InputError
 from fpsolve.fields.field import Field
@@ -79,9 +80,12 @@ class Scheme(ABC):
         The boundaries at which the density is fixed. Theirs are the first sinks.
     edges
         The sides at which the noise vanishes. With any, the unknowns are true masses, and lie at the `nodes`.
+    engine
+        What takes the products with its generator, if the host's kernels do not. It has no implicit steps.
     """
 
     edges: Sequence[Boundary] = ()
+    engine: Engine | None = None
 
     def __init__(self, terms: Terms, domain: Domain, times: Sequence[float], unit: float, regime: Regime) -> None:
         self.terms, self.domain, self.space, self.times, self.unit = terms, domain, domain.space, times, unit

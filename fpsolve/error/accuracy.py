@@ -15,7 +15,7 @@ from fpsolve.error.mesh_hierarchy import can_refine
 from fpsolve.error.observable import Observables, binding_error
 from fpsolve.error.richardson import ROUGH, SMOOTH, Combined, Extrapolation, ExtrapolationPlan
 from fpsolve.error.solution import Observed, Solution
-from fpsolve.error.tensor_hierarchy import TensorHierarchy, has_rough_start, sharpness
+from fpsolve.error.tensor_hierarchy import TensorHierarchy, sharpness
 from fpsolve.errors import BlowUpError, InputError, SolverError
 from fpsolve.fields.cell_values import cells_cut_by_jumps
 from fpsolve.fields.validation import PROBE_CELLS
@@ -129,7 +129,7 @@ class _GridSearch(Generic[AnyLevel]):
         self._multiples: tuple[int, ...] = ROUGH if rough else SMOOTH
         self._order = 2.0 if rough and case.terms.order == 2 else 4.0
         self._trust = 0.5 if rough else 0.75  # the estimate is itself uncertain
-        self.skips_start = has_rough_start(case, probe)
+        self.skips_start = probe.has_rough_start
         blur_time = times[times > 0].min(initial=math.inf) if self.skips_start else 0
         self._first_cells = _first_cells(probe, case.terms.flux.temperature, blur_time)
 

@@ -6,12 +6,15 @@ import numpy as np
 
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 from fpsolve.runtime.passes import sum_ranges
+from fpsolve.runtime.remote import RemoteMasses
 
 GREATEST_L1 = 2.0  # the L1 distance of densities with no overlap
 
 
 def l1_distance(a: Array, b: Array) -> Array:
     """The L1 distance of masses (frame, cell)."""
+    if isinstance(a, RemoteMasses):
+        return a.distance(b)
     a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
     return sum_ranges(lambda cells: _distances(a, b, cells.start, cells.stop), a.shape[1])
 

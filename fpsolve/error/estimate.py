@@ -60,7 +60,7 @@ def solve_on(
         return Observed(each[place]._replace(error=error), series)
 
     def blocks(since: Checkpoint) -> Stream[Observed]:
-        is_slow = own.is_slow(times[-1]) or bool(case.solver.engine)
+        is_slow = own.is_slow(times[-1]) or case.solver.engine == "fipy"
         with ConcurrentLevels(times, hierarchy.most_cells, steps, since, is_slow=is_slow) as concurrent:
             concurrent.start(own)  # while the others are made
             for level in hierarchy.levels:

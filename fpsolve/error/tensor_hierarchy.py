@@ -17,7 +17,6 @@ from fpsolve.levels.level import AnyLevel, Level
 from fpsolve.mesh.interpolation import Interpolator
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
-from fpsolve.runtime.passes import in_slabs
 from fpsolve.subgrid import staircase_error
 
 _CHEAP = 20_000  # cells, up to which a grid twice as fine is solved as well
@@ -41,7 +40,7 @@ class TensorHierarchy(GridHierarchy[AnyLevel]):
         return (
             self.own.domain.has_walls
             or bool(self.own.edges)
-            or has_rough_start(self._case, self.own)
+            or self.own.has_rough_start
             or any(value.may_jump for value in self._case.terms.coefficients if not value.key.endswith(".potential"))
         )
 
@@ -77,7 +76,7 @@ class TensorHierarchy(GridHierarchy[AnyLevel]):
 
     @cached_property
     def geometry_error(self) -> Callable[[Array], Array | float]:
-        return grid_geometry_error(self._case, self.own)
+        return (lambda masses: 0.0) if self.own.pilot else grid_geometry_error(self._case, self.own)
 
     def interpolated(self, values: Array, source: int, target: int) -> Array:
         allowance = 0.003 * float(np.nanmax(np.abs(values), initial=0))
@@ -152,11 +151,6 @@ def _refined(cells: int, ndim: int) -> int:
     return 2 * cells if ndim < _MANY_AXES else min(2 * cells, cells + 2 * max(cells // 8, 1))
 
 
-def has_rough_start(case: Case, level: Level) -> bool:
-    is_point = case.initial is not None and case.initial.is_atomic
-    return is_point or len(cells_cut_by_jumps(case.start_density, level.lattice)) > 0
-
-
 def _levels(case: Case, own: AnyLevel, rough: bool) -> list[AnyLevel] | None:
     """Three levels from fine to coarse, `own` among them. A narrow start or a singularity can make a grid unusable.
 
@@ -198,7 +192,7 @@ def _step(case: Case, own: Level, rough: bool) -> float:
         return 1 / 2
     many = np.array(own.lattice.shape) >= _FEW
     limit = own.gibbs.masses if own.gibbs else own.start
-    coarseness = np.array([sharpness(own.lattice, own.start), sharpness(own.lattice, limit), _peclet(own)])[
+    coarseness = np.array([sharpness(own.lattice, own.start), sharpness(own.lattice, limit), own.mean_peclet()])[
         :, many
     ].max()
     return float(np.clip(math.sqrt(max(coarseness / 1.7, 10 / np.array(own.lattice.shape)[many].min())), 1 / 2, 3 / 4))
@@ -208,19 +202,6 @@ def sharpness(lattice: Lattice, masses: Array) -> Array:
     """Per axis, about a cell's width over that of the density's peaks."""
     marginals = (lattice.marginal(masses, [axis]).sum(axis=0) / line.widths for axis, line in enumerate(lattice.lines))
     return np.sqrt([np.abs(np.diff(density, 2)).sum() / (density.sum() or 1) for density in marginals])
-
-
-def _peclet(level: Level) -> Array:
-    """Per axis, the mean cell Péclet number Δφ/β² under the start. The domain must have no walls."""
-    start, potential = (
-        each.reshape(level.space.shape) for each in (level.summed(level.start[None]), level.domain.potential)
-    )
-    means = []
-    for axis in range(start.ndim):
-        below, above = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
-        faces = potential[below], potential[above], start[below]
-        means.append(sum(in_slabs(lambda low, high, masses: (np.abs(high - low) * masses).sum(), *faces)))
-    return np.array(means) / level.domain.temperature
 
 
 def _ratio(fine: Level, coarse: Level) -> float:

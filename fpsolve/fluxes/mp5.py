@@ -18,6 +18,7 @@ from fpsolve.runtime.namespaces import where
 
 _UPWIND = (2 / 60, -13 / 60, 47 / 60, 27 / 60, -3 / 60)
 _CENTRAL = (-1 / 12, 7 / 12, 7 / 12, -1 / 12)  # where the flow parts or meets at a face
+KEPT_SHARE = 1 - 1e-14  # the most of its mass that a cell may give in a step
 
 
 class Faces(NamedTuple):
@@ -31,6 +32,40 @@ class Faces(NamedTuple):
     cells: Array
     signs: Array
     ahead: Array  # a cell, or a sink
+
+
+class Defects(NamedTuple):
+    """What a well-balanced flux adds per unit of P/q: at regular faces by the way that q flows, and at listed ones."""
+
+    onward: Array
+    back: Array
+    listed: Array
+    upwind: Array
+    inverse_gibbs: Array
+
+
+class AxisFlux(NamedTuple):
+    """All that the flux along one axis takes, for an engine that has its own loops."""
+
+    stride: int
+    is_regular: Array  # each cell's upper face
+    listed: Faces
+    speeds: Array
+    face_rates: tuple[Array, ...] | None = None  # of a blend
+    defects: Defects | None = None
+
+    def within(self, places: Array, size: int) -> "AxisFlux":
+        """Among `size` cells, where its own cells and sinks have these places."""
+
+        def padded(values: Array) -> Array:
+            return np.pad(values, (places[0], size - places[0] - len(values)))
+
+        listed = self.listed._replace(cells=places[self.listed.cells], ahead=places[self.listed.ahead])
+        defects = (own := self.defects) and Defects(
+            padded(own.onward), padded(own.back), own.listed, places[own.upwind], padded(own.inverse_gibbs)
+        )
+        rates = self.face_rates and tuple(map(padded, self.face_rates))
+        return AxisFlux(self.stride, padded(self.is_regular), listed, padded(self.speeds), rates, defects)
 
 
 class SpecularWalls(NamedTuple):
@@ -78,6 +113,10 @@ class MP5Advection:
 
     def _reconstruct(self, speeds: Array, masses: Array, step: float) -> None:
         _reconstruct(self._strides, self._is_regular, *self._listed[:3], speeds, masses, step, *self._moved)
+
+    def by_axis(self, speeds: Array) -> list[AxisFlux]:
+        listed = [Faces(*(each[self._listed.rows == row] for each in self._listed)) for row in range(len(self._axes))]
+        return [AxisFlux(*each) for each in zip(self._strides, self._is_regular, listed, speeds, strict=False)]
 
     def links(
         self, speeds: Array, rough: Array, layers: Array | None = None, *, smooth: bool = False
@@ -171,7 +210,7 @@ def _minmod(a: float, b: float) -> float:
 
 
 @inlined
-def _flux(behind: float, before: float, f0: float, f1: float, f2: float, f3: float, f4: float, f5: float) -> float:
+def face_flux(behind: float, before: float, f0: float, f1: float, f2: float, f3: float, f4: float, f5: float) -> float:
     """Between the cells 2 and 3, whose speeds are `behind` and `before`."""
     onward = behind + before >= 0
     a, b, c = where(onward, f0, f5), where(onward, f1, f4), where(onward, f2, f3)
@@ -209,7 +248,7 @@ def _reconstruct(
         for i in range(s + s, unsigned(max(size - 3 * strides[row], 0))):
             h, g, j = i - s - s, i - s, i + s
             k, n = j + s, j + s + s
-            flux = _flux(v[i], v[j], v[h] * m[h], v[g] * m[g], v[i] * m[i], v[j] * m[j], v[k] * m[k], v[n] * m[n])
+            flux = face_flux(v[i], v[j], v[h] * m[h], v[g] * m[g], v[i] * m[i], v[j] * m[j], v[k] * m[k], v[n] * m[n])
             fluxes[row, pad + i] = step * flux if is_regular[row, i] else 0.0
     f = np.empty(6)
     for face in range(len(rows)):
@@ -217,7 +256,7 @@ def _reconstruct(
         for k in range(6):
             f[k] = signs[face, k] * v[cells[face, k]] * m[cells[face, k]]
         behind, before = signs[face, 2] * v[cells[face, 2]], signs[face, 3] * v[cells[face, 3]]
-        others[face] = step * _flux(behind, before, f[0], f[1], f[2], f[3], f[4], f[5])
+        others[face] = step * face_flux(behind, before, f[0], f[1], f[2], f[3], f[4], f[5])
 
 
 @kernel
@@ -237,7 +276,7 @@ def _move(
         limiters[pad + unsigned(behind[face] if flux >= 0 else ahead[face])] += abs(flux)
     for i in range(unsigned(size)):
         held, outgoing = max(out[i], 0.0), limiters[pad + i]
-        limiters[pad + i] = (1 - 1e-14) * held / outgoing if outgoing > (1 - 1e-14) * held else 1.0
+        limiters[pad + i] = KEPT_SHARE * held / outgoing if outgoing > KEPT_SHARE * held else 1.0
     for i in range(unsigned(size)):
         gain, here = 0.0, pad + i
         for row in range(len(strides)):

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from fpsolve.fluxes.mp5 import Faces, SpecularWalls
+from fpsolve.fluxes.mp5 import AxisFlux, Defects, Faces, SpecularWalls
 from fpsolve.fluxes.scharfetter_gummel import Jumps, axis_jumps, scharfetter_gummel_weights, shifted
 from fpsolve.fluxes.weak_noise import BlendedAdvection
 from fpsolve.generators.domain import Domain
@@ -18,7 +18,7 @@ from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 from fpsolve.terms.sampled import SampledCoefficients
 
-_MOST_RATIO = 2.0
+MOST_RATIO = 2.0
 _TINY = 1e-280
 _STEEP = 10  # the range of φ/β² over a face's six cells, past which no polynomial follows q
 
@@ -146,6 +146,14 @@ class WellBalancedAdvection(BlendedAdvection):
         defects = self._defects, self._listed_defects, self._upwind
         _add_defects(self._strides, *defects, self._inverse, masses, step, *self._moved)
 
+    def by_axis(self, speeds: Array) -> list[AxisFlux]:
+        every = super().by_axis(speeds)
+        for row, (onward, back) in enumerate(self._defects.swapaxes(0, 1)):
+            own = self._listed.rows == row
+            defects = Defects(onward, back, self._listed_defects[own], self._upwind[own], self._inverse)
+            every[row] = every[row]._replace(defects=defects)
+        return every
+
     def _rates(self, speeds: Array, low_order: Array, layers: Array | None, smooth: bool) -> Array:
         faces = self._all_faces
         if smooth:  # the choice of the upwind cell has no derivative
@@ -180,7 +188,7 @@ def _add_defects(
     for row in range(defects.shape[1]):
         s, onward, back, moved = unsigned(strides[row]), defects[0, row], defects[1, row], fluxes[row]
         for i in range(unsigned(size - strides[row])):
-            here, there = min(m[i] * inverse[i], _MOST_RATIO), min(m[i + s] * inverse[i + s], _MOST_RATIO)
+            here, there = min(m[i] * inverse[i], MOST_RATIO), min(m[i + s] * inverse[i + s], MOST_RATIO)
             moved[pad + i] += step * (onward[i] * here + back[i] * there)
     for face in range(len(others)):
-        others[face] += step * listed_defects[face] * min(m[upwind[face]] * inverse[upwind[face]], _MOST_RATIO)
+        others[face] += step * listed_defects[face] * min(m[upwind[face]] * inverse[upwind[face]], MOST_RATIO)

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fpsolve.fluxes.mp5 import MP5Advection, SpecularWalls
+from fpsolve.fluxes.mp5 import AxisFlux, MP5Advection, SpecularWalls
 from fpsolve.fluxes.scharfetter_gummel import two_point_flux
 from fpsolve.generators.domain import Domain
 from fpsolve.generators.generator import Generator
@@ -100,6 +100,11 @@ class BlendedAdvection(MP5Advection):
         layout = self._strides, self._first, self._is_regular, rows, cells, ahead
         _blend(*layout, self._face_rates(speeds), masses, step, *self._moved)
 
+    def by_axis(self, speeds: Array) -> list[AxisFlux]:
+        every = super().by_axis(speeds)
+        blended = zip(every[self._first :], self._face_rates(speeds), strict=True)
+        return every[: self._first] + [each._replace(face_rates=tuple(rates)) for each, rates in blended]
+
     def _rates(self, speeds: Array, low_order: Array, layers: Array | None, smooth: bool) -> Array:
         rates, (rows, cells, _, ahead) = super()._rates(speeds, low_order, layers, smooth), self._all_faces
         faces, of_faces = np.flatnonzero(rows >= self._first), self._face_rates(speeds)
@@ -128,7 +133,7 @@ def blend_share(net: float, central: float) -> float:
 
 
 @inlined
-def _blend_at(rates: Array, m: Array, g: int, i: int, j: int, k: int, behind: float, on: float) -> tuple[float, float]:
+def blend_at(rates: Array, m: Array, g: int, i: int, j: int, k: int, behind: float, on: float) -> tuple[float, float]:
     """θ and G − δ²G/12 − J_SG between the cells i and j. `behind` and `on` are 1 if the faces to g and k are open."""
     net, central = rates[0, i] * m[i] - rates[1, i] * m[j], rates[2, i] * m[i] - rates[3, i] * m[j]
     # Where the speed varies, a constant flow is no layer.
@@ -148,7 +153,7 @@ def _listed_blends(first: int, rows: Array, cells: Array, ahead: Array, rates: A
     for face in range(len(rows)):
         if rows[face] >= first:
             g, i, j, k = cells[face, 1], cells[face, 2], cells[face, 3], cells[face, 4]
-            share, differences[face] = _blend_at(rates[rows[face] - first], m, g, i, j, k, g != i, k != j)
+            share, differences[face] = blend_at(rates[rows[face] - first], m, g, i, j, k, g != i, k != j)
             shares[face] = share if ahead[face] == j else 0.0  # an outlet keeps J_SG
     return shares, differences
 
@@ -172,7 +177,7 @@ def _blend(
     for row in range(first, len(strides)):
         s, of_row, moved, wanted = unsigned(strides[row]), rates[row - first], fluxes[row], is_regular[row]
         for i in range(s + s, unsigned(max(size - 3 * strides[row], 0))):
-            share, difference = _blend_at(of_row, m, i - s, i, i + s, i + s + s, 1.0, 1.0)
+            share, difference = blend_at(of_row, m, i - s, i, i + s, i + s + s, 1.0, 1.0)
             moved[pad + i] = share * (moved[pad + i] + step * difference) if wanted[i] else 0.0
     shares, differences = _listed_blends(first, rows, cells, ahead, rates, m)
     for face in range(len(others)):

@@ -110,6 +110,18 @@ class Domain:
     def volumes(self) -> Array:
         return self.space.volumes * self.inside if self.has_walls else self.space.volumes
 
+    @property
+    def is_cut(self) -> bool:
+        return isinstance(self.space, CutLattice)
+
+    def stored_volumes(self) -> Array:
+        return self.volumes.reshape(self.space.shape)
+
+    def named_barriers(self) -> tuple[Array, Array]:
+        """The `barrier_faces` by their names, and the `multipliers`."""
+        names = self.space.face_names[self.barrier_faces] if len(self.barrier_faces) else self.barrier_faces
+        return names, self.multipliers
+
     @cached_property
     def generator(self) -> Generator:
         return self.mobility_generator or self.generator_of(self.potential, self.temperature)

@@ -27,15 +27,20 @@ def magnus_averages(now: float, step: float) -> list[TimeAverage]:
     return [tuple(zip(times, weights, strict=True)) for weights in (_WEIGHTS, _WEIGHTS[::-1])]
 
 
+def step_averages(breakpoints: Breakpoints, now: float, step: float) -> list[TimeAverage]:
+    """The same, clear of any jump at the step's ends."""
+    piece = breakpoints.piece_at(now)
+    first_time, last_time = (breakpoints.clear_of_ends(time, *piece) for time in (now, now + step))
+    return magnus_averages(first_time, last_time - first_time)
+
+
 def _generators(scheme: Scheme, mean: Mean, breakpoints: Breakpoints, now: float, step: float) -> Iterable[Generator]:
     """Those of a step's two exponentials.
 
     One weight is negative, so the mean of a source that rises steeply can be negative too. The other exponential then
     makes up for it. That keeps what each cell gets in the whole step, and takes nothing from an empty one.
     """
-    piece = breakpoints.piece_at(now)
-    first_time, last_time = (breakpoints.clear_of_ends(time, *piece) for time in (now, now + step))
-    generators = map(mean, magnus_averages(first_time, last_time - first_time))
+    generators = map(mean, step_averages(breakpoints, now, step))
     if not scheme.terms.has_sources:
         return generators  # one in memory at a time
     first, second = generators
@@ -51,8 +56,9 @@ def _generators(scheme: Scheme, mean: Mean, breakpoints: Breakpoints, now: float
 
 def magnus_step(scheme: Scheme, mean: Mean, breakpoints: Breakpoints, state: Array, now: float, step: float) -> Array:
     for generator in _generators(scheme, mean, breakpoints, now, step):
+        method = scheme.engine.series(generator, 1) if scheme.engine else None
         try:
-            state = next(exponential_action(generator, state, None, np.array([step / 2]), block=1))[0]
+            state = next(exponential_action(generator, state, None, np.array([step / 2]), block=1, method=method))[0]
         except EmptiedError as error:
             raise EmptiedError(f"{error.cause.rpartition(' = ')[0]} = {now + step:.3g}") from None
     return state

@@ -92,6 +92,9 @@ class StepPlanner(Integrator):
 
     Exponentials keep P ≥ 0 and are cheap on a large grid. Implicit steps stay long where the density lags little.
     With a source, the tolerance is a share of the greatest mass so far, unless it `is_absolute`.
+
+    For devices there are only exponentials, and no dense output. Their cells may be `finer` than the `finest`, by a
+    factor along each axis.
     """
 
     error_control = ErrorControl(order=4, greatest_ratio=2, greatest_growth=3)
@@ -105,6 +108,7 @@ class StepPlanner(Integrator):
         since: PlannerState | None = None,
         *,
         is_absolute: bool = False,
+        finer: float | None = None,
     ) -> None:
         coarse, breakpoints = sdirk.scheme, sdirk.breakpoints
         super().__init__(breakpoints, since.controller if since else None)
@@ -115,9 +119,10 @@ class StepPlanner(Integrator):
         self._sdirk, self._series = sdirk, Chebyshev(finest.generator, None)
         self._implicit_cost = step_seconds(finest.generator)
         sinks = zip(finest.terms.sinks, finest.generator.losses, strict=True)
-        self._changing_loss = max(
+        self._changing_loss = (finer or 1) ** 2 * max(
             (loss.rates.max(initial=0) for term, loss in sinks if not term.is_autonomous), default=0
         )
+        self._is_for_devices = bool(finer or finest.engine)
         self._is_constant, self._least_scale = (
             cached_method(self._find_constancy, 1),
             cached_method(self._mass_supplied, 1),
@@ -140,7 +145,8 @@ class StepPlanner(Integrator):
         if self.now == first and not controller.rejections and self._is_constant(first, last):
             controller.next_step = math.inf  # since exponentials are then exact
         controller.next_step = min(controller.next_step, last - first)
-        if self.now > first and len(self._coming) > 1 and self._finest.space.size <= dense_output.MOST_CELLS:
+        has_dense_output = self._finest.space.size <= dense_output.MOST_CELLS and not self._is_for_devices
+        if self.now > first and len(self._coming) > 1 and has_dense_output:
             step = controller.propose(end, self._pair.dense_length or frame - self.now)
             if step.end >= self._coming[1]:
                 return step
@@ -205,7 +211,7 @@ class StepPlanner(Integrator):
 
     def _prefers_implicit(self, step: Step) -> bool:
         """Where a stiff exchange changes in time, exponentials lag behind it, and their order falls to 1 or less."""
-        if self._is_constant(*step.piece):
+        if self._is_for_devices or self._is_constant(*step.piece):
             return False
         is_stiff = self._changing_loss * step.length > 1 or self._coarse.terms.is_moving
         worth = _WORTH_OF_STIFF_ACCURACY if is_stiff else 1

@@ -10,9 +10,10 @@ is of first order, keeps steady states, and is stable at any rate. Fast cells wi
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from fpsolve.integrators.exponential.action import require_non_negative
 from fpsolve.integrators.mass_scaling import Cap, CapChoice, held_back, slowing
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.caching import cached_method
+
+Vector = TypeVar("Vector")
 
 _COURANT, _JUMP_COURANT = 0.4, 0.85  # of an Euler step
 _MARGIN = 1.15  # by which the rates may rise within a step
@@ -40,7 +43,7 @@ class SSPRKState(ControllerState):
     steps: int = 0
 
 
-class _Rates(NamedTuple):
+class Rates(NamedTuple):
     """The coefficients at one time. A frequency is the fewest steps per unit time that are stable."""
 
     generator: Generator | None  # None if there is only the drift
@@ -51,12 +54,22 @@ class _Rates(NamedTuple):
     volume_loss: float = 0.0  # the greatest rate of an explicit loss that is not through the boundary
     stiff: Generator | None = None  # the losses that are taken implicitly, and which `generator` lacks
 
-    def equals(self, other: "_Rates") -> bool:
+    def equals(self, other: "Rates") -> bool:
         if not np.array_equal(self.speeds, other.speeds):
             return False
         if self.generator and other.generator:
             return self.generator.has_rates_of(other.generator)
         return self.generator is other.generator
+
+
+def ten_stages(
+    state: Vector, euler: Callable[[Vector, int], Vector], combined: Callable[[float, Vector, float, Vector], Vector]
+) -> tuple[Vector, Vector]:
+    """The state after a step, and its last stage. `euler` begins at so many sixths of it, and `combined` is ax + by."""
+    stage = reduce(euler, (0, 1, 2, 3, 4), state)
+    partial = combined(0.04, state, 0.36, stage)
+    stage = reduce(euler, (2, 3, 4, 5, 6), combined(0.6, state, 0.4, stage))
+    return combined(1.0, partial, 0.6, stage), stage
 
 
 class SSPRK104(Integrator):
@@ -74,6 +87,7 @@ class SSPRK104(Integrator):
         since = since if isinstance(since, SSPRKState) else SSPRKState()
         self._cap, self._tolerance, self._steps = since.cap, since.tolerance, since.steps
         self.masses[:] = start
+        self._device_stages: Any = scheme.engine and scheme.engine.stages(scheme)
         self._has_jumps = scheme.terms.flux.has_noise or not all(term.is_local for term in scheme.terms.others)
         self._volume_sinks = [i for i, term in enumerate(scheme.terms.sinks) if term not in scheme.terms.boundaries]
         self._rates_at, self._split_at = cached_method(self._find_rates, 8), cached_method(self._split_rates, 8)
@@ -186,16 +200,7 @@ class SSPRK104(Integrator):
     def _stages(self, step: Step, factors: Array | None) -> Array:
         """The state after the step, with the cells slowed by these factors."""
         rates, sixth = self._stage_rates, step.length / 6
-        state, spare = self._state, self._spare
-        stage = self._euler(state, rates[0], factors, sixth, self._stage)
-        for sixths in (1, 2, 3, 4):
-            stage, spare = self._euler(stage, rates[sixths], factors, sixth, spare), stage
-        result = 0.04 * state + 0.36 * stage
-        stage *= 0.4
-        stage += 0.6 * state
-        for sixths in (2, 3, 4, 5, 6):
-            stage, spare = self._euler(stage, rates[sixths], factors, sixth, spare), stage
-        result += 0.6 * stage
+        result, stage = (self._on_devices if self._scheme.engine else self._on_host)(rates, factors, sixth)
         if stiff := rates[-1].stiff:
             # A stiff cell forgets the earlier stages, so it tends to the last. Its sinks take the difference.
             masses, taken = np.split(self._within(result), [self._cells])
@@ -205,7 +210,21 @@ class SSPRK104(Integrator):
             taken += stiff.lost(excess / np.maximum(stiff.exit_rates, 1e-300))
         return result
 
-    def _euler(self, state: Array, rates: _Rates, factors: Array | None, step: float, out: Array) -> Array:
+    def _on_host(self, rates: Sequence[Rates], factors: Array | None, sixth: float) -> tuple[Array, Array]:
+        def euler(stage: Array, sixths: int) -> Array:
+            return self._euler(
+                stage, rates[sixths], factors, sixth, self._spare if stage is self._stage else self._stage
+            )
+
+        return ten_stages(self._state, euler, lambda a, x, b, y: a * x + b * y)
+
+    def _on_devices(self, rates: Sequence[Rates], factors: Array | None, sixth: float) -> tuple[Array, Array]:
+        result, stage = self._device_stages(self.masses, rates, factors, sixth)
+        if rates[-1].generator:
+            require_non_negative(rates[-1].generator, result, self.now)
+        return np.pad(result, self._pad), np.pad(stage, self._pad)
+
+    def _euler(self, state: Array, rates: Rates, factors: Array | None, step: float, out: Array) -> Array:
         generator, cells, moving = rates.generator, self._cells, state
         if factors is not None:
             np.multiply(self._within(state)[:cells], factors, out=self._within(moving := self._slowed)[:cells])
@@ -228,7 +247,7 @@ class SSPRK104(Integrator):
             after[cells:] += rates.stiff.lost(steps * after[:cells])
         return out
 
-    def _best_cap(self, rates: _Rates) -> Cap:
+    def _best_cap(self, rates: Rates) -> Cap:
         if rates.generator and rates.generator.can_empty:  # mass that comes late would look like none
             return Cap(math.inf)
         return CapChoice(rates.frequencies, self.masses[: self._cells], self._cap).best(self._extent)
@@ -238,7 +257,7 @@ class SSPRK104(Integrator):
             return np.ones(self._cells)
         return slowing(self._rates(self.now, 0.0).frequencies, self._cap)
 
-    def _pace(self, rates: _Rates) -> float:
+    def _pace(self, rates: Rates) -> float:
         """The frequency that suits the bulk of the mass, even if that now rests at a stagnation point."""
         moving = rates.frequencies[rates.frequencies > 0]
         slow = 4 * float(np.quantile(moving, 0.05)) if len(moving) else 0.0
@@ -247,11 +266,11 @@ class SSPRK104(Integrator):
     def _within(self, padded: Array) -> Array:
         return padded[self._pad : self._pad + self._size]
 
-    def _frequency(self, rates: _Rates, cap: float) -> float:
+    def _frequency(self, rates: Rates, cap: float) -> float:
         """A loss within the volume does not grow on finer cells, but the steps must shrink with them all the same."""
         return min(rates.frequency, cap) + rates.volume_loss * self._extent / 128
 
-    def _frequency_for_exchange(self, rates: _Rates, stretch: float, piece: float) -> float:
+    def _frequency_for_exchange(self, rates: Rates, stretch: float, piece: float) -> float:
         """More steps under losses and sources, where the steps may be the only error.
 
         Richardson's estimate needs their number in each `stretch` between frames to be in proportion to the cells,
@@ -262,7 +281,7 @@ class SSPRK104(Integrator):
         count = max(min(self._extent / 4, enough), math.ceil(2 * math.log2(self._extent / 8)), 1)
         return count / stretch + self._extent / 8 / piece
 
-    def _rates(self, time: float, transient_rate: float) -> _Rates:
+    def _rates(self, time: float, transient_rate: float) -> Rates:
         if self._breakpoints is STEADY:
             time = 0.0
         elif self._is_constant(*(piece := self._breakpoints.piece_at(time))):
@@ -277,13 +296,13 @@ class SSPRK104(Integrator):
         middle, *others = (self._rates_at(first + share * (last - first)) for share in (0.5, 0.03, 0.31, 0.97))
         return all(middle.equals(other) for other in others)
 
-    def _find_rates(self, time: float) -> _Rates:
+    def _find_rates(self, time: float) -> Rates:
         scheme = self._scheme
         speeds = self._speeds_at(0.0 if scheme.terms.flux.is_autonomous and not scheme.terms.is_moving else time)
         generator = scheme.generator_when(time) if self._has_jumps or scheme.sinks else None
         if not (generator and (self._has_jumps or generator.source is not None or generator.exit_rates.any())):
-            return _Rates(None, speeds, *self._stable_frequencies(speeds, 0.0))
-        rates = _Rates(generator, speeds, *self._stable_frequencies(speeds, generator.exit_rates))
+            return Rates(None, speeds, *self._stable_frequencies(speeds, 0.0))
+        rates = Rates(generator, speeds, *self._stable_frequencies(speeds, generator.exit_rates))
         if not scheme.sinks:
             return rates
         losses = generator.loss_rates()
@@ -291,7 +310,7 @@ class SSPRK104(Integrator):
         least_stiff = least_stiff if losses.max() > least_stiff else math.inf
         return rates._replace(least_stiff=least_stiff, volume_loss=self._volume_loss(generator))
 
-    def _split_rates(self, time: float, limit: float) -> _Rates:
+    def _split_rates(self, time: float, limit: float) -> Rates:
         """With the losses of each cell taken implicitly, if they add up to more than the limit."""
         rates = self._rates_at(time)
         whole = rates.generator
@@ -301,9 +320,7 @@ class SSPRK104(Integrator):
         mild, stiff = ([Loss(at, each * part[at]) for at, each in whole.losses] for part in (~is_stiff, is_stiff))
         explicit, implicit = whole.with_exchange(mild, whole.source), Generator.without_faces(whole.space)
         stable = self._stable_frequencies(rates.speeds, explicit.exit_rates)
-        return _Rates(
-            explicit, rates.speeds, *stable, limit, self._volume_loss(explicit), implicit.with_exchange(stiff)
-        )
+        return Rates(explicit, rates.speeds, *stable, limit, self._volume_loss(explicit), implicit.with_exchange(stiff))
 
     def _volume_loss(self, generator: Generator) -> float:
         return max((generator.losses[sink].rates.max(initial=0) for sink in self._volume_sinks), default=0.0)

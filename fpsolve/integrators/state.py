@@ -48,12 +48,15 @@ class Checkpoint(SolverState):
         That of the solvers after so many `frames`.
     interval
         The most frames that may pass until the next checkpoint. None leaves that to the solvers.
+    devices
+        Those among which the `state` is cut up, if it is not the host's.
     """
 
     plan: SolverState | None = None
     frames: int = 0
     state: SolverState | None = None
     interval: int | None = None
+    devices: str | None = None
 
 
 AFRESH = Checkpoint()

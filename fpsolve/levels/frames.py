@@ -8,6 +8,8 @@ import numpy as np
 
 from fpsolve.integrators.state import SolverState
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import elementwise, reduced
+from fpsolve.runtime.remote import RemoteMasses
 
 Series = dict[str, Array]
 
@@ -39,11 +41,17 @@ class Frames(NamedTuple):
         of_absorbed, of_outflow = np.hsplit(self.step_errors[:, 1:], 2)
         return self._replace(absorbed=self.absorbed + of_absorbed, outflow=self.outflow + of_outflow)
 
+    def totals(self) -> Array:
+        """The mass in the cells."""
+        return self.masses.sum(axis=1) if isinstance(self.masses, RemoteMasses) else reduced(np.add, self.masses)
+
     def divided_by(self, scales: Array | None) -> "Frames":
         """With the masses and their error in another unit for each frame."""
         if scales is None:
             return self
-        return self._replace(masses=self.masses / scales[:, None], error=self.error / scales, step_errors=None)
+        is_remote = isinstance(self.masses, RemoteMasses)
+        masses = self.masses / scales if is_remote else elementwise(np.divide, self.masses, scales[:, None])
+        return self._replace(masses=masses, error=self.error / scales, step_errors=None)
 
 
 def regrouped(single: Iterator[Frames], block: int) -> Iterator[Frames]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fpsolve.discretisation.initial import sample_masses, shared_out
 from fpsolve.discretisation.potential import sample_domain
 from fpsolve.errors import InputError, located
 from fpsolve.fields.breakpoints import STEADY, Breakpoints, find_breakpoints
+from fpsolve.fields.cell_values import cells_cut_by_jumps
 from fpsolve.fields.field import Field
 from fpsolve.generators.domain import Domain, Equilibrium
 from fpsolve.integrators.non_autonomous import PlannedStep, PlannerState
@@ -24,7 +25,8 @@ from fpsolve.levels.transfer import Transfer
 from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Boundary, Space
-from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.arrays import Array, distinct
+from fpsolve.runtime.passes import elementwise, first_two_moments, in_slabs
 from fpsolve.runtime.progress import OnTime, ignore
 from fpsolve.subgrid import CellMeans, subgrid_error
 
@@ -48,7 +50,8 @@ class Level(ABC):
         The case and the domain of each state. `shape` has the state first, if the case has any.
     """
 
-    fewest_cells_for_thread = 4000
+    fewest_cells_for_thread: float = 4000
+    pilot: Any = None  # of a level that lies on devices: the case on a few cells of the host, which show all of it
 
     def __init__(
         self,
@@ -99,7 +102,55 @@ class Level(ABC):
 
     def summed(self, masses: Array) -> Array:
         """Masses (frame, cell), over the states."""
-        return masses.reshape(len(masses), -1, self.space.size).sum(axis=1) if self._case.states else masses
+        return self.space.over_states(masses) if self._case.states else masses
+
+    def densities(self, masses: Array) -> Array:
+        """(frame, `shape`), in the case's own unit of mass."""
+        return elementwise(np.multiply, masses, self._case.mass / distinct(self.volumes)).reshape(-1, *self.shape)
+
+    def stored_potentials(self) -> Array:
+        """In its `shape`, with inf outside the domain."""
+        potentials = []
+        for part, domain in self.parts:
+            potential = domain.potential if part.terms.is_thermal else part.terms.flux.potential.at_centres(self.space)
+            potentials.append(np.where(domain.inside, potential, np.inf) if domain.has_walls else potential)
+        return (np.array(potentials) if self._case.states else potentials[0]).reshape(self.shape)
+
+    def integrals(self, fields: Sequence[Field], time: float, masses: Array) -> Array:
+        """(field, 2, frame): ∫ f P and ∫ f² P, with each f as it is at this time."""
+        if self._case.terms.is_moving or any(field.depends_on_time for field in fields):
+            return first_two_moments(np.array([self.cell_values(field, time) for field in fields]), masses)
+        if (key := tuple(fields)) not in self._tables:
+            self._tables[key] = np.array([self.cell_values(field, 0.0) for field in fields])
+        return first_two_moments(self._tables[key], masses)
+
+    @cached_property
+    def _tables(self) -> dict[tuple[Field, ...], Array]:
+        return {}
+
+    def mean_peclet(self) -> Array:
+        """Per axis, the mean cell Péclet number Δφ/β² under the start. The domain must have no walls."""
+        shape = self.space.shape
+        start, potential = self.summed(self.start[None]).reshape(shape), self.domain.potential.reshape(shape)
+        means = []
+        for axis in range(start.ndim):
+            below, above = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+            faces = potential[below], potential[above], start[below]
+            means.append(sum(in_slabs(lambda low, high, masses: (np.abs(high - low) * masses).sum(), *faces)))
+        return np.array(means) / self.domain.temperature
+
+    @property
+    def has_rough_start(self) -> bool:
+        case = self._case
+        is_point = case.initial is not None and case.initial.is_atomic
+        return is_point or len(cells_cut_by_jumps(case.start_density, self.lattice)) > 0
+
+    @property
+    def step_tolerance(self) -> float:
+        """In L1, of the steps in time. It is well under the error that a grid like this usually has."""
+        if accuracy := self._case.solver.accuracy:
+            return accuracy / self._case.mass / 8
+        return min((1 if self.space.size < 20_000 else 8) / max(self.space.extent) ** 2, 3e-4)
 
     def storage_error(self, masses: Array) -> Array | float:
         """In L1, of putting these masses on the stated cells, where a side with `at` has stretched its own."""

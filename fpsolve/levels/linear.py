@@ -198,13 +198,25 @@ class LinearLevel(Level):
         """With an error well under that which a grid like `own` usually has, and less still where that is cheap."""
         if self._counts_work:
             times = np.append(0, nodes_of(panel_ends(self._all_times(times), self._panel_edges, 0.0)))
-        yield from self._planned(self.start, times, finest.scheme, own._tolerance, since)
+        yield from self._planned(self.start, times, finest.scheme, own.step_tolerance, since)
+
+    def plan_exponentials(
+        self, times: Array, tolerance: float, finer: float, since: PlannerState | None
+    ) -> Iterator[PlannedStep]:
+        """As the pilot of a grid on devices, whose cells are `finer` by this factor."""
+        yield from self._planned(self.start, times, self.scheme, tolerance, since, finer)
 
     def _planned(
-        self, start: Array, times: Array, finest: Scheme, tolerance: float, since: PlannerState | None = None
+        self,
+        start: Array,
+        times: Array,
+        finest: Scheme,
+        tolerance: float,
+        since: PlannerState | None = None,
+        finer: float | None = None,
     ) -> Iterator[PlannedStep]:
         state, is_absolute = self.scheme.initial_state(start), bool(self._case.solver.accuracy)
-        planner = StepPlanner(self._sdirk(), state, finest, tolerance, since, is_absolute=is_absolute)
+        planner = StepPlanner(self._sdirk(), state, finest, tolerance, since, is_absolute=is_absolute, finer=finer)
         yield from planner.plan(np.minimum(times, self._case.terms.meeting))
 
     def _all_times(self, coming: Array) -> Array:
@@ -232,7 +244,7 @@ class LinearLevel(Level):
                         cells = np.minimum(self.space.shape, _PILOT_CELLS[self.space.ndim - 1])
                         pilot = self.on(case.lattice.with_shape(cells))
                 _PANEL_EDGES[case.terms] = pilot._find_panel_edges(
-                    min(self._tolerance / 10, 0.1 / max(case.space.extent) ** 2)
+                    min(self.step_tolerance / 10, 0.1 / max(case.space.extent) ** 2)
                 )
             return _PANEL_EDGES[case.terms]
 
@@ -242,7 +254,7 @@ class LinearLevel(Level):
 
     def _edges_from(self, start: Array, times: Array, tolerance: float) -> Array:
         def follow(nodes: Array, since: SolverState | None) -> Iterator[Frames]:
-            return self._frames(start, nodes, 1, self._planned(start, nodes, self.scheme, self._tolerance))
+            return self._frames(start, nodes, 1, self._planned(start, nodes, self.scheme, self.step_tolerance))
 
         return self.work.edges(follow, start, times, tolerance)
 
@@ -254,17 +266,11 @@ class LinearLevel(Level):
             [part.at(time).new_assembly(instant(time)).on_cells(field, time) for part in self.scheme.parts]
         )
 
-    @property
-    def _tolerance(self) -> float:
-        if accuracy := self._case.solver.accuracy:
-            return accuracy / self._case.mass / 8
-        return min((1 if self.space.size < 20_000 else 8) / max(self.space.extent) ** 2, 3e-4)
-
     @cached_property
     def _generators(self) -> GeneratorInTime:
         """All the levels of an estimate interpolate alike, or nearly so."""
         cells, scheme = max(self._case.space.extent), self.scheme
-        tolerance = min(self._tolerance if self._case.solver.accuracy else 1 / cells**2, 3e-5)
+        tolerance = min(self.step_tolerance if self._case.solver.accuracy else 1 / cells**2, 3e-5)
         return GeneratorInTime(scheme.generator_when, scheme, self.breakpoints, tolerance)
 
     def _sdirk(self) -> SDIRK4:
@@ -372,12 +378,16 @@ class LinearLevel(Level):
 
     def _exponential_blocks(self, origin: MassesAt, times: Array, block: int, on_time: OnTime) -> Iterator[Batch]:
         scheme, done = self.scheme, 0
+        limit = self.equilibrium if scheme.has_steady_state else None
+        engine = scheme.engine
+        method = engine.series(scheme.generator, len(times), is_subtracted=limit is not None) if engine else None
         for states in exponential_action(
             scheme.generator,
             origin.masses,
-            self.equilibrium if scheme.has_steady_state else None,
+            limit,
             times - origin.now,
             block,
+            method=method,
             rows=spare_rows(max(scheme.space.shape, self._case.space.shape, key=np.prod)),
             domain=self.domain if scheme.has_gradient_jumps and scheme.free is self.domain.inside else None,
             on_time=lambda span: on_time(origin.now + span),

@@ -123,7 +123,7 @@ class PeriodicLevel(LinearLevel):
         if not self._has_fixed_steps:
             return []
         return shortened(
-            self._planned(start, np.array([self._period]), self.scheme, self._tolerance), self._longest_step
+            self._planned(start, np.array([self._period]), self.scheme, self.step_tolerance), self._longest_step
         )
 
     def _noise(self, steps: list[PlannedStep]) -> float:
@@ -162,7 +162,7 @@ class PeriodicLevel(LinearLevel):
             def advance(masses: Array, steps: list[PlannedStep] = steps) -> Array:
                 return next(self._frames(masses, end, 1, steps)).masses[0]
 
-            state, error = self._search.solve(advance, state, self._tolerance / 1000, self._noise(steps))
+            state, error = self._search.solve(advance, state, self.step_tolerance / 1000, self._noise(steps))
             if not steps or np.abs(state - planned_for).sum() < state.sum():
                 break
         return state, error, steps
@@ -261,7 +261,7 @@ class PeriodicLevel(LinearLevel):
         steps, left = self._later_steps if origin.number else self._first_steps, last - origin.number
         after, turn, of_steps = self._one_period(origin.masses, steps)
         change, mass, error = after - origin.masses, float(after.sum()), max(origin.error, of_steps)
-        size, tolerance = float(np.abs(change).sum()), self._tolerance / 100 * mass
+        size, tolerance = float(np.abs(change).sum()), self.step_tolerance / 100 * mass
         has_settled = size * left <= tolerance or (not steps and size < 10 * _ROUND_OFF * mass)
         has_settled |= self._share_left(after) < DRAINED
         if not (has_settled or steps) and size <= tolerance and (cycle := self._cycle_start) is not None:

@@ -10,6 +10,10 @@ from fpsolve.runtime.arrays import Array, kernel, unsigned
 from fpsolve.runtime.elementary import exp, exp_in_place, log_in_place
 from fpsolve.runtime.passes import elementwise, in_ranges
 
+FLOOR = 1e-12  # of the mean density
+NEAR_EQUILIBRIUM = 5  # in log P
+ALLOWANCES = {False: 0.02, True: 0.003}  # of the interpolation, by whether P vanishes
+
 
 class Transfer:
     """Interpolates log(P + floor), which keeps P positive and is exact for Gaussians; or P itself, if it `vanishes`.
@@ -19,10 +23,10 @@ class Transfer:
     """
 
     def __init__(self, source: Domain, gibbs: Equilibrium | None, target: Domain, *, vanishes: bool = False) -> None:
-        self._interpolate = Interpolator(source.lattice, target.lattice, allowance=0.003 if vanishes else 0.02)
+        self._interpolate = Interpolator(source.lattice, target.lattice, ALLOWANCES[vanishes])
         self._source, self._target, self._vanishes = source, target, vanishes
         self._defect = self._near_equilibrium = np.zeros(0)
-        self.floor = 1e-12 / target.space.lengths.prod()
+        self.floor = FLOOR / target.space.lengths.prod()
         if gibbs is None:
             return
         chemical = gibbs.chemical_potential
@@ -37,7 +41,7 @@ class Transfer:
             return np.clip(floored - np.fmax(interpolated, log_floor), -50, 50)
 
         self._defect = elementwise(defect, chemical.ravel(), target.potential, interpolated)
-        self._near_equilibrium = elementwise(lambda logs: np.fmax(logs, log_floor) + 5, interpolated)
+        self._near_equilibrium = elementwise(lambda logs: np.fmax(logs, log_floor) + NEAR_EQUILIBRIUM, interpolated)
 
     def _interpolated(self, masses: Array) -> Array:
         """It may be below the floor, or NaN."""

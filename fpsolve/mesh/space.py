@@ -319,6 +319,14 @@ class Space(ABC):
     def scatter(self, shares: Array) -> tuple[Array, Array]:
         """From points of the unit cube (point, axis): points all over the space, and the cells that each rests on."""
 
+    def populations(self, masses: Array) -> Array:
+        """(frame, state), from masses (frame, cell) that have the cells of each state in turn."""
+        return masses.reshape(len(masses), -1, self.size).sum(axis=2)
+
+    def over_states(self, masses: Array) -> Array:
+        """(frame, cell), from the same."""
+        return masses.reshape(len(masses), -1, self.size).sum(axis=1)
+
     @abstractmethod
     def moments(self, masses: Array) -> tuple[Array, Array]:
         """The mean (frame, axis) and covariance (frame, axis, axis) of frames that each sum to 1."""

@@ -16,7 +16,6 @@ from fpsolve.levels.frames import Frames, Series
 from fpsolve.mesh.space import Space
 from fpsolve.results.remarks import NOTABLE
 from fpsolve.runtime.arrays import Array
-from fpsolve.runtime.passes import elementwise, reduced
 from fpsolve.terms.moving_wall import in_time
 from fpsolve.terms.terms import Terms
 
@@ -57,7 +56,7 @@ class Mass(Observable):
     def steady_values(self, frames: Frames) -> Series:
         """Running totals have none."""
         rates = {rate: frames.outflow @ weights + 0.0 for _, rate, weights in self._accounts}
-        return {"mass": self._mass * reduced(np.add, frames.masses)} | rates
+        return {"mass": self._mass * frames.totals()} | rates
 
     def values(self, frames: Frames) -> Series:
         totals = {total: frames.absorbed @ weights + 0.0 for total, _, weights in self._accounts}
@@ -119,11 +118,11 @@ class Population(Observable):
 
     names = ("population",)
 
-    def __init__(self, mass: float, states: int) -> None:
-        self._mass, self._states = mass, states
+    def __init__(self, mass: float, space: Space) -> None:
+        self._mass, self._space = mass, space
 
     def values(self, frames: Frames) -> Series:
-        return {"population": self._mass * frames.masses.reshape(len(frames.masses), self._states, -1).sum(axis=2)}
+        return {"population": self._mass * self._space.populations(frames.masses)}
 
     def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:
         """An error in space moves mass between the states only through the rates."""
@@ -146,12 +145,12 @@ class Moments(Observable):
         return _lost_tails(self._case)
 
     def values(self, frames: Frames) -> Series:
-        masses = frames.masses
         if frames.absorbed.size:
-            totals = reduced(np.add, masses)[:, None]
-            masses = elementwise(np.divide, masses, np.where(totals > 0, totals, np.nan))
+            totals = frames.totals()
+            frames = frames.divided_by(np.where(totals > 0, totals, np.nan))
+        masses = frames.masses
         if not self._nodes:
-            summed = masses.reshape(len(masses), -1, self._space.size).sum(axis=1) if self._case.states else masses
+            summed = self._space.over_states(masses) if self._case.states else masses
             return dict(zip(self.names, self._stretched(*self._space.moments(summed), frames.time), strict=True))
         states = [len(self._case.states)] if self._case.states else []
         shaped = zip(frames.time.tolist(), masses.reshape(-1, *states, *self._space.shape), strict=True)
@@ -267,7 +266,7 @@ class FreeEnergy(Observable):
 
     def values(self, frames: Frames) -> Series:
         times = np.nan_to_num(frames.time, posinf=0).tolist()
-        totals, scales = np.array([self._energy(*frame) for frame in zip(frames.masses, times, strict=True)]).T
+        totals, scales = np.array([self._energy(frames.masses[k], time) for k, time in enumerate(times)]).T
         return {"free_energy": totals, "energy_scale": scales}
 
     def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:

@@ -22,9 +22,7 @@ from fpsolve.problems.measurements.integrals import Integrals
 from fpsolve.problems.measurements.marginals import marginal_series, marginal_sides
 from fpsolve.problems.measurements.reference import FromReference, reference_masses, reference_moves
 from fpsolve.problems.measurements.score import ROUND_OFF, score_of
-from fpsolve.results.record import distinct
 from fpsolve.runtime.arrays import Array
-from fpsolve.runtime.passes import elementwise
 from fpsolve.runtime.threads import Stream
 
 
@@ -148,23 +146,20 @@ def _on_stated_cells(case: Case, level: Level, times: Array, masses: Array) -> A
 
 def _densities(case: Case, level: Level, times: Array, masses: Array) -> Array:
     if not case.terms.walls:
-        return elementwise(np.multiply, masses, case.mass / distinct(level.volumes)).reshape(-1, *level.shape)
+        return level.densities(masses)
     stated = stored_domain(case, level).lattice
     masses = _on_stated_cells(case, level, times, masses).reshape(-1, *level.shape)
     return masses * (case.mass / stated.volumes).reshape(stated.shape)
 
 
 def stored_potential(case: Case, level: Level) -> dict[str, Array]:
-    potentials = []
-    for part, domain in level.parts:
-        if (given := part.terms.flux.potential).depends_on_time:
-            return {}
-        if case.terms.walls:  # beyond which it need have no value
-            potential = np.nan_to_num(given.at_centres(stored_domain(case, level).space), posinf=0, neginf=0)
-        else:
-            potential = domain.potential if part.terms.is_thermal else given.at_centres(level.space)
-        potentials.append(np.where(domain.inside, potential, np.inf) if domain.has_walls else potential)
-    return {"potential": (np.array(potentials) if case.states else potentials[0]).reshape(level.shape)}
+    if any(part.terms.flux.potential.depends_on_time for part, _ in level.parts):
+        return {}
+    if not case.terms.walls:
+        return {"potential": level.stored_potentials()}
+    space = stored_domain(case, level).space  # beyond the walls it need have no value
+    every = [part.terms.flux.potential.at_centres(space) for part, _ in level.parts]
+    return {"potential": np.nan_to_num(every, posinf=0, neginf=0).reshape(level.shape)}
 
 
 def described(case: Case) -> dict[str, Any]:

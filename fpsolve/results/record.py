@@ -309,19 +309,13 @@ class Record:
         return self.sampled_domain.generator if self.attrs.get("equation") == "gradient" else None
 
 
-def distinct(values: Array) -> Array:
-    """With one entry along each axis over which it is broadcast, as the volumes of a large uniform grid are."""
-    return values[tuple(slice(None) if stride else slice(1) for stride in values.strides)]
-
-
 def domain_datasets(domain: Domain) -> dict[str, Array]:
     """The cells and walls, as `Record.sampled_domain` reads them back."""
     space = domain.space
     datasets = space_datasets(space) | {name: np.arange(float(space.ndim)) for name in ("axis", "axis2")}
-    datasets["volume"] = domain.volumes.reshape(space.shape)
-    if len(domain.barrier_faces):
-        datasets |= {"grid/faces": space.face_names[domain.barrier_faces], "grid/openings": domain.multipliers}
-    return datasets
+    datasets["volume"] = domain.stored_volumes()
+    faces, openings = domain.named_barriers()
+    return datasets | ({"grid/faces": faces, "grid/openings": openings} if len(faces) else {})
 
 
 def generator_datasets(generator: Generator) -> dict[str, Array]:

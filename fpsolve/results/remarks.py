@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fpsolve.config.schema import SIDES
-from fpsolve.results.record import Record, distinct
-from fpsolve.runtime.arrays import Array
+from fpsolve.results.record import Record
+from fpsolve.runtime.arrays import Array, distinct
+from fpsolve.runtime.namespaces import namespace_of
 from fpsolve.runtime.passes import reduced
 
 if TYPE_CHECKING:
@@ -37,9 +38,10 @@ def remarks(result: Record) -> dict[str, str]:
 
 def side_shares(density: Array) -> Array:
     """(side, frame, axis): the greatest density on the low and the high side of a grid, over the frame's peak."""
-    space = tuple(range(1, density.ndim))
+    space, xp = tuple(range(1, density.ndim)), namespace_of(density)
     ends = [[density.swapaxes(1, axis)[:, layer].max(axis=space[:-1]) for axis in space] for layer in (0, -1)]
-    return np.swapaxes(ends, 1, 2) / np.maximum(reduced(np.maximum, density.reshape(len(density), -1)), 1e-300)[:, None]
+    peaks = reduced(np.maximum, density.reshape(len(density), -1)) if xp is np else density.max(axis=space)
+    return xp.asarray(ends).swapaxes(1, 2) / xp.maximum(peaks, 1e-300)[:, None]
 
 
 def cut_sides(result: Record) -> list[str]:

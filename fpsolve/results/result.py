@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from fpsolve.io.files.outputs import refuse_input
 from fpsolve.io.files.reading import RESULTS
 from fpsolve.io.files.writing import sole_writer
 from fpsolve.io.results import hdf5
-from fpsolve.results.record import Record, distinct
+from fpsolve.results.record import Record
 from fpsolve.results.summary import summary_html
+from fpsolve.runtime.arrays import distinct
 from fpsolve.runtime.passes import is_large
+from fpsolve.runtime.remote import RemoteArray
 
 if TYPE_CHECKING:
     import xarray
@@ -112,11 +114,14 @@ class Result(Record):
         -------
         Writer
         """
-        entries = {name: hdf5.Entry(np.asarray(each), self.dimensions(name)) for name, each in self.datasets.items()}
-        for name in entries.keys() & {"volume", "current"}:
+        remote = {name: each for name, each in self.datasets.items() if isinstance(each, RemoteArray)}
+        arrays: dict[str, Any] = {name: remote.get(name) or np.asarray(each) for name, each in self.datasets.items()}
+        entries = {name: hdf5.Entry(each, self.dimensions(name)) for name, each in arrays.items()}
+        for name in entries.keys() & {"volume", "current"} - remote.keys():
             if is_large((values := entries[name].values).size) and distinct(values).size == 1:
                 entries[name] = hdf5.Entry(values, self.dimensions(name), is_uniform=True)
-        if not self.has_fields and np.ptp(volumes := distinct(self.volume)) <= 1e-12 * volumes.flat[0]:
+        is_thinned = not (self.has_fields or "volume" in remote)
+        if is_thinned and np.ptp(volumes := distinct(self.volume)) <= 1e-12 * volumes.flat[0]:
             uniform = np.broadcast_to(volumes.flat[0], self.volume.shape)
             entries["volume"] = hdf5.Entry(uniform, self.dimensions("volume"), is_uniform=True)
         return hdf5.Writer.create(path, entries, {**self.attrs, "axes": np.array(self.axes, object), "status": status})

@@ -9,8 +9,9 @@ import numpy as np
 from fpsolve.expressions.formula import Formula
 from fpsolve.results.formatting import UNDERFLOW, error_of, printable, shown, with_error
 from fpsolve.results.measured import measured_rows
-from fpsolve.results.record import Record, distinct
+from fpsolve.results.record import Record
 from fpsolve.results.remarks import remarks
+from fpsolve.runtime.arrays import distinct
 
 _MOST_RATES = 6  # that are shown
 _LONGEST_FORMULA = 40  # characters
@@ -25,6 +26,7 @@ def summary_rows(result: Record) -> dict[str, str]:
     rows |= {"motion": _motion(result), "terms": _terms(result)}
     if "flux" in result.attrs:
         rows["flux"] = f"that for {result.attrs['flux']}"
+    rows["engine"] = _engine(result)
     if "w2" in result:
         rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
         rows["W₂"] = f"{shown(result, 'w2')}; W₂² = {shown(result, 'w2_squared', digits=7)}"
@@ -46,6 +48,17 @@ def summary_rows(result: Record) -> dict[str, str]:
         rows["paths"] = f"{len(result.particle):,} {kind} paths from the seed {result.stated('particles', 'seed')}"
     rows |= _steady_state(result) | _rates(result) | measured_rows(result) | _fit(result) | remarks(result)
     return {label: text for label, text in rows.items() if text}
+
+
+def _engine(result: Record) -> str:
+    if result.attrs.get("engine") != "jax":
+        return ""
+    count, kind = int(result.attrs["devices"]), str(result.attrs["device"]).upper()
+    text = f"JAX on {count} {kind}" + " device" * (kind == "CPU") + "s" * (count > 1)
+    if result.stated("solver", "engine") is None:
+        return f'{text}, since the case is large; solver.engine = "numba" declines that'
+    cause = result.attrs.get("on_host")
+    return f"{text}; the host assembles and measures, because of {cause}" if cause else text
 
 
 def has_rough_start(result: Record) -> bool:

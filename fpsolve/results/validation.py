@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from fpsolve.config.schema import CONSTANT_FIELDS, MESH, dimensions_of
-from fpsolve.results.record import Record, distinct
-from fpsolve.runtime.arrays import Array
+from fpsolve.results.record import Record
+from fpsolve.runtime.arrays import Array, distinct
 from fpsolve.runtime.passes import in_slabs
 
 ATTRIBUTES = ("kind", "axes", "periodic", "title", "initial_mass", "method", "status", "case", "fpsolve_version")

@@ -14,6 +14,8 @@ from fpsolve.config.schema import SIDES
 from fpsolve.fields.field import Field
 from fpsolve.problems.job import Block, Job
 from fpsolve.results.remarks import side_shares
+from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.remote import RemoteArray
 from fpsolve.runtime.threads import Stream
 
 
@@ -47,7 +49,12 @@ def _with_sides(blocks: Stream[Block], case: Case) -> Stream[Block]:
     with closing(blocks):
         for block in blocks:
             if "density" in (series := block.series):  # or else the solver has taken them from marginals
-                shares = side_shares(series["density"].sum(axis=1) if case.states else series["density"])
-                series = series | dict(zip(SIDES, shares, strict=True))
+                series = series | dict(zip(SIDES, _side_shares(series["density"], case), strict=True))
             yield block._replace(series=series)
             del block, series  # before the next frame is made
+
+
+def _side_shares(density: Array, case: Case) -> Array:
+    if isinstance(density, RemoteArray):
+        return density.reduced(side_shares)
+    return side_shares(density.sum(axis=1) if case.states else density)

@@ -14,6 +14,7 @@ from fpsolve.io.results import checkpoints
 from fpsolve.io.results.hdf5 import FUNCTIONS
 from fpsolve.problems.job import Block, Job
 from fpsolve.results.result import Result
+from fpsolve.runs.teamwork import ALONE, Team
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream
 from fpsolve.version import VERSION
@@ -30,12 +31,13 @@ _WITHOUT_FRAMES = ("mass", "covariance")  # which then stand in for the density,
 class CheckpointFile:
     """Saves the state that it was last offered, as often as that costs next to nothing, or else `always`.
 
-    An `owner` is a hash of the run.
+    An `owner` is a hash of the run. The processes of a `team` have a file each, and save when process 0 does.
     """
 
-    def __init__(self, path: Path, *, always: bool = False, cells: int = 0) -> None:
-        self._path, self._always = path, always
-        self._due = time.monotonic() + max(_LEAST_SECONDS, _WORK_PER_SAVE * _SECONDS_PER_CELL * cells)
+    def __init__(self, path: Path, *, always: bool = False, cells: int = 0, team: Team = ALONE) -> None:
+        self._path = path.with_name(f"{path.name}.{team.rank}") if team.rank else path
+        self._always, self._team = always, team
+        self._due = time.monotonic() + max(_LEAST_SECONDS, _WORK_PER_SAVE * _SECONDS_PER_CELL * cells / team.size)
         self._unsaved: dict[str, str | SolverState] = {}
 
     def find(self, owner: str) -> SolverState | None:
@@ -48,7 +50,7 @@ class CheckpointFile:
 
     def offer(self, owner: str, state: SolverState) -> None:
         self._unsaved = {"owner": owner, "release": VERSION, "state": state}
-        if self._always or time.monotonic() >= self._due:
+        if self._team.gather([self._always or time.monotonic() >= self._due])[0, 0]:
             self.save()
 
     def save(self) -> None:

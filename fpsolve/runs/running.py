@@ -17,7 +17,6 @@ from fpsolve.io.files.outputs import refuse_input
 from fpsolve.io.files.writing import sole_writer
 from fpsolve.io.results import checkpoints
 from fpsolve.io.results.hdf5 import FUNCTIONS, Writer, move_aside, move_result
-from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.problems.job import Block, Job
 from fpsolve.problems.loading import load
 from fpsolve.problems.progress import OnIteration, ignore_iteration
@@ -26,8 +25,10 @@ from fpsolve.results.result import Result, check_result_path
 from fpsolve.runs.identity import Identity, input_files
 from fpsolve.runs.preparing import FitLog, prepare_job
 from fpsolve.runs.resuming import CheckpointFile, MismatchError, checkpoint_of, owner_of, solved_again
+from fpsolve.runs.teamwork import Order, Sender, agreed, devices_of, order, team_of
 from fpsolve.runtime.machine import CORES, fits_in_memory, require_memory
 from fpsolve.runtime.passes import assign, is_large
+from fpsolve.runtime.remote import RemoteArray
 from fpsolve.runtime.threads import prefetch, serial_blas
 from fpsolve.version import FORMAT_VERSION, VERSION
 
@@ -39,16 +40,20 @@ def run_in_memory(case: Case, on_fit: OnIteration = ignore_iteration) -> Result:
         require_memory(8 * numbers * case.particles.count, what, "particles.count")
     with serial_blas():
         job, result = _prepare(case, Identity.of(case), AFRESH, None, (None, lambda log: None, on_fit))
+        remote = {name: each for name, each in result.datasets.items() if isinstance(each, RemoteArray)}
         blanks = {name: result.datasets[name] for name in job.series if name in result}
-        size = sum(blank.nbytes for blank in blanks.values())
+        size = sum(blank.nbytes for blank in (blanks | remote).values())
         require_memory(size, "kept in memory rather than written to an output file, the frames", "time")
         result.datasets |= {name: np.empty(blank.shape) for name, blank in blanks.items()}
+        result.datasets |= {name: np.asarray(each) for name, each in remote.items()}
+        del remote
+        job.datasets.clear()
         try:
             for first, block in _numbered(case, job, 0):
                 for name, values in block.series.items():
-                    assign(result.datasets[name][first : first + len(values)], values)
+                    assign(result.datasets[name][first : first + len(values)], np.asarray(values))
                 if block.last_density is not None:
-                    result.datasets["last_density"] = block.last_density
+                    result.datasets["last_density"] = np.asarray(block.last_density)
                 result.datasets["frames_done"] = np.array(first + block.frames)[()]
         except SolverError as error:
             error.result, result.attrs["status"] = result, "failed"
@@ -75,6 +80,9 @@ def run_to_file(
 
     A checkpoint is saved when that costs next to nothing; or else at least once in `checkpoint_interval` frames.
     """
+    if team_of(case).rank:
+        assist(case, path, checkpoint_interval)
+        return load(path)
     check_result_path(path)
     refuse_input(path, input_files(case))
     with sole_writer(path), serial_blas(), _FileRun(case, path, on_progress, on_fit, checkpoint_interval) as run:
@@ -85,13 +93,22 @@ def run_to_file(
         return load(path)
 
 
+def assist(case: Case, path: Path, checkpoint_interval: int | None = None) -> None:
+    """Take part in the `run_to_file` of process 0."""
+    with serial_blas():
+        _FileRun(case, path, lambda frames_done: None, ignore_iteration, checkpoint_interval).assist()
+
+
 class _FileRun:
     def __init__(
         self, case: Case, path: Path, on_progress: Callable[[int], object], on_fit: OnIteration, interval: int | None
     ) -> None:
         self._case, self._path, self._identity = case, path, Identity.of(case)
         self._on_progress, self._on_fit, self._interval = on_progress, on_fit, interval
-        self._checkpoint = CheckpointFile(checkpoints.beside(path), always=bool(interval), cells=case.space.size)
+        self._team = team = team_of(case)
+        self._checkpoint = CheckpointFile(
+            checkpoints.beside(path), always=bool(interval), cells=case.space.size, team=team
+        )
         self._fit_checkpoint = CheckpointFile(checkpoints.of_fit(path))
         self._threads = ExitStack()
 
@@ -103,18 +120,35 @@ class _FileRun:
         for file in (self._checkpoint, self._fit_checkpoint):
             if error is None:
                 file.discard()
-            elif not isinstance(error, FpsolveError):  # which would only come again
+            elif not isinstance(error, FpsolveError) and self._team.size == 1:  # which would only come again
                 file.save()
+        if error is None:
+            order(self._team, Order.FINISH)
+
+    def assist(self) -> None:
+        owner, none = self._identity.digest, (None, lambda log: None, ignore_iteration)
+        while (given := order(self._team))[0] != Order.FINISH:
+            if given[0] == Order.PREPARE:
+                since = agreed(self._team, (given[1] and Checkpoint.expect(self._checkpoint.find(owner))) or AFRESH)
+                job, blank = _prepare(self._case, self._identity, replace(since, interval=self._interval), None, none)
+            elif given[0] == Order.CREATE:
+                Sender().append(0, blank.datasets)
+            else:
+                job.datasets.clear()
+                blank.datasets = {"time": blank.datasets["time"], "frames_done": np.array(given[1])}
+                self._frames_to(Sender(), job, blank, since, owner)
+        self._checkpoint.discard()
 
     def start(self, on_move: Callable[[Path], object]) -> None:
-        job, blank = self._prepare(AFRESH, None)
+        job, blank = self._prepare(self._ordered(AFRESH), None)
         job = self._solving_ahead(job)
+        order(self._team, Order.CREATE)
         writer = blank.open_writer(self._path, "running")
         try:
             with writer:
                 if writer.moved:
                     on_move(writer.moved)
-                for name in job.datasets:  # the file has them now
+                for name in (*job.datasets, "volume"):  # the file has them now
                     del blank.datasets[name]
                 job.datasets.clear()
                 self._write(job, blank, AFRESH, writer, owner_of(blank))
@@ -129,6 +163,7 @@ class _FileRun:
         has_frames = case.kind == "evolution" and case.times is not None and case.output.keeps_frames
         space = job.domain.space
         is_worthwhile = CORES > 1 and has_frames and not case.particles and is_large(space.size)
+        is_worthwhile &= "engine" not in job.attributes  # whose processes must work in one order
         if not (is_worthwhile and fits_in_memory(working_memory(space.shape))):
             return job
         return replace(job, frames=self._threads.enter_context(closing(prefetch(job.frames, 1))))
@@ -151,15 +186,21 @@ class _FileRun:
             self._start_again(on_move)  # since that release's walls were sticky
             return
         since = checkpoint_of(earlier, self._checkpoint) if is_same_code else AFRESH
-        on_resume(earlier, since.frames)
         if is_complete and not self._identity.functions:
+            on_resume(earlier, since.frames)
             return
-        job, blank = self._prepare(since, earlier if is_same_code else None)
+        since = self._ordered(since)
+        job, blank = self._prepare(since, earlier if is_same_code and self._team.size == 1 else None)
+        if since.frames and since.devices != devices_of(job.attributes, self._team):
+            job, blank = self._prepare(since := self._ordered(AFRESH), None)
+        on_resume(earlier, since.frames)
         if not is_complete and blank.attrs.get("flux") != earlier.attrs.get("flux"):  # which an earlier release lacked
             job.frames.close()
             self._start_again(on_move)
             return
         if self._identity.functions and owner_of(blank) != owner_of(earlier):
+            if self._team.size > 1:  # which cannot look through the earlier frames
+                raise self._refusal(self._other_values)
             is_this_release = FUNCTIONS in earlier and earlier.attrs["fpsolve_version"] == VERSION
             if is_same_code:  # but its values differ, if only in the last digit, as on another processor
                 job, blank = self._prepare(AFRESH, None)
@@ -192,6 +233,11 @@ class _FileRun:
     def _other_values(self) -> str:
         return f"a Python function gives other values (in {' or '.join(self._identity.functions)})"
 
+    def _ordered(self, since: Checkpoint) -> Checkpoint:
+        """The checkpoint from which all the processes now prepare."""
+        order(self._team, Order.PREPARE, bool(since.frames or since.plan))
+        return agreed(self._team, since)
+
     def _prepare(self, since: Checkpoint, earlier: Result | None) -> tuple[Job, Result]:
         digest, file = self._identity.digest + self._identity.code, self._fit_checkpoint
         fit_log = file.find(digest), partial(file.offer, digest), self._on_fit
@@ -199,6 +245,10 @@ class _FileRun:
 
     def _write(self, job: Job, stored: Result, since: Checkpoint, writer: Writer, owner: str) -> None:
         """The frames that are not `stored` yet."""
+        order(self._team, Order.WRITE, int(stored.frames_done))
+        self._frames_to(writer, job, stored, since, owner)
+
+    def _frames_to(self, writer: Writer | Sender, job: Job, stored: Result, since: Checkpoint, owner: str) -> None:
         done, keep = int(stored.frames_done), partial(self._checkpoint.offer, owner)
         if job.plan and not since.frames:
             keep(Checkpoint(job.plan))
@@ -207,7 +257,7 @@ class _FileRun:
                 new = slice(max(done - first, 0), None)
                 writer.append(max(first, done), {n: rows[new] for n, rows in block.series.items()}, block.last_density)
             if block.state and end < len(stored.datasets["time"]):
-                keep(Checkpoint(job.plan, end, block.state))
+                keep(Checkpoint(job.plan, end, block.state, devices=devices_of(job.attributes, self._team)))
             self._on_progress(max(end, done))
             del block  # before the next frame is made
 
@@ -232,10 +282,13 @@ def _prepare(
         "axes": list(space.names),
         "periodic": [int(joined) for joined in space.periodic],
         "initial_mass": case.initial_mass,
+        "engine": case.other_engine or "numba",
+        "device": "cpu",
+        "devices": 1,
     }
     if case.grid.coordinates:
         attributes["coordinates"] = case.grid.coordinates
-    if isinstance(space, CutLattice):
+    if job.domain.is_cut:
         attributes["cut_cells"] = 1
     datasets = domain_datasets(job.domain) | job.datasets | {"frames_done": np.array(0, np.int64)[()]}
     datasets |= identity.datasets(attributes)

@@ -38,6 +38,11 @@ def aligned_rows(count: int, length: int, first: int) -> Array:
     return memory[skip : skip + count * width].reshape(count, width)
 
 
+def distinct(values: Array) -> Array:
+    """With one entry along each axis over which it is broadcast, as the volumes of a large uniform grid are."""
+    return values[tuple(slice(None) if stride else slice(1) for stride in values.strides)]
+
+
 def kernel(function: Function) -> Function:
     """Compile a loop over arrays once per installation. It releases the GIL, and keeps inf and NaN."""
     return _compiled(function)

@@ -20,7 +20,7 @@ TIME_TOLERANCE = 1e-10
 MOST_NEGATIVE = 5e-10  # the total that may be zeroed
 MOST_RIPPLES = 2e-3  # the share of negative mass past which a high-order flux is oscillating at a front
 _MOST_SIGNED_SUBSTEPS = 10_000  # many, since a signed state has no explicit steps to fall back on
-_SETTLED = 1e-12  # the L1 distance to equilibrium never grows, so from here on every frame is the equilibrium
+SETTLED = 1e-12  # the L1 distance to equilibrium never grows, so from here on every frame is the equilibrium
 
 
 def exponential_action(
@@ -143,7 +143,7 @@ def _states(
     state = start if equilibrium is None else elementwise(np.subtract, start, equilibrium)
     if generator.sinks:
         state, base = np.append(state[:cells], np.zeros(generator.sinks)), base.copy()
-    at_rest = -1.0 if generator.supplies_cells else DRAINED if generator.sinks else _SETTLED
+    at_rest = -1.0 if generator.supplies_cells else DRAINED if generator.sinks else SETTLED
 
     def on_span(span: float) -> None:
         on_time(origin + span)

@@ -18,7 +18,7 @@ from fpsolve.runtime.passes import sum_ranges
 from fpsolve.runtime.progress import OnTime, ignore
 
 DRAINED = 1e-40  # the share of the first mass that counts as none
-_MOST_FAILURES = 60  # substeps in a row that got nowhere
+MOST_FAILURES = 60  # substeps in a row that got nowhere
 
 States = Iterator[tuple[float, Array]]  # each with its time since the start of the substep
 
@@ -60,7 +60,7 @@ class Driver:
         """As `Method.advance`. In the states that it yields, the sinks hold only the losses of this substep."""
         cells, precision = self._generator.space.size, self._precision
         self._failures += 1
-        if self._failures > _MOST_FAILURES:
+        if self._failures > MOST_FAILURES:
             raise SolverError(f"the solver did not converge over a time of {spans[0]:g}")
         if self._generator.sinks:
             state = np.append(state[:cells], np.zeros(self._generator.sinks))

@@ -151,7 +151,7 @@ class LinesIntegrator(Integrator):
         long, short = (controller.propose(end, each) for each in (longest, min(longest, stable)))
         each = 3e-5 + 4e-9 * self._cells * (4 if stiffness.flows else 1)  # seconds per evaluation
         explicit = rkc.stages_for(short.length, stiffness.radius) * each * long.length / short.length
-        if explicit > 8 * each and self._measured_at == self.now:
+        if explicit > 8 * each and self._measured_at == self.now and not system.scheme.engine:
             self._gth = self._gth or GTHSolver(system.jacobian(stiffness, self.now, long.length))
             self._is_implicit = 1.5 * self._gth.seconds + 8 * each < _THIRD_ORDER**0.5 * explicit and self._gth.fits()
         self._reuses *= not self._is_implicit

@@ -68,7 +68,10 @@ class System:
         """An advection is limited for an Euler step of this `length`. Without a `history` nothing returns."""
         (generator, speeds, fixed), cells, pad = self.linear_part(time), self.cells, self._pad
         self._padded[pad:-pad], out = state[:cells], np.empty(len(state) + pad)
-        combine(generator.stencil, cells, 1.0, self._padded, 0.0, self._padded, 0.0, out, 0, cells)
+        if engine := self.scheme.engine:
+            out[pad : pad + cells] = engine.jumps(generator, state[:cells])
+        else:
+            combine(generator.stencil, cells, 1.0, self._padded, 0.0, self._padded, 0.0, out, 0, cells)
         (change := out[pad:])[cells:] = 0
         generator.add_losses(state, 1.0, change)
         if self.scheme.has_advection:

@@ -24,13 +24,14 @@ from fpsolve.io.files.writing import move, replacing, writing
 from fpsolve.io.results import checkpoints
 from fpsolve.io.results.disk_array import DiskArray
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.remote import pieces_of
 
 # The dataset with the hashes of a case's Python functions: of their code, and of their sampled values. Unlike an
 # attribute, it can be changed by one write.
 FUNCTIONS = "grid/functions"
 
 _DAMAGE = (OSError, ValueError, KeyError, RuntimeError)  # as h5py reports it
-_PIECE = 1 << 20  # numbers written at once
+_PIECE = 1 << 20  # numbers, beyond which a dataset stays on disk
 _STRUCTURE = 1 << 17  # bytes that HDF5 takes for itself, beside the attributes' text
 
 
@@ -128,13 +129,7 @@ class Writer:
     def _put(self, name: str, values: Array, first: int) -> None:
         if values.size:
             self._file.seek(self._offsets[name] + first * values.itemsize * math.prod(values.shape[1:]))
-            rows = np.atleast_1d(values)
-            if rows.size > _PIECE and not any(rows.strides):  # a blank, of which one piece serves for all
-                piece = np.full(_PIECE // 8, rows.flat[0])
-                for done in range(0, rows.size, len(piece)):
-                    write_all(self._file.write, piece[: rows.size - done].data)
-                return
-            for piece in np.array_split(rows, min(len(rows), 1 + rows.size // _PIECE)):
+            for piece in pieces_of(values):
                 write_all(self._file.write, np.ascontiguousarray(piece).data)
 
 

@@ -33,7 +33,7 @@ def observables_of(case: Case, level: BridgeLevel) -> list[Observable]:
         Mass(case.mass, case.terms),
         Moments(case, level.space, level.nodes if level.edges else None),
     ]
-    found += [Population(case.mass, len(case.states))] if case.states else []
+    found += [Population(case.mass, level.space)] if case.states else []
     return found + measurements(case, level)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,14 @@ from fpsolve.error.estimate import solve_on
 from fpsolve.error.hierarchy import magnitudes
 from fpsolve.error.observable import Observable
 from fpsolve.error.solution import Solution
+from fpsolve.error.tensor_hierarchy import TensorHierarchy
 from fpsolve.errors import InputError
 from fpsolve.integrators.state import AFRESH, Checkpoint
 from fpsolve.levels.linear import LinearLevel
 from fpsolve.mesh.space import Space
 from fpsolve.problems.job import Job
+from fpsolve.problems.linear.engines import kind_of_level, place
 from fpsolve.problems.linear.rates import analyse
-from fpsolve.problems.linear.steady_cost import is_too_costly
 from fpsolve.problems.linear.stretched import on_stated_cells
 from fpsolve.problems.observables import FreeEnergy, Mass, Moments, Population, RelativeEntropy, Waiting
 from fpsolve.problems.solving import has_steady_state, job_of, measurements, stored_potential
@@ -35,11 +37,10 @@ _IMBALANCE = 1e-7  # of a link's two flows, below which they count as equal
 
 def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     times = np.zeros(1) if case.times is None else case.times
-    if "equilibrium_error" not in (earlier or ()) and is_too_costly(case):
-        case = case.without_steady_state()
-    solution, hierarchy = solve(kind_of_level(case), case, times, since.plan, partial(_observables, case))
+    case, kind, where = place(case, has_steady_state="equilibrium_error" in (earlier or ()))
+    solution, hierarchy = solve(kind, case, times, since.plan, partial(_observables, case))
     observables = _observables(case, solution.level, solution.equilibrium)
-    if case.solver.engine:
+    if case.solver.engine == "fipy":
         from fpsolve.problems.fipy_engine import solve_with_fipy
 
         solution = solve_with_fipy(solution, times, observables)
@@ -49,8 +50,12 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
         raise InputError(cause, "time")
     if not case.time and case.equation and case.equation.terms:
         _require_exchange(level)
-    equation, datasets = _equation_class(case, solution), analyse(case, hierarchy)
-    inputs = _inputs(level, [values for name, values in datasets.items() if name.startswith("sets/")])
+    equation, on_host = _equation_class(case, solution), level.pilot or level
+    if not level.pilot:
+        datasets = analyse(case, hierarchy)
+    else:  # passage times come unasked if they are cheap
+        datasets = analyse(case, TensorHierarchy(case, on_host)) if on_host.space.shape == level.space.shape else {}
+    inputs = _inputs(on_host, [values for name, values in datasets.items() if name.startswith("sets/")])
     job = job_of(case, solution, equation, observables, inputs, since)
     if has_steady_state(case, solution):
         datasets |= _steady_current(case, solution)
@@ -64,6 +69,7 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     )
     if flux := _special_flux(level):
         job.attributes["flux"] = flux
+    job.attributes.update(where)
     if case.particles:
         from fpsolve.problems.particles import with_particles
 
@@ -78,18 +84,6 @@ def prepare_pilot(case: Case, space: Space, times: Array) -> Job:
     job = job_of(case, solution, "general", _observables(case, solution.level, solution.equilibrium), (), AFRESH)
     current = _steady_current(case, solution) if has_steady_state(case, solution) else {}
     return replace(job, datasets=job.datasets | analyse(case, hierarchy) | current)
-
-
-def kind_of_level(case: Case) -> type[LinearLevel]:
-    if case.period:
-        from fpsolve.levels.periodic import PeriodicLevel, PeriodicReinjectionLevel
-
-        return PeriodicReinjectionLevel if case.terms.reinjections else PeriodicLevel
-    if case.terms.is_linear and not case.terms.reinjections:
-        return LinearLevel
-    from fpsolve.levels.lines import ReactionLevel, ReinjectionLevel
-
-    return ReinjectionLevel if case.terms.is_linear else ReactionLevel
 
 
 def _special_flux(level: LinearLevel) -> str:
@@ -117,9 +111,11 @@ def _equation_class(case: Case, solution: Solution[LinearLevel]) -> str:
         return "at rest"
     if not level.scheme.is_markov or solution.method == "refined" or case.states or case.terms.walls:
         return "general"
+    if level.gibbs:
+        return "reversible"
     flows, gross = level.scheme.generator.face_flows(solution.equilibrium)
     is_known = solution.equilibrium[level.domain.inside].min() > SMALLEST
-    return "reversible" if level.gibbs or (is_known and (np.abs(flows) <= _IMBALANCE * gross).all()) else "general"
+    return "reversible" if is_known and (np.abs(flows) <= _IMBALANCE * gross).all() else "general"
 
 
 def _require_exchange(level: LinearLevel) -> None:
@@ -174,9 +170,11 @@ def _standard_observables(case: Case, level: LinearLevel, steady: Array | None) 
     moments = Moments(case, level.space, level.scheme.nodes if level.edges else None)
     found: list[Observable] = [Mass(case.mass, case.terms, source), moments]
     found += [Waiting(case.mass, case.terms)] if case.terms.reinjections else []
-    found += [Population(case.mass, len(case.states))] if case.states else []
+    found += [Population(case.mass, level.space)] if case.states else []
     if not (case.terms.conserves_mass and case.terms.is_linear):
         return found
+    if level.pilot:
+        return found + _entropy_on_devices(case, level)
     if steady is not None and case.analysis.steady_state is not False:
         if level.gibbs is None:
             kind = StateFunctionals if case.states else NonGibbsFunctionals
@@ -191,3 +189,14 @@ def _standard_observables(case: Case, level: LinearLevel, steady: Array | None) 
         heights = np.nan_to_num(stored_potential(case, level)["potential"].ravel(), posinf=0)
         found.append(FreeEnergy(case, lambda masses, _: energy(masses * case.mass / level.space.volumes, heights)))
     return found
+
+
+def _entropy_on_devices(case: Case, level: Any) -> list[Observable]:
+    if not level.gibbs:
+        return []
+    from fpsolve.devices.gibbs import DeviceFunctionals
+
+    functionals = DeviceFunctionals(level.gibbs, level.gibbs_density)
+    if case.analysis.steady_state is False:
+        return [FreeEnergy(case, lambda masses, _: functionals.free_energy(masses, case.mass))]
+    return [RelativeEntropy(case, functionals, level.gibbs)]

@@ -21,9 +21,7 @@ _USUAL_CELLS = 48  # along an axis that `solver.accuracy` refines
 def is_too_costly(case: Case) -> bool:
     """Only on three or more axes, and only if nobody asked for it. A search that will take very long says so."""
     terms = case.terms
-    may_settle = terms.has_sources or ((terms.conserves_mass or terms.recycles) and terms.is_random)
-    has_none = not (terms.is_autonomous and terms.is_linear and may_settle) or case.analysis.steady_state is False
-    if case.space.dimension < 3 or terms.has_gibbs_limit or has_none:
+    if not _may_be_left_out(case):
         return False
     if case.asks_for_steady_state and case.space.size * _SECONDS_PER_CELL[True] < LONG:
         return False
@@ -37,6 +35,19 @@ def is_too_costly(case: Case) -> bool:
     if search > LONG:
         listener().forecast_seconds(search, f"it must find the steady state first, on {level.space.describe()}")
     return False
+
+
+def is_too_costly_for_devices(case: Case) -> bool:
+    """The host would have to hold the whole grid for it, and take far longer than they do for the run."""
+    is_noticed = case.space.size * _SECONDS_PER_CELL[False] > _UNNOTICED
+    return is_noticed and _may_be_left_out(case) and not case.asks_for_steady_state
+
+
+def _may_be_left_out(case: Case) -> bool:
+    terms = case.terms
+    may_settle = terms.has_sources or ((terms.conserves_mass or terms.recycles) and terms.is_random)
+    has_none = not (terms.is_autonomous and terms.is_linear and may_settle) or case.analysis.steady_state is False
+    return not (case.space.dimension < 3 or terms.has_gibbs_limit or has_none)
 
 
 def _cells(case: Case) -> Space:

@@ -1,7 +1,5 @@
 """The user's observables: ∫ f P for each f."""
 
-from functools import cached_property
-
 import numpy as np
 
 from fpsolve.config.case import Case
@@ -10,7 +8,6 @@ from fpsolve.levels.frames import Frames, Series
 from fpsolve.levels.level import Level
 from fpsolve.problems.observables import lost_share
 from fpsolve.runtime.arrays import Array
-from fpsolve.runtime.passes import first_two_moments, reduced
 
 _ROUND_OFF = 1e-13
 
@@ -27,27 +24,24 @@ class Integrals(Observable):
         self._changing = {name: field for name, field in fields.items() if name not in self._fixed}
         self._keeps_mass, self._lost = case.terms.conserves_mass, lost_share(case)
 
-    @cached_property
-    def _table(self) -> Array:
-        """(observable, cell)."""
-        return np.array([self._level.cell_values(field, 0.0) for field in self._fixed.values()])
-
     def require_finite(self) -> None:
         """At t = 0, so that a run is refused before it starts."""
-        self.values(Frames.at_rest(np.zeros(len(self._level.volumes)))._replace(time=np.zeros(1)))
+        self.values(Frames.at_rest(self._level.outline)._replace(time=np.zeros(1)))
 
     def values(self, frames: Frames) -> Series:
         """With each one's ∫ f² P, as `NAME squared`."""
-        sums = dict(zip(self._fixed, first_two_moments(self._table, frames.masses), strict=True)) if self._fixed else {}
-        for name, field in self._changing.items() if np.isfinite(frames.time[0]) else ():
-            each = zip(frames.time.tolist(), frames.masses, strict=True)
-            found = [first_two_moments(self._level.cell_values(field, t)[None], own[None])[0] for t, own in each]
-            sums[name] = np.hstack(found)
+        level, fixed, changing, sums = self._level, self._fixed, self._changing, dict[str, Array]()
+        if fixed:
+            sums |= zip(fixed, level.integrals([*fixed.values()], 0.0, frames.masses), strict=True)
+        if changing and np.isfinite(frames.time[0]):
+            times = enumerate(frames.time.tolist())
+            found = [level.integrals([*changing.values()], time, frames.masses[k : k + 1]) for k, time in times]
+            sums |= zip(changing, np.concatenate(found, axis=2), strict=True)
         return {name + suffix: self._mass * sums[name][k] for name in sums for k, suffix in enumerate(("", " squared"))}
 
     def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:
         """An error lies where the mass does. If it has no mass of its own, only the spread of f counts."""
-        mass, found = self._mass * reduced(np.add, frames.masses), {}
+        mass, found = self._mass * frames.totals(), {}
         for name in values.keys() & set(self.names):
             size = np.sqrt(np.abs(mass * values[f"{name} squared"]))
             spread = np.sqrt(np.maximum(size**2 - values[name] ** 2, 0)) if self._keeps_mass else size

@@ -17,7 +17,7 @@ from fpsolve.levels.nonlinear import FlowLevel
 from fpsolve.linalg.gth import GTHFactors
 from fpsolve.linalg.resolvent import GTHSolver
 from fpsolve.mesh.lattice import Lattice
-from fpsolve.problems.linear.solver import kind_of_level
+from fpsolve.problems.linear.engines import kind_of_level
 from fpsolve.problems.linear.steady_cost import is_too_costly
 from fpsolve.problems.truncation.anchors import end_modes, source_modes, steady_density, wells
 from fpsolve.problems.truncation.boxes import (

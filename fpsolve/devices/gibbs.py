@@ -1,0 +1,106 @@
+"""The Gibbs state on the devices, and a frame against it: KL, L1, the Fisher information and the free energy."""
+
+import math
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from fpsolve.devices.assembly import Model
+from fpsolve.devices.cells import Cells
+from fpsolve.devices.coefficients import TracedCoefficients
+from fpsolve.devices.layout import Sharded, Static, compiled, fetch
+from fpsolve.devices.masses import DeviceDomain, DeviceMasses
+from fpsolve.diagnostics.entropy.functionals import cell_divergence, face_dissipation
+from fpsolve.fluxes.scharfetter_gummel import axis_jumps
+from fpsolve.generators.domain import Equilibrium
+from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.namespaces import on_arrays
+from fpsolve.terms.drift_diffusion import DriftDiffusion
+from fpsolve.terms.sampled import instant
+from fpsolve.terms.terms import Terms
+
+
+class Gibbs(NamedTuple):
+    """Its density peaks at exp(`log_peak`), where the potential of the `model` has its `floor`."""
+
+    model: Static[Model]
+    floor: Any
+    log_peak: Any
+
+    def log_density(self, cells: Cells) -> Any:
+        """Within a compiled function, and on any cells."""
+        sampled = _gradient_flux(cells, self.model)
+        return jnp.where(cells.inside, (self.floor - sampled.potential) / sampled.temperature + self.log_peak, -jnp.inf)
+
+
+def _gradient_flux(cells: Cells, model: Static[Model]) -> TracedCoefficients:
+    """Without any mobility."""
+    flux = model.value.terms.flux
+    return TracedCoefficients(Terms(DriftDiffusion(flux.potential, flux.temperature)), cells, instant(0))
+
+
+def equilibrium_of(domain: DeviceDomain, model: Static[Model]) -> tuple[Equilibrium, Gibbs]:
+    """The domain must be connected."""
+    part, *numbers = _gibbs_masses(domain.cells, model)
+    floor, log_peak = map(float, fetch(numbers))
+    masses: Any = DeviceMasses(domain.cells, (part,))
+    return Equilibrium(masses, domain, np.array([floor]), np.array([log_peak])), Gibbs(model, floor, log_peak)
+
+
+@compiled
+def _gibbs_masses(cells: Cells, model: Static[Model]) -> tuple[Any, Any, Any]:
+    floor = jnp.where(cells.inside, _gradient_flux(cells, model).potential, jnp.inf).min()
+    weights = jnp.broadcast_to(
+        jnp.exp(Gibbs(model, floor, 0.0).log_density(cells)) * cells.volumes, cells.lattice.shape
+    )
+    return weights / (total := weights.sum()), floor, -jnp.log(total)
+
+
+class DeviceFunctionals:
+    """As `EntropyFunctionals`."""
+
+    def __init__(self, equilibrium: Equilibrium, gibbs: Gibbs) -> None:
+        self._equilibrium, self._gibbs = equilibrium, gibbs
+
+    def __call__(self, masses: Any, total: float = 1.0) -> dict[str, Array]:
+        limit: Any = self._equilibrium.masses
+        kl, l1, dissipation = fetch(_sums(masses.cells, self._gibbs, masses.parts[0], limit.parts[0]))
+        temperature, level = self._equilibrium.domain.temperature, self._equilibrium.mean_chemical_potential
+        free_energy = total * temperature * (kl + level + math.log(total))
+        found = {"kl": max(kl, 0), "l1": l1, "fisher": dissipation / temperature, "free_energy": free_energy}
+        return {name: np.array([value]) for name, value in found.items()}
+
+    def free_energy(self, masses: Any, total: float) -> tuple[float, float]:
+        """With the sum of its parts' sizes."""
+        sizes = float(fetch(_energy_sizes(masses.cells, self._gibbs.model, masses.parts[0], total)))
+        return float(self(masses, total)["free_energy"][0]), sizes
+
+
+@compiled
+def _sums(cells: Cells, gibbs: Gibbs, masses: Any, limit: Any) -> tuple[Any, Any, Any]:
+    ratios = jnp.where(masses > 0, jnp.log(masses / cells.volumes) - gibbs.log_density(cells), jnp.nan)
+    faces = []
+    for offset, (forward, backward) in axis_jumps(_gradient_flux(cells, gibbs.model), (), {}).items():
+        axis = offset.index(1)
+        own = masses / cells.filled
+        ends = own, jnp.roll(own, -1, axis), ratios - jnp.roll(ratios, -1, axis)
+        faces.append(on_arrays(face_dissipation, jnp)(forward, backward, *ends))
+    kl = on_arrays(cell_divergence, jnp)(masses, limit, ratios)
+    return kl.sum(), abs(masses - limit).sum(), reduce(jnp.add, faces).sum()
+
+
+@compiled
+def _energy_sizes(cells: Cells, model: Static[Model], masses: Any, total: Any) -> Any:
+    sampled, logs = _gradient_flux(cells, model), jnp.log(jnp.maximum(total * masses / cells.volumes, 1e-300))
+    return total * (masses * (abs(sampled.potential) + sampled.temperature * (1 + abs(logs)))).sum()
+
+
+@compiled
+def mean_peclet(cells: Cells, model: Static[Model], masses: Sharded) -> Any:
+    """As `Level.mean_peclet`."""
+    sampled, lattice = _gradient_flux(cells, model), cells.lattice
+    has_next = (lattice.along(axis, np.arange(n) < n - 1) for axis, n in enumerate(lattice.shape))
+    steps = [(abs(sampled.potential_step(axis)) * each * masses).sum() for axis, each in enumerate(has_next)]
+    return jnp.stack(steps) / sampled.temperature

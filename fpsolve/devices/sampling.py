@@ -1,0 +1,120 @@
+"""A start or any other field on the cells. The devices work out a smooth formula, and the host all else, by parts."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from fpsolve.config.case import Case
+from fpsolve.config.densities import Gaussian
+from fpsolve.devices.cells import NOWHERE, Cells
+from fpsolve.devices.formulas import can_trace, summands
+from fpsolve.devices.layout import Sharded, Static, compiled, fetch
+from fpsolve.devices.masses import DeviceMasses
+from fpsolve.discretisation.initial import NEXT_TO_NONE, gaussian_profile, require_mass, sample_masses
+from fpsolve.errors import InputError, located
+from fpsolve.fields.cell_values import cell_values
+from fpsolve.fields.field import Field
+from fpsolve.generators.domain import Domain
+from fpsolve.mesh.lattice import Lattice
+from fpsolve.runtime.arrays import Array
+
+
+def on_cells(cells: Cells, field: Field, time: float, on_host: Callable[[Lattice], Array]) -> Sharded:
+    """`on_host` gives it on a part of the grid, with its means over any cells in which it has finer detail."""
+    if (formula := field.expression) and can_trace(formula) and not field.is_sharp(cells.lattice):
+        return _at_centres(cells, Static(formula.program, field), time)
+    return cells.from_host(on_host)
+
+
+def refuse_at(cell: Array, lattice: Lattice, complaint: str, key: str = "") -> None:
+    if cell != NOWHERE:
+        raise InputError(f"{complaint} at {lattice.describe_cell(int(cell))}", key)
+
+
+def start_masses(case: Case, cells: Cells) -> DeviceMasses:
+    """As `sample_masses` and `shared_out`. With no `[initial]` the cells are empty."""
+    lattice, density, placed = cells.lattice, case.initial, case.start_density
+    if not density:
+        return DeviceMasses(cells, _scaled(cells, [np.ones([1] * lattice.ndim)] * (len(case.states) or 1), 0.0))
+    with located("initial." + next(key for (key,) in density.alternatives if getattr(density, key) is not None)):
+        if density.samples or (placed and (placed.table or not (placed.expression or placed.is_opaque))):
+            masses = sample_masses(density, placed, Domain(lattice, np.zeros(lattice.size), 1.0))
+            values: Any = cells.layout.put((masses / lattice.volumes).reshape(lattice.shape))
+        elif placed:
+            values = on_cells(cells, placed, 0.0, lambda part: cell_values(placed, part))
+        elif gaussian := density.gaussian:
+            values = _gaussian(cells, Static((gaussian.mean, gaussian.root().tobytes()), gaussian))
+            values = values if fetch(_survey(cells, values))[0] > NEXT_TO_NONE else _point(cells, gaussian.mean)
+        else:
+            values = _point(cells, density.point or ())
+        peak, kept, whole, not_finite, negative = fetch(_survey(cells, values))
+        refuse_at(not_finite, lattice, "is not a finite number")
+        refuse_at(negative, lattice, "is negative")
+        require_mass(kept, whole)
+    parts = [values]
+    if case.states:
+        shares = [
+            on_cells(cells, share, 0.0, lambda part, share=share: cell_values(share, part)) if share else 0.0  # type: ignore[misc]
+            for share in case.start_shares
+        ]
+        parts, wrong, empty = _shared_out(cells, values, shares)
+        for share, cell in zip(case.start_shares, fetch(wrong), strict=True):
+            refuse_at(cell, lattice, "is negative, or not a finite number", share.key if share else "")
+        refuse_at(fetch(empty), lattice, "are all 0", "initial.shares")
+    return DeviceMasses(cells, _scaled(cells, parts, 1 / kept / peak))
+
+
+def _point(cells: Cells, point: Sequence[float]) -> Sharded:
+    lines = zip(cells.lattice.lines, point, strict=True)
+    return _outer_product(cells, [line.point_shares(np.array(x), False) for line, x in lines])
+
+
+@compiled
+def _at_centres(cells: Cells, field: Static[Field], time: Any) -> Any:
+    return reduce(jnp.add, summands(field.value, cells.lattice.names, cells.centres, time))
+
+
+@compiled
+def _gaussian(cells: Cells, gaussian: Static[Gaussian]) -> Any:
+    return gaussian_profile(gaussian.value, cells.lattice, cells.centres)
+
+
+@compiled
+def _outer_product(cells: Cells, shares: Sequence[Any]) -> Any:
+    """As a density."""
+    return math.prod(cells.lattice.along(axis, each) for axis, each in enumerate(shares)) / cells.volumes
+
+
+def _finite(values: Any) -> Any:
+    return jnp.where(jnp.isfinite(values), values, 0)
+
+
+@compiled
+def _survey(cells: Cells, values: Any) -> tuple[Any, ...]:
+    """Its peak in the domain; over that, its mass there and in all; and the first cells with a fault."""
+    peak = jnp.abs(_finite(values) * cells.inside).max()
+    masses = jnp.maximum(_finite(values), 0) / jnp.where(peak > 0, peak, 1) * cells.volumes
+    wrong = cells.first(~jnp.isfinite(values)), cells.first(values < -1e-13 * peak)
+    return peak, cells.total(masses * cells.inside), cells.total(masses), *wrong
+
+
+@compiled
+def _shared_out(cells: Cells, values: Any, shares: Sequence[Any]) -> tuple[list[Any], list[Any], Any]:
+    weights = [jnp.where((values > 0) & cells.inside, share, 0) for share in shares]
+    total = sum(weights)
+    wrong = [cells.first(~(jnp.isfinite(each) & (each >= 0))) for each in weights]
+    return (
+        [values * each / jnp.maximum(total, 1e-300) for each in weights],
+        wrong,
+        cells.first((total == 0) & (values > 0)),
+    )
+
+
+@compiled
+def _scaled(cells: Cells, densities: Sequence[Any], scale: Any) -> tuple[Any, ...]:
+    masses = (jnp.maximum(_finite(each), 0) * scale * cells.volumes * cells.inside for each in densities)
+    return tuple(jnp.broadcast_to(each, cells.lattice.shape) for each in masses)

@@ -1,0 +1,1 @@
+"""An evolution that `jax.grad` and `jax.jit` accept."""
