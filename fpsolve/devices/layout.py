@@ -96,6 +96,11 @@ class Layout:
         devices = np.array(jax.devices()).reshape(block_counts(like or shape, jax.device_count()))
         return cls(tuple(shape), Mesh(devices, tuple(f"axis{axis}" for axis in range(len(shape)))))
 
+    @classmethod
+    def unplaced(cls, shape: Sequence[int]) -> Self:
+        """For a computation that the user's own `jax.jit` places."""
+        return cls(tuple(shape), None)
+
     @property
     def layout(self) -> Self:
         return self
@@ -120,7 +125,7 @@ class Layout:
 
     def spread(self, values: Any, whole_axis: int | None = None) -> Any:
         """The same values. What is computed from them is then shared among the devices, and not at compile time."""
-        return unpadded(lax.optimization_barrier(self.sharded(values, whole_axis)))
+        return values if self.mesh is None else unpadded(lax.optimization_barrier(self.sharded(values, whole_axis)))
 
     def results(self, tree: Any) -> Any:
         """What broadcasts to the grid stays in blocks. Every device gets a copy of all else."""

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 
 from fpsolve.devices.cells import Cells
 from fpsolve.devices.gibbs import Gibbs
@@ -29,9 +28,7 @@ class DeviceTransfer:
         self, source: Cells, gibbs: tuple[Gibbs, DeviceMasses] | None, target: Cells, *, vanishes: bool
     ) -> None:
         lines = zip(source.lattice.lines, target.lattice.lines, strict=True)
-        stencils = [
-            (cells.astype(np.int32), weights) for cells, weights in (interpolation_stencils(*each) for each in lines)
-        ]
+        stencils = [interpolation_stencils(own, other.centres) for own, other in lines]
         self._target, self._route = target, _Route(source, stencils, Static(vanishes, vanishes))
         self._gibbs = gibbs and (gibbs[0], _log_density(target, self._route, gibbs[1].parts[0], 1.0))
 
@@ -58,7 +55,7 @@ def _log_density(target: Cells, route: _Route, masses: Any, scale: Any) -> Any:
 
 def interpolated(values: Any, axis: int, cells: Any, weights: Any, allowance: float) -> Any:
     """Along one axis, by its `interpolation_stencils`."""
-    taken = [jnp.take(values, column, axis, mode="clip") for column in cells.T]
+    taken = [jnp.take(values, column, axis, mode="clip") for column in cells.astype(int).T]
     *factors, share = (each.reshape([-1 if a == axis else 1 for a in range(values.ndim)]) for each in weights.T)
     smooth = sum(factor * each for factor, each in zip(factors, taken, strict=False))
     return on_arrays(limited, jnp)(smooth, taken[6:10], *taken[10:], share, allowance)

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.namespaces import namespace_of
 from fpsolve.runtime.passes import sum_ranges
 from fpsolve.runtime.remote import RemoteMasses
 
@@ -43,10 +44,10 @@ def richardson_error(
     Errors are taken to keep falling at the observed order, held between the two `orders`.
     Where they are `erratic` the finer gap may be small by luck, and the coarser one bounds it from below.
     """
-    fine, expected = _convergence(ratios, orders)
-    shrink = np.interp(coarser_gap / np.maximum(gap, 1e-300 + 1e-100 * coarser_gap), expected, fine)
+    (fine, expected), xp = _convergence(ratios, orders), namespace_of(gap)
+    shrink = xp.interp(coarser_gap / xp.maximum(gap, 1e-300 + 1e-100 * coarser_gap), expected, fine)
     if erratic:
-        gap = np.maximum(gap, coarser_gap / expected[-1])
+        gap = xp.maximum(gap, coarser_gap / expected[-1])
     return gap / (shrink - 1)
 
 

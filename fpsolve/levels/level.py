@@ -78,18 +78,19 @@ class Level(ABC):
         self.space = self.domain.space
         self.shape = (len(case.states), *space.shape) if case.states else space.shape
         if case.initial:
-            with located("initial"):
-                starts = [self._start_of(state, smooth_point) for state in range(len(self.parts))]
+            starts = [self._start_of(state, smooth_point) for state in range(len(self.parts))]
         else:
             starts = [self.domain.volumes / self.domain.volumes.sum() * (case.initial_mass > 0)] * len(self.parts)
         self._given = shared_out(starts, case.start_shares, self.space) if case.states else starts[0]
 
     def _start_of(self, state: int, smooth_point: bool) -> Array:
         """All of the start, as one state would hold it."""
+        return self._sampled_start(state, smooth_point=smooth_point)
+
+    def _sampled_start(self, state: int, **options: Any) -> Array:
         assert self._case.initial
-        return sample_masses(
-            self._case.initial, self._case.start_density, self.parts[state][1], smooth_point=smooth_point
-        )
+        with located("initial"):
+            return sample_masses(self._case.initial, self._case.start_density, self.parts[state][1], **options)
 
     def _drops_cut_cells(self) -> bool:
         """Whether its flux turns out to need whole cells."""

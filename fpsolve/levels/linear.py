@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fpsolve.discretisation.boundary_layers import BoundaryLayers
-from fpsolve.discretisation.initial import sample_masses
 from fpsolve.discretisation.scheme import Regime, Scheme
 from fpsolve.discretisation.schemes import discretise_case
 from fpsolve.errors import EmptiedError, FpsolveError, InputError
@@ -53,7 +52,7 @@ class LinearLevel(Level):
         def start() -> Array:
             if "_given" in vars(self):
                 return self.summed(self._given[None])[0]
-            return Level._start_of(self, 0, False)  # since the start of a state with edges waits for the scheme
+            return self._sampled_start(0)  # since the start of a state with edges waits for the scheme
 
         times = self.breakpoints.samples
         return self.scheme_for(*(regime_of(case, times, domain, start, self._finest) for case, domain in self.parts))
@@ -65,12 +64,8 @@ class LinearLevel(Level):
         )
 
     def _start_of(self, state: int, smooth_point: bool) -> Array:
-        case, domain = self.parts[state]
-        if case.terms.flux.is_ito and case.initial and (scheme := self.scheme.parts[state]).edges:
-            edges, nodes = scheme.edges, scheme.nodes(0)
-            return sample_masses(
-                case.initial, case.start_density, domain, smooth_point=smooth_point, edges=edges, nodes=nodes
-            )
+        if self.parts[state][0].terms.flux.is_ito and (scheme := self.scheme.parts[state]).edges:
+            return self._sampled_start(state, smooth_point=smooth_point, edges=scheme.edges, nodes=scheme.nodes(0))
         return super()._start_of(state, smooth_point)
 
     def _drops_cut_cells(self) -> bool:

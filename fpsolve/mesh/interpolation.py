@@ -25,7 +25,7 @@ class Interpolator:
 
     def __init__(self, source: Lattice, target: Lattice, allowance: float = 0.0) -> None:
         self._source, self._target, self._allowance = source, target, allowance
-        self._stencils = [interpolation_stencils(a, b) for a, b in zip(source.lines, target.lines, strict=True)]
+        self._stencils = [interpolation_stencils(a, b.centres) for a, b in zip(source.lines, target.lines, strict=True)]
 
     def __call__(self, values: Array, prepare: Callable[[Array, slice], Array] | None = None) -> Array:
         """From (frame, source cell) to (frame, target cell). A frame may hold several states, end to end.
@@ -87,11 +87,11 @@ def fill_walls(values: Array, walls: Array) -> Array:
     return values[*distance_transform_edt(walls, return_distances=False, return_indices=True)]
 
 
-def interpolation_stencils(source: Line, target: Line) -> tuple[Array, Array]:
-    """Per target centre: six cells to interpolate, four for curvature and two that bracket it; and their weights."""
+def interpolation_stencils(source: Line, places: Array) -> tuple[Array, Array]:
+    """Per place: six cells to interpolate, four for curvature and two that bracket it; and their weights."""
     index = np.arange(-_POINTS, source.cells + _POINTS) if source.periodic else np.arange(source.cells)
     turns, cells = np.divmod(index, source.cells)
-    nodes, x = source.centres[cells] + turns * source.length, source.wrap(target.centres)
+    nodes, x = source.centres[cells] + turns * source.length, source.wrap(places)
     stencil, weights = np.empty((len(x), _POINTS + 6), np.int64), np.zeros((len(x), _POINTS + 1))
     _lagrange(nodes, x, np.searchsorted(nodes, x) - 1, stencil, weights)
     return cells[stencil].astype(np.uintp), weights
