@@ -32,6 +32,8 @@ def check_bridge(case: CaseOptions) -> None:
         case.time.require_one_way(optional=False)
     if not case.end > 0:
         raise InputError("a bridge lasts until its last frame, which must come after t = 0", "time.at")
+    if len(case.grid.axes) > 4:
+        raise InputError("a bridge has at most 4 axes, since its error needs 16 cells or more along each", "grid")
     refuse_axes(case, OF_BRIDGE, "a bridge")
 
 

@@ -94,6 +94,7 @@ def check_fipy(case: CaseOptions) -> None:
         "a matrix with entries off its diagonal": case.terms.flux.is_coupled,
         "a matrix on a mesh": case.mesh and not case.terms.flux.is_isotropic,
         "curvilinear coordinates": case.grid.coordinates,
+        "more than four axes": case.space.ndim > 4,
         "states": case.states,
         "reinjection": case.terms.reinjections,
         "a side that has `at`": case.terms.walls,

@@ -162,6 +162,7 @@ def _widening(share: float) -> float:
 def _widened(lattice: Lattice, sides: list[Boundary], widening: float) -> tuple[Lattice, Array]:
     """With more cells like the outermost; and how many come before the first along each axis."""
     lines, offsets = list(lattice.lines), np.zeros(lattice.ndim, int)
+    widening = min(widening, 0.5) if lattice.ndim > 4 else widening  # tripling three ranges would cost 27 times as much
     for side in sides:
         own, edges = lattice.lines[side.axis], lines[side.axis].edges
         count = min(int(np.ceil(widening * own.length / own.widths[side.layer] - 1e-6)), 2 * own.cells)
