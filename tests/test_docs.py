@@ -44,6 +44,7 @@ PINNED = {
     "neel_relaxation": 0.067966,  # in 51 Legendre polynomials
     "motor": 0.033636,  # by Fourier collocation
     "travelling_wave": 67.340,  # the variance under the exact front
+    "six_wells": 0.4978,  # on these cells; the exact KL is 0.412
     "annealing": 0.8183,
     "heston": 3.216e-3,
     "wright_fisher": 0.01006,

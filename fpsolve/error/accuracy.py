@@ -139,7 +139,8 @@ class _GridSearch(Generic[AnyLevel]):
         try:
             return self._kind(self._case, lattice.with_shape([count] * lattice.ndim))
         except InputError:  # a centre on a singularity, or none under a narrow start
-            return self._kind(self._case, lattice.with_shape([4 * count + 2] * lattice.ndim))
+            finer = 4 * count + 2 if lattice.ndim <= 4 else 2 * count
+            return self._kind(self._case, lattice.with_shape([finer] * lattice.ndim))
 
     def run(self) -> Solution[AnyLevel]:
         """On the first grids that meet the goal."""

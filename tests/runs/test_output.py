@@ -1,7 +1,12 @@
 """`[output]`: marginals, and results with only their last frame or none."""
 
+import tracemalloc
+from pathlib import Path
+
+import h5py
 import numpy as np
 import pytest
+from PIL import Image
 from pytest import approx
 
 import fpsolve as fp
@@ -26,6 +31,7 @@ OTHERS = {
     "source": PLAIN | {"equation": {"beta": 0.5, "source": "50*x", "killing": 1}},
     "period": PLAIN | {"equation": {"beta": 0.5, "potential": "x*sin(2*pi*t)"}, "time": {"period": 1, "frames": 3}},
     "particles": PLAIN | {"particles": {"count": 200}},
+    "fipy": PLAIN | {"solver": {"engine": "fipy"}, "time": {"end": 1e-3, "frames": 2}},
     "accuracy": PLAIN | {"solver": {"accuracy": 1e-2}},
     "infinite": WELL | {"grid": WELL["grid"] | {"x": {"range": ["-inf", "inf"], "cells": 24}}},
     "thermodynamics": WELL | {"analysis": {"thermodynamics": True, "reference": "exp(-(x - t)^2 - y^2)"}},
@@ -86,3 +92,83 @@ def test_the_last_frame_comes_only_with_the_end_of_the_run(tmp_path):
 def test_refusals(changes, words):
     with pytest.raises(fp.InputError, match=words):
         fp.run(PLAIN | changes)
+
+
+def test_a_check_says_what_it_could_not_recompute(program):
+    whole = fp.check(fp.run(WELL), rate=1)
+    result = fp.run(WELL | {"output": {"density": "none", "marginals": [["x"]]}}, output="thin.h5")
+    report = fp.check(result, rate=1)
+    for name in ("kl_monotone", "pinsker", "claimed_rate"):
+        assert name in report.not_recomputed and report.checks[name].value == approx(whole.checks[name].value)
+    assert report.checks["kl_decay"].bounds["bakry_emery"].passed and report.spectral_gap == whole.spectral_gap
+    assert {"positivity", "dissipation", "spectral", "talagrand"} <= set(report.as_dict()["untested"])
+    assert report.passed and report.checks["positivity"].passed is None and not whole.caveats
+    assert "Not tested, since the result does not store enough" in program("check", "thin.h5")
+    assert "'chi2' is worked out from fields" in program("check", "thin.h5", "--claim", "chi2 <= 9", status=2)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "factor", "failed"),
+    [("kl", 50, "kl_monotone"), ("marginal_x", 1.01, "mass"), ("last_density", -1, "positivity")],
+)
+def test_a_spoilt_result_fails(dataset, factor, failed):
+    result = fp.run(WELL | {"output": {"density": "last", "marginals": [["x"]]}})
+    result.datasets[dataset][-1] *= factor
+    assert failed in fp.check(result).failed
+
+
+def test_no_reader_allocates_a_grid_that_was_left_out(monkeypatch, program):
+    monkeypatch.setattr("fpsolve.config.case_options.MANY_CELLS", 100)
+    result = fp.run(WELL | {"output": {"density": "none", "marginals": [["x"]]}})
+    assert not {"potential", "equilibrium", "current"} & set(result.names())
+    # The same result, as if x and y had thousands of times as many cells.
+    for axis, length in (("x", 8), ("y", 10)):
+        edges = np.linspace(-length / 2, length / 2, 24 * 500 + 1)
+        result.datasets |= {axis: (edges[1:] + edges[:-1]) / 2, f"grid/edges_{axis}": edges}
+    result.datasets |= {name: result[name].repeat(500, axis=-1) for name in ("marginal_x", "steady_marginal_x")}
+    result.datasets["volume"] = np.broadcast_to(80 / 12_000**2, (12_000, 12_000))
+    fp.check(fp.run(WELL | {"output": {"density": "none"}}))  # so that imports do not count
+    fp.plot(result)
+    tracemalloc.start()
+    try:
+        result.save("vast.h5")
+        assert "omitted" in program("info", "vast.h5") and "kl_monotone       ok" in program("check", "vast.h5")
+        program("export", "vast.h5", "-o", "vast.npz")
+        assert "marginal density" in [panel.get_ylabel() for panel in fp.plot("vast.h5").axes]
+        assert tracemalloc.get_traced_memory()[1] < 5e7
+    finally:
+        tracemalloc.stop()
+    assert Path("vast.h5").stat().st_size < 1e6
+    with h5py.File("vast.h5") as file:
+        assert file["volume"][5, 7] == 80 / 12_000**2
+
+
+def test_a_report_and_a_movie_show_the_marginals():
+    result = fp.run(WELL | {"time": {"at": [0, 1]}, "output": {"density": "none", "marginals": [["y"], ["x", "y"]]}})
+    fp.plot(result, "report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert page.count('class="view"') == 2 and "Not tested, since" in page
+    fp.plot(result, "movie.gif")
+    with Image.open("movie.gif") as movie:
+        assert movie.n_frames == 2
+    with pytest.raises(fp.InputError, match="a movie needs every frame"):
+        fp.plot(fp.run(WELL | {"output": {"density": "last"}}), "movie.gif")
+
+
+def test_results_are_compared_by_what_both_store():
+    other = WELL | {"initial": {"gaussian": {"mean": [0, 0], "std": 0.6}}}
+    last, marginal = ({"output": each} for each in ({"density": "last"}, {"density": "none", "marginals": [["y"]]}))
+    whole, of_last = fp.compare(fp.run(WELL), fp.run(other)), fp.compare(fp.run(WELL | last), fp.run(other))
+    assert of_last.divergence["kl"] == approx(whole.divergence["kl"][-1:])
+    of_marginals = fp.compare(fp.run(WELL | marginal), fp.run(other | marginal))
+    assert of_marginals.divergence["kl"][0] == approx(START[1] ** 2 / 0.72, rel=1e-4)
+    with pytest.raises(fp.InputError, match="they share no marginal"):
+        fp.compare(fp.run(WELL | marginal), fp.run(other))
+
+
+def test_a_later_case_starts_from_the_last_frame():
+    first = fp.run(WELL | {"output": {"density": "last"}}, output="last.h5")
+    assert fp.run(WELL | {"initial": {"density": {"file": "last.h5"}}}).density[0] == approx(first.last_density)
+    fp.run(WELL | {"output": {"density": "none"}}, output="none.h5")
+    with pytest.raises(fp.InputError, match="stores no frame"):
+        fp.run(WELL | {"initial": {"density": {"file": "none.h5"}}})

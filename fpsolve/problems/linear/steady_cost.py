@@ -12,10 +12,10 @@ from fpsolve.levels.linear import LinearLevel
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.progress import LONG, listener
 
-_SECONDS_PER_CELL = {False: 1.3e-5, True: 2e-4}  # of a steady state in 3D and 4D, by whether an axis has no noise
+_SECONDS_PER_CELL = {False: 1.3e-5, True: 2e-4}  # of a steady state from 3D on, by whether an axis has no noise
 _UNNOTICED = 3  # seconds
 _MOST_RUNS = 2  # that a steady state may cost
-_USUAL_CELLS = 48  # along an axis that `solver.accuracy` refines
+_USUAL_CELLS = (48, 48, 48, 48, 16, 10)  # along an axis that `solver.accuracy` refines, by dimension
 
 
 def is_too_costly(case: Case) -> bool:
@@ -53,7 +53,8 @@ def _may_be_left_out(case: Case) -> bool:
 def _cells(case: Case) -> Space:
     if not case.free_axes:
         return case.space
-    return case.lattice.with_shape([axis.count or _USUAL_CELLS for axis in case.grid.axes.values()])
+    usual = _USUAL_CELLS[case.space.ndim - 1]
+    return case.lattice.with_shape([axis.count or usual for axis in case.grid.axes.values()])
 
 
 def _run_seconds(case: Case, level: LinearLevel, cells: int) -> float:
