@@ -1,5 +1,6 @@
 """An equation's coefficients within a compiled function, for the same flux that the default engine uses."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -25,6 +26,7 @@ class TracedCoefficients(SampledCoefficients):
     def __init__(self, terms: Terms, cells: Cells, average: TimeAverage, faults: Faults | None = None) -> None:
         self.terms, self.cells, self.space, self.average = terms, cells, cells.lattice, average
         self.faults = {} if faults is None else faults
+        self._sampled: dict[Field, list[Any]] = {}  # each once, since what is traced twice is compiled twice
 
     @property
     def lattice(self) -> Lattice:
@@ -50,15 +52,21 @@ class TracedCoefficients(SampledCoefficients):
         return reduce(jnp.add, self.summands(value, points))
 
     def at_centres(self, value: Field) -> Any:
-        return self.checked(self.at(value, self.centres), value.key)
+        return reduce(jnp.add, self._summands_at_centres(value))
+
+    def _summands_at_centres(self, value: Field) -> list[Any]:
+        if (constant := value.constant) is not None and math.isfinite(constant):
+            return [jnp.full([1] * self.lattice.ndim, constant)]
+        if value not in self._sampled:
+            self._sampled[value] = [self.checked(part, value.key) for part in self.summands(value, self.centres)]
+        return self._sampled[value]
 
     def checked(self, values: Any, key: str, side: Boundary | None = None) -> Any:
         self.note(~(is_finite := jnp.isfinite(values)), key, "is not a finite number", side)
         return jnp.where(is_finite, values, 0)
 
     def potential_step(self, axis: int) -> Any:
-        potential = self.terms.flux.potential
-        parts = [self.checked(part, potential.key) for part in self.summands(potential, self.centres)]
+        parts = self._summands_at_centres(self.terms.flux.potential)
         steps = (jnp.roll(part, -1, axis) - part for part in parts if part.shape[axis] > 1)
         return sum(steps, jnp.zeros([1] * self.lattice.ndim))
 

@@ -10,10 +10,10 @@ import numpy as np
 from fpsolve.devices.assembly import Model
 from fpsolve.devices.cells import Cells
 from fpsolve.devices.coefficients import TracedCoefficients
+from fpsolve.devices.generator import DeviceGenerator, shifted
 from fpsolve.devices.layout import Sharded, Static, compiled, fetch
 from fpsolve.devices.masses import DeviceDomain, DeviceMasses
 from fpsolve.diagnostics.entropy.functionals import cell_divergence, face_dissipation
-from fpsolve.fluxes.scharfetter_gummel import axis_jumps
 from fpsolve.generators.domain import Equilibrium
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.namespaces import on_arrays
@@ -32,13 +32,18 @@ class Gibbs(NamedTuple):
     def log_density(self, cells: Cells) -> Any:
         """Within a compiled function, and on any cells."""
         sampled = _gradient_flux(cells, self.model)
-        return jnp.where(cells.inside, (self.floor - sampled.potential) / sampled.temperature + self.log_peak, -jnp.inf)
+        heights = (sampled.at(sampled.terms.flux.potential, sampled.centres) - self.floor) / sampled.temperature
+        return jnp.where(cells.inside, self.log_peak - heights, -jnp.inf)
 
 
 def _gradient_flux(cells: Cells, model: Static[Model]) -> TracedCoefficients:
-    """Without any mobility."""
-    flux = model.value.terms.flux
-    return TracedCoefficients(Terms(DriftDiffusion(flux.potential, flux.temperature)), cells, instant(0))
+    return TracedCoefficients(model.value.terms, cells, instant(0))
+
+
+def gradient_flow(model: Model) -> Static[Model]:
+    """Of its potential, without any mobility."""
+    terms = Terms(DriftDiffusion(model.terms.flux.potential, model.terms.flux.temperature))
+    return Model(terms, {"": terms}).compiled_in()
 
 
 def equilibrium_of(domain: DeviceDomain, model: Static[Model]) -> tuple[Equilibrium, Gibbs]:
@@ -59,14 +64,14 @@ def _gibbs_masses(cells: Cells, model: Static[Model]) -> tuple[Any, Any, Any]:
 
 
 class DeviceFunctionals:
-    """As `EntropyFunctionals`."""
+    """As `EntropyFunctionals`. The `generator` is that of the `gradient_flow`."""
 
-    def __init__(self, equilibrium: Equilibrium, gibbs: Gibbs) -> None:
-        self._equilibrium, self._gibbs = equilibrium, gibbs
+    def __init__(self, equilibrium: Equilibrium, gibbs: Gibbs, generator: DeviceGenerator) -> None:
+        self._equilibrium, self._gibbs, self._jumps = equilibrium, gibbs, generator.parts[0].jumps
 
     def __call__(self, masses: Any, total: float = 1.0) -> dict[str, Array]:
         limit: Any = self._equilibrium.masses
-        kl, l1, dissipation = fetch(_sums(masses.cells, self._gibbs, masses.parts[0], limit.parts[0]))
+        kl, l1, dissipation = fetch(_sums(masses.cells, self._gibbs, self._jumps, masses.parts[0], limit.parts[0]))
         temperature, level = self._equilibrium.domain.temperature, self._equilibrium.mean_chemical_potential
         free_energy = total * temperature * (kl + level + math.log(total))
         found = {"kl": max(kl, 0), "l1": l1, "fisher": dissipation / temperature, "free_energy": free_energy}
@@ -79,14 +84,14 @@ class DeviceFunctionals:
 
 
 @compiled
-def _sums(cells: Cells, gibbs: Gibbs, masses: Any, limit: Any) -> tuple[Any, Any, Any]:
+def _sums(
+    cells: Cells, gibbs: Gibbs, jumps: dict[tuple[int, int], Any], masses: Any, limit: Any
+) -> tuple[Any, Any, Any]:
     ratios = jnp.where(masses > 0, jnp.log(masses / cells.volumes) - gibbs.log_density(cells), jnp.nan)
     faces = []
-    for offset, (forward, backward) in axis_jumps(_gradient_flux(cells, gibbs.model), (), {}).items():
-        axis = offset.index(1)
-        own = masses / cells.filled
-        ends = own, jnp.roll(own, -1, axis), ratios - jnp.roll(ratios, -1, axis)
-        faces.append(on_arrays(face_dissipation, jnp)(forward, backward, *ends))
+    for axis, is_ring in enumerate(cells.lattice.periodic):
+        backward, above, beyond = (shifted(x, axis, -1, is_ring=is_ring) for x in (jumps[axis, -1], masses, ratios))
+        faces.append(on_arrays(face_dissipation, jnp)(jumps[axis, 1], backward, masses, above, ratios - beyond))
     kl = on_arrays(cell_divergence, jnp)(masses, limit, ratios)
     return kl.sum(), abs(masses - limit).sum(), reduce(jnp.add, faces).sum()
 

@@ -124,6 +124,14 @@ class DeviceLevel(Level):
     def at_rest(self) -> Frames:
         return Frames.at_rest(self.equilibrium if self.gibbs else self.start)  # type: ignore[arg-type]
 
+    def functionals(self) -> gibbs.DeviceFunctionals:
+        """Against its Gibbs state."""
+        assert self.gibbs
+        generator = self.generator
+        if not self.scheme.has_gradient_jumps:
+            generator = generator_at(self.cells, gibbs.gradient_flow(self.model.value), instant(0.0))
+        return gibbs.DeviceFunctionals(self.gibbs, self.gibbs_density, generator)
+
     def mean_peclet(self) -> Array:
         if not self._case.terms.is_thermal:
             return np.zeros(self.space.ndim)

@@ -194,9 +194,7 @@ def _standard_observables(case: Case, level: LinearLevel, steady: Array | None) 
 def _entropy_on_devices(case: Case, level: Any) -> list[Observable]:
     if not level.gibbs:
         return []
-    from fpsolve.devices.gibbs import DeviceFunctionals
-
-    functionals = DeviceFunctionals(level.gibbs, level.gibbs_density)
+    functionals = level.functionals()
     if case.analysis.steady_state is False:
         return [FreeEnergy(case, lambda masses, _: functionals.free_energy(masses, case.mass))]
     return [RelativeEntropy(case, functionals, level.gibbs)]
