@@ -59,3 +59,17 @@ def test_growths_do_as_much_as_one_on_all_axes_with_no_more_cells(errors):
     factors = growths(np.array(errors, float), 3.0, 4)
     assert mean_growth(np.array(errors, float), factors, 4) == approx(3)
     assert factors.min() >= 1 and factors.prod() <= 27 + 1e-9
+
+
+def test_a_table_of_six_axes():
+    centres = grid_of(2, 3, 2, 2, 2, 4).centres
+    energy = sum(k * x for k, x in enumerate(centres, 1))
+    rows = np.column_stack([each.ravel() for each in (*centres, energy)])
+    np.savetxt("surface.csv", rows, delimiter=",")
+    table = fp.read_table("surface.csv", axes=[1, 2, 3, 4, 5, 6])
+    assert table.lattice.names == tuple("xyzwuv") and table.values.ravel() == approx(energy.ravel())
+    np.save("surface.npy", energy)
+    grid = dict(zip("xyzuvw", grid_of(2, 3, 2, 2, 2, 4).axes.values(), strict=True))
+    for file in ("surface.csv", "surface.npy"):
+        result = fp.run({"grid": grid, "equation": {"potential": {"file": file}, "beta": 9}})
+        assert result.potential == approx(energy)

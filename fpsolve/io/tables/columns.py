@@ -15,7 +15,7 @@ from fpsolve.io.tables.bin_columns import BinColumns
 from fpsolve.io.tables.rows import Rows, split
 from fpsolve.runtime.arrays import Array
 
-AXIS_NAMES = ("x", "y", "z", "w")
+AXIS_NAMES = ("x", "y", "z", "w", "u", "v")
 _WORDS = {
     "potential": re.compile(r"free|pmf|(?<![a-z])fes|energ|potential", re.IGNORECASE),
     "density": re.compile(r"prob|^pro$|dens|pdf|^hist|^counts?$", re.IGNORECASE),

@@ -33,7 +33,8 @@ class StatedCells:
 
     def names_for(self, plain: list[str]) -> list[str]:
         """Axes that a file does not name take the case's names, in order."""
-        return list(self.names) if len(self.names) == len(plain) and set(self.names) != set(plain) else plain
+        is_customary = set(self.names) == set(plain) and len(plain) <= 4  # u, v and w have no agreed order
+        return list(self.names) if len(self.names) == len(plain) and not is_customary else plain
 
 
 def is_matrix(columns: Columns, given: TableFile, domain: StatedCells) -> bool:
