@@ -110,7 +110,7 @@ def evolve(
     >>> import jax, jax.numpy as jnp
     >>> from fpsolve.jax import evolve
     >>> grid = fp.Grid(x=fp.Axis(-6, 6, cells=240))
-    >>> x = grid.x.centres
+    >>> x = np.linspace(-6, 6, 481)[1::2]
     >>> def mean(k):
     ...     start = jnp.exp(-2 * (x - 1) ** 2)
     ...     last = evolve(grid, start, [1], potential=lambda x: k * x**2 / 2).density[-1]

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -6,6 +8,8 @@ from fpsolve.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+# Four devices cut a grid along two axes. Its compiler's optimisations would take longer than the small runs.
+os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4", XLA_FLAGS="--xla_backend_optimization_level=0")
 
 
 @pytest.fixture(autouse=True)

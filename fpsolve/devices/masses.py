@@ -70,6 +70,11 @@ class DeviceField(RemoteArray):
     def pieces(self) -> Iterator[Array]:
         return (piece for part in self._parts for piece in self._layout.pieces(part))
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        if len(self._parts) > 1 or self._layout.mesh.size > 1:
+            return super().__array__()
+        return np.array(fetch(self._parts[0]), copy=copy).reshape(self.shape)  # at one go, with no copy of ours
+
     def reduced(self, function: Callable[[Array], Array]) -> Array:
         return fetch(_reduced(self._layout, self._parts, Static(function, function)))
 

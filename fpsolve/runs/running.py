@@ -45,7 +45,7 @@ def run_in_memory(case: Case, on_fit: OnIteration = ignore_iteration) -> Result:
         size = sum(blank.nbytes for blank in (blanks | remote).values())
         require_memory(size, "kept in memory rather than written to an output file, the frames", "time")
         result.datasets |= {name: np.empty(blank.shape) for name, blank in blanks.items()}
-        result.datasets |= {name: np.asarray(each) for name, each in remote.items()}
+        result.datasets |= {name: np.array(each) for name, each in remote.items()}
         del remote
         job.datasets.clear()
         try:
@@ -53,7 +53,7 @@ def run_in_memory(case: Case, on_fit: OnIteration = ignore_iteration) -> Result:
                 for name, values in block.series.items():
                     assign(result.datasets[name][first : first + len(values)], np.asarray(values))
                 if block.last_density is not None:
-                    result.datasets["last_density"] = np.asarray(block.last_density)
+                    result.datasets["last_density"] = np.array(block.last_density)
                 result.datasets["frames_done"] = np.array(first + block.frames)[()]
         except SolverError as error:
             error.result, result.attrs["status"] = result, "failed"

@@ -1,6 +1,8 @@
 """Which engine solves a linear case, and with what kind of level."""
 
 import os
+import re
+import sys
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -65,9 +67,9 @@ def kind_of_level(case: Case) -> type[LinearLevel]:
 
 
 def import_jax() -> Any:
-    # Or else it takes three quarters of a GPU at once, which other runs may need.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
+    """By itself it takes three quarters of a GPU at once, and never more. The user's own settings stand."""
+    if "jax" not in sys.modules and not any(re.match("XLA_(PYTHON_)?CLIENT_", name) for name in os.environ):
+        os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", XLA_CLIENT_MEM_FRACTION="0.95")
     try:
         import jax
     except ModuleNotFoundError:

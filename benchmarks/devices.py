@@ -1,0 +1,150 @@
+"""The JAX engine on the coupled wells: whole warm runs, with their error estimate.
+
+`python benchmarks/devices.py gpu peer` takes the figures for a GPU, on whatever devices JAX has. `small` does the same
+at sizes that suit a processor, and `processes` sets two processes against one, with a core each.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import tomli_w
+from timing import duration, header, in_own_process, once, peak_memory, print_tables, row, side_by_side
+from wells import MARGINALS_ONLY, coupled_wells
+
+import fpsolve as fp
+from fpsolve.runtime.arrays import Array
+
+FOR_GPU, FOR_PROCESSOR = ((3, 256), (2, 1024), (6, 24)), ((3, 128), (2, 512), (6, 14))
+HESSIAN = np.array([[2.4, -0.8], [-0.8, 1.8]])  # of the wells on two axes
+# Runs the program, and then prints its peak memory and its seconds.
+_MEASURED = """
+import sys, time, timing
+from fpsolve.cli.main import main
+began = time.perf_counter()
+assert main(sys.argv[1:]) == 0
+print(timing.peak_memory(), time.perf_counter() - began)
+"""
+
+
+def _wells(axes: int, cells: int) -> dict[str, Any]:
+    return coupled_wells(axes, cells, **({"output": MARGINALS_ONLY} if axes > 4 else {}))
+
+
+def _first_and_warm(axes: int, cells: int) -> tuple[str, float, float, float]:
+    """The devices, the two times, and the peak bytes on the devices; or on the host, where that is the device."""
+    import jax
+
+    before = peak_memory()
+    first, warm = (once(lambda: fp.run(_wells(axes, cells), engine="jax"))[1] for _ in range(2))
+    peak = sum((each.memory_stats() or {}).get("peak_bytes_in_use", 0) for each in jax.devices())
+    return f"{jax.device_count()} × {jax.devices()[0].device_kind}", first, warm, peak or peak_memory() - before
+
+
+def whole_runs(problems: tuple[tuple[int, int], ...]) -> None:
+    header("Cells", "Devices", "First run", "Warm", "Bytes a cell")
+    for axes, cells in problems:
+        devices, first, warm, peak = in_own_process(_first_and_warm, axes, cells)
+        row([f"{cells}^{axes}", devices, duration(first), duration(warm), f"{peak / cells**axes:.0f}"])
+
+
+def _worst_error(frames: Array) -> float:
+    """In L1, against the Gaussian that solves the wells on two axes."""
+    cells, case = frames.shape[1], coupled_wells(2, 1)
+    x, steady = (np.arange(cells) + 0.5) * 10 / cells - 5, case["equation"]["temperature"] * np.linalg.inv(HESSIAN)
+    errors = []
+    for t, density in zip(np.linspace(0, case["time"]["end"], len(frames)), frames, strict=True):
+        decay = scipy.linalg.expm(-t * HESSIAN)
+        covariance = steady + decay @ (np.eye(2) / 4 - steady) @ decay
+        offsets = np.stack(np.meshgrid(x, x, indexing="ij"), axis=-1) - decay @ case["initial"]["gaussian"]["mean"]
+        exact = np.exp(-np.vecdot(offsets @ np.linalg.inv(covariance), offsets) / 2)
+        errors.append(np.abs(density - exact / (2 * np.pi * np.linalg.det(covariance) ** 0.5)).sum() * 100 / cells**2)
+    return max(errors)
+
+
+def py_pde(cells: int) -> Callable[[], Array]:
+    """Euler steps at the stability limit, by its JAX back end in float64."""
+    import jax
+    import pde
+
+    jax.config.update("jax_enable_x64", True)
+    pde.config["backend.jax.dtype_downcasting"] = False
+    pde.config["backend.jax.device"] = jax.default_backend()
+    grid, temperature = pde.CartesianGrid([(-5, 5)] * 2, cells), 0.6
+    force = pde.VectorField.from_expression(grid, ["2.4*x - 0.8*y", "1.8*y - 0.8*x"])
+    rate = f"{temperature} * laplace(p) + dot(force, gradient(p)) + {np.trace(HESSIAN)} * p"
+    equation = pde.PDE({"p": rate}, bc={"value": 0}, consts={"force": force})  # no mass comes near the walls
+    start = pde.ScalarField.from_expression(grid, "exp(-2*((x - 0.5)**2 + (y + 1)**2)) * 2 / pi")
+    step = 0.1 / np.ceil(0.1 * 4 * temperature * (cells / 10) ** 2 / 0.95)
+    stepper: Any = pde.solvers.EulerSolver(equation, backend="jax").make_stepper(start, step)
+
+    def run() -> Array:
+        field, frames = start.copy(), [start.data]
+        for frame in range(20):
+            stepper(field, frame / 10, (frame + 1) / 10)
+            frames.append(np.array(field.data))
+        return np.array(frames)
+
+    return run
+
+
+def peer(cells: int) -> None:
+    """py-pde gets the cells that give it our error, by the second order of its scheme."""
+    error = _worst_error(fp.run(_wells(2, cells), engine="jax").density)
+    equal = round(128 * (_worst_error(py_pde(128)()) / error) ** 0.5)
+    theirs = py_pde(equal)
+    their_error = _worst_error(theirs())
+    ours, slower = side_by_side(lambda: fp.run(_wells(2, cells), engine="jax"), theirs)
+    header("", "Cells", "L1 error", "Warm")
+    row(["fpsolve", f"{cells}²", f"{error:.1e}", duration(ours)])
+    row(["py-pde", f"{equal}²", f"{their_error:.1e}", f"{duration(slower)}, {slower / ours:.1f}×"])
+
+
+def _in_processes(count: int, case: dict[str, Any]) -> tuple[float, float]:
+    """The seconds, compiling included, and the greatest peak memory. Each process has one core."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "case.toml").write_text(tomli_w.dumps(case))
+        command = [sys.executable, "-c", _MEASURED, "run", f"{folder}/case.toml", "-o", f"{folder}/case.h5"]
+        command += ["--coordinator", address, "--processes", str(count), "--process-id"]
+        every = [
+            subprocess.Popen(
+                ["taskset", "-c", str(core), *command, str(k)], stdout=subprocess.PIPE, cwd=Path(__file__).parent
+            )
+            for k, core in zip(range(count), sorted(os.sched_getaffinity(0)), strict=False)
+        ]
+        memory, seconds = np.array([each.communicate()[0].split()[-2:] for each in every], float).max(axis=0)
+    return seconds, memory
+
+
+def processes(cells: int = 192) -> None:
+    """A run on few cells shows what starting and compiling take."""
+    header("Processes", "Time", "Memory each", "Time less starting", "Memory less starting")
+    for count in (1, 2):
+        (idle, base), (seconds, memory) = (_in_processes(count, _wells(3, each)) for each in (32, cells))
+        row(
+            [
+                str(count),
+                duration(seconds),
+                f"{memory / 1e9:.2f} GB",
+                duration(seconds - idle),
+                f"{(memory - base) / 1e9:.2f} GB",
+            ]
+        )
+
+
+if __name__ == "__main__":
+    import jax
+
+    has_gpu = in_own_process(jax.default_backend) != "cpu"
+    tables = {"peer": lambda: peer(1024 if has_gpu else 256), "processes": processes}
+    sized = {"gpu": lambda: whole_runs(FOR_GPU), "small": lambda: whole_runs(FOR_PROCESSOR)}
+    print_tables((sized if sys.argv[1:] or has_gpu else {"small": sized["small"]}) | tables)

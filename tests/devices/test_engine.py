@@ -1,0 +1,207 @@
+"""The JAX engine on four devices that do not divide the grid, against closed forms and against the default engine."""
+
+import h5py
+import jax
+import numpy as np
+import pytest
+import tomli_w
+from pytest import approx
+
+import fpsolve as fp
+from fpsolve.devices.layout import Layout, block_counts
+from fpsolve.devices.suitability import regular_pilot
+from fpsolve.io.cases.reading import read_case
+from fpsolve.problems.linear.engines import by_default
+from fpsolve.runs.running import run_to_file
+from tests.exact import distances, normal, ornstein_uhlenbeck, points
+
+PLANE = {"x": {"range": [-4, 4], "cells": 41}, "y": {"range": [-4, 4], "cells": 63}}
+WELL = {
+    "grid": PLANE,
+    "equation": {"potential": "x^2/2 + y^2 + x*y/2", "temperature": 0.5},
+    "initial": {"gaussian": {"mean": [1, -0.5], "std": 0.5}, "mass": 2},
+    "time": {"end": 1, "frames": 6},
+    "observables": {"cross": "x*y", "right": "x > 0.13"},
+    "output": {"marginals": [["y"]]},
+}
+LINE = {
+    "grid": {"x": {"range": [-3, 3], "cells": 45}},
+    "initial": {"gaussian": {"mean": -1, "std": 0.4}},
+    "time": {"end": 0.5, "frames": 3},
+}
+
+
+def both(case, tolerance, *, on_host=None):
+    """Its result on the devices, whose numbers and errors must be those of the default engine."""
+    usual, found = fp.run(case), fp.run(case, engine="jax")
+    assert (found.attrs["device"], found.attrs["devices"], found.attrs.get("on_host")) == ("cpu", 4, on_host)
+    assert found.datasets.keys() == usual.datasets.keys()
+    for name in usual.names():
+        scale = np.abs(usual[name][np.isfinite(usual[name])]).max(initial=0)
+        slack = 0.6 * scale + 100 * tolerance if "error" in name else tolerance * max(scale, 1)
+        assert found[name] == approx(usual[name], abs=slack, nan_ok=True), name
+    assert found.density.min() >= 0
+    return found
+
+
+def test_a_well_has_its_exact_solution_within_its_error():
+    result = both(WELL, 1e-9)
+    hessian = np.array([[1, 0.5], [0.5, 2]])
+    misses = distances(
+        result, lambda t: 2 * normal(points(result), *ornstein_uhlenbeck(hessian, 0.5, [1, -0.5], 0.25, t))
+    )
+    assert misses[1:] == approx(result.error[1:], rel=0.5)
+    assert fp.check(result).passed
+
+
+def test_a_run_resumes_from_the_blocks_of_its_checkpoint(tmp_path):
+    def stop(frames):
+        if frames == 3:
+            raise KeyboardInterrupt
+
+    case, path, firsts = read_case(WELL, ["solver.engine=jax"]), tmp_path / "well.h5", []
+    with pytest.raises(KeyboardInterrupt):
+        run_to_file(case, path, on_progress=stop)
+    resumed = run_to_file(case, path, resume=True, on_resume=lambda _, first: firsts.append(first))
+    assert firsts == [3]
+    assert resumed.density == approx(fp.run(WELL).density, abs=1e-9)
+    with h5py.File(path) as file:
+        assert file["equilibrium"][()] == approx(fp.run(WELL).equilibrium, abs=1e-12)
+
+
+def test_every_local_term_with_states_and_t():
+    case = LINE | {
+        "equation": {"diffusion": "0.4 + x/20"},
+        "states": {
+            "on": {"drift": ["1 - x + sin(3*t)"], "killing": "x^2/10", "boundary": {"x_low": "absorbing"}},
+            "off": {"source": "t^2*exp(-x^2)", "boundary": {"x_low": {"kind": "reservoir", "density": 0.1}}},
+        },
+        "switching": {"on": {"off": 2}, "off": {"on": "1 + x^2/4"}},
+        "boundary": {"x_high": {"kind": "robin", "reactivity": 2}},
+    }
+    result = both(case | {"initial": {"density": "abs(x) < 0.9", "shares": {"on": 1, "off": "2 + sin(x)"}}}, 3e-4)
+    taken = result.absorbed_x_low + result.absorbed_x_high + result.absorbed_killing
+    assert result.mass + taken - result.produced == approx(1, abs=1e-10)
+
+
+def test_an_obstacle_on_a_ring_with_uneven_cells_and_an_inflow():
+    edges = np.sinh(np.linspace(-1.4, 1.4, 28)).tolist()
+    case = WELL | {
+        "grid": {
+            "x": {"range": ["-pi", "pi"], "cells": 61, "periodic": True},
+            "y": {"edges": edges},
+            "inside": "(abs(x) - pi)^2 + (y + 1.7)^2 > 0.7",
+        },
+        "observables": {"cross": "x*y"},
+        "equation": {"potential": "cos(x) + y^2/4", "temperature": 1},
+        "boundary": {"y_low": {"kind": "inflow", "flux": 0.1}},
+        "analysis": {"steady_state": False},
+        "initial": {"point": [3, 0.2]},
+    }
+    result = both(case, 1e-8)
+    gap = 2 * np.sqrt(0.7 - (edges[0] + 1.7) ** 2)
+    assert result.mass == approx(1 + 0.1 * (2 * np.pi - gap) * result.time, rel=1e-5)
+
+
+def test_a_mass_that_drains_keeps_its_digits():
+    case = LINE | {"equation": {"diffusion": 1, "killing": 3}, "time": {"end": 20, "frames": 3}}
+    assert fp.run(case, engine="jax").mass == approx(np.exp([0, -30, -60]), rel=1e-4, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"equation": {"diffusion": 1, "reset": {"rate": 2, "to": [0.3]}}}, "equation.reset"),
+        (
+            {"equation": {"beta": 1}, "boundary": {"x_low": {"kind": "absorbing", "reinject": [0], "delay": 0.1}}},
+            "boundary.x_low.reinject",
+        ),
+        (
+            {"equation": {"drift": [2], "diffusion": 0.005}, "boundary": {"x_high": "absorbing"}},
+            "the flux for little or no noise",
+        ),
+        (
+            {
+                "grid": {name: {"range": [-3, 3], "cells": 20} for name in "xv"},
+                "equation": {"potential": "x^2/2", "temperature": 0.4, "velocities": {"x": "v"}, "friction": 0.5},
+                "initial": {"gaussian": {"mean": [1, 0], "std": 0.7}},
+                "time": {"end": 0.1, "frames": 2},
+            },
+            "phase space",
+        ),
+    ],
+)
+def test_the_host_assembles_what_the_devices_cannot(changes, cause):
+    both(LINE | changes, 1e-7, on_host=cause)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"equation": {"potential": "20*exp(-(x - 0.011)^2/1e-6)", "beta": 1}}, "thinner than a cell"),
+        ({"equation": {"potential": "where(abs(x - 1) < 0.2, inf, 0)", "beta": 1}}, "finer than a cell"),
+        ({"equation": {"beta": 1, "killing": "x > 0.1"}}, "equation.killing"),
+        ({"equation": {"beta": 1, "source": "-0.01"}}, "negative source"),
+        ({"equation": {"beta": 1, "drift": ["-x"]}}, "no Gibbs density"),
+        ({"equation": {"diffusion": "(x + 3)/2"}}, "vanishes"),
+        (
+            {"equation": {"beta": 1}, "grid": PLANE | {"inside": "abs(y) > 0.5"}, "initial": {"density": "1"}},
+            "regions|thinner",
+        ),
+    ],
+)
+def test_what_needs_the_whole_grid_is_found_on_a_few_cells(changes, cause):
+    assert any(words in regular_pilot(read_case(LINE | changes)) for words in cause.split("|"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"equation": {"internal_energy": "p^2"}}, "linear equation"),
+        ({"time": None}, "without .time."),
+        ({"kind": "geodesic", "equation": None, "target": {"density": "1"}}, "a geodesic"),
+        ({"time": {"end": 1e9}}, "too stiff"),
+        (
+            {"grid": {name: {"range": [-4, 4], "cells": 10**5} for name in "xy"}, "time": {"end": 1e-3}},
+            "GB of memory on each of 4",
+        ),
+        ({"grid": {name: {"range": [-4, 4], "cells": 2 * 10**6} for name in "xy"}}, "more than the limit"),
+    ],
+)
+def test_refusals(changes, complaint):
+    with pytest.raises(fp.InputError, match=complaint):
+        fp.run({key: value for key, value in (WELL | {"output": None} | changes).items() if value}, engine="jax")
+
+
+def test_a_coefficient_that_fails_only_on_the_own_cells_is_refused_with_its_place():
+    case = LINE | {"grid": {"x": {"range": [0, 1], "cells": 4001}}, "time": {"end": 1e-4}}
+    case |= {"equation": {"beta": 1, "killing": "(x - 0.5)^2 - 1e-8"}, "initial": {"density": "1"}}
+    with pytest.raises(fp.InputError, match=r"equation.killing: is negative at x = 0.5$"):
+        fp.run(case, engine="jax")
+
+
+def test_only_a_large_case_that_suits_them_takes_the_devices_by_default():
+    def choice(platform="cpu", cells=1000, **changes):
+        return by_default(read_case(WELL | changes), platform, fewest_cells=cells)
+
+    assert choice().attributes == {"engine": "jax", "device": "cpu", "devices": 4}
+    assert not choice("gpu") and not choice(cells=10_000)
+    assert not choice(time={"end": 1e6}) and not choice(equation={"drift": ["y - x", "-x - y"], "beta": 1})
+
+
+def test_the_summary_says_where_it_ran(program, tmp_path):
+    (tmp_path / "well.toml").write_text(tomli_w.dumps(WELL))
+    assert "JAX on 4 CPU devices" in program("run", "well.toml", "--engine", "jax")
+    assert "JAX" not in program("run", "well.toml", "--engine", "numba")
+    assert not jax.config.jax_enable_x64  # which is the user's to set
+
+
+def test_blocks_are_about_cubes():
+    assert block_counts((24,) * 6, 64) == (4, 2, 2, 2, 2, 1)
+    assert block_counts((1000, 10), 6) == (6, 1)
+
+
+@pytest.mark.parametrize("shape", [(1,), (3,), (7, 1), (5, 9, 2)])
+def test_an_array_comes_back_from_the_devices_in_order(shape):
+    values, layout = np.random.default_rng(0).random(shape), Layout.of(shape)
+    assert np.array_equal(np.concatenate(list(layout.pieces(layout.put(values)))), values)
