@@ -15,9 +15,11 @@ from fpsolve.generators.domain import Domain
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
 from fpsolve.runtime.namespaces import where
+from fpsolve.runtime.passes import over_cells
 
 _UPWIND = (2 / 60, -13 / 60, 47 / 60, 27 / 60, -3 / 60)
 _CENTRAL = (-1 / 12, 7 / 12, 7 / 12, -1 / 12)  # where the flow parts or meets at a face
+STAGE_WIDTH = 2  # of `over_cells` in a stage, whose arrays are many
 KEPT_SHARE = 1 - 1e-14  # the most of its mass that a cell may give in a step
 
 
@@ -68,6 +70,15 @@ class AxisFlux(NamedTuple):
         return AxisFlux(self.stride, padded(self.is_regular), listed, padded(self.speeds), rates, defects)
 
 
+class _Ends(NamedTuple):
+    """Of the listed faces. Both ends of all are also sorted by cell, so that a range of cells can gather its own."""
+
+    behind: Array
+    ahead: Array
+    cells: Array
+    numbers: Array  # twice the face's, and one more for the end ahead
+
+
 class SpecularWalls(NamedTuple):
     """The walls across one position axis. They reverse its `velocity` axis, but for the `sticky` sides, −1 and 1."""
 
@@ -102,17 +113,23 @@ class MP5Advection:
         # What one step moves across each cell's upper face, if that is regular; and across each of the listed faces.
         self._moved = np.zeros((len(axes), pad + lattice.size)), np.zeros(len(self._listed.rows))
         self._limiters = np.ones(lattice.size + len(outlets) + 2 * pad)
-        self._ends = self._listed.cells[:, 2].copy(), self._listed.ahead
+        behind, ahead = self._listed.cells[:, 2].copy(), self._listed.ahead
+        ends = np.column_stack([behind, ahead]).ravel()
+        order = np.argsort(ends, kind="stable")
+        self._ends = _Ends(behind, ahead, ends[order], order)
 
     def courant_rates(self, speeds: Array) -> Array:
         return np.abs(speeds).sum(axis=0)
 
     def advect(self, speeds: Array, masses: Array, step: float, out: Array) -> None:
-        self._reconstruct(speeds, masses, step)
-        _move(self._strides, *self._ends, *self._moved, self._limiters, out)
+        size, moving = self._is_regular.shape[1], (self._strides, self._ends, *self._moved, self._limiters, out)
+        over_cells(self._reconstruct, size, speeds, masses, step, width=STAGE_WIDTH)
+        over_cells(_limit, size, *moving, width=STAGE_WIDTH)
+        over_cells(_move, size, *moving, width=STAGE_WIDTH)
 
-    def _reconstruct(self, speeds: Array, masses: Array, step: float) -> None:
-        _reconstruct(self._strides, self._is_regular, *self._listed[:3], speeds, masses, step, *self._moved)
+    def _reconstruct(self, speeds: Array, masses: Array, step: float, begin: int, end: int) -> None:
+        """On the upper faces of the cells [begin, end), and on their `share_of` the listed faces."""
+        _reconstruct(self._strides, self._is_regular, *self._listed[:3], speeds, masses, step, *self._moved, begin, end)
 
     def by_axis(self, speeds: Array) -> list[AxisFlux]:
         listed = [Faces(*(each[self._listed.rows == row] for each in self._listed)) for row in range(len(self._axes))]
@@ -228,6 +245,18 @@ def face_flux(behind: float, before: float, f0: float, f1: float, f2: float, f3:
     return where(behind * before < 0, central, min(max(smooth, low), high))
 
 
+@inlined
+def share_of(count: int, size: int, begin: int, end: int) -> tuple[int, int]:
+    """The range of so many faces that goes with the cells [begin, end) of `size`."""
+    return count * begin // size, count * end // size
+
+
+@inlined
+def regular_range(stride: int, size: int, begin: int, end: int) -> tuple[int, int]:
+    """Those of the cells [begin, end) that have two cells behind them and three ahead."""
+    return unsigned(max(begin, 2 * stride)), unsigned(max(min(end, size - 3 * stride), 0))
+
+
 @kernel
 def _reconstruct(
     strides: tuple[int, ...],
@@ -240,18 +269,20 @@ def _reconstruct(
     step: float,
     fluxes: Array,
     others: Array,
+    begin: int,
+    end: int,
 ) -> None:
     size = is_regular.shape[1]
     pad = unsigned(fluxes.shape[1] - size)
     for row in range(len(strides)):
         s, v = unsigned(strides[row]), speeds[row]
-        for i in range(s + s, unsigned(max(size - 3 * strides[row], 0))):
+        for i in range(*regular_range(strides[row], size, begin, end)):
             h, g, j = i - s - s, i - s, i + s
             k, n = j + s, j + s + s
             flux = face_flux(v[i], v[j], v[h] * m[h], v[g] * m[g], v[i] * m[i], v[j] * m[j], v[k] * m[k], v[n] * m[n])
             fluxes[row, pad + i] = step * flux if is_regular[row, i] else 0.0
     f = np.empty(6)
-    for face in range(len(rows)):
+    for face in range(*share_of(len(rows), size, begin, end)):
         v = speeds[rows[face]]
         for k in range(6):
             f[k] = signs[face, k] * v[cells[face, k]] * m[cells[face, k]]
@@ -259,25 +290,52 @@ def _reconstruct(
         others[face] = step * face_flux(behind, before, f[0], f[1], f[2], f[3], f[4], f[5])
 
 
+@inlined
+def _listed_flux(ends: _Ends, others: Array, face: int, size: int) -> float:
+    """Nothing comes back from a sink."""
+    return max(others[face], 0.0) if ends.ahead[face] >= size else others[face]
+
+
 @kernel
-def _move(
-    strides: tuple[int, ...], behind: Array, ahead: Array, fluxes: Array, others: Array, limiters: Array, out: Array
+def _limit(
+    strides: tuple[int, ...],
+    ends: _Ends,
+    fluxes: Array,
+    others: Array,
+    limiters: Array,
+    out: Array,
+    begin: int,
+    end: int,
 ) -> None:
     """`fluxes` and `limiters` are padded in front, so that the loops over regular faces need no branches."""
-    size = fluxes.shape[1] - max(strides)
-    pad = unsigned(max(strides))
-    for i in range(pad, pad + unsigned(size)):
+    size, pad = fluxes.shape[1] - max(strides), unsigned(max(strides))
+    for i in range(pad + unsigned(begin), pad + unsigned(end)):
         outgoing = 0.0
         for row in range(len(strides)):
             outgoing += max(fluxes[row, i], 0.0) - min(fluxes[row, i - unsigned(strides[row])], 0.0)
         limiters[i] = outgoing
-    for face in range(len(others)):
-        others[face] = flux = max(others[face], 0.0) if ahead[face] >= size else others[face]
-        limiters[pad + unsigned(behind[face] if flux >= 0 else ahead[face])] += abs(flux)
-    for i in range(unsigned(size)):
+    for entry in range(np.searchsorted(ends.cells, begin), np.searchsorted(ends.cells, end)):
+        flux = _listed_flux(ends, others, ends.numbers[entry] >> 1, size)
+        limiters[pad + unsigned(ends.cells[entry])] += max(-flux if ends.numbers[entry] & 1 else flux, 0.0)
+    for i in range(unsigned(begin), unsigned(end)):
         held, outgoing = max(out[i], 0.0), limiters[pad + i]
         limiters[pad + i] = KEPT_SHARE * held / outgoing if outgoing > KEPT_SHARE * held else 1.0
-    for i in range(unsigned(size)):
+
+
+@kernel
+def _move(
+    strides: tuple[int, ...],
+    ends: _Ends,
+    fluxes: Array,
+    others: Array,
+    limiters: Array,
+    out: Array,
+    begin: int,
+    end: int,
+) -> None:
+    """The last range of cells takes the sinks too."""
+    size, pad = fluxes.shape[1] - max(strides), unsigned(max(strides))
+    for i in range(unsigned(begin), unsigned(end)):
         gain, here = 0.0, pad + i
         for row in range(len(strides)):
             s = unsigned(strides[row])
@@ -285,7 +343,11 @@ def _move(
             gain += max(below, 0.0) * limiters[here - s] + min(below, 0.0) * limiters[here]
             gain -= max(above, 0.0) * limiters[here] + min(above, 0.0) * limiters[here + s]
         out[i] = out[i] + gain if out[i] + gain > 1e-290 else 0.0  # since denormal numbers are slow
-    for face in range(len(others)):
-        flux = others[face] * limiters[pad + unsigned(behind[face] if others[face] >= 0 else ahead[face])]
-        out[behind[face]] = max(out[behind[face]] - flux, 0.0)  # which only undoes that rounding to 0
-        out[ahead[face]] = max(out[ahead[face]] + flux, 0.0 if ahead[face] < size else -np.inf)
+    for entry in range(
+        np.searchsorted(ends.cells, begin), np.searchsorted(ends.cells, end) if end < size else len(ends.cells)
+    ):
+        cell, face = ends.cells[entry], ends.numbers[entry] >> 1
+        flux = _listed_flux(ends, others, face, size)
+        flux *= limiters[pad + unsigned(ends.behind[face] if flux >= 0 else ends.ahead[face])]
+        after = out[cell] + (flux if ends.numbers[entry] & 1 else -flux)
+        out[cell] = max(after, 0.0) if cell < size else after  # which only undoes that rounding to 0

@@ -9,9 +9,13 @@ An argument that is None stands for a term that the equation lacks, and costs no
 
 from typing import Any
 
+import numpy as np
+
 from fpsolve.generators.bernoulli import bernoulli
 from fpsolve.mesh.upwind_stencil import StencilRows
 from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
+from fpsolve.runtime.elementary import exp
+from fpsolve.runtime.passes import over_cells
 
 Face = tuple[int, int, int, float, float]  # its slot, the cells below and above, and the densities behind and beyond
 
@@ -79,14 +83,19 @@ def _outer(rows: StencilRows, row: int, density: Array) -> float:
 
 
 @kernel
-def boltzmann_exponents(rows: StencilRows, potential: Array, inverse_temperature: float, out: Array) -> None:
-    """−|drop|/β² on each face."""
+def boltzmann_factors(rows: StencilRows, potential: Array, inverse_temperature: float, out: Array) -> None:
+    """exp(−|drop|/β²) on each face."""
     for stream in rows.streams:
         slot, below, above = stream[0], stream[1], stream[1] + stream[3]
         for i in range(stream[2]):
-            out[slot + i] = _max(-abs(potential[below + i] - potential[above + i]) * inverse_temperature, -300.0)
-    for slot, below, above in rows.listed:
-        out[slot] = _max(-abs(potential[below] - potential[above]) * inverse_temperature, -300.0)
+            out[slot + i] = exp(_max(-abs(potential[below + i] - potential[above + i]) * inverse_temperature, -300.0))
+    listed, factors = rows.listed, np.empty(len(rows.listed))  # in a row, so that exp is vectorised
+    for i in range(len(listed)):
+        factors[i] = _max(-abs(potential[listed[i, 1]] - potential[listed[i, 2]]) * inverse_temperature, -300.0)
+    for i in range(len(listed)):
+        factors[i] = exp(factors[i])
+    for i in range(len(listed)):
+        out[listed[i, 0]] = factors[i]
 
 
 @inlined
@@ -203,16 +212,26 @@ def flux_derivatives(
         out[0, face[0]], out[1, face[0]], out[2, face[0]], out[3, face[0]] = found
 
 
-@kernel
 def net_inflows(flux: Array, below: Array, above: Array, strides: tuple[int, ...], out: Array) -> None:
     """The net flow into each cell, from fluxes in the order of a generator's faces."""
+    over_cells(_net_inflows, len(out), flux, strides, out)
+    if (first := strides[0] + len(strides) * len(out)) < len(below):
+        _add_listed(flux[first:], below[first:], above[first:], out)
+
+
+@kernel
+def _net_inflows(flux: Array, strides: tuple[int, ...], out: Array, begin: int, end: int) -> None:
     size, pad = len(out), strides[0]
-    for i in range(unsigned(size)):
+    for i in range(unsigned(begin), unsigned(end)):
         gain = 0.0
         for axis in range(len(strides)):
             upper = unsigned(pad + axis * size) + i
             gain += flux[upper - unsigned(strides[axis])] - flux[upper]
         out[i] = gain
-    for face in range(pad + len(strides) * size, len(below)):
+
+
+@kernel
+def _add_listed(flux: Array, below: Array, above: Array, out: Array) -> None:
+    for face in range(len(flux)):
         out[below[face]] -= flux[face]
         out[above[face]] += flux[face]

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from fpsolve.fluxes.mp5 import AxisFlux, Defects, Faces, SpecularWalls
+from fpsolve.fluxes.mp5 import AxisFlux, Defects, Faces, SpecularWalls, share_of
 from fpsolve.fluxes.scharfetter_gummel import Jumps, axis_jumps, scharfetter_gummel_weights, shifted
 from fpsolve.fluxes.weak_noise import BlendedAdvection
 from fpsolve.generators.domain import Domain
@@ -118,7 +118,7 @@ class WellBalancedAdvection(BlendedAdvection):
         self._lower[len(axes) :] = self._upper[len(axes) :] = 0
         self._inverse = np.divide(1, self._gibbs, out=np.zeros_like(self._gibbs), where=self._gibbs > _TINY)
 
-        super()._reconstruct(speeds, self._gibbs, 1.0)
+        super()._reconstruct(speeds, self._gibbs, 1.0, 0, len(self._gibbs))
         regular, listed = self._moved
         defects = (self._upper - regular[:, max(self._strides) :]) * self._is_regular
         self._defects = np.array([defects * (self._upper >= 0), defects * (self._upper < 0)])[:, : len(axes)].copy()
@@ -141,10 +141,10 @@ class WellBalancedAdvection(BlendedAdvection):
     def courant_rates(self, speeds: Array) -> Array:
         return super().courant_rates(speeds) * self._haste
 
-    def _reconstruct(self, speeds: Array, masses: Array, step: float) -> None:
-        super()._reconstruct(speeds, masses, step)
+    def _reconstruct(self, speeds: Array, masses: Array, step: float, begin: int, end: int) -> None:
+        super()._reconstruct(speeds, masses, step, begin, end)
         defects = self._defects, self._listed_defects, self._upwind
-        _add_defects(self._strides, *defects, self._inverse, masses, step, *self._moved)
+        _add_defects(self._strides, *defects, self._inverse, masses, step, *self._moved, begin, end)
 
     def by_axis(self, speeds: Array) -> list[AxisFlux]:
         every = super().by_axis(speeds)
@@ -183,12 +183,14 @@ def _add_defects(
     step: float,
     fluxes: Array,
     others: Array,
+    begin: int,
+    end: int,
 ) -> None:
     size, pad = len(inverse), unsigned(max(strides))
     for row in range(defects.shape[1]):
         s, onward, back, moved = unsigned(strides[row]), defects[0, row], defects[1, row], fluxes[row]
-        for i in range(unsigned(size - strides[row])):
+        for i in range(unsigned(begin), unsigned(min(end, size - strides[row]))):
             here, there = min(m[i] * inverse[i], MOST_RATIO), min(m[i + s] * inverse[i + s], MOST_RATIO)
             moved[pad + i] += step * (onward[i] * here + back[i] * there)
-    for face in range(len(others)):
+    for face in range(*share_of(len(others), size, begin, end)):
         others[face] += step * listed_defects[face] * min(m[upwind[face]] * inverse[upwind[face]], MOST_RATIO)

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fpsolve.fluxes.mp5 import AxisFlux, MP5Advection, SpecularWalls
+from fpsolve.fluxes.mp5 import AxisFlux, MP5Advection, SpecularWalls, regular_range, share_of
 from fpsolve.fluxes.scharfetter_gummel import two_point_flux
 from fpsolve.generators.domain import Domain
 from fpsolve.generators.generator import Generator
@@ -94,11 +94,11 @@ class BlendedAdvection(MP5Advection):
         sizes = np.abs(speeds[: len(self._axes)])
         return sizes[: self._first].sum(axis=0) + (1 - UPWIND_SHARE) * sizes[self._first :].sum(axis=0)
 
-    def _reconstruct(self, speeds: Array, masses: Array, step: float) -> None:
-        super()._reconstruct(speeds, masses, step)
+    def _reconstruct(self, speeds: Array, masses: Array, step: float, begin: int, end: int) -> None:
+        super()._reconstruct(speeds, masses, step, begin, end)
         rows, cells, _, ahead = self._listed
         layout = self._strides, self._first, self._is_regular, rows, cells, ahead
-        _blend(*layout, self._face_rates(speeds), masses, step, *self._moved)
+        _blend(*layout, self._face_rates(speeds), masses, step, *self._moved, begin, end)
 
     def by_axis(self, speeds: Array) -> list[AxisFlux]:
         every = super().by_axis(speeds)
@@ -171,14 +171,17 @@ def _blend(
     step: float,
     fluxes: Array,
     others: Array,
+    begin: int,
+    end: int,
 ) -> None:
     size = is_regular.shape[1]
     pad = unsigned(fluxes.shape[1] - size)
     for row in range(first, len(strides)):
         s, of_row, moved, wanted = unsigned(strides[row]), rates[row - first], fluxes[row], is_regular[row]
-        for i in range(s + s, unsigned(max(size - 3 * strides[row], 0))):
+        for i in range(*regular_range(strides[row], size, begin, end)):
             share, difference = blend_at(of_row, m, i - s, i, i + s, i + s + s, 1.0, 1.0)
             moved[pad + i] = share * (moved[pad + i] + step * difference) if wanted[i] else 0.0
-    shares, differences = _listed_blends(first, rows, cells, ahead, rates, m)
-    for face in range(len(others)):
-        others[face] = shares[face] * (others[face] + step * differences[face])
+    low, high = share_of(len(rows), size, begin, end)
+    shares, differences = _listed_blends(first, rows[low:high], cells[low:high], ahead[low:high], rates, m)
+    for face in range(high - low):
+        others[low + face] = shares[face] * (others[low + face] + step * differences[face])

@@ -6,7 +6,7 @@ lie on the diagonal, and so keep the symmetry.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,7 +19,7 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array, aligned_empty, inlined, kernel, unsigned
 from fpsolve.runtime.elementary import exp_in_place
 from fpsolve.runtime.machine import fits_in_memory
-from fpsolve.runtime.passes import elementwise, in_ranges, reduced, scale
+from fpsolve.runtime.passes import elementwise, over_cells, reduced, scale
 
 _FEWEST_CELLS = 2000  # on fewer, making the couplings costs more than they save
 _DEEPEST = 1300  # the range of φ/β² over which neither s nor a coupling underflows
@@ -92,25 +92,21 @@ class SymmetrisedGenerator(Generator):
             [domain.temperature / lattice.distances(a) / each for a, each in enumerate(depths)]
         )
         stencil = couplings, aligned_empty(lattice.size), *lattice.seams, lattice.strides
-        _on_all_cells(_apply_weights, stencil, domain.potential, domain.temperature, roots)
+        over_cells(_apply_weights, lattice.size, stencil, domain.potential, domain.temperature, roots)
         couplings[domain.barrier_faces] *= domain.multipliers
         if not lattice.is_plain:
             roots *= np.sqrt(lattice.volumes / lattice.volumes.max())
         for axis, line in lines if lattice.is_plain else ():
             if np.ptp(line.widths) > 1e-13 * line.widths[0]:
                 scale(roots.reshape(lattice.shape), lattice.along(axis, np.sqrt(line.widths / line.widths.max())))
-        _on_all_cells(_sum_exits, stencil, roots)
+        over_cells(_sum_exits, lattice.size, stencil, roots)
         if cap == math.inf:
             return Stencil(stencil, roots, np.zeros(0))
         exits = stencil[1] + self.loss_rates() if self.losses else stencil[1]
         slowing = elementwise(lambda rates: cap / np.maximum(rates, cap), exits)
-        _on_all_cells(_slow, stencil, slowing)
-        _on_all_cells(_sum_exits, stencil, roots)
+        over_cells(_slow, lattice.size, stencil, slowing)
+        over_cells(_sum_exits, lattice.size, stencil, roots)
         return Stencil(stencil, roots, slowing)
-
-
-def _on_all_cells(update: Callable[..., None], stencil: tuple[Any, ...], *arguments: Any) -> None:
-    in_ranges(lambda cells: update(stencil, *arguments, cells.start, cells.stop), len(stencil[1]))
 
 
 @inlined

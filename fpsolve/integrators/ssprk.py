@@ -12,19 +12,21 @@ is of first order, keeps steady states, and is stable at any rate. Fast cells wi
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fpsolve.discretisation.scheme import Scheme
 from fpsolve.fields.breakpoints import STEADY, Breakpoints
+from fpsolve.fluxes.mp5 import STAGE_WIDTH
 from fpsolve.generators.generator import Generator, Loss, combine
 from fpsolve.integrators.controller import ControllerState, ErrorControl, Integrator, Step
 from fpsolve.integrators.exponential.action import require_non_negative
 from fpsolve.integrators.mass_scaling import Cap, CapChoice, held_back, slowing
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.caching import cached_method
+from fpsolve.runtime.passes import assign, elementwise, in_slabs, over_cells
 
 Vector = TypeVar("Vector")
 
@@ -67,9 +69,9 @@ def ten_stages(
 ) -> tuple[Vector, Vector]:
     """The state after a step, and its last stage. `euler` begins at so many sixths of it, and `combined` is ax + by."""
     stage = reduce(euler, (0, 1, 2, 3, 4), state)
-    partial = combined(0.04, state, 0.36, stage)
+    early = combined(0.04, state, 0.36, stage)
     stage = reduce(euler, (2, 3, 4, 5, 6), combined(0.6, state, 0.4, stage))
-    return combined(1.0, partial, 0.6, stage), stage
+    return combined(1.0, early, 0.6, stage), stage
 
 
 class SSPRK104(Integrator):
@@ -216,7 +218,7 @@ class SSPRK104(Integrator):
                 stage, rates[sixths], factors, sixth, self._spare if stage is self._stage else self._stage
             )
 
-        return ten_stages(self._state, euler, lambda a, x, b, y: a * x + b * y)
+        return ten_stages(self._state, euler, partial(elementwise, lambda a, x, b, y: a * x + b * y))
 
     def _on_devices(self, rates: Sequence[Rates], factors: Array | None, sixth: float) -> tuple[Array, Array]:
         result, stage = self._device_stages(self.masses, rates, factors, sixth)
@@ -227,13 +229,13 @@ class SSPRK104(Integrator):
     def _euler(self, state: Array, rates: Rates, factors: Array | None, step: float, out: Array) -> Array:
         generator, cells, moving = rates.generator, self._cells, state
         if factors is not None:
-            np.multiply(self._within(state)[:cells], factors, out=self._within(moving := self._slowed)[:cells])
+            in_slabs(np.multiply, self._within(state)[:cells], factors, self._within(moving := self._slowed)[:cells])
         before, after = self._within(moving), self._within(out)
         if generator and self._has_jumps:
-            combine(generator.stencil, cells, step, moving, 0.0, state, 1.0, out, 0, cells)
+            over_cells(combine, cells, generator.stencil, cells, step, moving, 0.0, state, 1.0, out, width=STAGE_WIDTH)
             after[cells:] = self._within(state)[cells:]
         else:
-            out[:] = state
+            assign(out, state)
         if generator:
             generator.add_losses(before, step, after)
         self._scheme.advection.advect(rates.speeds, before, step, after)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import assign, in_ranges, sum_ranges
 
 
 class Anderson:
@@ -16,10 +17,13 @@ class Anderson:
     def __call__(self, result: Array, move: Array) -> Array:
         """From G(x) and G(x) − x, the next x: that mean of the recent results whose mean move is the shortest."""
         new, known = self._count % len(self._moves), min(self._count + 1, len(self._moves))
-        self._results[new], self._moves[new] = result, move
-        self._overlaps[new, :known] = self._overlaps[:known, new] = self._moves[:known] @ move
+        assign(self._results[new], result)
+        assign(self._moves[new], move)
+        overlaps = sum_ranges(lambda part: self._moves[:known, part] @ move[part], len(move))
+        self._overlaps[new, :known] = self._overlaps[:known, new] = overlaps
         self._count += 1
-        return _shortest_mean(self._overlaps[:known, :known]) @ self._results[:known]
+        weights = _shortest_mean(self._overlaps[:known, :known])
+        return np.concatenate(in_ranges(lambda part: weights @ self._results[:known, part], len(move)))
 
     def forget(self) -> None:
         self._count = 0

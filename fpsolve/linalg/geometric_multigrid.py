@@ -9,6 +9,7 @@ import numpy as np
 from fpsolve.generators.generator import Generator, combine
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.passes import in_ranges, over_cells
 
 _DIRECT = 80  # cells
 _DAMPING = (0.58, 1.2)  # of two Jacobi sweeps, which together take out the upper part of the spectrum
@@ -71,7 +72,7 @@ def pair_sums(values: Array, axis: int) -> Array:
 def _prolong(values: Array, axis: int, cells: int, periodic: bool) -> Array:
     rows = values.reshape(int(np.prod(values.shape[:axis])), values.shape[axis], -1)
     fine = np.empty((len(rows), cells, rows.shape[2]))
-    _interpolate_pairs(rows, periodic, fine)
+    in_ranges(lambda some: _interpolate_pairs(rows[some], periodic, fine[some]), len(rows), fine[0].size)
     return fine.reshape(*values.shape[:axis], cells, *values.shape[axis + 1 :])
 
 
@@ -87,17 +88,21 @@ def _interpolate_pairs(coarse: Array, periodic: bool, fine: Array) -> None:
                 fine[row, i, j] = 0.75 * coarse[row, unsigned(i // 2), j] + 0.25 * coarse[row, unsigned(other), j]
 
 
-@kernel
 def _smooth(
     stencil: tuple[Array, ...], scale: Array, right_side: Array, solution: Array, residual: Array, first: bool
 ) -> None:
     """Two sweeps. The `first` pair starts from zero, and leaves its residual."""
-    size = len(right_side) - 2 * stencil[-1][0]
+    size = len(right_side) - 2 * int(stencil[-1][0])
+    of_residual = stencil, size, 1.0, solution, 0.0, right_side, 1.0, residual
     for sweep, damping in enumerate(_DAMPING):
         if sweep or not first:
-            combine(stencil, size, 1.0, solution, 0.0, right_side, 1.0, residual, 0, size)
-        remaining = right_side if first and not sweep else residual
-        for i in range(len(solution)):
-            solution[i] += damping * scale[i] * remaining[i]
+            over_cells(combine, size, *of_residual)
+        over_cells(_relax, len(solution), damping, scale, right_side if first and not sweep else residual, solution)
     if first:
-        combine(stencil, size, 1.0, solution, 0.0, right_side, 1.0, residual, 0, size)
+        over_cells(combine, size, *of_residual)
+
+
+@kernel
+def _relax(damping: float, scale: Array, remaining: Array, solution: Array, begin: int, end: int) -> None:
+    for i in range(unsigned(begin), unsigned(end)):
+        solution[i] += damping * scale[i] * remaining[i]

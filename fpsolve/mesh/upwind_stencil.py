@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import ranges
 
 
 class StencilRows(NamedTuple):
@@ -25,3 +26,16 @@ class StencilRows(NamedTuple):
         """`outer` is the sparse matrix, in CSR form."""
         numbers = np.reshape(streams, (-1, 4)), np.column_stack([slots, below, above]), outer.indptr, outer.indices
         return cls._make([*(each.astype(np.uintp) for each in numbers), outer.data])
+
+    def rounds(self) -> list[list[Self]]:
+        """Its faces in pieces. Those of one round may be worked on at once."""
+        counts = self.streams[:, 2].astype(int)
+        if len(parts := ranges(longest := int(counts.max(initial=0)))) == 1:
+            return [[self]]
+        pieces = []
+        for part in parts:
+            streams, (begins, ends) = self.streams.astype(int), np.outer([part.start, part.stop], counts) // longest
+            streams[:, :2] += begins[:, None]
+            streams[:, 2] = ends - begins
+            pieces.append(self._replace(streams=streams.astype(np.uintp), listed=self.listed[:0]))
+        return [pieces, [self._replace(streams=self.streams[:0])]]

@@ -5,7 +5,8 @@ and stays on the calling thread.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise, product
 from typing import Any, TypeVar
 
@@ -16,21 +17,22 @@ from fpsolve.runtime.threads import in_parallel
 
 Answer = TypeVar("Answer")
 
-PIECE = 1 << 16  # numbers, which take some ten times as long as handing them to a thread
+PIECE = 1 << 17  # numbers. With fewer, threads would often wait for the GIL between their pieces
 _MOST_PIECES = 256
 _CHUNK = 1024  # cells, whose values stay in the first cache
 
 
 def is_large(size: int) -> bool:
     """Whether so many numbers make more than one piece."""
-    return size >= 2 * PIECE
+    return size >= PIECE
 
 
-def ranges(count: int, width: int = 1) -> list[slice]:
+@lru_cache(256)
+def ranges(count: int, width: int = 1) -> Sequence[slice]:
     """Even parts of `count` items, each of which is as much work as `width` numbers."""
     if not is_large(count * width) or count == 1:
         return [slice(0, count)]
-    parts = min(1 << int(math.log2(count * width / PIECE)), _MOST_PIECES, count)
+    parts = min(max(1 << int(math.log2(count * width / PIECE)), 2), _MOST_PIECES, count)
     return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
 
 
@@ -45,7 +47,15 @@ def sum_ranges(work: Callable[[slice], Any], count: int, width: int = 1) -> Any:
     return sum(others, first)
 
 
-def in_slabs(work: Callable[..., Answer], *arrays: Array) -> list[Answer]:
+def over_cells(compute: Callable[..., Any], count: int, *arguments: Any, width: int = 1) -> Any:
+    """Call a kernel whose last two arguments are the ends of a range, on each of the `ranges`. Sums what it returns."""
+    if not is_large(count * width):
+        return compute(*arguments, 0, count)
+    first, *others = in_ranges(lambda cells: compute(*arguments, cells.start, cells.stop), count, width)
+    return None if first is None else sum(others, first)
+
+
+def in_slabs(work: Callable[..., Answer], *arrays: Any) -> list[Answer]:
     """`work` on each slab of arrays that broadcast together. It gets views, which it may write to."""
     shape = np.broadcast(*arrays).shape
     if not is_large(math.prod(shape)):
@@ -59,6 +69,7 @@ def in_slabs(work: Callable[..., Answer], *arrays: Array) -> list[Answer]:
     return in_parallel(on_slab, _slabs(shape))
 
 
+@lru_cache(256)
 def _slabs(shape: tuple[int, ...]) -> list[tuple[slice, ...]]:
     """Runs of layers along the first axis; or if those are too large, along a later one within each layer."""
     most = max(2 * PIECE, math.prod(shape) // _MOST_PIECES)
@@ -67,7 +78,7 @@ def _slabs(shape: tuple[int, ...]) -> list[tuple[slice, ...]]:
     return list(product(*layers, ranges(shape[axis], math.prod(shape[axis + 1 :]))))
 
 
-def elementwise(function: Callable[..., Array], *arrays: Array) -> Array:
+def elementwise(function: Callable[..., Array], *arrays: Any) -> Array:
     """`function(*arrays)`, which gives a float for each element, with no temporary arrays beyond a slab's."""
     if not is_large((whole := np.broadcast(*arrays)).size):
         return function(*arrays)
@@ -107,7 +118,7 @@ def reduced(operation: np.ufunc, values: Array) -> Array:
 def first_two_moments(table: Array, masses: Array) -> Array:
     """(row, 2, frame): Σ f m and Σ f² m, for each row f of the table."""
     table, masses = np.ascontiguousarray(table), np.ascontiguousarray(masses)
-    return sum_ranges(lambda cells: _moments(table, masses, cells.start, cells.stop), masses.shape[1])
+    return over_cells(_moments, masses.shape[1], table, masses)
 
 
 @kernel

@@ -10,7 +10,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
@@ -24,6 +24,7 @@ Item = TypeVar("Item")
 Stream = Generator[Item, None, None]  # an iterator that can be closed
 
 _limits: list[Any] = []
+_producing: set[int] = set()  # the threads of `prefetch` that are at work, and so each take up a core
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)  # in the work of `prefetch`
 
 
@@ -54,19 +55,20 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
 
 
 def in_parallel(function: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
-    """`function` of each item. This thread takes them in turn, and any idle threads of the pool join in.
+    """`function` of each item. This thread takes them in turn, and others join in where cores are idle.
 
     It waits only for items that are under way, so it may be nested, or called by several threads at once. All run in
     the caller's context, with its `np.errstate`. Of several errors, that of the first item is raised.
     """
     if CORES == 1 or len(items) < 2:
         return [function(item) for item in items]
-    work = _SharedWork(function, items)
-    helpers = [
-        _pool(os.getpid()).submit(copy_context().run, work.take_turns) for _ in range(min(CORES, len(items)) - 1)
-    ]
+    work, helpers = _SharedWork(function, items), list[Future[None]]()
     try:
-        work.take_turns()
+        while work.is_unfinished:
+            idle = CORES - len(_producing | {threading.get_ident()}) - len(helpers)
+            for _ in range(min(idle, len(work.waiting) - 1)):
+                helpers.append(_pool(os.getpid()).submit(copy_context().run, work.take_all))
+            work.take_one()
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
@@ -77,20 +79,27 @@ def in_parallel(function: Callable[[Item], Any], items: Sequence[Item]) -> list[
 
 class _SharedWork:
     def __init__(self, function: Callable[[Item], Any], items: Sequence[Item]) -> None:
-        self._waiting = deque(enumerate(partial(function, item) for item in items))
+        self.waiting = deque(enumerate(partial(function, item) for item in items))
         self._answers: dict[int, Any] = {}
         self._errors: dict[int, Exception] = {}
 
-    def take_turns(self) -> None:
-        while not self._errors:
-            try:
-                place, task = self._waiting.popleft()
-            except IndexError:
-                return
-            try:
-                self._answers[place] = task()
-            except Exception as error:
-                self._errors[place] = error
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self.waiting) and not self._errors
+
+    def take_one(self) -> None:
+        try:
+            place, task = self.waiting.popleft()
+        except IndexError:  # another thread has just taken the last
+            return
+        try:
+            self._answers[place] = task()
+        except Exception as error:
+            self._errors[place] = error
+
+    def take_all(self) -> None:
+        while self.is_unfinished:
+            self.take_one()
 
     def answers(self) -> list[Any]:
         if self._errors:
@@ -99,8 +108,20 @@ class _SharedWork:
 
     def close(self) -> None:
         """A cancelled helper stays in the pool's queue for a while, and must not keep arrays alive."""
-        for held in (self._waiting, self._answers, self._errors):
+        for held in (self.waiting, self._answers, self._errors):
             held.clear()
+
+
+@contextmanager
+def _waiting() -> Iterator[None]:
+    """The core of a thread of `prefetch` is idle meanwhile."""
+    was_producing = threading.get_ident() in _producing
+    _producing.discard(threading.get_ident())
+    try:
+        yield
+    finally:
+        if was_producing:
+            _producing.add(threading.get_ident())
 
 
 class SharedIterator(Generic[Item]):
@@ -114,14 +135,17 @@ class SharedIterator(Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         for place in itertools.count():
             if place == len(self._made):
-                with self._lock:
-                    try:
-                        if place == len(self._made) and not self._ending:
-                            self._made.append(next(self._items))
-                    except StopIteration:
-                        self._ending = StopIteration()  # with no traceback, which would close a cycle
-                    except BaseException as error:
-                        self._ending = error
+                with _waiting():
+                    self._lock.acquire()
+                try:
+                    if place == len(self._made) and not self._ending:
+                        self._made.append(next(self._items))
+                except StopIteration:
+                    self._ending = StopIteration()  # with no traceback, which would close a cycle
+                except BaseException as error:
+                    self._ending = error
+                finally:
+                    self._lock.release()
             if place < len(self._made):
                 yield self._made[place]
             elif self._ending and not isinstance(self._ending, StopIteration):
@@ -143,21 +167,29 @@ def prefetch(items: Iterable[Item], depth: int = 2) -> Stream[Item]:
 
     def produce() -> None:
         _abandoned.set(abandoned)
+        _producing.add(threading.get_ident())
         try:
             for item in items:
                 ready.put(item)
                 del item  # before the next is made
-                room.acquire()
+                with _waiting():
+                    room.acquire()
                 stop_if_abandoned()
             ready.put(StopIteration())
         except BaseException as error:
             ready.put(error)
+        finally:
+            _producing.discard(threading.get_ident())
+
+    def take() -> Any:
+        with _waiting():
+            return ready.get()
 
     def consume() -> Iterator[Any]:
         threading.Thread(target=copy_context().run, args=[produce], daemon=True).start()
         try:
             yield None
-            while not isinstance(item := ready.get(), BaseException):
+            while not isinstance(item := take(), BaseException):
                 room.release()
                 yield item
                 del item

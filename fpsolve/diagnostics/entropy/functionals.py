@@ -13,7 +13,7 @@ from fpsolve.generators.symmetrised import gradient_generator
 from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
 from fpsolve.runtime.elementary import log, log_in_place
 from fpsolve.runtime.namespaces import where
-from fpsolve.runtime.passes import sum_ranges
+from fpsolve.runtime.passes import over_cells
 
 SMALLEST = 1e-290  # a computed steady mass below this has underflowed
 NOISE_FLOOR = 3e-11  # a cell's mass below this may be the solver's noise
@@ -65,10 +65,8 @@ class EntropyFunctionals:
         temperature, size, masses = self._domain.temperature, masses.shape[1], np.ascontiguousarray(masses)
         ratios, gibbs, cells = np.empty(masses.shape), self._equilibrium.masses, self._cells
         stencil, roots, _ = self._generator.fastest_stencil()
-        kl, l1, energy, entropy = sum_ranges(
-            lambda at: _sum_cells(masses, gibbs, cells, ratios, at.start, at.stop), size
-        )
-        dissipation = sum_ranges(lambda at: _sum_faces(masses, ratios, stencil, roots, at.start, at.stop), size)
+        kl, l1, energy, entropy = over_cells(_sum_cells, size, masses, gibbs, cells, ratios)
+        dissipation = over_cells(_sum_faces, size, masses, ratios, stencil, roots)
         free_energy = total * (energy + temperature * (entropy + math.log(total)))
         return {"kl": np.maximum(kl, 0), "l1": l1, "fisher": dissipation / temperature, "free_energy": free_energy}
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fpsolve.errors import located
 from fpsolve.generators.domain import Domain
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.elementary import log_in_place
+from fpsolve.runtime.passes import elementwise, in_ranges
 from fpsolve.terms.nonlinear import Law
 from fpsolve.terms.terms import Terms
 
@@ -73,11 +74,24 @@ class EnergyFunctional:
 
     def convolution(self, density: Array) -> Array | None:
         """W∗P."""
-        return self.interaction(density * self.domain.volumes) if self.interaction else None
+        return self.interaction(elementwise(np.multiply, density, self.domain.volumes)) if self.interaction else None
 
     def __call__(self, density: Array, potential: Array | None, convolution: Array | None = None) -> EnergyValue:
         """A `convolution` that is given spares working out W∗P again."""
-        volumes, parts = self.domain.volumes, []
+        convolution = self.convolution(density) if convolution is None else convolution
+        arrays = density, self.domain.volumes, potential, convolution
+        pieces = in_ranges(
+            lambda at: self._parts(*(each if each is None else each[at] for each in arrays)), len(density)
+        )
+        totals, sizes = ([number for piece in pieces for number in piece[column]] for column in range(2))
+        scale = self.temperature * self.mass + sum(sizes)
+        if self.interaction:
+            scale += 0.01 * self.mass**2 * self._strongest
+        return EnergyValue(math.fsum(totals) if math.isfinite(scale) else math.nan, scale)
+
+    def _parts(self, density: Any, volumes: Any, potential: Any, convolution: Any) -> tuple[list[float], list[float]]:
+        """Over some cells: the integral of each part of F, and that of its size."""
+        parts = []
         if potential is not None:
             parts.append(density * potential)
         if self.temperature:
@@ -88,12 +102,9 @@ class EnergyFunctional:
             floored = self.floored(density)
             parts.append(self.internal(floored) + self.internal.derivative(floored) * (density - floored))
         if self.interaction:
-            parts.append(density * (self.interaction(density * volumes) if convolution is None else convolution) / 2)
+            parts.append(density * convolution / 2)
         parts = [np.multiply(part, volumes) for part in parts]
-        scale = self.temperature * self.mass + sum(float(np.abs(part).sum()) for part in parts)
-        if self.interaction:
-            scale += 0.01 * self.mass**2 * self._strongest
-        return EnergyValue(math.fsum(float(part.sum()) for part in parts) if math.isfinite(scale) else math.nan, scale)
+        return [float(part.sum()) for part in parts], [float(np.abs(part).sum()) for part in parts]
 
     @cached_property
     def _strongest(self) -> float:

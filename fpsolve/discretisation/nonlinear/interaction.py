@@ -14,6 +14,7 @@ from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.mesh.splines import spline_weights
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import require_memory
+from fpsolve.runtime.passes import in_ranges
 from fpsolve.terms.nonlinear import Law
 
 _FINEST = 4  # even cells per cell of an uneven axis
@@ -42,14 +43,30 @@ class Interaction:
         values, (*sizes, last) = masses.reshape(self._shape), self._sizes
         for axis, spread in self._spreads.items():
             values = _along(spread, values, axis)
-        values = scipy.fft.rfft(values, last)  # one axis at a time, so that no row of padding is transformed
-        for axis, size in enumerate(sizes):
-            values = scipy.fft.fft(values, size, axis, overwrite_x=True)
-        values *= self._spectrum
-        for axis in range(len(sizes)):
-            values = scipy.fft.ifft(values, axis=axis, overwrite_x=True)
-            values = values[(slice(None),) * axis + (slice(self._counts[axis]),)]
-        values = scipy.fft.irfft(values, last)[..., : self._counts[-1]]
+        # One axis at a time, so that no row of padding is transformed.
+        rows, counts = values.reshape(-1, self._counts[-1]), self._counts[:-1]
+        halfway, result = np.empty((len(rows), last // 2 + 1), complex), np.empty(rows.shape)
+        columns = halfway.reshape(*counts, -1)
+
+        def forward(some: slice) -> None:
+            halfway[some] = scipy.fft.rfft(rows[some], last)
+
+        def across_rows(some: slice) -> None:
+            waves = columns[..., some]
+            for axis, size in enumerate(sizes):
+                waves = scipy.fft.fft(waves, size, axis, overwrite_x=True)
+            waves *= self._spectrum[..., some]
+            for axis, count in enumerate(counts):
+                waves = scipy.fft.ifft(waves, axis=axis, overwrite_x=True)[(slice(None),) * axis + (slice(count),)]
+            columns[..., some] = waves
+
+        def back(some: slice) -> None:
+            result[some] = scipy.fft.irfft(halfway[some], last)[:, : self._counts[-1]]
+
+        in_ranges(forward, len(rows), last)
+        in_ranges(across_rows, columns.shape[-1], 2 * math.prod(sizes))
+        in_ranges(back, len(rows), last)
+        values = result.reshape(self._counts)
         for axis, spread in self._spreads.items():
             values = _along(spread.T, values, axis)
         return values.ravel()

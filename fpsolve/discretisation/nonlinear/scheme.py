@@ -1,7 +1,8 @@
 """A nonlinear flow on some cells, ∂tP = ∇·(M P ∇ δF/δP) − ∇·(bP): its right-hand side and the Jacobian of that."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.upwind_stencil import StencilRows
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 from fpsolve.runtime.caching import cached_method
-from fpsolve.runtime.elementary import exp_in_place
+from fpsolve.runtime.passes import elementwise, in_ranges, in_slabs, scale
+from fpsolve.runtime.threads import in_parallel
 from fpsolve.terms.nonlinear import places_of
 from fpsolve.terms.sampled import SampledCoefficients, instant
 from fpsolve.terms.terms import Terms
@@ -85,7 +87,8 @@ class NonlinearScheme:
         self._dilute = self.energy.dilute_diffusivity if is_open else 0.0
         self.laplacian = domain.generator_of(np.zeros(self.space.size), 1.0)
         self._below, self._above = self.laplacian.faces
-        self._rows, self._to_density = self.space.upwind_stencil(self.laplacian.forward > 0), mass / self.space.volumes
+        self._rounds = self.space.upwind_stencil(self.laplacian.forward > 0).rounds()
+        self._to_density, self._boltzmann = mass / self.space.volumes, np.zeros(len(self._below))
         self._conductance = self.laplacian.forward * self.space.volumes[self._below] / mass
         self._flux, self._coefficients = np.zeros(len(self._below)), cached_method(self._find_coefficients, 4)
 
@@ -94,20 +97,29 @@ class NonlinearScheme:
     ) -> FlowState:
         """A negative mass counts as none. A `convolution` that is given stands for W∗P."""
         coefficients = coefficients or self.coefficients(time)
-        density, change = np.empty(len(masses)), np.empty(len(masses))
-        _densities(masses, self._to_density, 1e-120 * self.energy.floor, density)
+        density, potential, change = np.empty((3, len(masses)))  # as one block, which malloc then keeps
+        fields = [each for each in (convolution, coefficients.potential) if each is not None]
         with located("equation.internal_energy"):
-            enthalpy = self.energy.internal_derivative(density) if self.energy.internal else None
-        if self._dilute and enthalpy is not None:
-            enthalpy = enthalpy - self._dilute * np.log(self.energy.floored(density))
-        convolution = self.energy.convolution(density) if convolution is None else convolution
-        parts = [part for part in (enthalpy, convolution, coefficients.potential) if part is not None]
-        potential = sum(parts[1:], parts[0]) if parts else np.zeros(len(masses))
+            in_ranges(partial(self._on_cells, masses, fields, density, potential), len(masses))
+        if convolution is None and (convolution := self.energy.convolution(density)) is not None:
+            in_slabs(np.add, potential, convolution, potential)
         mobility = self.mobility(density, time)
         state = FlowState(time, masses, change, density, coefficients, potential, convolution, mobility)
-        upwind.fluxes(*self._arguments(state), self._flux)
+        self._on_faces(upwind.fluxes, state, self._flux)
         upwind.net_inflows(self._flux, self._below, self._above, self.space.strides, change)
         return state
+
+    def _on_cells(self, masses: Array, fields: list[Array], density: Array, potential: Array, cells: slice) -> None:
+        """Fills in the `density`, and the `potential` as u′(P) and these `fields`."""
+        own, total, parts = density[cells], potential[cells], [each[cells] for each in fields]
+        _densities(masses[cells], self._to_density[cells], 1e-120 * self.energy.floor, own)
+        if self.energy.internal:
+            enthalpy = self.energy.internal_derivative(own)
+            parts.append(enthalpy - self._dilute * np.log(self.energy.floored(own)) if self._dilute else enthalpy)
+        if len(parts) < 2:
+            total[:] = parts[0] if parts else 0
+        for number, each in enumerate(parts[1:]):
+            np.add(total if number else parts[0], each, out=total)
 
     def coefficients(self, time: float) -> FlowCoefficients:
         return self._coefficients(0.0 if self.terms.is_autonomous else time)
@@ -125,32 +137,35 @@ class NonlinearScheme:
         return places_of(self.space.names, self.space.centres, self.terms.nonlinear.tables, 0.0)
 
     def jacobian(self, state: FlowState) -> Jacobian:
-        found, curvatures = np.zeros((4, len(self._below))), self.energy.internal_curvature(state.density)
+        found, curvatures = np.zeros((4, len(self._below))), elementwise(self.energy.internal_curvature, state.density)
         if self._dilute:
             curvatures = curvatures - self._dilute / self.energy.floored(state.density)
         mobility_derivatives = curvatures  # unread without a mobility
         less = self.energy.floored(state.density) * (1 - 1e-6)
         if (nearby := self.mobility(less, state.time)) is not None:
             mobility_derivatives = (state.mobility - nearby) / (1e-6 * less)
-        upwind.flux_derivatives(*self._arguments(state), curvatures, mobility_derivatives, found)
+        self._on_faces(upwind.flux_derivatives, state, curvatures, mobility_derivatives, found)
         forward, backward, weights, speeds = found
-        found[:2] *= self._to_face_densities
-        advection_rate = self.space.ndim * float((speeds * self._to_face_densities).max())
+        scale(found[:2], self._to_face_densities)
+        rates = in_slabs(lambda *factors: np.multiply(*factors).max(), speeds, self._to_face_densities)
+        advection_rate = self.space.ndim * float(np.max(rates))
         sizes = np.abs(state.potential) + (0 if state.convolution is None else np.abs(state.convolution).max())
         local = Generator(self.space, forward, backward, self.laplacian.links)
-        return Jacobian(local, weights, 2e-15 * weights * sizes[self._below], advection_rate)
+        round_off = elementwise(lambda own, below: 2e-15 * own * sizes[below], weights, self._below)
+        return Jacobian(local, weights, round_off, advection_rate)
 
     def nonlocal_product(self, jacobian: Jacobian, shift: Array) -> Array:
         """The Jacobian's part of W∗P, applied to a shift of the masses."""
         assert self.energy.interaction
         potential, change = self.energy.interaction(self.mass * shift), np.empty(len(shift))
-        flux = jacobian.weights * (potential[self._below] - potential[self._above])
+        faces = jacobian.weights, self._below, self._above
+        flux = elementwise(lambda weights, below, above: weights * (potential[below] - potential[above]), *faces)
         upwind.net_inflows(flux, self._below, self._above, self.space.strides, change)
         return change
 
     def flux(self, state: FlowState) -> Array:
         """Through each face."""
-        upwind.fluxes(*self._arguments(state), flux := np.zeros(len(self._below)))
+        self._on_faces(upwind.fluxes, state, flux := np.zeros(len(self._below)))
         return flux
 
     def drift_through_faces(self, velocity: list[Any]) -> Array:
@@ -163,13 +178,19 @@ class NonlinearScheme:
     def _to_face_densities(self) -> Array:
         return self._to_density.take([self._below, self._above])
 
-    def _arguments(self, state: FlowState) -> tuple[StencilRows, Array, Array, Array, Any, Any, Any]:
-        (energy, _, conductance, drift), noise = state.coefficients, None
-        if temperature := energy.temperature + self._dilute:
-            boltzmann = np.zeros(len(conductance))
-            upwind.boltzmann_exponents(self._rows, state.potential, 1 / temperature, boltzmann)
-            noise = temperature, exp_in_place(boltzmann)
-        return self._rows, state.density, state.potential, conductance, noise, state.mobility, drift
+    def _on_faces(self, compute: Callable[..., None], state: FlowState, *more: Array) -> None:
+        """Call a kernel of the flux, which takes `more` after the arguments that they share."""
+        energy, _, conductance, drift = state.coefficients
+        temperature = energy.temperature + self._dilute
+        noise = (temperature, self._boltzmann) if temperature else None
+
+        def on_piece(rows: StencilRows) -> None:
+            if noise:
+                upwind.boltzmann_factors(rows, state.potential, 1 / temperature, self._boltzmann)
+            compute(rows, state.density, state.potential, conductance, noise, state.mobility, drift, *more)
+
+        for pieces in self._rounds:
+            in_parallel(on_piece, pieces)
 
     def _find_coefficients(self, time: float) -> FlowCoefficients:
         flux, space, sampled = self.terms.flux, self.space, SampledCoefficients(self.terms, self.domain, instant(time))

@@ -18,6 +18,7 @@ from fpsolve.discretisation.nonlinear.scheme import FlowState, NonlinearScheme
 from fpsolve.errors import SolverError
 from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.integrators.controller import ControllerState, ErrorControl, Integrator, Step
+from fpsolve.integrators.exponential.driver import l1_norm
 from fpsolve.integrators.nonlinear import metastable, rkc
 from fpsolve.integrators.nonlinear.blow_up import BlowUpDetector, Peaks, require_well_posed, require_well_posed_start
 from fpsolve.integrators.nonlinear.linearisation import Linearisation, LinearisationPoint, roughness
@@ -25,6 +26,7 @@ from fpsolve.integrators.nonlinear.rosenbrock import implicit_solver, rosenbrock
 from fpsolve.integrators.state import MassesAt, SolverState
 from fpsolve.linalg.resolvent import GTHSolver
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import elementwise, in_ranges, in_slabs, scale
 
 _ENERGY_ROUND_OFF = 2e-14
 _TOLERANCE_PER_ROUGHNESS, _LOOSEST, _TIGHTEST = 0.4, 5e-3, 1e-9
@@ -140,7 +142,9 @@ class FlowIntegrator(Integrator):
             trend = scheme.energy.interaction(step.length * scheme.mass * state.change)
 
         def change(masses: Array, share: float) -> Array:
-            convolution = None if trend is None or state.convolution is None else state.convolution + share * trend
+            convolution = None
+            if trend is not None and state.convolution is not None:
+                convolution = elementwise(lambda now, rise: now + share * rise, state.convolution, trend)
             return scheme.at(masses, self.controller.time_within(step, share), convolution=convolution).change
 
         if self._is_implicit:
@@ -150,13 +154,14 @@ class FlowIntegrator(Integrator):
         else:
             shift = rkc.rkc_step(state, change, step.length, rkc.stages_for(step.length, linear.spectral_radius))
         # What falls below 0 is put right, and counts in full towards the step's error.
-        masses = np.maximum(state.masses + shift, 0)
-        masses *= self._totals / np.maximum(scheme.domain.region_totals(masses), 1e-300)
+        masses = elementwise(lambda old, own: np.maximum(old + own, 0), state.masses, shift)
+        scale(masses, self._totals / np.maximum(scheme.domain.region_totals(masses), 1e-300))
         reached = scheme.at(masses, self.controller.time_within(step, 1))
         if not self._is_implicit:
             errors = rkc.rkc_error(state.change, reached.change, shift, step.length)
-        error = self._undamped_error(errors, step.length) + float(np.abs(masses - state.masses - shift).sum())
-        (energy, energy_scale), moved = reached.free_energy(), float(np.abs(shift).sum())
+        put_right = in_slabs(lambda new, old, own: np.abs(new - old - own).sum(), masses, state.masses, shift)
+        error = self._undamped_error(errors, step.length) + float(sum(put_right))
+        (energy, energy_scale), moved = reached.free_energy(), l1_norm(shift, len(shift))
         self._attempted = _Attempt(reached, energy, moved, error)
         round_off = _ROUND_OFF if self._is_implicit else _ROUND_OFF + min(step.length * linear.round_off, 1e-8)
         if not math.isfinite(energy):
@@ -238,9 +243,11 @@ class FlowIntegrator(Integrator):
         reach = min(3 * math.sqrt(length * self._linear.mean_rate), max(self._whole.space.extent) / 8)
         reach = min(reach, 8) if self._is_implicit else reach  # whose errors come smoothed already
         if reach >= 2 and space.kind == "grid":  # where cells that are near in number are near in space
-            errors = errors.reshape(space.shape)
-            for axis in reversed(range(space.ndim)):
-                errors = np.add.reduceat(errors, np.arange(0, space.shape[axis], int(reach)), axis)
+            rows, starts = errors.reshape(-1, space.shape[-1]), [np.arange(0, n, int(reach)) for n in space.shape]
+            sums = in_ranges(lambda some: np.add.reduceat(rows[some], starts[-1], 1), *rows.shape)
+            errors = np.concatenate(sums).reshape(*space.shape[:-1], -1)
+            for axis in reversed(range(space.ndim - 1)):
+                errors = np.add.reduceat(errors, starts[axis], axis)
         return float(np.abs(errors).sum())
 
     def _is_admissible(self, reached: FlowState, energy: float) -> bool:

@@ -5,12 +5,13 @@ It is of second order. With s stages it is stable for real rates up to 0.65 s²/
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
 
 from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.passes import elementwise, over_cells
 
 _MOST_STAGES = 250
 _STABILITY_BOUND = 0.65  # along the negative axis, per squared stage
@@ -37,17 +38,22 @@ def longest_step(spectral_radius: float) -> float:
 def rkc_step(state: Moving, change: Callable[[Array, float], Array], step: float, stages: int) -> Array:
     """The shift of the masses. `change` gives the rate of some masses at a share of the step."""
     first, rows = _coefficients(stages)
-    shift, earlier = first * step * state.change, np.zeros(len(state.masses))
-    masses = state.masses + shift
+    shift, earlier = elementwise(np.multiply, state.change, first * step), np.zeros(len(state.masses))
+    masses = elementwise(np.add, state.masses, shift)
     for share, a, b, c, d in rows:
-        _recur(a, shift, b, earlier, c * step, change(masses, share), d * step, state.change, state.masses, masses)
+        terms = a, shift, b, earlier, c * step, change(masses, share), d * step, state.change, state.masses, masses
+        over_cells(_recur, len(masses), *terms)
         shift, earlier = earlier, shift
     return shift
 
 
-@kernel
 def rkc_error(before: Array, after: Array, shift: Array, step: float) -> Array:
     """From the rates of change at the step's two ends."""
+    return elementwise(partial(_error, step), before, after, shift)
+
+
+@kernel
+def _error(step: float, before: Array, after: Array, shift: Array) -> Array:
     return 0.8 * shift - 0.4 * step * (before + after)
 
 
@@ -83,7 +89,9 @@ def _recur(
     first: Array,
     start: Array,
     masses: Array,
+    begin: int,
+    end: int,
 ) -> None:
-    for i in range(unsigned(len(out))):
+    for i in range(unsigned(begin), unsigned(end)):
         out[i] = a * shift[i] + b * out[i] + c * now[i] + d * first[i]
         masses[i] = start[i] + out[i]

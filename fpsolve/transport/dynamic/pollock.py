@@ -9,8 +9,11 @@ import math
 import numpy as np
 
 from fpsolve.runtime.arrays import Array, kernel
+from fpsolve.runtime.passes import over_cells
 from fpsolve.transport.dynamic.elements import Elements
 from fpsolve.transport.dynamic.paths import FeasiblePath
+
+_POINT_COST = 30  # numbers of a plain pass that take as long as one point's step
 
 
 def track_particles(elements: Elements, path: FeasiblePath) -> Array:
@@ -30,7 +33,9 @@ def track_particles(elements: Elements, path: FeasiblePath) -> Array:
         np.add.at(sides[..., 0], (edges.above[path.edges], edges.axes[path.edges]), flux)
         np.add.at(sides[..., 1], (edges.below[path.edges], edges.axes[path.edges]), flux)
         before, after = path.masses.T[step : step + 2].copy()
-        _track(before, after, sides, beside, ends, edges.lengths, vertices, places, moves)
+        is_moving = sides.reshape(count, -1).any(axis=1)
+        flow = before, after, sides, is_moving, beside, ends, edges.lengths
+        over_cells(_track, len(vertices), *flow, vertices, places, moves, width=_POINT_COST)
     moves = (moves + places * reach[vertices].sum(axis=2) - reach[vertices, :, 0]).reshape(elements.count, -1, ndim)
     # Where the points stay together, their mean; where they part, the one nearest to it, which is not in a wall.
     mean = moves.mean(axis=1)
@@ -43,16 +48,18 @@ def _track(
     before: Array,
     after: Array,
     fluxes: Array,
+    is_moving: Array,
     beside: Array,
     ends: Array,
     lengths: Array,
     vertices: Array,
     places: Array,
     moves: Array,
+    begin: int,
+    end: int,
 ) -> None:
     """One time step, from one box's face to the next. In s = ∫dt/mass, each coordinate moves exponentially."""
-    is_moving = np.abs(fluxes.reshape(len(before), -1)).sum(axis=1) > 0
-    for point in range(len(vertices)):
+    for point in range(begin, end):
         if not is_moving[vertices[point]]:
             continue
         time, place = 0.0, places[point]

@@ -38,13 +38,14 @@ class StackedFactors:
     def solve(self, sources: Array) -> Array:
         """For `sources` (vertex, column), which are overwritten."""
 
-        def solve_columns(group: tuple[slice, Array, Array]) -> Array:
+        def solve_columns(group: tuple[slice, Array, Array]) -> None:
             columns, lower, diagonal = group
             _substitute(self._fronts[:6], lower, diagonal, own := np.ascontiguousarray(sources[:, columns]))
-            return own
+            if not np.may_share_memory(own, sources):
+                sources[:, columns] = own
 
-        parts = in_parallel(solve_columns, self._groups)
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
+        in_parallel(solve_columns, self._groups)
+        return sources
 
 
 @kernel

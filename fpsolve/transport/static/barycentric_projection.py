@@ -1,10 +1,13 @@
 """The barycentric projection of a transport plan: the mean displacement of each cell's mass."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from fpsolve.runtime.arrays import Array, kernel
+from fpsolve.runtime.passes import is_large
+from fpsolve.runtime.threads import in_parallel
 from fpsolve.transport.static.kantorovich import Dual, KantorovichProblem, TransportPlan
 
 _APART = 3  # cells between two parts of one that is split
@@ -29,7 +32,9 @@ def barycentric_projections(
 ) -> tuple[BarycentricProjection, BarycentricProjection]:
     """Of the source's cells, and of the target's."""
     pieces = problem.pieces(dual, plan)
-    return _projection(0, problem, pieces), _projection(1, problem, pieces)
+    of_end = partial(_projection, problem=problem, pieces=pieces)
+    source, target = in_parallel(of_end, (0, 1)) if is_large(problem.source.size) else map(of_end, (0, 1))
+    return source, target
 
 
 def _projection(end: int, problem: KantorovichProblem, pieces: list[Array]) -> BarycentricProjection:

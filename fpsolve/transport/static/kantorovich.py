@@ -15,9 +15,11 @@ import numpy as np
 
 from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import assign, in_ranges, over_cells
 from fpsolve.transport.static.one_dimensional import c_transform, masses_between, monotone_rearrangement
 
 _MISPLACED = 1e-4  # of the cost; a potential that has converged misplaces less, unless the support has a gap
+_WIDTH = 4  # of `in_ranges`, for each cell of a line
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +62,10 @@ class KantorovichProblem:
         """Its mean over each of these `cells`, and each axis's preimages. Empty cells of the target do not count."""
         potential, preimages = np.where(self.target > 0, potential, np.inf), []
         for x, y in zip(cells.lines[::-1], self.target_cells.lines[::-1], strict=True):
-            rows = np.ascontiguousarray(potential).reshape(-1, y.cells)
-            transform, preimage = np.empty((len(rows), x.cells)), np.empty((len(rows), y.cells + 1))
-            c_transform(rows, y.centres, x.edges, _period(x), transform, preimage)
+            transform, preimage = _c_transform(_contiguous(potential).reshape(-1, y.cells), x, y)
             potential = transform.T.reshape(-1, *potential.shape[:-1])
             preimages.append(preimage)
-        return np.ascontiguousarray(potential), preimages[::-1]
+        return _contiguous(potential), preimages[::-1]
 
     def double_c_transform(self, potential: Array) -> Array:
         """For each target cell, about the lowest potential at which its Laguerre cell would not grow."""
@@ -98,7 +98,7 @@ class KantorovichProblem:
         for axis, line in enumerate(cells.lines):
             pushed, wanted = (cells.marginal(masses, [axis]) for masses in (dual.pushed, self.target))
             before = _seam_flux(pushed, wanted) if line.periodic else np.zeros(1)
-            cost += _rearrange(pushed, line, wanted, line, before, room=0)[1]
+            cost += _rearrange(pushed, line, wanted, line, before)[1]
         return max(cost, 0.1 * abs(float(np.vdot(dual.potential, self.target - dual.pushed))))
 
     def _rearrangements(
@@ -115,7 +115,7 @@ class KantorovichProblem:
             there = self._repaired(pushed, axis) if repaired else pushed
             if repaired and x.periodic:
                 before += _seam_flux(pushed.reshape(-1, y.cells), there.reshape(-1, y.cells))
-            yield _rearrange(here, x, there, y, before, room=here.size + there.size + len(before) if listed else 0)
+            yield _rearrange(here, x, there, y, before, listed=listed)
             here = there
 
     def _repaired(self, pushed: Array, axis: int) -> Array:
@@ -143,21 +143,43 @@ def _period(line: Line) -> float:
 
 
 def _to_back(values: Array) -> Array:
-    return np.ascontiguousarray(values.transpose(*range(1, values.ndim), 0))
+    return _contiguous(values.transpose(*range(1, values.ndim), 0))
+
+
+def _contiguous(values: Array) -> Array:
+    return values if values.flags.c_contiguous else assign(np.empty(values.shape), values)
+
+
+def _c_transform(rows: Array, x: Line, y: Line) -> tuple[Array, Array]:
+    transform, preimages = np.empty((len(rows), x.cells)), np.empty((len(rows), y.cells + 1))
+
+    def on_lines(some: slice) -> None:
+        c_transform(rows[some], y.centres, x.edges, _period(x), transform[some], preimages[some])
+
+    in_ranges(on_lines, len(rows), _WIDTH * y.cells)
+    return transform, preimages
 
 
 def _masses_between(masses: Array, line: Line, preimages: Array) -> tuple[Array, Array]:
     rows = masses.reshape(-1, line.cells)
     gathered, before = np.zeros((len(rows), preimages.shape[1] - 1)), np.zeros(len(rows))
-    masses_between(rows, line.edges, _period(line), preimages, gathered, before)
+    arguments = rows, line.edges, _period(line), preimages, gathered, before
+    over_cells(masses_between, len(rows), *arguments, width=_WIDTH * line.cells)
     return gathered.reshape(*masses.shape[:-1], -1), before
 
 
-def _rearrange(here: Array, x: Line, there: Array, y: Line, before: Array, room: int) -> tuple[float, float, Array]:
-    pieces = np.empty((4, room))
+def _rearrange(
+    here: Array, x: Line, there: Array, y: Line, before: Array, *, listed: bool = False
+) -> tuple[float, float, Array]:
     rows = here.reshape(-1, x.cells), x.edges, there.reshape(-1, y.cells), y.edges
-    to_centres, to_cells, count = monotone_rearrangement(*rows, _period(x), before, pieces)
-    return to_centres, to_cells, pieces[:, :count]
+
+    def on_lines(some: slice) -> tuple[float, float, Array]:
+        pieces = np.empty((4, (some.stop - some.start) * (x.cells + y.cells + 1) if listed else 0))
+        to_centres, to_cells, count = monotone_rearrangement(*rows, _period(x), before, pieces, some.start, some.stop)
+        return to_centres, to_cells, pieces[:, :count]
+
+    to_centres, to_cells, pieces = zip(*in_ranges(on_lines, len(rows[0]), _WIDTH * x.cells), strict=True)
+    return sum(to_centres), sum(to_cells), np.hstack(pieces)
 
 
 def _with_marginal(masses: Array, wanted: Array, periodic: bool) -> Array:

@@ -6,8 +6,8 @@ linearised operator is ∇·(ρ₀ (∇T)⁻¹ ∇), and its diagonal part is th
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.ndimage import gaussian_filter, map_coordinates, spline_filter
@@ -20,6 +20,8 @@ from fpsolve.linalg.resolvent import GTHSolver
 from fpsolve.mesh.crop import Crop
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.passes import elementwise, in_ranges, is_large
+from fpsolve.runtime.threads import in_parallel
 
 _FAINT = 1e-7  # of the peak density; the equation is solved where there is more
 _FLOOR = 1e-40  # likewise; below it a density counts as this
@@ -28,7 +30,8 @@ _LEAST_STRETCH = 0.02
 _MOST_ITERATIONS, _PATIENCE = 60, 6
 _MOST_TRACINGS, _SETTLED = 10, 0.02  # Newton steps back from a centre, and the last one in cells
 _MOST_RESIDUAL = 5e-3
-_MOST_SECONDS = 1.0  # of a factorisation, beyond which multigrid serves
+_MOST_SECONDS = 0.1  # of a factorisation, beyond which multigrid serves
+_SPLINE_WIDTH = 8  # of `in_ranges`, for points at which a spline is evaluated
 _PAD = 4  # cells by which a spline is extended past a wall
 
 
@@ -77,6 +80,25 @@ def _places_of(lattice: Lattice, points: Array) -> Array:
 def _derivatives(lattice: Lattice, potential: Array) -> tuple[Array, Array]:
     """∇φ (axis, space) and ∇T (axis, axis, space). Nothing moves through a wall."""
     moves, jacobian = np.empty((lattice.ndim, *lattice.shape)), np.empty((lattice.ndim, lattice.ndim, *lattice.shape))
+    first = lattice.lines[0]
+    if not is_large(lattice.size) or first.periodic:
+        _differentiate(lattice, potential, moves, jacobian)
+        return moves, jacobian
+
+    def on_slab(layers: slice) -> None:
+        """With one more layer on each side, in which the differences are wrong."""
+        low, high = max(layers.start - 1, 0), min(layers.stop + 1, first.cells)
+        slab = lattice.with_lines([replace(first, edges=first.edges[low : high + 1]), *lattice.lines[1:]])
+        found = np.empty(moves[:, low:high].shape), np.empty(jacobian[:, :, low:high].shape)
+        _differentiate(slab, potential[low:high], *found)
+        own = slice(layers.start - low, layers.stop - low)
+        moves[:, layers], jacobian[:, :, layers] = found[0][:, own], found[1][:, :, own]
+
+    in_ranges(on_slab, first.cells, lattice.strides[0])
+    return moves, jacobian
+
+
+def _differentiate(lattice: Lattice, potential: Array, moves: Array, jacobian: Array) -> None:
     for axis, line in enumerate(lattice.lines):
         ahead = np.nan_to_num(lattice.forward_differences(potential, axis), copy=False)
         behind = np.roll(ahead, 1, axis)
@@ -86,7 +108,6 @@ def _derivatives(lattice: Lattice, potential: Array) -> tuple[Array, Array]:
         )
         for other in range(axis):
             jacobian[axis, other] = jacobian[other, axis] = lattice.partial_derivative(moves[axis], other)
-    return moves, jacobian
 
 
 def _determinants(matrices: Array) -> Array:
@@ -118,21 +139,44 @@ class SmoothMap:
 
     @cached_property
     def _splines(self) -> tuple[_Spline, list[_Spline]]:
-        logs = _Spline(self.lattice, _logs(self.lattice, self.masses))
-        return logs, [_Spline(self.lattice, each) for each in self._derivatives[0]]
+        fields = [_logs(self.lattice, self.masses), *self._derivatives[0]]
+        spline = partial(_Spline, self.lattice)
+        logs, *moves = in_parallel(spline, fields) if is_large(self.lattice.size) else map(spline, fields)
+        return logs, moves
 
     def pushed(self, time: float, masses: Array, velocity: Array) -> tuple[Array, Array, float]:
         """The masses and the velocity after this share of the way, and their error, given those of a plain remap.
 
         Each centre is traced back by Newton's method. Where that fails, as in the faintest tails, the remap stands.
         """
-        lattice, (logs, moves), ndim = self.lattice, self._splines, self.lattice.ndim
+        lattice, ndim = self.lattice, self.lattice.ndim
         density = masses / lattice.volumes
         cells = np.flatnonzero(density > _FAINT * density.max())
-        goals, steps = lattice.flat_points[cells].T, velocity[cells].T.copy()
-        widths = lattice.true_widths(cells).T
         identity = np.eye(ndim).reshape(ndim, ndim, *[1] * ndim)
-        jacobian, misses = (1 - time) * identity + time * self._derivatives[1], np.zeros(len(cells))
+        jacobian = (1 - time) * identity + time * self._derivatives[1]
+        trace = partial(self._traced, time, self._splines, jacobian, np.log(np.maximum(_determinants(jacobian), 1e-9)))
+        parts = in_ranges(lambda some: trace(cells[some], velocity[cells[some]].T.copy()), len(cells), _SPLINE_WIDTH)
+        found, steps, misses = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        is_sound = (misses <= _SETTLED) & (found < 30 * masses[cells])
+        better, moving = masses.copy(), velocity.copy()
+        better[cells[is_sound]], moving[cells[is_sound]] = found[is_sound], steps.T[is_sound]
+        left, total = masses.sum() - masses[cells[is_sound]].sum(), better.sum()
+        return better / total, moving, self.error + 2 * (left + abs(total - 1))
+
+    def _traced(
+        self,
+        time: float,
+        splines: tuple[_Spline, list[_Spline]],
+        jacobian: Array,
+        log_stretches: Array,
+        cells: Array,
+        steps: Array,
+    ) -> tuple[Array, Array, Array]:
+        """For these cells: their masses, the `steps` (axis, cell) that lead to them, and by how far those may miss."""
+        lattice, (logs, moves), ndim = self.lattice, splines, self.lattice.ndim
+        index = np.unravel_index(cells, lattice.shape)
+        goals = np.array([line.centres[i] for line, i in zip(lattice.lines, index, strict=True)])
+        widths, misses = lattice.true_widths(cells).T, np.zeros(len(cells))
         low, high = np.where(lattice.periodic, [[-np.inf], [np.inf]], lattice.bounds.T)[..., None]
         unsettled = np.arange(len(cells))
         for _ in range(_MOST_TRACINGS):
@@ -145,14 +189,9 @@ class SmoothMap:
             misses[unsettled] = np.abs(time * change / widths[:, unsettled]).max(axis=0)
             if not len(unsettled := unsettled[misses[unsettled] > _SETTLED]):
                 break
-        places, volumes = _places_of(lattice, np.clip(goals - time * steps, low, high)), _determinants(jacobian)
-        stretches = map_coordinates(np.log(np.maximum(volumes, 1e-9)), places, order=1, mode="nearest")
-        found = np.exp(np.minimum(logs(places) - stretches, 700)) * lattice.volumes[cells]
-        is_sound = (misses <= _SETTLED) & (found < 30 * masses[cells])
-        better, moving = masses.copy(), velocity.copy()
-        better[cells[is_sound]], moving[cells[is_sound]] = found[is_sound], steps.T[is_sound]
-        left, total = masses.sum() - masses[cells[is_sound]].sum(), better.sum()
-        return better / total, moving, self.error + 2 * (left + abs(total - 1))
+        places = _places_of(lattice, np.clip(goals - time * steps, low, high))
+        stretches = map_coordinates(log_stretches, places, order=1, mode="nearest")
+        return np.exp(np.minimum(logs(places) - stretches, 700)) * lattice.volumes[cells], steps, misses
 
 
 def refined_map(lattice: Lattice, source: Array, target: Array, potential: Array) -> SmoothMap | None:
@@ -194,6 +233,7 @@ class _Equation:
         self._is_held, self._logs = is_held[self._within], logs[self._within]
         self._masses = np.exp(self._logs) * self.box.lattice.volumes.reshape(self._logs.shape)
         self._points = np.moveaxis(self.box.lattice.points, -1, 0)[:, self._is_held]
+        self._held, self._held_logs = np.flatnonzero(self._is_held), self._logs[self._is_held]
         self._target_logs = _Spline(lattice, _logs(lattice, target))
         self.tolerance = 1 / max(lattice.shape) ** 2
 
@@ -202,12 +242,12 @@ class _Equation:
 
     def with_values(self, potential: Array, values: Array) -> Array:
         """Outside the box, φ changes as it does at the box's edge."""
-        change = values.reshape(self._logs.shape) - potential[self._within]
+        change = elementwise(np.subtract, values.reshape(self._logs.shape), potential[self._within])
         margins = [(part.start, count - part.stop) for part, count in zip(self._within, potential.shape, strict=True)]
-        return potential + np.pad(change, margins, mode="edge")
+        return elementwise(np.add, potential, np.pad(change, margins, mode="edge"))
 
     def scaled(self, residual: Array) -> Array:
-        return (residual / np.sqrt(self._masses + 1e-300)).ravel()
+        return elementwise(lambda own, masses: own / np.sqrt(masses + 1e-300), residual, self._masses).ravel()
 
     def residual(self, potential: Array) -> tuple[Array, float, Array]:
         """With its size in L1, and ∇T."""
@@ -219,10 +259,15 @@ class _Equation:
 
     def _mismatch(self, moves: Array, jacobian: Array) -> Array:
         """log of the target's density pulled back, over the source's."""
-        own = jacobian[:, :, self._is_held]
-        is_convex = (np.diagonal(own) > 0).all(axis=1) & ((volumes := _determinants(own)) > 0)
-        there = self._target_logs(_places_of(self._lattice, self._points + moves[:, self._is_held]))
-        return np.where(is_convex, there + np.log(np.maximum(volumes, 1e-300)) - self._logs[self._is_held], -1)
+        moves, jacobian = moves.reshape(len(moves), -1), jacobian.reshape(len(moves), len(moves), -1)
+
+        def of(some: slice) -> Array:
+            own = jacobian.take(cells := self._held[some], 2)
+            is_convex = (np.diagonal(own) > 0).all(axis=1) & ((volumes := _determinants(own)) > 0)
+            there = self._target_logs(_places_of(self._lattice, self._points[:, some] + moves.take(cells, 1)))
+            return np.where(is_convex, there + np.log(np.maximum(volumes, 1e-300)) - self._held_logs[some], -1)
+
+        return np.concatenate(in_ranges(of, len(self._held), _SPLINE_WIDTH))
 
     def error(self, potential: Array) -> float:
         """The residual under differences of fourth order, which shows the truncation error too."""

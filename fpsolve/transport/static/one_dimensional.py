@@ -66,12 +66,12 @@ def _lower_envelope(
 
 @kernel
 def masses_between(
-    masses: Array, edges: Array, period: float, preimages: Array, gathered: Array, before: Array
+    masses: Array, edges: Array, period: float, preimages: Array, gathered: Array, before: Array, begin: int, end: int
 ) -> None:
     """The mass between each two preimages, and that `before` the first. Lines take the rows of `preimages` in turn."""
     count = len(edges) - 1
     totals, per_length = np.zeros(count + 1), 1 / (edges[1:] - edges[:-1])
-    for line in range(len(masses)):
+    for line in range(begin, end):
         for i in range(count):
             totals[i + 1] = totals[i] + masses[line, i]
         row, i, previous = preimages[line % len(preimages)], 0, 0.0
@@ -92,7 +92,15 @@ def masses_between(
 
 @kernel
 def monotone_rearrangement(
-    source: Array, x_edges: Array, target: Array, y_edges: Array, period: float, before: Array, pieces: Array
+    source: Array,
+    x_edges: Array,
+    target: Array,
+    y_edges: Array,
+    period: float,
+    before: Array,
+    pieces: Array,
+    begin: int,
+    end: int,
 ) -> tuple[float, float, int]:
     """The monotone plan of each line, starting from the source's mass `before`.
 
@@ -100,7 +108,7 @@ def monotone_rearrangement(
     `pieces` gets their source cells, target cells, masses and displacements.
     """
     count, to_centres, to_cells, listed = source.shape[1], 0.0, 0.0, 0
-    for line in range(len(source)):
+    for line in range(begin, end):
         total = source[line].sum()
         if not total > 0:
             continue
