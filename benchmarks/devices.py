@@ -6,32 +6,25 @@ at sizes that suit a processor, and `processes` sets two processes against one, 
 
 import os
 import socket
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.linalg
-import tomli_w
 from timing import duration, header, in_own_process, once, peak_memory, print_tables, row, side_by_side
 from wells import MARGINALS_ONLY, coupled_wells
 
 import fpsolve as fp
+from fpsolve.devices.launchers import Launch
 from fpsolve.runtime.arrays import Array
 
 FOR_GPU, FOR_PROCESSOR = ((3, 256), (2, 1024), (6, 24)), ((3, 128), (2, 512), (6, 14))
 HESSIAN = np.array([[2.4, -0.8], [-0.8, 1.8]])  # of the wells on two axes
-# Runs the program, and then prints its peak memory and its seconds.
-_MEASURED = """
-import sys, time, timing
-from fpsolve.cli.main import main
-began = time.perf_counter()
-assert main(sys.argv[1:]) == 0
-print(timing.peak_memory(), time.perf_counter() - began)
-"""
 
 
 def _wells(axes: int, cells: int) -> dict[str, Any]:
@@ -107,38 +100,27 @@ def peer(cells: int) -> None:
     row(["py-pde", f"{equal}²", f"{their_error:.1e}", f"{duration(slower)}, {slower / ours:.1f}×"])
 
 
-def _in_processes(count: int, case: dict[str, Any]) -> tuple[float, float]:
-    """The seconds, compiling included, and the greatest peak memory. Each process has one core."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "case.toml").write_text(tomli_w.dumps(case))
-        command = [sys.executable, "-c", _MEASURED, "run", f"{folder}/case.toml", "-o", f"{folder}/case.h5"]
-        command += ["--coordinator", address, "--processes", str(count), "--process-id"]
-        every = [
-            subprocess.Popen(
-                ["taskset", "-c", str(core), *command, str(k)], stdout=subprocess.PIPE, cwd=Path(__file__).parent
-            )
-            for k, core in zip(range(count), sorted(os.sched_getaffinity(0)), strict=False)
-        ]
-        memory, seconds = np.array([each.communicate()[0].split()[-2:] for each in every], float).max(axis=0)
-    return seconds, memory
+def _one_of_several(launch: Launch, path: Path) -> tuple[float, float, float]:
+    """On a core of its own: the warm seconds, the peak memory, and that of a run on few cells."""
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[launch.process_id]])
+    from fpsolve.devices.processes import join
+
+    join(launch)
+    fp.run(_wells(3, 32), engine="jax", output=path.with_stem("few"))
+    idle = peak_memory()
+    fp.run(_wells(3, 192) | {"time": {"end": 0.01, "frames": 5}}, engine="jax", output=path.with_stem("brief"))
+    return once(lambda: fp.run(_wells(3, 192), engine="jax", output=path))[1], peak_memory(), idle
 
 
-def processes(cells: int = 192) -> None:
-    """A run on few cells shows what starting and compiling take."""
-    header("Processes", "Time", "Memory each", "Time less starting", "Memory less starting")
+def processes() -> None:
+    header("Processes", "Warm", "Memory each", "Less that of JAX and its compiler")
     for count in (1, 2):
-        (idle, base), (seconds, memory) = (_in_processes(count, _wells(3, each)) for each in (32, cells))
-        row(
-            [
-                str(count),
-                duration(seconds),
-                f"{memory / 1e9:.2f} GB",
-                duration(seconds - idle),
-                f"{(memory - base) / 1e9:.2f} GB",
-            ]
-        )
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            launches = [Launch("127.0.0.1", free.getsockname()[1], count, k) for k in range(count)]
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(count) as pool:
+            found = pool.map(partial(in_own_process, _one_of_several), launches, [Path(folder, "wells.h5")] * count)
+            seconds, memory, idle = np.max(list(found), axis=0)
+        row([str(count), duration(seconds), f"{memory / 1e9:.2f} GB", f"{(memory - idle) / 1e9:.2f} GB"])
 
 
 if __name__ == "__main__":

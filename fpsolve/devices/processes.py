@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 import signal
 import socket
 import sys
@@ -17,6 +18,7 @@ from fpsolve.errors import InputError, SolverError
 from fpsolve.runtime.arrays import Array
 
 _SILENCE = 30  # seconds without a heartbeat, after which a process counts as dead
+_MMAP_THRESHOLD = -3  # its number for mallopt
 _WAIT = 300  # seconds for all to arrive
 
 
@@ -26,6 +28,8 @@ def join(launch: Launch) -> None:
         _require_address(launch)
     if sys.platform != "win32":
         ctypes.CDLL(None).signal(signal.SIGABRT, _exit_in_place_of_abort)
+    if platform.libc_ver()[0] == "glibc":  # whose heap would keep the room of every block of under 32 MB
+        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 1 << 22)
     jax.config.update("jax_enable_preemption_service", False)  # which would take SIGTERM
     jax.distributed.initialize(
         launch.address,

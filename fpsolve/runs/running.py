@@ -82,7 +82,7 @@ def run_to_file(
     """
     if team_of(case).rank:
         assist(case, path, checkpoint_interval)
-        return load(path)
+        return load(path)  # which process 0 has closed by now
     check_result_path(path)
     refuse_input(path, input_files(case))
     with sole_writer(path), serial_blas(), _FileRun(case, path, on_progress, on_fit, checkpoint_interval) as run:
