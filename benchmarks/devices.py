@@ -1,7 +1,8 @@
 """The JAX engine on the coupled wells: whole warm runs, with their error estimate.
 
 `python benchmarks/devices.py gpu peer` takes the figures for a GPU, on whatever devices JAX has. `small` does the same
-at sizes that suit a processor, and `processes` sets two processes against one, with a core each.
+at sizes that suit a processor, and `processes` sets two processes against one, with a core each. `model`
+forecasts the gain from many GPUs.
 """
 
 import os
@@ -32,20 +33,19 @@ def _wells(axes: int, cells: int) -> dict[str, Any]:
 
 
 def _first_and_warm(axes: int, cells: int) -> tuple[str, float, float, float]:
-    """The devices, the two times, and the peak bytes on the devices; or on the host, where that is the device."""
+    """The devices, the two times, and the peak bytes on the devices, which a processor does not count."""
     import jax
 
-    before = peak_memory()
     first, warm = (once(lambda: fp.run(_wells(axes, cells), engine="jax"))[1] for _ in range(2))
     peak = sum((each.memory_stats() or {}).get("peak_bytes_in_use", 0) for each in jax.devices())
-    return f"{jax.device_count()} × {jax.devices()[0].device_kind}", first, warm, peak or peak_memory() - before
+    return f"{jax.device_count()} × {jax.devices()[0].device_kind}", first, warm, peak
 
 
 def whole_runs(problems: tuple[tuple[int, int], ...]) -> None:
     header("Cells", "Devices", "First run", "Warm", "Bytes a cell")
     for axes, cells in problems:
         devices, first, warm, peak = in_own_process(_first_and_warm, axes, cells)
-        row([f"{cells}^{axes}", devices, duration(first), duration(warm), f"{peak / cells**axes:.0f}"])
+        row([f"{cells}^{axes}", devices, duration(first), duration(warm), f"{peak / cells**axes:.0f}" if peak else ""])
 
 
 def _worst_error(frames: Array) -> float:
@@ -123,10 +123,31 @@ def processes() -> None:
         row([str(count), duration(seconds), f"{memory / 1e9:.2f} GB", f"{(memory - idle) / 1e9:.2f} GB"])
 
 
+def model() -> None:
+    """No measurement: the time of one term of the series, from the bytes that it moves and these speeds."""
+    from fpsolve.devices.layout import block_counts
+
+    memory, within_node, between_nodes, latency = 3e12, 4e11, 5e10, 2e-5  # bytes a second, and seconds
+
+    def seconds(shape: tuple[int, ...], gpus: int) -> float:
+        counts = np.array(block_counts(shape, gpus))
+        block = np.ceil(shape / counts)
+        layers = np.minimum(counts - 1, 2)  # that a block sends along each axis
+        sent = 8 * layers @ (block.prod() / block)
+        return (
+            64 * block.prod() / memory + sent / (within_node if gpus <= 8 else between_nodes) + latency * layers.sum()
+        )
+
+    header("Cells", *(f"{gpus} GPUs" for gpus in (2, 8, 16, 64)))
+    for cells, axes in ((256, 3), (1024, 3), (24, 6), (32, 6)):
+        shape = (cells,) * axes
+        row([f"{cells}^{axes}", *(f"{seconds(shape, 1) / seconds(shape, gpus):.1f}×" for gpus in (2, 8, 16, 64))])
+
+
 if __name__ == "__main__":
     import jax
 
     has_gpu = in_own_process(jax.default_backend) != "cpu"
-    tables = {"peer": lambda: peer(1024 if has_gpu else 256), "processes": processes}
+    tables = {"peer": lambda: peer(1024 if has_gpu else 128), "processes": processes, "model": model}
     sized = {"gpu": lambda: whole_runs(FOR_GPU), "small": lambda: whole_runs(FOR_PROCESSOR)}
     print_tables((sized if sys.argv[1:] or has_gpu else {"small": sized["small"]}) | tables)

@@ -58,6 +58,7 @@ def _api_reference() -> Iterator[str]:
     classes = {name: value for name, value in public.items() if inspect.isclass(value)}
     yield "## Functions"
     yield from (_fenced("{eval-rst}", f".. autofunction:: fpsolve.{name}") for name in public if name not in classes)
+    yield _fenced("{eval-rst}", ".. autofunction:: fpsolve.jax.evolve", "", ".. autoclass:: fpsolve.jax.Evolution")
     yield "## Classes"
     for name in classes:
         members = [f"   :members: {MEMBERS[name]}"] if name in MEMBERS else []

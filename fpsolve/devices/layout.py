@@ -231,6 +231,7 @@ def _compiled(function: Function, donated: tuple[int, ...]) -> Function:
         with launching():
             return jax.block_until_ready(traced(*arguments))
 
+    vars(launch)["lower"] = traced.lower
     return launch  # type: ignore[return-value]
 
 

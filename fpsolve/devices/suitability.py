@@ -11,7 +11,7 @@ import numpy as np
 from fpsolve.config.case import Case
 from fpsolve.error.tensor_hierarchy import grid_geometry_error
 from fpsolve.errors import InputError
-from fpsolve.fields.smoothness import is_resolved
+from fpsolve.fields.smoothness import is_resolved_at
 from fpsolve.levels.linear import LinearLevel
 from fpsolve.mesh.space import INSIDE
 from fpsolve.terms.absorbing import Absorbing
@@ -74,9 +74,8 @@ def _found_obstacle(case: Case, pilot: LinearLevel, finer: np.ndarray) -> str:
         assert field.expression
         # A smooth flux needs no more than the pilot's search. Losses and sources would need their means over the cells.
         is_searched = field in terms.flux.coefficients and not (field.may_jump or case.inside)
-        is_spatial = not field.expression.variables.isdisjoint(case.space.names)
-        resolved = (is_resolved(field.expression, case.space, time) for time in times)
-        if "inf" in field.expression.words or (is_spatial and not (is_searched or all(resolved))):
+        resolved = (is_resolved_at(field.expression, case.space, time) for time in times)
+        if "inf" in field.expression.words or not (is_searched or all(resolved)):
             return f"{field.key}, which may have detail finer than a cell"
     if scheme.has_advection or any(part.regime.circulation is not None for part in scheme.parts):
         return "the flux for little or no noise"

@@ -27,6 +27,11 @@ def is_resolved(formula: Formula, space: Space, time: float | None = None) -> bo
     return not (formula.may_jump or formula.may_kink) and _is_resolved(formula, ref(space), time)
 
 
+def is_resolved_at(formula: Formula, space: Space, time: float) -> bool:
+    """The same, of a formula that may jump in time."""
+    return _is_resolved(formula, ref(space), time)
+
+
 @lru_cache(32)  # every level of a run asks
 def _is_resolved(formula: Formula, cells: "ref[Space]", time: float | None) -> bool:
     space, resolved = cells(), True

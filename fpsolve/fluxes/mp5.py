@@ -14,12 +14,14 @@ import numpy as np
 from fpsolve.generators.domain import Domain
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
+from fpsolve.runtime.machine import require_memory
 from fpsolve.runtime.namespaces import where
 from fpsolve.runtime.passes import over_cells
 
 _UPWIND = (2 / 60, -13 / 60, 47 / 60, 27 / 60, -3 / 60)
 _CENTRAL = (-1 / 12, 7 / 12, 7 / 12, -1 / 12)  # where the flow parts or meets at a face
 STAGE_WIDTH = 2  # of `over_cells` in a stage, whose arrays are many
+_BYTES_PER_LISTED = 700  # face, over a whole run
 KEPT_SHARE = 1 - 1e-14  # the most of its mass that a cell may give in a step
 
 
@@ -108,6 +110,8 @@ class MP5Advection:
             within = domain.transmissibility[axis] > 0
             within.swapaxes(0, axis)[-1] = False
             is_regular[row] = np.logical_and.reduce([np.roll(within, step, axis) for step in range(-2, 3)])
+        listed = int(np.count_nonzero(~is_regular))  # which on many axes are most faces
+        require_memory(_BYTES_PER_LISTED * listed, f"the high-order fluxes on {lattice.describe()}", "grid")
         self._strides, self._is_regular = tuple(lattice.strides[a] for a in axes), is_regular.reshape(len(axes), -1)
         self._listed, pad = self._faces(~self._is_regular), max(self._strides)
         # What one step moves across each cell's upper face, if that is regular; and across each of the listed faces.

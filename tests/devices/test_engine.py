@@ -1,5 +1,7 @@
 """The JAX engine on four devices that do not divide the grid, against closed forms and against the default engine."""
 
+import re
+
 import h5py
 import jax
 import numpy as np
@@ -8,7 +10,12 @@ import tomli_w
 from pytest import approx
 
 import fpsolve as fp
+from fpsolve.devices import series
+from fpsolve.devices.assembly import Model
+from fpsolve.devices.cells import Cells
+from fpsolve.devices.evolution import generator_at
 from fpsolve.devices.layout import Layout, block_counts
+from fpsolve.devices.sampling import start_masses
 from fpsolve.devices.suitability import regular_pilot
 from fpsolve.io.cases.reading import read_case
 from fpsolve.problems.linear.engines import by_default
@@ -73,7 +80,7 @@ def test_every_local_term_with_states_and_t():
     case = LINE | {
         "equation": {"diffusion": "0.4 + x/20"},
         "states": {
-            "on": {"drift": ["1 - x + sin(3*t)"], "killing": "x^2/10", "boundary": {"x_low": "absorbing"}},
+            "on": {"drift": ["1 - x + sin(3*t)"], "killing": "x^2/10*(t > 0.2)", "boundary": {"x_low": "absorbing"}},
             "off": {"source": "t^2*exp(-x^2)", "boundary": {"x_low": {"kind": "reservoir", "density": 0.1}}},
         },
         "switching": {"on": {"off": 2}, "off": {"on": "1 + x^2/4"}},
@@ -205,3 +212,14 @@ def test_blocks_are_about_cubes():
 def test_an_array_comes_back_from_the_devices_in_order(shape):
     values, layout = np.random.default_rng(0).random(shape), Layout.of(shape)
     assert np.array_equal(np.concatenate(list(layout.pieces(layout.put(values)))), values)
+
+
+def test_the_series_exchanges_only_layers_and_gathers_nothing():
+    case = read_case(WELL)
+    cells = Cells.of(Layout.of(case.lattice.shape), case.lattice)
+    generator = generator_at(cells, Model.of(case).compiled_in(), ((0.0, 1.0),))
+    recurrence = series._begin(generator, start_masses(case, cells).parts, np.ones(4))
+    with jax.enable_x64(True):
+        code = series._add_terms.lower(generator, 1.0, 1, np.ones((4, 16)), recurrence).compile().as_text()
+    assert "all-gather" not in code and "all-to-all" not in code
+    assert set(re.findall(r"f64\[(\d+,\d+)\]\S* collective-permute", code)) == {"1,32", "21,1"}
