@@ -113,7 +113,7 @@ def test_page(page, program, capsys):
             exec(block, names)
         elif language == "text":
             assert block in printed
-        for line in re.findall(r"^fpsolve (.*)", block, re.MULTILINE):
+        for line in re.findall(r"^fpsolve (.*)", block, re.MULTILINE) if language == "sh" else ():  # bash: a cluster's
             assert main(shlex.split(line, comments=True)) == int(line.partition("# exits ")[2] or 0)
             printed += capsys.readouterr().out
 
