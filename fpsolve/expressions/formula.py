@@ -281,7 +281,7 @@ class ComparisonChain:
 
 def _power(base: Any, exponent: Any) -> Any:
     # NumPy's general power is some thirty times slower than the products, above all for negative bases.
-    if np.ndim(exponent) == 0 and exponent in (2, 3, 4):
+    if not getattr(exponent, "ndim", 0) and exponent in (2, 3, 4):
         square = np.square(base)
         return square if exponent == 2 else square * (base if exponent == 3 else square)
     return np.power(base, exponent)

@@ -7,7 +7,7 @@ scales the fluxes out of a cell to what the cell holds, so that P stays ≥ 0. I
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
 from fpsolve.runtime.machine import require_memory
 from fpsolve.runtime.namespaces import where
-from fpsolve.runtime.passes import over_cells
+from fpsolve.runtime.passes import is_large, over_cells
 
 _UPWIND = (2 / 60, -13 / 60, 47 / 60, 27 / 60, -3 / 60)
 _CENTRAL = (-1 / 12, 7 / 12, 7 / 12, -1 / 12)  # where the flow parts or meets at a face
@@ -72,15 +72,6 @@ class AxisFlux(NamedTuple):
         return AxisFlux(self.stride, padded(self.is_regular), listed, padded(self.speeds), rates, defects)
 
 
-class _Ends(NamedTuple):
-    """Of the listed faces. Both ends of all are also sorted by cell, so that a range of cells can gather its own."""
-
-    behind: Array
-    ahead: Array
-    cells: Array
-    numbers: Array  # twice the face's, and one more for the end ahead
-
-
 class SpecularWalls(NamedTuple):
     """The walls across one position axis. They reverse its `velocity` axis, but for the `sticky` sides, −1 and 1."""
 
@@ -117,10 +108,7 @@ class MP5Advection:
         # What one step moves across each cell's upper face, if that is regular; and across each of the listed faces.
         self._moved = np.zeros((len(axes), pad + lattice.size)), np.zeros(len(self._listed.rows))
         self._limiters = np.ones(lattice.size + len(outlets) + 2 * pad)
-        behind, ahead = self._listed.cells[:, 2].copy(), self._listed.ahead
-        ends = np.column_stack([behind, ahead]).ravel()
-        order = np.argsort(ends, kind="stable")
-        self._ends = _Ends(behind, ahead, ends[order], order)
+        self._ends = _sorted_ends(self._listed)
 
     def courant_rates(self, speeds: Array) -> Array:
         return np.abs(speeds).sum(axis=0)
@@ -128,8 +116,11 @@ class MP5Advection:
     def advect(self, speeds: Array, masses: Array, step: float, out: Array) -> None:
         size, moving = self._is_regular.shape[1], (self._strides, self._ends, *self._moved, self._limiters, out)
         over_cells(self._reconstruct, size, speeds, masses, step, width=STAGE_WIDTH)
-        over_cells(_limit, size, *moving, width=STAGE_WIDTH)
-        over_cells(_move, size, *moving, width=STAGE_WIDTH)
+        if is_large(STAGE_WIDTH * size):  # a cell's neighbours must have their limiters before it moves
+            over_cells(_limit, size, *moving, width=STAGE_WIDTH)
+            over_cells(_move, size, *moving, width=STAGE_WIDTH)
+        else:
+            _limit_and_move(moving, 0, size)
 
     def _reconstruct(self, speeds: Array, masses: Array, step: float, begin: int, end: int) -> None:
         """On the upper faces of the cells [begin, end), and on their `share_of` the listed faces."""
@@ -224,6 +215,17 @@ class MP5Advection:
         return np.where(passes, there, ghosts), np.where(passes | leaves, sense, -sense)
 
 
+def _sorted_ends(faces: Faces) -> Array:
+    """Both ends of each face, sorted by cell so that a range of cells can gather its own.
+
+    The rows are the cell, the face, the sign of what its flux brings to the cell, and the cell at its other end.
+    """
+    behind, numbers = faces.cells[:, 2], np.arange(len(faces.ahead))
+    sides = [behind, numbers, 0 * numbers - 1, faces.ahead], [faces.ahead, numbers, 0 * numbers + 1, behind]
+    ends = np.stack(sides, axis=-1).reshape(4, -1).astype(np.int64)
+    return ends.take(np.argsort(ends[0], kind="stable"), axis=1)
+
+
 @inlined
 def _minmod(a: float, b: float) -> float:
     """The one nearer to 0, or 0 if their signs differ."""
@@ -295,15 +297,16 @@ def _reconstruct(
 
 
 @inlined
-def _listed_flux(ends: _Ends, others: Array, face: int, size: int) -> float:
-    """Nothing comes back from a sink."""
-    return max(others[face], 0.0) if ends.ahead[face] >= size else others[face]
+def _inflow(ends: Array, others: Array, entry: int, size: int) -> float:
+    """Into the cell at one end of a listed face. Nothing comes back from a sink."""
+    flux = others[ends[1, entry]]
+    return ends[2, entry] * (max(flux, 0.0) if max(ends[0, entry], ends[3, entry]) >= size else flux)
 
 
 @kernel
 def _limit(
     strides: tuple[int, ...],
-    ends: _Ends,
+    ends: Array,
     fluxes: Array,
     others: Array,
     limiters: Array,
@@ -318,9 +321,8 @@ def _limit(
         for row in range(len(strides)):
             outgoing += max(fluxes[row, i], 0.0) - min(fluxes[row, i - unsigned(strides[row])], 0.0)
         limiters[i] = outgoing
-    for entry in range(np.searchsorted(ends.cells, begin), np.searchsorted(ends.cells, end)):
-        flux = _listed_flux(ends, others, ends.numbers[entry] >> 1, size)
-        limiters[pad + unsigned(ends.cells[entry])] += max(-flux if ends.numbers[entry] & 1 else flux, 0.0)
+    for entry in range(np.searchsorted(ends[0], begin), np.searchsorted(ends[0], end)):
+        limiters[pad + unsigned(ends[0, entry])] -= min(_inflow(ends, others, entry, size), 0.0)
     for i in range(unsigned(begin), unsigned(end)):
         held, outgoing = max(out[i], 0.0), limiters[pad + i]
         limiters[pad + i] = KEPT_SHARE * held / outgoing if outgoing > KEPT_SHARE * held else 1.0
@@ -329,7 +331,7 @@ def _limit(
 @kernel
 def _move(
     strides: tuple[int, ...],
-    ends: _Ends,
+    ends: Array,
     fluxes: Array,
     others: Array,
     limiters: Array,
@@ -347,11 +349,15 @@ def _move(
             gain += max(below, 0.0) * limiters[here - s] + min(below, 0.0) * limiters[here]
             gain -= max(above, 0.0) * limiters[here] + min(above, 0.0) * limiters[here + s]
         out[i] = out[i] + gain if out[i] + gain > 1e-290 else 0.0  # since denormal numbers are slow
-    for entry in range(
-        np.searchsorted(ends.cells, begin), np.searchsorted(ends.cells, end) if end < size else len(ends.cells)
-    ):
-        cell, face = ends.cells[entry], ends.numbers[entry] >> 1
-        flux = _listed_flux(ends, others, face, size)
-        flux *= limiters[pad + unsigned(ends.behind[face] if flux >= 0 else ends.ahead[face])]
-        after = out[cell] + (flux if ends.numbers[entry] & 1 else -flux)
+    for entry in range(np.searchsorted(ends[0], begin), np.searchsorted(ends[0], end) if end < size else ends.shape[1]):
+        cell, inflow = ends[0, entry], _inflow(ends, others, entry, size)
+        after = out[cell] + inflow * limiters[pad + unsigned(ends[3, entry] if inflow > 0 else cell)]
         out[cell] = max(after, 0.0) if cell < size else after  # which only undoes that rounding to 0
+
+
+@kernel
+def _limit_and_move(moving: tuple[Any, ...], begin: int, end: int) -> None:
+    """In one call, since on a small grid taking back the GIL costs as much as either."""
+    strides, ends, fluxes, others, limiters, out = moving
+    _limit(strides, ends, fluxes, others, limiters, out, begin, end)
+    _move(strides, ends, fluxes, others, limiters, out, begin, end)

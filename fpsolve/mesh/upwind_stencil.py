@@ -30,7 +30,7 @@ class StencilRows(NamedTuple):
     def rounds(self) -> list[list[Self]]:
         """Its faces in pieces. Those of one round may be worked on at once."""
         counts = self.streams[:, 2].astype(int)
-        if len(parts := ranges(longest := int(counts.max(initial=0)))) == 1:
+        if len(parts := ranges(longest := int(counts.max(initial=0)), 2 * len(counts))) == 1:
             return [[self]]
         pieces = []
         for part in parts:

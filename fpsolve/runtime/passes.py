@@ -24,7 +24,7 @@ _CHUNK = 1024  # cells, whose values stay in the first cache
 
 def is_large(size: int) -> bool:
     """Whether so many numbers make more than one piece."""
-    return size >= PIECE
+    return size >= 2 * PIECE
 
 
 @lru_cache(256)
@@ -32,7 +32,7 @@ def ranges(count: int, width: int = 1) -> Sequence[slice]:
     """Even parts of `count` items, each of which is as much work as `width` numbers."""
     if not is_large(count * width) or count == 1:
         return [slice(0, count)]
-    parts = min(max(1 << int(math.log2(count * width / PIECE)), 2), _MOST_PIECES, count)
+    parts = min(1 << int(math.log2(count * width / PIECE)), _MOST_PIECES, count)
     return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
 
 
@@ -43,6 +43,8 @@ def in_ranges(work: Callable[[slice], Answer], count: int, width: int = 1) -> li
 
 def sum_ranges(work: Callable[[slice], Any], count: int, width: int = 1) -> Any:
     """The sum of `work` over the `ranges`."""
+    if not is_large(count * width):
+        return work(slice(0, count))
     first, *others = in_ranges(work, count, width)
     return sum(others, first)
 

@@ -22,7 +22,7 @@ def cut_finely(monkeypatch):
         passes._slabs.cache_clear()
 
     def cut():
-        monkeypatch.setattr(passes, "PIECE", 400)
+        monkeypatch.setattr(passes, "PIECE", 200)
         monkeypatch.setattr(recurrence, "_CELLS_PER_THREAD", 400)
         monkeypatch.setattr(recurrence, "CORES", 3)
         monkeypatch.setattr(threads, "CORES", 3)

@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from fpsolve.discretisation.nonlinear.interaction import Interaction
 from fpsolve.errors import located
 from fpsolve.generators.domain import Domain
-from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.arrays import Array, kernel, unsigned
 from fpsolve.runtime.elementary import log_in_place
 from fpsolve.runtime.passes import elementwise, in_ranges
 from fpsolve.terms.nonlinear import Law
@@ -79,21 +79,20 @@ class EnergyFunctional:
     def __call__(self, density: Array, potential: Array | None, convolution: Array | None = None) -> EnergyValue:
         """A `convolution` that is given spares working out W∗P again."""
         convolution = self.convolution(density) if convolution is None else convolution
-        arrays = density, self.domain.volumes, potential, convolution
-        pieces = in_ranges(
-            lambda at: self._parts(*(each if each is None else each[at] for each in arrays)), len(density)
-        )
-        totals, sizes = ([number for piece in pieces for number in piece[column]] for column in range(2))
-        scale = self.temperature * self.mass + sum(sizes)
+        pieces = in_ranges(partial(self._integrals, density, potential, convolution), len(density))
+        integrals = [each for piece in pieces for each in piece]
+        scale = self.temperature * self.mass + sum(size for _, size in integrals)
         if self.interaction:
             scale += 0.01 * self.mass**2 * self._strongest
-        return EnergyValue(math.fsum(totals) if math.isfinite(scale) else math.nan, scale)
+        return EnergyValue(math.fsum(total for total, _ in integrals) if math.isfinite(scale) else math.nan, scale)
 
-    def _parts(self, density: Any, volumes: Any, potential: Any, convolution: Any) -> tuple[list[float], list[float]]:
-        """Over some cells: the integral of each part of F, and that of its size."""
-        parts = []
+    def _integrals(
+        self, density: Array, potential: Array | None, convolution: Array | None, cells: slice
+    ) -> list[tuple[float, float]]:
+        """Over some cells, of each part of F and of its size."""
+        density, parts = density[cells], []
         if potential is not None:
-            parts.append(density * potential)
+            parts.append(density * potential[cells])
         if self.temperature:
             parts.append(self.temperature * density * log_in_place(np.maximum(density, 1e-300)))
         if self.internal and self._is_finite_when_empty:
@@ -101,10 +100,10 @@ class EnergyFunctional:
         elif self.internal:
             floored = self.floored(density)
             parts.append(self.internal(floored) + self.internal.derivative(floored) * (density - floored))
-        if self.interaction:
-            parts.append(density * convolution / 2)
-        parts = [np.multiply(part, volumes) for part in parts]
-        return [float(part.sum()) for part in parts], [float(np.abs(part).sum()) for part in parts]
+        if convolution is not None:
+            parts.append(density * convolution[cells] / 2)
+        volumes = np.ascontiguousarray(self.domain.volumes[cells])
+        return [_integral(part, volumes) for part in parts]
 
     @cached_property
     def _strongest(self) -> float:
@@ -119,3 +118,16 @@ class EnergyFunctional:
         if self.internal:
             total += self.internal_derivative(density)
         return total if (convolution := self.convolution(density)) is None else total + convolution
+
+
+@kernel
+def _integral(values: Array, volumes: Array) -> tuple[float, float]:
+    """And that of their size. Sums of short runs keep the round-off far under the energy's fall in a step."""
+    total = size = 0.0
+    for first in range(0, len(values), 256):
+        part = 0.0
+        for i in range(unsigned(first), unsigned(min(first + 256, len(values)))):
+            part += values[i] * volumes[i]
+            size += abs(values[i] * volumes[i])
+        total += part
+    return total, size

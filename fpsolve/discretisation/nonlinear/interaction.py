@@ -14,7 +14,7 @@ from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.mesh.splines import spline_weights
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import require_memory
-from fpsolve.runtime.passes import in_ranges
+from fpsolve.runtime.passes import in_ranges, is_large
 from fpsolve.terms.nonlinear import Law
 
 _FINEST = 4  # even cells per cell of an uneven axis
@@ -40,36 +40,41 @@ class Interaction:
         return cls(lattice, _kernel(law, _uniform(lattice)))
 
     def __call__(self, masses: Array) -> Array:
-        values, (*sizes, last) = masses.reshape(self._shape), self._sizes
+        """One axis is transformed at a time, so that no row of padding is."""
+        values, last, count = masses.reshape(self._shape), self._sizes[-1], self._counts[-1]
         for axis, spread in self._spreads.items():
             values = _along(spread, values, axis)
-        # One axis at a time, so that no row of padding is transformed.
-        rows, counts = values.reshape(-1, self._counts[-1]), self._counts[:-1]
-        halfway, result = np.empty((len(rows), last // 2 + 1), complex), np.empty(rows.shape)
-        columns = halfway.reshape(*counts, -1)
-
-        def forward(some: slice) -> None:
-            halfway[some] = scipy.fft.rfft(rows[some], last)
-
-        def across_rows(some: slice) -> None:
-            waves = columns[..., some]
-            for axis, size in enumerate(sizes):
-                waves = scipy.fft.fft(waves, size, axis, overwrite_x=True)
-            waves *= self._spectrum[..., some]
-            for axis, count in enumerate(counts):
-                waves = scipy.fft.ifft(waves, axis=axis, overwrite_x=True)[(slice(None),) * axis + (slice(count),)]
-            columns[..., some] = waves
-
-        def back(some: slice) -> None:
-            result[some] = scipy.fft.irfft(halfway[some], last)[:, : self._counts[-1]]
-
-        in_ranges(forward, len(rows), last)
-        in_ranges(across_rows, columns.shape[-1], 2 * math.prod(sizes))
-        in_ranges(back, len(rows), last)
-        values = result.reshape(self._counts)
+        if is_large(self._spectrum.size):
+            values = self._in_pieces(values)
+        else:
+            values = scipy.fft.irfft(self._across_rows(scipy.fft.rfft(values, last), self._spectrum), last)[..., :count]
         for axis, spread in self._spreads.items():
             values = _along(spread.T, values, axis)
         return values.ravel()
+
+    def _across_rows(self, waves: Array, spectrum: Array) -> Array:
+        """The convolution along the other axes, of some of the last one's waves."""
+        for axis, size in enumerate(self._sizes[:-1]):
+            waves = scipy.fft.fft(waves, size, axis, overwrite_x=True)
+        waves *= spectrum
+        for axis, count in enumerate(self._counts[:-1]):
+            waves = scipy.fft.ifft(waves, axis=axis, overwrite_x=True)[(slice(None),) * axis + (slice(count),)]
+        return waves
+
+    def _in_pieces(self, values: Array) -> Array:
+        """Rows at a time, then waves at a time, then rows again."""
+        (*sizes, last), count = self._sizes, self._counts[-1]
+        rows = values.reshape(-1, count)
+        halfway, result = np.empty((len(rows), last // 2 + 1), complex), np.empty(rows.shape)
+        waves, spectrum = halfway.reshape(*self._counts[:-1], -1), self._spectrum
+
+        def across_rows(some: slice) -> None:
+            waves[..., some] = self._across_rows(waves[..., some], spectrum[..., some])
+
+        in_ranges(lambda at: np.copyto(halfway[at], scipy.fft.rfft(rows[at], last)), len(rows), 2 * last)
+        in_ranges(across_rows, waves.shape[-1], 4 * math.prod(sizes))
+        in_ranges(lambda at: np.copyto(result[at], scipy.fft.irfft(halfway[at], last)[:, :count]), len(rows), 2 * last)
+        return result.reshape(self._counts)
 
 
 def _uniform(lattice: Lattice) -> Lattice:

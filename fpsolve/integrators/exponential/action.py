@@ -12,8 +12,8 @@ from fpsolve.integrators.exponential.driver import DRAINED, Driver, Method, l1_n
 from fpsolve.integrators.exponential.method_choice import MethodChoice
 from fpsolve.integrators.exponential.rate_capping import Stationary
 from fpsolve.integrators.exponential.shift_invert import ArnoldiAlone
-from fpsolve.runtime.arrays import Array, kernel
-from fpsolve.runtime.passes import assign, elementwise, in_ranges, reduced, scale
+from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.passes import assign, elementwise, over_cells, reduced, scale
 from fpsolve.runtime.progress import OnTime, ignore
 
 TIME_TOLERANCE = 1e-10
@@ -170,19 +170,18 @@ def _states(
 
 def _restore(deviation: Array, base: Array, masses: Array, known: float) -> float:
     """Add the base back, zero negative masses and scale to the `known` sum. Returns how much that changed."""
-    parts = in_ranges(lambda cells: _add_base(deviation[cells], base[cells], masses[cells]), len(masses))
-    negative, total = map(sum, zip(*parts, strict=True))
+    negative, total = over_cells(_add_base, len(masses), deviation, base, masses).tolist()
     scale(masses, max(known, 0.0) / total if total else 1.0)
     return float(max(abs(total - known), negative))
 
 
 @kernel
-def _add_base(deviation: Array, base: Array, masses: Array) -> tuple[float, float]:
+def _add_base(deviation: Array, base: Array, masses: Array, begin: int, end: int) -> Array:
     """Returns the negative mass that it has zeroed, and the total."""
     negative = total = 0.0
-    for i in range(len(masses)):
+    for i in range(unsigned(begin), unsigned(end)):
         mass = deviation[i] + base[i]
         masses[i] = max(mass, 0.0)
         negative += masses[i] - mass
         total += masses[i]
-    return negative, total
+    return np.array([negative, total])

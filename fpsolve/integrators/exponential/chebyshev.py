@@ -22,7 +22,7 @@ from fpsolve.runtime.threads import stop_if_abandoned
 
 _LEAN = 14  # rows, below which more frames save more time than a full ring does
 _MOST_ROWS, _FEWEST_ROWS = RING + 24, 4
-_ON_MANY_AXES = 8.2e8  # bytes
+_SURELY_FREE, _ON_MANY_AXES = 5e7, 8.2e8  # bytes
 
 
 def spare_rows(shape: tuple[int, ...]) -> int:
@@ -31,8 +31,8 @@ def spare_rows(shape: tuple[int, ...]) -> int:
     On five or six axes the stencil costs far more than the frames do, and it is memory that limits the grid.
     """
     row = 8 * math.prod(shape)
-    most = _MOST_ROWS if machine.fits_in_memory(3 * _MOST_ROWS * row) else machine.free_memory() / 3 / row
-    return int(np.clip(min(most, _ON_MANY_AXES / row) if len(shape) > 4 else most, _FEWEST_ROWS, _MOST_ROWS))
+    most = machine.free_memory() / 3 / row if _MOST_ROWS * row > _SURELY_FREE else math.inf
+    return max(int(min(most, _MOST_ROWS, _ON_MANY_AXES / row if len(shape) > 4 else math.inf)), _FEWEST_ROWS)
 
 
 class Chebyshev(SeriesControl):

@@ -13,8 +13,8 @@ import numpy as np
 
 from fpsolve.errors import SolverError
 from fpsolve.generators.generator import Generator
-from fpsolve.runtime.arrays import Array, kernel
-from fpsolve.runtime.passes import sum_ranges
+from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.passes import over_cells
 from fpsolve.runtime.progress import OnTime, ignore
 
 DRAINED = 1e-40  # the share of the first mass that counts as none
@@ -94,12 +94,12 @@ def within_reach(spans: Array, reach: float) -> Array:
 
 def l1_norm(state: Array, cells: int) -> float:
     """Over the cells. On a small grid, NumPy's would be much of a frame's cost."""
-    return float(sum_ranges(lambda part: _l1_norm(state[part]), cells))
+    return float(over_cells(_l1_norm, cells, state))
 
 
 @kernel
-def _l1_norm(values: Array) -> float:
+def _l1_norm(values: Array, begin: int, end: int) -> float:
     total = 0.0
-    for i in range(len(values)):
+    for i in range(unsigned(begin), unsigned(end)):
         total += abs(values[i])
     return total

@@ -248,7 +248,7 @@ class FlowIntegrator(Integrator):
             errors = np.concatenate(sums).reshape(*space.shape[:-1], -1)
             for axis in reversed(range(space.ndim - 1)):
                 errors = np.add.reduceat(errors, starts[axis], axis)
-        return float(np.abs(errors).sum())
+        return l1_norm(errors.ravel(), errors.size)
 
     def _is_admissible(self, reached: FlowState, energy: float) -> bool:
         """Whether the free energy has not risen, and the density has met neither the box nor the mobility's cap."""
