@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+from numba.core import event
 
 from fpsolve.errors import InputError
 from fpsolve.problems.loading import load
@@ -27,6 +28,20 @@ class _Terminal(Listener):
 
     def show(self, forecast: str) -> None:
         print(f"fpsolve: {printable(forecast)}", file=sys.stderr, flush=True)
+
+
+class _CompilingNotice(event.Listener):  # type: ignore[misc]
+    """Says, once, why the first run of a kind is slow."""
+
+    has_been_given = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        if not self.has_been_given:
+            self.has_been_given = True
+            print("fpsolve: compiling the kernels that this case needs; later runs reuse them", file=sys.stderr)
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
 
 
 @contextmanager
@@ -64,7 +79,7 @@ def progress_bar(times: Array | None, quiet_seconds: float = 1) -> Iterator[tupl
     timer = threading.Timer(quiet_seconds, bar.start)
     timer.start()
     try:
-        with listening(_Terminal(show_time)):
+        with listening(_Terminal(show_time)), event.install_listener("numba:compile", _CompilingNotice()):
             yield show_frames, show_fit
     finally:
         timer.cancel()

@@ -1,6 +1,8 @@
 """The command line: its grammar, and how failures become exit statuses. Nothing heavy is imported here."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import shlex
@@ -80,6 +82,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours. Imports make many objects that last, which each collection visits
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     status = _main(arguments)
     if status > 1 and (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
         sys.stdout.flush()

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 from fpsolve.runtime.fingerprint import fingerprint
 from fpsolve.version import VERSION
@@ -58,7 +59,9 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(OSError, EOFError, ImportError, pickle.UnpicklingError):
             if entry := self._entry(signature, context.codegen()):
-                return entry.load_overload(signature, context)
+                # The entry's `load_overload` would first import all that Numba compiles with, a tenth of a short run.
+                rtsys.initialize(context)
+                return entry._load_overload(signature, context)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

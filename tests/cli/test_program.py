@@ -220,3 +220,15 @@ def test_help_and_a_run_import_only_what_they_need(stored):
 
     assert "numpy" not in imported("--help")
     assert imported("run", "case.toml").isdisjoint({"matplotlib", "rich", "xarray", "fipy"})
+
+
+def test_a_terminal_is_told_once_that_kernels_are_compiling():
+    script = (
+        "import numba; from fpsolve.cli.display import progress_bar\n"
+        "with progress_bar(None, 60): numba.njit(lambda x: x)(1), numba.njit(lambda x: -x)(1)"
+    )
+    reader, terminal = pty.openpty()
+    subprocess.run([sys.executable, "-c", script], stderr=terminal, check=True)
+    os.close(terminal)
+    assert os.read(reader, 1 << 16).count(b"compiling") == 1
+    os.close(reader)
