@@ -40,7 +40,7 @@ def check_mass_balance(result: Result, measured: tuple[Array, Array] | None = No
         checks["mass"] = Verdict(worst <= MASS_TOLERANCE, worst, MASS_TOLERANCE)
     if non_negative:
         lowest = float(np.min([values.min(initial=np.inf) for values in non_negative]))
-        checks["positivity"] = Verdict(lowest >= 0, lowest, 0.0)
+        checks["positivity"] = Verdict.at_least(lowest, 0.0)
     if result.is_open_system and result.has_steady_state:
         checks["steady_balance"] = _steady_balance(result)
     is_thinned = not result.stores_frames if "time" in result else not result.has_fields

@@ -19,7 +19,7 @@ _KL_CHECKS = ("kl_monotone", "pinsker", "dissipation", "kl_decay", "claimed_rate
 @dataclass(frozen=True)
 class Verdict:
     """`value` against `limit`, at the frame where they come closest. `passed` is None, with a `reason`, where the
-    check does not apply. `details` are attributes too."""
+    check does not apply. The limit is a ceiling unless the `details`, which are attributes too, have `is_floor`."""
 
     passed: bool | None
     value: float | None = None
@@ -50,6 +50,11 @@ class Verdict:
         details = {"time": float(times[worst]), **details}
         return cls(bool(held.all()), float(values[worst]), float(limits[worst]), details=details)
 
+    @classmethod
+    def at_least(cls, value: float, limit: float, **details: Any) -> "Verdict":
+        """Passes if the value is on or above this floor. NaN is not."""
+        return cls(bool(value >= limit), float(value), limit, details={"is_floor": True, **details})
+
     def __getattr__(self, name: str) -> Any:
         try:
             return vars(self)["details"][name]
@@ -67,7 +72,8 @@ class Verdict:
         subject = f"{self.details['quantity']} is " if "quantity" in self.details else ""
         if "rate" in self.details:
             subject = f"{self.bound()}: "
-        return f"{subject}{self.value:.4g}, limit {self.limit:.4g}{when}"
+        side = "floor" if self.details.get("is_floor") else "ceiling"
+        return f"{subject}{self.value:.4g}{when}, against a {side} of {self.limit:.4g}"
 
     def bound(self) -> str:
         """The bound on KL that this verdict is about, whole. Its prefactor is rounded up, so that it stays true."""

@@ -56,9 +56,7 @@ def _second_law(result: Result) -> Verdict:
     rates = np.concatenate([[], *(np.ravel(result[name]) for name in names)])
     if not len(rates):
         return Verdict.skipped("it needs noise along every axis, or Kramers' equation")
-    least = Verdict(
-        bool(rates.min() >= 0), float(-rates.min()) + 0, 0.0, details={"quantity": "minus the least production"}
-    )
+    least = Verdict.at_least(rates.min(), 0.0, quantity="the least production")
     flux, *others = result.described_terms
     is_closed = not (result.absorbing or result.is_open_system or result.states or flux.get("annealing"))
     is_closed &= all(term["term"] == "MovingWall" for term in others)
