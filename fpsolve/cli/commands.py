@@ -101,16 +101,20 @@ def info(result: Path) -> None:
     print(summary(loaded), contents(loaded), sep="\n\n")
 
 
-def plot(result: Path, output: Path | None, claims: list[str]) -> None:
+def plot(result: Path, output: Path | None, claims: list[str], labels: list[str], **choices: Any) -> None:
+    for label in labels:
+        if "=" not in label:
+            raise InputError(f"--label takes NAME=TEXT, as in x=position, not '{label}'")
     loaded = fp.load(result)
-    _draw(loaded, result, output, fp.check(loaded, claims=claims) if claims else None)
+    texts = {name.strip(): text.strip() for name, _, text in (label.partition("=") for label in labels)}
+    _draw(loaded, result, output, fp.check(loaded, claims=claims) if claims else None, labels=texts, **choices)
 
 
-def _draw(result: "fp.Result", stored: Path, output: Path | None, report: "fp.Report | None") -> None:
+def _draw(result: "fp.Result", stored: Path, output: Path | None, report: "fp.Report | None", **choices: Any) -> None:
     from fpsolve.io.files.outputs import figure_name
 
     output = output or figure_name(stored.with_suffix(".png"), result.input_files)
-    fp.plot(result, output, report=report)
+    fp.plot(result, output, report=report, **choices)
     print(f"Wrote {output}")
 
 

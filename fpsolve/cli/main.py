@@ -15,6 +15,10 @@ from fpsolve.errors import FpsolveError, InputError, SolverError
 from fpsolve.version import VERSION
 
 
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fpsolve",
@@ -60,6 +64,11 @@ def _parser() -> argparse.ArgumentParser:
     command("info", "say what a result holds")
     plot = command("plot", "draw a figure, a movie or a report")
     output(plot, ".png, .pdf, .svg, .gif, .mp4 or .html (default: RESULT.png)")
+    plot.add_argument("--times", type=_items, metavar="T1,T2,...", help="show the frames nearest to these times")
+    plot.add_argument("--panels", type=_items, metavar="NAME,...", help="draw only these, such as density,kl")
+    plot.add_argument("--label", action="append", default=[], dest="labels", metavar="NAME=TEXT",
+                      help='label an axis, as in --label "x=depth (mm)"; may be repeated')  # fmt: skip
+    plot.add_argument("--view", type=_items, metavar="ELEVATION,AZIMUTH", help="of a surface, in degrees")
     for each, verb in ((check, "test"), (plot, "draw")):
         each.add_argument("--claim", action="append", default=[], dest="claims", metavar="TEXT",
                           help=f'{verb} an inequality, such as "kl <= 3*exp(-t)*kl0"; may be repeated')  # fmt: skip
@@ -94,7 +103,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _main(arguments: Sequence[str] | None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
-    for option in ("--f", "--claim"):  # or argparse would take -log(x) for an option
+    for option in ("--f", "--claim", "--times", "--view"):  # or argparse would take -log(x) for an option
         while option in words[:-1]:
             place = words.index(option)
             words[place : place + 2] = [f"{option}={words[place + 1]}"]

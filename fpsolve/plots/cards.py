@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from fpsolve.plots.drawings import Drawing
+from fpsolve.plots.lettering import finish
 from fpsolve.runtime.arrays import Array
 
 
@@ -31,8 +32,10 @@ def new_panel(width: float, height: float, dpi: int = 200) -> Axes:
 
 
 def pixels(panel: Axes) -> Array:
-    """The panel's figure as RGBA. The first call fixes its layout."""
+    """The panel's figure as RGBA. The first call fixes its text and its layout."""
     canvas: Any = panel.figure.canvas
+    if canvas.figure.get_constrained_layout():
+        finish(canvas.figure)
     canvas.draw()
     canvas.figure.set_layout_engine("none")
     return np.asarray(canvas.buffer_rgba())

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fpsolve.plots import fits, measurements, panels, paths
+from fpsolve.plots import fits, measurements, panels, parts, paths, rings, scales
 from fpsolve.plots.drawings import Drawing
+from fpsolve.plots.lettering import legend_below, short
 from fpsolve.plots.pictures import GridPicture
 from fpsolve.plots.style import BLUE, RED, with_dark_walls
 from fpsolve.results.result import Result
@@ -17,37 +18,39 @@ _MOST_MODES = 3  # as maps; twice as many as curves
 _SET_COLOURS = {"source": BLUE, "target": RED}
 
 
-def drawings_of(result: Result, *, steady: bool | None = None) -> list[Drawing]:
+def drawings_of(result: Result, *, steady: bool | None = None) -> dict[str, Drawing]:
     """`steady` asks for a steady state with no current, or declines it. Unasked, it stands in for missing frames."""
-    drawings: list[Drawing] = []
-    flows = _has_current(result)
+    drawings: dict[str, Drawing] = {}
     if result.stored_frames and not result.stores_frames:
-        drawings += [partial(panels.draw_last_frame, result, view) for view in panels.views(result)]
-    if result.states and (result.stored_frames or "equilibrium" in result):
-        maps = [partial(panels.draw_state, result, state) for state in range(min(len(result.states), _MOST_MODES))]
-        drawings += [partial(panels.draw_states, result)] if len(result.axes) == 1 else maps
+        shown = [(each, view) for each in parts.states_of(result) or [result] for view in panels.views(result)]
+        for number, (each, view) in enumerate(shown, 1):
+            name = "last_frame" if number == 1 else f"last_frame_{number}"
+            drawings[name] = partial(panels.draw_frame, each, [result.frames_done - 1], view)
+    flows, on_ring = _has_current(result), rings.is_ring(result)
+    if flows and on_ring:
+        drawings["current"] = partial(rings.draw_current, result)
     flows_to_balance = len(result.absorbing) + result.has_quantity("steady_production")  # one alone is 0
     if result.is_open_system and result.has_steady_state and not result.frames_done and flows_to_balance > 1:
-        drawings.append(partial(_draw_balance, result))
+        drawings["balance"] = partial(_draw_balance, result)
     if "eigenvalues" in result:
-        drawings.append(partial(_draw_spectrum, result))
+        drawings["eigenvalues"] = partial(_draw_spectrum, result)
         modes = [k for k, rate in enumerate(result.eigenvalues) if rate > 0 and result.frequencies[k] >= 0]
         if len(result.axes) > 1:
-            drawings += [partial(_draw_mode, result, mode) for mode in modes[:_MOST_MODES]]
+            drawings |= {f"mode_{mode}": partial(_draw_mode, result, mode) for mode in modes[:_MOST_MODES]}
         elif modes:
-            drawings.append(partial(_draw_mode_curves, result, modes[: 2 * _MOST_MODES]))
+            drawings["modes"] = partial(_draw_mode_curves, result, modes[: 2 * _MOST_MODES])
     if "committor" in result:
         title = f"committor; rate {result.rate:.4g}" if "rate" in result else "committor"
-        drawings.append(partial(_draw_field, result, "committor", title, "coolwarm"))
+        drawings["committor"] = partial(_draw_field, result, "committor", title, "coolwarm")
     if "passage_time" in result and ("sets/target" in result or not result.frames_done):
-        drawings.append(partial(_draw_field, result, "passage_time", "mean passage time", "viridis"))
-    measured = measurements.findings_of(result)
-    steady = bool((drawings or measured) and not result.frames_done) if steady is None else steady
-    if flows or (steady and "equilibrium" in result):
-        drawings.insert(0, partial(_draw_steady_state, result, flows))
+        drawings["passage_time"] = partial(_draw_field, result, "passage_time", "mean passage time", "viridis")
     if result.has_particles and len(result.axes) == 1 and len(result.stored_frames) > 1:
-        drawings.append(lambda panel: paths.draw_sample_paths(panel, result))
-    return fits.drawings_of(result) + drawings + measured
+        drawings["paths"] = partial(paths.draw_sample_paths, result)
+    drawings |= measurements.findings_of(result)
+    steady = bool(drawings and not result.frames_done) if steady is None else steady
+    if (flows and not on_ring) or (steady and "equilibrium" in result):
+        drawings = {"steady_state": partial(draw_steady_state, result), **drawings}
+    return fits.drawings_of(result) | drawings
 
 
 def _has_current(result: Result) -> bool:
@@ -61,7 +64,7 @@ def _has_current(result: Result) -> bool:
 
 def _draw_balance(result: Result, panel: Axes) -> None:
     gains = [("source", result.steady_production)] if result.has_quantity("steady_production") else []
-    gains += [(panels.plain(name), -result[f"steady_outflow_{name}"]) for name in result.absorbing]
+    gains += [(short(name), -result[f"steady_outflow_{name}"]) for name in result.absorbing]
     names, rates = zip(*gains, strict=True)
     bars = panel.bar(range(len(rates)), rates, color=[BLUE if rate > 0 else RED for rate in rates], tick_label=names)
     panel.bar_label(bars, fmt="{:.3g}")
@@ -69,20 +72,17 @@ def _draw_balance(result: Result, panel: Axes) -> None:
     panel.set(ylabel="mass gained per unit time", title=f"steady balance; mass {result.steady_mass:.4g}", ymargin=0.1)
 
 
-def _draw_steady_state(result: Result, flows: bool, panel: Axes) -> None:
-    view = panels.views(result)[0]
-    panel.set_title("steady state and its current" if flows else "steady state")
+def draw_steady_state(result: Result, panel: Axes) -> None:
+    view, flows = panels.views(result)[0], _has_current(result)
     if len(view) == 1:
-        panels.draw_line_background(panel, result)
-        panel.set_ylim(0, None)
-        if flows:
-            current = panels.marginal(result, result.current[..., 0], view)
-            panel.set_title(f"steady state; current {panels.peak(np.abs(current)) * np.sign(np.nansum(current)):.4g}")
+        panels.draw_curves(result, [], panel)
+        panel.set_title("steady state")
         return
+    panel.set_title("steady state and its current" if flows else "steady state")
     image = panels.draw_map(panel, result, result.equilibrium, view, faint=flows)
     if flows:
         panels.draw_arrows(panel, result, result.current, view)
-    panel.figure.colorbar(image, ax=panel, label=f"{panels.density_label(result)} / its peak", shrink=0.8)
+    panels.add_colour_bar(panel, image, panels.share_label(result))
 
 
 def _draw_spectrum(result: Result, panel: Axes) -> None:
@@ -113,8 +113,11 @@ def _draw_mode_curves(result: Result, modes: list[int], panel: Axes) -> None:
     for mode in modes:
         curve = panels.marginal(result, _in_one_state(result, result.modes[mode]), [0])
         panel.plot(result[result.axes[0]], curve, label=_mode_label(result, mode))
-    panel.set(xlabel=result.axes[0], title="modes")
-    panels.legend_below(panel, ncols=1 if result.frequencies.any() else 2)
+    panel.set(xlabel=result.axes[0], ylabel="density of the mode", title="modes")
+    if scales.may_be_singular(result):
+        top = max(scales.height(result, np.abs(line.get_ydata())) for line in panel.lines)
+        panel.set_ylim(-top, top)
+    legend_below(panel)
 
 
 def _draw_mode(result: Result, mode: int, panel: Axes) -> None:
@@ -127,7 +130,7 @@ def _draw_mode(result: Result, mode: int, panel: Axes) -> None:
     image = panels.draw_values(panel, result, plane, view, with_dark_walls("RdBu_r"), -1, 1)
     cut = "".join(f", {name} = {result[name][i]:.3g}" for name, i in zip(result.axes[2:], peak[2:], strict=False))
     panel.set_title(f"mode {mode}: {_mode_label(result, mode)}{cut}")
-    panel.figure.colorbar(image, ax=panel, shrink=0.8)
+    panels.add_colour_bar(panel, image, "mode / its peak")
 
 
 def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes) -> None:
@@ -141,7 +144,7 @@ def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes
     panel.set_title(f"{title}, mean over {', '.join(result.axes[2:])}" if result.volume.ndim > 2 else title)
     if len(view) == 1:
         lines = result.sampled_domain.lattice.lines
-        panel.plot(lines[0].centres, values, color="k")
+        panel.plot(lines[0].centres, values, color="k", label=name.replace("_", " "))
         for key, cells in sets.items():
             shade: Any = {"color": _SET_COLOURS[key], "alpha": 0.2, "transform": panel.get_xaxis_transform()}
             panel.stairs(cells, lines[0].edges, fill=True, label=key, **shade)
@@ -149,25 +152,32 @@ def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes
     else:
         top = 1 if name == "committor" else np.nanmax(values, initial=0) or 1
         palette = with_dark_walls(colours)
-        panel.figure.colorbar(panels.draw_values(panel, result, values, view, palette, 0, top), ax=panel, shrink=0.8)
+        panels.add_colour_bar(panel, panels.draw_values(panel, result, values, view, palette, 0, top))
         if values.ndim == 2 and min(values.shape) > 1:
             _outline(result, panel, sets, values if name == "committor" else None)
-    if sets and panel.get_legend_handles_labels()[0]:
-        panels.legend_below(panel, ncols=2)
+    legend_below(panel)
 
 
 def _outline(result: Result, panel: Axes, sets: dict[str, Array], committor: Array | None) -> None:
     """The sets; and over a committor, the potential's levels and the line where it is a half."""
     places = [each.T for each in GridPicture(result.sampled_domain, (0, 1)).centres]
     for key, cells in sets.items():
-        panel.contour(*places, 1.0 * cells.T, [0.5], colors="w", linestyles="-" if key == "target" else ":")
+        _contour(panel, places, 1.0 * cells, [0.5], key, "w", "-" if key == "target" else ":", 1.5)
     if committor is None:
         return
-    panel.contour(*places, committor.T, [0.5], colors="k", linestyles="--", linewidths=1)
+    _contour(panel, places, committor, [0.5], "committor ½", "k", "--", 1)
     has_potential = len(result.axes) == 2 and "potential" in result and not result.states
     if has_potential and np.ptp(heights := result.potential[result.volume > 0]):
         levels = np.unique(np.linspace(heights.min(), np.quantile(heights, 0.6), 10))
-        panel.contour(*places, result.potential.T, levels, colors="k", linewidths=0.3, alpha=0.5, linestyles="-")
+        _contour(panel, places, result.potential, levels, "potential", "0.25", "-", 0.3)
+
+
+def _contour(
+    panel: Axes, places: list[Array], values: Array, levels: Any, label: str, colour: str, dashes: str, width: float
+) -> None:
+    """With a line for the legend, in which white would not show."""
+    panel.contour(*places, values.T, levels, colors=colour, linestyles=dashes, linewidths=width)
+    panel.plot([], [], color="0.7" if colour == "w" else colour, linestyle=dashes, linewidth=width, label=label)
 
 
 def _mean_over_rest(result: Result, values: Array, view: tuple[int, ...]) -> Array:

@@ -1,27 +1,28 @@
 """Panels for a fit: its history, and the last frame against the target."""
 
-from functools import partial
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from fpsolve.plots import panels
-from fpsolve.plots.drawings import Drawing
+from fpsolve.plots.drawings import Drawing, panels_of
+from fpsolve.plots.lettering import legend_below
 from fpsolve.plots.style import BLUE, RED, with_dark_walls
 from fpsolve.results.result import Result
 
 
-def drawings_of(result: Result) -> list[Drawing]:
+def drawings_of(result: Result) -> dict[str, Drawing]:
     if "fit_status" not in result.attrs:
-        return []
-    drawings = [_draw_history]
-    if result.stored_frames and "fit/target" in result and result["fit/target"].any():
-        drawings += [_draw_curves] if len(result.axes) == 1 else [_draw_target, _draw_misfit]
-    return [partial(drawing, result) for drawing in drawings]
+        return {}
+    if not (result.stored_frames and "fit/target" in result and result["fit/target"].any()):
+        return panels_of(result, fit=_draw_history)
+    if len(result.axes) == 1:
+        return panels_of(result, fit=_draw_history, target=_draw_curves)
+    return panels_of(result, fit=_draw_history, target=_draw_target, misfit=_draw_misfit)
 
 
 def _draw_history(result: Result, panel: Axes) -> None:
-    panel.plot(result.iteration, result.fit_loss, "o-", color=BLUE, markersize=3)
+    panel.plot(result.iteration, result.fit_loss, "o-", color=BLUE, markersize=3, label="loss")
+    legend_below(panel)
     panel.set(xlabel="iteration", ylabel="loss", title=f"fit: {result.attrs['fit_status']}")
     panel.locator_params(axis="x", integer=True)
     if result.fit_loss[0] > 10 * abs(result.fit_loss[-1]) and result.fit_loss.min() > -1e-10 * result.fit_loss[0]:
@@ -33,11 +34,12 @@ def _draw_curves(result: Result, panel: Axes) -> None:
     panel.fill_between(result[name], panels.marginal(result, target, [0]), color="0.8", step="mid", label="target")
     panel.plot(result[name], panels.marginal(result, last, [0]), color=RED, label="last frame")
     panel.set(xlabel=name, ylabel="density", ylim=(0, None))
-    panels.legend_below(panel, ncols=2)
+    legend_below(panel)
 
 
 def _draw_target(result: Result, panel: Axes) -> None:
-    panels.draw_map(panel, result, result["fit/target"], panels.views(result)[0])
+    image = panels.draw_map(panel, result, result["fit/target"], panels.views(result)[0])
+    panels.add_colour_bar(panel, image, panels.share_label(result))
     panel.set_title("target")
 
 
@@ -48,4 +50,4 @@ def _draw_misfit(result: Result, panel: Axes) -> None:
     top = float(np.nanmax(np.abs(gaps))) or 1.0
     image = panels.draw_values(panel, result, gaps, view, colours, -top, top)
     panel.set_title("last frame − target")
-    panel.figure.colorbar(image, ax=panel, label="/ the target's peak", shrink=0.8)
+    panels.add_colour_bar(panel, image, "difference / the target's peak")

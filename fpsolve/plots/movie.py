@@ -15,8 +15,10 @@ from matplotlib import animation
 from matplotlib.artist import Artist
 
 from fpsolve.errors import InputError
-from fpsolve.plots import panels, paths
+from fpsolve.plots import panels, parts, paths, scales
+from fpsolve.plots.choices import frames_to_play
 from fpsolve.plots.drawings import Drawing
+from fpsolve.plots.lettering import find_fonts, finish, legend_below
 from fpsolve.plots.style import BLUE
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
@@ -28,9 +30,9 @@ _MOST_COLUMNS = 4
 def write_movie(result: Result, time_series: Sequence[Drawing], path: Path) -> None:
     if not result.frames_done:
         raise InputError("this result has no frames to make a movie of; plot it to .png")
-    if not panels.densities(result):
+    if not parts.densities(result):
         raise InputError(f"a movie needs every frame or output.marginals, but {result.why_not_stored}; plot it to .png")
-    frames = paths.even_frames(result.frames_done, MOST_FRAMES)
+    frames = frames_to_play(result, MOST_FRAMES)
     speed = int(np.clip(len(frames) // 5, 2, 20))
     is_gif = path.suffix.lower() == ".gif"
     with mpl.rc_context({} if is_gif else {"animation.ffmpeg_path": _ffmpeg()}):
@@ -88,11 +90,15 @@ class _Scene:
             first = shown.read_frame(0)
             if len(view) == 1:
                 panels.draw_line_viewport(panel, shown, frames)
-                self._artists += panel.plot(shown[shown.axes[0]], panels.marginal(shown, first, view), color=BLUE)
+                curve = panels.marginal(shown, first, view)
+                self._artists += panel.plot(shown[shown.axes[0]], curve, color=BLUE, label="density")
+                self._cloud += paths.draw_cloud(panel, shown, 0, view)
+                legend_below(panel)
             else:
                 self._artists.append(panels.draw_map(panel, shown, first, view))
         if maps := [each for each, (_, view) in zip(self._artists, self._views, strict=True) if len(view) > 1]:
-            self.figure.colorbar(maps[-1], ax=maps[-1].axes, label="density / its peak", shrink=0.7)
+            self.figure.colorbar(maps[-1], ax=maps[-1].axes, label=panels.share_label(result), shrink=0.7)
+        finish(self.figure)
 
     def show(self, frame: int) -> None:
         for artist in self._cloud:
@@ -100,11 +106,15 @@ class _Scene:
         self._cloud = []
         for panel, artist, (shown, view) in zip(self._panels, self._artists, self._views, strict=True):
             values = panels.marginal(shown, shown.read_frame(frame), view)
+            factor = 1.0
             if len(view) == 1:
-                artist.set_ydata(values)
+                factor = scales.magnification(shown, frame, values, panel.get_ylim()[1])
+                artist.set_ydata(factor * values)
             else:
-                artist.set_array(panels.patch_values(shown, panels.over_peak(values), view))
-            self._cloud += paths.draw_cloud(panel, shown, frame, view)
-        self._panels[0].set_title(f"$t$ = {self._time[frame]:.4g}")
+                artist.set_array(panels.patch_values(shown, scales.over_height(shown, values), view))
+            self._cloud += paths.draw_cloud(panel, shown, frame, view, factor)
+            time = f"t = {self._time[frame]:.4g}" if panel is self._panels[0] else ""
+            panel.set_title(", ".join(filter(None, [panels.state_name(shown), time])) + scales.magnified(factor))
+            find_fonts(panel.title)
         for cursor in self._cursors:
             cursor.set_xdata([self._time[frame]] * 2)

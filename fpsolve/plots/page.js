@@ -16,14 +16,18 @@ async function prepare(figure, number) {
   const canvas = figure.querySelector("canvas");
   if (!canvas) return { figure };
   [canvas.width, canvas.height] = data.views[number].size;
-  return { figure, canvas, places: await unpack(data.views[number].places, Int32Array) };
+  const { places, light } = data.views[number];
+  return { figure, canvas, places: await unpack(places, Int32Array), light: light && (await unpack(light, Uint8Array)) };
 }
 
-// Each pixel has the place of its shade, counted from 1, or 0 outside the domain.
-function paint({ canvas, places }, shades) {
+// Each pixel has the place of its shade, counted from 1, or 0 outside the domain. On a surface the light dims it.
+function paint({ canvas, places, light }, shades) {
   const image = new ImageData(canvas.width, canvas.height);
   const pixels = new Uint32Array(image.data.buffer);
   for (let i = 0; i < pixels.length; i++) if (places[i]) pixels[i] = palette[shades[places[i] - 1]];
+  for (let i = 0; light && i < pixels.length; i++) {
+    for (let channel = 0; places[i] && channel < 3; channel++) image.data[4 * i + channel] *= light[places[i] - 1] / 255;
+  }
   canvas.getContext("2d").putImageData(image, 0, 0);
 }
 
@@ -38,6 +42,8 @@ async function show() {
   views.forEach((view, number) => {
     if (view.canvas) paint(view, shades[number]);
     view.figure.querySelector(".peak").textContent = pictures[number].peak;
+    view.figure.querySelector(".magnified span").textContent = pictures[number].factor;
+    view.figure.querySelector(".magnified").hidden = pictures[number].factor === "1";
     for (const path of view.figure.querySelectorAll("path")) {
       path.setAttribute("d", pictures[number].paths[path.classList[0]] ?? "");
     }
@@ -85,5 +91,20 @@ if (last > 0) {
     moveTo(chosen() + step);
   });
 }
+
+// A browser may keep the clipboard from a page. The case is then left selected, for the reader to copy.
+const copy = document.getElementById("copy");
+copy.addEventListener("click", async () => {
+  const text = document.querySelector("#case pre");
+  try {
+    await navigator.clipboard.writeText(text.textContent);
+    copy.textContent = "Copied";
+  } catch {
+    getSelection().selectAllChildren(text);
+    copy.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+  }
+  setTimeout(() => (copy.textContent = "Copy"), 2000);
+});
+
 await show();
 document.body.classList.add("ready");

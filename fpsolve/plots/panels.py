@@ -1,36 +1,39 @@
 """The pieces that figures and movies are made of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
-from matplotlib.colors import Colormap
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.colors import Colormap, Normalize
+from matplotlib.figure import Figure
 
+from fpsolve.plots import parts, scales
+from fpsolve.plots.choices import is_surface
+from fpsolve.plots.lettering import legend_below, short, wrapped
 from fpsolve.plots.paths import draw_cloud
 from fpsolve.plots.pictures import picture
-from fpsolve.plots.style import DENSITY_COLOURS, WALL_COLOUR, with_dark_walls
+from fpsolve.plots.style import DENSITY_COLOURS, FAINT_COLOURS, SURFACE_COLOURS, WALL_COLOUR
 from fpsolve.results.formatting import printable
-from fpsolve.results.marginals import marginal_of
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
 
-_MOST_MARGINALS = 9
+Titled = tuple[str, Array]  # a density
+_LETTERS_PER_INCH, _TITLE_LINES = 11, 4
 
 
 def new_figure(result: Result, width: float, height: float) -> Figure:
-    figure = Figure(figsize=(width, height), layout="constrained")
-    if title := printable(result.attrs["title"]):
-        figure.suptitle(title[:150], parse_math=False, fontsize=min(11, 1250 / len(title[:150])))
+    lines = wrapped(result.attrs["title"][:2000], _LETTERS_PER_INCH * width)
+    if len(lines) > _TITLE_LINES:
+        lines[_TITLE_LINES - 1 :] = [lines[_TITLE_LINES - 1] + "…"]
+    figure = Figure(figsize=(width, height + 0.2 * (len(lines) - 1)), layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.08, h_pad=0.05)  # type: ignore[call-arg, union-attr]
+    if any(lines):
+        figure.suptitle("\n".join(lines), parse_math=False, fontsize=11)
     return figure
-
-
-def plain(text: str) -> str:
-    """A user's name, with nothing in it that Matplotlib would take for mathematics."""
-    return printable(text).replace("$", r"\$")
 
 
 def placeholder(result: Result) -> Figure:
@@ -50,22 +53,28 @@ def views(result: Result) -> list[tuple[int, ...]]:
     return [(axis, axis + 1) if axis + 1 < ndim else (0, axis) for axis in range(0, ndim, 2)]
 
 
-def densities(result: Result) -> list[Result]:
-    """What can be shown at every frame: the result itself; or if it lacks frames, its first few marginals."""
-    if result.stores_frames and (result.frames_done or "equilibrium" in result):
-        return [result]
-    marginals = [marginal_of(result, name) for name in list(result.marginals)[:_MOST_MARGINALS]]
-    return [each for each in marginals if each.frames_done or "equilibrium" in each]
-
-
 def all_views(result: Result) -> list[tuple[Result, tuple[int, ...]]]:
-    """Each view of each of those."""
-    return [(each, view) for each in densities(result) for view in views(each)]
+    """Each view of each density that can be shown at every frame."""
+    return [(each, view) for each in parts.densities(result) for view in views(each)]
 
 
 def density_label(result: Result) -> str:
     """Of what a view shows."""
     return "marginal density" if result.volume.ndim > 2 or result.attrs["kind"] == "marginal" else "density"
+
+
+def share_label(result: Result) -> str:
+    """Of a map that has a scale of its own."""
+    return f"{density_label(result)} / its peak" + " inside" * scales.may_be_singular(result)
+
+
+def state_name(result: Result) -> str:
+    """Empty unless it is one state of several."""
+    return short(result.attrs.get("state_shown", ""))
+
+
+def density_colours(result: Result) -> Colormap:
+    return SURFACE_COLOURS if is_surface(result) else DENSITY_COLOURS
 
 
 def marginal(result: Result, density: Array, view: Sequence[int]) -> Array:
@@ -84,23 +93,34 @@ def marginal(result: Result, density: Array, view: Sequence[int]) -> Array:
     return np.where(volumes > 0, masses / widths, np.nan)
 
 
-def peak(values: Array) -> float:
-    """Of the finite values, since a damaged frame must still be shown beside the check that it fails."""
-    return float(np.max(values, initial=0, where=np.isfinite(values)))
-
-
-def over_peak(values: Array) -> Array:
-    return values / (peak(values) or 1)
-
-
-def titled_frames(result: Result, frames: Sequence[int]) -> list[tuple[str, Array]]:
+def titled_frames(result: Result, frames: Sequence[int]) -> list[Titled]:
     return [(f"$t$ = {result.time[frame]:.3g}", result.read_frame(frame)) for frame in frames]
+
+
+def titled_limit(result: Result) -> list[Titled]:
+    return [("steady state", result.equilibrium)] if "equilibrium" in result else []
 
 
 def draw_map(panel: Axes, result: Result, density: Array, view: Sequence[int], *, faint: bool = False) -> QuadMesh:
     """A two-dimensional marginal as a share of its peak; `faint` as a ground for lines and arrows."""
-    colours, top = (with_dark_walls("Blues"), 1.6) if faint else (DENSITY_COLOURS, 1)
-    return draw_values(panel, result, over_peak(marginal(result, density, view)), view, colours, 0, top)
+    image = draw_density(panel, result, marginal(result, density, view), view)
+    if faint:
+        image.set_cmap(FAINT_COLOURS)
+    return image
+
+
+def draw_density(
+    panel: Axes, result: Result, values: Array, view: Sequence[int], scale: Normalize | None = None
+) -> QuadMesh:
+    """A marginal on this `scale`, or else as a share of its peak."""
+    shown = values if scale else scales.over_height(result, values)
+    image = draw_values(panel, result, shown, view, density_colours(result), 0, 1)
+    image.set_norm(scale or scales.own_scale(result))
+    return image
+
+
+def add_colour_bar(panel: Axes, image: QuadMesh, label: str = "") -> None:
+    panel.figure.colorbar(image, ax=panel, label=label, shrink=0.8, panchor=False)
 
 
 def draw_values(
@@ -123,43 +143,16 @@ def patch_values(result: Result, values: Array, view: Sequence[int]) -> Array:
     return picture(result.sampled_domain, tuple(view)).values(values)
 
 
-def draw_tiles(
-    figure: SubFigure, result: Result, shown: list[tuple[str, Array]], rows: int, frames: Sequence[int] = ()
-) -> None:
-    """Every view of each labelled density. The first are these `frames`, and show their particles.
-
-    An open system in a plane has one scale for all, so that its filling shows, unless one would dwarf the last.
-    """
-    peaks = [peak(marginal(result, density, range(result.volume.ndim))) for _, density in shown]
-    shares_scale = result.is_open_system and len(result.axes) == 2 and max(peaks) < 10 * peaks[-1]
-    tiles = [(view, *frame) for view in views(result) for frame in shown]
-    columns = -(-len(tiles) // rows)
-    grid = figure.subplots(rows, columns, squeeze=False).ravel()
-    for place, (panel, (view, label, density)) in enumerate(zip(grid, tiles, strict=False)):
-        if shares_scale:
-            image = draw_values(panel, result, marginal(result, density, view), view, DENSITY_COLOURS, 0, max(peaks))
-        else:
-            image = draw_map(panel, result, density, view)
-        if place % len(shown) < len(frames):
-            draw_cloud(panel, result, frames[place % len(shown)], view)
-        if len(result.axes) == 2 or place < columns:
-            panel.set_title(label)
-        if len(shown) > 1 and place % columns:
-            panel.set_ylabel("")
-            panel.tick_params(labelleft=False)
-    for spare in grid[len(tiles) :]:
-        spare.set_visible(False)
-    scale = density_label(result) + ("" if shares_scale else " / its peak")
-    figure.colorbar(image, ax=list(grid), label=scale, shrink=0.7, aspect=12 * rows, pad=0.02)
-
-
 def draw_line_background(panel: Axes, result: Result) -> Array:
     """What stays the same behind one-dimensional densities: the walls, and where they are going, which is returned."""
     line = result.sampled_domain.lattice.lines[0]
     if (walls := result.volume == 0).any():
-        panel.stairs(walls, line.edges, fill=True, color=WALL_COLOUR, transform=panel.get_xaxis_transform())
+        panel.stairs(
+            walls, line.edges, fill=True, color=WALL_COLOUR, label="wall", transform=panel.get_xaxis_transform()
+        )
     what = "marginal density" if result.attrs["kind"] == "marginal" else "density $P$"
     panel.set(xlabel=line.name, ylabel=what, xlim=line.edges[[0, -1]])
+    panel.set_title(state_name(result))
     name, label = ("ends/target", "target") if "ends/target" in result else ("equilibrium", "steady state")
     if name not in result:
         return marginal(result, result.read_frame(-1), [0])
@@ -171,55 +164,42 @@ def draw_line_background(panel: Axes, result: Result) -> Array:
 def draw_line_viewport(panel: Axes, result: Result, frames: Array) -> None:
     """The background, tall enough to show each of these frames in turn."""
     goal = draw_line_background(panel, result)
-    _fit_height(panel, [peak(marginal(result, result.read_frame(frame), [0])) for frame in frames], goal)
+    _fit_height(panel, result, frames, (marginal(result, result.read_frame(frame), [0]) for frame in frames), goal)
 
 
-def _fit_height(panel: Axes, peaks: list[float], goal: Array) -> None:
-    later = max([*peaks[1:], peak(goal)]) or peaks[0] or 1  # a point start would dwarf everything after it
-    panel.set_ylim(0, 1.05 * min(max([later, *peaks]), 4 * later))
+def _fit_height(panel: Axes, result: Result, frames: Any, curves: Iterable[Array], goal: Array) -> None:
+    heights = [scales.height(result, curve) for curve in chain(curves, [goal])]
+    panel.set_ylim(0, 1.05 * scales.top_of(result, frames, heights, 4))
 
 
-def _last_or_steady(result: Result) -> tuple[str, Array]:
-    return titled_frames(result, [-1])[0] if result.stored_frames else ("steady state", result.equilibrium)
-
-
-def draw_last_frame(result: Result, view: Sequence[int], panel: Axes) -> None:
-    shown = titled_frames(result, [-1])
+def draw_frame(result: Result, frames: Sequence[int], view: Sequence[int], panel: Axes) -> None:
+    """One frame; or with none, the steady state."""
     if len(view) == 1:
-        draw_curves(panel, result, shown)
+        draw_curves(result, frames, panel)
         return
-    image = draw_map(panel, result, shown[0][1], view)
-    draw_cloud(panel, result, result.frames_done - 1, view)
-    panel.figure.colorbar(image, ax=panel, label=f"{density_label(result)} / its peak", shrink=0.8)
-    panel.set_title(f"last frame, {shown[0][0]}")
+    ((title, density),) = titled_frames(result, frames) or titled_limit(result)
+    values = marginal(result, density, view)
+    image = draw_density(panel, result, values, view, scales.shared_scale(result, (), [scales.height(result, values)]))
+    add_colour_bar(panel, image, density_label(result))
+    for frame in frames:
+        draw_cloud(panel, result, frame, view)
+    panel.set_title(f"{state_name(result)}, {title.replace('$', '')}" if state_name(result) else title)
+    legend_below(panel)
 
 
-def draw_states(result: Result, panel: Axes) -> None:
-    """Along the first axis: each one's density in the last frame, or else in the steady state."""
-    title, density = _last_or_steady(result)
-    for name, own in zip(result.states, density, strict=True):
-        panel.plot(result[result.axes[0]], marginal(result, own, [0]), label=f" {plain(name)}")
-    panel.set(xlabel=result.axes[0], ylabel="density of each state", title=title, ylim=(0, None))
-    legend_below(panel, ncols=3)
-
-
-def draw_state(result: Result, state: int, panel: Axes) -> None:
-    """The same as a map."""
-    title, density = _last_or_steady(result)
-    panel.figure.colorbar(draw_map(panel, result, density[state], views(result)[0]), ax=panel, shrink=0.8)
-    panel.set_title(f"{plain(result.states[state])}, {title}")
-
-
-def draw_curves(panel: Axes, result: Result, shown: list[tuple[str, Array]]) -> None:
-    goal = draw_line_background(panel, result)
+def draw_curves(result: Result, frames: Sequence[int], panel: Axes) -> None:
+    """These frames on a line. One that has drained out of sight is magnified."""
+    goal, shown = draw_line_background(panel, result), titled_frames(result, frames)
     curves = [marginal(result, density, [0]) for _, density in shown]
-    dots = "o" if np.count_nonzero(result.volume) < 30 else ""  # a cell by itself makes no line
+    _fit_height(panel, result, frames, curves, goal)
+    style: Any = {"linewidth": 1.4, "markersize": 3}
+    style["marker"] = "o" if np.count_nonzero(result.volume) < 30 else ""  # a cell by itself makes no line
     colours = mpl.colormaps["viridis"](np.linspace(0, 0.85, len(shown)))
-    for (label, _), curve, colour in zip(shown, curves, colours, strict=True):
-        panel.plot(result[result.axes[0]], curve, color=colour, linewidth=1.4, marker=dots, markersize=3, label=label)
-    _fit_height(panel, [peak(curve) for curve in curves], goal)
-    legend_below(panel, ncols=3, columnspacing=1)
-
-
-def legend_below(panel: Axes, **layout: Any) -> None:
-    panel.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4, **layout)
+    for frame, (label, _), curve, colour in zip(frames, shown, curves, colours, strict=True):
+        factor = scales.magnification(result, frame, curve, panel.get_ylim()[1], below=0.03)
+        panel.plot(
+            result[result.axes[0]], factor * curve, color=colour, label=label + scales.magnified(factor), **style
+        )
+        for histogram in draw_cloud(panel, result, frame, [0], factor):
+            histogram.set_label(histogram.get_label() if frame == frames[-1] else "")
+    legend_below(panel)

@@ -1,9 +1,10 @@
 """A field as a picture in a plane. This is the one place where figures tell a grid from a mesh.
 
-A grid shows a marginal over two axes. A mesh shows flat triangles as they are, a surface from two sides, and a solid
-in two slices.
+A grid shows a marginal over two axes. A mesh shows flat triangles as they are, a surface lit and from two sides,
+and a solid in two slices.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, cast
 
@@ -15,16 +16,20 @@ from matplotlib.colors import Colormap, Normalize
 from fpsolve.generators.domain import Domain
 from fpsolve.mesh.coordinates import AZIMUTH, POLAR, RADIUS
 from fpsolve.mesh.simplicial import Mesh
-from fpsolve.plots.style import RED, WALL_COLOUR
+from fpsolve.plots.choices import chosen
+from fpsolve.plots.style import WALL_COLOUR
 from fpsolve.runtime.arrays import Array
 
 _ARROWS = 18  # along a side
 _FAINTEST = 0.03  # of the greatest weight, below which no arrow is drawn
-_TILT, _TURN = np.radians([20, 30])  # of the camera
+_LAMP = np.array([-0.4, 0.5, 0.77])  # to the right, up and towards the camera
+_AMBIENT = 0.45  # the light on a face that the lamp only grazes
 
 
 def picture(domain: Domain, view: tuple[int, ...]) -> "GridPicture | MeshPicture":
-    return _mesh_picture(domain.space, view) if isinstance(domain.space, Mesh) else GridPicture(domain, view)
+    if isinstance(domain.space, Mesh):
+        return _mesh_picture(domain.space, view, chosen().view)
+    return GridPicture(domain, view)
 
 
 class GridPicture:
@@ -45,6 +50,10 @@ class GridPicture:
     def centres(self) -> list[Array]:
         return self._in_plane(*(line.centres for line in self._lines))
 
+    def trace(self, paths: Sequence[Array]) -> list[Array]:
+        """Where paths (point, axis) are drawn."""
+        return [path[:, self._view] for path in paths]
+
     def values(self, field: Array) -> Array:
         """That of each piece that `draw` draws, in its order."""
         return field.T
@@ -52,9 +61,8 @@ class GridPicture:
     def draw(self, panel: Axes, field: Array, colours: Colormap, low: float, high: float) -> Any:
         (across, up), lattice = self._lines, self._domain.lattice
         if self._angle:
-            labels = [f"{across.name} {name} {up.name}" for name in ("cos", "sin")][
-                :: -1 if self._angle == POLAR else 1
-            ]
+            cosine, sine = (f"{across.name} {name} {up.name}" for name in ("cos", "sin"))
+            labels = (f"x = {sine}", f"z = {cosine}") if self._angle == POLAR else (f"x = {cosine}", f"y = {sine}")
             x, y = self._in_plane(across.edges, up.edges)
             panel.set(xlabel=labels[0], ylabel=labels[1], aspect="equal")
             return panel.pcolormesh(x.T, y.T, field.T, cmap=colours, vmin=low, vmax=high, rasterized=True)
@@ -78,10 +86,22 @@ class GridPicture:
         sides = [2 * self._lines[0].edges[-1] if self._angle else line.length for line in self._lines]
         lengths = np.linalg.norm(vectors / sides, axis=-1)
         if (longest := np.nanmax(lengths, initial=0)) > 0:
-            picks, spacing = even_picks(shown, _ARROWS)
-            x, y = (each[np.ix_(*picks)].T for each in self.centres)
+            places = np.stack(self.centres, axis=-1)
+            if self._angle:  # whose cells crowd towards the centre
+                places, vectors = places[shown], vectors[shown]
+                spacing = max(np.ptp(places, axis=0).max() / sides[0], 0.3) / _ARROWS
+                picks: Any = _last_in_each_box(places, spacing * sides[0])
+            else:
+                rows, spacing = even_picks(shown, _ARROWS)
+                picks = np.ix_(*rows)
             style: Any = {"scale": longest / spacing / 1.2, "pivot": "middle", "width": 0.005}
-            panel.quiver(x, y, *vectors[np.ix_(*picks)].T, angles="xy", scale_units="xy", **style)
+            panel.quiver(*places[picks].T, *vectors[picks].T, angles="xy", scale_units="xy", **style)
+
+
+def _last_in_each_box(places: Array, spacing: float) -> Array:
+    """The numbers of some points (point, 2): one in each square of this side."""
+    boxes = ((places - places.min(axis=0)) / spacing).astype(int) @ [1, 4 * _ARROWS]
+    return len(boxes) - 1 - np.unique(boxes[::-1], return_index=True)[1]
 
 
 def even_picks(visible: Array, count: int) -> tuple[list[Array], float]:
@@ -99,10 +119,10 @@ class MeshPicture:
     `view` is the two axes of the plane. For a surface, (0, 1) is its front and (0, 2) its back.
     """
 
-    def __init__(self, mesh: Mesh, view: tuple[int, ...]) -> None:
-        self._mesh, self.caption = mesh, ""
+    def __init__(self, mesh: Mesh, view: tuple[int, ...], angles: tuple[float, float] | None) -> None:
+        self._mesh, self.caption, self.light = mesh, "", np.ones(1)
         if mesh.is_surface:
-            self.frame, self.labels = _camera(mesh, view == (0, 1)), ["", ""]
+            self.frame, self.labels = _camera(mesh, angles, view == (0, 1)), ["", ""]
         else:
             self.frame, self.labels = np.eye(mesh.ndim)[list(view)], [mesh.names[axis] for axis in view]
         self.places = mesh.points @ self.frame[:2].T
@@ -112,6 +132,7 @@ class MeshPicture:
         self.corners, self.weights = mesh.simplices, np.full((len(mesh.simplices), 3), 1 / 3)
         if mesh.is_surface:
             self.corners = self.corners[np.argsort((mesh.points @ self.frame[-1])[self.corners].mean(axis=1))]
+            self.light = _light(mesh.points[self.corners] @ self.frame.T)
         self.polygons = self.places[self.corners]
 
     def _slice(self, axis: int) -> None:
@@ -136,8 +157,9 @@ class MeshPicture:
         return np.einsum("pc,pc...->p...", self.weights, field[self.corners])
 
     def draw(self, panel: Axes, field: Array, colours: Colormap, low: float, high: float) -> Any:
-        style: Any = {"edgecolors": "face", "linewidths": 0.15, "rasterized": True}
-        image = PolyCollection(cast(Any, self.polygons), cmap=colours, norm=Normalize(low, high), **style)
+        style: Any = {"edgecolors": "face", "linewidths": 0.15, "antialiased": False, "rasterized": True}
+        image = _LitPolygons(cast(Any, self.polygons), cmap=colours, norm=Normalize(low, high), **style)
+        image.light = self.light
         image.set_array(self.values(field))
         panel.add_collection(image)
         (left, bottom), (right, top) = self.places.min(axis=0), self.places.max(axis=0)
@@ -146,6 +168,9 @@ class MeshPicture:
             panel.set_aspect("equal")
         if self._mesh.is_surface:
             panel.set_axis_off()
+            margin = 0.16 * max(right - left, top - bottom)
+            panel.set(xlim=(left - margin, right), ylim=(bottom - margin / 2, top))
+            self._draw_compass(panel)
         elif self._mesh.ndim == 2:
             outline = list(self.places[self._mesh.boundary_facets])
             panel.add_collection(LineCollection(outline, colors="0.5", linewidths=0.4))
@@ -154,28 +179,66 @@ class MeshPicture:
             panel.text(0.03, 0.03, self.caption, transform=panel.transAxes, fontsize=7, bbox=ground)
         return image
 
-    def arrows(self, panel: Axes, field: Array, weight: Array, *, to_scale: bool = False) -> None:
+    def _draw_compass(self, panel: Axes) -> None:
+        """The directions of the axes, in the lower left corner."""
+        line = {"arrowstyle": "-", "color": "0.35", "linewidth": 0.6, "shrinkA": 0, "shrinkB": 0}
+        style: Any = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "center", "va": "center"}
+        for name, direction in zip(self._mesh.names, self.frame[:2].T, strict=True):
+            if np.linalg.norm(direction) > 0.3:
+                label = panel.annotate(name, (0.09, 0.09), 15 * direction, size=7, arrowprops=line, **style)
+                label.set(color="0.35", in_layout=False)
+
+    def trace(self, paths: Sequence[Array]) -> list[Array]:
+        """Where paths (point, axis) are drawn, with NaN where a surface hides them."""
+        traced = [path @ self.frame[:2].T for path in paths]
+        if self._mesh.is_surface:
+            from scipy.spatial import KDTree
+
+            tree = KDTree(self.polygons.mean(axis=1))
+            depths = self._mesh.points[self.corners].mean(axis=1) @ self.frame[2]
+            for path, places in zip(paths, traced, strict=True):
+                nearest = depths[tree.query(places, range(1, min(8, len(depths)) + 1))[1]].max(axis=1)
+                places[nearest > path @ self.frame[2] + 3 * self._mesh.cell_size] = np.nan
+        return traced
+
+    def arrows(self, panel: Axes, field: Array, weight: Array) -> None:
         """A few arrows of a field (vertex, axis), where `weight` is not negligible and nothing is in front."""
         middles, weights = self.polygons.mean(axis=1), np.nan_to_num(self.values(weight))
         vectors = self.values(field) @ self.frame[:2].T
         spacing = np.ptp(self.places, axis=0).max() / _ARROWS
-        boxes = ((middles - middles.min(axis=0)) / spacing).astype(int) @ [1, 4 * _ARROWS]
-        picks = len(boxes) - 1 - np.unique(boxes[::-1], return_index=True)[1]
+        picks = _last_in_each_box(middles, spacing)
         picks = picks[weights[picks] > _FAINTEST * weights.max()]
         if len(picks) and (longest := np.linalg.norm(vectors[picks], axis=1).max()):
             style: Any = {"scale": longest / spacing / 1.2, "width": 0.015}
-            if to_scale:
-                style = {"scale": 1, "color": RED, "width": 0.01}
             panel.quiver(*middles[picks].T, *vectors[picks].T, units="inches", angles="xy", scale_units="xy", **style)
 
 
 _mesh_picture = lru_cache(maxsize=2)(MeshPicture)  # since each frame of a movie needs it
 
 
-def _camera(mesh: Mesh, is_front: bool) -> Array:
-    """Right, up, and towards the camera. A surface that is thin along z is seen from above; others from the side."""
-    tilt = np.pi / 2 - _TILT if mesh.lengths[2] < 0.4 * mesh.lengths.max() else _TILT
-    side = 1 if is_front else -1
-    towards = side * np.array([np.cos(tilt) * np.sin(_TURN), -np.cos(tilt) * np.cos(_TURN), np.sin(tilt)])
-    right = side * np.array([np.cos(_TURN), np.sin(_TURN), 0])
+class _LitPolygons(PolyCollection):
+    """Each colour is dimmed by its polygon's `light`, also after a movie has changed the values."""
+
+    light: Array
+
+    def update_scalarmappable(self) -> None:
+        super().update_scalarmappable()
+        if self.get_array() is not None:
+            cast(Array, self.get_facecolor())[:, :3] *= self.light[:, None]
+
+
+def _light(triangles: Array) -> Array:
+    """Lambert's law on the side that faces the camera, for corners (triangle, corner, axis) in its frame."""
+    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    normals /= np.copysign(np.linalg.norm(normals, axis=1), normals[:, 2])[:, None]
+    return _AMBIENT + (1 - _AMBIENT) * (normals @ _LAMP).clip(0, 1)
+
+
+def _camera(mesh: Mesh, angles: tuple[float, float] | None, is_front: bool) -> Array:
+    """Right, up, and towards the camera, with z upright. A surface that is thin along z is seen from higher up."""
+    is_thin = mesh.lengths[2] < 0.4 * mesh.lengths.max()
+    elevation, azimuth = np.radians(angles or (40 if is_thin else 20, -60))
+    side, level = 1 if is_front else -1, np.array([np.cos(azimuth), np.sin(azimuth)])
+    towards = side * np.append(np.cos(elevation) * level, np.sin(elevation))
+    right = side * np.array([-level[1], level[0], 0])
     return np.array([right, np.cross(towards, right), towards])

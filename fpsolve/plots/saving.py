@@ -10,6 +10,7 @@ from fpsolve.diagnostics.report import Report
 from fpsolve.io.files.outputs import SIGNATURE
 from fpsolve.io.files.writing import replacing
 from fpsolve.plots.drawings import Drawings
+from fpsolve.plots.lettering import find_fonts, finish
 from fpsolve.plots.style import STYLE
 from fpsolve.results.result import Result
 
@@ -20,7 +21,7 @@ FIGURES, MOVIES, PAGES = (".png", ".pdf", ".svg"), (".gif", ".mp4"), (".html",)
 def render(result: Result, drawings: Drawings, report: Report | None, path: Path | None) -> Figure | None:
     """Only a figure is returned, and only a page needs the `report`."""
     if path is None:
-        return drawings.figure()
+        return _finished(drawings.figure())
     if path.suffix.lower() in PAGES:
         from fpsolve.plots.page import write_page
 
@@ -29,15 +30,27 @@ def render(result: Result, drawings: Drawings, report: Report | None, path: Path
         return None
     with replacing(path) as scratch:
         if path.suffix.lower() in FIGURES:
-            save_figure(figure := drawings.figure(), scratch)
+            save_figure(figure := _finished(drawings.figure()), scratch)
             return figure
         from fpsolve.plots.movie import write_movie
 
-        write_movie(result, drawings.time_series[: drawings.leading], scratch)
+        write_movie(result, list(drawings.time_series.values())[: drawings.leading], scratch)
     return None
+
+
+def _finished(figure: Figure) -> Figure:
+    finish(figure)
+    for title in figure.texts:  # whose letters may be wider than those that it was wrapped for
+        if (excess := title.get_window_extent().width / (0.98 * figure.bbox.width)) > 1:
+            title.set_fontsize(0.95 * title.get_fontproperties().get_size() / excess)
+    if (engine := figure.get_layout_engine()) and any(panel.get_aspect() == 1 for panel in figure.axes):
+        engine.execute(figure)  # square tiles change their ticks as they shrink, so one layout can cut labels off
+    return figure
 
 
 def save_figure(drawn: Figure, path: Path) -> None:
     suffix, content = path.suffix.lower(), io.BytesIO()  # in memory first, since each backend fails in its own way
-    drawn.savefig(content, format=suffix[1:], metadata=SIGNATURE if suffix == ".png" else None)
+    find_fonts(drawn)
+    # The tight box grows round any label that the layout has found no room for.
+    drawn.savefig(content, format=suffix[1:], metadata=SIGNATURE if suffix == ".png" else None, bbox_inches="tight")
     path.write_bytes(content.getbuffer())

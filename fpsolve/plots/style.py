@@ -3,7 +3,8 @@
 from typing import Any
 
 import matplotlib as mpl
-from matplotlib.colors import Colormap
+import numpy as np
+from matplotlib.colors import Colormap, ListedColormap
 
 STYLE: Any = {
     "font.size": 9,
@@ -20,6 +21,8 @@ STYLE: Any = {
 BLUE, SKY, GREEN, ORANGE, RED, PINK = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
 WALL_COLOUR = "0.8"
 DENSITY_COLOURS = mpl.colormaps["magma"].with_extremes(bad=WALL_COLOUR)
+SURFACE_COLOURS = mpl.colormaps["YlOrRd"].with_extremes(bad=WALL_COLOUR)  # pale at 0, since black shows no shading
+FAINT_COLOURS = ListedColormap(mpl.colormaps["Blues"](np.linspace(0, 0.62, 160))).with_extremes(bad="0.6")
 
 
 def with_dark_walls(name: str) -> Colormap:

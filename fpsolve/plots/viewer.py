@@ -14,8 +14,9 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.patches import StepPatch
 
-from fpsolve.plots import cards, panels, paths
-from fpsolve.plots.style import DENSITY_COLOURS
+from fpsolve.plots import cards, panels, paths, scales
+from fpsolve.plots.lettering import legend_below
+from fpsolve.plots.style import BLUE
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
 
@@ -37,13 +38,10 @@ class View:
         self.size = [round(side) for side in panel.bbox.size]
 
     def _set_line(self, frames: Array) -> str:
+        panels.draw_line_viewport(self._panel, self.result, frames)
         if len(frames):
-            panels.draw_line_viewport(self._panel, self.result, frames)
-        else:
-            panels.draw_line_background(self._panel, self.result)
-            self._panel.set_ylim(0, None)
-        if self._panel.get_legend_handles_labels()[0]:
-            panels.legend_below(self._panel)
+            self._panel.plot([], [], color=BLUE, label="density")  # the script draws the curve
+        legend_below(self._panel)
         return f"density over {self.result.axes[0]}"
 
     def _set_map(self) -> str:
@@ -51,7 +49,8 @@ class View:
         image = panels.draw_map(panel, result, np.ones(result.volume.shape), self._axes)
         what = panels.density_label(result)
         bar = panel.inset_axes((1.04, 0, 0.04, 1))
-        panel.figure.colorbar(image, cax=bar, label=f"{what} / its peak", ticks=[0, 0.5, 1])
+        panel.figure.colorbar(image, cax=bar, label=panels.share_label(result), ticks=[0, 0.5, 1])
+        panel.set_title(panels.state_name(result))
         image.set_visible(False)
         cards.pixels(panel)
         self._shown, places = np.unique(self._pieces_under_pixels(image), return_inverse=True)
@@ -60,6 +59,7 @@ class View:
         steps = np.diff(places.ravel() + (not is_bare), prepend=0).astype("<i4")  # 0 is no piece
         self.fixed = {"places": _packed(steps), "size": places.shape[::-1]}
         if not panel.axison:
+            self.fixed["light"] = _packed_bytes(255 * image.light[self._shown])  # type: ignore[attr-defined]
             return "density on the surface"
         return f"{what} over {panel.get_xlabel()} and {panel.get_ylabel()}"
 
@@ -79,16 +79,20 @@ class View:
         return np.where(drawn[..., 3] == 255, drawn[..., :3] @ [1, 1 << 8, 1 << 16], -1)
 
     def encode(self, density: Array, frame: int | None) -> dict[str, Any]:
-        """Its peak; the shades of a map; and SVG paths, by their class."""
+        """Its peak; the factor that magnifies a curve; the shades of a map; and SVG paths, by their class."""
         values = panels.marginal(self.result, density, self._axes)
-        peak = panels.peak(values)
-        found: dict[str, Any] = {"peak": f"{peak:.4g}", "paths": {} if frame is None else self._cloud(frame)}
+        factor = 1.0
+        if len(self._axes) == 1 and frame is not None:
+            factor = scales.magnification(self.result, frame, values, self._panel.get_ylim()[1])
+        found: dict[str, Any] = {"peak": f"{scales.peak(values):.4g}", "factor": f"{factor:g}"}
+        found["paths"] = {} if frame is None else self._cloud(frame, factor)
         if len(self._axes) == 1:
-            found["paths"]["curve"] = self._path(self._curve(values))
+            found["paths"]["curve"] = self._path(self._curve(factor * values))
             return found
-        shares = panels.patch_values(self.result, values, self._axes).ravel()[self._shown] / (peak or 1)
-        shades = np.where(np.isnan(shares), _WALL, (shares.clip(0, 1) * (_WALL - 1)).round()).astype(np.uint8)
-        return found | {"shades": _packed(np.diff(shades, prepend=np.uint8(0)))}
+        shares = panels.patch_values(self.result, scales.over_height(self.result, values), self._axes)
+        shares = shares.ravel()[self._shown]
+        shades = np.asarray(scales.own_scale(self.result)(np.nan_to_num(shares).clip(0, 1))) * (_WALL - 1)
+        return found | {"shades": _packed_bytes(np.where(np.isnan(shares), _WALL, shades))}
 
     def _curve(self, values: Array) -> Array:
         """Of cells that share a pixel, the least and the greatest, so that no peak is lost."""
@@ -101,9 +105,9 @@ class View:
         ranges[falls] = ranges[falls, ::-1]
         return np.column_stack([x[starts].repeat(2), ranges.ravel()])
 
-    def _cloud(self, frame: int) -> dict[str, str]:
+    def _cloud(self, frame: int, factor: float) -> dict[str, str]:
         found = dict.fromkeys(("histogram", "trails", "dots"), "")
-        for artist in paths.draw_cloud(self._panel, self.result, frame, self._axes):
+        for artist in paths.draw_cloud(self._panel, self.result, frame, self._axes, factor):
             if isinstance(artist, StepPatch):
                 found["histogram"] = self._path(np.asarray(artist.get_path().vertices))
             elif isinstance(artist, Line2D):
@@ -125,9 +129,14 @@ def _packed(values: Array) -> str:
     return base64.b64encode(zlib.compress(values.tobytes(), 4)).decode()
 
 
-def palette() -> list[int]:
+def _packed_bytes(values: Array) -> str:
+    return _packed(np.diff(values.round().astype(np.uint8), prepend=np.uint8(0)))
+
+
+def palette(result: Result) -> list[int]:
     """RGBA for each byte of a frame."""
-    return DENSITY_COLOURS(np.append(np.linspace(0, 1, _WALL), np.nan), bytes=True).ravel().tolist()
+    colours = panels.density_colours(result)
+    return colours(np.append(np.linspace(0, 1, _WALL), np.nan), bytes=True).ravel().tolist()
 
 
 def encoded_frames(views: list[View], frames: Array, room: float) -> dict[int, list[dict[str, Any]]]:

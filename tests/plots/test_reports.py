@@ -2,23 +2,27 @@
 
 import shutil
 import tomllib
+from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
 import matplotlib as mpl
 import numpy as np
 import pytest
+import tomli_w
 from bs4 import BeautifulSoup
+from fpsolve.cases import shapes
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from pytest import approx
 
 import fpsolve as fp
 from fpsolve.diagnostics.statements import STATEMENTS
+from fpsolve.plots import cards
+from fpsolve.plots.equation import statements
 from fpsolve.plots.page import write_page
 from fpsolve.problems.registry import problem_of
 
-CASES = Path(__file__).parents[2] / "cases"
 LEAK = {"x_low": "absorbing"}
 TITLE = '</title><script>alert(1)</script><b>$5 & "$x^" {{ 7*7 }}</b>'
 
@@ -34,23 +38,28 @@ def box(names, cells, **more):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def watched_page():
+    """A phone's, offline; and whatever it logs or asks for."""
     assert shutil.which("chromium"), "these tests need Chromium: apt-get install chromium"
     with sync_playwright() as driver:
         flags = ["--disable-quic", "--disable-gpu", "--disable-background-networking"]
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page, noticed = browser.new_page(offline=True, viewport={"width": 360, "height": 740}), []
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: noticed.append(str(what)))
+        page.on("request", lambda request: request.url.endswith("/report.html") or noticed.append(request.url))
+        yield page, noticed
 
 
 @pytest.fixture
-def opened(browser):
-    """Opens a result's report offline. It must ask for nothing, log nothing and fit a phone."""
-    page, noticed = browser.new_page(offline=True, viewport={"width": 360, "height": 740}), []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda what: noticed.append(str(what)))
-    page.on("request", lambda request: request.url.endswith("/report.html") or noticed.append(request.url))
+def opened(watched_page, monkeypatch):
+    """Opens a result's report. It must ask for nothing, log nothing and fit the phone."""
+    page, noticed = watched_page
+    noticed.clear()
+    monkeypatch.setattr(cards, "new_panel", partial(cards.new_panel, dpi=60))
 
-    def open_report(result, write=fp.plot):
-        write(result, "report.html")
+    def open_report(result, panels="density", **options):
+        fp.plot(result, "report.html", panels=panels, **options)
         page.goto(Path("report.html").resolve().as_uri())
         page.locator("body.ready").wait_for(timeout=10_000)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -58,23 +67,15 @@ def opened(browser):
         return page
 
     yield open_report
-    page.close()
     assert not noticed
-
-
-def write_without_curves(result, path, **options):
-    """They take longest to draw."""
-    report = fp.check(result)
-    write_page(
-        result, problem_of(result).drawings(result, report)._replace(time_series=[]), report, Path(path), **options
-    )
 
 
 def test_the_slider_follows_the_density(opened):
     well = fp.Equation(potential="(x^2 + y^2)/2", beta=0.5)
     start = fp.Gaussian(mean=(-2, 1), std=0.3)
     result = fp.evolve(box("xy", 48, inside="x < 2 or y < 2"), well, start, end=2, frames=5, title=TITLE)
-    page = opened(result)
+    report = fp.check(result, claims={"<b>slow</b>": "kl >= 2*kl0"})
+    page = opened(result, "kl", report=report)
     canvas, slider = page.locator("canvas"), page.get_by_role("slider")
 
     def shows(time):
@@ -102,62 +103,77 @@ def test_the_slider_follows_the_density(opened):
     assert list(painted(canvas)[-9, 9]) == list(mpl.colormaps["magma"](0.0, bytes=True))
 
     assert page.title() == page.locator("h1").text_content() == TITLE
-    assert tomllib.loads(page.locator("pre").text_content()) == tomllib.loads(result.attrs["case"])
-    for name, verdict in fp.check(result).checks.items():
-        row = " ".join(page.locator(f"#check-{name}").text_content().split())
+    rows = dict(page.locator("li[id]").evaluate_all("rows => rows.map(row => [row.id, row.textContent])"))
+    for name, verdict in report.checks.items():
+        row = " ".join(rows[f"check-{name}"].split())
         assert row.startswith({True: "passed", None: "n/a"}[verdict.passed]) and STATEMENTS[name][1] in row
+    assert "against a floor of 0" in rows["check-positivity"] and "against a ceiling of" in rows["check-mass"]
+
+    opening = page.locator(".opening")
+    assert opening.evaluate("part => part.getBoundingClientRect().top + scrollY") < 400
+    text = " ".join(opening.inner_text().split())
+    assert "∂ₜP = ∇·(P∇φ + β²∇P) φ = (x^2 + y^2)/2 β = 0.5" in text and "in L1 at worst" in text
+    assert "fails kl >= 2*kl0 the claim <b>slow</b>" in text and "held KL(t) ≤ exp(−βt) KL(0)" in text
 
 
-def on_a_line():
-    well, cloud = fp.Equation(potential="x^2/2", beta=1), fp.Particles(count=200, seed=1)
-    return fp.evolve(box("x", 1500), well, fp.Gaussian(mean=[-1], std=0.3), end=0.1, frames=3, particles=cloud)
+def test_particles_and_a_density_that_drains_stay_in_sight(opened):
+    grid, sinks = fp.Grid(x=fp.Axis(0, 1, cells=1200)), {"x_low": "absorbing", "x_high": "absorbing"}
+    options = {"at": [0, 0.3], "boundary": sinks, "particles": fp.Particles(count=200, seed=1)}
+    page = opened(fp.evolve(grid, fp.Equation(diffusion=1), "sin(pi*x)", **options))
+    heights = "paths => paths.map(path => path.getBBox().height / path.ownerSVGElement.viewBox.baseVal.height)"
+    assert min(page.locator(".curve, .histogram").evaluate_all(heights)) > 0.5
+    assert page.locator(".magnified").is_hidden()
+    page.get_by_role("slider").press("End")
+    expect(page.locator(".magnified")).to_contain_text("10 times as high")
+    assert page.locator(".curve").evaluate_all(heights) == approx([10 * np.exp(-0.3 * np.pi**2) / 1.05], rel=0.02)
 
 
-def on_a_mesh():
-    case = tomllib.loads((CASES / "channel.toml").read_text(encoding="utf-8"))
-    return fp.run(case | {"mesh": {"file": str(CASES / "channel.msh")}, "time": {"end": 5, "frames": 3}})
+def test_a_fit_is_copied_with_its_first_values(opened):
+    case = {"parameters": {"c": 0.25}, "grid": {"x": {"range": [-3, 3], "cells": 20}}, "fit": {"parameters": ["c"]}}
+    case |= {"equation": {"potential": "(x - c)^2", "beta": 1}, "time": {"end": 1, "frames": 2}}
+    result = fp.run(case | {"initial": {"density": "exp(-x^2)"}, "target": {"density": "exp(-(x - 1)^2)"}})
+    page = opened(result)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy").click()
+    expect(page.locator("#copy")).to_have_text("Copied")
+    copied = tomllib.loads(page.evaluate("navigator.clipboard.readText()"))
+    assert copied == tomllib.loads(result.attrs["case_before_fit"]) and copied["parameters"]["c"] == 0.25
+    assert "c = 1.1" in page.locator("#equation").inner_text()
 
 
-def in_four_dimensions():
-    return fp.evolve(box("xyzw", 6), fp.Equation(beta=1), fp.Point(1, 0, 1, 0), end=1, frames=2, boundary=LEAK)
+def on_a_surface():
+    return fp.evolve(fp.Mesh(*shapes.sphere(60)), fp.Equation(beta=1), "1 + x", end=1, frames=2)
 
 
-def a_geodesic():
-    return fp.geodesic(box("x", 50), fp.Gaussian(mean=[-1], std=0.3), fp.Gaussian(mean=[1], std=0.5))
+def in_three_dimensions():
+    return fp.evolve(box("xyz", 4), fp.Equation(beta=1), fp.Point(1, 0, 1), end=1, frames=2)
 
 
-@pytest.mark.parametrize("make", [on_a_line, on_a_mesh, in_four_dimensions, a_geodesic])
+def two_states():
+    states, start = {"a": {}, "b": {"drift": [1]}}, fp.Gaussian(mean=[-1], std=0.5)
+    return fp.evolve(box("x", 20), fp.Equation(beta=1), start, end=1, frames=2, states=states)
+
+
+@pytest.mark.parametrize("make", [on_a_surface, in_three_dimensions, two_states])
 def test_every_view_moves(make, opened):
-    page = opened(make(), write_without_curves)
+    page = opened(make())
     views = page.locator(".view .layers")
     drawn = "views => views.map(view => view.querySelector('canvas')?.toDataURL() ?? view.innerHTML)"
     before = views.evaluate_all(drawn)
     page.get_by_role("slider").press("End")
     expect(page.locator("#time")).not_to_have_text("t = 0")
-    assert before and not set(before) & set(views.evaluate_all(drawn))
+    assert len(before) == 2 and not set(before) & set(views.evaluate_all(drawn))
 
 
 def test_an_empty_start_is_not_what_shows_first(opened):
     result = fp.evolve(box("xy", 8), fp.Equation(beta=1, source=2), end=1, frames=3)
-    page = opened(result, write_without_curves)
+    page = opened(result)
     expect(page.locator("#time")).to_have_text("t = 1")
     assert float(page.locator(".peak").inner_text()) == approx(2)
-    tiles = [panel for panel in fp.plot(result).axes if panel.get_title().startswith("$t$")]
-    assert [panel.get_title() for panel in tiles] == ["$t$ = 0.5", "$t$ = 1"]
-    assert [panel.collections[0].get_clim()[1] for panel in tiles] == approx([2, 2])
-
-
-def test_a_current_is_drawn_though_its_peak_is_infinite_and_round_off_is_not():
-    def titles(equation, **options):
-        return [panel.get_title() for panel in fp.plot(fp.steady_state(box("xy", 12), equation, **options)).axes]
-
-    reservoir = {"x_low": {"kind": "reservoir", "density": 1}}
-    assert "steady state and its current" in titles(fp.Equation(potential="y^2", beta=1, killing=1), boundary=reservoir)
-    assert "steady state and its current" not in titles(fp.Equation(beta=1, source=1, killing=2))
 
 
 def test_a_steady_state_has_no_slider(opened):
-    page = opened(fp.steady_state(box("x", 301), fp.Equation(potential="x^2/2", beta=0.5)))
+    page = opened(fp.steady_state(box("x", 301), fp.Equation(potential="x^2/2", beta=0.5)), None)
     assert float(page.locator(".peak").inner_text()) == approx(1 / np.sqrt(2 * np.pi * 0.25), rel=1e-3)
     assert page.locator(".curve").get_attribute("d") and not page.get_by_role("slider").count()
 
@@ -167,17 +183,41 @@ def test_an_unfinished_run_says_so(status, done, opened):
     result = fp.evolve(box("x", 20), fp.Equation(beta=1), fp.Point(0), end=1, frames=4, boundary=LEAK)
     result.datasets["frames_done"], result.attrs["status"] = np.int64(done), status
     result.datasets["density"][done:] = np.nan
-    assert f"It has {done} finished frame" in opened(result).locator(".notice").inner_text()
+    assert f"It has {done} finished frame" in opened(result, None).locator(".notice").inner_text()
 
 
-def test_frames_give_way_to_the_size_and_a_failed_check_comes_first():
-    result = fp.evolve(box("xy", 64), fp.Equation(beta=1), fp.Point(0, 0), end=0.1, frames=300, boundary=LEAK)
+def test_a_failed_check_comes_first(opened):
+    result = fp.evolve(box("x", 20), fp.Equation(beta=1), "1", end=0.1, frames=2, boundary=LEAK)
+    result.datasets["density"][1] *= 2
+    page = opened(result)
+    expect(page.locator("nav .failed")).to_have_text("1 of 3 checks failed")
+    expect(page.locator("#verdicts li").first).to_contain_text("Mass balance")
+    assert page.locator(".checks li").first.get_attribute("id") == "check-mass"
+
+
+def test_frames_give_way_to_the_size():
+    result = fp.evolve(box("xy", 64), fp.Equation(beta=1), fp.Point(0, 0), end=0.1, frames=150, boundary=LEAK)
     result.datasets["density"][:] = np.random.default_rng(0).random(result.density.shape)
-    write_without_curves(result, "report.html", room=5e5)
-    page = BeautifulSoup(Path("report.html").read_text(encoding="utf-8"), "html.parser")
+    drawings = problem_of(result).drawings(result, report := fp.check(result))
+    write_page(result, drawings._replace(time_series={}, findings={}), report, Path("report.html"), room=5e5)
+    page = Path("report.html").read_text(encoding="utf-8")
     assert 4.5e5 < Path("report.html").stat().st_size < 5.5e5
-    assert "of the 300 frames" in page.text and '"times": ["0", ' in str(page) and '"0.1"]' in str(page)
-    assert page.select_one(".checks li")["id"] == "check-mass" and "1 of 3 checks failed" in page.text
+    assert "of the 150 frames" in page and '"times": ["0", ' in page and '"0.1"]' in page
+
+
+@pytest.mark.parametrize(
+    ("equation", "formula"),
+    [
+        ({"drift": ["-x"], "diffusion": 2, "killing": 1, "source": "x"}, "0 = −∇·(bP) + ∇²(DP) − kP + s"),
+        ({"interaction": "r^2", "mobility": "p", "beta": 0}, "0 = ∇·(M(P∇(W∗P)))"),
+        (
+            {"velocities": {"x": "v"}, "potential": "x^2", "friction": 1, "inertia": 2, "temperature": 1},
+            "0 = −v·∇ₓP + ∇ᵥ·((γv + ∇φ)P + γβ²∇ᵥP/m)/m",
+        ),
+    ],
+)
+def test_the_equation_has_the_terms_of_the_case(equation, formula):
+    assert statements(fp.Result({}, {"case": tomli_w.dumps({"equation": equation})}))[0].formula == formula
 
 
 def test_a_notebook_shows_the_summary_as_text():

@@ -5,8 +5,9 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fpsolve.plots import panels
-from fpsolve.plots.drawings import Drawing
+from fpsolve.plots import panels, tiles
+from fpsolve.plots.drawings import Drawings
+from fpsolve.plots.lettering import legend_below
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
 
@@ -18,15 +19,17 @@ def draw(result: Result) -> Figure:
         return figure
     shown, views = _labelled(result), len(panels.views(result))
     rows = views if views > 1 else 1 + (len(shown) > 5)
-    figure = panels.new_figure(result, 1.2 + 2.3 * -(-len(shown) * views // rows), 0.7 + 2.3 * rows)
-    panels.draw_tiles(figure.subfigures(squeeze=False)[0, 0], result, shown, rows)
+    figure = panels.new_figure(result, 1.8 + 2.3 * -(-len(shown) * views // rows), 0.7 + 2.3 * rows)
+    tiles.draw_tiles(figure.subfigures(squeeze=False)[0, 0], result, shown, rows)
     return figure
 
 
-def panels_of(result: Result) -> list[Drawing]:
+def drawings_of(result: Result) -> Drawings:
     if len(result.axes) == 1:
-        return [partial(_draw_curves, result)]
-    return [partial(_draw_map, result, *each) for each in _labelled(result)[::-1]]
+        return Drawings(partial(draw, result), {}, 0, {"barycentre": partial(_draw_curves, result)})
+    *given, barycentre = (partial(_draw_map, result, *each) for each in _labelled(result))
+    findings = {"barycentre": barycentre} | {f"given_{number}": each for number, each in enumerate(given, 1)}
+    return Drawings(partial(draw, result), {}, 0, findings)
 
 
 def _labelled(result: Result) -> list[tuple[str, Array]]:
@@ -39,11 +42,11 @@ def _draw_curves(result: Result, panel: Axes) -> None:
     for label, density in _labelled(result):
         style = {"color": "k", "linewidth": 2} if label == "barycentre" else {"linewidth": 1}
         panel.plot(result[result.axes[0]], density, label=label, **style)
-    panel.set(xlabel=panels.plain(result.axes[0]), ylabel="density", ylim=(0, None), xmargin=0)
-    panels.legend_below(panel, ncols=3, columnspacing=1)
+    panel.set(xlabel=result.axes[0], ylabel="density", ylim=(0, None), xmargin=0)
+    legend_below(panel)
 
 
 def _draw_map(result: Result, title: str, density: Array, panel: Axes) -> None:
     image = panels.draw_map(panel, result, density, panels.views(result)[0])
-    panel.figure.colorbar(image, ax=panel, label="density / its peak", shrink=0.8)
+    panels.add_colour_bar(panel, image, panels.share_label(result))
     panel.set_title(title)

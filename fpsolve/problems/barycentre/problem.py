@@ -1,6 +1,5 @@
 """A barycentre as a problem."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,15 +34,14 @@ class Barycentre(Problem):
         imbalance = abs(float(np.sum(result.barycentre * result.volume)) / mass - 1)
         checks = {
             "mass": Verdict(imbalance <= MASS_TOLERANCE, imbalance, MASS_TOLERANCE),
-            "positivity": Verdict(least >= 0, least, 0.0),
+            "positivity": Verdict.at_least(least, 0.0),
         }
         return Report(checks | {"mean_of_means": _mean_of_means(result), "resolved": _resolved(result)})
 
     def drawings(self, result: Result, report: Report | None) -> "Drawings":
-        from fpsolve.plots.drawings import Drawings
-        from fpsolve.problems.barycentre import figure
+        from fpsolve.problems.barycentre.figure import drawings_of
 
-        return Drawings(partial(figure.draw, result), [], 0, figure.panels_of(result))
+        return drawings_of(result)
 
 
 def _resolved(result: Result) -> Verdict:

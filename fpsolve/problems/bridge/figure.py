@@ -1,16 +1,20 @@
 """The figure of a bridge: a strip of frames, the control, and the cost as it is spent."""
 
+from functools import partial
+
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from fpsolve.plots import curves
+from fpsolve.plots.drawings import Drawings, labelled, panels_of
 from fpsolve.plots.strips import draw_strip, draw_vectors
 from fpsolve.results.formatting import shown
 from fpsolve.results.result import Result
 
 
-def draw(result: Result) -> Figure:
-    return draw_strip(result, draw_control, draw_cost)
+def drawings_of(result: Result) -> Drawings:
+    series = labelled(panels_of(result, cost=draw_cost, moments=curves.draw_moments, error=curves.draw_error))
+    findings = panels_of(result, control=draw_control) if result.frames_done else {}
+    return Drawings(partial(draw_strip, result, [*findings.values(), series["cost"]]), series, 1, findings)
 
 
 def draw_control(result: Result, panel: Axes) -> None:
@@ -18,8 +22,6 @@ def draw_control(result: Result, panel: Axes) -> None:
 
 
 def draw_cost(result: Result, panel: Axes) -> None:
-    cost, error = result.running_cost, result.running_cost_error
-    panel.plot(result.time, cost, **curves.frame_markers(result))
-    panel.fill_between(result.time, cost - error, cost + error, alpha=0.2, linewidth=0)
+    curves.draw_series(panel, result, "running_cost", label="cost so far")
     curves.label_time_series(panel, result, "relative entropy so far")
     panel.set_title(f"cost = {shown(result, 'cost')}")

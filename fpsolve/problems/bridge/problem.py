@@ -1,6 +1,5 @@
 """A bridge as a problem."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 from fpsolve.diagnostics.report import Report
@@ -34,10 +33,6 @@ class Bridge(Problem):
         return Report(check_bridge(result))
 
     def drawings(self, result: Result, report: Report | None) -> "Drawings":
-        from fpsolve.plots import curves
-        from fpsolve.plots.drawings import Drawings
-        from fpsolve.problems.bridge import figure
+        from fpsolve.problems.bridge.figure import drawings_of
 
-        time_series = [partial(each, result) for each in (figure.draw_cost, curves.draw_moments, curves.draw_error)]
-        findings = [partial(figure.draw_control, result)] if result.frames_done else []
-        return Drawings(partial(figure.draw, result), time_series, 1, findings)
+        return drawings_of(result)

@@ -46,8 +46,8 @@ class NonlinearFlow(Problem):
         from fpsolve.plots import curves
         from fpsolve.plots.figure import density_drawings
 
-        time_series = [partial(curves.draw_free_energy, result)] if result.attrs["descends"] else []
+        time_series = {"free_energy": partial(curves.draw_free_energy, result)} if result.attrs["descends"] else {}
         if result.attrs["gibbs"] and result.frames_done > 1:
             report = self.check(result, result.attrs.get("claimed_rate")) if report is None else report
-            time_series.insert(0, partial(curves.draw_kl_decay, result, report))
+            time_series = {"kl": partial(curves.draw_kl_decay, result, report), **time_series}
         return density_drawings(result, report, time_series)

@@ -1,6 +1,5 @@
 """A geodesic as a problem."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 from fpsolve.diagnostics.report import Report
@@ -31,10 +30,6 @@ class Geodesic(Problem):
         return Report(check_geodesic(result))
 
     def drawings(self, result: Result, report: Report | None) -> "Drawings":
-        from fpsolve.plots import curves
-        from fpsolve.plots.drawings import Drawings
-        from fpsolve.problems.geodesic import figure
+        from fpsolve.problems.geodesic.figure import drawings_of
 
-        findings = (figure.draw_velocity, figure.draw_transport_map) if result.frames_done else ()
-        time_series = [partial(curves.draw_moments, result)]
-        return Drawings(partial(figure.draw, result), time_series, 0, [partial(each, result) for each in findings])
+        return drawings_of(result)

@@ -49,7 +49,7 @@ class SteadyState(Problem):
     def drawings(self, result: Result, report: Report | None) -> "Drawings":
         from fpsolve.plots.figure import density_drawings
 
-        return density_drawings(result, report, [])
+        return density_drawings(result, report, {})
 
 
 class Evolution(SteadyState):
@@ -75,16 +75,14 @@ class Evolution(SteadyState):
         from fpsolve.plots import curves
         from fpsolve.plots.figure import density_drawings
 
-        mass, flows = partial(curves.draw_mass, result), partial(curves.draw_flows, result)
-        if result.states:
-            others = [flows] if result.absorbing or result.is_open_system else []
-            return density_drawings(result, report, [partial(curves.draw_populations, result), *others])
+        mass, flows = {"mass": partial(curves.draw_mass, result)}, {"flows": partial(curves.draw_flows, result)}
+        series = {"populations": partial(curves.draw_populations, result)} if result.states else {}
         if result.is_open_system:
-            return density_drawings(result, report, [mass, flows], leading=2)
+            return density_drawings(result, report, {**series, **mass, **flows}, leading=1 if result.states else 2)
         if result.absorbing:
-            return density_drawings(result, report, [flows, mass])
-        if not ("kl" in result and result.has_steady_state and result.frames_done):
-            return density_drawings(result, report, [])
-        if report is None:
-            report = check_linear(result, result.attrs.get("claimed_rate"), in_full=False)
-        return density_drawings(result, report, [partial(curves.draw_kl_decay, result, report)])
+            return density_drawings(result, report, {**series, **flows, **mass})
+        if "kl" in result and result.has_steady_state and result.frames_done:
+            if report is None:
+                report = check_linear(result, result.attrs.get("claimed_rate"), in_full=False)
+            series["kl"] = partial(curves.draw_kl_decay, result, report)
+        return density_drawings(result, report, series)

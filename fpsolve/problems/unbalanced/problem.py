@@ -1,6 +1,5 @@
 """Unbalanced transport as a problem."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,14 +34,9 @@ class Unbalanced(Problem):
         return Report((_check_masses(result) if result.frames_done else {}) | check_path(result))
 
     def drawings(self, result: Result, report: Report | None) -> "Drawings":
-        from fpsolve.plots import curves
-        from fpsolve.plots.drawings import Drawings
-        from fpsolve.problems.geodesic.figure import draw_velocity
-        from fpsolve.problems.unbalanced import figure
+        from fpsolve.problems.unbalanced.figure import drawings_of
 
-        findings = (draw_velocity, figure.draw_growth) if result.frames_done else ()
-        time_series = [partial(figure.draw_mass, result), partial(curves.draw_moments, result)]
-        return Drawings(partial(figure.draw, result), time_series, 1, [partial(each, result) for each in findings])
+        return drawings_of(result)
 
 
 def _check_masses(result: Result) -> dict[str, Verdict]:
@@ -55,5 +49,5 @@ def _check_masses(result: Result) -> dict[str, Verdict]:
     limits = 1e-9 + (result.mass_error + sag * result.cost_error) / max(first, last)
     return {
         "mass": Verdict.at_most(misses / max(first, last), limits, time),
-        "positivity": Verdict(bool(least.min() >= 0), float(least.min()), 0.0),
+        "positivity": Verdict.at_least(least.min(), 0.0),
     }
