@@ -5,6 +5,7 @@ from pathlib import Path
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from fpsolve.diagnostics.report import Report
 from fpsolve.io.files.outputs import SIGNATURE
@@ -30,7 +31,10 @@ def render(result: Result, drawings: Drawings, report: Report | None, path: Path
         return None
     with replacing(path) as scratch:
         if path.suffix.lower() in FIGURES:
-            save_figure(figure := _finished(drawings.figure()), scratch)
+            figure = drawings.figure()
+            figure.set_dpi(mpl.rcParams["savefig.dpi"])  # so that the layout and the file typeset each label once
+            save_figure(_finished(figure), scratch)
+            figure.set_dpi(mpl.rcParams["figure.dpi"])
             return figure
         from fpsolve.plots.movie import write_movie
 
@@ -51,6 +55,11 @@ def _finished(figure: Figure) -> Figure:
 def save_figure(drawn: Figure, path: Path) -> None:
     suffix, content = path.suffix.lower(), io.BytesIO()  # in memory first, since each backend fails in its own way
     find_fonts(drawn)
-    # The tight box grows round any label that the layout has found no room for.
-    drawn.savefig(content, format=suffix[1:], metadata=SIGNATURE if suffix == ".png" else None, bbox_inches="tight")
+    # The box grows round any label that has found no room. bbox_inches="tight" would draw the figure twice.
+    if engine := drawn.get_layout_engine():
+        engine.execute(drawn)
+    box = Bbox.union([drawn.get_tightbbox().padded(0.03), drawn.bbox_inches])
+    drawn.set_layout_engine(None)
+    drawn.savefig(content, format=suffix[1:], metadata=SIGNATURE if suffix == ".png" else None, bbox_inches=box)
+    drawn.set_layout_engine(engine)
     path.write_bytes(content.getbuffer())
