@@ -185,8 +185,7 @@ class MeshPicture:
         style: Any = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "center", "va": "center"}
         for name, direction in zip(self._mesh.names, self.frame[:2].T, strict=True):
             if np.linalg.norm(direction) > 0.3:
-                label = panel.annotate(name, (0.09, 0.09), 15 * direction, size=7, arrowprops=line, **style)
-                label.set(color="0.35", in_layout=False)
+                panel.annotate(name, (0.09, 0.09), 15 * direction, size=7, color="0.35", arrowprops=line, **style)
 
     def trace(self, paths: Sequence[Array]) -> list[Array]:
         """Where paths (point, axis) are drawn, with NaN where a surface hides them."""
