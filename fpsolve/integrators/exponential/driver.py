@@ -65,7 +65,9 @@ class Driver:
         if self._generator.sinks:
             state = np.append(state[:cells], np.zeros(self._generator.sinks))
         mass = l1_norm(state, cells) if self._may_drain else 0.0
-        for span, reached in self.method.advance(state, within_reach(spans, self._longest), on_span):
+        substep = self.method.advance(state, within_reach(spans, self._longest), on_span)
+        del state  # which a lean series has done with before its first frame
+        for span, reached in substep:
             self._failures = 0
             survival = l1_norm(reached, cells) / mass if mass > self._drained else 1.0
             if survival < self._negligible and 4 * span <= spans[0]:  # at this rate it is drained by the frame

@@ -89,7 +89,9 @@ class MethodChoice:
         explicit = self._spans_for_series(spans, seconds)
         self.used_series = explicit is not None
         if explicit is not None:
-            yield from self.series.advance(state, explicit, on_span)
+            substep = self.series.advance(state, explicit, on_span)
+            del state  # as in `Driver.advance`
+            yield from substep
             return
         try:
             yield from self.implicit[0].advance(state, spans)
