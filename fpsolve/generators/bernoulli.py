@@ -1,5 +1,6 @@
 """The Bernoulli function B(x) = x / (eˣ − 1), which weights the two cells of a Scharfetter–Gummel flux."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,8 @@ def _weighted(peclet: Any, ratio: Any, forward: Any, backward: Any) -> tuple[Any
     larger = bernoulli(min(abs(peclet), _MOST_PECLET), ratio)
     there, back = larger * where(peclet >= 0, ratio, 1.0), larger * where(peclet >= 0, 1.0, ratio)
     there, back = min(forward * there, _MOST_RATE), min(backward * back, _MOST_RATE)
-    return where(ratio >= 0, there, 0.0), where(ratio >= 0, back, 0.0)
+    is_closed = math.isnan(peclet)  # XLA would take `ratio >= 0` for true of any exponential
+    return where(is_closed, 0.0, there), where(is_closed, 0.0, back)
 
 
 @kernel
