@@ -58,6 +58,7 @@ def run(
         except FitError:
             print(summary(fp.load(output)), f"Wrote {output}", sep="\n")
             raise
+    _part()
     print(summary(result))
     if not any(earlier.attrs["status"] == "complete" for earlier in found):
         print(f"Wrote {output} in {time.perf_counter() - began:.2f} s")
@@ -81,6 +82,12 @@ def _join(coordinator: str | None, processes: int | None, process_id: int | None
 
     join(launch)
     return launch.process_id
+
+
+def _part() -> None:
+    """Any other processes wait for this one before they end, and give up if its checks or plots take minutes."""
+    if jax := sys.modules.get("jax"):
+        jax.distributed.shutdown()
 
 
 def check(result: Path, json: bool, claims: list[str]) -> int:

@@ -54,8 +54,15 @@ def find_launch(
         host, port = job.first_host, _FIRST_PORT + zlib.crc32(job.name.encode()) % _PORTS
     else:
         raise InputError("this is required: give HOST:PORT, where HOST is the machine of process 0", "--coordinator")
-    visible = environment.get("CUDA_VISIBLE_DEVICES", environment.get("ROCR_VISIBLE_DEVICES", ","))
-    return Launch(host, port, processes, process_id, job.local_id if "," in visible else None)
+    return Launch(host, port, processes, process_id, _own_device(job.local_id, environment))
+
+
+def _own_device(local_id: int | None, environment: Mapping[str, str]) -> int | None:
+    """A process may see fewer GPUs than its machine has processes, as under --gpus-per-task."""
+    visible = environment.get("CUDA_VISIBLE_DEVICES", environment.get("ROCR_VISIBLE_DEVICES"))
+    if local_id is None or visible is None:
+        return local_id
+    return local_id % len(visible.split(",")) if "," in visible else None
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

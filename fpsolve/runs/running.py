@@ -25,7 +25,7 @@ from fpsolve.results.result import Result, check_result_path
 from fpsolve.runs.identity import Identity, input_files
 from fpsolve.runs.preparing import FitLog, prepare_job
 from fpsolve.runs.resuming import CheckpointFile, MismatchError, checkpoint_of, owner_of, solved_again
-from fpsolve.runs.teamwork import Order, Sender, agreed, devices_of, order, team_of
+from fpsolve.runs.teamwork import Order, Sender, agreed, devices_of, order, require_one_case, team_of
 from fpsolve.runtime.machine import CORES, fits_in_memory, require_memory
 from fpsolve.runtime.passes import assign, is_large
 from fpsolve.runtime.remote import RemoteArray
@@ -106,6 +106,7 @@ class _FileRun:
         self._case, self._path, self._identity = case, path, Identity.of(case)
         self._on_progress, self._on_fit, self._interval = on_progress, on_fit, interval
         self._team = team = team_of(case)
+        require_one_case(team, self._identity.digest)
         self._checkpoint = CheckpointFile(
             checkpoints.beside(path), always=bool(interval), cells=case.space.size, team=team
         )

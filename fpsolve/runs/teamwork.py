@@ -13,6 +13,7 @@ from fpsolve.errors import InputError
 from fpsolve.integrators.state import AFRESH, Checkpoint
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.remote import RemoteArray
+from fpsolve.version import VERSION
 
 
 class Order(IntEnum):
@@ -52,6 +53,14 @@ def order(team: Team, what: Order = Order.FINISH, number: int = 0) -> tuple[Orde
     """What process 0 gives, whatever the others do."""
     given, number = map(int, team.gather([what, number])[0])
     return Order(given), number
+
+
+def require_one_case(team: Team, digest: str) -> None:
+    """Or else each would solve its own on its blocks, and the result would be a patchwork."""
+    found = team.gather([crc32(f"{VERSION} {digest}".encode())])
+    if len(others := np.flatnonzero(found != found[0])):
+        cause = f"process {others[0]} has another case or version of fpsolve than process 0, but all share one grid"
+        raise InputError(f"{cause}. To solve several cases at once, use fpsolve sweep")
 
 
 def agreed(team: Team, since: Checkpoint) -> Checkpoint:

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from pytest import approx
 
 import fpsolve as fp
 from fpsolve.devices.launchers import Launch, find_launch
+from fpsolve.runs.teamwork import require_one_case
 
 CASE = {
     "grid": {"x": {"range": [-4, 4], "cells": 45}},
@@ -75,6 +77,12 @@ def test_a_port_that_is_taken_is_refused(program):
         assert "only jax" in program("run", "case.toml", "--engine", "fipy", *options, status=2)
 
 
+def test_processes_with_different_cases_are_refused():
+    team = SimpleNamespace(gather=lambda own: np.array([own, own, [0]]))
+    with pytest.raises(fp.InputError, match="process 2 has another case"):
+        require_one_case(team, "digest")
+
+
 SLURM = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2", "SLURM_PROCID": "6", "SLURM_LOCALID": "2"}
 MPI = {"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_LOCAL_SIZE": "1"}
 
@@ -84,6 +92,7 @@ MPI = {"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORL
     [
         (SLURM | {"SLURM_STEP_NODELIST": "gpu[03-05,09]-ib,cpu1"}, ("gpu03-ib", 8, 6, 2)),
         (SLURM | {"SLURM_STEP_NODELIST": "a,b[1-2]", "CUDA_VISIBLE_DEVICES": "0"}, ("a", 8, 6, None)),
+        (SLURM | {"SLURM_STEP_NODELIST": "a,b", "CUDA_VISIBLE_DEVICES": "0,1"}, ("a", 8, 6, 0)),
         (SLURM | {"SLURM_STEP_NUM_NODES": "1", "SLURM_STEP_NODELIST": "a"}, ("127.0.0.1", 8, 6, 2)),
         (SLURM | MPI | {"OMPI_MCA_orte_hnp_uri": "15.0;tcp://node7,node7b:4711"}, ("node7", 4, 3, None)),
     ],
