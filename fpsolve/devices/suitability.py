@@ -9,11 +9,13 @@ from contextlib import suppress
 import numpy as np
 
 from fpsolve.config.case import Case
+from fpsolve.discretisation.curved_walls import can_cut
 from fpsolve.error.tensor_hierarchy import grid_geometry_error
 from fpsolve.errors import InputError
+from fpsolve.fields.field import Field
 from fpsolve.fields.smoothness import is_resolved_at
 from fpsolve.levels.linear import LinearLevel
-from fpsolve.mesh.space import INSIDE
+from fpsolve.mesh.space import INSIDE, Space
 from fpsolve.terms.absorbing import Absorbing
 from fpsolve.terms.inflow import Inflow
 from fpsolve.terms.killing import Killing
@@ -30,14 +32,17 @@ _THIN_LAYER = 3.5  # the cell Péclet number at an open side, from which the err
 
 def regular_pilot(case: Case) -> LinearLevel | str:
     """The pilot of a regular case; or else what it is that the host must do."""
-    if cause := _stated_obstacle(case):
+    if cause := _stated_cause(case):
         return cause
     own = np.array(case.lattice.shape)
     most = _PILOT_CELLS[len(own) - 1]
     shape = own if own.prod(dtype=float) <= most ** len(own) else np.minimum(own, most)
     with suppress(InputError):  # as where a narrow start falls between so few centres. The host says what else is wrong
         pilot = LinearLevel(case, case.lattice.with_shape(shape))
-        return _found_obstacle(case, pilot, own / shape) or pilot
+        cause = _found_cause(case, pilot)
+        if case.inside and not cause:  # a thin wall that lies on the pilot's faces shows only on other cells
+            cause = _found_cause(case, pilot.on(case.lattice.with_shape(shape + 1)))
+        return cause or pilot
     return "a case that is not valid on a few cells"
 
 
@@ -48,10 +53,10 @@ def top_rate(case: Case, pilot: LinearLevel) -> float:
     return float(scheme.generator.exit_rates.max() * finer + of_noise * finer * (finer - 1))
 
 
-def _stated_obstacle(case: Case) -> str:
+def _stated_cause(case: Case) -> str:
     terms, analysis, fluxes = case.terms, case.analysis, [part.terms.flux for part in case.parts.values() or [case]]
     fields = [*terms.coefficients, *([case.inside] if case.inside else [])]
-    obstacles = {
+    causes = {
         "solver.accuracy": case.solver.accuracy,
         "time.period": case.period,
         "particles": case.particles,
@@ -64,31 +69,25 @@ def _stated_obstacle(case: Case) -> str:
         "a condition on the edge of grid.inside": any(term.boundary is INSIDE for term in terms.boundaries),
         **{term.key: True for term in terms.others if type(term) not in _LOCAL_TERMS},
         **{f"{field.key}, which is no formula": True for field in fields if not field.expression},
+        "grid.inside on more than four axes": case.inside and not can_cut(case),
     }
-    return next((cause for cause, holds in obstacles.items() if holds), "")
+    return next((cause for cause, holds in causes.items() if holds), "")
 
 
-def _found_obstacle(case: Case, pilot: LinearLevel, finer: np.ndarray) -> str:
-    terms, scheme, domain, times = case.terms, pilot.scheme, pilot.domain, pilot.breakpoints.samples
+def _found_cause(case: Case, pilot: LinearLevel) -> str:
+    terms, scheme, times = case.terms, pilot.scheme, pilot.breakpoints.samples
     for field in terms.coefficients:
-        assert field.expression
-        # A smooth flux needs no more than the pilot's search. Losses and sources would need their means over the cells.
-        is_searched = field in terms.flux.coefficients and not (field.may_jump or case.inside)
-        resolved = (is_resolved_at(field.expression, case.space, time) for time in times)
-        if "inf" in field.expression.words or not (is_searched or all(resolved)):
-            return f"{field.key}, which may have detail finer than a cell"
+        if flaw := _flaw_of(field, case, pilot):
+            return f"{field.key}, which {flaw}"
     if scheme.has_advection or any(part.regime.circulation is not None for part in scheme.parts):
         return "the flux for little or no noise"
     if pilot.edges:
         return "the flux for noise that vanishes at an edge"
-    if len(domain.thin_barriers) or len(pilot.upscaled_cells):
+    if _has_thin_features(case, pilot):
         return "features thinner than a cell"
-    even = np.tile(domain.volumes / domain.volumes.sum(), len(pilot.parts))[None]
-    if np.max(grid_geometry_error(case, pilot)(even / len(pilot.parts))) > 1e-9:
-        return "features thinner than a cell"
-    if (pilot.gibbs.domain if pilot.gibbs else domain).regions.any():
+    if (pilot.gibbs.domain if pilot.gibbs else pilot.domain).regions.any():
         return "separate regions"
-    if _has_thin_layers(pilot, finer):
+    if _has_thin_layers(pilot, np.divide(case.space.shape, pilot.space.shape)):
         return "a boundary layer thinner than a cell"
     if terms.has_sources and any(masses.min() < 0 for time in times for _, _, masses in scheme.sources(time)):
         return "a negative source"
@@ -97,6 +96,38 @@ def _found_obstacle(case: Case, pilot: LinearLevel, finer: np.ndarray) -> str:
     if pilot.gibbs and not scheme.has_gradient_jumps and case.stores_fields_on(case.space):
         return "the rates of a mobility, which the result stores"
     return ""
+
+
+def _flaw_of(field: Field, case: Case, pilot: LinearLevel) -> str:
+    formula, flux, times = field.expression, case.terms.flux, pilot.breakpoints.samples
+    assert formula
+
+    def is_resolved_on(space: Space) -> bool:
+        return all(is_resolved_at(formula, space, time) for time in times)
+
+    # A smooth flux needs no more than the pilot's search. Losses and sources would need their means over the cells.
+    is_searched = field in flux.coefficients and not (field.may_jump or case.inside)
+    if "inf" in formula.words or not (is_searched or is_resolved_on(case.space)):
+        return "may have detail finer than a cell"
+    if field.depends_on_time and pilot.space.size < case.space.size and not is_resolved_on(pilot.space):
+        return "changes with t, and has detail that the few cells which plan the steps would miss"
+    on_sides = (each for term in case.terms.boundaries for each in term.coefficients)
+    fluxes = [part.terms.flux for part, _ in pilot.parts]
+    if case.inside and field not in (*on_sides, *(each for own in fluxes for each in (own.potential, *own.drift))):
+        values = (field.at_points(pilot.space.centres, time).ravel()[pilot.domain.inside] for time in times)
+        if any(each.min() < 0 for each in values):  # at the centre of a cut cell, which may lie outside
+            return "is negative beside the edge of grid.inside"
+    return ""
+
+
+def _has_thin_features(case: Case, pilot: LinearLevel) -> bool:
+    if len(pilot.domain.thin_barriers) or len(pilot.upscaled_cells):
+        return True
+    even, states = pilot.domain.volumes[None] / pilot.domain.volumes.sum(), len(pilot.parts)
+    if np.max(grid_geometry_error(case, pilot)(np.tile(even, states) / states)) > 1e-9:
+        return True
+    # A hole moves mass only where the density is uneven. A sharp corner may pass for one that moves a cell's.
+    return bool(np.max(pilot.subgrid_error(even * np.random.default_rng(0).random(even.size))) > even.max())
 
 
 def _has_thin_layers(pilot: LinearLevel, finer: np.ndarray) -> bool:

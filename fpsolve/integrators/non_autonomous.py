@@ -154,6 +154,8 @@ class StepPlanner(Integrator):
             return controller.propose(frame)
         # A stiff exchange leaves a boundary layer of error, which spoils the outflow. It dies down in short last steps.
         shortest = max((last - first) * self._relative_tolerance(self._pair.scale) ** (2 / 3), 1 / self._changing_loss)
+        if self._is_for_devices:  # whose exponentials lag until a step is shorter than the exchange
+            shortest = 0.25 / self._changing_loss
         return controller.propose(frame, max((frame - self.now) / 2, shortest))
 
     def attempt(self, step: Step) -> float:

@@ -17,7 +17,9 @@ from fpsolve.devices.evolution import generator_at
 from fpsolve.devices.layout import Layout, block_counts
 from fpsolve.devices.sampling import start_masses
 from fpsolve.devices.suitability import regular_pilot
+from fpsolve.fluxes.scharfetter_gummel import scharfetter_gummel_weights
 from fpsolve.io.cases.reading import read_case
+from fpsolve.levels.linear import LinearLevel
 from fpsolve.problems.linear.engines import by_default
 from fpsolve.runs.running import run_to_file
 from tests.exact import distances, normal, ornstein_uhlenbeck, points
@@ -185,6 +187,39 @@ def test_a_coefficient_that_fails_only_on_the_own_cells_is_refused_with_its_plac
     case |= {"equation": {"beta": 1, "killing": "(x - 0.5)^2 - 1e-8"}, "initial": {"density": "1"}}
     with pytest.raises(fp.InputError, match=r"equation.killing: is negative at x = 0.5$"):
         fp.run(case, engine="jax")
+
+
+def square(axes="xy", cells=256, **inside):
+    return {"grid": {name: {"range": [-3, 3], "cells": cells} for name in axes} | inside}
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        (square(inside="abs(x - 0.6) > 0.001 or abs(y) < 0.3"), "thinner than a cell"),  # on the pilot's faces
+        (square(inside="abs(x - 0.6) > 0.2 or abs(y - 0.01) < 0.002 or y > 2.5"), "thinner than a cell"),  # a slit
+        (square(inside="x^2 + y^2 < 4") | {"equation": {"beta": 1, "killing": "4 - x^2 - y^2"}}, "is negative beside"),
+        (square("xyzuv", 4, inside="x < 1.5"), "more than four axes"),
+        (square("xyz") | {"equation": {"beta": 1, "potential": "-exp(-100*(x - t)^2)"}}, "plan the steps"),
+    ],
+)
+def test_what_the_few_cells_could_miss_stays_on_the_host(changes, cause):
+    assert cause in regular_pilot(read_case(LINE | {"initial": {"density": "1"}, "equation": {"beta": 1}} | changes))
+
+
+def test_the_pilots_steps_give_the_outflow_of_a_changing_reservoir_on_fine_cells():
+    """P = exp(4t − 2x) is exact, but for a far side that it hardly reaches."""
+    case = {"grid": {"x": {"range": [0, 8], "cells": 2000}}, "equation": {"diffusion": 1}, "time": {"at": [0.25]}}
+    case |= {"initial": {"density": "exp(-2*x)", "mass": 0.5}}
+    case = read_case(case | {"boundary": {"x_low": {"kind": "reservoir", "density": "exp(4*t)"}}})
+    own = LinearLevel(case, case.space)
+    steps = own.on(case.lattice.with_shape([100])).plan_exponentials(case.times, 1e-4, 20, None)
+    assert case.mass * next(own.follow(case.times, 1, steps)).outflow == approx(-2 * np.e, rel=2e-4)
+
+
+def test_a_face_with_neither_noise_nor_drift_is_closed():
+    with jax.enable_x64(True):
+        assert np.array_equal(jax.jit(scharfetter_gummel_weights)(np.zeros(3), np.zeros(3)), np.zeros((2, 3)))
 
 
 def test_only_a_large_case_that_suits_them_takes_the_devices_by_default():
