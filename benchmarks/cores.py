@@ -130,7 +130,7 @@ def _costs(case: Case, size: int) -> tuple[float, float, int, float]:
 def sizes() -> None:
     """The terms are those on the case's own grid. Only marginals are stored on six axes."""
     header("Coupled wells", "Time", "Terms", "Per cell and term", "The series alone", "Peak memory per cell")
-    for axes, cells in ((3, 124), (3, 128), (3, 192), (4, 48), (6, 16)):
+    for axes, cells in ((3, 124), (3, 128), (4, 48), (6, 16)):
         case, size = coupled_wells(axes, cells, **({"output": MARGINALS_ONLY} if axes == 6 else {})), cells**axes
         whole, series, terms, memory = in_own_process(_costs, case, size)
         each = (f"{1e9 * seconds / size / terms:.2f} ns" for seconds in (whole, series))

@@ -51,14 +51,14 @@ def _run(problem: Problem) -> tuple[float, float, Array]:
 
 
 def memory() -> None:
-    header("`fpsolve run`", "Cells", "Frames", "Time", "Peak memory", "Per cell")
+    header("`fpsolve run`", "Cells", "Frames", "Peak memory", "Per cell")
     in_own_process(_run, replace(SHORT_4D, cells=12))  # compiling takes memory too
     in_own_process(_run, replace(SHORT_3D, cells=24))
     for problem in (SHORT_3D, SHORT_4D):
-        seconds, size, _ = in_own_process(_run, problem)
+        size = in_own_process(_run, problem)[1]
         each = f"{size / problem.cells ** len(problem.box):.0f} B"
         name = f"{problem.name}, to t = {problem.end:g}"
-        row([name, _cells(problem), str(problem.frames), duration(seconds), f"{size / 1e9:.2f} GB", each])
+        row([name, _cells(problem), str(problem.frames), f"{size / 1e9:.2f} GB", each])
 
 
 def stiff() -> None:
