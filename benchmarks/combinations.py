@@ -30,6 +30,7 @@ from fpsolve.cli.main import main
 Table = dict[str, Any]
 
 ALONG, ACROSS = {"range": [-2, 2], "cells": 24}, {"range": [0, 1], "cells": 4}
+NONLINEAR = ("internal", "interaction", "crowding", "reaction")
 RESUMED = {"density", "particles", "error"}
 WELL, START = "k*x^2/2", "exp(-2*(x + 0.5)^2)"
 
@@ -39,6 +40,8 @@ GEOMETRIES: dict[str, tuple[Table, int]] = {
     "2D": ({"grid": {"x": ALONG, "y": ACROSS}}, 2),
     "3D": ({"grid": {"x": ALONG, "y": ACROSS, "z": ACROSS | {"cells": 2}}}, 3),
     "4D": ({"grid": {"x": ALONG} | dict.fromkeys("yzw", ACROSS | {"cells": 2})}, 4),
+    "5D": ({"grid": {"x": ALONG} | dict.fromkeys("yzuw", ACROSS | {"cells": 2})}, 5),
+    "cylinder": ({"grid": {"r": {"range": [0, np.pi**-0.5], "cells": 4}, "x": ALONG, "coordinates": "cylindrical"}}, 2),
     "uneven": ({"grid": {"x": {"edges": (np.arange(-12, 13) / 6 * (1 + np.arange(-12, 13) ** 2 / 576) / 1.25).tolist()},
                          "y": {"edges": [0, 0.2, 0.45, 0.7, 1]}}}, 2),
     "periodic": ({"grid": {"x": ALONG, "y": ACROSS | {"periodic": True}}}, 2),
@@ -48,13 +51,6 @@ GEOMETRIES: dict[str, tuple[Table, int]] = {
     "surface": ({"mesh": {"file": "surface.msh"}}, 3),
     "solid": ({"mesh": {"file": "solid.msh"}}, 3),
 }  # fmt: skip
-BOUNDARIES: dict[str, Table] = {
-    "reflecting": {},
-    "absorbing": {"boundary": {"x_high": "absorbing"}},
-    "robin": {"boundary": {"x_high": {"kind": "robin", "reactivity": "2*k"}}},
-    "reservoir": {"boundary": {"x_high": {"kind": "reservoir", "density": 0.2}}},
-    "inflow": {"boundary": {"x_high": {"kind": "inflow", "flux": 0.1}}},
-}
 FRAMES = {"time": {"end": 0.5, "frames": 4}}
 ANALYSES: dict[str, Table] = {
     "frames": FRAMES,
@@ -67,28 +63,78 @@ ANALYSES: dict[str, Table] = {
     "flow": {"time": {"end": 0.1, "frames": 4}, "particles": {"count": 50, "seed": 1, "dynamics": "flow"}},
     "fit": FRAMES | {"target": {"density": "exp(-1.5*(x + 0.3)^2)"}, "fit": {"parameters": ["k"], "loss": "l2"}},
     "fipy": {"time": {"end": 0.03, "frames": 4}, "solver": {"engine": "fipy"}},
+    "jax": FRAMES | {"solver": {"engine": "jax"}},
+    "observables": FRAMES | {"observables": {"square": "x^2 + t"},
+                             "analysis": {"score": True, "reference": {"density": "exp(-x^2)"}},
+                             "check": {"claims": {"bounded": "square <= 6*mass + 1"}}},
+    "thermodynamics": FRAMES | {"analysis": {"thermodynamics": True}},
+    "correlation": {"analysis": {"correlation": {"of": "x", "lags": [0, 0.5]}, "spectrum": {"of": "x", "omegas": [1]}}},
+    "best-rate": {"analysis": {"best_rate": True}},
+    "period": {"time": {"period": np.pi, "frames": 4}},
+    "last-frame": FRAMES | {"output": {"density": "last"}},
+}  # fmt: skip
+TARGET = {"density": "exp(-3*(x - 0.5)^2)"}
+TRANSPORT: dict[str, Table] = {
+    "geodesic": {"kind": "geodesic", "target": TARGET},
+    "unbalanced": {"kind": "geodesic", "target": TARGET | {"mass": 1.5}, "transport": {"growth_length": 1}},
+    "bridge": {"kind": "bridge", "target": TARGET, "equation": {"potential": WELL, "beta": 0.8}},
+    "barycentre": {"kind": "barycentre"},
 }
+COMPARED = ("eigenvalues", "rate", "w2_squared", "cost", "observed_square", "population", "absorbed_x_high", "work")
+COMPARED += ("heat", "correlation", "spectrum", "best_rate")
 
 
-def equations(axes: int) -> dict[str, Table]:
-    rest, well = [0] * (axes - 1), {"potential": WELL, "beta": 0.8}
-    matrix = 0.64 * np.eye(axes) + 0.1 * (1 - np.eye(axes))
+def vector(geometry: str, along: object, across: object = 0) -> list[Any]:
+    rest = [across] * (GEOMETRIES[geometry][1] - 1)
+    return [*rest, along] if geometry == "cylinder" else [along, *rest]
+
+
+def point(geometry: str) -> list[float]:
+    return [-0.5, 0.4, 0] if geometry == "surface" else vector(geometry, -0.5, 0.5)
+
+
+def boundaries(geometry: str) -> dict[str, object]:
+    """At the high end of x."""
     return {
+        "reflecting": None,
+        "absorbing": "absorbing",
+        "robin": {"kind": "robin", "reactivity": "2*k"},
+        "reservoir": {"kind": "reservoir", "density": 0.2},
+        "inflow": {"kind": "inflow", "flux": 0.1},
+        "patch": {"kind": "absorbing", "where": "x > 0"},
+        "reinjecting": {"kind": "absorbing", "reinject": point(geometry)},
+        "moving": {"kind": "absorbing", "at": "2 - sin(t)^2/2"},
+    }
+
+
+def equations(geometry: str) -> dict[str, Table]:
+    """Each as its part of the case."""
+    well, identity = {"potential": WELL, "beta": 0.8}, np.eye(GEOMETRIES[geometry][1])
+    matrix = 0.64 * identity + 0.1 * (1 - identity)
+    alone = {
         "gradient": well,
         "mobility": well | {"mobility": "1 + x^2/8"},
-        "drift": {"drift": ["0.3 - k*x", *rest], "beta": 0.8},
-        "Itô": {"drift": ["-k*x", *rest], "diffusion": "0.5 + x^2/8"},
+        "drift": {"drift": vector(geometry, "0.3 - k*x"), "beta": 0.8},
+        "Itô": {"drift": vector(geometry, "-k*x"), "diffusion": "0.5 + x^2/8"},
         "matrix": {"potential": WELL, "diffusion": matrix.tolist()},
-        "part-noise": {"potential": WELL, "diffusion": [0.64, *rest]},
+        "part-noise": {"potential": WELL, "diffusion": vector(geometry, 0.64)},
         "no-noise": {"potential": WELL, "beta": 0},
         "driven": well | {"potential": "k*(x - sin(2*t))^2/2"},
-        "annealing": {"potential": WELL, "temperature": "0.3 + exp(-2*t)/2"},
+        "annealing": {"potential": WELL, "temperature": "0.3 + cos(t)^2/2"},
         "killing": well | {"killing": "k*x^2/4"},
         "source": well | {"killing": 1, "source": "exp(-k*x^2)"},
         "internal": {"potential": WELL, "internal_energy": "p^2"},
         "interaction": well | {"interaction": "r^2/4"},
         "crowding": well | {"mobility": "1/(1 + p)"},
-        "geodesic": {},
+        "reset": well | {"reset": {"rate": "k", "to": point(geometry)}},
+        "reaction": well | {"source": "k*p*(1 - p)"},
+    }
+    states = {"near": {}, "far": {"potential": "k*(x - 1)^2/2"}}
+    profile = {"D": {"file": "profile.csv", "along": ["x"]}}
+    return {name: {"equation": terms} for name, terms in alone.items()} | {
+        "states": {"equation": well, "states": states, "switching": {"near": {"far": 2}, "far": {"near": "k"}}},
+        "tabulated": {"equation": well | {"mobility": "D"}, "tables": profile},
+        **TRANSPORT,
     }
 
 
@@ -103,14 +149,15 @@ class Entry(NamedTuple):
         return "mesh" in GEOMETRIES[self.geometry][0]
 
     def case(self) -> Table:
-        geometry, axes = GEOMETRIES[self.geometry]
-        start = {"file": "start.csv"} if self.geometry == "table" else START
-        case = geometry | {"parameters": {"k": 1.0}, "initial": {"density": start}}
-        case |= BOUNDARIES[self.boundary] | ANALYSES[self.analysis]
-        if self.equation != "geodesic":
-            return case | {"equation": equations(axes)[self.equation]}
-        ends = {"kind": "geodesic", "target": {"density": "exp(-3*(x - 0.5)^2)"}}
-        return case | ends | ({"time": {"frames": 5}} if "time" in case else {})
+        start = {"density": {"file": "start.csv"} if self.geometry == "table" else START}
+        case = GEOMETRIES[self.geometry][0] | {"parameters": {"k": 1.0}}
+        case |= {"densities": [start, TARGET]} if self.equation == "barycentre" else {"initial": start}
+        case |= ANALYSES[self.analysis] | equations(self.geometry)[self.equation]
+        if condition := boundaries(self.geometry)[self.boundary]:
+            case["boundary"] = {"x_high": condition}
+        if case.get("kind") == "geodesic" and "end" in case.get("time", ()):
+            case["time"] = {"frames": 5}
+        return case
 
 
 class Outcome(NamedTuple):
@@ -118,23 +165,27 @@ class Outcome(NamedTuple):
     message: str = ""
 
 
-ENTRIES = [Entry(*values) for values in product(GEOMETRIES, equations(1), BOUNDARIES, ANALYSES)]
+ENTRIES = [Entry(*values) for values in product(GEOMETRIES, equations("1D"), boundaries("1D"), ANALYSES)]
 
 
 def covering(entries: Sequence[Entry], *groups: Sequence[str]) -> list[Entry]:
     """A few of the entries, in which each group of attributes takes all the values that it takes in them all."""
-    shown = {entry: {(group, attrgetter(*group)(entry)) for group in groups} for entry in entries}
+    getters = [attrgetter(*group) for group in groups]
+    shown = {entry: set(enumerate(getter(entry) for getter in getters)) for entry in entries}
     missing, chosen = set().union(*shown.values()), []
-    while missing:
-        chosen.append(max(entries, key=lambda entry: len(shown[entry] & missing)))
-        missing -= shown[chosen[-1]]
+    for least, entry in product(range(len(groups), 0, -1), entries):
+        if len(shown[entry] & missing) >= least:
+            chosen.append(entry)
+            missing -= shown[entry]
     return chosen
 
 
 def write_inputs() -> None:
-    """The table and the meshes, in the current folder. The surface is the flat mesh, folded along x."""
+    """The tables and the meshes, in the current folder. The surface is the flat mesh, folded along x."""
     x, y = (part.ravel() for part in np.meshgrid(np.arange(-11.5, 12) / 6, np.arange(0.5, 4) / 4))
     np.savetxt("start.csv", np.column_stack([x, y, np.exp(-2 * (x + 0.5) ** 2)]), delimiter=",")
+    x = np.linspace(-2, 2, 41)
+    np.savetxt("profile.csv", np.column_stack([x, 1 + np.sin(x) / 2]), delimiter=",")
     for name, counts in (("flat", (24, 4)), ("surface", (24, 4)), ("solid", (24, 2, 2))):
         points, cells = shapes.block(*counts)
         points[:, 0] = 4 * points[:, 0] - 2
@@ -165,17 +216,23 @@ def command(*words: str) -> Outcome:
 def answers(result: fp.Result) -> dict[str, tuple[float, float]]:
     """Figures that owe nothing to the cross-section, each with the error that the result states for it."""
     found = {}
-    points = result.points[:, 0] if "points" in result else result.x.reshape(-1, *[1] * (result.volume.ndim - 1))
-    densities = {"last frame": (result.density[-1], result.error[-1])} if "error" in result else {}
-    if "equilibrium" in result:
-        densities["equilibrium"] = result.equilibrium, result.datasets.get("equilibrium_error", 0.0)
+    if "points" in result:
+        points = result.points[:, 0]
+    else:
+        points = result.x.reshape([-1 if name == "x" else 1 for name in result.dimensions("volume")])
+    densities = {}
+    if "error" in result:
+        last = result.density[-1] if "density" in result else result.last_density
+        densities["last frame"] = last, result.error[-1]
+    for name in filter(result.__contains__, ("equilibrium", "barycentre")):
+        densities[name] = result.datasets[name], result.datasets.get(f"{name}_error", 0.0)
     for (name, (density, error)), phase in product(densities.items(), (0, 1.5)):
         found[f"{name} × cos(x − {phase})"] = np.sum(density * result.volume * np.cos(points - phase)), error
-    for name in filter(result.__contains__, ("eigenvalues", "rate", "w2_squared")):
+    for name in filter(result.__contains__, COMPARED):
         found[name] = np.max(result.datasets[name]), np.max(result.datasets[f"{name}_error"])
     for name in filter(result.__contains__, ("passage_time", "committor")):
         inside = result.volume > 0
-        mean = np.average(result.datasets[name][inside], weights=result.volume[inside])
+        mean = np.average(result.datasets[name][..., inside], axis=-1, weights=result.volume[inside]).mean()
         found[name] = mean, result.datasets[f"{name}_error"]
     if "fit_parameters" in result:
         return {"fit_loss": (result.fit_loss[-1], 0.01)}
@@ -191,9 +248,11 @@ def on_a_fine_line(entry: Entry) -> dict[str, tuple[float, float]]:
 def disagreements(entry: Entry) -> Iterator[str]:
     if entry.equation == "matrix" and entry.geometry not in ("1D", "periodic"):
         return  # the side walls turn a mixed flux into one along x
+    if entry.equation in NONLINEAR and entry.boundary == "reinjecting" and entry.geometry != "1D":
+        return  # what comes back at a point is not uniform across x
     expected = on_a_fine_line(entry._replace(geometry="1D"))
     for name, (value, error) in answers(fp.load("case.h5")).items():
-        if name in expected and not (entry.equation == "part-noise" and name == "eigenvalues"):
+        if name in expected and not (entry.equation == "part-noise" and name in ("eigenvalues", "best_rate")):
             true, own_error = expected[name]
             if value != true and not abs(value - true) <= 4 * (error + own_error) + 2e-3 * max(1, abs(true)):
                 yield f"{name} is {value:.5g} ± {error:.2g}, but {true:.5g} on a fine line"

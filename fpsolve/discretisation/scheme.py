@@ -209,7 +209,11 @@ class Scheme(ABC):
             losses, (goals, shares) = list(generator.losses), self.homes(term, 0.0)
             (cells, rates), losses[sink] = losses[sink := self.terms.sink_of(term.outlet)], Loss()
             jumps = np.repeat(cells, len(goals)), np.tile(goals, len(cells)), np.outer(rates, shares).ravel()
-            generator = generator.with_exchange(losses, generator.source).with_jumps(*jumps)
+            if (source := generator.source) is not None:  # what is added on a mesh's absorbing vertices leaves at once
+                source, outlet = source.copy(), self.space.size + sink
+                np.add.at(source, goals, shares * source[outlet])
+                source[outlet] = 0
+            generator = generator.with_exchange(losses, source).with_jumps(*jumps)
         return generator
 
     @abstractmethod

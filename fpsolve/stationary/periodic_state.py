@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fpsolve.errors import SolverError
+from fpsolve.errors import InputError, SolverError
 from fpsolve.generators.generator import Generator
 from fpsolve.linalg.anderson import Anderson
 from fpsolve.linalg.resolvent import GTHSolver
@@ -41,7 +41,7 @@ class PeriodicState:
         self._is_closed = (np.bincount(self._regions, mean.loss_rates()) == 0)[self._regions] & self._moves
         trapped = mean.cell_source[self._is_closed] if mean.supplies_cells else np.zeros(1)
         if trapped.min(initial=0) >= 0 and trapped.any():
-            raise SolverError("mass is added and has no way out, so there is no periodic state; give an end", _KEY)
+            raise InputError("mass is added and has no way out, so there is no periodic state; give an end", _KEY)
         supply = np.maximum(mean.cell_source, 0) * ~self._is_closed if mean.supplies_cells else 0
         self.guess = np.abs(markov_limit(mean, start, supply))
         self._shape = self.guess / np.maximum(self._totals(self.guess), 1e-300) * self._is_closed

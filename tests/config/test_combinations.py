@@ -9,29 +9,55 @@ import pytest
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 combinations = import_module("combinations")
 
-NONLINEAR = ("internal", "interaction", "crowding")
-SETS = ("passage", "committor")
+NONLINEAR, TRANSPORT = combinations.NONLINEAR, tuple(combinations.TRANSPORT)
+SETS, PARTICLES, RATES = ("passage", "committor"), ("langevin", "flow"), ("correlation", "best-rate")
+TIMELESS = ("steady", "eigenvalues", *SETS, *RATES)
+SINKS = ("killing", "source", "reaction")
+EXITS = ("absorbing", "robin", "patch", "moving")
+
+
+def transport_rules(entry):
+    geometry, equation, boundary, analysis = entry
+    allowed = {"bridge": ("frames", "accuracy"), "barycentre": ("steady",)}.get(equation, ("frames", "steady"))
+    return {
+        "transport's answers": analysis not in allowed,
+        "transport's walls": boundary != "reflecting",
+        "transport's domain": geometry == "5D" or (geometry in ("4D", "cylinder") and equation != "bridge"),
+    }
+
+
+def evolution_rules(entry):
+    geometry, equation, boundary, analysis = entry
+    is_timeless, has_t = analysis in TIMELESS, equation in ("driven", "annealing") or boundary == "moving"
+    has_exit = analysis in SETS or (boundary in (*EXITS, "reservoir", "reinjecting") and analysis == "steady")
+    has_source = equation in ("source", "reaction") or boundary in ("reservoir", "inflow")
+    is_drained = not has_source and (boundary in EXITS or equation == "killing")
+    is_model = equation in ("reset", "states") or boundary in ("patch", "reinjecting", "moving")
+    is_model |= geometry == "cylinder"
+    suits_a_flow = analysis in ("frames", "steady", "accuracy", "observables", "last-frame")
+    return {
+        "nonlinear": equation in NONLINEAR and not suits_a_flow,
+        "drained": is_drained and (analysis == "period" or (analysis == "steady" and equation in NONLINEAR)),
+        "only on grids": entry.is_mesh and (equation in ("part-noise", "interaction") or boundary == "moving"),
+        "Cartesian": geometry == "cylinder" and equation in ("matrix", "interaction"),
+        "particles": analysis in PARTICLES and (entry.is_mesh or has_source or is_model),
+        "with t": has_t and is_timeless,
+        "period": analysis == "period" and (not has_t or equation == "no-noise"),
+        "no way out": boundary == "inflow" and analysis in ("steady", "period") and equation not in SINKS,
+        "keeps its mass": analysis in RATES and (has_source or is_drained),
+        "reinjection": boundary == "reinjecting" and analysis == "best-rate",
+        "no noise": equation == "no-noise" and (analysis == "fipy" or (is_timeless and not has_exit)),
+        "no noise on a mesh": equation == "no-noise" and entry.is_mesh and (is_timeless or analysis == "fit"),
+        "moving": boundary == "moving" and (geometry == "obstacle" or analysis == "thermodynamics"),
+        "fit": analysis == "fit" and (equation == "states" or boundary in ("reinjecting", "moving")),
+        "fipy": analysis == "fipy" and (is_model or geometry == "5D" or (equation == "matrix" and geometry != "1D")),
+        "jax": analysis == "jax" and entry.is_mesh,
+    }
 
 
 def reasons(entry):
     """The rules of the manual that the entry breaks."""
-    geometry, equation, boundary, analysis = entry
-    is_open, is_timeless = boundary != "reflecting", analysis in ("steady", "eigenvalues", *SETS)
-    has_exit = analysis in SETS or (is_open and boundary != "inflow" and analysis == "steady")
-    has_source = equation == "source" or boundary in ("reservoir", "inflow")
-    rules = {
-        "geodesic": equation == "geodesic" and (is_open or analysis not in ("frames", "steady")),
-        "geodesic's domain": equation == "geodesic" and geometry == "4D",
-        "nonlinear": equation in NONLINEAR and analysis not in ("frames", "steady", "accuracy"),
-        "drained": equation in NONLINEAR and analysis == "steady" and boundary in ("absorbing", "robin"),
-        "only on grids": entry.is_mesh and equation in ("part-noise", "interaction"),
-        "particles": (entry.is_mesh or has_source) and analysis in ("langevin", "flow"),
-        "with t": equation in ("driven", "annealing") and is_timeless,
-        "no way out": boundary == "inflow" and analysis == "steady" and equation not in ("killing", "source"),
-        "no noise": equation == "no-noise" and (analysis == "fipy" or (is_timeless and not has_exit)),
-        "no noise on a mesh": equation == "no-noise" and entry.is_mesh and (is_timeless or analysis == "fit"),
-        "fipy": equation == "matrix" and analysis == "fipy" and geometry != "1D",
-    }
+    rules = transport_rules(entry) if entry.equation in TRANSPORT else evolution_rules(entry)
     return tuple(name for name, is_broken in rules.items() if is_broken)
 
 
@@ -40,19 +66,23 @@ def named(entries):
 
 
 def is_worth_its_time(entry):
-    """On a line a matrix is a number; and beyond two axes, refining and particles take seconds."""
+    """On a line a matrix is a number. JAX's compiling takes seconds, as do refining and particles beyond two axes."""
+    if entry.analysis == "jax" or (entry.boundary == "moving" and entry.geometry not in ("1D", "2D")):
+        return False
     if entry.equation in ("matrix", "part-noise") and entry.geometry == "1D":
         return entry.analysis in ("fipy", "accuracy")
-    is_slow = entry.analysis in ("accuracy", "langevin", "flow", "fipy", "fit") or entry.equation == "geodesic"
-    return not (is_slow and entry.geometry in ("3D", "4D", "solid"))
+    is_slow = entry.analysis in ("accuracy", "langevin", "flow", "fipy", "fit") or entry.equation in TRANSPORT
+    return not (is_slow and entry.geometry in ("3D", "4D", "5D", "solid"))
 
 
-ALLOWED = [entry for entry in combinations.ENTRIES if not reasons(entry) and is_worth_its_time(entry)]
+BROKEN = {entry: reasons(entry) for entry in combinations.ENTRIES}
+ALLOWED = [entry for entry, broken in BROKEN.items() if not broken and is_worth_its_time(entry)]
 PAIRS = [("equation", "analysis"), ("is_mesh", "equation"), ("is_mesh", "analysis"), ("geometry", "boundary")]
 PAIRS += [("boundary", "equation"), ("boundary", "analysis")]
 WORKING = combinations.covering(ALLOWED, *PAIRS)
 READ_BACK = combinations.covering(WORKING, ("geometry",), ("equation",), ("analysis",))
-REFUSED = {(reasons(entry), entry.equation, entry.analysis, entry.boundary): entry for entry in combinations.ENTRIES}
+ONCE_BROKEN = [(broken, entry) for entry, broken in BROKEN.items() if len(broken) == 1]
+REFUSED = sorted({*{(broken, choice): entry for broken, entry in ONCE_BROKEN for choice in entry[1:]}.values()})
 
 
 @named(WORKING)
@@ -60,15 +90,15 @@ def test_an_entry_passes_its_checks_and_agrees_with_a_fine_line(entry):
     combinations.write_inputs()
     assert combinations.run(entry) == ("works", "")
     for word, (verdict, message) in combinations.read_back(draws=False).items() if entry in READ_BACK else ():
-        is_timeless = entry.analysis in ("steady", "eigenvalues", *SETS)
-        lacks_frames = is_timeless and word in ("compare", "export .csv")
-        has_too_many_axes = entry.geometry == "4D" and word in ("export .vtkhdf", "export .xdmf")
+        lacks_frames = entry.analysis in (*TIMELESS, "last-frame") and word in ("compare", "export .csv")
+        lacks_frames |= entry.equation == "states" and word == "compare"
+        has_too_many_axes = entry.geometry in ("4D", "5D") and word in ("export .vtkhdf", "export .xdmf")
         assert verdict == "works" or (verdict == "refused" and (lacks_frames or has_too_many_axes)), (word, message)
 
 
 def test_every_other_kind_is_refused_with_its_key_and_leaves_no_file():
     combinations.write_inputs()
-    for entry in (entry for (broken, *_), entry in REFUSED.items() if len(broken) == 1):
+    for entry in REFUSED:
         verdict, message = combinations.run(entry)
         assert verdict == "refused", entry
         assert message.partition(": ")[0].split(".")[0] in (*entry.case(), "time"), message

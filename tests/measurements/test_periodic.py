@@ -46,7 +46,7 @@ def test_a_source_against_killing_in_the_periodic_state_and_from_the_empty_one(r
 
 
 def test_a_source_with_no_way_out_has_no_periodic_state_but_can_run():
-    with pytest.raises(fp.SolverError, match="no way out"):
+    with pytest.raises(fp.InputError, match="no way out"):
         run(LINE, well(source=BREATHING), CYCLE)
     result = solve(LINE, well(source=BREATHING), 'time = { period = "2*pi", at = [1e4] }')
     assert_near(result, "mass", 1e4 + np.sin(1e4), 0.01)

@@ -42,6 +42,12 @@ def test_on_a_mesh(delay):
     assert_near(solve(block(16, 16), HEAT, side), "steady_outflow_right", 1 / (CROSSING + delay), 6e-3)
 
 
+def test_what_a_source_adds_on_a_meshs_absorbing_vertices_comes_back():
+    side = 'boundary.right = { kind = "absorbing", reinject = [0.33, 0.4] }'
+    result = solve(block(8, 8), HEAT, side, "equation.source = 3", "equation.killing = 2")
+    assert result.steady_mass == approx(3 / 2, 1e-9)
+
+
 def test_each_side_has_its_own_delay():
     result = solve(
         line(0, 1, 40),

@@ -10,7 +10,7 @@ import numpy as np
 
 from fpsolve.diagnostics.entropy.functionals import SMALLEST
 from fpsolve.error.hierarchy import GridHierarchy
-from fpsolve.errors import SolverError
+from fpsolve.errors import InputError
 from fpsolve.generators.domain import Domain
 from fpsolve.levels.linear import LinearLevel
 from fpsolve.linalg.resolvent import GTHSolver
@@ -21,7 +21,7 @@ from fpsolve.stationary.spectral_gap import spectral_gap
 
 _KEY = "analysis.best_rate"
 _RIVAL = 1.5  # the ratio to the least, up to which a minimum may win on finer cells
-_MOST_RIVALS, _MOST_STARTS, _MOST_REGIONS = 3, 24, 50
+_MOST_RIVALS, _MOST_STARTS, _MOST_REGIONS = 3, 24, 1000
 _OF_SOLVER = 3e-6  # relative
 
 
@@ -64,7 +64,7 @@ def _solve(level: LinearLevel, rivals: Sequence[Array]) -> _Found:
     labels = np.where(np.isfinite(logs), scheme.first_order.components(), -1)
     regions, sizes = np.unique(labels[labels >= 0], return_counts=True)
     if not 0 < len(regions := regions[sizes > 1]) <= _MOST_REGIONS:
-        raise SolverError(f"needs 1 to {_MOST_REGIONS} connected regions of cells, not {len(regions)}", _KEY)
+        raise InputError(f"needs 1 to {_MOST_REGIONS} connected regions of cells, not {len(regions)}", _KEY)
     every = [_in_region(level, logs, np.flatnonzero(labels == region), rivals) for region in regions]
     best = min(every, key=lambda each: each.rate)
     return best._replace(rivals=[u for each in every for u in each.rivals])
