@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fpsolve.errors import SolverError
+from fpsolve.errors import FpsolveError
 from fpsolve.fields.breakpoints import find_breakpoints
 from fpsolve.generators.tabulated import TabulatedGenerators
 from fpsolve.integrators.exponential.action import TIME_TOLERANCE
@@ -203,14 +203,14 @@ class PeriodicLevel(LinearLevel):
         if self._case.starts_periodic or not self._has_fixed_steps:
             return self._first_steps
         state = self._second.masses
-        with suppress(SolverError):  # as where the mass grows for ever
+        with suppress(FpsolveError):  # as where the mass grows for ever
             state = (state + self._search.guess) / 2 if self.has_limit and self._search.guess.any() else state
         return self._steps_from(state)
 
     @cached_property
     def _cycle_start(self) -> Array | None:
         """The periodic state, if there is one that can be found."""
-        with suppress(SolverError):
+        with suppress(FpsolveError):
             return self._periodic[0] if self.has_limit else None
         return None
 
