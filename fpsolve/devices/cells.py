@@ -11,6 +11,7 @@ from jax.tree_util import register_dataclass
 
 from fpsolve.devices.layout import Box, Layout, Sharded, Static, compiled, fetch
 from fpsolve.discretisation.curved_walls import CurvedWall
+from fpsolve.errors import InputError
 from fpsolve.fields.field import Field
 from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.mesh.space import Boundary
@@ -79,7 +80,7 @@ class Cells:
     def widths(self, axis: int) -> Any:
         """Even ones are one number, so that what follows from them stays small."""
         line = self.lattice.lines[axis]
-        if np.ptp(line.widths) <= 1e-12 * line.widths[0]:
+        if line.is_even:
             return np.full([1] * self.lattice.ndim, line.length / line.cells)
         return self.layout.spread(self.lattice.along(axis, line.widths))
 
@@ -107,6 +108,11 @@ class Cells:
         )
         layer = side.layer % lattice.shape[side.axis] * lattice.strides[side.axis] if side else 0
         return jnp.where(wrong, numbers + layer, NOWHERE).min()
+
+    def refuse_at(self, cell: Array, complaint: str, key: str = "", when: str = "") -> None:
+        """On the host, of what `first` has found."""
+        if cell != NOWHERE:
+            raise InputError(f"{complaint} at {self.lattice.describe_cell(int(cell))}{when}", key)
 
     def from_host(self, values_on: Callable[[Lattice], Array]) -> Sharded:
         """What only the host can work out, on one part of the grid at a time."""

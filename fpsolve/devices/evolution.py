@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from fpsolve.devices.assembly import Model, assemble
-from fpsolve.devices.cells import NOWHERE, Cells
+from fpsolve.devices.cells import Cells
 from fpsolve.devices.generator import DeviceGenerator, State
 from fpsolve.devices.layout import Layout, Sharded, Static, compiled, compiled_in_place, fetch
 from fpsolve.devices.series import DeviceChebyshev, Reached, measured
-from fpsolve.errors import InputError, SolverError
+from fpsolve.errors import SolverError
 from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.integrators.exponential.action import MOST_NEGATIVE, SETTLED
 from fpsolve.integrators.exponential.driver import DRAINED, MOST_FAILURES, SOLVER_PRECISION, within_reach
@@ -32,10 +32,9 @@ class Masses(NamedTuple):
 
 def generator_at(cells: Cells, model: Static[Model], average: TimeAverage) -> DeviceGenerator:
     generator, faults = _assembled(cells, model, average)
+    when = "" if model.value.terms.is_autonomous else f", t = {average[0][0]:.6g}"
     for (key, complaint), cell in fetch(faults).items():
-        if cell != NOWHERE:
-            when = "" if model.value.terms.is_autonomous else f", t = {average[0][0]:.6g}"
-            raise InputError(f"{complaint} at {cells.lattice.describe_cell(int(cell))}{when}", key)
+        cells.refuse_at(cell, complaint, key, when)
     return generator
 
 

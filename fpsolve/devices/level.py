@@ -17,11 +17,11 @@ from fpsolve.devices.evolution import Masses, exponential_frames, generator_at, 
 from fpsolve.devices.formulas import summands
 from fpsolve.devices.layout import Layout, LocalBlocks, Sharded, Static, compiled, fetch
 from fpsolve.devices.masses import DeviceDomain, DeviceField, DeviceLattice, DeviceMasses
-from fpsolve.devices.sampling import on_cells, refuse_at, start_masses
+from fpsolve.devices.sampling import observed_values, start_masses
 from fpsolve.devices.series import frames_at_once
 from fpsolve.devices.transfer import DeviceTransfer
 from fpsolve.fields.field import Field
-from fpsolve.generators.domain import Domain, Equilibrium
+from fpsolve.generators.domain import Equilibrium
 from fpsolve.integrators.exponential.action import TIME_TOLERANCE
 from fpsolve.integrators.non_autonomous import PlannedStep, PlannerState
 from fpsolve.integrators.state import SolverState
@@ -32,7 +32,6 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.progress import OnTime, ignore
-from fpsolve.subgrid import CellMeans
 from fpsolve.terms.sampled import instant
 
 
@@ -55,13 +54,8 @@ class DeviceLevel(Level):
 
     def __init__(self, case: Case, space: Space, *, pilot: LinearLevel, leads: bool = False) -> None:
         assert isinstance(space, Lattice)
-        self._case, self.leads, self.pilot, self.scheme, self.breakpoints = (
-            case,
-            leads,
-            pilot,
-            pilot.scheme,
-            pilot.breakpoints,
-        )
+        self._case, self.leads, self.pilot = case, leads, pilot
+        self.scheme, self.breakpoints = pilot.scheme, pilot.breakpoints
         self.space = lattice = DeviceLattice(space.lines)
         self.shape = (len(case.states), *space.shape) if case.states else space.shape
         self.cells = Cells.of(Layout.of(space.shape, like=case.space.shape), lattice, case.inside)
@@ -150,14 +144,12 @@ class DeviceLevel(Level):
     def integrals(self, fields: Sequence[Field], time: float, masses: Any) -> Array:
         sums, wrong = fetch(_integrals(self.cells, [self._values(field, time) for field in fields], masses.parts))
         for field, cell in zip(fields, wrong, strict=True):
-            refuse_at(cell, self.lattice, "is not a finite number", field.key)
+            self.cells.refuse_at(cell, "is not a finite number", field.key)
         return masses.scale * np.array(sums)[..., None]
 
     def _values(self, field: Field, time: float) -> Sharded:
-        def on_host(part: Lattice) -> Array:
-            return CellMeans(Domain(part, np.zeros(part.size), 1.0), self.breakpoints.samples).on_cells(field, time)
-
-        values = self._fixed_values.get(field) or on_cells(self.cells, field, time, on_host)
+        times = self.breakpoints.samples
+        values = self._fixed_values.get(field) or observed_values(self._case, self.cells, field, time, times)
         if not field.depends_on_time:
             self._fixed_values[field] = values
         return values

@@ -115,7 +115,7 @@ class DeviceDomain(Domain):
 
     def stored_volumes(self) -> Any:
         lattice = self.lattice
-        if self.has_walls or not all(np.ptp(line.widths) <= 1e-12 * line.widths[0] for line in lattice.lines):
+        if self.has_walls or not all(line.is_even for line in lattice.lines):
             return DeviceField(self.cells.layout, [_volumes(self.cells)])
         return np.broadcast_to(np.prod(lattice.lengths / lattice.shape), lattice.shape)
 

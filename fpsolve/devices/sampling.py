@@ -1,7 +1,7 @@
 """A start or any other field on the cells. The devices work out a smooth formula, and the host all else, by parts."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -10,29 +10,49 @@ import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.config.densities import Gaussian
-from fpsolve.devices.cells import NOWHERE, Cells
+from fpsolve.devices.cells import Cells
 from fpsolve.devices.formulas import can_trace, summands
 from fpsolve.devices.layout import Sharded, Static, compiled, fetch
 from fpsolve.devices.masses import DeviceMasses
+from fpsolve.discretisation.curved_walls import CurvedWall
 from fpsolve.discretisation.initial import NEXT_TO_NONE, gaussian_profile, require_mass, sample_masses
-from fpsolve.errors import InputError, located
+from fpsolve.errors import located
 from fpsolve.fields.cell_values import cell_values
 from fpsolve.fields.field import Field
 from fpsolve.generators.domain import Domain
 from fpsolve.mesh.lattice import Lattice
-from fpsolve.runtime.arrays import Array
+from fpsolve.subgrid import CellMeans, potential_between_centres
 
 
-def on_cells(cells: Cells, field: Field, time: float, on_host: Callable[[Lattice], Array]) -> Sharded:
-    """`on_host` gives it on a part of the grid, with its means over any cells in which it has finer detail."""
-    if (formula := field.expression) and can_trace(formula) and not field.is_sharp(cells.lattice):
-        return _at_centres(cells, Static(formula.program, field), time)
-    return cells.from_host(on_host)
+def observed_values(case: Case, cells: Cells, field: Field, time: float, times: Sequence[float]) -> Sharded:
+    """With its means over any cells in which it has finer detail. `times` sample the run."""
+    if _is_smooth(field, cells):
+        return _at_centres(cells, _compiled_in(field), time)
+    return cells.from_host(lambda part: CellMeans(_flat_domain(case, part), times).on_cells(field, time))
 
 
-def refuse_at(cell: Array, lattice: Lattice, complaint: str, key: str = "") -> None:
-    if cell != NOWHERE:
-        raise InputError(f"{complaint} at {lattice.describe_cell(int(cell))}", key)
+def _start_values(case: Case, cells: Cells, field: Field) -> Sharded:
+    """The centre of a cut cell may lie outside, where even a smooth start may be negative."""
+    if _is_smooth(field, cells) and not case.inside:
+        return _at_centres(cells, _compiled_in(field), 0.0)
+    return cells.from_host(lambda part: cell_values(field, _flat_domain(case, part).space))
+
+
+def _is_smooth(field: Field, cells: Cells) -> bool:
+    return bool(field.expression and can_trace(field.expression) and not field.is_sharp(cells.lattice))
+
+
+def _compiled_in(field: Field) -> Static[Field]:
+    return Static(field.expression and field.expression.program, field)
+
+
+def _flat_domain(case: Case, part: Lattice) -> Domain:
+    """On the host, of any part of the grid."""
+    if not case.inside:
+        return Domain(part, np.zeros(part.size), 1.0)
+    wall = CurvedWall(case.inside, part, case.inside.at_centres(part) != 0, is_cut=True)
+    between = potential_between_centres(case, part)
+    return Domain(wall.lattice, np.where(wall.inside, 0.0, np.inf), 1.0, between_centres=between)
 
 
 def start_masses(case: Case, cells: Cells) -> DeviceMasses:
@@ -42,29 +62,27 @@ def start_masses(case: Case, cells: Cells) -> DeviceMasses:
         return DeviceMasses(cells, _scaled(cells, [np.ones([1] * lattice.ndim)] * (len(case.states) or 1), 0.0))
     with located("initial." + next(key for (key,) in density.alternatives if getattr(density, key) is not None)):
         if density.samples or (placed and (placed.table or not (placed.expression or placed.is_opaque))):
-            masses = sample_masses(density, placed, Domain(lattice, np.zeros(lattice.size), 1.0))
-            values: Any = cells.layout.put((masses / lattice.volumes).reshape(lattice.shape))
+            whole_grid = _flat_domain(case, Lattice(lattice.lines))
+            masses = sample_masses(density, placed, whole_grid)
+            values: Any = cells.layout.put((masses / whole_grid.space.volumes).reshape(lattice.shape))
         elif placed:
-            values = on_cells(cells, placed, 0.0, lambda part: cell_values(placed, part))
+            values = _start_values(case, cells, placed)
         elif gaussian := density.gaussian:
             values = _gaussian(cells, Static((gaussian.mean, gaussian.root().tobytes()), gaussian))
             values = values if fetch(_survey(cells, values))[0] > NEXT_TO_NONE else _point(cells, gaussian.mean)
         else:
             values = _point(cells, density.point or ())
         peak, kept, whole, not_finite, negative = fetch(_survey(cells, values))
-        refuse_at(not_finite, lattice, "is not a finite number")
-        refuse_at(negative, lattice, "is negative")
+        cells.refuse_at(not_finite, "is not a finite number")
+        cells.refuse_at(negative, "is negative")
         require_mass(kept, whole)
     parts = [values]
     if case.states:
-        shares = [
-            on_cells(cells, share, 0.0, lambda part, share=share: cell_values(share, part)) if share else 0.0  # type: ignore[misc]
-            for share in case.start_shares
-        ]
+        shares = [_start_values(case, cells, share) if share else 0.0 for share in case.start_shares]
         parts, wrong, empty = _shared_out(cells, values, shares)
         for share, cell in zip(case.start_shares, fetch(wrong), strict=True):
-            refuse_at(cell, lattice, "is negative, or not a finite number", share.key if share else "")
-        refuse_at(fetch(empty), lattice, "are all 0", "initial.shares")
+            cells.refuse_at(cell, "is negative, or not a finite number", share.key if share else "")
+        cells.refuse_at(fetch(empty), "are all 0", "initial.shares")
     return DeviceMasses(cells, _scaled(cells, parts, 1 / kept / peak))
 
 

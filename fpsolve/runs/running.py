@@ -38,8 +38,10 @@ def run_in_memory(case: Case, on_fit: OnIteration = ignore_iteration) -> Result:
         numbers = (case.space.ndim + (case.particles.dynamics == "flow")) * (len(case.times) + 2.0)
         what = f"kept in memory rather than written to an output file, {case.particles.count:,} paths"
         require_memory(8 * numbers * case.particles.count, what, "particles.count")
+    identity = Identity.of(case)
+    require_one_case(team_of(case), identity.digest)
     with serial_blas():
-        job, result = _prepare(case, Identity.of(case), AFRESH, None, (None, lambda log: None, on_fit))
+        job, result = _prepare(case, identity, AFRESH, None, (None, lambda log: None, on_fit))
         remote = {name: each for name, each in result.datasets.items() if isinstance(each, RemoteArray)}
         blanks = {name: result.datasets[name] for name in job.series if name in result}
         size = sum(blank.nbytes for blank in (blanks | remote).values())

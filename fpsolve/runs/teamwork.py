@@ -40,7 +40,7 @@ ALONE: Team = _Alone()
 
 def team_of(case: Case) -> Team:
     """Only a case that asks for JAX is shared, and only by processes that have been joined."""
-    if case.solver.engine != "jax" or "jax" not in sys.modules:
+    if case.solver.engine != "jax" or not sys.modules.get("jax"):
         return ALONE
     from fpsolve.devices.processes import Processes
 

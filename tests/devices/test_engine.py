@@ -14,7 +14,7 @@ from fpsolve.devices import series
 from fpsolve.devices.assembly import Model
 from fpsolve.devices.cells import Cells
 from fpsolve.devices.evolution import generator_at
-from fpsolve.devices.layout import Layout, block_counts
+from fpsolve.devices.layout import Layout, block_counts, fetch
 from fpsolve.devices.sampling import start_masses
 from fpsolve.devices.suitability import regular_pilot
 from fpsolve.fluxes.scharfetter_gummel import scharfetter_gummel_weights
@@ -110,6 +110,13 @@ def test_an_obstacle_on_a_ring_with_uneven_cells_and_an_inflow():
     result = both(case, 1e-8)
     gap = 2 * np.sqrt(0.7 - (edges[0] + 1.7) ** 2)
     assert result.mass == approx(1 + 0.1 * (2 * np.pi - gap) * result.time, rel=1e-5)
+
+
+@pytest.mark.parametrize("density", ["4 - x^2 - y^2", "x^2 + y^2 < 4"])
+def test_a_start_that_ends_with_the_domain_is_taken_within_it(density):
+    case = read_case(WELL | {"grid": PLANE | {"inside": "x^2 + y^2 < 4"}, "initial": {"density": density}})
+    (found,) = start_masses(case, Cells.of(Layout.of(case.lattice.shape), case.lattice, case.inside)).parts
+    assert fetch(found).ravel() == approx(LinearLevel(case, case.space).start, abs=1e-12)
 
 
 def test_a_mass_that_drains_keeps_its_digits():
