@@ -30,7 +30,7 @@ from fpsolve.terms.drift_diffusion import DriftDiffusion
 from fpsolve.terms.sampled import instant
 from fpsolve.terms.terms import Terms
 
-_CELLS = 1300
+_CELLS = 1300  # of the pilot run, in all
 _PECLET = 0.35  # from which the numerical diffusion is over 1% of D
 _RARE_PECLET, _TEMPERING = 0.7, 0.1  # the same for a rare event, under the masses to this power
 _DOMINANT = 3.5  # the current over the diffusive flux, from which that is the largest error

@@ -20,7 +20,7 @@ from fpsolve.stochastic.heun import MOVES, ROUNDS, TOTAL_STIFFNESS, WHOLE_STEPS
 from fpsolve.stochastic.langevin import BLOCK, Langevin
 from fpsolve.stochastic.random_numbers import split_key
 
-PILOT_SIZE = 1024
+PILOT_SIZE = 1024  # the most particles in a run that tries a step
 _BIAS = 0.4  # allowed, in standard errors of the whole cloud
 _CHANCE = 3.0  # standard errors of a pilot's difference that may be luck
 _FULL_CLOCK = 15.0  # a pilot's particle is dropped once its weight is below exp(−this)

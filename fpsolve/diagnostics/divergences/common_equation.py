@@ -23,7 +23,7 @@ from fpsolve.runtime.arrays import Array
 from fpsolve.terms.drift_diffusion import DriftDiffusion
 from fpsolve.terms.terms import Terms
 
-_SAME = 1e-6
+_SAME = 1e-6  # how closely two equations' coefficients must agree to count as one
 
 
 def why_no_identity(result: Result) -> str | None:

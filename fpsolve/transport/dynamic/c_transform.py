@@ -12,7 +12,7 @@ import numpy as np
 from fpsolve.runtime.arrays import Array
 from fpsolve.transport.dynamic.graph import TransportGraph
 
-_LANDMARKS = 32
+_LANDMARKS = 32  # points of the target over which the c-transform is taken
 _TAILS = 1e-4  # of an end's mass, which the solver does not resolve
 _STEEPEST = 1e3  # for 1 − potential/κ², which is infinite where the target grows from nothing
 
