@@ -22,7 +22,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Rewrites the parts of the docs that come from the code.
+# Rewrites the parts of the docs that come from the code: the reference's tables, and the guides' figures and output.
 docs: $(READY)
 	$(BIN)/python docs/generate.py
 

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/bridges.md. Name the tables wanted, or none for all."""
+"""Prints the tables on bridges in docs/benchmarks.md. Name the tables wanted, or none for all."""
 
 import statistics
 import time

@@ -1,13 +1,12 @@
-"""Builds the manual as a site, in which any warning is an error. The README's table of pages is its navigation."""
+"""Builds the manual as a site, in which any warning is an error. The README's tables are its navigation."""
 
 import argparse
 import inspect
 import re
+import runpy
 import shutil
 import tempfile
-import tomllib
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 from pathlib import Path
 
 from sphinx.cmd.build import build_main
@@ -36,7 +35,11 @@ def build(site: Path, cases: Sequence[Path]) -> int:
         sources = Path(folder)
         shutil.copytree(ROOT / "docs", sources / "docs")
         shutil.copy(ROOT / "CHANGELOG.md", sources)
-        pages = {"index": _front_page(), "api": _api_reference(), "gallery": _gallery(cases, sources)}
+        pages = {
+            "index": _front_page(),
+            "docs/reference/api": _api_reference(),
+            "docs/gallery": _gallery(cases, sources / "docs"),
+        }
         for name, blocks in pages.items():
             (sources / f"{name}.md").write_text("\n\n".join(blocks), encoding="utf-8")
         strictly = ["--fail-on-warning", "--quiet", "--doctree-dir", str(sources / "doctrees")]
@@ -46,14 +49,14 @@ def build(site: Path, cases: Sequence[Path]) -> int:
 def _front_page() -> Iterator[str]:
     yield (readme := (ROOT / "README.md").read_text(encoding="utf-8"))
     tables = re.findall(r"^\| (.+?) \|.*\n\|[-|]+\n((?:\| \[.*\n)+)", readme, re.MULTILINE)
-    for caption, rows in [*tables, ("From the code", "| [Gallery](gallery.md)\n| [API reference](api.md)")]:
+    for caption, rows in tables:
         entries = (f"{title} <{page}>" for title, page in re.findall(r"^\| \[(.+?)\]\((.+?)\.md\)", rows, re.MULTILINE))
         yield _fenced("{toctree}", ":hidden:", f":caption: {caption}", *entries)
 
 
 def _api_reference() -> Iterator[str]:
     yield "# API reference"
-    yield "Every public name of `fpsolve`. [Python](docs/python.md) says how they fit together."
+    yield "Every public name of `fpsolve`. [Python](python.md) says how they fit together."
     public = {name: getattr(fp, name) for name in sorted(fp.__all__)}
     classes = {name: value for name, value in public.items() if inspect.isclass(value)}
     yield "## Functions"
@@ -65,20 +68,20 @@ def _api_reference() -> Iterator[str]:
         yield _fenced("{eval-rst}", f".. autoclass:: fpsolve.{name}", *members)
 
 
-def _gallery(cases: Sequence[Path], sources: Path) -> Iterator[str]:
-    yield "# Gallery"
-    yield "Each bundled case, with the figure that `--plot` draws of it."
+def _gallery(cases: Sequence[Path], folder: Path) -> Iterator[str]:
+    """The repository's page, with a figure for each bundled case in place of their table."""
+    parts_of = runpy.run_path(str(ROOT / "docs/generate.py"))["parts_of"]
+    yield "".join((folder / "gallery.md").read_text(encoding="utf-8").partition("## Bundled cases")[:2])
+    yield "Each has the figure that `--plot` draws of it."
     for case in cases:
-        text = case.read_text(encoding="utf-8")
-        title, lines = tomllib.loads(text)["title"], text.splitlines()
-        remarks = list(takewhile(lambda line: line.startswith("#"), lines))
-        fp.plot(_solved(case), sources / f"{case.stem}.png")
-        yield f"## {title}"
-        yield " ".join(line.removeprefix("# ") for line in remarks)
+        title, remarks, lines = parts_of(case)
+        fp.plot(_solved(case), folder / f"{case.stem}.png")
+        yield f"### {title}"
+        yield remarks
         yield f"![{title}]({case.stem}.png)"
         yield _fenced("sh", f"fpsolve examples {case.stem}", f"fpsolve run {case.name} --check --plot")
         yield f"<details><summary>{case.name}</summary>"
-        yield _fenced("toml", *lines[len(remarks) :])
+        yield _fenced("toml", *lines)
         yield "</details>"
 
 

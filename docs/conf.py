@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from docutils import nodes
+from latex2mathml.converter import convert
+
 from fpsolve import __version__
 
 project = "fpsolve"
@@ -9,6 +12,7 @@ release = __version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 myst_heading_anchors = 3
+myst_enable_extensions = ["dollarmath"]
 default_role = "literal"  # so that backquotes in docstrings mean what they do in Markdown
 smartquotes = False
 napoleon_use_ivar = True  # a listed attribute may also be a documented member
@@ -18,11 +22,23 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = f"fpsolve {release}"
+html_math_renderer = "mathml"  # which browsers draw by themselves, where MathJax would come from the network
+html_static_path = html_css_files = ["site.css"]
 html_copy_source = html_show_copyright = False
 
 
 def setup(app: Any) -> None:
     app.connect("autodoc-process-docstring", _escape_bars)
+    app.add_html_math_renderer("mathml", (_write_mathml, None), (_write_mathml, None))
+
+
+def _write_mathml(translator: Any, node: nodes.Element) -> None:
+    if isinstance(node, nodes.math_block):
+        formula = convert(node.astext(), display="block")
+        translator.body.append(f'<div class="formula">{formula}</div>')
+    else:
+        translator.body.append(convert(node.astext()))
+    raise nodes.SkipNode
 
 
 def _escape_bars(app: Any, kind: str, name: str, subject: Any, options: Any, lines: list[str]) -> None:

@@ -19,6 +19,7 @@ import fpsolve as fp
 from fpsolve.cli.main import main
 
 ROOT = Path(__file__).parent.parent
+PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
 # Each case's first dataset among HEADLINES, or its last value, which pins the examples against drift.
 HEADLINES = ("w2_squared", "rate", "absorbed_x_low", "outflow_outlet", "kl", "eigenvalues", "covariance")
 OWN_HEADLINES = {
@@ -99,18 +100,19 @@ def test_bundled_case(name, program):
     assert np.ravel(result[headline])[-1] == approx(PINNED[name], rel=2e-3)
 
 
-@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])
+@pytest.mark.parametrize("page", PAGES)
 def test_page(page, program, capsys):
+    """A case is run and checked here, unless a script of the page runs it."""
     text, names, printed = (ROOT / page).read_text(encoding="utf-8"), {}, ""
-    for link in re.findall(r"\]\(([\w./-]+)", text):
-        assert (ROOT / page).parent.joinpath(link).exists()
     for before, language, block in re.findall(r"(.*?)```(\w+)\n(.*?)```", text, re.DOTALL):
         if language == "toml":
             path = Path([*re.findall(r"`(\w+\.toml)`", before), "example.toml"][0])
             path.write_text(block, encoding="utf-8")
-            printed = program("run", path, "-o", "example.h5", "--check")
+            if f'fp.run("{path}")' not in text and not re.search(rf"^fpsolve \w+ {path}", text, re.MULTILINE):
+                printed = program("run", path, "-o", "example.h5", "--check")
         elif language == "python":
             exec(block, names)
+            printed += capsys.readouterr().out
         elif language == "text":
             assert block in printed
         for line in re.findall(r"^fpsolve (.*)", block, re.MULTILINE) if language == "sh" else ():  # bash: a cluster's
@@ -118,29 +120,62 @@ def test_page(page, program, capsys):
             printed += capsys.readouterr().out
 
 
-def test_the_case_reference_is_up_to_date():
-    written = runpy.run_path(str(ROOT / "docs/generate.py"))["case_reference"]()
-    assert written == (ROOT / "docs/case-reference.md").read_text(encoding="utf-8"), "run `make docs`"
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    """Those of the headings, as GitHub and the site both make them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_has_its_file_and_its_heading():
+    """The links in the options' descriptions stand in the case reference."""
+    broken = []
+    for page in (ROOT / name for name in [*PAGES, "CHANGELOG.md"]):
+        for path, anchor in re.findall(r"\]\(([^)#:\s]*)#?([^):\s]*)\)", prose(page)):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    for script in [*ROOT.glob("fpsolve/**/*.py"), *ROOT.glob("benchmarks/*.py")]:
+        named = re.findall(r"docs/[\w/-]+\.md", script.read_text(encoding="utf-8"))
+        broken += [f"{script.name}: {path}" for path in named if not (ROOT / path).exists()]
+    assert not broken
+
+
+def test_the_generated_pages_are_up_to_date():
+    for page, written in runpy.run_path(str(ROOT / "docs/generate.py"))["generated_pages"]().items():
+        assert written == page.read_text(encoding="utf-8"), "run `make docs`"
+
+
+def test_the_tutorial_and_the_guides_stay_short():
+    pages = [ROOT / "docs/tutorial.md", *ROOT.glob("docs/guides/*.md")]
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) <= 26_000
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:myst_parser")
 def test_the_site_builds_strictly_and_needs_no_network():
     assert runpy.run_path(str(ROOT / "docs/build_site.py"))["build"](Path("site"), [ROOT / "cases/ring.toml"]) == 0
-    paths = (Path("site", f"{name}.html") for name in ("index", "gallery", "api"))
+    paths = (Path("site", f"{name}.html") for name in ("index", "docs/gallery", "docs/reference/api"))
     pages = {path: BeautifulSoup(path.read_bytes(), "html.parser") for path in paths}
     for path, page in pages.items():
         for part in page.select("script[src], img, link[rel=stylesheet]"):
             assert (path.parent / (part.get("src") or part["href"]).partition("?")[0]).is_file()
     index, gallery, reference = pages.values()
+    formulas = re.findall(r"<math.*?</math>", "".join(path.read_text("utf-8") for path in Path("site").rglob("*.html")))
+    assert formulas and not [formula for formula in formulas if "\\" in formula]  # a command that was not understood
     listed = {link["href"] for link in index.select(".sidebar-tree a")}
-    assert listed >= {f"docs/{path.stem}.html" for path in ROOT.glob("docs/*.md")}
-    assert gallery.select_one("article img")["alt"] == "Three wells on a ring"
+    assert listed >= {page.removesuffix("md") + "html" for page in PAGES[1:]}
+    assert gallery.select("article img")[-1]["alt"] == "Three wells on a ring"
     for name in fp.__all__:
         assert reference.find(id=f"fpsolve.{name}").find_next_sibling("dd").text.strip(), name
 
 
 def test_the_python_page_has_every_public_name():
-    assert set(fp.__all__) <= set(re.findall(r"`(\w+)", (ROOT / "docs/python.md").read_text(encoding="utf-8")))
+    assert set(fp.__all__) <= set(
+        re.findall(r"`(\w+)", (ROOT / "docs/reference/python.md").read_text(encoding="utf-8"))
+    )
 
 
 def test_the_architecture_names_only_what_exists():

@@ -62,14 +62,15 @@ class Analysis(Options):
     steady_state: Flag | None = option(
         default=None,
         description="Whether a run in time finds the steady state and KL. If absent it does, unless that is "
-        "[too costly](methods.md#the-steady-state-of-a-run-in-time).",
+        "[too costly](../methods/stationary.md#the-steady-state-of-a-run-in-time).",
     )
     best_rate: Flag | None = option(
         default=None,
-        description="The [largest α](bounds.md#the-best-rate) with KL(t) ≤ exp(−αt) KL(0) from every start.",
+        description="The [largest α](../guides/bounds.md#the-best-rate) with KL(t) ≤ exp(−αt) KL(0) from every start.",
     )
     thermodynamics: Flag | None = option(
-        default=None, description="[Work, heat, entropy](measurements.md#thermodynamics), its production, and ∫ J."
+        default=None,
+        description="[Work, heat, entropy](../guides/measurements.md#thermodynamics), its production, and ∫ J.",
     )
     correlation: Correlation | None = option(default=None, description="A correlation function in the steady state.")
     spectrum: Spectrum | None = option(default=None, description="A power spectrum in the steady state.")

@@ -31,21 +31,24 @@ class BoundaryCondition(Options):
     """A `kind`, with the values that its term takes."""
 
     kind: Literal["reflecting", "sticky", "absorbing", "robin", "reservoir", "inflow"] = option(
-        description="The [condition](terms.md#boundaries). One that takes no value may be just this word."
+        description="The [condition](../guides/boundaries.md#boundary-conditions). One that takes no value may be "
+        "just this word."
     )
     reactivity: Spatial | None = option(default=None, description='For `"robin"`: the outward flux is this times P.')
     density: Spatial | None = option(default=None, description='For `"reservoir"`: the value of P there.')
     flux: Spatial | None = option(default=None, description='For `"inflow"`: the mass that enters per area and time.')
     where: Spatial | None = option(
-        default=None, description="Only on the [patch](terms.md#patches) where this is not 0. A list gives several."
+        default=None,
+        description="Only on the [patch](../guides/boundaries.md#patches) where this is not 0. A list gives several.",
     )
     name: Name | None = option(default=None, description="The NAME in its datasets, in place of the side's.")
     at: OfTime | None = option(
         default=None,
-        description="Where the side stands, within its axis's range. It may [move](geometry.md#moving-walls).",
+        description="Where the side stands, within its axis's range. It may "
+        "[move](../guides/geometry.md#moving-walls).",
     )
     reinject: Numbers | None = option(
-        default=None, description="What leaves [comes back](terms.md#reinjection-and-resetting) at this point."
+        default=None, description="What leaves [comes back](../guides/first-passage.md#reinjection) at this point."
     )
     delay: NotNegative | None = option(default=None, description="The time after which it does. It is 0 if absent.")
 

@@ -74,7 +74,8 @@ class Time(Options):
     at: Numbers | None = option(default=None, description="Rising times of the frames, in place of `end` and `frames`.")
     period: Positive | None = option(
         default=None,
-        description="That of a [driven equation](measurements.md#periodic-driving). With no `end` or `at`, the frames "
+        description="That of a [driven equation](../guides/measurements.md#periodic-driving). With no `end` or "
+        "`at`, the frames "
         "cover one period of the periodic state.",
     )
 
@@ -105,7 +106,8 @@ class Solver(Options):
     )
     engine: Engine | None = option(
         default=None,
-        description="`jax` runs on [GPUs and clusters](large-runs.md), `numba` never does, and `fipy` steps through "
+        description="`jax` runs on [GPUs and clusters](../guides/large-runs.md), `numba` never does, and `fipy` "
+        "steps through "
         "time with FiPy, for a second opinion.",
     )
     method: Literal["dynamic"] | None = option(
@@ -118,7 +120,8 @@ class Transport(Options):
 
     growth_length: Positive | None = option(
         default=None,
-        description="κ, for [unbalanced transport](unbalanced.md): no mass moves farther than πκ/2, and the ends' "
+        description="κ, for [unbalanced transport](../guides/unbalanced.md): no mass moves farther than πκ/2, and "
+        "the ends' "
         "masses may differ.",
     )
 
@@ -130,7 +133,7 @@ class Claims(Options):
         default=None, description="KL(t) ≤ exp(−rate·t) KL(0). The formula may use `beta`."
     )
     claims: Annotated[dict[str, StrictStr], Kind("table of inequalities")] = option(
-        default={}, description='[Inequalities](bounds.md#claims) by name, such as `"kl <= 3*exp(-t)*kl0"`.'
+        default={}, description='[Inequalities](../guides/bounds.md#claims) by name, such as `"kl <= 3*exp(-t)*kl0"`.'
     )
 
 
@@ -153,13 +156,14 @@ class CaseOptions(Options):
     )
     states: Annotated[dict[str, StateOptions], Kind("table of states")] = option(
         default={},
-        description="Each [state](states.md) overrides keys of `[equation]`, and sides as `boundary`.",
+        description="Each [state](../guides/states.md) overrides keys of `[equation]`, and sides as `boundary`.",
     )
     switching: Annotated[dict[str, dict[str, Spatial]], Kind("table of formulas")] = option(
         default={}, description="`from.to` is the rate at which mass goes from one state to another."
     )
     tables: Annotated[dict[str, Table], Kind("table of files")] = option(
-        default={}, description="Names for [tables](tables.md#tables-in-formulas), which can stand in any formula."
+        default={},
+        description="Names for [tables](../guides/surfaces.md#tables-in-formulas), which can stand in any formula.",
     )
     initial: Density | None = option(
         default=None, description="The density at t = 0. Optional without `[time]`, or with a source."
@@ -169,11 +173,12 @@ class CaseOptions(Options):
     )
     densities: Annotated[tuple[WeightedDensity, ...], Kind("list of tables")] = option(
         default=(),
-        description="Those of a [barycentre](barycentres.md), each with the keys of `initial` and a `weight`.",
+        description="Those of a [barycentre](../guides/barycentres.md), each with the keys of `initial` and a "
+        "`weight`.",
     )
     time: Time | None = option(default=None, description="Without it, only the steady state and `analysis` are found.")
     observables: Annotated[dict[str, Spatial], Kind("table of formulas")] = option(
-        default={}, description="Functions f by name, whose integrals ∫ f P are [measured](measurements.md)."
+        default={}, description="Functions f by name, whose integrals ∫ f P are [measured](../guides/measurements.md)."
     )
     analysis: Analysis = option(default_factory=Analysis, description="Rates, rare events and other measurements.")
     particles: Particles | None = option(default=None, description="Paths beside the density.")

@@ -96,18 +96,18 @@ class Density(Options):
     gaussian: Gaussian | None = option(default=None, description="A normal density.")
     density: Annotated[Spatial, table_as("density")] | None = option(
         default=None,
-        description="Any non-negative formula, or a [table](tables.md) from a file. Its scale is free.",
+        description="Any non-negative formula, or a [table](../guides/surfaces.md) from a file. Its scale is free.",
     )
     point: Numbers | None = option(
         default=None, description="All the mass at one point, shared by the cells around it."
     )
     samples: Annotated[Samples, Kind("file of points", "Samples")] | None = option(
         default=None,
-        description='[Points](barycentres.md#samples), as in `{ file = "points.csv", weights = "count" }`.',
+        description='[Points](../guides/barycentres.md#samples), as in `{ file = "points.csv", weights = "count" }`.',
     )
     mass: Positive = option(default=1.0, description="The total mass.")
     shares: Annotated[dict[str, Spatial], Kind("table of formulas", "Mapping")] | None = option(
-        default=None, description="With [states](states.md), how they share a start. Equally, if absent."
+        default=None, description="With [states](../guides/states.md), how they share a start. Equally, if absent."
     )
 
     @model_validator(mode="after")

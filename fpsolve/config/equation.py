@@ -70,7 +70,8 @@ class Equation(Options):
     alternatives = (("beta",), ("temperature",), ("diffusion",))
 
     potential: Annotated[Spatial, table_as("potential")] = option(
-        default=Formula("0"), description="φ, which may be a [table](tables.md) from a file. `inf` is a wall."
+        default=Formula("0"),
+        description="φ, which may be a [table](../guides/surfaces.md) from a file. `inf` is a wall.",
     )
     beta: Schedule | None = option(
         default=None, description="The noise amplitude β, or 0 for none. It is not the inverse temperature."
@@ -91,7 +92,7 @@ class Equation(Options):
     )
     velocities: AxisPairs | None = option(
         default=None,
-        description='Position = velocity, as in `{ x = "v" }`, for [phase space](phase-space.md).',
+        description='Position = velocity, as in `{ x = "v" }`, for [phase space](../guides/phase-space.md).',
     )
     friction: Spatial | None = option(default=None, description="γ ≥ 0, which `velocities` needs.")
     inertia: Positive | None = option(default=None, description="The mass m, with `velocities`. It is 1 if absent.")
@@ -99,16 +100,20 @@ class Equation(Options):
     interaction: Law | None = option(
         default=None, description="W, as a formula in the distance `r`. It may be singular at r = 0."
     )
-    killing: Spatial | None = option(default=None, description="The rate k ≥ 0 at which mass is [removed](terms.md).")
+    killing: Spatial | None = option(
+        default=None, description="The rate k ≥ 0 at which mass is [removed](../guides/boundaries.md)."
+    )
     source: Spatial | None = option(
         default=None,
-        description="The mass that is added per volume and time. In `p`, it is a [reaction](states.md#reactions).",
+        description="The mass that is added per volume and time. In `p`, it is a "
+        "[reaction](../guides/states.md#reactions).",
     )
     reset: Annotated[Resetting, Kind("table", "Mapping")] | None = option(
-        default=None, description="Mass [jumps](terms.md#reinjection-and-resetting) at the `rate` to the point `to`."
+        default=None,
+        description="Mass [jumps](../guides/first-passage.md#stochastic-resetting) at the `rate` to the point `to`.",
     )
     terms: OwnTerms | None = option(
-        default=None, description="In Python only: [terms of your own](architecture.md#adding-a-term)."
+        default=None, description="In Python only: [terms of your own](../architecture.md#adding-a-term)."
     )
 
     @model_validator(mode="after")

@@ -45,7 +45,7 @@ class Fit(Options):
         default="kl",
         description='`"kl"`, KL(P‖target); `"l2"`, ∫ (P − target)²; `"likelihood"`, −∫ target · log P; '
         '`"w2"`, W₂² from the target; or '
-        '[`"exit_times"`](exit-times.md), the mean of −log outflow over the trials.',
+        '[`"exit_times"`](../guides/exit-times.md), the mean of −log outflow over the trials.',
     )
     data: Trials | None = option(default=None, description='For `"exit_times"`: the trials.')
     delay: Expression | None = option(

@@ -60,7 +60,8 @@ class Axis(Options):
     alternatives = (("range", "cells"), ("edges",))
 
     range: Ends | None = option(
-        default=None, description='The two ends. Either may be [infinite](accuracy.md#infinite-ranges): `[0, "inf"]`.'
+        default=None,
+        description='The two ends. Either may be [infinite](../guides/langevin.md#open-space): `[0, "inf"]`.',
     )
     cells: Count | None = option(default=None, description="How many equal cells. Optional with `solver.accuracy`.")
     edges: Numbers | None = option(default=None, description="Rising cell edges, in place of `range` and `cells`.")
@@ -143,9 +144,9 @@ class Grid(Options):
 
     axes: dict[str, Axis] = option(description="One key per axis, in order. The key is its name in formulas.")
     inside: Spatial | None = option(
-        default=None, description="The [domain](geometry.md#curved-walls): where this is not 0."
+        default=None, description="The [domain](../guides/geometry.md#curved-walls): where this is not 0."
     )
-    coordinates: System | None = option(default=None, description="Curvilinear [coordinates](geometry.md).")
+    coordinates: System | None = option(default=None, description="Curvilinear [coordinates](../guides/geometry.md).")
 
     def __init__(
         self, /, inside: str | SpatialValue | None = None, coordinates: System | None = None, **axes: Axis
@@ -194,11 +195,12 @@ class MeshFile(Options):
     """In place of a grid."""
 
     file: Annotated[Mesh, Kind("path")] = option(
-        description="A mesh in [one of many formats](meshes.md#files): Gmsh, VTK, OBJ, PLY, STL, Abaqus and others."
+        description="A mesh in [one of many formats](mesh-files.md#formats): Gmsh, VTK, OBJ, PLY, STL, Abaqus and "
+        "others."
     )
     seams: Seams | None = option(
         None,
-        description="Where cells touch but have points of their own: one domain, or a [slit](meshes.md#seams). "
+        description="Where cells touch but have points of their own: one domain, or a [slit](mesh-files.md#seams). "
         '`"wall"` also makes walls of periodic sides.',
     )
 

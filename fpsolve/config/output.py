@@ -57,7 +57,8 @@ class Output(Options):
 
     density: Literal["all", "last", "none"] | None = option(
         default=None,
-        description="Which frames are [stored](many-axes.md#storing-less): all if absent. The last one alone is "
+        description="Which frames are [stored](../guides/many-axes.md#a-case-coupled-wells): all if absent. The "
+        "last one alone is "
         "`last_density`.",
     )
     marginals: _Marginals | None = option(
