@@ -1,5 +1,6 @@
 """Sphinx's settings for the site that build_site.py makes."""
 
+import re
 from typing import Any
 
 from docutils import nodes
@@ -33,11 +34,12 @@ def setup(app: Any) -> None:
 
 
 def _write_mathml(translator: Any, node: nodes.Element) -> None:
+    latex = re.sub(r"\\(log|exp|cot|det)\b", r"\\,\g<0>\\,", node.astext())  # MathML sets no space round these names
     if isinstance(node, nodes.math_block):
-        formula = convert(node.astext(), display="block")
+        formula = convert(latex, display="block")
         translator.body.append(f'<div class="formula">{formula}</div>')
     else:
-        translator.body.append(convert(node.astext()))
+        translator.body.append(convert(latex))
     raise nodes.SkipNode
 
 
