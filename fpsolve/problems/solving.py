@@ -11,7 +11,7 @@ from fpsolve.config.case import Case
 from fpsolve.diagnostics.entropy.functionals import SMALLEST
 from fpsolve.error.observable import Observable
 from fpsolve.error.solution import Solution
-from fpsolve.errors import InputError, SolverError
+from fpsolve.errors import FpsolveError, InputError
 from fpsolve.generators.domain import Domain
 from fpsolve.integrators.state import AFRESH, Checkpoint
 from fpsolve.levels.frames import Frames, Series
@@ -46,7 +46,7 @@ def job_of(
         datasets |= _steady_state(case, solution, "equilibrium")
     elif case.period and level.has_limit and case.analysis.steady_state is not False:
         # In a run from a start, what nobody asked for must not end it.
-        with suppress(*(() if case.starts_periodic or case.analysis.steady_state else (SolverError,))):
+        with suppress(*(() if case.starts_periodic or case.analysis.steady_state else (FpsolveError,))):
             datasets |= _steady_state(case, solution, "steady_density")
     if case.starts_periodic and case.terms.has_sources:
         with closing(solution.blocks(AFRESH)) as blocks:
