@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 
 import exact_edges
+import exact_held_out
 import exact_numbers
 import exact_open
 import exact_phase_space
@@ -27,6 +28,7 @@ KINDS = exact_problems.KINDS | {
     **exact_phase_space.KINDS,
     **exact_edges.KINDS,
     **exact_weak_noise.KINDS,
+    "held out": exact_held_out.held_out,
 }
 
 
