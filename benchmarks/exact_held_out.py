@@ -1,4 +1,4 @@
-"""Problems whose sizes and grids are drawn at random, so that no estimate was tuned to them. Each has an exact answer."""
+"""Problems with exact answers, whose sizes and grids are drawn at random so that no estimate was tuned to them."""
 
 from collections.abc import Callable
 from typing import Any
