@@ -166,6 +166,8 @@ class Outcome(NamedTuple):
 
 
 ENTRIES = [Entry(*values) for values in product(GEOMETRIES, equations("1D"), boundaries("1D"), ANALYSES)]
+# What comes back at a point would never spread across x, and so would have no density.
+ENTRIES = [entry for entry in ENTRIES if (entry.equation, entry.boundary) != ("part-noise", "reinjecting")]
 
 
 def covering(entries: Sequence[Entry], *groups: Sequence[str]) -> list[Entry]:
@@ -248,7 +250,8 @@ def on_a_fine_line(entry: Entry) -> dict[str, tuple[float, float]]:
 def disagreements(entry: Entry) -> Iterator[str]:
     if entry.equation == "matrix" and entry.geometry not in ("1D", "periodic"):
         return  # the side walls turn a mixed flux into one along x
-    if entry.equation in NONLINEAR and entry.boundary == "reinjecting" and entry.geometry != "1D":
+    has_point = entry.geometry != "1D" and (entry.equation == "reset" or entry.boundary == "reinjecting")
+    if has_point and (entry.equation in NONLINEAR or entry.analysis == "best-rate"):
         return  # what comes back at a point is not uniform across x
     expected = on_a_fine_line(entry._replace(geometry="1D"))
     for name, (value, error) in answers(fp.load("case.h5")).items():

@@ -29,7 +29,7 @@ def transport_rules(entry):
 def evolution_rules(entry):
     geometry, equation, boundary, analysis = entry
     is_timeless, has_t = analysis in TIMELESS, equation in ("driven", "annealing") or boundary == "moving"
-    has_exit = analysis in SETS or (boundary in (*EXITS, "reservoir", "reinjecting") and analysis == "steady")
+    has_exit = analysis in SETS or (boundary in (*EXITS, "reinjecting") and analysis == "steady")
     has_source = equation in ("source", "reaction") or boundary in ("reservoir", "inflow")
     is_drained = not has_source and (boundary in EXITS or equation == "killing")
     is_model = equation in ("reset", "states") or boundary in ("patch", "reinjecting", "moving")

@@ -37,6 +37,12 @@ def test_decay_rates():
     assert_near(solve(line(0, 1, 40), PAIR, "analysis.eigenvalues = 4"), "eigenvalues", rates[:4], 8e-3)
 
 
+def test_decay_rates_beside_an_inflow():
+    inflow = 'boundary.x_low = { kind = "inflow", flux = 1 }'
+    result = solve(line(0, 1, 25), PAIR, inflow, "analysis.eigenvalues = 2")
+    assert result.eigenvalues == approx([0, 3], abs=1e-9)
+
+
 def test_very_fast_switching_averages_the_diffusion():
     fast = PAIR.replace("slow = 1, slow.fast = 2", "slow = 1e9, slow.fast = 2e9")
     assert_near(solve(line(0, 1, 40), fast, "analysis.eigenvalues = 2"), "eigenvalues", [0, 0.75 * np.pi**2], 5e-3)

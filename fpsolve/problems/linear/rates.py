@@ -55,7 +55,7 @@ def _offers_passages(case: Case, own: LinearLevel) -> bool:
     if not case.stores_fields_on(own.space):
         return False
     if terms.has_sources:
-        return not case.time and bool(own.scheme.linear(own.domain.inside).loss_rates().any())
+        return not case.time and bool(own.scheme.first_order.loss_rates().any())
     only_absorbs = bool(terms.sinks) and all(isinstance(term, Absorbing) for term in terms.sinks)
     return only_absorbs and terms.is_autonomous and own.scheme.is_markov
 
