@@ -17,7 +17,7 @@ from fpsolve.discretisation.scheme import Scheme
 from fpsolve.fluxes.mp5 import KEPT_SHARE, AxisFlux, face_flux
 from fpsolve.fluxes.stream_function import MOST_RATIO
 from fpsolve.fluxes.weak_noise import blend_at
-from fpsolve.generators.generator import Generator
+from fpsolve.generators.generator import Generator, Loss
 from fpsolve.integrators.ssprk import Rates, ten_stages
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.caching import cached_method
@@ -55,7 +55,7 @@ class DeviceStages:
 
     def _upload(self, key: Static[Rates]) -> _Operator:
         rates, scheme, size = key.value, self._scheme, self._scheme.space.size
-        generator = rates.generator or Generator.without_faces(scheme.space).with_exchange(scheme.generator.losses)
+        generator = rates.generator or Generator.without_faces(scheme.space).with_exchange([Loss()] * scheme.sinks)
 
         def put(values: Array) -> Any:
             return (
@@ -69,11 +69,8 @@ class DeviceStages:
             for each in scheme.advection.by_axis(rates.speeds)  # type: ignore[attr-defined]
         ]
         source = None if generator.source is None else State((put(generator.source[:size]),), generator.source[size:])
-        losses = (
-            generator.losses if rates.generator else [loss._replace(rates=0 * loss.rates) for loss in generator.losses]
-        )
         stiff = DeviceGenerator.from_host(rates.stiff) if rates.stiff else None
-        return _Operator(DeviceGenerator.from_host(generator.with_exchange(losses)), axes, source, stiff)
+        return _Operator(DeviceGenerator.from_host(generator.with_exchange(generator.losses)), axes, source, stiff)
 
 
 @compiled

@@ -95,11 +95,6 @@ class Cells:
         whole = math.prod(self.widths(axis) for axis in range(self.lattice.ndim) if axis != side.axis)
         return whole * self.side_shares.get(side.name, jnp.ones([1] * self.lattice.ndim))
 
-    def total(self, values: Any, side: Boundary | None = None) -> Any:
-        """Over all the cells, or those at a side, of values that broadcast to them."""
-        shape = [1 if side and side.axis == axis else n for axis, n in enumerate(self.lattice.shape)]
-        return values.sum() * (math.prod(shape) // values.size)
-
     def first(self, wrong: Any, side: Boundary | None = None) -> Any:
         """The number of the first such cell in the domain, or else `NOWHERE`."""
         lattice, wrong = self.lattice, wrong & (side.outermost(self.inside) if side else self.inside)

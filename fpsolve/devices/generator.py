@@ -117,8 +117,7 @@ class DeviceGenerator:
         """What the sources of each sink add per unit time."""
         added = jnp.zeros(self.sinks)
         for (sink, place), masses in (each for part in self.parts for each in part.sources.items()):
-            cells = np.prod(self.layout.shape) // (self.layout.shape[place.axis] if place.side else 1)
-            added = added.at[sink].add(masses.sum() * (cells // masses.size))
+            added = added.at[sink].add(self.layout.total(masses, place))
         return added
 
     def top_rate(self) -> Any:

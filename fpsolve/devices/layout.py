@@ -21,6 +21,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import register_dataclass, register_static
 
 from fpsolve.errors import SolverError
+from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array, Function
 from fpsolve.runtime.threads import in_parallel
 
@@ -46,9 +47,9 @@ def launching() -> Iterator[None]:
         raise
 
 
-def static(**options: Any) -> Any:
+def static() -> Any:
     """For a field of a registered dataclass that is no array, and so is compiled in."""
-    return field(metadata={"static": True}, **options)
+    return field(metadata={"static": True})
 
 
 @register_static
@@ -108,6 +109,11 @@ class Layout:
     @property
     def counts(self) -> tuple[int, ...]:
         return self.mesh.devices.shape
+
+    def total(self, values: Any, side: Boundary | None = None) -> Any:
+        """Over all the cells, or those at a side, of values that broadcast to them."""
+        cells = math.prod(self.shape) // (self.shape[side.axis] if side and side.side else 1)
+        return values.sum() * (cells // values.size)
 
     def sharding(self, shape: Sequence[int] = (), whole_axis: int | None = None) -> NamedSharding:
         axes = enumerate(zip(shape, self.mesh.axis_names, strict=False))

@@ -117,7 +117,7 @@ def _survey(cells: Cells, values: Any) -> tuple[Any, ...]:
     peak = jnp.abs(_finite(values) * cells.inside).max()
     masses = jnp.maximum(_finite(values), 0) / jnp.where(peak > 0, peak, 1) * cells.volumes
     wrong = cells.first(~jnp.isfinite(values)), cells.first(values < -1e-13 * peak)
-    return peak, cells.total(masses * cells.inside), cells.total(masses), *wrong
+    return peak, cells.layout.total(masses * cells.inside), cells.layout.total(masses), *wrong
 
 
 @compiled

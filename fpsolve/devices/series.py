@@ -122,9 +122,9 @@ def _sizes(layout: Any, cells: Sequence[Any]) -> tuple[Any, Any]:
 @compiled
 def _supplied(generator: DeviceGenerator, span: Any) -> Any:
     """About the mass that the sources bring into the cells in this time."""
-    shape, spread = generator.layout.shape, generator.on_all_cells
+    spread = generator.on_all_cells
     held = (abs(spread(part.sources)) / jnp.maximum(spread(part.losses), 1 / span) for part in generator.parts)
-    return sum(each.sum() * (math.prod(shape) // each.size) for each in held)
+    return sum(map(generator.layout.total, held))
 
 
 @compiled
