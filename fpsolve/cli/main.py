@@ -94,6 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours. Imports make many objects that last, which each collection visits
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # so `serial_blas` need not load SciPy to limit it
     status = _main(arguments)
     if status > 1 and (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
         sys.stdout.flush()

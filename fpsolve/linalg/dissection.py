@@ -13,6 +13,7 @@ from fpsolve.generators.generator import Generator
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 
 _LEAF = 8
+_CHAIN_PIVOTS = 2  # in each front, which gives the fastest solves
 _HUB = 200  # links, from which a cell is a hub, such as the goal of a resetting
 
 
@@ -62,8 +63,29 @@ def dissect_graph(
     below: Array, above: Array, forward: Array, backward: Array, places: Array
 ) -> tuple[Adjacency, Fronts]:
     """`places` (axis, cell) guide the cuts: whole coordinates on a grid, and otherwise any."""
-    ndim, size = places.shape
-    links, is_grid = adjacency(below, above, forward, backward, size), places.dtype.kind == "i"
+    links = adjacency(below, above, forward, backward, size := places.shape[1])
+    degrees = np.diff(links.starts)
+    order, hubs = np.flatnonzero((degrees > 0) & (degrees < _HUB)), np.flatnonzero(degrees >= _HUB)
+    is_chain = len(places) == 1 and degrees.max() <= 2
+    pivots, children = _chain(places[0], order) if is_chain else _nested(links, places, order)
+    if len(hubs):  # they would draw all their neighbours into a separator, so they are the root
+        order, pivots, children = np.append(order, hubs), np.append(pivots, len(hubs)), np.append(children, 1)
+    rank = np.zeros(size, np.int64)
+    rank[order] = np.arange(len(order))
+    fronts = _gather_fronts(links.starts, links.neighbours, order, rank, pivots, children)
+    return links, Fronts(order, rank, pivots, children, *fronts)
+
+
+def _chain(places: Array, order: Array) -> tuple[Array, Array]:
+    """The tree for cells in a row, which it sorts. Taken from end to end they cause no fill, and need no cuts."""
+    order[:] = order[np.argsort(places[order], kind="stable")]
+    firsts = np.arange(0, len(order), _CHAIN_PIVOTS)
+    return np.minimum(len(order) - firsts, _CHAIN_PIVOTS), np.minimum(firsts, 1)
+
+
+def _nested(links: Adjacency, places: Array, order: Array) -> tuple[Array, Array]:
+    """The tree of a nested dissection, into whose order it puts the cells."""
+    ndim, is_grid = len(places), places.dtype.kind == "i"
     # A cut along a diagonal parts a lattice with fewer cells than one along an axis.
     diagonals = [(1, *signs) for signs in product((1, -1), repeat=ndim - 1) if signs and is_grid]
     if not is_grid:
@@ -71,15 +93,7 @@ def dissect_graph(
     heights = np.einsum(
         "da,ac->dc", np.array([*np.eye(ndim), *diagonals], np.int32), places.astype(np.int32), order="C"
     )
-    degrees = np.diff(links.starts)
-    order, hubs = np.flatnonzero((degrees > 0) & (degrees < _HUB)), np.flatnonzero(degrees >= _HUB)
-    pivots, children = _bisect(links.starts, links.neighbours, heights, order, is_grid)
-    if len(hubs):  # they would draw all their neighbours into a separator, so they are the root
-        order, pivots, children = np.append(order, hubs), np.append(pivots, len(hubs)), np.append(children, 1)
-    rank = np.zeros(size, np.int64)
-    rank[order] = np.arange(len(order))
-    fronts = _gather_fronts(links.starts, links.neighbours, order, rank, pivots, children)
-    return links, Fronts(order, rank, pivots, children, *fronts)
+    return _bisect(links.starts, links.neighbours, heights, order, is_grid)
 
 
 def elimination_cost(generator: Generator) -> EliminationCost:

@@ -186,7 +186,9 @@ def _eliminate(rates: Array, count: int, subtracting: bool, diagonal: Array) -> 
         if reach < width:
             onward = rates[begin:end, end:].copy()
             for first in range(end, width, _STRIP):
-                rerouted = np.dot(rates[first : first + _STRIP, begin:end].copy(), onward)
+                arriving = rates[first : first + _STRIP, begin:end].copy()
+                rerouted = np.empty((len(arriving), width - end), rates.dtype)
+                np.dot(arriving, onward, rerouted)  # without its last argument, it is slow to compile
                 for row in range(len(rerouted)):
                     for j in range(unsigned(width - end)):
                         rates[first + row, unsigned(end) + j] += rerouted[row, j]

@@ -16,7 +16,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 unsigned: Any = numba.uintp
 
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "no_cfunc_wrapper": True,  # only a kernel that is passed as a pointer needs one, and it takes long to compile
+}
 
 
 def batches(rows: Array, size: int) -> list[Array]:

@@ -30,7 +30,8 @@ _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default
 
 @cache
 def _blas() -> Any:
-    import scipy.linalg  # noqa: F401  (SciPy has its own copy of BLAS, which must be loaded to be found)
+    if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+        import scipy.linalg  # noqa: F401  (SciPy has its own copy of BLAS, which must be loaded to be found)
 
     return ThreadpoolController().select(user_api="blas")
 

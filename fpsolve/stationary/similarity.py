@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from fpsolve.linalg.dissection import Adjacency
 from fpsolve.linalg.gth import GTHFactors
@@ -71,6 +70,8 @@ class ScaledGenerator:
         return links._replace(outward=links.outward * ratios, inward=links.inward / ratios)
 
     def __matmul__(self, vector: Array) -> Array:
+        from scipy.sparse import csr_array  # which a run with no decay rates need not load
+
         whole = _on_all_cells(vector, self.free)
         inflow = csr_array((self.links.inward, self.links.neighbours, self.links.starts), (len(whole),) * 2) @ whole
         return (self.diagonal * whole - inflow)[self.free]
