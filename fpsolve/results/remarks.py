@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from fpsolve.config.densities import Gaussian
 
 NOTABLE = 1e-3  # of the peak density at a wall, and of a Gaussian's mass outside
-_MOST_CORNERS = 8  # of walls that follow the axes, like two boxes
 _RADII, _ANGLES = {"r", "rho", "ρ", "radius"}, {"theta", "θ", "angle"}
 _ENDS = {"initial": "start", "target": "target"}
 
@@ -26,7 +25,6 @@ def remarks(result: Record) -> dict[str, str]:
     rows = {
         "cut": _cuts(result),
         "walls": _unstated_walls(result),
-        "stairs": _slanted_mirrors(result),
         "outside": _gaussians_cut_off(result),
         "axes": _polar_names(result),
         "scaled": _scaled_ends(result),
@@ -86,16 +84,6 @@ def _unstated_walls(result: Record) -> str:
     if result.stated("equation"):
         advice += '; for a wall, state it as "reflecting"'
     return f"the mass reaches {', '.join(reached)}, and is held back there; {advice}"
-
-
-def _slanted_mirrors(result: Record) -> str:
-    positions = [result.axes.index(name) for name in result.velocity_axes]
-    if len(positions) < 2:
-        return ""
-    inside = (distinct(result.volume) > 0).any(axis=tuple(set(range(len(result.axes))) - set(positions)))
-    if np.count_nonzero(np.diff(np.diff(inside, axis=0), axis=1)) <= _MOST_CORNERS:
-        return ""
-    return "a slanted wall reflects as a staircase, which also turns back motion along it; no error counts that"
 
 
 def _gaussians_cut_off(result: Record) -> str:

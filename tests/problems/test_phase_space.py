@@ -46,6 +46,44 @@ def test_a_wall_that_is_reached_only_between_the_frames():
         )
 
 
+def billiard(inside=None, potential="0"):
+    box, speeds = fp.Axis(-1, 1, cells=8), fp.Axis(-4, 4, cells=6)
+    equation = fp.Equation(potential=potential, beta=1, velocities={"x": "u", "y": "v"}, friction=0.1)
+    return fp.Grid(inside=inside, x=box, y=box, u=speeds, v=speeds), equation
+
+
+WHIRL = "exp(-((u + y)^2 + (v - x)^2)/2)"  # which a disc keeps turning, and a staircase stops
+PIXELS = np.add.outer(*[np.linspace(-0.875, 0.875, 8) ** 2] * 2)[..., None, None] + np.zeros((6, 6))
+
+
+@pytest.mark.parametrize(
+    "wall",
+    [
+        {"inside": "x^2 + y^2 < 1"},
+        {"inside": "x^2 + y^2 > 0.07"},  # whose cells form a square
+        {"inside": PIXELS < 1},
+        {"potential": "where(y < 0.5 + x/20, 0, inf)"},
+        {"potential": "where(abs(x - y - 0.1) < 1e-3, inf, 0)"},
+    ],
+    ids=["disc", "small", "array", "shallow", "thin"],
+)
+def test_a_slanted_wall_is_refused_where_the_mass_reaches_it(wall):
+    with pytest.raises(fp.InputError, match="a wall that follows no axis"):
+        fp.evolve(*billiard(**wall), WHIRL, at=[0, 0.05])
+
+
+def test_a_slanted_wall_is_right_for_the_gibbs_state_but_not_for_its_rates():
+    disc = billiard("x^2 + y^2 < 1")
+    assert fp.evolve(*disc, "exp(-(u^2 + v^2)/2)", at=[0, 0.05]).kl[1] < 1e-9
+    with pytest.raises(fp.InputError, match="a wall that follows no axis"):
+        fp.steady_state(*disc, analysis={"correlation": {"of": "x", "lags": [0]}})
+
+
+def test_walls_along_the_axes_may_have_many_corners():
+    crosses = "(abs(x) > 0.3 or abs(y) > 0.55) and (abs(x) > 0.55 or abs(y) > 0.3)"
+    assert fp.evolve(*billiard(crosses), WHIRL, at=[0, 0.05]).mass[1] == approx(1)
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_errors_count_a_cut_through_the_maxwellian(form):
     result = fp.steady_state(plane((-6, 6), (-2.5, 2.5)), FORMS[form](1), analysis={"eigenvalues": 2})
