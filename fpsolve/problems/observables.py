@@ -226,7 +226,7 @@ class RelativeEntropy(Observable):
         self._case, self._functionals, self._gibbs = case, functionals, gibbs
         prefix = "equilibrium_" if case.analysis.reference else ""
         self._names = {name: prefix + name for name in _ENTROPIES} | ({"free_energy": "free_energy"} if gibbs else {})
-        self.names = tuple(self._names.values())
+        self.names, self._lost = tuple(self._names.values()), lost_share(case)
 
     def values(self, frames: Frames) -> Series:
         seen = self._functionals(frames.masses, self._case.mass)
@@ -242,7 +242,8 @@ class RelativeEntropy(Observable):
     def bounds(self, frames: Frames, values: Series, shared: SharedError) -> Series:
         values = {name: values[stored] for name, stored in self._names.items()}
         # All three are 0 in the steady state by definition. Their relative error grows as the density nears it.
-        error = np.where(np.isinf(frames.time), 0, shared.in_time + shared.in_space * np.minimum(values["l1"] * 3, 1))
+        in_space = (shared.in_space + self._lost / 2) * np.minimum(values["l1"] * 3, 1)
+        error = np.where(np.isinf(frames.time), 0, shared.in_time + in_space)
         found = divergence_bounds(values, error, shared, error_of_point(self._case, frames))
         if self._gibbs:
             scale = self._case.mass * self._gibbs.domain.temperature

@@ -106,6 +106,13 @@ def test_an_accuracy_that_a_plain_run_meets_is_not_refused():
         fp.evolve(*case, end=1, frames=3, accuracy=figure / 10)
 
 
+def test_kl_counts_a_faint_tail_that_the_box_cuts_off_the_start():
+    well = fp.Equation(potential="x^2/2", beta=1)
+    run = fp.evolve(fp.Grid(x=fp.Axis(-6, 6, cells=400)), well, fp.Gaussian(mean=[0], std=1.5), at=[0, 0.3, 1])
+    variance = 1 + 1.25 * np.exp(-2 * run.time)
+    assert np.abs(run.kl - (variance - 1 - np.log(variance)) / 2) == approx(run.kl_error, rel=0.8)
+
+
 def test_the_moments_count_a_faint_tail_that_the_box_cuts_off_the_start():
     run = fp.evolve(fp.Grid(x=fp.Axis(-7, 7, cells=400)), fp.Equation(beta=1), fp.Gaussian(mean=[3], std=1), at=[0])
     assert run.mean_error[0, 0] == approx(3 - run.mean[0, 0], rel=0.05)
