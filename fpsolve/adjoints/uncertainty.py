@@ -1,7 +1,8 @@
 """How far a fit's values, loss and gradient are from those of the exact equation.
 
 The gradient on other cells gives the exact gradient by Richardson extrapolation. One Newton step along that leads to
-the exact optimum, so it counts both the grid's error and what the optimiser has left.
+the exact optimum, so it counts both the grid's error and what the optimiser has left. The gradient in a wider
+box shows in the same way what the cut of an infinite range or of a velocity does.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,14 +14,16 @@ import numpy as np
 
 from fpsolve.adjoints.forward_model import ForwardModel
 from fpsolve.adjoints.hessian import inverse_hessian
-from fpsolve.adjoints.objective import Objective
+from fpsolve.adjoints.losses import evaluate_loss
+from fpsolve.adjoints.objective import Evaluation, Objective
 from fpsolve.adjoints.optimiser import Minimisation
 from fpsolve.adjoints.reverse_pass import ForwardSolve
 from fpsolve.adjoints.scaling import UNIT_CHANGE
 from fpsolve.discretisation.binning import binned, cost_change
 from fpsolve.error.mesh_hierarchy import can_refine
-from fpsolve.errors import FpsolveError
+from fpsolve.errors import FpsolveError, InputError, SolverError
 from fpsolve.mesh.interpolation import Interpolator
+from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.rebinning import Rebinning
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.mesh.space import Space
@@ -30,6 +33,7 @@ from fpsolve.subgrid import barrier_shift_error, staircase_error
 _FEW_CELLS, _FEW_BINS = 24, 10  # along an axis, which are too few to halve
 _FARTHEST = 2  # units; the curvature says nothing of an optimum beyond
 _ERRATIC = 0.3  # of the largest shift, below which another's may lie by luck
+PER_WIDENING = 3  # an error that falls only as 1/length shows a third of itself in a box half as wide again
 
 
 class FitErrors(NamedTuple):
@@ -38,6 +42,13 @@ class FitErrors(NamedTuple):
     parameters: Array
     loss: float
     gradient: Array
+
+
+class WiderCells(NamedTuple):
+    """A case's own cells, with more beyond each cut."""
+
+    lattice: Lattice
+    own: tuple[slice, ...]
 
 
 class _Correction(NamedTuple):
@@ -58,27 +69,28 @@ class _OtherCells(NamedTuple):
     geometry_error: Callable[[Array], Array | float]  # from masses to the L1 error of walls and shapes
 
 
-def fit_errors(objective: Objective, outcome: Minimisation, best: ForwardModel) -> FitErrors:
+def fit_errors(objective: Objective, outcome: Minimisation, best: ForwardModel, wider: WiderCells | None) -> FitErrors:
     count, scaling = len(objective.names), outcome.scaling
     unknown, found = np.full(count, np.inf), _correction(objective, outcome, best)
-    if found is None:
+    if found is None or (cut := _of_cut(objective, outcome, best, wider)) is None:
         return FitErrors(unknown, np.inf, unknown)
-    errors = FitErrors(unknown, abs(found.loss) + found.geometry_loss, np.abs(found.gradient))
+    shared_loss = found.geometry_loss + abs(cut.loss)
+    errors = FitErrors(unknown, abs(found.loss) + shared_loss, np.abs(found.gradient) + np.abs(cut.gradient))
     if scaling is None:  # no fit was tried
         return errors
     if objective.fit.potential:  # which can stand in for any other parameter, and converges slowly
         return errors._replace(loss=errors.loss + outcome.history[len(outcome.history) // 2].loss - outcome.best.loss)
     inverse, is_known = inverse_hessian(objective, outcome, scaling)
-    left, of_grid = (gradient * scaling.scales / scaling.loss for gradient in (outcome.best.gradient, found.gradient))
+    left, of_grid, of_cut = (each.gradient * scaling.scales / scaling.loss for each in (outcome.best, found, cut))
     remaining, shifts = np.abs(inverse @ left), np.abs(inverse @ of_grid)
     if outcome.plateau or (outcome.status != "converged" and (remaining.max() > _FARTHEST or not is_known.all())):
         return errors._replace(loss=np.inf)
     if _is_first_order(objective, best):
         shifts = np.maximum(shifts, _ERRATIC * shifts.max())
-    shifts += remaining + found.geometry_error / UNIT_CHANGE
+    shifts += remaining + np.abs(inverse @ of_cut) + found.geometry_error / UNIT_CHANGE
     # The other cells have their optimum elsewhere. That part of their loss is of fourth order, and counts on its own.
-    moved, unspent = (scaling.loss * float(gradient @ inverse @ gradient) / 2 for gradient in (of_grid, left))
-    loss = abs(found.loss - moved / found.factor) + moved + 2 * unspent + found.geometry_loss
+    moved, unspent, freed = (scaling.loss * float(each @ inverse @ each) / 2 for each in (of_grid, left, of_cut))
+    loss = abs(found.loss - moved / found.factor) + moved + 2 * unspent + freed + shared_loss
     return FitErrors(np.where(is_known, shifts * scaling.scales, np.inf), loss, errors.gradient)
 
 
@@ -109,6 +121,37 @@ def _correction(objective: Objective, outcome: Minimisation, best: ForwardModel)
             of_loss += share * abs(own.loss) + _binning_error(best, own.loss)
             return _Correction(factor * (forward.loss.value - own.loss), factor * change, factor, share, of_loss)
     return None
+
+
+def _of_cut(
+    objective: Objective, outcome: Minimisation, best: ForwardModel, wider: WiderCells | None
+) -> Evaluation | None:
+    """The loss and gradient with no cut, less those with it. It is None if they cannot be found."""
+    own, count = outcome.best, len(objective.names)
+    nothing = Evaluation(own.values, 0.0, np.zeros(count))
+    if wider is None:
+        return nothing
+    other, loss, target = ForwardModel(best.case, wider.lattice, best.times, best.regime), None, best.case.target_density
+    if callable(objective.fit.loss) or (target and target.table):
+        other.target, loss = np.zeros(wider.lattice.size), partial(_loss_on_own_cells, objective.fit.loss, wider, best)
+    try:
+        forward = ForwardSolve.of(other, objective.time_grid, loss)
+        change = objective.named_gradient(forward, own.values) - own.gradient[:count]
+    except InputError:  # a coefficient ends with the range, which is then no cut
+        return nothing
+    except SolverError:
+        return None
+    return Evaluation(own.values, PER_WIDENING * (forward.loss.value - own.loss), PER_WIDENING * change)
+
+
+def _loss_on_own_cells(
+    loss: str | Callable[[Array], Any], wider: WiderCells, own: ForwardModel, density: Array
+) -> tuple[float, Array]:
+    """Of a density on the wider cells, for a loss or a target that is known only on the own ones."""
+    volumes, derivatives = own.space.volumes, np.zeros_like(density)
+    found = evaluate_loss(loss, density[wider.own].ravel() * volumes, own.target, own.domain)
+    derivatives[wider.own] = (found.by_masses * volumes).reshape(own.space.shape)
+    return found.value, derivatives
 
 
 def _binning_error(best: ForwardModel, loss: float) -> float:

@@ -1,20 +1,24 @@
 """A fit: the case at its best values, whose frames are stored, and the history that led there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fpsolve.adjoints.optimiser import Minimisation, minimise
-from fpsolve.adjoints.uncertainty import FitErrors, fit_errors
+from fpsolve.adjoints.uncertainty import FitErrors, WiderCells, fit_errors
 from fpsolve.config.case import Case
 from fpsolve.errors import FitError
 from fpsolve.integrators.state import SolverState
 from fpsolve.problems.job import Block, Job
+from fpsolve.problems.phase_space.velocity_cut import is_velocity_cut
 from fpsolve.problems.progress import OnIteration
 from fpsolve.problems.replay import LoggedObjective
+from fpsolve.problems.truncation.boxes import widened
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream
+
+_WIDENING = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,24 +67,45 @@ class Fitted:
             raise FitError(f"the fit has not converged: it stalled {state}, perhaps since {cause}; {kept}", "fit")
 
 
-def tune(case: Case, entries: SolverState | None, keep: Callable[[SolverState], object], on_fit: OnIteration) -> Fitted:
+def tune(
+    case: Case,
+    cut_sides: Collection[str],
+    entries: SolverState | None,
+    keep: Callable[[SolverState], object],
+    on_fit: OnIteration,
+) -> Fitted:
+    """The `cut_sides` are those of infinite ranges."""
+    wider = _beyond_cuts(case, cut_sides)
     if case.fit and case.fit.data:
-        return _to_exit_times(case, on_fit)
+        return _to_exit_times(case, wider, on_fit)
     objective = LoggedObjective(case, entries, keep)
     outcome = minimise(objective, lambda done, loss: on_fit(done, objective.fit.iterations, loss))
     best = objective.model(outcome.best.values)
     fields = {"fit/target": (best.target_masses / best.space.volumes).reshape(best.space.shape)}
     if objective.fit.potential:
         fields["fit/potential_gradient"] = objective.on_cells(outcome.best.gradient, 0.0)
-    return Fitted(best.case, outcome, fields, fit_errors(objective, outcome, best))
+    return Fitted(best.case, outcome, fields, fit_errors(objective, outcome, best, wider))
 
 
-def _to_exit_times(case: Case, on_fit: OnIteration) -> Fitted:
+def _beyond_cuts(case: Case, cut_sides: Collection[str]) -> WiderCells | None:
+    """Half as wide again, along each axis that is infinite or a velocity."""
+    sides = [side for side in case.space.sides if side.name in cut_sides or is_velocity_cut(case, side)]
+    if not sides:
+        return None
+    lattice, offsets = case.lattice, np.zeros(case.space.ndim, int)
+    for axis in {side.axis for side in sides}:
+        own = [side for side in sides if side.axis == axis]
+        lattice, more = widened(lattice, own, _WIDENING / len(own))
+        offsets += more
+    return WiderCells(lattice, tuple(map(slice, offsets, offsets + case.lattice.shape)))
+
+
+def _to_exit_times(case: Case, wider: WiderCells | None, on_fit: OnIteration) -> Fitted:
     from fpsolve.adjoints.exit_times.estimation import estimate
 
     fit = case.fit
     assert fit and fit.data
-    outcome, errors, standard_errors = estimate(case, lambda done, loss: on_fit(done, fit.iterations, loss))
+    outcome, errors, standard_errors = estimate(case, wider, lambda done, loss: on_fit(done, fit.iterations, loss))
     best = case.at(dict(zip(fit.parameters, outcome.best.values.tolist(), strict=True)))
     assert best.fit
     fields = {"fit_standard_error": standard_errors}

@@ -3,7 +3,7 @@
 Each part is imported when it is needed, so that a run loads only its own solvers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -53,8 +53,8 @@ def _in_phase_space(case: Case, job: Job, cut_sides: list[str], first: int) -> J
     return VelocityCut(case, job, cut_sides).counted_in_job(first)
 
 
-def _tune(case: Case, fit_log: FitLog) -> "Fitted | None":
-    return import_module("fpsolve.problems.fit").tune(case, *fit_log) if case.fit else None
+def _tune(case: Case, fit_log: FitLog, cut_sides: Collection[str] = ()) -> "Fitted | None":
+    return import_module("fpsolve.problems.fit").tune(case, cut_sides, *fit_log) if case.fit else None
 
 
 def _cut_and_tune(case: Case, fit_log: FitLog) -> tuple["Cut", "Fitted | None"]:
@@ -65,7 +65,7 @@ def _cut_and_tune(case: Case, fit_log: FitLog) -> tuple["Cut", "Fitted | None"]:
     if not case.fit:
         return cut, None
     for _ in range(_MOST_FITS):
-        tuned = _tune(cut.case, fit_log)
+        tuned = _tune(cut.case, fit_log, cut.sides)
         assert tuned
         moved = case.at({name: tuned.case.parameters[name] for name in case.fit.parameters})
         earlier, cut = cut, find_cut(moved, _of_its_kind, holding=cut)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from fpsolve.cases import shapes
 from pytest import approx
+from scipy import linalg
 
 import fpsolve as fp
 
@@ -49,6 +50,27 @@ def test_the_loss_and_the_gradient_with_no_fit():
     assert_covers(found.fit_loss[0], found.fit_loss_error[0], kl(*values))
     assert_covers(found.fit_gradient[0], found.fit_gradient_error[0], slopes)
     assert np.isinf(found.fit_parameters_error).all()
+
+
+@pytest.mark.parametrize("is_array", [False, True])
+def test_a_cut_in_the_velocity_shifts_a_fitted_friction(is_array):
+    """A Maxwellian that starts off the well's centre keeps its shape, and its mean is a damped oscillator."""
+    grid = fp.Grid(x=fp.Axis(-4, 6, cells=24), v=fp.Axis(-3, 3, cells=24))
+    kramers = fp.Equation(potential="x^2/2", beta=1, velocities={"x": "v"}, friction="g")
+    mean = linalg.expm(np.array([[0, 1], [-1, -1]])) @ [2, 0]
+    x, v = np.linspace(-4, 6, 49)[1::2, None], np.linspace(-3, 3, 49)[1::2]
+    target = np.exp(-((x - mean[0]) ** 2 + (v - mean[1]) ** 2) / 2) if is_array else fp.Gaussian(mean=mean, std=1)
+    start = fp.Gaussian(mean=[2, 0], std=1)
+    found = fp.fit(grid, kramers, start, target, end=1, parameters={"g": 1}, loss="l2", frames=2)
+    assert_covers(found.fit_parameters[-1], found.fit_parameters_error[-1], 1)
+
+
+def test_the_cut_of_an_infinite_range_shifts_the_fitted_values():
+    """The likeliest Gaussian has the target's variance, some of which lies in a faint, wide part beyond the cut."""
+    grid, noisy = fp.Grid(x=fp.Axis("-inf", "inf", cells=60)), fp.Equation(drift=["-x"], diffusion="s")
+    target, best = "exp(-x^2/2) + 1e-3*exp(-x^2/8)", (1 + 8e-3) / (1 + 2e-3)
+    found = fp.fit(grid, noisy, fp.Gaussian(mean=0, std=1), target, end=9, parameters={"s": 1}, loss="likelihood")
+    assert_covers(found.fit_parameters[-1], found.fit_parameters_error[-1], best)
 
 
 def test_what_the_optimiser_has_left_counts():

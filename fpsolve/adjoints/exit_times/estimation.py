@@ -14,7 +14,7 @@ import numpy as np
 from fpsolve.adjoints.exit_times.likelihood import MOST_DENSITY, Likelihood, Scored
 from fpsolve.adjoints.objective import Evaluation
 from fpsolve.adjoints.optimiser import Minimisation, Status
-from fpsolve.adjoints.uncertainty import FitErrors
+from fpsolve.adjoints.uncertainty import PER_WIDENING, FitErrors, WiderCells
 from fpsolve.config.case import Case
 from fpsolve.errors import FpsolveError
 from fpsolve.runtime.arrays import Array
@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
     standard_errors: Array
 
 
-def estimate(case: Case, on_progress: Callable[[int, float], object]) -> Estimate:
+def estimate(case: Case, wider: WiderCells | None, on_progress: Callable[[int, float], object]) -> Estimate:
     assert case.fit and case.fit.data
     search, count = _Search(Likelihood(case, case.space), case.fit.iterations, on_progress), case.fit.data.count
     search.run(_FAR)  # long steps in time are good enough for that
@@ -48,15 +48,17 @@ def estimate(case: Case, on_progress: Callable[[int, float], object]) -> Estimat
         if status != "converged" or finer.density > MOST_DENSITY or shift <= min(1e-7, 1e-3 / count):
             break
         search.go_on_with(finer)
-    of_cells = _of_cells(search.likelihood, best)
+    changes = [of_steps, _of_cells(search.likelihood, best)]
+    if wider:
+        changes.append(_change(replace(search.likelihood, space=wider.lattice), best, PER_WIDENING))
     outcome = Minimisation(search.history, best, status, search.obstacle, "", None, search.history)
-    gradient, unknown = np.abs(of_steps.gradient) + np.abs(of_cells.gradient), np.full(len(best.values), np.inf)
-    errors = FitErrors(unknown, abs(of_steps.loss) + abs(of_cells.loss), gradient)
+    gradient, unknown = np.abs([each.gradient for each in changes]).sum(axis=0), np.full(len(best.values), np.inf)
+    errors = FitErrors(unknown, sum(abs(each.loss) for each in changes), gradient)
     if status != "converged" or not np.isfinite(gradient).all():
         return Estimate(outcome, errors, unknown)
     inverse, is_known = _inverse(_observed_hessian(search.likelihood, best, search.hessian))
     is_known &= _inverse(search.information, _DEPENDENT)[1]
-    shifts = sum(np.abs(inverse @ each.gradient) for each in (best, of_steps, of_cells))
+    shifts = sum(np.abs(inverse @ each.gradient) for each in (best, *changes))
     spreads = np.sqrt(inverse.diagonal())
     # One parameter's shift may vanish by luck.
     shifts = np.maximum(shifts, 0.1 * spreads * np.max(shifts / (spreads + 1e-300)))

@@ -15,11 +15,12 @@ from fpsolve.error.convergence import GREATEST_L1
 from fpsolve.errors import InputError, SolverError
 from fpsolve.fields.field import ZERO
 from fpsolve.levels.frames import Series
-from fpsolve.mesh.lattice import Lattice, Line
+from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Boundary
 from fpsolve.problems.job import Block, Job
 from fpsolve.problems.linear.solver import prepare_pilot
 from fpsolve.problems.phase_space.pilot import PilotRun
+from fpsolve.problems.truncation.boxes import widened
 from fpsolve.problems.truncation.errors import Pilots
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream
@@ -36,7 +37,7 @@ class VelocityCut:
 
     def __init__(self, case: Case, job: Job, counted: Collection[str]) -> None:
         has_steady_state = "equilibrium" in job.datasets
-        self._sides = [side for side in case.space.sides if side.name not in counted and _is_cut(case, side)]
+        self._sides = [side for side in case.space.sides if side.name not in counted and is_velocity_cut(case, side)]
         self._case, self._job, self._lattice = case, job, job.domain.lattice
         self._steady = job.datasets["equilibrium"].ravel() * job.domain.volumes if has_steady_state else None
 
@@ -122,7 +123,7 @@ class VelocityCut:
         """What to add to the errors of the datasets, and of the series if there are several `times`."""
         is_cheap = len(times) == 1 and self._lattice.size <= _FEW_CELLS
         for lattice in [self._lattice] if is_cheap else [self._pilot.lattice, self._lattice]:
-            wider, offsets = _widened(lattice, self._sides, widening)
+            wider, offsets = widened(lattice, self._sides, widening)
             try:
                 narrow, wide = (prepare_pilot(case, each, times) for each in (lattice, wider))
                 pilots = Pilots(case, narrow, wide, offsets, times)
@@ -143,7 +144,7 @@ class VelocityCut:
             raise SolverError(f'{cause}; widen its range, or make that ["-inf", "inf"]', "solver.accuracy")
 
 
-def _is_cut(case: Case, side: Boundary) -> bool:
+def is_velocity_cut(case: Case, side: Boundary) -> bool:
     """Where a drift states the equation, a velocity may really end: at a stated wall, or where its noise does."""
     flux, stated = case.terms.flux, case.kinds_at(side)
     if side.axis not in flux.velocity_axes.values() or (stated and not (flux.inertia and stated == {"reflecting"})):
@@ -157,19 +158,6 @@ def _is_cut(case: Case, side: Boundary) -> bool:
 def _widening(share: float) -> float:
     """Of a range's length, on each side, for this share of the mass beside the cut."""
     return 1.0 if share > _MUCH else 0.25
-
-
-def _widened(lattice: Lattice, sides: list[Boundary], widening: float) -> tuple[Lattice, Array]:
-    """With more cells like the outermost; and how many come before the first along each axis."""
-    lines, offsets = list(lattice.lines), np.zeros(lattice.ndim, int)
-    widening = min(widening, 0.5) if lattice.ndim > 4 else widening  # tripling three ranges would cost 27 times as much
-    for side in sides:
-        own, edges = lattice.lines[side.axis], lines[side.axis].edges
-        count = min(int(np.ceil(widening * own.length / own.widths[side.layer] - 1e-6)), 2 * own.cells)
-        more = edges[side.layer] + side.side * own.widths[side.layer] * np.arange(1, count + 1)
-        lines[side.axis] = Line(own.name, np.sort(np.append(edges, more)))
-        offsets[side.axis] += count * (side.side < 0)
-    return Lattice(tuple(lines)), offsets
 
 
 def _as_errors(changes: Series) -> Series:

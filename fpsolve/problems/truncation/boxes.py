@@ -1,11 +1,14 @@
 """A case with infinite ranges, cut to a box. A box is an array (axis, 2) of the low and high ends."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.config.grid import Axis
+from fpsolve.mesh.lattice import Lattice, Line
+from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array
 
 _PILOT_CELLS = (512, 48, 20, 12, 8, 6)  # along an axis, by dimension
@@ -30,6 +33,22 @@ def hull(box: Array, points: Array) -> Array:
 def grown(box: Array, shares: Array) -> Array:
     """With each side moved out by its share of the axis's length."""
     return box + shares * np.ptp(box, axis=1, keepdims=True) * [-1, 1]
+
+
+def widened(lattice: Lattice, sides: Sequence[Boundary], widening: float) -> tuple[Lattice, Array]:
+    """With more cells like the outermost beyond each side, over this share of the range.
+
+    Also gives how many come before the first along each axis.
+    """
+    lines, offsets = list(lattice.lines), np.zeros(lattice.ndim, int)
+    widening = min(widening, 0.5) if lattice.ndim > 4 else widening  # tripling three ranges would cost 27 times as much
+    for side in sides:
+        own, edges = lattice.lines[side.axis], lines[side.axis].edges
+        count = min(int(np.ceil(widening * own.length / own.widths[side.layer] - 1e-6)), 2 * own.cells)
+        more = edges[side.layer] + side.side * own.widths[side.layer] * np.arange(1, count + 1)
+        lines[side.axis] = Line(own.name, np.sort(np.append(edges, more)))
+        offsets[side.axis] += count * (side.side < 0)
+    return Lattice(tuple(lines)), offsets
 
 
 def mirrored(case: Case, box: Array) -> Array:
