@@ -72,7 +72,7 @@ def solve_transport(
     static = solve_static(lattice, source, target, rule)
     unresolved = width_error(lattice, source, target)
     if resampled:
-        unresolved += sampling_error(static, resampled[0], _rescaled(domain, *resampled))
+        unresolved += sampling_error(static, resampled[0], rescaled(domain, *resampled))
     solution: TransportSolution = static
     edges = edge_error(static)  # a coarser grid shows part of this too, so the two are not simply added
     grid_error = unresolved + math.hypot(edges, _grid_error(static))
@@ -168,10 +168,10 @@ def _balanced(domain: Domain, source: Array, target: Array, key: str) -> Array:
             f"{have[cell]:.6g} of the initial mass but {wanted[cell]:.6g} of the target's",
             key,
         )
-    return _rescaled(domain, source, target)
+    return rescaled(domain, source, target)
 
 
-def _rescaled(domain: Domain, source: Array, target: Array) -> Array:
+def rescaled(domain: Domain, source: Array, target: Array) -> Array:
     """The target, with the source's mass in each region."""
     have, wanted = domain.region_totals(source), domain.region_totals(target)
     return np.where(wanted > 0, target * have / np.maximum(wanted, 1e-300), source)

@@ -302,6 +302,21 @@ def test_a_solver_that_has_not_converged_says_so():
         solve_by(rule, box(64), *GAUSSIANS, dynamic=True)
 
 
+@pytest.mark.parametrize("on_mesh", [False, True])
+def test_separate_regions_may_differ_by_their_sampling(on_mesh):
+    """The left half goes from 1 to 3u², which costs ∫ (u − ∛u)² du, and the right half stays."""
+    space = fp.Grid(x=fp.Axis(-1.137, 1.137, cells=30), inside="abs(x) > 0.137")
+    if on_mesh:
+        points = np.array([[x, y] for x in np.linspace(-1.137, -0.137, 21) for y in (0, 0.05)])
+        strip = np.arange(40)[:, None] + np.arange(3)
+        space = fp.Mesh(np.vstack([points, -points]), np.vstack([strip, strip + 42]))
+    result = fp.geodesic(space, "1", "where(x < 0, 3*(x + 1.137)^2, 1)", frames=3)
+    assert abs(result.w2_squared - (1 / 3 - 6 / 7 + 3 / 5) / 2) < result.w2_squared_error < 0.01
+    assert result.error[-1] > 5e-4 and fp.check(result).passed
+    with pytest.raises(fp.InputError, match="do not connect"):
+        fp.geodesic(space, "1", "where(x < 0, 3.1*(x + 1.137)^2, 1)")
+
+
 def test_a_stalled_static_solver_hands_over():
     ends = "(x - 0.5)^2 + (y - 0.5)^2 < 0.04", "x*y > 0.5 or x + y < 0.3"
     assert solve_by(StoppingRule(static_iterations=0), box(32), *ends)[0].method == "dynamic"

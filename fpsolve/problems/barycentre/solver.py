@@ -63,4 +63,5 @@ def _solve(case: Case, ends: list[End], weights: Array) -> tuple[Barycentre, str
         found, method = solve_barycentre(domain.lattice, densities, weights), "static"
     # The root of the cost is a distance, so binning moves it by no more than it moves the samples.
     moved = np.sqrt(weights @ [end.binning_distance**2 for end in ends])
-    return found._replace(cost_error=found.cost_error + cost_change(found.cost, moved)), method
+    of_ends = cost_change(found.cost, moved) + max(end.matching_error(found.cost) for end in ends)
+    return found._replace(cost_error=found.cost_error + of_ends), method

@@ -1,7 +1,7 @@
 """A geodesic's two ends as masses on cells, and what that sampling does to their moments."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,23 +18,67 @@ from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
-from fpsolve.subgrid import staircase_error
+from fpsolve.subgrid import barrier_shift_error, staircase_error
 from fpsolve.transport.moments import moments_of
+from fpsolve.transport.wasserstein import rescaled
 
 _FINE_CELLS = 4000  # a grid with fewer has each cell sampled in more than two parts along an axis
 _FEW_CELLS = 16  # along an axis, which are too few to halve
 _ROUND_OFF = 1e-14
+_PER_CHANGE, _BY_LUCK = (
+    3,
+    0.1,
+)  # a region's error over its change on finer cells; and the share of those that may cancel
 
 
 @dataclass(frozen=True, eq=False)
 class End:
-    """The `masses` sum to 1. Moments are arrays (1 + axis, axis), whose first row is the mean."""
+    """The `masses` sum to 1. Moments are arrays (1 + axis, axis), whose first row is the mean.
+
+    `added` is what each cell has gained, if its region was scaled to another end's mass.
+    """
 
     density: Density
     placed: Field | None
     domain: Domain
     masses: Array
     case: Case
+    added: Array | float = 0.0
+
+    def matched_to(self, other: "End") -> "End":
+        """With the other's mass in each separate region, if they differ by no more than their sampling can explain."""
+        domain = self.domain
+        if not domain.regions.any():
+            return self
+        excess = np.abs(domain.region_totals(self.masses - other.masses))
+        if excess.max() < _ROUND_OFF or (excess > self._region_errors + other._region_errors + _ROUND_OFF).any():
+            return self
+        masses = rescaled(domain, other.masses, self.masses)
+        return replace(self, masses=masses, added=masses - self.masses)
+
+    @cached_property
+    def _region_errors(self) -> Array | float:
+        """For each cell, the error of its region's mass."""
+        domain, space, masses = self.domain, self.domain.space, self.masses
+        if self.density.is_atomic or not self._finer:
+            return 0.0
+        finer, of_walls = self._finer[0], np.sum(barrier_shift_error(domain)(masses[None]))
+        if isinstance(space, Mesh):  # whose vertices come first in the finer one
+            changes = finer.region_totals(self._finer[1] - np.pad(masses, (0, finer.space.size - space.size)))
+            return _PER_CHANGE * (np.abs(changes[: space.size]) + of_walls + masses @ space.missing_shares)
+        changes, of_walls = (
+            self._gathered() - masses,
+            of_walls + np.sum(staircase_error(self.case, domain)(masses[None])),
+        )
+        of_cells = _PER_CHANGE * np.abs(domain.region_totals(changes)) + _BY_LUCK * np.abs(changes).sum()
+        return of_cells + _PER_CHANGE * of_walls
+
+    def matching_error(self, cost: float) -> float:
+        """What the `added` masses can do to this cost. Each region's part of it is in proportion to its mass."""
+        if not np.any(self.added):
+            return 0.0
+        added, held = (np.bincount(self.domain.regions, each) for each in (np.abs(self.added), self.masses))
+        return float(added @ np.minimum(cost / np.maximum(held, 1e-300), np.sum(self.domain.space.lengths**2)))
 
     @cached_property
     def moments(self) -> Array:
@@ -58,8 +102,11 @@ class End:
 
     def finely_sampled(self) -> Array:
         """On the same grid, but with a formula or a function taken at several points in each cell."""
-        if not (self.placed and not self.placed.table and self._finer):
-            return self.masses
+        return self._gathered() if self.placed and not self.placed.table and self._finer else self.masses
+
+    def _gathered(self) -> Array:
+        """The finer cells' masses, in the grid's own."""
+        assert self._finer
         masses = self._finer[1].reshape(self._finer[0].space.shape)
         for axis, cells in enumerate(self.domain.space.shape):
             masses = np.add.reduceat(masses, np.arange(0, masses.shape[axis], masses.shape[axis] // cells), axis)
@@ -104,7 +151,11 @@ class End:
 
     @cached_property
     def l1_error(self) -> float:
-        """Of the masses. Values at the centres are exact but for their scale, and a jump has its means."""
+        """Of the masses."""
+        return self._sampling_error() + float(np.abs(self.added).sum())
+
+    def _sampling_error(self) -> float:
+        """Values at the centres are exact but for their scale, and a jump has its means."""
         space = self.domain.space
         if self.density.is_atomic or (
             not isinstance(space, Mesh) and self.moments[1:].trace() < space.cell_size**2 / 4
@@ -125,6 +176,8 @@ class End:
         space = self.domain.space
         error = _ROUND_OFF * np.abs(self.moments)
         error[0] += _ROUND_OFF * space.lengths
+        if np.any(self.added):
+            error += self._influence() @ np.abs(self.added)
         if self.correction is not None:
             error += np.abs(self.correction)
         if isinstance(space, Mesh):

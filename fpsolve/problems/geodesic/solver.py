@@ -50,7 +50,7 @@ def sampled_ends(case: Case) -> list[End]:
     for key, end, placed in case.stated_ends:
         with located(key):
             ends.append(End(end, placed, domain, sample_masses(end, placed, domain), case))
-    return ends
+    return ends if case.transport.growth_length else [end.matched_to(ends[0]) for end in ends]
 
 
 def solve_between(case: Case, first: End, second: End, frames: int = 2) -> Solved:
@@ -68,6 +68,7 @@ def solve_between(case: Case, first: End, second: End, frames: int = 2) -> Solve
     if np.array_equal(source, target):  # the solution's cost is round-off
         unit = Distance(0.0, 0.0)
     error = max(unit.w2_squared_error, next(of_sampling)) + binning_error(ends[0], ends[1], unit.w2_squared)
+    error += sum(end.matching_error(unit.w2_squared) for end in ends)
     return Solved(domain, ends, solution, Distance(case.mass * unit.w2_squared, case.mass * error), len(cut) > 0)
 
 
