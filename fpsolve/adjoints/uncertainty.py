@@ -131,7 +131,11 @@ def _of_cut(
     nothing = Evaluation(own.values, 0.0, np.zeros(count))
     if wider is None:
         return nothing
-    other, loss, target = ForwardModel(best.case, wider.lattice, best.times, best.regime), None, best.case.target_density
+    other, loss, target = (
+        ForwardModel(best.case, wider.lattice, best.times, best.regime),
+        None,
+        best.case.target_density,
+    )
     if callable(objective.fit.loss) or (target and target.table):
         other.target, loss = np.zeros(wider.lattice.size), partial(_loss_on_own_cells, objective.fit.loss, wider, best)
     try:

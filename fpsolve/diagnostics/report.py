@@ -73,7 +73,8 @@ class Verdict:
         if "rate" in self.details:
             subject = f"{self.bound()}: "
         side = "floor" if self.details.get("is_floor") else "ceiling"
-        return f"{subject}{self.value:.4g}{when}, against a {side} of {self.limit:.4g}"
+        why = f"; {self.reason}" if self.reason else ""
+        return f"{subject}{self.value:.4g}{when}, against a {side} of {self.limit:.4g}{why}"
 
     def bound(self) -> str:
         """The bound on KL that this verdict is about, whole. Its prefactor is rounded up, so that it stays true."""

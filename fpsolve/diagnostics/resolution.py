@@ -1,6 +1,7 @@
 """Whether a result's errors are small enough for its numbers to mean anything."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fpsolve.results.summary import has_rough_start
 
 _UNRESOLVED = 0.3  # an L1 error, over the mass, beyond which a density says nothing
 _NIL = 0.01  # of the mass
+_STEADY = "the steady state's L1 error per unit mass"
 
 
 def check_resolved(result: Result) -> Verdict:
@@ -17,9 +19,14 @@ def check_resolved(result: Result) -> Verdict:
     verdicts = [*_of_densities(result), *_of_rates(result)]
     if not verdicts:
         return Verdict.skipped("no frame or rate has an error to judge")
-    return max(
+    worst = max(
         verdicts, key=lambda each: (not each.passed, np.nan_to_num((each.value or 0) / (each.limit or 1), nan=np.inf))
     )
+    failed = [each.details.get("quantity") for each in verdicts if not each.passed]
+    if failed == [_STEADY] and any("time" in each.details for each in verdicts):
+        advice = "refine the cells, or leave it and KL out by analysis.steady_state = false"
+        return replace(worst, reason=f"the frames are resolved, so {advice}")
+    return worst
 
 
 def within(error: float, limit: float, quantity: str) -> Verdict:
@@ -29,7 +36,7 @@ def within(error: float, limit: float, quantity: str) -> Verdict:
 def _of_densities(result: Result) -> Iterator[Verdict]:
     if "equilibrium_error" in result:
         error = result.equilibrium_error / (result.equilibrium_mass or 1)
-        yield within(error, _UNRESOLVED, "the steady state's L1 error per unit mass")
+        yield within(error, _UNRESOLVED, _STEADY)
     if not result.frames_done:
         return
     time, errors = result.time, result.error / result.mass_scales

@@ -21,6 +21,7 @@ from fpsolve.terms.terms import Terms
 
 _ROUND_OFF = 1e-13  # of a sum over the cells, relative
 _ENTROPIES = ("kl", "l1", "fisher")
+_DEEPEST = 1e-190  # a steady mass. Below it may be just what the solve's least shift leaves of the start
 
 
 class Mass(Observable):
@@ -217,12 +218,18 @@ class RelativeEntropy(Observable):
     """KL, the L1 distance and the Fisher information against the steady state.
 
     Given that as a `gibbs` state, also the free energy, which is β² KL and a constant. Where the case states a
-    reference, the plain names are those against that, and these begin with `equilibrium_`.
+    reference, the plain names are those against that, and these begin with `equilibrium_`. `solved` are the steady
+    masses, if they come from a solve.
     """
 
     def __init__(
-        self, case: Case, functionals: Callable[[Array, float], Series], gibbs: Equilibrium | None = None
+        self,
+        case: Case,
+        functionals: Callable[[Array, float], Series],
+        gibbs: Equilibrium | None = None,
+        solved: Array | None = None,
     ) -> None:
+        self._too_deep = None if solved is None else np.flatnonzero(solved < _DEEPEST)
         self._case, self._functionals, self._gibbs = case, functionals, gibbs
         prefix = "equilibrium_" if case.analysis.reference else ""
         self._names = {name: prefix + name for name in _ENTROPIES} | ({"free_energy": "free_energy"} if gibbs else {})
@@ -244,17 +251,24 @@ class RelativeEntropy(Observable):
         # All three are 0 in the steady state by definition. Their relative error grows as the density nears it.
         in_space = (shared.in_space + self._lost / 2) * np.minimum(values["l1"] * 3, 1)
         error = np.where(np.isinf(frames.time), 0, shared.in_time + in_space)
-        found = divergence_bounds(values, error, shared, error_of_point(self._case, frames))
+        found = divergence_bounds(values, error, shared, error_of_point(self._case, frames) + self._of_depth(frames))
         if self._gibbs:
             scale = self._case.mass * self._gibbs.domain.temperature
             found["free_energy"] = scale * (found["kl"] + shared.in_space) + _ROUND_OFF * np.abs(values["free_energy"])
         return {self._names[name]: bound for name, bound in found.items()}
 
+    def _of_depth(self, frames: Frames) -> Array | float:
+        """Where log q is out of the solve's reach, KL is only a lower bound. A faint tail is taken to end soon."""
+        if self._too_deep is None:
+            return 0.0
+        share = frames.masses[:, self._too_deep].sum(axis=1)
+        return np.where(share > NOTABLE, np.inf, -np.log(_DEEPEST) * share)
 
-def divergence_bounds(values: Series, error: Array, shared: SharedError, of_point: Array) -> Series:
-    """How far this `error` in L1 can move KL, the L1 distance and the Fisher information."""
-    kl = kl_change(values["kl"], error) + 10 * np.minimum(shared.in_time, 1e-10) + of_point
-    return {"kl": kl, "l1": error, "fisher": kl * values["fisher"] / np.maximum(values["kl"], 1e-300) + of_point}
+
+def divergence_bounds(values: Series, error: Array, shared: SharedError, unseen: Array) -> Series:
+    """How far this `error` in L1 can move KL, the L1 distance and the Fisher information; `unseen` is added."""
+    kl = kl_change(values["kl"], error) + 10 * np.minimum(shared.in_time, 1e-10) + unseen
+    return {"kl": kl, "l1": error, "fisher": kl * values["fisher"] / np.maximum(values["kl"], 1e-300) + unseen}
 
 
 class FreeEnergy(Observable):

@@ -145,6 +145,16 @@ def test_a_rough_start_is_resolved_once_it_has_spread(start):
     assert result.error[1] > 0.3 and fp.check(result).checks["resolved"].passed
 
 
+def test_a_steady_state_that_alone_is_unresolved_is_named_and_leaves_kl_unknown():
+    """It is exp(1000 (x − 4)), so KL is about 3000, far beyond the range of the solve."""
+    case = box(0, 4, 100), fp.Equation(drift=["1"], diffusion=1e-3), bump(1, std=0.15)
+    result = fp.evolve(*case, end=0.5, frames=2)
+    verdict = fp.check(result).checks["resolved"]
+    assert not verdict.passed and "analysis.steady_state = false" in verdict.describe()
+    assert np.all(result.kl + result.kl_error > 2400)
+    assert fp.check(fp.evolve(*case, end=0.5, frames=2, analysis={"steady_state": False})).passed
+
+
 def test_the_same_ends_are_resolved():
     assert fp.check(fp.geodesic(box(-4, 4, 50), bump(0), bump(0), frames=2)).checks["resolved"].passed
 

@@ -178,7 +178,7 @@ def _standard_observables(case: Case, level: LinearLevel, steady: Array | None) 
     if steady is not None and case.analysis.steady_state is not False:
         if level.gibbs is None:
             kind = StateFunctionals if case.states else NonGibbsFunctionals
-            return [*found, RelativeEntropy(case, kind(level.domain, steady))]
+            return [*found, RelativeEntropy(case, kind(level.domain, steady), solved=steady)]
         # Finer grids may share the mass among separate regions in another way than this one would.
         gibbs = (level.gibbs_of(steady) if steady is not level.gibbs.masses and case.initial else None) or level.gibbs
         return [*found, RelativeEntropy(case, EntropyFunctionals(level.domain, gibbs), gibbs)]

@@ -1,4 +1,4 @@
-"""Where a wall follows no axis of the positions. The cells make a staircase of it, with steps that are one cell high."""
+"""Where a wall follows no axis of the positions. The cells make a staircase of it, with steps one cell high."""
 
 from itertools import permutations
 

@@ -1,7 +1,7 @@
 """A wall reverses the velocity by moving mass to a cell's mirror image, so the mass must reach none that lacks one.
 
-Nor may it reach a slanted wall. Each face of its staircase reverses one velocity, which turns back motion along the wall
-too, however fine the cells. Only the Gibbs state, which has no such motion, is reflected rightly.
+Nor may it reach a slanted wall. Each face of its staircase reverses one velocity, which turns back motion along the
+wall too, however fine the cells. Only the Gibbs state, which has no such motion, is reflected rightly.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
