@@ -159,7 +159,8 @@ class Formula:
         return parts
 
     def __call__(self, variables: Mapping[str, Any]) -> Any:
-        self.require_variables(variables)
+        if not self.variables <= variables.keys():
+            self.require_variables(variables)
         return self.fold(variables, lambda operation, arguments: operation(*arguments))
 
     def fold(self, variables: Mapping[str, Any], apply: Callable[[Operation, list[Any]], Any]) -> Any:

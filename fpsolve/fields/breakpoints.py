@@ -54,7 +54,7 @@ class Breakpoints:
         return [0.0, *np.interp(places, np.arange(len(self.cuts)), self.cuts).tolist()]
 
     def piece_at(self, time: float) -> tuple[float, float]:
-        place = min(int(np.searchsorted(self.cuts, time, side="right")), len(self.cuts) - 1)
+        place = min(int(self.cuts.searchsorted(time, "right")), len(self.cuts) - 1)
         return float(self.cuts[place - 1]), float(self.cuts[place])
 
     def clear_of_ends(self, time: float, first: float, last: float) -> float:

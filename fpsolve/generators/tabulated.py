@@ -1,6 +1,7 @@
 """Generators on the same cells as rows of one table, so that any weighted sum of them costs one product."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,19 +38,21 @@ class TabulatedGenerators:
             return np.concatenate([generator.forward, generator.backward, losses, source])
 
         self.rows = np.array([row(*each) for each in zip(generators, entries, strict=True)])
-        self._ends = np.cumsum([len(first.forward), len(first.forward), len(used)])
+        ends = np.cumsum([0, len(first.forward), len(first.forward), len(used)]).tolist()
+        self._parts = [slice(*pair) for pair in pairwise([*ends, None])]
+        self._of_sinks = [slice(*pair) for pair in pairwise(self.loss_sinks.searchsorted(range(first.sinks + 1)))]
 
     def parts(self, rows: Array) -> list[Array]:
         """The four parts of rows like its own."""
-        return np.split(rows, self._ends, axis=-1)
+        return [rows[..., part] for part in self._parts]
 
     def at(self, weights: Array, *, is_clipped: bool = True) -> Generator:
         """Of the first so many rows. A weight may be negative; if `is_clipped`, a rate that then would be is 0."""
         row = weights @ self.rows[: len(weights)]
         if is_clipped:
-            np.maximum(rates := row[: self._ends[-1]], 0, out=rates)
+            np.maximum(rates := row[: self._parts[-1].start], 0, out=rates)
         forward, backward, lost, source = self.parts(row)
-        losses = [Loss(self.loss_cells[own], lost[own]) for own in self.loss_sinks == np.c_[: self.pattern.sinks]]
+        losses = [Loss(self.loss_cells[own], lost[own]) for own in self._of_sinks]
         return Generator(self.space, forward, backward, self.pattern.links, losses, source if len(source) else None)
 
 

@@ -4,7 +4,7 @@ Between moving walls the rates grow as powers of 1/L, for their distance L. Time
 """
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fpsolve.discretisation.scheme import Scheme
 from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.generators.generator import Generator
 from fpsolve.generators.tabulated import TabulatedGenerators
+from fpsolve.integrators.chebyshev_points import chebyshev_points, interpolation_weights, to_coefficients
 from fpsolve.linalg.tabulated_resolvent import TabulatedResolvent
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.caching import cached_method
@@ -36,18 +37,13 @@ class Span:
         self.degree, self.generators = len(generators) - 1, generators
         self._lengths, self._scales = lengths, np.ones(len(generators)) if lengths is None else lengths**-3.0
 
-    @staticmethod
-    def nodes(first: float, last: float, degree: int) -> Array:
-        return first + (last - first) * (1 - np.cos(np.pi * np.arange(degree + 1) / degree)) / 2
-
     @property
     def times(self) -> Array:
-        return self.nodes(self.first, self.last, self.degree or 1)[: self.degree + 1]
+        return chebyshev_points(self.first, self.last, self.degree or 1)[: self.degree + 1]
 
     def weights(self, times: Array) -> Array:
         """(time, node)."""
-        cosines = np.clip(1 - 2 * (times - self.first) / (self.last - self.first or 1), -1, 1)
-        weights = np.cos(np.arccos(cosines)[:, None] * np.arange(self.degree + 1)) @ _to_coefficients(self.degree)
+        weights = interpolation_weights(self.first, self.last, self.degree, times)
         return weights if self._lengths is None else weights * (self._lengths / (weights @ self._lengths)[:, None]) ** 3
 
     def is_resolved(self, tolerance: float) -> bool:
@@ -55,7 +51,7 @@ class Span:
         if self._scales.max() > _MOST_SCALING * self._scales.min():
             return False
         forward, backward, lost, source = self.table.parts(self.table.rows / self._scales[:, None])
-        last = np.array([[0.25], [1]]) * _to_coefficients(self.degree)[-2:]
+        last = np.array([[0.25], [1]]) * to_coefficients(self.degree)[-2:]
         for values, floor in (
             (total := forward + backward, 0),
             (forward - backward, 1e-9 * np.abs(total[0])),
@@ -78,12 +74,6 @@ class Span:
     @cached_property
     def resolvent(self) -> TabulatedResolvent:
         return TabulatedResolvent(self.table)
-
-
-@cache
-def _to_coefficients(degree: int) -> Array:
-    """From the values at the nodes."""
-    return np.linalg.inv(np.cos(np.pi * np.outer(np.arange(degree + 1), np.arange(degree + 1)) / (degree or 1)))
 
 
 class GeneratorInTime:
@@ -124,7 +114,7 @@ class GeneratorInTime:
         first, last = (self._breakpoints.clear_of_ends(time, *piece) for time in (first, last))
         for degree in _DEGREES:
             places = range(0, _DEGREES[-1] + 1, _DEGREES[-1] // degree)
-            for place, time in zip(places, (times := Span.nodes(first, last, degree)).tolist(), strict=True):
+            for place, time in zip(places, (times := chebyshev_points(first, last, degree)).tolist(), strict=True):
                 known[place] = known.get(place) or self.assemble(time)
             span = Span(first, last, [known[place] for place in places], _lengths(self._scheme, times))
             if insists or span.is_resolved(self._tolerance):

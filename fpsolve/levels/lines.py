@@ -38,7 +38,7 @@ class ReinjectionLevel(LinearLevel):
     def _integrator(
         self, start: Array, since: LinesState | None = None, *, seeks_limit: bool = False
     ) -> LinesIntegrator:
-        system, state = System(self.scheme, self._generators), self.scheme.initial_state(start)
+        system, state = System(self.scheme, self._generators, self.breakpoints), self.scheme.initial_state(start)
         return LinesIntegrator(system, state, self.breakpoints, since, seeks_limit=seeks_limit)
 
     def _blocks(

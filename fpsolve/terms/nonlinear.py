@@ -50,7 +50,7 @@ class Law:
             except (TypeError, ValueError) as error:
                 wanted = f"the function must take the array {self._name} and return a real array like it"
                 raise InputError(f"{wanted}, but: {error}") from error
-        return found if np.shape(found) == values.shape else np.broadcast_to(found, values.shape).copy()
+        return found if np.shape(found) == values.shape else np.full(values.shape, found)
 
     def at_each(self, values: Array) -> Array:
         """A function is given one number at a time."""

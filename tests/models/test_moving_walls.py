@@ -82,6 +82,20 @@ def test_a_reservoir_feeds_a_melting_front():
     assert_near(result, "outflow_x_low", -1 / np.sqrt(np.pi * (1 + result.time)) / erf(0.5), 1.5e-3)
 
 
+def test_a_flow_between_moving_walls_is_the_same_with_its_coefficients_interpolated(monkeypatch):
+    case = (
+        line(0, 1, 8),
+        'equation = { internal_energy = "p^2", potential = "x*t", mobility = "(1 + x*t)/(1 + p)" }',
+        'boundary.x_low = { kind = "reservoir", density = "1 + t" }',
+        'boundary.x_high = { kind = "reservoir", density = 1, at = "1 - t^2 - max(t - 0.08, 0)^2" }',
+        "initial.density = 1",
+        "time.at = [0.1]",
+    )
+    interpolated = solve(*case).density
+    monkeypatch.setattr("fpsolve.integrators.lines.flow_in_time._MOST_CELLS", 0)
+    assert interpolated == approx(solve(*case).density, abs=1e-7)
+
+
 def test_a_wall_at_rest_within_a_cell_has_decay_rates():
     wall = 'boundary.x_high = { kind = "absorbing", at = 1.234 }'
     result = solve(line(0, 2, 80), HEAT, wall, "analysis.eigenvalues = 2")

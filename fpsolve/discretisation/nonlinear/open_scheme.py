@@ -13,7 +13,7 @@ from numpy.polynomial.legendre import leggauss
 
 from fpsolve.discretisation.assembly import GeneratorAssembly
 from fpsolve.discretisation.moving import Build
-from fpsolve.discretisation.nonlinear.scheme import FlowState, NonlinearScheme
+from fpsolve.discretisation.nonlinear.scheme import FlowCoefficients, FlowState, NonlinearScheme
 from fpsolve.discretisation.scheme import PLAIN, Advection, Regime, Scheme
 from fpsolve.discretisation.vertex_centred import VertexCentredScheme
 from fpsolve.fluxes.scharfetter_gummel import scharfetter_gummel_weights
@@ -52,6 +52,14 @@ class _Faces(NamedTuple):
     reactivity: Array | None
 
 
+class OpenCoefficients(NamedTuple):
+    """What does not depend on the density, at one time."""
+
+    flow: FlowCoefficients
+    walls: list[_Faces]
+    fixed: Array | None  # the masses of the cells whose density is given
+
+
 class OpenFlowScheme(Scheme):
     """`build` makes the scheme of a linear equation on the same cells."""
 
@@ -69,7 +77,7 @@ class OpenFlowScheme(Scheme):
     def _start_on_cells(self) -> None:
         assert self.terms.nonlinear
         self.flow = NonlinearScheme(Terms(self.terms.flux, self.terms.nonlinear), self.domain, self.unit, is_open=True)
-        self._faces, self._fixed = cached_method(self._find_faces, 4), cached_method(self.fixed_masses, 4)
+        self._coefficients = cached_method(self._find_coefficients, 4)
 
     def on(self, domain: Domain) -> Self:
         moved = super().on(domain)
@@ -110,29 +118,33 @@ class OpenFlowScheme(Scheme):
     def fixed_masses(self, time: float) -> Array | None:
         return self._linear.fixed_masses(time)
 
-    def state_of(self, masses: Array, time: float) -> FlowState:
-        fixed = self._fixed(0.0 if self.terms.is_autonomous else time)
-        return self.flow.at(masses if fixed is None else masses * self.free + fixed[: len(masses)], time)
+    def coefficients(self, time: float) -> OpenCoefficients:
+        return self._coefficients(0.0 if self.terms.is_autonomous else time)
 
-    def change(self, masses: Array, time: float) -> Array:
+    def state_of(self, masses: Array, time: float, coefficients: OpenCoefficients) -> FlowState:
+        flow, _, fixed = coefficients
+        return self.flow.at(masses if fixed is None else masses * self.free + fixed[: len(masses)], time, flow)
+
+    def change(self, masses: Array, time: float, coefficients: OpenCoefficients) -> Array:
         """Of the cells and the sinks, by the flow."""
-        state = self.state_of(masses, time)
+        state = self.state_of(masses, time, coefficients)
         change = self.initial_state(state.change)
-        for faces, outward, inward in self._crossings(state):
+        for faces, outward, inward in self._crossings(state, coefficients.walls):
             flows = (outward * state.density[faces.cells] - inward * faces.density) * faces.areas / self.unit
             np.subtract.at(change, faces.cells, flows)
             change[self.space.size + faces.sink] += flows.sum()
         return change
 
-    def jacobian(self, state: FlowState) -> tuple[Generator, float]:
+    def jacobian(self, state: FlowState, coefficients: OpenCoefficients) -> tuple[Generator, float]:
         """Its local part; and how often per unit time a drift that no diffusion damps crosses a cell."""
         jacobian, losses = self.flow.jacobian(state), [Loss()] * self.sinks
-        for faces, outward, inward in self._crossings(state):
+        for faces, outward, inward in self._crossings(state, coefficients.walls):
             fastest = outward + inward * (faces.density > 0)
             density = state.density[faces.cells]
             if faces.reactivity is None:  # the derivative of the flux has the diffusivity at the centre, not its mean
                 fastest = np.maximum(fastest, self._transport(state, faces, density, density)[0] / faces.distances)
-            losses[faces.sink] = Loss(faces.cells, fastest * faces.areas / self.space.volumes[faces.cells])
+            rates = fastest * faces.areas * coefficients.flow.to_density[faces.cells] / self.unit
+            losses[faces.sink] = Loss(faces.cells, rates)
         generator = jacobian.local.with_exchange(losses)
         if isinstance(self._linear, VertexCentredScheme) and self._linear.has_fixed_cells:
             generator = without_fixed_cells(generator, self._linear.owners, None)
@@ -143,15 +155,15 @@ class OpenFlowScheme(Scheme):
         state, pattern = self.flow.at(masses, 0.0), self.flow.laplacian
         flux, (below, above), losses = self.flow.flux(state), pattern.faces, list(generator.losses)
         rates = (np.maximum(way * flux, 0) / (masses[cells] + 1e-300) for way, cells in ((1, below), (-1, above)))
-        for faces, outward, inward in self._crossings(state):
+        for faces, outward, inward in self._crossings(state, self.coefficients(0.0).walls):
             flows = (outward * state.density[faces.cells] - inward * faces.density) * faces.areas / self.unit
             losses[faces.sink] = Loss(faces.cells, flows / (masses[faces.cells] + 1e-300))
         flowing = pattern.with_face_rates(*rates).with_exchange(losses)
         return self._linear.current_of(flowing, masses, self.sources(0.0))
 
-    def _crossings(self, state: FlowState) -> Iterator[tuple[_Faces, Array, Array]]:
+    def _crossings(self, state: FlowState, walls: list[_Faces]) -> Iterator[tuple[_Faces, Array, Array]]:
         """The outward flux is the first factor times the cell's density, less the second times that behind the wall."""
-        for faces in self._faces(0.0 if self.terms.is_autonomous else state.time):
+        for faces in walls:
             own = state.density[faces.cells]
             on_wall = faces.density if faces.reactivity is None else own
             for _ in range(1 if faces.reactivity is None else _TURNS):
@@ -164,13 +176,10 @@ class OpenFlowScheme(Scheme):
 
     def _transport(self, state: FlowState, faces: _Faces, own: Array, on_wall: Array) -> tuple[Array, Array]:
         """The diffusivity and the outward velocity between each centre and the wall."""
-        energy, law, force = (
-            state.coefficients.energy,
-            self.terms.nonlinear and self.terms.nonlinear.mobility,
-            faces.force,
-        )
+        energy, force = state.coefficients.energy, faces.force
+        law = self.terms.nonlinear and self.terms.nonlinear.mobility
         densities = energy.floored(np.outer((1 + _NODES) / 2, own - on_wall) + on_wall)
-        mobilities = np.maximum(law(densities, faces.places), 0) if law else np.ones((3, 1))
+        mobilities = np.maximum(law(densities, faces.places | {"t": state.time}), 0) if law else np.ones((3, 1))
         diffusivities = energy.temperature + densities * energy.internal_curvature(densities.ravel()).reshape(3, -1)
         if state.convolution is not None:
             slopes = self.domain.lattice.gradient(state.convolution.reshape(self.space.shape))
@@ -178,8 +187,9 @@ class OpenFlowScheme(Scheme):
         mean = _WEIGHTS / 2 @ (mobilities * diffusivities) * faces.mobility
         return np.maximum(mean, 0), faces.drift + _WEIGHTS / 2 @ mobilities * faces.mobility * force
 
-    def _find_faces(self, time: float) -> list[_Faces]:
-        return [self._faces_of(term, time) for term in self._walls]
+    def _find_coefficients(self, time: float) -> OpenCoefficients:
+        walls = [self._faces_of(term, time) for term in self._walls]
+        return OpenCoefficients(self.flow.coefficients(time), walls, self.fixed_masses(time))
 
     def _faces_of(self, term: BoundaryTerm, time: float) -> _Faces:
         assert self.terms.nonlinear

@@ -24,12 +24,14 @@ from fpsolve.terms.terms import Terms
 
 
 class FlowCoefficients(NamedTuple):
-    """What does not depend on the density, at one time. The last two are per face."""
+    """What does not depend on the density, at one time. `conductance` and `drift` are per face."""
 
     energy: EnergyFunctional  # at the temperature of that time
     potential: Array | None
     conductance: Array
     drift: Array | None
+    to_density: Array  # from the masses
+    places: dict[str, Any]  # for the mobility's law
 
 
 class FlowState(NamedTuple):
@@ -100,19 +102,21 @@ class NonlinearScheme:
         density, potential, change = np.empty((3, len(masses)))  # as one block, which malloc then keeps
         fields = [each for each in (convolution, coefficients.potential) if each is not None]
         with located("equation.internal_energy"):
-            in_ranges(partial(self._on_cells, masses, fields, density, potential), len(masses))
+            in_ranges(partial(self._on_cells, masses, coefficients.to_density, fields, density, potential), len(masses))
         if convolution is None and (convolution := self.energy.convolution(density)) is not None:
             in_slabs(np.add, potential, convolution, potential)
-        mobility = self.mobility(density, time)
+        mobility = self.mobility(density, time, coefficients)
         state = FlowState(time, masses, change, density, coefficients, potential, convolution, mobility)
         self._on_faces(upwind.fluxes, state, self._flux)
         upwind.net_inflows(self._flux, self._below, self._above, self.space.strides, change)
         return state
 
-    def _on_cells(self, masses: Array, fields: list[Array], density: Array, potential: Array, cells: slice) -> None:
+    def _on_cells(
+        self, masses: Array, scales: Array, fields: list[Array], density: Array, potential: Array, cells: slice
+    ) -> None:
         """Fills in the `density`, and the `potential` as u′(P) and these `fields`."""
         own, total, parts = density[cells], potential[cells], [each[cells] for each in fields]
-        _densities(masses[cells], self._to_density[cells], 1e-120 * self.energy.floor, own)
+        _densities(masses[cells], scales[cells], 1e-120 * self.energy.floor, own)
         if self.energy.internal:
             enthalpy = self.energy.internal_derivative(own)
             parts.append(enthalpy - self._dilute * np.log(self.energy.floored(own)) if self._dilute else enthalpy)
@@ -124,17 +128,18 @@ class NonlinearScheme:
     def coefficients(self, time: float) -> FlowCoefficients:
         return self._coefficients(0.0 if self.terms.is_autonomous else time)
 
-    def mobility(self, density: Array, time: float) -> Array | None:
+    def mobility(self, density: Array, time: float, coefficients: FlowCoefficients | None = None) -> Array | None:
         if not (law := self.terms.nonlinear and self.terms.nonlinear.mobility):
             return None
+        places = (coefficients.places if coefficients else self._places) | {"t": time}
         with located("equation.mobility"):
-            values = law(self.energy.floored(density).reshape(self.space.shape), self._places | {"t": time}).ravel()
+            values = law(self.energy.floored(density).reshape(self.space.shape), places).ravel()
         return np.where(self.domain.inside, values, 0) if self.domain.has_walls else values
 
     @cached_property
     def _places(self) -> dict[str, Any]:
-        assert self.terms.nonlinear
-        return places_of(self.space.names, self.space.centres, self.terms.nonlinear.tables, 0.0)
+        laws = self.terms.nonlinear
+        return places_of(self.space.names, self.space.centres, laws.tables, 0.0) if laws and laws.mobility else {}
 
     def jacobian(self, state: FlowState) -> Jacobian:
         found, curvatures = np.zeros((4, len(self._below))), elementwise(self.energy.internal_curvature, state.density)
@@ -142,12 +147,14 @@ class NonlinearScheme:
             curvatures = curvatures - self._dilute / self.energy.floored(state.density)
         mobility_derivatives = curvatures  # unread without a mobility
         less = self.energy.floored(state.density) * (1 - 1e-6)
-        if (nearby := self.mobility(less, state.time)) is not None:
+        if (nearby := self.mobility(less, state.time, state.coefficients)) is not None:
             mobility_derivatives = (state.mobility - nearby) / (1e-6 * less)
         self._on_faces(upwind.flux_derivatives, state, curvatures, mobility_derivatives, found)
         forward, backward, weights, speeds = found
-        scale(found[:2], self._to_face_densities)
-        rates = in_slabs(lambda *factors: np.multiply(*factors).max(), speeds, self._to_face_densities)
+        to_density = state.coefficients.to_density
+        on_faces = self._to_face_densities if to_density is self._to_density else self._at_ends(to_density)
+        scale(found[:2], on_faces)
+        rates = in_slabs(lambda *factors: np.multiply(*factors).max(), speeds, on_faces)
         advection_rate = self.space.ndim * float(np.max(rates))
         sizes = np.abs(state.potential) + (0 if state.convolution is None else np.abs(state.convolution).max())
         local = Generator(self.space, forward, backward, self.laplacian.links)
@@ -176,11 +183,15 @@ class NonlinearScheme:
 
     @cached_property
     def _to_face_densities(self) -> Array:
-        return self._to_density.take([self._below, self._above])
+        return self._at_ends(self._to_density)
+
+    def _at_ends(self, values: Array) -> Array:
+        """Below and above each face."""
+        return values.take([self._below, self._above])
 
     def _on_faces(self, compute: Callable[..., None], state: FlowState, *more: Array) -> None:
         """Call a kernel of the flux, which takes `more` after the arguments that they share."""
-        energy, _, conductance, drift = state.coefficients
+        energy, _, conductance, drift, *_ = state.coefficients
         temperature = energy.temperature + self._dilute
         noise = (temperature, self._boltzmann) if temperature else None
 
@@ -207,7 +218,7 @@ class NonlinearScheme:
             drift = self.drift_through_faces([sampled.drift_to_next(axis) for axis in range(space.ndim)])
         elif flux.drift:
             drift = sampled.work(self._below, self._above) * self._conductance
-        return FlowCoefficients(energy, potential, conductance, drift)
+        return FlowCoefficients(energy, potential, conductance, drift, self._to_density, self._places)
 
 
 @kernel

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpsolve.discretisation.nonlinear.open_scheme import OpenFlowScheme
 from fpsolve.discretisation.reactions import Reactions, add_reaction
 from fpsolve.discretisation.scheme import Scheme
+from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.generators.generator import Generator, combine
 from fpsolve.generators.tabulated import TabulatedGenerators
 from fpsolve.integrators.generator_in_time import GeneratorInTime
+from fpsolve.integrators.lines.flow_in_time import FlowInTime
 from fpsolve.integrators.lines.history import History
 from fpsolve.integrators.nonlinear.blow_up import require_well_posed
 from fpsolve.runtime.arrays import Array
@@ -31,10 +32,10 @@ class Stiffness(NamedTuple):
 class System:
     """Their sum never changes. `generators` are the scheme's."""
 
-    def __init__(self, scheme: Scheme, generators: GeneratorInTime) -> None:
+    def __init__(self, scheme: Scheme, generators: GeneratorInTime, breakpoints: Breakpoints) -> None:
         self.scheme, self.terms, self.cells = scheme, scheme.terms, scheme.space.size
         self._reactions, self._own = Reactions(scheme), scheme.parts[0].space.size
-        self._flows = [k for k, part in enumerate(scheme.parts) if part.terms.nonlinear]
+        self._flows = {k: FlowInTime(part, breakpoints) for k, part in enumerate(scheme.parts) if part.terms.nonlinear}
         self._is_constant = all(term.is_autonomous for term in self.terms if term.is_linear)
         self._generators = generators
         self._at, self._homes = (
@@ -49,7 +50,8 @@ class System:
     def _linear_part(self, time: float) -> tuple[Generator, Array, Array | None]:
         """The generator, the speeds, and the masses of the cells whose density is fixed."""
         generator = self.scheme.generator if self._is_constant else self._generators(time)
-        return generator, self.scheme.speeds(time), self.scheme.fixed_masses(time)
+        speeds = self.scheme.speeds(time) if self.scheme.has_advection else np.zeros(0)
+        return generator, speeds, self.scheme.fixed_masses(time)
 
     def linear_part(self, time: float) -> tuple[Generator, Array, Array | None]:
         return self._at(0.0 if self._is_constant else time)
@@ -57,12 +59,6 @@ class System:
     def homes(self, number: int, time: float) -> tuple[Array, Array]:
         """Of one reinjection."""
         return self._homes(self.terms.reinjections[number], time if self.terms.is_moving else 0.0)
-
-    def _flow(self, k: int, time: float) -> tuple[OpenFlowScheme, Array]:
-        """That of one state, and where its cells and sinks lie in the whole."""
-        flow = self.scheme.parts[k].at(time)
-        assert isinstance(flow, OpenFlowScheme)
-        return flow, self.scheme.places[k]
 
     def change(self, state: Array, time: float, history: History | None, length: float) -> Array:
         """An advection is limited for an Euler step of this `length`. Without a `history` nothing returns."""
@@ -82,9 +78,9 @@ class System:
             change += after / length
         if generator.source is not None:
             change += generator.source
-        for k in self._flows:
-            flow, places = self._flow(k, time)
-            change[places] += flow.change(state[places[: self._own]], time)
+        for k, in_time in self._flows.items():
+            (flow, coefficients), places = in_time.at(time), self.scheme.places[k]
+            change[places] += flow.change(state[places[: self._own]], time, coefficients)
         if self._reactions.terms:
             densities = self._reactions.densities(state if fixed is None else state + fixed, time)
             for (k, term), rates in zip(self._reactions.terms, self._reactions.rates(densities, time), strict=True):
@@ -113,10 +109,11 @@ class System:
         generator, _, fixed = self.linear_part(time)
         radius, advection, *_ = self.constant_stiffness if self._is_constant else _stiffness_of(generator)
         flows = []
-        for k in self._flows:
-            flow, places = self._flow(k, time)
-            require_well_posed(flow.flow, reached := flow.state_of(state[places[: self._own]], time))
-            jacobian, rate = flow.jacobian(reached)
+        for k, in_time in self._flows.items():
+            flow, coefficients = in_time.at(time)
+            reached = flow.state_of(state[self.scheme.places[k][: self._own]], time, coefficients)
+            require_well_posed(flow.flow, reached, self.scheme.parts[k])
+            jacobian, rate = flow.jacobian(reached, coefficients)
             radius, advection = radius + 2.1 * float(jacobian.exit_rates.max()), advection + rate
             flows.append((k, jacobian))
         with np.errstate(all="ignore"):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.discretisation.nonlinear.scheme import FlowState, NonlinearScheme
+from fpsolve.discretisation.scheme import Scheme
 from fpsolve.errors import BlowUpError, InputError, SolverError
 from fpsolve.integrators.state import SolverState
 from fpsolve.mesh.lattice import Line
@@ -16,8 +17,8 @@ from fpsolve.runtime.arrays import Array
 _GROWTH, _GATHERED = 10, 0.4  # of the peak; or of the mass, in its cell and those that touch it
 
 
-def require_well_posed(scheme: NonlinearScheme, state: FlowState) -> None:
-    """A fault at the start is the input's."""
+def require_well_posed(scheme: NonlinearScheme, state: FlowState, whole: Scheme | None = None) -> None:
+    """A fault at the start is the input's. The scheme of the `whole` equation knows where moving cells stand."""
     density, law, faults = state.density, scheme.energy.internal, {}
     if law:
         floored = scheme.energy.floored(density)
@@ -32,8 +33,8 @@ def require_well_posed(scheme: NonlinearScheme, state: FlowState) -> None:
         faults["mobility", "is negative"] = mobility < -(0.05 if state.time else 1e-12) * np.abs(mobility).max()
     for (key, fault), wrong in faults.items():
         if (wrong := wrong & scheme.domain.inside).any():
-            cell = int(wrong.argmax())
-            place = f"at {scheme.space.describe_cell(cell)}, t = {state.time:.6g}, where p = {density[cell]:.6g}"
+            cell, space = int(wrong.argmax()), (whole.at(state.time) if whole else scheme).space
+            place = f"at {space.describe_cell(cell)}, t = {state.time:.6g}, where p = {density[cell]:.6g}"
             raise (SolverError if state.time else InputError)(f"{fault} {place}", f"equation.{key}")
 
 

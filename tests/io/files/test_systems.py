@@ -188,6 +188,7 @@ def test_an_output_with_no_room_changes_nothing(suffix, is_new, program, monkeyp
     for name in (f"b.{suffix}", "b.xdmf.data"):
         Path(name).write_text("earlier")
     name, before = f"new/folder/b.{suffix}" if is_new else f"b.{suffix}", contents()
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # or a module's first import would leave a cut .pyc file
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
     try:
