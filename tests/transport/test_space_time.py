@@ -1,5 +1,7 @@
 """The Benamou–Brenier solver's support, coarser meshes, tetrahedra, potential and frame errors."""
 
+from importlib import resources
+
 import numpy as np
 import pytest
 from fpsolve.cases import shapes
@@ -53,3 +55,11 @@ def test_a_case_too_large_is_refused_before_any_solve(monkeypatch):
     with pytest.raises(fp.InputError, match="steps of the Benamou–Brenier solver") as refusal:
         fp.geodesic(square(200, inside="y < 0.9"), "x < 0.2", "x > 0.8")
     assert refusal.value.key == "grid"
+
+
+def test_the_map_on_a_mesh_takes_the_tail_of_the_mass_through_a_neck():
+    """Most of a Gaussian passes freely, so its map is nearly the shift."""
+    mesh = fp.read_mesh(resources.files("fpsolve.cases") / "channel.msh")
+    result = fp.geodesic(mesh, *(fp.Gaussian(mean=(x, 0), std=0.2) for x in (0.6, 3.4)), frames=2)
+    misses, masses = np.linalg.norm(result.map - result.points - [2.8, 0], axis=1), next(result.masses())
+    assert masses @ misses < 0.07 and masses @ (misses > 0.5) < 0.01

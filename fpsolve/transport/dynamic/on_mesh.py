@@ -63,13 +63,11 @@ class MeshSolution(DynamicSolution):
         return values
 
     def frame(self, time: float) -> tuple[Array, Array]:
-        return self.level.ends[:, int(time)] if time in (0, 1) else self.path.masses_at(time), self._velocity(time)
-
-    def _velocity(self, time: float) -> Array:
-        return self.level.mesh.gradient(self.potential_at(time))
+        masses = self.level.ends[:, int(time)] if time in (0, 1) else self.path.masses_at(time)
+        return masses, self.level.mesh.gradient(self.potential_at(time))
 
     def displacement(self) -> Array:
-        return track_vertices(self.level.mesh, self._velocity, max(2, self.potentials.shape[1] // 2))
+        return track_vertices(self.level.mesh, self.path.masses, self.potentials)
 
 
 def _graph_of(mesh: Mesh, growth: float) -> TransportGraph:
