@@ -19,6 +19,7 @@ from fpsolve.stationary.steady_state import solve_steady
 # The net source of a closed region, over the sum of its parts' sizes, that round-off and quadrature may explain.
 _ROUND_OFF, _QUADRATURE = 1e-9, 0.1
 _CANCELLATION = 1e-11  # of a sink's supply
+_TRACE = 1e-20  # the share of a mass or a source that the least shift may account for
 
 
 def open_steady_state(scheme: Scheme, start: Array, method: LinearSolver = None) -> tuple[Array, Generator]:
@@ -58,14 +59,19 @@ def _balance(scheme: Scheme, start: Array, method: LinearSolver, generator: Gene
     """Each mass keeps its own relative accuracy where the source is positive."""
     source, parts = _source_in_cells(generator), generator.components()
     is_closed = (np.bincount(parts, np.abs(generator.loss_rates())) == 0)[parts]
+    least_shift = GTHSolver(generator).least_shift
     if source[is_closed].any():
         source = _compatible(scheme, source, parts, is_closed)
         masses = markov_limit(generator, start, method=method)
         masses += _zero_mean_solution(generator, source, parts, is_closed, method)
-    else:
+    elif least_shift * start.sum() < _TRACE * np.abs(source).sum():
         masses = markov_limit(generator, start, source, method)
+    else:  # where the start drains away, the least shift leaves a trace of it, which would outweigh the source
+        kept = markov_limit(generator, start, method=method)
+        masses = kept * (np.bincount(parts, kept) > _TRACE * np.bincount(parts, start))[parts]
+        masses += markov_limit(generator, 0 * start, source, method)
     sizes = np.nan_to_num(np.abs(masses), nan=np.inf)
-    if source.any() and GTHSolver(generator).least_shift * sizes.max() > 1e-20 * np.abs(source).sum():
+    if source.any() and least_shift * sizes.max() > _TRACE * np.abs(source).sum():
         if generator.is_two_way:  # so there is a way out
             raise SolverError("a barrier is so high that the steady mass is beyond double precision", "equation")
         cell = int(sizes.argmax())

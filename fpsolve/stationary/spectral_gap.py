@@ -45,7 +45,10 @@ def spectral_gap(domain: Domain, most_memory: float = math.inf) -> float | None:
             return gap
     # A shift far below the gap is harmless, but one far above it hides it. So go down until the gap shows.
     rate = float(generator.exit_rates @ null**2)
-    shift = 1e-10 * rate / max(domain.space.extent) ** 2
+    # Where one cell traps the mass of each region, that mean is so far below the gap that round-off would hide this.
+    exits = generator.exit_rates[domain.inside]
+    traps = min(int(domain.regions.max()) + 1, len(exits) - 1)
+    shift = 1e-10 * max(rate, np.partition(exits, traps)[traps]) / max(domain.space.extent) ** 2
     while shift > 1e-280:
         factors = gth.factors(shift)
         factors.symmetrise()

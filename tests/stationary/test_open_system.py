@@ -122,3 +122,9 @@ def test_the_flux_from_a_reservoir_over_a_high_barrier_keeps_its_relative_accura
     assert abs(result.steady_outflow_x_high - exact) < 2 * result.steady_outflow_x_high_error < 0.01 * exact
     assert result.steady_outflow_x_low == approx(-exact, rel=0.01, abs=0)
     assert fp.check(result).passed
+
+
+@pytest.mark.parametrize("strength", [0, 1e-200])
+def test_a_start_that_drains_away_leaves_no_trace_in_the_steady_state(strength):
+    result = fp.evolve(cube(8, "x"), fp.Equation(beta=1, killing=1, source=strength), "2 + x", end=1, frames=3)
+    assert result.steady_mass == approx(2 * strength, abs=0) and fp.check(result).passed

@@ -6,6 +6,7 @@ import scipy.integrate
 from pytest import approx
 
 import fpsolve as fp
+from fpsolve.stationary.spectral_gap import spectral_gap
 from fpsolve.stationary.steady_state import steady_masses
 from tests import exact
 from tests.fluxes.test_drift import BOTH_ENDS, box
@@ -289,3 +290,10 @@ def test_the_tips_of_a_crescent_add_no_rates_of_zero():
     assert 0.3 < fine.eigenvalues[1] == pytest.approx(coarse.eigenvalues[1], abs=2 * coarse.eigenvalues_error[1])
     assert coarse.eigenvalues_error[1] < 0.2 * coarse.eigenvalues[1]
     assert rates(100, "x < 0 or hypot(x - 0.8, y) < 0.02").eigenvalues[1] == 0
+
+
+@pytest.mark.parametrize("slope", [800, 2000, 1e5])
+def test_the_gap_of_a_slope_so_steep_that_one_cell_holds_the_mass(slope):
+    """Every other cell is left at the rate slope / width, and never entered from below."""
+    result = fp.steady_state(fp.Grid(x=fp.Axis(-2, 2, cells=16)), fp.Equation(potential=f"{slope}*x", beta=1))
+    assert spectral_gap(result.sampled_domain) == approx(4 * slope, rel=1e-9)
