@@ -11,6 +11,7 @@ from typing import Any
 
 import tomli_w
 
+from fpsolve.config.boundary import KIND_OF_VALUE
 from fpsolve.config.case import Case
 from fpsolve.config.options import brief
 from fpsolve.errors import InputError, located
@@ -62,7 +63,7 @@ def varied_keys(vary: Mapping[str, Any] | Iterable[str] | str) -> list[VariedKey
 
 def _excludes(path: tuple[str, ...], other: tuple[str, ...]) -> bool:
     if is_boundary_option(path) and is_boundary_option(other):
-        return path[1] == other[1]
+        return path[:-1] == other[:-1] and {path[-1], other[-1]} <= {"kind", *KIND_OF_VALUE}
     return any(other[: len(path)] == (*path[:-1], key) for key in Case.excluded_keys(path))
 
 

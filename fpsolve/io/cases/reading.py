@@ -1,7 +1,7 @@
 """Case files, and dictionaries of the same shape."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from fpsolve.config.parameters import resolve
 from fpsolve.config.table_file import NamedTableFile, TableFile
 from fpsolve.errors import InputError, located, suggestion
 from fpsolve.fields.table import Role, Table
-from fpsolve.io.cases.settings import apply_settings, parse_setting, with_value
+from fpsolve.io.cases.settings import apply_settings, parse_setting, value_at, with_value
 from fpsolve.io.cases.toml_text import parse_toml
 from fpsolve.io.files.reading import named_file, read_text
 from fpsolve.io.tables.reading import load_table
@@ -52,7 +52,7 @@ def stated_case(
 
 def with_files_read(case: dict[str, Any], folder: Path) -> dict[str, Any]:
     """With each `{ file = … }` of a table or of trials read, in the light of the case's cells."""
-    if isinstance(data := _at(case, ("fit", "data")), Mapping) and isinstance(data.get("file"), str | os.PathLike):
+    if isinstance(data := value_at(case, ("fit", "data")), Mapping) and isinstance(data.get("file"), str | os.PathLike):
         from fpsolve.io.tables.trials import read_trials
 
         trials = _read(partial(read_trials, stated=data), data["file"], folder, "fit.data")
@@ -60,22 +60,22 @@ def with_files_read(case: dict[str, Any], folder: Path) -> dict[str, Any]:
     if isinstance(listed := case.get("densities"), list | tuple):
         case = case | {"densities": [_listed_density(case, each, k, folder) for k, each in enumerate(listed)]}
     for end in ("initial", "target"):
-        if isinstance(given := _at(case, (end, "samples")), Mapping):
+        if isinstance(given := value_at(case, (end, "samples")), Mapping):
             case = with_value(case, [end, "samples"], _samples(case, given, f"{end}.samples", folder))
     places: list[tuple[tuple[str, ...], Role]] = [(("equation", "potential"), "potential")]
     places += [(("states", name, "potential"), "potential") for name in _keys(case, "states")]
     places += [((end, "density"), "density") for end in ("initial", "target")]
     places += [(("analysis", "reference", "density"), "density")]
     places += [(("tables", name), "potential") for name in _keys(case, "tables")]
-    if not (wanted := [(path, role) for path, role in places if isinstance(_at(case, path), Mapping)]):
+    if not (wanted := [(path, role) for path, role in places if isinstance(value_at(case, path), Mapping)]):
         return case
     with located("parameters"):
         parameters = resolve(case.get("parameters", {}))
     with using_parameters(parameters):
         domain = _domain(case)
         for path, role in wanted:
-            table = _table(_at(case, path), ".".join(map(str, path)), role, domain, folder)
-            case = with_value(case, list(path), table)
+            table = _table(value_at(case, path), ".".join(map(str, path)), role, domain, folder)
+            case = with_value(case, path, table)
             if not (domain.names or table.is_bare):
                 periods = {line.name: line.length for line in table.lattice.lines if line.periodic}
                 domain = StatedCells(table.lattice.names, table.lattice.shape, periods)
@@ -115,12 +115,6 @@ def _table(given: Mapping[str, Any], key: str, role: Role, domain: StatedCells, 
         options = TableFile(**stated)
     reader = partial(load_table, given=options, domain=domain, roles=[role])
     return replace(_read(reader, options.file, folder, key), along=along)
-
-
-def _at(table: Any, path: Sequence[str]) -> Any:
-    for key in path:
-        table = table.get(key) if isinstance(table, Mapping) else None
-    return table
 
 
 def _keys(case: dict[str, Any], key: str) -> list[str]:

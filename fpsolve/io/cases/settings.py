@@ -7,14 +7,14 @@ from typing import Any
 
 from fpsolve.config.boundary import KIND_OF_VALUE, BoundaryCondition
 from fpsolve.config.case import Case
-from fpsolve.errors import InputError, suggestion
+from fpsolve.errors import InputError, located, suggestion
 from fpsolve.expressions.formula import NAME
 
 
 def parse_setting(setting: str) -> tuple[list[str], Any]:
     key, equals, text = setting.partition("=")
     path: list[str] = []
-    key = re.sub(r"\[(\d+)\]", r".\1", key)  # a patch in a list
+    key = re.sub(r"\[(\d+)\]", r".\1", key)  # a place in a list
     try:
         node = tomllib.loads(f"{key} = 0")
     except (ValueError, RecursionError):
@@ -41,49 +41,56 @@ def apply_settings(table: dict[str, Any], settings: list[tuple[list[str], Any]])
         if path[0] in known and path[0] not in Case.model_fields:
             raise InputError(f"unknown key; did you mean 'parameters.{path[0]}'?", path[0])
         if is_boundary_option(path):
-            path, value = path[:2], _condition(table.get("boundary"), path[1], path[2], value)
-        elif len(path) > 2 and path[0] == "densities":
-            path, value = path[:1], _densities(table.get("densities"), path, value)
-        elif len(path) == 4 and path[0] == "boundary" and path[2].isdecimal():
-            path, value = path[:2], _patches(table.get("boundary"), path, value)
-        table = with_value(table, path, value, Case.excluded_keys(path))
+            path, value = path[:-1], _condition(value_at(table, path[:-1]), path, value)
+        as_a_start = ["initial", *path[2:]] if path[0] == "densities" and path[2:] else path
+        table = with_value(table, path, value, Case.excluded_keys(as_a_start))
     return table
 
 
 def is_boundary_option(path: Sequence[str]) -> bool:
-    return len(path) == 3 and path[0] == "boundary" and path[2] in BoundaryCondition.model_fields
+    """Of a side, or of one of its patches."""
+    is_of_condition = len(path) == 3 or (len(path) == 4 and path[2].isdecimal())
+    return is_of_condition and path[0] == "boundary" and path[-1] in BoundaryCondition.model_fields
 
 
-def _condition(boundaries: Any, side: str, key: str, value: Any) -> dict[str, Any]:
+def _condition(stated: Any, path: Sequence[str], value: Any) -> dict[str, Any]:
     """A value implies its kind, as `reactivity` does "robin". The values of any other kind give way."""
-    stated = boundaries.get(side, "reflecting") if isinstance(boundaries, Mapping) else "reflecting"
+    side, key = f"boundary.{path[1]}", path[-1]
     if isinstance(stated, list):
-        raise InputError(f"has several patches; choose one, as in boundary.{side}[0].{key}", f"boundary.{side}")
-    options = stated if isinstance(stated, Mapping) else {"kind": stated}
+        raise InputError(f"has several patches; choose one, as in {side}[0].{key}", side)
+    if stated is None and len(path) == 4:
+        raise InputError(f"has no patch {path[2]}; they count from 0", side)
+    options = stated if isinstance(stated, Mapping) else {"kind": stated or "reflecting"}
     kind = value if key == "kind" else KIND_OF_VALUE.get(key, options.get("kind"))
     kept = {name: item for name, item in options.items() if KIND_OF_VALUE.get(name, kind) == kind}
     return kept | {"kind": kind, key: value}
 
 
-def _patches(boundaries: Any, path: list[str], value: Any) -> list[Any]:
-    (_, side, _, key), number = path, int(path[2])
-    stated = boundaries.get(side) if isinstance(boundaries, Mapping) else None
-    if not (isinstance(stated, list) and number < len(stated)):
-        raise InputError(f"has no patch {number}; they count from 0", f"boundary.{side}")
-    return [*stated[:number], _condition({side: stated[number]}, side, key, value), *stated[number + 1 :]]
+def value_at(table: Any, path: Sequence[str]) -> Any:
+    """None where there is none."""
+    for key in path:
+        table = _entries(table).get(key)
+    return table
 
 
-def _densities(stated: Any, path: list[str], value: Any) -> list[Any]:
-    if not (isinstance(stated, list) and path[1].isdecimal() and (number := int(path[1])) < len(stated)):
-        raise InputError(f"has no entry {path[1]}; they count from 0, as in densities[0].weight", "densities")
-    changed = with_value(stated[number], path[2:], value, Case.excluded_keys(["initial", *path[2:]]))
-    return [*stated[:number], changed, *stated[number + 1 :]]
-
-
-def with_value(table: Any, path: list[str], value: Any, excluded_keys: Collection[str] = ()) -> Any:
+def with_value(table: Any, path: Sequence[str], value: Any, excluded_keys: Collection[str] = ()) -> Any:
     """A copy with one value set; the caller's dictionary stays as it is."""
     if not path:
         return value
-    table = table if isinstance(table, Mapping) else {}
-    kept = {key: item for key, item in table.items() if path[1:] or key not in excluded_keys}
-    return kept | {path[0]: with_value(table.get(path[0]), path[1:], value, excluded_keys)}
+    key, entries = path[0], _entries(table)
+    is_place = isinstance(key, str) and key.isdecimal() and not isinstance(table, Mapping | None)
+    if is_place and key not in entries:
+        raise InputError(f"has no entry {key}; those of a list count from 0")
+    with located(f"[{key}]" if is_place else str(key)):
+        changed = with_value(entries.get(key), path[1:], value, excluded_keys)
+    if is_place:
+        return list((entries | {key: changed}).values())
+    kept = entries if isinstance(table, Mapping) else {}
+    return {name: item for name, item in kept.items() if path[1:] or name not in excluded_keys} | {key: changed}
+
+
+def _entries(table: Any) -> dict[str, Any]:
+    """Those of a list go by their places."""
+    if isinstance(table, list | tuple):
+        return {str(place): item for place, item in enumerate(table)}
+    return dict(table) if isinstance(table, Mapping) else {}

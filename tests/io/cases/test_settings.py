@@ -30,3 +30,17 @@ def test_a_kind_cannot_vary_beside_a_value_of_the_same_side():
     with pytest.raises(fp.InputError, match="take the other's place"):
         varied_keys(["boundary.x_low.kind=robin,absorbing", "boundary.x_low.reactivity=1,2"])
     assert len(varied_keys(["boundary.x_high.kind=absorbing,reflecting", "boundary.x_low.reactivity=1,2"])) == 2
+    assert len(varied_keys(["boundary.x_low.at=0,0.1", "boundary.x_low.reactivity=1,2"])) == 2
+
+
+def test_an_entry_of_any_list_is_set_by_its_place():
+    case = {"equation": {"drift": ["x", "y"]}, "boundary": {"x_low": [INFLOW, INFLOW]}, "densities": [{"point": [0]}]}
+    settings = ["equation.drift[1]=-y", "boundary.x_low[1].reactivity=2", "densities[0].density=x"]
+    assert stated_case(case, settings)[0] == {
+        "equation": {"drift": ["x", "-y"]},
+        "boundary": {"x_low": [INFLOW, ROBIN]},
+        "densities": [{"density": "x"}],
+    }
+    for setting in ("equation.drift[2]=1", "boundary.x_low[2].flux=1", f"densities[{'9' * 5000}].weight=1"):
+        with pytest.raises(fp.InputError, match=rf"^{setting.partition('[')[0]}: has no"):
+            stated_case(case, [setting])
