@@ -1,6 +1,7 @@
 """The few ways in which fpsolve fails, each with its exit status."""
 
 import difflib
+import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -113,4 +114,5 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
     if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
         return f"did you mean '{by_lower_case[nearest[0]]}'?"
-    return "choose from " + ", ".join(by_lower_case.values()) if by_lower_case else "none is defined"
+    listed = textwrap.shorten(", ".join(by_lower_case.values()), 400, placeholder=" …")
+    return f"choose from {listed}" if by_lower_case else "none is defined"

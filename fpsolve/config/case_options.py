@@ -46,7 +46,7 @@ from fpsolve.terms.terms import Terms
 
 Engine = Literal["numba", "jax", "fipy"]
 
-MAX_TIME = 1e100
+MIN_TIME, MAX_TIME = 1e-100, 1e100
 MAX_FRAMES = 1_000_000
 DEFAULT_FRAMES = {"evolution": 51, "geodesic": 17, "bridge": 17}
 
@@ -85,8 +85,11 @@ class Time(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if max([self.end or 0, self.period or 0, *(self.at or ())]) > MAX_TIME:
+        times = [time for time in (self.end, self.period, *(self.at or ())) if time and time > 0]
+        if max(times, default=1) > MAX_TIME:
             raise InputError(f"times beyond {MAX_TIME:g} overflow; choose other units")
+        if min(times, default=1) < MIN_TIME:
+            raise InputError(f"times between 0 and {MIN_TIME:g} underflow; choose other units")
         if self.at is not None:
             if self.end is not None or self.frames is not None:
                 raise InputError("lists the frames itself, so leave out end and frames", "at")

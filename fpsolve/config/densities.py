@@ -52,6 +52,9 @@ class Gaussian(Options):
         size = len(self.mean)
         if self.std is not None and (len(self.std) not in (1, size) or min(self.std, default=0) <= 0):
             raise InputError(f"must be one positive number, or one for each of the mean's {size}", "std")
+        for key, lengths in (("mean", self.mean), ("std", self.std or ())):
+            if max(map(abs, lengths), default=0) > 1e150:  # whose square overflows
+                raise InputError("is beyond double precision; choose other units", key)
         if self.covariance is not None:
             if [len(row) for row in self.covariance] != [size] * size or not size:
                 raise InputError(f"must be {size} rows of {size} numbers, to match the mean", "covariance")

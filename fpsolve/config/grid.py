@@ -77,6 +77,8 @@ class Axis(Options):
             raise InputError(f"must be [low, high] with low < high, not {list(self.range)}", "range")
         if self.periodic and self.is_infinite:
             raise InputError("a periodic axis needs finite ends", "range")
+        if self.is_infinite and any(1e70 <= abs(end) < np.inf for end in self.ends):
+            raise InputError("its finite end is beyond double precision; shift or scale the axis", "range")
         if self.edges is not None:
             if len(self.edges) < 2 or np.diff(self.edges).min() <= 0:
                 raise InputError("must be two or more rising numbers", "edges")

@@ -82,8 +82,12 @@ class Options(BaseModel):
                 return InputError("this is required", key)
             case "is_instance_of":
                 return InputError(f"must be the path of a file, not {brief(error['input'])}", key)
-            case "model_type" | "dict_type":
+            case "model_type" | "dict_type" | "dataclass_type":
                 return InputError(f"must be a table of keys, not {brief(error['input'])}", key)
+            case "tuple_type":
+                return InputError(f"must be a list, not {brief(error['input'])}", key)
+            case "string_type":
+                return InputError(f"must be text in quotes, not {brief(error['input'])}", key)
         return InputError(f"{error['msg'].replace('Input should', 'must')}, not {brief(error['input'])}", key)
 
     @classmethod
@@ -183,6 +187,8 @@ def to_positive(value: Any) -> float:
 
 def to_count(value: Any) -> int:
     number = to_positive(value)
+    if number > 2**63:
+        raise InputError(f"{number:.3g} is too large for a count")
     if abs(number - round(number)) > 1e-9 * number:
         raise InputError(f"must be a whole number, not {number:g}")
     return round(number)

@@ -212,6 +212,8 @@ class GeneratorAssembly(Assembly):
         if self._term.is_homogeneous:
             raise InputError("declares is_homogeneous, but adds a source")
         cells, masses = self._checked(cells, masses)
+        is_vast = np.abs(masses) > 1e150 * min(self.unit, 1)
+        self._refuse(is_vast, cells, "adds more mass than double precision can follow")
         self.sources.append((self.sink, cells, masses / self.unit))
 
     def _checked(self, cells: ArrayLike, values: ArrayLike, *, are_rates: bool = False) -> tuple[Array, Array]:

@@ -67,8 +67,11 @@ def named_table(table: Table, space: Space, key: str) -> Field:
     """A table as a name in formulas. It is constant along the axes that are not its own."""
     with located(key):
         names = table.along or space.names
-        for name in (name for name in names if name not in space.names or names.count(name) > 1):
-            raise InputError(f"'{name}' is no axis, or stands twice; {suggestion(name, space.names)}", "along")
+        for name in names:
+            if name not in space.names:
+                raise InputError(f"'{name}' is not an axis; {suggestion(name, space.names)}", "along")
+            if names.count(name) > 1:
+                raise InputError(f"names '{name}' twice", "along")
         is_list = table.is_bare and table.values.ndim == 1 and space.kind == "mesh" and not table.along
         if is_list or (table.source and table.source.mesh):  # of values at vertices
             return _field(table, space, True, None)

@@ -44,9 +44,9 @@ def clean(points: Array, blocks: Mapping[str, Array], seams: Seams | None) -> Cl
     if top < 2:
         raise InputError("it has no triangles, polygons or solid cells")
     blocks = {kind: cells for kind, cells in blocks.items() if len(cells) and dimension(kind) == top}
-    unplaced = np.nonzero(~np.isfinite(points))[0]
+    unplaced = np.nonzero(~(np.abs(points) < 1e70))[0]
     if len(unplaced) and any(np.isin(cells, unplaced).any() for cells in blocks.values()):
-        raise InputError("a point's coordinate is not a finite number")
+        raise InputError("a point's coordinate is not a finite number below 1e70")
     has_other_solids = top == 3 and any(family(kind) != "tetra" for kind in blocks)
     if top == 3 and (has_other_solids or len(blocks) > 1):  # faces of different orders would not match
         linear = by_kind((kind, corners_of(kind, cells)) for kind, cells in blocks.items())

@@ -124,6 +124,12 @@ PAST_THE_LIMITS = {
     "double precision": HEAD.replace("[0, 1]", "[0, 1e-75]"),
     "time.frames": HEAD + "time = { end = 1, frames = 1_000_001 }",
     "times beyond": HEAD + "time.end = 1e101",
+    "underflow": HEAD + "time.end = 1e-320",
+    "too large for a count": HEAD.replace("= 9", "= 1e308"),
+    "its finite end": HEAD.replace("[0, 1]", '[1e308, "inf"]'),
+    "adds more mass": HEAD + "equation.source = 1e308\ntime.end = 1",
+    "members of its sets": 'mesh.file = "sets.inp"\nequation.beta = 1',
+    "below 1e70": 'mesh.file = "far.obj"\nequation.beta = 1',
     "analysis.eigenvalues": HEAD + "analysis.eigenvalues = 201",
     "particles.count": HEAD + "time.end = 1\nparticles.count = 100_000_000_000",
     "100,000 characters": HEAD + f'equation.potential = "{"x+" * 50_000}x"',
@@ -143,6 +149,8 @@ PAST_THE_LIMITS = {
 def test_an_input_past_a_limit_is_refused_in_little_memory(named, program):
     Path("case.toml").write_text(PAST_THE_LIMITS[named])
     Path("vast.pgm").write_bytes(b"P5 9000 9000 255\n")
+    Path("sets.inp").write_text("*NSET, NSET=ALL, GENERATE\n" + "1, 49000000\n" * 100)
+    Path("far.obj").write_text("v 0 0 0\nv 1e308 0 0\nv 0 1 0\nv 1 1 0\nf 1 2 3\nf 2 3 4")
     for name in (name for name in ("vast.dat", "vast.msh") if name in PAST_THE_LIMITS[named]):
         with Path(name).open("wb") as file:
             file.truncate(5 * 10**9)  # a hole, which takes no room

@@ -290,3 +290,8 @@ def test_a_run_resumes_and_exports(program):
     assert np.array_equal(fp.run(CASE, output="bridge.h5", resume=True).control, control)
     program("export", "bridge.h5", "-o", "bridge.npz")
     assert np.array_equal(np.load("bridge.npz")["control"], control)
+
+
+def test_a_time_so_long_that_round_off_hides_the_bridge_is_named():
+    with pytest.raises(fp.SolverError, match=r"time\.end: .* round-off"):
+        fp.bridge(UNIT, fp.Equation(potential="x^2", beta=1), "1 + x", "2 - x", end=1e30)

@@ -199,3 +199,9 @@ def test_the_error_of_a_w2_loss_counts_the_binning_of_samples():
     start, target = fp.Gaussian(mean=-1, std=0.5), fp.Samples([0.5, 1.5])
     result = fp.fit(grid, drift, start, target, end=1, parameters={"a": 1.5}, loss="w2")
     assert abs(result.fit_loss[-1] - (0.75 - np.pi**-0.5)) < result.fit_loss_error[-1] < 0.1
+
+
+def test_a_weight_below_round_off_adds_no_error():
+    grid, ends = fp.Grid(x=fp.Axis(-2, 2, cells=16)), ["exp(-2*x^2)", "2 + x"]
+    light, lighter = (fp.barycentre(grid, ends, weights=[1, weight]).barycentre_error for weight in (1e-8, 1e-30))
+    assert lighter == approx(light, rel=1e-3)

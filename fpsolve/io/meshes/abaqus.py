@@ -17,6 +17,7 @@ from fpsolve.io.meshes.mesh_data import MAX_BYTES, CellBlock, MeshData, Numberin
 from fpsolve.mesh.simplices import by_kind, dimension, family
 from fpsolve.mesh.simplicial import MAX_ELEMENTS, require_room
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.machine import require_memory
 
 _SOLIDS = {
     **{4: "tetra", 10: "tetra", 5: "pyramid", 13: "pyramid", 6: "wedge", 15: "wedge"},
@@ -82,6 +83,7 @@ class _Model:
         self.instances: dict[str, _Part] = {}
         self.spellings: dict[str, str] = {}  # of the sets that may be boundaries; Abaqus ignores case
         self.placement = np.empty(0)
+        self.generated = 0  # labels, of which one short line can ask for millions
 
     def take(self, card: _Card) -> None:
         keyword, options = card.keyword, card.options
@@ -128,6 +130,8 @@ class _Model:
                 first, last, *step = (int(word) for word in row if word)
                 if len(span := range(first, last + 1, *step)) > MAX_ELEMENTS:
                     raise InputError(f"line {card.line}: the set is past the limit of {MAX_ELEMENTS:,} members")
+                self.generated += len(span)
+                require_memory(40 * self.generated, f"line {card.line}: the members of its sets", "")
                 self._add(part, kind, card, np.arange(span.start, span.stop, span.step))
         else:
             words = [word for row in card.rows() for word in row if word]

@@ -9,7 +9,7 @@ import numpy as np
 from fpsolve.config.options import brief
 from fpsolve.config.samples import Samples
 from fpsolve.errors import InputError, located, suggestion
-from fpsolve.io.files.reading import read_text
+from fpsolve.io.files.reading import read_text, require_file
 from fpsolve.io.tables.rows import Rows, read_rows
 from fpsolve.io.tables.trials import MAX_BYTES, TitledColumns
 
@@ -24,6 +24,7 @@ def read_samples(path: Path, stated: Mapping[str, Any], axes: Sequence[str]) -> 
         raise InputError(f'decimal must be "." or ",", not {brief(decimal)}')
     if not axes:
         raise InputError("needs a grid or a mesh, whose cells the points are shared among")
+    require_file(path)
     with located(file=path):
         rows = _array_rows(path) if path.suffix.lower() == ".npy" else read_rows(read_text(path, MAX_BYTES), decimal)
         table = TitledColumns(rows, axes[0], "point")

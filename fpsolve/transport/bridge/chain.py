@@ -15,6 +15,7 @@ import numpy as np
 
 from fpsolve.discretisation.scheme import Scheme
 from fpsolve.discretisation.stacked import StackedScheme
+from fpsolve.errors import SolverError
 from fpsolve.generators.bernoulli import apply_bernoulli_weights
 from fpsolve.generators.generator import Generator
 from fpsolve.mesh.graph import components
@@ -25,6 +26,7 @@ from fpsolve.transport.bridge.uniformisation import Links, Uniformisation
 
 _STEEPEST = 2.5  # the greatest step of g along a link. A steeper one lies in a tail, or the cells are too coarse
 _JUMP = 6.0  # the step of φ/β² along a link from which it is hardly tilted
+_MOST_JUMPS = 1e14  # each of which loses a rounding error of the mass
 _OUTLIER = 3  # times the usual exit rate, from which a cell is implicit
 _LEAST_TERMS = 30  # of a series
 _IMPLICIT_COST = 20  # of a step that is implicit everywhere, in explicit ones
@@ -180,6 +182,9 @@ class ChainKernel:
     def _exponential(self, links: Links, exits: Array | None = None) -> Uniformisation:
         rates = links.exit_rates(len(self._inside))
         usual = float(np.quantile(rates[rates > 0], 0.8)) if rates.any() else 0.0
+        if usual * self.end > _MOST_JUMPS:
+            cause = f"a path makes over {_MOST_JUMPS:g} jumps between cells in this time, so round-off hides the bridge"
+            raise SolverError(f"{cause}; shorten it, or lower the noise", "time.end")
         cap = _OUTLIER * usual if rates.max() > 2 * _OUTLIER * usual else np.inf
         if usual * self.end > _IMPLICIT_COST * self._most_steps:
             cap = self._most_steps / self.end

@@ -160,10 +160,9 @@ class StaticSolution(TransportSolution):
         parcels = [(shares[end] * masses, move, time - end) for end in (0, 1) for masses, move in self._parts[end]]
         pushed = in_parallel(lambda parcel: push_masses(self.lattice, *parcel, self.lattice), parcels)
         masses, momentum = (reduce(np.add, parts) for parts in zip(*pushed, strict=True))
-        early = reduce(np.add, (each for each, _ in pushed[: len(self._parts[0])]))
-        disagreement = float(
-            np.abs(early / early.sum() - (masses - early) / max(masses.sum() - early.sum(), 1e-300)).sum()
-        )
+        count = len(self._parts[0])
+        early, late = (reduce(np.add, (each for each, _ in part)) for part in (pushed[:count], pushed[count:]))
+        disagreement = float(np.abs(early / max(early.sum(), 1e-300) - late / max(late.sum(), 1e-300)).sum())
         return masses / masses.sum(), momentum / np.maximum(masses, 1e-300)[:, None], disagreement
 
     @cached_property
