@@ -196,7 +196,9 @@ def check_particles(case: CaseOptions) -> None:
     assert particles
     obstacles = {
         'need an equation; a geodesic has its "map" and "velocity" instead': case.kind == "geodesic",
-        "need a grid; they cannot run on a mesh": case.mesh,
+        "need one formula for the noise on a surface, since a matrix's part along it jumps at every edge": (
+            case.space.is_surface and not case.terms.flux.is_isotropic
+        ),
         "need a linear equation: no internal_energy, interaction or p in the mobility": case.terms.nonlinear,
         "need Cartesian axes": case.grid.coordinates,
         "cannot switch between states": case.states,
@@ -210,6 +212,9 @@ def check_particles(case: CaseOptions) -> None:
     refuse_axes(case, OF_PARTICLES, "[particles]")
     if particles.dynamics == "flow" and case.terms.flux.has_noise and case.initial and case.initial.point:
         cause = 'a flow cannot spread paths that start at one point; start from a gaussian, or use "langevin"'
+        raise InputError(cause, "particles.dynamics")
+    if particles.dynamics == "flow" and case.space.is_surface and not case.terms.flux.has_noise:
+        cause = 'without noise, log P jumps at every edge of a surface; "langevin" gives the same paths without it'
         raise InputError(cause, "particles.dynamics")
     require_memory(
         8.0 * particles.count * (3 * case.space.ndim + 4), f"{particles.count:,} particles", "particles.count"

@@ -157,11 +157,16 @@ def unique_rows(rows: Array) -> Array:
 
 def neighbours(simplices: Array) -> Array:
     """(simplex, corner): the simplex beyond the facet opposite that corner, or −1 on the boundary."""
+    return opposite_facets(simplices) // simplices.shape[1]
+
+
+def opposite_facets(simplices: Array) -> Array:
+    """(simplex, corner): the place in this array at which the next simplex has the same facet, or −1."""
     facets = np.sort(facets_of(simplices).reshape(-1, simplices.shape[1] - 1), axis=1)
     order, beyond = np.lexsort(facets.T), np.full(len(facets), -1)
     same = np.flatnonzero(~np.diff(facets[order], axis=0).any(axis=1))
-    first, second, corners = order[same], order[same + 1], simplices.shape[1]
-    beyond[first], beyond[second] = second // corners, first // corners
+    first, second = order[same], order[same + 1]
+    beyond[first], beyond[second] = second, first
     return beyond.reshape(simplices.shape)
 
 

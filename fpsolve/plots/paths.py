@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from fpsolve.plots.choices import even_frames
 from fpsolve.plots.lettering import TIME, legend_below
+from fpsolve.plots.pictures import picture
 from fpsolve.plots.style import DENSITY_COLOURS
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
@@ -35,10 +36,11 @@ def draw_cloud(panel: Axes, result: Result, frame: int, view: Sequence[int], fac
         shares = np.histogram(result.sliceable("particles")[frame, :, 0], edges)[0] / len(result.particle)
         density = factor * result.attrs["initial_mass"] * shares / np.diff(edges)
         return [panel.stairs(density, edges, color="0.45", linewidth=0.6, label="particles")]
-    dots = result.sliceable("particles")[frame, :_DOTS][:, list(view)].T
+    shown = picture(result.sampled_domain, tuple(view))
+    dots = shown.trace([result.sliceable("particles")[frame, :_DOTS]])[0].T
     is_flow = "particle_log_density" in result  # whole random paths would hide the density
     frames = even_frames(frame + 1, _FLOW_TRAIL) if is_flow else np.arange(max(frame - _RANDOM_TRAIL, 0), frame + 1)
-    paths = _paths(result, frames, _MANY_PATHS if is_flow else _FEW_PATHS)[1][..., list(view)].swapaxes(0, 1)
+    paths = shown.trace(list(_paths(result, frames, _MANY_PATHS if is_flow else _FEW_PATHS)[1].swapaxes(0, 1)))
     return [
         *panel.plot(*dots, markersize=1.6, markeredgewidth=0, alpha=0.8, **_DOT_STYLE),
         *panel.plot(*joined(paths), linewidth=0.6, alpha=0.9, **_PATH_STYLE),
@@ -67,8 +69,8 @@ def draw_sample_paths(result: Result, panel: Axes) -> None:
 
 def _paths(result: Result, frames: Array, count: int) -> tuple[Array, Array]:
     """With a point midway between frames, which is NaN where a path goes round a periodic axis."""
-    lattice, x = result.sampled_domain.lattice, result.sliceable("particles")[frames, :count]
-    wraps = (np.abs(np.diff(x, axis=0)) > lattice.lengths / 2) & lattice.periodic
+    space, x = result.sampled_domain.space, result.sliceable("particles")[frames, :count]
+    wraps = (np.abs(np.diff(x, axis=0)) > space.lengths / 2) & space.periodic
     paths = np.repeat(x, 2, axis=0)[:-1]
     paths[1::2] = np.where(wraps.any(axis=-1, keepdims=True), np.nan, (x[1:] + x[:-1]) / 2)
     return np.interp(np.arange(len(paths)) / 2, np.arange(len(x)), result.time[frames]), paths

@@ -196,7 +196,7 @@ class MeshPicture:
             tree = KDTree(self.polygons.mean(axis=1))
             depths = self._mesh.points[self.corners].mean(axis=1) @ self.frame[2]
             for path, places in zip(paths, traced, strict=True):
-                nearest = depths[tree.query(places, range(1, min(8, len(depths)) + 1))[1]].max(axis=1)
+                nearest = depths[tree.query(np.nan_to_num(places), range(1, min(8, len(depths)) + 1))[1]].max(axis=1)
                 places[nearest > path @ self.frame[2] + 3 * self._mesh.cell_size] = np.nan
         return traced
 

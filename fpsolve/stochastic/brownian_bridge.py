@@ -25,19 +25,25 @@ END = -1  # in place of a face
 _UNLIKELY = 11.0  # a touch with a chance below exp(−2 × this) is not looked for
 
 
+class Axes(NamedTuple):
+    """What a step must know of each axis, on a grid or a mesh."""
+
+    per_cell: Array  # cells in a unit of length
+    periods: Array
+    velocities: Array  # the axis that its walls reverse, or −1
+
+
 class WallArrays(NamedTuple):
     """A grid and its walls, for kernels. The first index of each array is the axis."""
 
+    axes: Axes
     edges: Array
     counts: Array  # of edges
-    per_cell: Array  # cells in a unit of length
-    periods: Array
     rules: Array  # at the two ends
     reflecting_rules: Array  # for trial points, which no wall takes
     places: Array  # of the first wall or interface below and above each cell
     obstacles: Array  # their faces
     faces: Array  # empty if all are plain
-    velocities: Array  # the axis that its walls reverse, or −1
 
 
 @kernel
@@ -55,7 +61,7 @@ def displace(
 
     Gives their ends, if each TOUCHED or PASSED a face or was MIRRORED, and local times (Robin wall, particle).
     """
-    edges, counts, per_cell, _, _, _, places, obstacles, faces, velocities = layout
+    (per_cell, _, velocities), edges, counts, _, _, places, obstacles, faces = layout
     (ndim, count), varies, has_faces = x.shape, int(diffusion.shape[2] > 1), faces.shape[2] > 0
     ends, events = np.empty((ndim, count)), np.zeros(count, np.int64)
     local_times = np.zeros((max(rules.max() + 1 - REACTS, 0), count))

@@ -19,15 +19,23 @@ def cells_holding(x: Array, edges: Array, counts: Array) -> Array:
 
 
 class CellLookup:
-    """Finds the cells that hold points. A NaN counts as in the first along its axis."""
+    """Finds the cells that hold points. A NaN counts as in the first along its axis.
+
+    `finest` is the least width of a cell along each axis.
+    """
 
     def __init__(self, lattice: Lattice) -> None:
-        self.lattice = lattice
+        self.space = lattice
         self.edges, self.counts = padded([line.edges for line in lattice.lines])
+        self.finest = np.array([line.widths.min() for line in lattice.lines])
 
     def of(self, x: Array) -> Array:
         return cells_holding(np.ascontiguousarray(x), self.edges, self.counts)
 
+    def in_space(self, cells: Array) -> Array:
+        """A cell of the space for each."""
+        return cells
+
     def centres(self, cells: Array) -> Array:
-        index = np.unravel_index(cells, self.lattice.shape)
-        return np.array([line.centres[i] for line, i in zip(self.lattice.lines, index, strict=True)])
+        index = np.unravel_index(cells, self.space.shape)
+        return np.array([line.centres[i] for line, i in zip(self.space.lines, index, strict=True)])

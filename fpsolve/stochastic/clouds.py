@@ -1,6 +1,7 @@
 """A case's particles, frame by frame. Each frame follows from the case and the frame before it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise, product
 
@@ -9,18 +10,21 @@ import numpy as np
 from fpsolve.config.case import Case
 from fpsolve.errors import InputError
 from fpsolve.levels.linear import LinearLevel
-from fpsolve.mesh.interpolant import Interpolant
+from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
 from fpsolve.stochastic.batches import in_batches
-from fpsolve.stochastic.coefficients import Tabulated
-from fpsolve.stochastic.initial_sample import InitialSampler
+from fpsolve.stochastic.coefficients import Coefficient
+from fpsolve.stochastic.initial_sample import GridSampler
 from fpsolve.stochastic.ito_process import Evaluator, ItoProcess
 from fpsolve.stochastic.langevin import Langevin
-from fpsolve.stochastic.probability_flow import ProbabilityFlow
+from fpsolve.stochastic.mesh_flow import MeshFlow
+from fpsolve.stochastic.mesh_sample import MeshSampler
+from fpsolve.stochastic.mesh_walls import MeshWalls
+from fpsolve.stochastic.probability_flow import GridFlow
 from fpsolve.stochastic.random_numbers import split_key, uniforms
 from fpsolve.stochastic.runge_kutta import PathIntegrator
 from fpsolve.stochastic.step_selection import PILOT_SIZE, select_steps
-from fpsolve.stochastic.walls import Walls
+from fpsolve.stochastic.walls import GridWalls
 
 
 class Cloud(ABC):
@@ -29,13 +33,14 @@ class Cloud(ABC):
     def __init__(self, case: Case, level: LinearLevel) -> None:
         assert case.particles and case.times is not None
         self.count, self.carries_density = case.particles.count, case.particles.dynamics == "flow"
-        self._key, self._sampler, self._lattice = case.particles.seed, InitialSampler(case, level), level.lattice
         self._process = ItoProcess(case.terms, level.domain, precise=not case.terms.flux.has_noise)
+        self._key, self._space = case.particles.seed, level.space
+        self._sampler = GridSampler(case, level) if self._space.kind == "grid" else MeshSampler(case, level)
         stops = np.union1d(case.times, level.breakpoints.cuts)
         self._stops = stops[(stops > 0) & (stops <= case.times[-1])]
 
     def begin(self) -> Array:
-        ndim, key = self._lattice.ndim, split_key(self._key, "start")
+        ndim, key = self._space.ndim, split_key(self._key, "start")
         state = np.empty((ndim + self.carries_density, self.count))
 
         def draw(batch: slice) -> None:
@@ -101,7 +106,8 @@ class _DeterministicCloud(Cloud):
 
     def __init__(self, case: Case, level: LinearLevel) -> None:
         super().__init__(case, level)
-        self._walls, self._reactions = Walls(self._process), self._process.evaluator(self._process.reactions)
+        self._walls = GridWalls(self._process) if self._space.kind == "grid" else MeshWalls(self._process)
+        self._reactions = self._process.evaluator(self._process.reactions)
         self._clock_rate = [-self._process.killing] if self._process.sde.killing else []
 
     def _integrate(self, rates: Evaluator, tolerance: float, state: Array, times: list[float]) -> None:
@@ -121,20 +127,26 @@ class _NoiseFreeCloud(_DeterministicCloud):
 
     def __init__(self, case: Case, level: LinearLevel) -> None:
         super().__init__(case, level)
-        process, lattice, rates = self._process, level.lattice, list(self._process.drift)
+        process, rates = self._process, list(self._process.drift)
         if self.carries_density:
             rates.append(-sum((part.derivative(axis) for axis, part in enumerate(process.drift)), process.killing))
-            for time, axis in product(level.breakpoints.samples[::4], range(lattice.ndim)):
-                jumps = process.drift[axis].jumps(lattice, axis, time) & (level.domain.transmissibility[axis] > 0)
-                if jumps.any():
-                    place = lattice.describe_cell(int(jumps.argmax()))
+            for time, axis in product(level.breakpoints.samples[::4], range(self._space.ndim)):
+                for cell in self._jumps(process.drift[axis], axis, time)[:1]:
+                    place = self._space.describe_cell(int(cell))
                     cause = f'the velocity jumps near {place}, where log P has no rate; smooth it, or use "langevin"'
                     raise InputError(cause, "particles.dynamics")
         self._rates = process.evaluator([*rates, *self._clock_rate])
 
+    def _jumps(self, velocity: Coefficient, axis: int, time: float) -> Array:
+        """The cells beside which it jumps; on a grid, only along its own axis."""
+        if not isinstance(space := self._space, Lattice):
+            return space.cut_cells(lambda points: velocity(np.array(points), time))
+        return np.flatnonzero(velocity.jumps(space, axis, time) & (self._process.domain.transmissibility[axis] > 0))
+
     def advance(self, state: Array, begin: float, end: float, density: Array) -> None:
         stops = self._stops[slice(*np.searchsorted(self._stops, [begin, end], "right"))]
-        self._integrate(self._rates, 1e-11, state, [begin, *stops])
+        # A velocity along a surface jumps at every edge, where each further digit would cost several steps.
+        self._integrate(self._rates, 1e-6 if self._space.is_surface else 1e-11, state, [begin, *stops])
 
 
 class _ProbabilityFlowCloud(_DeterministicCloud):
@@ -142,8 +154,9 @@ class _ProbabilityFlowCloud(_DeterministicCloud):
 
     def __init__(self, case: Case, level: LinearLevel) -> None:
         super().__init__(case, level)
-        self._flow, self._other_rates = ProbabilityFlow(level, self._process), self._process.evaluator(self._clock_rate)
-        self._inside = level.domain.inside.reshape(level.lattice.shape)
+        process, walls = self._process, self._walls
+        self._flow = MeshFlow(level, process, walls) if isinstance(walls, MeshWalls) else GridFlow(level, process)
+        self._other_rates = process.evaluator(self._clock_rate)
         if len(self._stops):
             self._snapshots = self._flow.snapshots(self._flow.times(self._stops, self.count))
             self._last = next(self._snapshots)
@@ -151,16 +164,15 @@ class _ProbabilityFlowCloud(_DeterministicCloud):
     def advance(self, state: Array, begin: float, end: float, density: Array) -> None:
         while self._last.time < begin:
             self._last = next(self._snapshots)
-        earlier = self._flow.interpolants(self._last)
+        earlier = self._flow.interpolant(self._last)
         while (time := self._last.time) < end:
             self._last = next(self._snapshots)
-            later, times = self._flow.interpolants(self._last), [time, self._last.time]
-            self._integrate(partial(self._rates, times, earlier, later), 1e-6, state[:-1], times)
+            later, times = self._flow.interpolant(self._last), [time, self._last.time]
+            self._integrate(partial(self._rates, times, [earlier, later]), 1e-6, state[:-1], times)
             earlier = later
-        logs = Tabulated(np.where(self._inside, np.log(np.maximum(density, 1e-300)), np.nan), self._lattice)
-        state[-1] = np.where(np.isnan(state[0]), np.nan, logs(state[:-1], end))
+        state[-1] = np.where(np.isnan(state[0]), np.nan, self._flow.log_density(density, state[:-1]))
 
-    def _rates(self, ends: list[float], early: list[Interpolant], late: list[Interpolant], x: Array, t: Array) -> Array:
-        share = (t - ends[0]) / (ends[1] - ends[0])
-        velocity = [(1 - share) * old(x) + share * new(x) for old, new in zip(early, late, strict=True)]
-        return np.array([*velocity, *(self._other_rates(x, t) if self._clock_rate else ())])
+    def _rates(self, ends: list[float], velocities: list[Callable[[Array], Array]], x: Array, t: Array) -> Array:
+        share, (early, late) = (t - ends[0]) / (ends[1] - ends[0]), velocities
+        velocity = (1 - share) * early(x) + share * late(x)
+        return np.vstack([velocity, self._other_rates(x, t)]) if self._clock_rate else velocity

@@ -1,6 +1,6 @@
 """The coefficients of an SDE at scattered points. They can be added, multiplied and differentiated."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from fpsolve.errors import located
 from fpsolve.expressions.derivatives import derivative
 from fpsolve.expressions.formula import Formula
 from fpsolve.expressions.program import Apply
-from fpsolve.fields.field import Field
+from fpsolve.fields.field import Field, InterpolatedField
 from fpsolve.generators.domain import Domain
 from fpsolve.mesh.bisection import bisect_jumps
 from fpsolve.mesh.interpolant import interpolate
@@ -18,6 +18,9 @@ from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
 from fpsolve.stochastic.cell_lookup import CellLookup
 from fpsolve.stochastic.ghost_nodes import interpolant_on
+from fpsolve.stochastic.simplex_lookup import SimplexLookup
+
+Lookup = CellLookup | SimplexLookup
 
 _PARTS = 4  # of the way between two centres, in the search for a jump
 # The shifts and the weights of central differences.
@@ -112,34 +115,44 @@ ZERO: Coefficient = Coefficient(lambda variables, apply: 0.0)
 ONE: Coefficient = constant(1)
 
 
-def coefficient_of(field: Field, domain: Domain, *, precise: bool = False) -> Coefficient:
+def coefficient_of(field: Field, domain: Domain, cells: Lookup, *, precise: bool = False) -> Coefficient:
     """Any finite differences are of second order; or if `precise`, of fourth, so that they can be differenced again."""
-    lattice = domain.lattice
     if field.expression:
-        return _of_formula(field.expression, lattice)
+        return _of_formula(field.expression, domain.space.names)
+    if isinstance(field, InterpolatedField) and isinstance(cells, SimplexLookup):
+        return _on_vertices(field.at_centres(cells.space), cells)
     if field.table:
+        lattice = domain.lattice
         return Tabulated(np.where(domain.inside, field.at_centres(lattice), np.nan).reshape(lattice.shape), lattice)
 
     def at(x: Array, time: float) -> Array:
         with located(field.key):
             return field(list(x), time)
 
-    return _of_function(at, lattice, field.depends_on_time, precise)
+    return _of_function(at, cells, field.depends_on_time, precise)
 
 
-def _of_formula(formula: Formula, lattice: Lattice) -> Coefficient:
+def _on_vertices(values: Array, cells: SimplexLookup) -> Coefficient:
+    """Its gradient too is linear in each simplex, so that the force has no jumps."""
+    linear = _of_function(lambda x, time: cells.interpolate(values, x), cells, is_timed=False, precise=False)
+    return Coefficient(
+        linear.fold, linear.variables, lambda axis: _on_vertices(cells.space.gradient(values)[:, axis], cells)
+    )
+
+
+def _of_formula(formula: Formula, names: Sequence[str]) -> Coefficient:
     if formula.constant is not None:
         return constant(formula.constant)
-    keys = {name: "t" if name == "t" else lattice.names.index(name) for name in formula.variables}
+    keys = {name: "t" if name == "t" else names.index(name) for name in formula.variables}
     return Coefficient(
         lambda variables, apply: formula.fold({name: variables[key] for name, key in keys.items()}, apply),
         keys.values(),
-        lambda axis: _of_formula(derivative(formula, lattice.names[axis]), lattice),
+        lambda axis: _of_formula(derivative(formula, names[axis]), names),
         may_jump=formula.may_jump,
     )
 
 
-def _of_function(at: Callable[[Array, Any], Array], lattice: Lattice, is_timed: bool, precise: bool) -> Coefficient:
+def _of_function(at: Callable[[Array, Any], Array], cells: Lookup, is_timed: bool, precise: bool) -> Coefficient:
     def operation(time: Any, *place: Any) -> Array:
         if float not in map(type, place):  # no coordinate is fixed; with few particles, broadcasting would dominate
             return at(np.array(place), time)
@@ -150,17 +163,17 @@ def _of_function(at: Callable[[Array, Any], Array], lattice: Lattice, is_timed: 
         return apply(operation, [variables["t"] if is_timed else 0.0, *(variables[axis] for axis in axes)])
 
     def difference(axis: int) -> Coefficient:
-        line = lattice.lines[axis]
-        step = min(2e-4 * line.length, line.widths.min() / 10) if precise else 1e-4 * line.widths.min()
+        finest = cells.finest[axis]
+        step = min(2e-4 * cells.space.lengths[axis], finest / 10) if precise else 1e-4 * finest
         shifts, weights = _FOURTH_ORDER if precise else _SECOND_ORDER
-        ways = np.multiply.outer(step * np.eye(lattice.ndim)[axis], shifts)[:, :, None]
+        ways = np.multiply.outer(step * np.eye(len(axes))[axis], shifts)[:, :, None]
 
         def differenced(x: Array, time: Any) -> Array:
             return weights @ at((x[:, None] + ways).reshape(len(x), -1), time).reshape(len(shifts), -1) / step
 
-        return _of_function(differenced, lattice, is_timed, precise)
+        return _of_function(differenced, cells, is_timed, precise)
 
-    axes = range(lattice.ndim)
+    axes = range(cells.space.ndim)
     return Coefficient(fold, [*axes, "t"] if is_timed else axes, difference)
 
 
@@ -169,10 +182,10 @@ class Tabulated(Coefficient):
 
     def __init__(self, values: Array, lattice: Lattice) -> None:
         def reader(axis: int) -> Coefficient:
-            return _of_function(partial(self._read, axis), lattice, is_timed=False, precise=True)
+            return _of_function(partial(self._read, axis), self._cells, is_timed=False, precise=True)
 
-        super().__init__(reader(-1).fold, range(lattice.ndim), reader)
         self._values, self._lattice, self._cells, smooth = values, lattice, CellLookup(lattice), values.copy()
+        super().__init__(reader(-1).fold, range(lattice.ndim), reader)
         for axis in range(lattice.ndim):
             jumps = self.jumps(lattice, axis, 0)
             smooth[jumps | np.roll(jumps, 1, axis)] = np.nan

@@ -12,7 +12,7 @@ import numpy as np
 
 from fpsolve.expressions.bytecode import Bytecode, evaluate, workspace
 from fpsolve.runtime.arrays import Array, kernel, unsigned
-from fpsolve.stochastic.brownian_bridge import MIRRORED, PASSED, WallArrays, displace
+from fpsolve.stochastic.brownian_bridge import MIRRORED, PASSED, Axes, WallArrays, displace
 from fpsolve.stochastic.brownian_tree import Substeps, Walk, accept_or_halve, next_substeps, places_of
 from fpsolve.stochastic.cell_lookup import cells_holding
 
@@ -33,7 +33,7 @@ class StepLimits(NamedTuple):
 
 
 @kernel
-def propose(walk: Walk, chosen: Array, walls: WallArrays, bounds: StepLimits) -> Substeps:
+def _propose(walk: Walk, chosen: Array, walls: WallArrays, bounds: StepLimits) -> Substeps:
     x, longest = places_of(walk, chosen), np.full(len(chosen), np.inf)
     if walk.block.step > bounds.shortest:
         cells = cells_holding(x, walls.edges, walls.counts)
@@ -43,10 +43,8 @@ def propose(walk: Walk, chosen: Array, walls: WallArrays, bounds: StepLimits) ->
 
 
 @kernel
-def predict(
-    moves: Substeps, walls: WallArrays, drift: Array, diffusion: Array, root: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Euler's step: the drift's shift, the noise's increment, where they lead, and what is met on the way."""
+def predict(moves: Substeps, drift: Array, root: Array) -> tuple[Array, Array]:
+    """Euler's step: the drift's shift, and the noise's increment."""
     (ndim, count), steps, noise = moves.x.shape, moves.steps, moves.noise
     shift, increment = np.empty((ndim, count)), np.zeros((ndim, count))
     for axis in range(ndim):
@@ -60,23 +58,22 @@ def predict(
                     increment[axis, i] += entry * noise[other, i]
         for i in range(count):
             shift[axis, i], increment[axis, i] = drift[axis, i] * steps[i], increment[axis, i] * math.sqrt(steps[i])
-    guess, events, _ = displace(walls, walls.reflecting_rules, moves.x, shift, increment, diffusion, steps, moves.seeds)
-    return shift, increment, guess, events
+    return shift, increment
 
 
 @kernel
 def correct(
-    moves: Substeps, walls: WallArrays, shift: Array, later: Array, guess: Array, events: Array, diffusion: Array
+    moves: Substeps, axes: Axes, shift: Array, later: Array, guess: Array, events: Array, diffusion: Array
 ) -> Array:
     """Makes `shift` the mean of both ends', and gives the stiffnesses. Lengths count in cells, as units may differ."""
     x, steps, varies = moves.x, moves.steps, diffusion.shape[2] > 1
     stiffness, travel = np.zeros(len(steps)), np.full(len(steps), 1e-4)
-    for i in range(len(steps) if walls.velocities.max() >= 0 else 0):
+    for i in range(len(steps) if axes.velocities.max() >= 0 else 0):
         for axis in range(len(x) if events[i] >= MIRRORED else 0):
             if events[i] & (MIRRORED << axis):  # the step goes straight on, into the mirror image of the domain
                 later[axis, i], stiffness[i] = -later[axis, i], _bounce_stiffness(moves.depths[i])
     for axis in range(len(x)):
-        scale, period, usual = walls.per_cell[axis] ** 2, walls.periods[axis], diffusion[axis, axis, 0]
+        scale, period, usual = axes.per_cell[axis] ** 2, axes.periods[axis], diffusion[axis, axis, 0]
         for i in range(len(steps)):
             change = later[axis, i] * steps[i] - shift[axis, i]
             shift[axis, i] += change / 2
@@ -91,12 +88,11 @@ def correct(
 
 @kernel
 def finish(
-    walk: Walk, chosen: Array, moves: Substeps, walls: WallArrays, bounds: StepLimits,
-    shift: Array, increment: Array, diffusion: Array, rates: Array, later: Array, stiffness: Array, counters: Array,
+    walk: Walk, chosen: Array, moves: Substeps, axes: Axes, bounds: StepLimits,
+    ends: Array, met: Array, contacts: Array, rates: Array, later: Array, stiffness: Array, counters: Array,
 ) -> int:  # fmt: skip
-    """Takes the corrected steps, and returns what `accept_or_halve` does."""
-    ends, met, contacts = displace(walls, walls.rules, moves.x, shift, increment, diffusion, moves.steps, moves.seeds)
-    for i in range(len(met) if walls.velocities.max() >= 0 else 0):
+    """Takes the corrected steps, as the walls have displaced them, and returns what `accept_or_halve` does."""
+    for i in range(len(met) if axes.velocities.max() >= 0 else 0):
         if met[i] >= MIRRORED:
             stiffness[i] += _bounce_stiffness(moves.depths[i])
     hazards = np.zeros(len(chosen) if len(rates) > len(ends) else 0)
@@ -117,11 +113,11 @@ def compiled_rounds(
     walk: Walk, active: Array, walls: WallArrays, bounds: StepLimits,
     code: Bytecode, noise: Bytecode, diffusion: Array, counters: Array,
 ) -> None:  # fmt: skip
-    """For additive noise: a constant `diffusion`, or if that is empty, the values of `noise`.
+    """On a grid, for additive noise: a constant `diffusion`, or if that is empty, the values of `noise`.
 
     It stops short of a round in which a rate is not finite.
     """
-    ndim, left, lanes = len(walk.x), len(active), min(len(active), _LANES)
+    axes, ndim, left, lanes = walls.axes, len(walk.x), len(active), min(len(active), _LANES)
     values, noise_values = workspace(code, lanes), workspace(noise, lanes)
     is_constant, root = diffusion.size > 0, cholesky(diffusion)
     for _ in range(_MAX_ROUNDS):
@@ -129,7 +125,7 @@ def compiled_rounds(
             break
         first = max(left - _LANES, 0)
         chosen = active[first:left]
-        moves = propose(walk, chosen, walls, bounds)
+        moves = _propose(walk, chosen, walls, bounds)
         rates = evaluate(code, values, moves.x, moves.times[0])
         if not is_constant:
             middles = (moves.times[0] + moves.times[1]) / 2
@@ -137,14 +133,14 @@ def compiled_rounds(
             root = cholesky(diffusion)
         if not (_is_finite(rates) and _is_finite(diffusion)):
             break
-        shift, increment, guess, events = predict(moves, walls, rates, diffusion, root)
+        (shift, increment), x, steps, seeds = predict(moves, rates, root), moves.x, moves.steps, moves.seeds
+        guess, events, _ = displace(walls, walls.reflecting_rules, x, shift, increment, diffusion, steps, seeds)
         later = evaluate(code, values, guess, moves.times[1])
         if not _is_finite(later):
             break
-        stiffness = correct(moves, walls, shift, later, guess, events, diffusion)
-        left = first + finish(
-            walk, chosen, moves, walls, bounds, shift, increment, diffusion, rates, later, stiffness, counters
-        )
+        stiffness = correct(moves, axes, shift, later, guess, events, diffusion)
+        ends, met, contacts = displace(walls, walls.rules, x, shift, increment, diffusion, steps, seeds)
+        left = first + finish(walk, chosen, moves, axes, bounds, ends, met, contacts, rates, later, stiffness, counters)
 
 
 @kernel

@@ -1,7 +1,8 @@
 """Particles drawn from the stated initial density by rejection sampling, and the logarithm of that density."""
 
 import math
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property, reduce
 from itertools import product
 
@@ -16,57 +17,82 @@ from fpsolve.runtime.arrays import Array
 from fpsolve.stochastic.cell_lookup import CellLookup
 from fpsolve.stochastic.random_numbers import normals, split_key, uniforms
 
-_BOXES = 1 << 16  # about as many cover a density
-_WIDEST = 8.5  # standard deviations within which a Gaussian lies
+BOXES = 1 << 16  # about as many cover a density
+WIDEST = 8.5  # standard deviations within which a Gaussian lies
+TOO_NARROW = "is too narrow to draw particles from; add cells"
 _MAX_TRIES = 20_000
-_TOO_NARROW = "is too narrow to draw particles from; add cells"
 
 
-class InitialSampler:
-    """A table is taken as constant in each cell. Whatever lies outside the domain is dropped."""
+class InitialSampler(ABC):
+    """Whatever lies outside the domain is dropped."""
 
     def __init__(self, case: Case, level: LinearLevel) -> None:
         assert case.initial
-        self._given, self._placed, self._mass = case.initial, case.start_density, case.mass
-        self._lattice, self._cells = level.lattice, CellLookup(level.lattice)
-        self._inside, self._masses = level.domain.inside, level.start
-        self._is_table = bool(self._placed and self._placed.table)
-        self._propose: Callable[[int, Array], tuple[Array, Array]] = self._from_boxes
-        if self._given.gaussian and self._from_gaussian(0, np.arange(1000))[1].mean() > 0.05:
-            self._propose = self._from_gaussian
+        self._given, self._placed, self._mass, self._space = case.initial, case.start_density, case.mass, level.space
 
     def draw(self, key: int, ids: Array) -> Array:
         if self._given.point:
-            point = self._lattice.wrap(np.array(self._given.point)).clip(*self._lattice.bounds.T)[:, None]
-            centre = self._cells.centres(self._masses.argmax(0, keepdims=True))
-            places = (point, point + 1e-9 * (centre - point), centre)  # it may lie on a wall, or just within one
-            return np.repeat(next(x for x in places if self._holds(x)[0]), len(ids), axis=1)
-        x, wanting = np.empty((self._lattice.ndim, len(ids))), np.arange(len(ids))
+            return np.repeat(self._point(np.array(self._given.point))[:, None], len(ids), axis=1)
+        x, wanting = np.empty((self._space.ndim, len(ids))), np.arange(len(ids))
         for attempt in range(_MAX_TRIES):
             x[:, wanting], kept = self._propose(split_key(key, attempt), ids[wanting])
             if not len(wanting := wanting[~kept]):
                 return x
-        raise SolverError(_TOO_NARROW, "initial")
+        raise SolverError(TOO_NARROW, "initial")
 
     def log_density(self, x: Array) -> Array:
         if self._given.point:
             return np.full(x.shape[1], np.inf)
         return np.log(self._density(x)) + math.log(self._mass / self._total)
 
+    def _density(self, x: Array) -> Array:
+        """Not yet scaled, and blind to walls."""
+        if self._placed is not None:
+            return np.nan_to_num(self._placed.at_points(list(x)), posinf=0).clip(0)
+        gaussian = self._given.gaussian
+        assert gaussian
+        normaliser = np.prod(gaussian.root().diagonal()) * (2 * np.pi) ** (len(x) / 2)
+        return gaussian_profile(gaussian, self._space, list(x)) / normaliser
+
+    @abstractmethod
+    def _point(self, stated: Array) -> Array:
+        """Where the paths from a point begin."""
+
+    @abstractmethod
+    def _propose(self, key: int, ids: Array) -> tuple[Array, Array]:
+        """A place for each particle, and whether it is kept."""
+
+    @property
+    @abstractmethod
+    def _total(self) -> float:
+        """The integral of `_density` over the domain."""
+
+
+class GridSampler(InitialSampler):
+    """A table is taken as constant in each cell."""
+
+    def __init__(self, case: Case, level: LinearLevel) -> None:
+        super().__init__(case, level)
+        self._lattice, self._cells = level.lattice, CellLookup(level.lattice)
+        self._inside, self._masses = level.domain.inside, level.start
+        self._is_table = bool(self._placed and self._placed.table)
+        self._is_direct = bool(self._given.gaussian and self._from_gaussian(0, np.arange(1000))[1].mean() > 0.05)
+
+    def _point(self, stated: Array) -> Array:
+        point = self._lattice.wrap(stated).clip(*self._lattice.bounds.T)[:, None]
+        centre = self._cells.centres(self._masses.argmax(0, keepdims=True))
+        places = (point, point + 1e-9 * (centre - point), centre)  # it may lie on a wall, or just within one
+        return next(x for x in places if self._holds(x)[0])[:, 0]
+
+    def _propose(self, key: int, ids: Array) -> tuple[Array, Array]:
+        return self._from_gaussian(key, ids) if self._is_direct else self._from_boxes(key, ids)
+
     def _holds(self, x: Array) -> Array:
         low, high = self._lattice.bounds.T[:, :, None]
         return ((x >= low) & (x <= high)).all(axis=0) & self._inside[self._cells.of(x)]
 
     def _density(self, x: Array) -> Array:
-        """Not yet scaled, and blind to walls."""
-        lattice, gaussian = self._lattice, self._given.gaussian
-        if self._is_table:
-            return (self._masses / lattice.volumes)[self._cells.of(x)]
-        if self._placed is not None:
-            return np.nan_to_num(self._placed.at_points(list(x)), posinf=0).clip(0)
-        assert gaussian
-        normaliser = np.prod(gaussian.root().diagonal()) * (2 * np.pi) ** (len(x) / 2)
-        return gaussian_profile(gaussian, lattice, list(x)) / normaliser
+        return (self._masses / self._lattice.volumes)[self._cells.of(x)] if self._is_table else super()._density(x)
 
     @property
     def _spreads(self) -> Array:
@@ -96,10 +122,10 @@ class InitialSampler:
             return self._lattice
         lines, gaussian = [], self._given.gaussian
         for axis, line in enumerate(self._lattice.lines):
-            parts = max(1, round(_BOXES ** (1 / self._lattice.ndim) / line.cells))
+            parts = max(1, round(BOXES ** (1 / self._lattice.ndim) / line.cells))
             edges = line.with_cells(parts * line.cells).edges
             if gaussian and not line.periodic:
-                span = gaussian.mean[axis] + _WIDEST * self._spreads[axis] * np.linspace(-1, 1, 13)
+                span = gaussian.mean[axis] + WIDEST * self._spreads[axis] * np.linspace(-1, 1, 13)
                 edges = np.unique(np.append(edges, span).clip(*edges[[0, -1]]).clip(*span[[0, -1]]))
             lines.append(Line(line.name, edges if len(edges) > 1 else line.edges))
         return Lattice(tuple(lines))
@@ -117,12 +143,12 @@ class InitialSampler:
         if not self._is_table:
             envelope = 1.2 * reduce(np.maximum, map(self._in_boxes, product((1e-3, 1 - 1e-3), repeat=ndim)), envelope)
         if not envelope.any():
-            raise SolverError(_TOO_NARROW, "initial")
+            raise SolverError(TOO_NARROW, "initial")
         return envelope, np.cumsum(envelope * self._boxes.volumes)
 
     @cached_property
     def _total(self) -> float:
-        """The density's integral over the domain, by Gauss's rule."""
+        """By Gauss's rule."""
         lattice, gaussian = self._lattice, self._given.gaussian
         if self._is_table:
             return 1.0

@@ -12,9 +12,12 @@ from fpsolve.expressions.bytecode import Bytecode, to_bytecode
 from fpsolve.expressions.program import Program
 from fpsolve.fluxes.feller import vanishing_edges
 from fpsolve.generators.domain import Domain
+from fpsolve.mesh.lattice import Lattice
+from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
 from fpsolve.stochastic.cell_lookup import CellLookup
-from fpsolve.stochastic.coefficients import ONE, ZERO, Coefficient, coefficient_of, constant
+from fpsolve.stochastic.coefficients import ONE, ZERO, Coefficient, Lookup, coefficient_of, constant
+from fpsolve.stochastic.simplex_lookup import SimplexLookup
 from fpsolve.terms.terms import Terms
 
 Evaluator = Callable[[Array, Any], Array]  # from points (axis, point) and their times to values (row, point)
@@ -33,7 +36,8 @@ class ItoProcess:
         The rate per unit time at which a path ends.
     reactions
         For each Robin wall, the rate κ/Dₙₙ on it at which a path ends per unit of its local time there. The local
-        time is the length by which the wall has pushed the path back, as in Skorokhod's problem.
+        time is the length by which the wall has pushed the path back, as in Skorokhod's problem. On a mesh it is κ
+        alone, and the walls divide by Dₙₙ, which differs from facet to facet.
     edges
         The sides at which the noise vanishes.
     shares_time
@@ -41,9 +45,10 @@ class ItoProcess:
     """
 
     def __init__(self, terms: Terms, domain: Domain, *, precise: bool = False) -> None:
-        self.terms, self.sde, self.domain, self.lattice = terms, terms.sde(), domain, domain.lattice
-        self.cells, flux, axes = CellLookup(self.lattice), terms.flux, range(self.lattice.ndim)
-        of = partial(coefficient_of, domain=domain, precise=precise)
+        self.terms, self.sde, self.domain, self.space = terms, terms.sde(), domain, domain.space
+        self.cells: Lookup = SimplexLookup(self.space) if isinstance(self.space, Mesh) else CellLookup(self.lattice)
+        flux, axes, on_grid = terms.flux, range(self.space.ndim), self.space.kind == "grid"
+        of = partial(coefficient_of, domain=domain, cells=self.cells, precise=precise)
         self.potential, self.temperature = of(flux.potential), constant(flux.temperature)
         if flux.annealing:
             self.temperature = of(flux.annealing).restricted(dict.fromkeys(axes, 0.0))
@@ -59,20 +64,25 @@ class ItoProcess:
             elif i == j:
                 self.drift[i] += force[i]
         self.killing = sum(map(of, self.sde.killing), ZERO)
-        self.reactions = []
-        for wall, reactivity in self.sde.reactivities.items():
-            rate = of(reactivity).combined("a/max(b, 1e-100)", self.diffusion[wall.axis, wall.axis])
-            self.reactions.append(rate.restricted({wall.axis: float(self.lattice.bounds[wall.axis, wall.layer])}))
-        self.edges = vanishing_edges(flux, self.lattice, [0.0])
+        self.reactions = [of(reactivity) for reactivity in self.sde.reactivities.values()]
+        for number, wall in enumerate(self.sde.reactivities if on_grid else ()):
+            rate = self.reactions[number].combined("a/max(b, 1e-100)", self.diffusion[wall.axis, wall.axis])
+            self.reactions[number] = rate.restricted({wall.axis: float(self.space.bounds[wall.axis, wall.layer])})
+        self.edges = vanishing_edges(flux, self.lattice, [0.0]) if on_grid else []
         self.is_additive = all(entry.is_uniform for entry in self.diffusion.values())
         self.shares_time = any(field.depends_on_time and not field.expression for field in terms.coefficients)
 
+    @property
+    def lattice(self) -> Lattice:
+        """For what only a grid can do."""
+        return self.domain.lattice
+
     def bytecode(self, coefficients: Sequence[Coefficient]) -> Bytecode | None:
-        return to_bytecode(coefficients, [*range(self.lattice.ndim), "t"])
+        return to_bytecode(coefficients, [*range(self.space.ndim), "t"])
 
     def evaluator(self, coefficients: Sequence[Coefficient]) -> Evaluator:
         """Beside a wall, where a formula may fail, its value is that at the cell's centre, or just beside that."""
-        program = Program(coefficients, [*range(self.lattice.ndim), "t"])
+        program = Program(coefficients, [*range(self.space.ndim), "t"])
 
         def as_stated(x: Array, time: Any) -> Array:
             values = np.empty((len(coefficients), x.shape[1]))
@@ -84,10 +94,11 @@ class ItoProcess:
             centres = self.cells.centres(cells)
             values = as_stated(centres, time)
             if np.isnan(values).any():
-                nudge = np.array([[1e-3 * line.widths.min()] for line in self.lattice.lines])
+                nudge = 1e-3 * self.cells.finest[:, None]
                 values = np.where(np.isnan(values), as_stated(centres + nudge, time), values)
+            cells = self.cells.in_space(cells)
             for cell in cells[np.isnan(values).any(axis=0) & self.domain.inside[cells]][:1]:
-                place = self.lattice.describe_cell(int(cell))
+                place = self.space.describe_cell(int(cell))
                 raise SolverError(f"a coefficient or its derivative is not a number at {place}", "particles")
             return np.nan_to_num(values, posinf=0, neginf=0)
 

@@ -1,44 +1,44 @@
-"""The velocity J/P = a − ∇·D − D∇log P of the probability flow ODE, on the cells' faces, at and between the frames.
+"""The velocity J/P = a − ∇·D − D∇log P of the probability flow ODE, at and between the frames.
 
 Paths that follow it, and are killed at the equation's rate, have the same density as the Langevin paths. The score
 ∇log P comes from the grid, so the velocity is of second order in space.
 """
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from fpsolve.levels.linear import LinearLevel
-from fpsolve.mesh.interpolant import Interpolant
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array
 from fpsolve.stochastic.budget import require_affordable
+from fpsolve.stochastic.coefficients import Tabulated
 from fpsolve.stochastic.ghost_nodes import interpolant_on
 from fpsolve.stochastic.ito_process import ItoProcess
 from fpsolve.terms.sampled import instant
 
-_FAINTEST = 1e-14  # of the peak; below it a density is round-off
+FAINTEST = 1e-14  # of the peak; below it a density is round-off
 _TOLERANCE = 1e-3  # on a path's error from taking the velocity as linear in time, over the cloud's width
-_EXIT = 3.3  # at an absorbing edge the true speed is infinite; this many D/width empties the last cell as fast
+EXIT = 3.3  # at an absorbing edge the true speed is infinite; this many D/width empties the last cell as fast
 
 
 class Snapshot(NamedTuple):
     time: float
     masses: Array
-    velocities: list[Array]  # on the faces across each axis, the box's ends included
+    velocities: list[Array]  # on the faces across each axis, the box's ends included; or at a mesh's vertices
 
 
-class ProbabilityFlow:
+class ProbabilityFlow(ABC):
     def __init__(self, level: LinearLevel, process: ItoProcess) -> None:
-        self._level, self._process, self._lattice = level, process, level.lattice
-        self._inside = level.domain.inside.reshape(level.lattice.shape)
+        self._level, self._process, self._finest = level, process, process.cells.finest
 
     def times(self, stops: Array, count: int) -> Array:
         """The stops, and enough times between them for the velocity to be linear from each to the next."""
         end, sampled = stops[-1], self._level.scheme.sample(instant(stops[-1] / 2))
-        rates = [sampled.noise(axis).max() / line.widths.min() ** 2 for axis, line in enumerate(self._lattice.lines)]
+        rates = [sampled.noise(axis).max() / width**2 for axis, width in enumerate(self._finest)]
         # The velocity may jump at a cut, so each piece has its own two ends, and a middle to show how it bends.
         breakpoints = self._level.breakpoints
         pieces = [] if sampled.terms.is_autonomous else list(pairwise(breakpoints.cuts))
@@ -51,7 +51,7 @@ class ProbabilityFlow:
             if errors.sum() < 2 * _TOLERANCE:
                 break
             parts = np.ceil(np.cbrt(errors) * np.sqrt(np.cbrt(errors).sum() / _TOLERANCE)).clip(1, 12).astype(int)
-            require_affordable(10 * parts.sum(), parts.sum() * (4 * count + 10 * self._lattice.size))
+            require_affordable(10 * parts.sum(), parts.sum() * (4 * count + 10 * self._level.space.size))
             finer = (np.linspace(*each, endpoint=False) for each in zip(times, times[1:], parts, strict=False))
             times = np.unique(np.concatenate([*finer, stops]))
             if parts.max() < 12:
@@ -59,7 +59,7 @@ class ProbabilityFlow:
         return times
 
     def _errors(self, times: Array) -> Array:
-        errors, window, lattice, level = np.zeros(len(times) + 1), list[Snapshot](), self._lattice, self._level
+        errors, window, level = np.zeros(len(times) + 1), list[Snapshot](), self._level
         for place, snapshot in enumerate(self.snapshots(times)):
             if len(window := [*window[-2:], snapshot]) < 3 or not window[1].masses.sum() > 1e-9:
                 continue
@@ -67,11 +67,11 @@ class ProbabilityFlow:
             if level.breakpoints.piece_at(before.time) != level.breakpoints.piece_at(after.time):
                 continue
             back, ahead = middle.time - before.time, after.time - middle.time
-            spreads = np.sqrt(lattice.moments(middle.masses[None] / middle.masses.sum())[1][0].diagonal())
+            spreads = np.sqrt(level.space.moments(middle.masses[None] / middle.masses.sum())[1][0].diagonal())
             for axis, (low, centre, high) in enumerate(zip(*(each.velocities for each in window), strict=True)):
                 bend = np.abs(centre - (low * ahead + high * back) / (back + ahead)) / (back * ahead)
-                mean = np.delete(bend, 0, axis).ravel() @ np.minimum(middle.masses, before.masses)
-                errors[place - 1 : place + 1] += mean / max(spreads[axis], lattice.lines[axis].widths.min()) / 12
+                mean = self._by_cell(bend, axis) @ np.minimum(middle.masses, before.masses)
+                errors[place - 1 : place + 1] += mean / max(spreads[axis], self._finest[axis]) / 12
         return errors[1:-1] * np.diff(times) ** 3
 
     def snapshots(self, times: Array) -> Iterator[Snapshot]:
@@ -81,13 +81,43 @@ class ProbabilityFlow:
             within = level.breakpoints.clear_of_ends(time, *level.breakpoints.piece_at(time))
             yield Snapshot(time, masses, self._velocities(masses, within))
 
-    def interpolants(self, snapshot: Snapshot) -> list[Interpolant]:
-        return [interpolant_on(self._lattice, v, staggered=a) for a, v in enumerate(snapshot.velocities)]
+    @abstractmethod
+    def interpolant(self, snapshot: Snapshot) -> Callable[[Array], Array]:
+        """From points (axis, point) to their velocities."""
+
+    @abstractmethod
+    def log_density(self, density: Array, x: Array) -> Array:
+        """A frame's, at these points."""
+
+    @abstractmethod
+    def _by_cell(self, values: Array, axis: int) -> Array:
+        """Of values that lie as a snapshot's velocities along this axis do, one for each cell."""
+
+    @abstractmethod
+    def _velocities(self, masses: Array, time: float) -> list[Array]: ...
+
+
+class GridFlow(ProbabilityFlow):
+    """Its velocities lie on the cells' faces."""
+
+    def __init__(self, level: LinearLevel, process: ItoProcess) -> None:
+        super().__init__(level, process)
+        self._lattice, self._inside = level.lattice, level.domain.inside.reshape(level.lattice.shape)
+
+    def interpolant(self, snapshot: Snapshot) -> Callable[[Array], Array]:
+        parts = [interpolant_on(self._lattice, v, staggered=a) for a, v in enumerate(snapshot.velocities)]
+        return lambda x: np.array([part(x) for part in parts])
+
+    def log_density(self, density: Array, x: Array) -> Array:
+        return Tabulated(np.where(self._inside, np.log(np.maximum(density, 1e-300)), np.nan), self._lattice)(x, 0.0)
+
+    def _by_cell(self, values: Array, axis: int) -> Array:
+        return np.delete(values, 0, axis).ravel()
 
     def _velocities(self, masses: Array, time: float) -> list[Array]:
         lattice, sampled = self._lattice, self._level.scheme.sample(instant(time))
         terms, density = sampled.terms, (masses / lattice.volumes).reshape(lattice.shape)
-        logs = np.log(np.maximum(density, _FAINTEST * density.max() + 1e-300))
+        logs = np.log(np.maximum(density, FAINTEST * density.max() + 1e-300))
         potential, velocities = np.broadcast_to(sampled.potential, lattice.shape), []
         chemical = potential + sampled.temperature * logs
 
@@ -128,7 +158,7 @@ class ProbabilityFlow:
         lattice, process, axis = self._lattice, self._process, wall.axis
         evaluate = process.evaluator([process.drift[axis], process.diffusion[axis, axis]])
         drift, noise = evaluate(lattice.flat_points[lattice.cells_at(wall)].T, time)
-        speed = np.maximum(wall.side * drift, 0) + _EXIT * noise / lattice.lines[axis].widths[wall.layer]
+        speed = np.maximum(wall.side * drift, 0) + EXIT * noise / lattice.lines[axis].widths[wall.layer]
         if reactivity := process.sde.reactivities.get(wall):
             speed = np.fmin(speed, reactivity.at_points(lattice.boundary_points(wall), time))
         return speed.reshape(np.delete(lattice.shape, axis))

@@ -37,11 +37,11 @@ class PathIntegrator:
         """In place. `count` is the size of the whole cloud."""
         from scipy.integrate import RK23, RK45
 
-        process, lattice, shares_time = self.process, self.process.lattice, self.process.shares_time
-        ndim, pair = lattice.ndim, RK45 if self.tolerance < 1e-8 else RK23
-        scale = np.c_[np.append(lattice.lengths, [10.0] * (len(state) - ndim))]
+        process, space, shares_time = self.process, self.process.space, self.process.shares_time
+        ndim, pair = space.ndim, RK45 if self.tolerance < 1e-8 else RK23
+        scale = np.c_[np.append(space.lengths, [10.0] * (len(state) - ndim))]
         has_traps = not all(rate.is_uniform for rate in (process.killing, *process.reactions))
-        farthest = min(_FARTHEST, 2 / max(lattice.shape)) if has_traps else _FARTHEST
+        farthest = min(_FARTHEST, 2 / max(space.extent)) if has_traps else _FARTHEST
         has_mirrors = bool(process.terms.flux.velocity_axes)
         logs = slice(ndim, -1 if process.sde.killing else None)
         ids = np.flatnonzero(~np.isnan(state[0]))
@@ -61,11 +61,12 @@ class PathIntegrator:
             stages[0] = first
             for stage, (row, share) in enumerate(zip([*pair.A[1:], pair.B], [*pair.C[1:], 1], strict=True), 1):
                 change = np.tensordot(row[:stage], stages[:stage], 1) * steps
-                probe, touched, _ = self.walls.slide(now[:ndim], change[:ndim], absorb=False)
-                stages[stage] = last = at(self.rates, probe, time + share * steps)
+                probe = self.walls.slide(now[:ndim], change[:ndim], absorb=False)
+                last = at(self.rates, probe.ends, time + share * steps)
+                stages[stage] = probe.pulled_back(last, first)
                 if has_mirrors:  # the step goes straight on, into the mirror image of the domain
-                    stages[stage] = np.where(mirrored_axes(touched, len(last)), -last, last)
-            places, touched, local_times = self.walls.slide(now[:ndim], change[:ndim])
+                    stages[stage] = np.where(mirrored_axes(probe.events, len(last)), -last, last)
+            places, touched, local_times, _ = self.walls.slide(now[:ndim], change[:ndim])
             stopped = (touched > 0) & (np.abs(now[:ndim] + change[:ndim] - places) > 1e-9 * scale[:ndim])  # by axis
             mirrored = mirrored_axes(touched, ndim)
             stopped &= ~mirrored
@@ -83,7 +84,7 @@ class PathIntegrator:
             after, has_ended = np.vstack([places, now[ndim:] + change[ndim:]]), np.isnan(places[0])
             after[logs, stopped.any(axis=0)] = np.inf  # mass that runs into a wall piles up there
             if local_times.any():
-                has_ended |= (local_times * at(self.reactions, probe, time + steps) > 0).any(axis=0)
+                has_ended |= (local_times * at(self.reactions, probe.ends, time + steps) > 0).any(axis=0)
             if process.sde.killing:
                 has_ended |= after[-1] < 0
             after[:, has_ended] = np.nan

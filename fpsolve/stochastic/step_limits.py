@@ -9,7 +9,7 @@ import numpy as np
 from fpsolve.mesh.lattice import Lattice, Line
 from fpsolve.runtime.arrays import Array
 from fpsolve.stochastic.ito_process import ItoProcess
-from fpsolve.stochastic.walls import Walls
+from fpsolve.stochastic.walls import GridWalls
 from fpsolve.subgrid import CellMeans
 
 _REACH = 2.5  # standard deviations of a step
@@ -17,7 +17,9 @@ _ACROSS = 4.0  # of them between two walls
 _TURNS = 1e8  # round a ring in one step; more would leave a place too few digits
 
 
-def longest_steps(process: ItoProcess, moments: Sequence[tuple[float, Walls]], end: float, tolerance: float) -> Array:
+def longest_steps(
+    process: ItoProcess, moments: Sequence[tuple[float, GridWalls]], end: float, tolerance: float
+) -> Array:
     """`tolerance` is the step that is wanted, times the rate at which the drift changes."""
     domain, lattice, inside = process.domain, process.lattice, process.domain.inside.reshape(process.lattice.shape)
     evaluate = process.evaluator([*process.drift, *(process.diffusion[axis, axis] for axis in range(lattice.ndim))])
@@ -99,7 +101,7 @@ def _by_drift(drift: Array, noise: Array, plain: Array, gaps: Array, axis: int, 
     return longest
 
 
-def _lengths(walls: Walls, axis: int, line: Line, widths: Array, tolerance: float) -> Array:
+def _lengths(walls: GridWalls, axis: int, line: Line, widths: Array, tolerance: float) -> Array:
     """How far the noise may carry a path along an axis."""
     lengths = walls.rooms[axis] / _ACROSS
     rough = walls.interfaces[axis] | np.roll(walls.interfaces[axis], 1, axis)

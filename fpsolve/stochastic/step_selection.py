@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
-from fpsolve.mesh.lattice import Lattice
+from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.stochastic.brownian_tree import StepBlock
 from fpsolve.stochastic.budget import require_affordable
+from fpsolve.stochastic.coefficients import Lookup
 from fpsolve.stochastic.heun import MOVES, ROUNDS, TOTAL_STIFFNESS, WHOLE_STEPS
 from fpsolve.stochastic.langevin import BLOCK, Langevin
 from fpsolve.stochastic.random_numbers import split_key
@@ -56,7 +57,7 @@ def select_steps(langevin: Langevin, start: Array, stops: Array, count: int, key
             if excess <= 1 and langevin.process.terms.flux.tensor:
                 # Where noise arrives through the drift, as from a velocity to a position, n steps miss 1/(4n²) of the
                 # variance that it adds. Halving cannot show that, since the paths then differ by far more, like 1/n.
-                excess = math.sqrt(_growth(x[:-1], cloud[:-1], langevin.process.lattice)) / (langevin.tolerance * steps)
+                excess = math.sqrt(_growth(x[:-1], cloud[:-1], langevin.process.space)) / (langevin.tolerance * steps)
             if excess <= 1:
                 break
             steps = math.ceil(steps * excess * 1.1)
@@ -66,7 +67,7 @@ def select_steps(langevin: Langevin, start: Array, stops: Array, count: int, key
         x, excess, pilot.done = start, 0.0, np.zeros(4)
         for stretch, cloud in zip(plan, clouds, strict=True):
             x = pilot.run(x, stretch, halve=True)[0]
-            excess = max(excess, _bias(cloud, x, langevin.process.lattice) * math.sqrt(count) / _BIAS)
+            excess = max(excess, _bias(cloud, x, langevin.process.cells) * math.sqrt(count) / _BIAS)
         if excess <= 1:
             return plan
         plan = [stretch._replace(steps=math.ceil(stretch.steps * min(1.2 * math.sqrt(excess), 8))) for stretch in plan]
@@ -99,31 +100,31 @@ class _PilotRun:
         return x, 0.0
 
 
-def _growth(before: Array, after: Array, lattice: Lattice) -> float:
+def _growth(before: Array, after: Array, space: Space) -> float:
     """The largest share of a cloud's variance, in any direction, that is new."""
     if (alive := ~np.isnan(after[0])).sum() < _FEWEST:
         return 0.0
     covariances = []
     for x in (before[:, alive], after[:, alive]):
-        offsets = [line.nearest_image(row - row[0]) / line.length for line, row in zip(lattice.lines, x, strict=True)]
+        offsets = (space.nearest_image(x.T - x[:, 0]) / space.lengths).T
         covariances.append(np.cov(offsets) + 1e-14 * np.eye(len(x)))
     return max(1 - float(eigh(*covariances, eigvals_only=True)[0]), 0.0)
 
 
-def _bias(coarse: Array, fine: Array, lattice: Lattice) -> float:
+def _bias(coarse: Array, fine: Array, cells: Lookup) -> float:
     """The largest difference in a statistic that luck does not explain, over that statistic's spread."""
     both = np.stack([coarse, fine], axis=1)
     alive = ~np.isnan(both[0])
     if alive[1].sum() < _FEWEST:
         return 0.0
-    scores = []
-    for line, x in zip(lattice.lines, both[:-1], strict=True):
-        x = line.nearest_image(x - x[1][alive[1]][0])
-        if line.periodic and np.nanmax(np.abs(x)) > line.length / 4:
-            turn = 2 * np.pi * x / line.length
+    scores, space = [], cells.space
+    offsets = space.nearest_image(both[:-1].T - fine[:-1, alive[1].argmax()]).T
+    for x, periodic, length, finest in zip(offsets, space.periodic, space.lengths, cells.finest, strict=True):
+        if periodic and np.nanmax(np.abs(x)) > length / 4:
+            turn = 2 * np.pi * x / length
             scores += [np.cos(turn), np.sin(turn)]
         else:
-            scores.append((x - np.nanmean(x[1])) / max(np.nanstd(x[1]), 1e-3 * line.widths.min()))
+            scores.append((x - np.nanmean(x[1])) / max(np.nanstd(x[1]), 1e-3 * finest))
     products = [a * b for a, b in combinations_with_replacement(scores, 2)]
     statistics = np.nan_to_num(np.array([alive, *scores, *products]))
     weighted = statistics * np.exp(both[-1] - _FULL_CLOCK)

@@ -4,6 +4,8 @@ An interface is a face that a path may pass: a thin barrier, or a jump in the po
 """
 
 import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +20,61 @@ from fpsolve.stochastic.brownian_bridge import (
     REFLECTS,
     RESISTANCE,
     STICKS,
+    Axes,
     WallArrays,
     displace,
 )
+from fpsolve.stochastic.cell_lookup import CellLookup
 from fpsolve.stochastic.ito_process import ItoProcess
 
 
-class Walls:
+class Displaced(NamedTuple):
+    """Where steps end, what they have met, and their local times (Robin wall, particle).
+
+    On a surface, `frames` (axis, axis, particle) has the tangential part of each axis, carried along the step.
+    """
+
+    ends: Array
+    events: Array
+    local_times: Array
+    frames: Array | None = None
+
+    def pulled_back(self, later: Array, earlier: Array) -> Array:
+        """Rates at the ends, whose drift is carried back to where the steps began with the `earlier` ones."""
+        if self.frames is None:
+            return later
+        change = later[:3] - np.einsum("rap,rp->ap", self.frames, earlier[:3])
+        return np.vstack([earlier[:3] + np.einsum("rap,ap->rp", self.frames, change), later[3:]])
+
+
+class Walls(ABC):
+    """Of a grid or a mesh."""
+
+    axes: Axes
+    has_interfaces = False
+
+    @abstractmethod
+    def displace(
+        self, x: Array, shift: Array, increment: Array, diffusion: Array, steps: Array, seeds: Array, *, absorb: bool
+    ) -> Displaced:
+        """For steps with a drift's `shift` and a random `increment`. A path that is absorbed ends at NaN."""
+
+    def slide(self, x: Array, shift: Array, *, absorb: bool = True) -> Displaced:
+        """The same without noise."""
+        (ndim, count), (x, shift) = x.shape, map(np.ascontiguousarray, (x, shift))
+        no_noise = np.zeros(x.shape), np.zeros((ndim, ndim, 1)), np.zeros(count), np.zeros(count, np.int64)
+        return self.displace(x, shift, *no_noise, absorb=absorb)
+
+    def sample_points(self, x: Array) -> Array:
+        """Where to take the coefficients."""
+        return x
+
+    def contact_points(self, x: Array) -> Array:
+        """Where to take the `reactions`. On a grid those are confined to their walls already."""
+        return x
+
+
+class GridWalls(Walls):
     """With a `time`, the interfaces at that time count as well. Like walls, they stand on the nearest faces.
 
     Attributes
@@ -36,6 +86,7 @@ class Walls:
     """
 
     def __init__(self, process: ItoProcess, time: float | None = None) -> None:
+        assert isinstance(process.cells, CellLookup)
         lattice, self._cells = process.lattice, process.cells
         rules = np.array([[JOINS if joined else REFLECTS] * 2 for joined in lattice.periodic])
         velocities = np.full(lattice.ndim, -1)
@@ -51,23 +102,24 @@ class Walls:
         self.obstacles, self.interfaces = ~np.isnan(faces[:, RESISTANCE]), np.isfinite(faces[:, RESISTANCE])
         places, obstacles = zip(*map(_next_obstacles, self.obstacles, lattice.lines, range(lattice.ndim)), strict=True)
         self.rooms = [above - below for below, above in places]
+        periods = np.where(lattice.periodic, lattice.lengths, np.inf)
+        self.axes = Axes(lattice.shape / lattice.lengths, periods, velocities)
+        self.has_interfaces = bool(self.interfaces.any())
         self.layout = WallArrays(
+            axes=self.axes,
             edges=self._cells.edges,
             counts=self._cells.counts,
-            per_cell=np.array([line.cells / line.length for line in lattice.lines]),
-            periods=np.array([line.length if line.periodic else np.inf for line in lattice.lines]),
             rules=rules,
             reflecting_rules=np.where(rules >= ABSORBS, STICKS, rules),
             places=np.reshape(places, (lattice.ndim, 2, -1)),
             obstacles=np.reshape(obstacles, (lattice.ndim, 2, -1)),
             faces=faces.reshape(lattice.ndim, 3, -1) if self.obstacles.any() else np.zeros((lattice.ndim, 3, 0)),
-            velocities=velocities,
         )
         beside = [interfaces | np.roll(interfaces, 1, axis) for axis, interfaces in enumerate(self.interfaces)]
-        self._beside_interface = np.any(beside, axis=0).ravel() if self.interfaces.any() else None
+        self._beside_interface = np.any(beside, axis=0).ravel() if self.has_interfaces else None
 
     def sample_points(self, x: Array) -> Array:
-        """Where to take the coefficients. Beside a jump that is the cell's centre, which is on the right side of it."""
+        """Beside a jump that is the cell's centre, which is on the right side of it."""
         if self._beside_interface is None:
             return x
         cells, sample_points = self._cells.of(x), x.copy()
@@ -75,11 +127,11 @@ class Walls:
         sample_points[:, near] = self._cells.centres(cells[near])
         return sample_points
 
-    def slide(self, x: Array, shift: Array, *, absorb: bool = True) -> tuple[Array, Array, Array]:
-        """As `displace`, without noise."""
-        layout, (ndim, count), (x, shift) = self.layout, x.shape, map(np.ascontiguousarray, (x, shift))
-        no_noise = np.zeros(x.shape), np.zeros((ndim, ndim, 1)), np.zeros(count), np.zeros(count, np.int64)
-        return displace(layout, layout.rules if absorb else layout.reflecting_rules, x, shift, *no_noise)
+    def displace(
+        self, x: Array, shift: Array, increment: Array, diffusion: Array, steps: Array, seeds: Array, *, absorb: bool
+    ) -> Displaced:
+        rules = self.layout.rules if absorb else self.layout.reflecting_rules
+        return Displaced(*displace(self.layout, rules, x, shift, increment, diffusion, steps, seeds))
 
 
 def mirrored_axes(events: Array, rows: int) -> Array:

@@ -40,7 +40,9 @@ def evolution_rules(entry):
         "drained": is_drained and (analysis == "period" or (analysis == "steady" and equation in NONLINEAR)),
         "only on grids": entry.is_mesh and (equation in ("part-noise", "interaction") or boundary == "moving"),
         "Cartesian": geometry == "cylinder" and equation in ("matrix", "interaction"),
-        "particles": analysis in PARTICLES and (entry.is_mesh or has_source or is_model),
+        "particles": analysis in PARTICLES and (has_source or is_model),
+        "particles on a surface": geometry == "surface"
+        and ((analysis in PARTICLES and equation == "matrix") or (analysis, equation) == ("flow", "no-noise")),
         "with t": has_t and is_timeless,
         "period": analysis == "period" and (not has_t or equation == "no-noise"),
         "no way out": boundary == "inflow" and analysis in ("steady", "period") and equation not in SINKS,
