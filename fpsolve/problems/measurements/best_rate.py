@@ -10,7 +10,7 @@ import numpy as np
 
 from fpsolve.diagnostics.entropy.functionals import SMALLEST
 from fpsolve.error.hierarchy import GridHierarchy
-from fpsolve.errors import InputError
+from fpsolve.errors import InputError, SolverError
 from fpsolve.generators.domain import Domain
 from fpsolve.levels.linear import LinearLevel
 from fpsolve.linalg.resolvent import GTHSolver
@@ -84,6 +84,8 @@ def _in_region(level: LinearLevel, logs: Array, cells: Array, rivals: Sequence[A
     minima: list[Trial] = []
     for start in sorted(starts or problem.starts(level.space), key=lambda each: each.ratio)[:_MOST_STARTS]:
         minima.append(problem.descend(start.u, 2 * _RIVAL * min((each.ratio for each in minima), default=np.inf)))
+    if not minima:
+        raise SolverError("the steady state lies in so few cells that no start can be tried; add cells", _KEY)
     best, limit = min(minima, key=lambda each: each.ratio), 2 * _gap(level, problem, logs)
     if limit < best.ratio:  # the infimum is only approached, as P → q
         mode = problem.slow_modes(1)[0]

@@ -24,7 +24,7 @@ def of_steady_state(case: Case, hierarchy: Hierarchy) -> dict[str, Array]:
         values, errors, relative = _on_levels(case, hierarchy, "correlation", solve)
         found |= {
             "correlation": values[1:],
-            "correlation_error": (errors + relative * np.sqrt(np.abs(values * values[0])))[1:],
+            "correlation_error": (errors + relative * np.sqrt(np.abs(values)) * np.sqrt(abs(values[0])))[1:],
         }
     if case.analysis.spectrum:
         found["omega"] = omegas = np.array(case.analysis.spectrum.omegas)
