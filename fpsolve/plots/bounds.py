@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fpsolve.diagnostics.report import THEOREMS, TRANSPORT_INEQUALITIES, Report
 from fpsolve.diagnostics.statements import STATEMENTS
 
-_WORDS = {True: "held", False: "did not hold", None: "undecided"}
+OUTCOMES = {True: "held", False: "did not hold", None: "undecided"}
 _STYLES = {True: "passed", False: "failed", None: "undecided"}
 _INEQUALITIES = {
     "pinsker": "½‖P − q‖₁² ≤ KL",
@@ -38,7 +38,7 @@ def verdict_lines(report: Report) -> list[Line]:
     if "rate_beta" in report.curves:
         held = report.rate_beta_holds
         source = f"with β = {report.beta:.4g}; it is no theorem, and fails nothing"
-        lines.append(Line(_WORDS[held], _STYLES[held or None], "KL(t) ≤ exp(−βt) KL(0)", source, "rates"))
+        lines.append(Line(OUTCOMES[held], _STYLES[held or None], "KL(t) ≤ exp(−βt) KL(0)", source, "rates"))
     theorems = report.checks["kl_decay"].details.get("bounds", {}) if "kl_decay" in report.checks else {}
     others = {name: report.checks[name] for name in bounds if name in report.checks}
     if "rate" in report.claims:  # which is the same as that check
@@ -47,5 +47,5 @@ def verdict_lines(report: Report) -> list[Line]:
         if verdict.value is not None or verdict.passed is False:
             inequality = verdict.bound() if "rate" in verdict.details else _INEQUALITIES.get(name, verdict.measured())
             source = THEOREMS.get(name) or STATEMENTS[name][0]
-            lines.append(Line(_WORDS[verdict.passed], _STYLES[verdict.passed], inequality, source, f"check-{name}"))
+            lines.append(Line(OUTCOMES[verdict.passed], _STYLES[verdict.passed], inequality, source, f"check-{name}"))
     return lines

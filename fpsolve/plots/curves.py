@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fpsolve.diagnostics.report import THEOREMS, Report
+from fpsolve.plots.bounds import OUTCOMES
 from fpsolve.plots.lettering import TIME, legend_below, short
 from fpsolve.plots.scales import peak
 from fpsolve.plots.style import BLUE, GREEN, ORANGE, PINK, RED, SKY
@@ -85,8 +86,7 @@ def draw_kl_decay(result: Result, report: Report, panel: Axes) -> None:
     if "claimed" in curves:
         labels["claimed"] = f"claimed, rate {report.checks['claimed_rate'].rate:.3g}"
     if "rate_beta" in curves:
-        outcome = {True: "held", False: "did not hold", None: "undecided"}[report.rate_beta_holds]
-        labels["rate_beta"] = r"$e^{-\beta t}\,\mathrm{KL}(0)$: " + outcome
+        labels["rate_beta"] = r"$e^{-\beta t}\,\mathrm{KL}(0)$: " + OUTCOMES[report.rate_beta_holds]
 
     def draw(key: str, **style: Any) -> None:
         panel.plot(time, np.maximum(curves[key], 1e-300), **style)

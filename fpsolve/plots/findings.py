@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from fpsolve.plots import fits, measurements, panels, parts, paths, rings, scales
 from fpsolve.plots.drawings import Drawing
+from fpsolve.plots.grid_pictures import grid_picture
 from fpsolve.plots.lettering import legend_below, short
-from fpsolve.plots.pictures import GridPicture
 from fpsolve.plots.style import BLUE, RED, with_dark_walls
 from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
@@ -160,7 +160,7 @@ def _draw_field(result: Result, name: str, title: str, colours: str, panel: Axes
 
 def _outline(result: Result, panel: Axes, sets: dict[str, Array], committor: Array | None) -> None:
     """The sets; and over a committor, the potential's levels and the line where it is a half."""
-    places = [each.T for each in GridPicture(result.sampled_domain, (0, 1)).centres]
+    places = [each.T for each in grid_picture(result.sampled_domain, (0, 1)).centres]
     for key, cells in sets.items():
         _contour(panel, places, 1.0 * cells, [0.5], key, "w", "-" if key == "target" else ":", 1.5)
     if committor is None:

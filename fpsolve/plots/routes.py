@@ -18,28 +18,38 @@ from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
 
 _POINTS, _SWEEPS, _OVER_RELAXATION = 33, 30, 1.7  # of a path on a mesh
+_POINTS_ON_RINGS = 400  # so that a path which is broken at the end of a periodic axis still reaches that end
 
 
 def shortest_paths(domain: Domain, cells: Array, goals: Array) -> list[Array]:
-    """Each (point, axis), from the centre of one of the `cells` to its goal. One that cannot get there is left out."""
+    """Each (point, axis), from the centre of one of the `cells` to its goal. One that cannot get there is left out.
+
+    A path that goes round a periodic axis runs on beyond its range.
+    """
     space = domain.space
     centres = np.column_stack([np.broadcast_to(x, space.shape).ravel() for x in space.centres])
     links = _links(domain)
     first, second = links.nonzero()
-    lengths = sparse.csr_array((np.linalg.norm(centres[first] - centres[second], axis=1), (first, second)), links.shape)
+
+    def distances(starts: Array, ends: Array) -> Array:
+        return np.linalg.norm(space.nearest_image(ends - starts), axis=1)
+
+    lengths = sparse.csr_array((distances(centres[first], centres[second]), (first, second)), links.shape)
     paths = []
     for cell, goal in zip(cells, goals, strict=True):
         before = dijkstra(lengths, indices=cell, return_predecessors=True)[1]
-        chain = [int(np.where(domain.inside, np.linalg.norm(centres - goal, axis=1), np.inf).argmin())]
+        chain = [int(np.where(domain.inside, distances(centres, goal), np.inf).argmin())]
         while before[chain[-1]] >= 0:
             chain.append(before[chain[-1]])
         if chain[-1] == cell:
-            paths.append(np.vstack([centres[cell], centres[chain[-2:0:-1]], goal]))
+            steps = space.nearest_image(np.diff(np.vstack([centres[cell], centres[chain[-2:0:-1]], goal]), axis=0))
+            paths.append(np.cumsum(np.vstack([centres[cell], steps]), axis=0))
     if isinstance(space, Mesh):
         return list(_relaxed(space, np.array([_resampled(path, _POINTS) for path in paths]))) if paths else []
     is_clear = partial(_is_clear, domain.lattice, links)
     # The first pull bends a path somewhat past each corner, and one from the other end takes that out.
-    return [_pulled(_resampled(_pulled(path, is_clear), 4 * len(path))[::-1], is_clear)[::-1] for path in paths]
+    taut = [_pulled(_resampled(_pulled(path, is_clear), 4 * len(path))[::-1], is_clear)[::-1] for path in paths]
+    return [_resampled(path, _POINTS_ON_RINGS) for path in taut] if any(space.periodic) else taut
 
 
 def _links(domain: Domain) -> Any:

@@ -23,6 +23,8 @@ def strip_shape(result: Result, count: int) -> tuple[int, float, float]:
     side, shape = 2.0 if count > 3 else 2.6, 1.0  # a tile's width in inches, and its height over that
     if len(result.axes) == 2 and not {"x", "y"} - set(result.axes):
         shape = float(np.clip(result.whole_cells.lengths[1] / result.whole_cells.lengths[0], 0.4, 1))
+    elif len(result.axes) == 2 and result.attrs.get("coordinates") == "sphere":
+        shape = 0.5
     return lines * views, 1.4 + side * math.ceil(count / lines), (0.6 + 0.9 * side * shape) * lines * views
 
 

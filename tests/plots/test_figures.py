@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from pytest import approx
 
 import fpsolve as fp
+from fpsolve.plots.pictures import picture
 from fpsolve.plots.routes import shortest_paths
 
 
@@ -140,3 +141,19 @@ def test_a_singular_edge_and_a_first_rush_set_no_scale():
     sides = {"x_low": {"kind": "reservoir", "density": 1}, "x_high": "absorbing"}
     result = fp.evolve(box("x", 200), fp.Equation(beta=1), end=20, frames=101, boundary=sides)
     assert drawn(result, "flows").get_ylim()[1] < 6 * result.outflow_x_high[-1]
+
+
+def test_a_sphere_is_drawn_with_its_true_areas():
+    grid = fp.Grid(a=fp.Axis(0, "pi", cells=12), b=fp.Axis(0, "2*pi", cells=24, periodic=True), coordinates="sphere")
+    result = fp.steady_state(grid, fp.Equation(beta=1, drift=[0, "sin(a)"]))
+    cells, arrows = drawn(result, "steady_state").collections
+    corners = cells.get_coordinates() @ [1, 1j]
+    areas = np.abs(((corners[1:, 1:] - corners[:-1, :-1]) * (corners[1:, :-1] - corners[:-1, 1:]).conj()).imag) / 2
+    assert approx(result.volume, rel=0.1) == np.asarray(areas).T and (arrows.U > 0).all()
+
+
+def test_a_path_takes_the_short_way_round_a_periodic_axis():
+    grid = fp.Grid(x=fp.Axis(0, 1, cells=10, periodic=True), y=fp.Axis(0, 1, cells=10), inside="y < 0.8")
+    domain = fp.steady_state(grid, fp.Equation(beta=1)).sampled_domain
+    (path,) = picture(domain, (0, 1)).trace(shortest_paths(domain, [12], [np.array([0.9, 0.25])]))
+    assert np.nansum(np.abs(np.diff(path[:, 0]))) == approx(0.25, abs=0.01) and path[-1] == approx([0.9, 0.25])

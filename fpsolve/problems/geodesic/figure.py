@@ -6,10 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fpsolve.plots import curves, panels
+from fpsolve.plots.arrows import even_picks
 from fpsolve.plots.drawings import Drawings, labelled, panels_of
 from fpsolve.plots.lettering import legend_below
 from fpsolve.plots.paths import joined
-from fpsolve.plots.pictures import even_picks, picture
+from fpsolve.plots.pictures import picture
 from fpsolve.plots.routes import shortest_paths
 from fpsolve.plots.strips import draw_on_a_line, draw_strip, draw_vectors, plane_of_motion
 from fpsolve.plots.style import FAINT_COLOURS, RED
@@ -41,7 +42,7 @@ def draw_transport_map(result: Result, panel: Axes) -> None:
     else:
         view = plane_of_motion(result, result.frames_done // 2, "velocity")
         panels.draw_map(panel, result, result["ends/target"], view, faint=True)
-        may_bend = result.on_mesh or ((domain.has_walls or len(domain.closed)) and not any(domain.space.periodic))
+        may_bend = result.on_mesh or domain.has_walls or len(domain.closed)
         (_draw_paths if may_bend else _draw_deformed_grid)(panel, result, view)
         panel.fill_between([], [], color=FAINT_COLOURS(0.8), linewidth=0, label="target")
         legend_below(panel)
