@@ -11,8 +11,9 @@ from fpsolve.discretisation.initial import sample_masses
 from fpsolve.discretisation.potential import sample_domain
 from fpsolve.errors import located
 from fpsolve.generators.domain import Domain
-from fpsolve.integrators.state import Checkpoint, SolverState
+from fpsolve.integrators.state import Checkpoint
 from fpsolve.problems.geodesic.ends import End, binning_error, cost_error
+from fpsolve.problems.geodesic.frames import SERIES, end_datasets, end_moments, frame_block
 from fpsolve.problems.job import Block, Job
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream, prefetch
@@ -21,8 +22,6 @@ from fpsolve.transport.moments import MomentCurvature, chord, moments_of
 from fpsolve.transport.solution import TransportSolution
 from fpsolve.transport.static.subcell_errors import has_gap
 from fpsolve.transport.wasserstein import Distance, solve_transport, solve_transport_on_mesh
-
-SERIES = ("density", "error", "velocity", "mass", "mean", "covariance", "mass_error", "mean_error", "covariance_error")
 
 
 class Solved(NamedTuple):
@@ -83,8 +82,7 @@ def prepare(case: Case, since: Checkpoint) -> Job:
     potential = solution.kantorovich_potential()
     mean = domain.region_means(potential, ends[0].masses)
     datasets["kantorovich_potential"] = ((potential - mean) * domain.inside).reshape(space.shape)
-    for name, end in zip(("initial", "target"), ends, strict=True):
-        datasets[f"ends/{name}"] = (case.mass * end.masses / space.volumes).reshape(space.shape)
+    datasets |= end_datasets(space, *(case.mass * end.masses for end in ends))
     assert case.times is not None
     frames, inputs = _frames(case, solved, moves, case.times[since.frames :]), [end.masses for end in ends]
     return Job(domain, datasets, {"method": solution.method}, inputs, frames, SERIES)
@@ -92,29 +90,18 @@ def prepare(case: Case, since: Checkpoint) -> Job:
 
 def _frames(case: Case, solved: Solved, moves: Array, times: Array) -> Stream[Block]:
     space, mass, of_path = solved.domain.space, case.mass, None
-    at_ends = np.array([end.moments for end in solved.ends])
-    of_ends = np.array([end.moments_error(has_staircase=solved.has_staircase) for end in solved.ends])
+    at_ends, of_ends = end_moments(solved.ends, has_staircase=solved.has_staircase)
+    l1_of_ends = np.array([end.l1_error for end in solved.ends])
     for time in times.tolist():
         masses, velocity = solved.solution.frame(time)
         if time in (0, 1):
             moments, error = at_ends[int(time)], of_ends[int(time)]
         else:
             moments, of_path = moments_of(space, masses[None])[0], of_path or _path_error(solved, moves, at_ends, mass)
-            error = (1 - time) * of_ends[0] + time * of_ends[1] + of_path(time, moments - chord(at_ends, time))
-        total = masses.sum(keepdims=True)
-        l1 = solved.solution.frame_error(time) + np.dot([1 - time, time], [end.l1_error for end in solved.ends])
-        series = {
-            "error": mass * np.minimum([l1], 2),
-            "density": (mass * masses / space.volumes).reshape(1, *space.shape),
-            "velocity": velocity.reshape(1, *space.shape, -1),
-            "mass": mass * total,
-            "mass_error": mass * (np.abs(total - 1) + np.finfo(float).eps),
-            "mean": moments[None, 0],
-            "mean_error": error[None, 0],
-            "covariance": moments[None, 1:],
-            "covariance_error": error[None, 1:],
-        }
-        yield Block(series, SolverState())  # each frame follows from the solution alone
+            error = chord(of_ends, time) + of_path(time, moments - chord(at_ends, time))
+        l1 = solved.solution.frame_error(time) + chord(l1_of_ends, time)
+        mass_error = abs(masses.sum() - 1) + np.finfo(float).eps
+        yield frame_block(space, mass, masses, (moments, error), np.minimum(l1, 2), mass_error, velocity=velocity)
 
 
 def _path_error(solved: Solved, moves: Array, at_ends: Array, mass: float) -> Callable[[float, Array], Array]:

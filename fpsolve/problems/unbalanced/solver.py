@@ -6,9 +6,10 @@ import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.discretisation.binning import cost_change
-from fpsolve.integrators.state import Checkpoint, SolverState
+from fpsolve.integrators.state import Checkpoint
 from fpsolve.problems.geodesic.ends import End, cost_error
-from fpsolve.problems.geodesic.solver import SERIES, even_frames, sampled_ends
+from fpsolve.problems.geodesic.frames import SERIES, end_datasets, end_moments, frame_block
+from fpsolve.problems.geodesic.solver import even_frames, sampled_ends
 from fpsolve.problems.job import Block, Job
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream
@@ -30,8 +31,7 @@ def prepare(case: Case, since: Checkpoint) -> Job:
         "cost_error": np.array(unit * (error + _sampling_error(ends, solution, cost)))[()],
         "kantorovich_potential": solution.kantorovich_potential().reshape(space.shape),
     }
-    for name, masses in (("initial", source), ("target", target)):
-        datasets[f"ends/{name}"] = (unit * masses / space.volumes).reshape(space.shape)
+    datasets |= end_datasets(space, unit * source, unit * target)
     frames = _frames(case, ends, solution, case.times[since.frames :], has_staircase=len(cut) > 0)
     attributes = {"method": solution.method, "growth_length": length}
     return Job(domain, datasets, attributes, [source, target], frames, (*SERIES, "growth"))
@@ -55,27 +55,15 @@ def _frames(
     case: Case, ends: list[End], solution: DynamicSolution, times: Array, *, has_staircase: bool
 ) -> Stream[Block]:
     space, unit = ends[0].domain.space, _mean_mass(ends)
-    at_ends = np.array([end.moments for end in ends])
-    of_ends = np.array([end.moments_error(has_staircase=has_staircase) for end in ends])
-    l1_of_ends = np.array([end.density.mass * end.l1_error for end in ends])
+    at_ends, of_ends = end_moments(ends, has_staircase=has_staircase)
+    l1_of_ends = np.array([end.density.mass / unit * end.l1_error for end in ends])
     for time in times.tolist():
         masses, velocity = solution.frame(time)
-        total = masses.sum(keepdims=True)
+        total = masses.sum()
         moments, error = moments_of(space, masses[None] / total)[0], chord(of_ends, time)
         if 0 < time < 1:
             error += solution.moments_error(time, moments - chord(at_ends, time))
-        mass_error = unit * (solution.mass_error(time) + np.finfo(float).eps * total)
-        l1 = unit * solution.frame_error(time) + chord(l1_of_ends, time)
-        series = {
-            "density": (unit * masses / space.volumes).reshape(1, *space.shape),
-            "error": np.minimum(l1, 2 * unit * total + mass_error),
-            "velocity": velocity.reshape(1, *space.shape, -1),
-            "growth": solution.growth(time).reshape(1, *space.shape),
-            "mass": unit * total,
-            "mass_error": mass_error,
-            "mean": moments[None, 0],
-            "mean_error": error[None, 0],
-            "covariance": moments[None, 1:],
-            "covariance_error": error[None, 1:],
-        }
-        yield Block(series, SolverState())  # each frame follows from the solution alone
+        mass_error = solution.mass_error(time) + np.finfo(float).eps * total
+        l1 = min(solution.frame_error(time) + chord(l1_of_ends, time), 2 * total + mass_error)
+        fields = {"velocity": velocity, "growth": solution.growth(time)}
+        yield frame_block(space, unit, masses, (moments, error), l1, mass_error, **fields)
