@@ -23,12 +23,6 @@ def measured_rows(result: Record) -> dict[str, str]:
         if result.has_quantity(name):
             chosen = np.unique(np.linspace(0, len(result[points]) - 1, _MOST_POINTS).round().astype(int)).tolist()
             rows[label] = ", ".join(f"{shown(result, name, k, 5)} at {result[points][k]:.4g}" for k in chosen)
-    if result.attrs["kind"] == "barycentre":
-        rows["cost"] = f"Σ weight · W₂² = {shown(result, 'cost')}, over {len(result['ends/weights']):,} densities"
-        rows["error"] = f"at most about {result.barycentre_error:.1e} in L1"
-    if result.attrs["kind"] == "bridge":
-        rows["cost"] = f"{shown(result, 'cost', digits=7)}, the relative entropy to the equation's own paths"
-        rows["route"] = f"the {result.attrs['method']}, on {result.attrs['solved_on']}"
     if result.has_quantity("score") and result.frames_done:
         rows["score"] = f"its error is about {result.score_error[-1]:.1e} in the last frame, on average under P"
     if result.has_quantity("best_rate"):

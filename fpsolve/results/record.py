@@ -1,10 +1,11 @@
 """The datasets and attributes of a result, and what can be read off them."""
 
+import copy
 import json
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
+
+_parsed = lru_cache(maxsize=2)(tomllib.loads)  # a summary looks up dozens of keys, and a case may be megabytes long
 
 
 @dataclass(eq=False, repr=False)
@@ -142,10 +145,10 @@ class Record:
         object
             None if the case says nothing there.
         """
-        found: Any = tomllib.loads(self.attrs["case"])
+        found: Any = _parsed(self.attrs["case"])
         for key in keys:
             found = (found or {}).get(key)
-        return found
+        return copy.deepcopy(found)
 
     @property
     def axes(self) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.expressions.formula import Formula
+from fpsolve.results.fitted import fit_rows
 from fpsolve.results.formatting import UNDERFLOW, error_of, printable, shown, with_error
 from fpsolve.results.measured import measured_rows
 from fpsolve.results.record import Record
@@ -27,11 +28,7 @@ def summary_rows(result: Record) -> dict[str, str]:
     if "flux" in result.attrs:
         rows["flux"] = f"that for {result.attrs['flux']}"
     rows["engine"] = _engine(result)
-    if "w2" in result:
-        rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
-        rows["W₂"] = f"{shown(result, 'w2')}; W₂² = {shown(result, 'w2_squared', digits=7)}"
-    if "growth_length" in result.attrs:
-        rows["cost"] = f"{shown(result, 'cost')}, with the growth length {result.attrs['growth_length']:.6g}"
+    rows |= _transport(result)
     rows["frames"] = "" if "barycentre" in result else _frames(result)
     rows |= _stored(result)
     if result.frames_done and "error" in result:
@@ -46,8 +43,24 @@ def summary_rows(result: Record) -> dict[str, str]:
     if result.has_particles:
         kind = "flow" if "particle_log_density" in result else "Langevin"
         rows["paths"] = f"{len(result.particle):,} {kind} paths from the seed {result.stated('particles', 'seed')}"
-    rows |= _steady_state(result) | _rates(result) | measured_rows(result) | _fit(result) | remarks(result)
+    rows |= _steady_state(result) | _rates(result) | measured_rows(result) | fit_rows(result) | remarks(result)
     return {label: text for label, text in rows.items() if text}
+
+
+def _transport(result: Record) -> dict[str, str]:
+    rows = {}
+    if "w2" in result:
+        rows["route"] = "the space-time solver" if result.attrs["method"] == "dynamic" else "the static map"
+        rows["W₂"] = f"{shown(result, 'w2')}; W₂² = {shown(result, 'w2_squared', digits=7)}"
+    if "growth_length" in result.attrs:
+        rows["cost"] = f"{shown(result, 'cost')}, with the growth length {result.attrs['growth_length']:.6g}"
+    if result.attrs["kind"] == "barycentre":
+        rows["cost"] = f"Σ weight · W₂² = {shown(result, 'cost')}, over {len(result['ends/weights']):,} densities"
+        rows["error"] = f"at most about {result.barycentre_error:.1e} in L1"
+    if result.attrs["kind"] == "bridge":
+        rows["cost"] = f"{shown(result, 'cost', digits=7)}, the relative entropy to the equation's own paths"
+        rows["route"] = f"the {result.attrs['method']}, on {result.attrs['solved_on']}"
+    return rows
 
 
 def _engine(result: Record) -> str:
@@ -283,34 +296,6 @@ def _rates(result: Record) -> dict[str, str]:
 def _decay_rate(result: Record, mode: int) -> str:
     rate = shown(result, "eigenvalues", mode, digits=5)
     return f"{rate} at the frequency {shown(result, 'frequencies', mode, 5)}" if result.frequencies[mode] else rate
-
-
-def _fit(result: Record) -> dict[str, str]:
-    if not (status := result.attrs.get("fit_status")):
-        return {}
-    losses, names = result.fit_loss, result.stated("fit", "parameters")
-    if status == "evaluated":
-        rows = {"fit": f"not tried, since iterations = 1; the loss is {shown(result, 'fit_loss', 0, digits=9)}"}
-    else:
-        verdict = status if status == "converged" else f"NOT converged ({status})"
-        course = f"{losses[0]:.6g} at first, {shown(result, 'fit_loss', -1)} after {len(losses)} iterations"
-        rows = {"fit": f"{verdict}; the loss is {course}"}
-
-    def listed(dataset: str, prefix: str = "") -> str:
-        return ", ".join(f"{prefix}{name} = {shown(result, dataset, (-1, k), 7)}" for k, name in enumerate(names))
-
-    if names and status == "evaluated":  # these are the user's own values
-        rows["values"] = ", ".join(f"{n} = {x:.7g}" for n, x in zip(names, result.fit_parameters[-1], strict=True))
-    elif names:
-        rows["values"] = listed("fit_parameters")
-    if "fit_standard_error" in result and status == "converged":
-        spreads = ", ".join(
-            f"{error:.2g} in {name}" for name, error in zip(names, result.fit_standard_error, strict=True)
-        )
-        rows["spread"] = f"the trials leave standard errors of {spreads}; the ± above is only the solver's"
-    if names and status != "converged":
-        rows["slopes"] = listed("fit_gradient", "∂/∂")
-    return rows
 
 
 def _first_resolved(result: Record) -> int:
