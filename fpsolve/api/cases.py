@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from fpsolve.api.fipy_grids import grid_of
+from fpsolve.api.fipy_grids import from_fipy
 from fpsolve.config.case import Case
 from fpsolve.config.densities import Density, Gaussian
 from fpsolve.config.grid import Grid
@@ -47,7 +47,5 @@ def model_options(**given: Any) -> dict[str, Any]:
 
 def where_of(grid: GridOrMesh) -> dict[str, Any]:
     if hasattr(grid, "vertexCoords"):
-        from fpsolve.io.meshes.reading import from_fipy
-
-        grid = grid_of(grid) or from_fipy(grid)
+        grid = from_fipy(grid)
     return {"mesh": {"file": grid}} if isinstance(grid, Mesh) else {"grid": grid or Grid()}

@@ -1,1 +1,1 @@
-"""One case run for many values, on a Dask cluster."""
+"""One case run for many values, in local processes or on a Dask cluster."""

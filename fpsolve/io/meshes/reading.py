@@ -1,4 +1,4 @@
-"""From a mesh file, or a mesh of FiPy's, to a `Mesh`."""
+"""From a mesh file to a `Mesh`."""
 
 import io
 import os
@@ -6,7 +6,6 @@ import threading
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from fpsolve.io.meshes.mesh_data import MAX_BYTES, MeshData
 from fpsolve.mesh.cleaning import Seams
 from fpsolve.mesh.simplices import by_kind, dimension
 from fpsolve.mesh.simplicial import Mesh
-from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import require_memory
 
 _reading = threading.Lock()
@@ -89,31 +87,3 @@ def _read_data(path: Path) -> MeshData:
         raise InputError(
             f"it is not a mesh in the {form.name} format, or it is damaged{detail}{form.demands}"
         ) from None
-
-
-def from_fipy(mesh: Any) -> Mesh:
-    """Its vertices become our cells, and the `physicalFaces` of a Gmsh mesh our boundaries."""
-    points, facets = np.asarray(mesh.vertexCoords).T, np.ma.filled(mesh.faceVertexIDs, 0).T
-    faces = np.ma.filled(mesh.cellFaceIDs, -1).T
-    counts, rank = (faces >= 0).sum(axis=1), facets.shape[1]
-    if rank not in (2, 3) or (rank == 3 and counts.max() > 4):
-        raise InputError("a FiPy mesh must have polygons or tetrahedra; for bricks, use Grid")
-    cells = {}
-    for count in np.unique(counts).tolist():
-        rows = faces[counts == count]
-        sides = facets[rows[rows >= 0].reshape(-1, count)]
-        if rank == 3:  # each corner is in three faces
-            cells["tetra"] = np.sort(sides.reshape(len(sides), -1))[:, ::3]
-        else:
-            cells[f"polygon{count}"] = _polygon_corners(sides)
-    named = {name: facets[np.asarray(mask, bool)] for name, mask in getattr(mesh, "physicalFaces", {}).items()}
-    return Mesh(points, cells, named)
-
-
-def _polygon_corners(sides: Array) -> Array:
-    """Each polygon's corners in order, from its sides (polygon, side, end) in any."""
-    ring, rows = [sides[:, 0, 0], sides[:, 0, 1]], np.arange(len(sides))
-    while len(ring) < sides.shape[1]:
-        leaves = (sides == ring[-1][:, None, None]).any(axis=2) & (sides != ring[-2][:, None, None]).all(axis=2)
-        ring.append(sides[rows, leaves.argmax(axis=1)].sum(axis=1) - ring[-1])
-    return np.column_stack(ring)

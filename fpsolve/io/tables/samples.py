@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fpsolve.config.options import brief
 from fpsolve.config.samples import Samples
 from fpsolve.errors import InputError, located, suggestion
-from fpsolve.io.files.reading import read_text, require_file
-from fpsolve.io.tables.rows import Rows, read_rows
-from fpsolve.io.tables.trials import MAX_BYTES, TitledColumns
+from fpsolve.io.files.reading import require_file
+from fpsolve.io.tables.binary import read_array
+from fpsolve.io.tables.rows import Rows
+from fpsolve.io.tables.titled_columns import TitledColumns, read_records
 
 _KEYS = ("file", "weights", "decimal")
 
@@ -20,13 +20,10 @@ def read_samples(path: Path, stated: Mapping[str, Any], axes: Sequence[str]) -> 
     """The columns that are titled as the `axes` are the coordinates, or else the leading ones of numbers."""
     for key in stated.keys() - set(_KEYS):
         raise InputError(f"unknown key '{key}'; {suggestion(str(key), _KEYS)}")
-    if (decimal := stated.get("decimal")) not in (None, ".", ","):
-        raise InputError(f'decimal must be "." or ",", not {brief(decimal)}')
     if not axes:
         raise InputError("needs a grid or a mesh, whose cells the points are shared among")
-    require_file(path)
+    rows = _array_rows(path) if path.suffix.lower() == ".npy" else read_records(path, stated.get("decimal"))
     with located(file=path):
-        rows = _array_rows(path) if path.suffix.lower() == ".npy" else read_rows(read_text(path, MAX_BYTES), decimal)
         table = TitledColumns(rows, axes[0], "point")
         weights = table.numbers(stated["weights"]) if "weights" in stated else None
         taken = [table.index(stated["weights"])] if weights else []
@@ -55,10 +52,8 @@ def _coordinates(table: TitledColumns, rows: Rows, axes: Sequence[str], taken: l
 
 
 def _array_rows(path: Path) -> Rows:
-    try:
-        values = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"is no NumPy array: {error}") from None
-    if values.ndim not in (1, 2) or values.dtype.kind not in "iuf" or not 0 < values.size < MAX_BYTES:
-        raise InputError(f"must hold real numbers of the shape (point, axis), not {values.dtype} of {values.shape}")
-    return Rows(np.array(values, float).reshape(len(values), -1))
+    require_file(path)
+    with located(file=path):
+        if (values := read_array(path)).ndim > 2:
+            raise InputError(f"must have the shape (point, axis), not {values.shape}")
+    return Rows(values.reshape(len(values), -1))
