@@ -26,7 +26,7 @@ class Frames(NamedTuple):
     error: Array  # in L1; of a single level, only that in time and of boundary layers
     state: SolverState | None = None  # with which to go on from the last of them, if there is a way
     step_errors: Array | None = None  # those of any steps alone: in L1, then of each `absorbed`, then of each `outflow`
-    work: Array | None = None  # done so far; its error in time; and the integral of the size of the power
+    work: Array | None = None  # done so far; its error in time; and what an error of 1 in L1 can do to it
     # If the one frame is the mean over a period, this yields the frames that it is the mean of, with their weights.
     cycle: Callable[[], Iterator[tuple["Frames", Array]]] | None = None
 

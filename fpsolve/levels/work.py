@@ -28,6 +28,8 @@ _SLOPES = np.vander(_NODES, 5, True)[:, :4] * np.arange(1, 5) @ np.linalg.inv(np
 _MOST_PASSES, _MOST_PANELS = 10, 200_000
 _SHORTEST = 1e-9  # of a panel, over the time at which it ends
 _SHARE = 1 / 30  # of the tolerance on the whole work so far, that any one panel may take
+_CAUTION = 10  # by which the estimate of a quadrature's error is lengthened while panels are chosen
+_ROUND_OFF = 1e-13
 
 
 @dataclass(eq=False)
@@ -45,6 +47,7 @@ class _Panel(NamedTuple):
     of_quadrature: float  # an error
     of_steps: float  # likewise
     gross: float  # the integral of the size of the power
+    exposed: float  # the part of that which an error in the masses can change
     frames: Frames  # at its end
 
 
@@ -94,7 +97,7 @@ class Work:
         ends, totals = panel_ends(times, edges, since.now), since.totals
         for panel, is_frame in zip(self._panels(follow, ends, since), np.isin(ends[1:], times), strict=True):
             totals, frames = (
-                totals + np.array([panel.work, panel.of_quadrature + panel.of_steps, panel.gross]),
+                totals + np.array([panel.work, panel.of_quadrature + panel.of_steps, panel.exposed]),
                 panel.frames,
             )
             if is_frame:
@@ -106,7 +109,7 @@ class Work:
         cuts = self._breakpoints.cuts
         ends = panel_ends(times, cuts, 0.0)
         for _ in range(_MOST_PASSES if len(ends) > 1 else 0):
-            panels = self._panels(follow, ends, WorkState(0.0, start, np.zeros(3)))
+            panels = self._panels(follow, ends, WorkState(0.0, start, np.zeros(3)), _CAUTION)
             errors, noise, gross = np.array([panel[1:4] for panel in panels]).T
             by_next_frame = np.cumsum(gross)[np.searchsorted(ends[1:], times[np.searchsorted(times, ends[1:])])]
             excess = errors / (tolerance * np.maximum(gross, _SHARE * by_next_frame) + noise + 1e-300)
@@ -121,7 +124,7 @@ class Work:
             ends = np.union1d(ends, np.concatenate(added))
         return ends
 
-    def _panels(self, follow: Follow, ends: Array, since: WorkState) -> Iterator[_Panel]:
+    def _panels(self, follow: Follow, ends: Array, since: WorkState, caution: float = 1.0) -> Iterator[_Panel]:
         masses, before = since.masses, self.potential(since.now)
         coming = follow(nodes_of(ends), since.solver) if len(ends) > 1 else iter(())
         for begin, end in zip(ends[:-1].tolist(), ends[1:].tolist(), strict=True):
@@ -130,18 +133,27 @@ class Work:
             piece = self._breakpoints.piece_at((begin + end) / 2)
             times = [self._breakpoints.clear_of_ends(time, *piece) for time in (begin + length * _NODES).tolist()]
             weights, supplied = (length * np.array(each) for each in zip(*map(self.power, times), strict=True))
-            jumps, masses = np.zeros(2), states[-1]
+            jumps, masses = np.zeros((2, len(masses))), states[-1]
             if self._is_driven:
                 heights, after = np.array([self.potential(time) for time in times]), self.potential(end)
                 weights += _SLOPES @ (heights - heights[0])
-                jumps, before = np.array([states[0] @ (heights[0] - before), masses @ (after - heights[-1])]), after
+                jumps, before = np.array([heights[0] - before, after - heights[-1]]), after
             powers, sizes = np.vecdot(states, weights) + supplied, np.vecdot(states, np.abs(weights)) + np.abs(supplied)
             work, gap = _LOBATTO @ powers, abs((_LOBATTO - _SIMPSON) @ powers)
             # Simpson's rule is of half the order, so the error is about the square of theirs, as in QUADPACK.
-            of_quadrature = gap * min(1, 10 * gap / (_LOBATTO @ np.abs(powers - work) + 1e-300))
-            gross = abs(_LOBATTO @ sizes) + np.abs(jumps).sum()
-            of_steps = gross * frames[-1].error[0] / max(np.abs(masses).sum(), frames[-1].error[0], 1e-300)
-            yield _Panel(work + jumps.sum(), of_quadrature, of_steps, gross, frames[-1])
+            of_quadrature = gap * min(1, caution * gap / (_LOBATTO @ np.abs(powers - work) + 1e-300))
+            at_once = np.vecdot(states[[0, -1]], jumps)
+            gross = abs(_LOBATTO @ sizes) + np.abs(at_once).sum()
+            exposed = _LOBATTO @ self._spreads(states, weights) + self._spreads(states[[0, -1]], jumps).sum()
+            share = frames[-1].error[0] / max(np.abs(masses).sum(), frames[-1].error[0], 1e-300)
+            of_steps = exposed * share + _ROUND_OFF * gross
+            yield _Panel(work + at_once.sum(), of_quadrature, of_steps, gross, exposed, frames[-1])
+
+    def _spreads(self, states: Array, weights: Array) -> Array:
+        """The mean size of each row of weights. An error that keeps the mass meets only how they differ by place."""
+        if self._scheme.terms.conserves_mass:
+            weights = weights - np.vecdot(states, weights)[:, None] / states.sum(axis=1, keepdims=True)
+        return np.vecdot(np.abs(states), np.abs(weights))
 
 
 def panel_ends(times: Array, edges: Array, now: float) -> Array:

@@ -21,6 +21,11 @@ def test_a_trap_that_stops_long_before_the_next_frame():
     assert_near(result, "work", 0.3 + np.exp(-1.3), 3e-3)
 
 
+def test_the_work_of_lifting_the_whole_potential_is_known_to_round_off():
+    result = solve(LINE, well("x^2/2 + 10*t + (t > 0.5)"), 'initial.density = "1"\ntime.at = [1]', THERMODYNAMICS)
+    assert abs(result.work[0] - 11) < result.work_error[0] < 1e-10
+
+
 def test_a_switch_between_states_does_work_too():
     result = solve(
         "grid.x = { range = [0, 1], cells = 16, periodic = true }\nequation.temperature = 0.5",

@@ -38,9 +38,9 @@ class Thermodynamics(Observable):
     def values(self, frames: Frames) -> Series:
         found, mass = self._of_states(frames), self._case.mass
         if self._level.work.is_defined:
-            work, error, gross = mass * (np.zeros((len(frames.time), 3)) if frames.work is None else frames.work).T
+            work, error, exposed = mass * (np.zeros((len(frames.time), 3)) if frames.work is None else frames.work).T
             heat = work - (found["potential_energy"] - self._first_energy)
-            found |= {"work": work, "heat": heat, "work in time": error, "gross work": gross}
+            found |= {"work": work, "heat": heat, "work in time": error, "exposed work": exposed}
         return found
 
     def steady_values(self, frames: Frames) -> Series:
@@ -106,7 +106,7 @@ class Thermodynamics(Observable):
             spread = np.sqrt(np.maximum(size**2 - self._case.terms.conserves_mass * values["potential_energy"] ** 2, 0))
             found["potential_energy"] = 1.5 * shared.total * spread + _ROUND_OFF * size
         if "work" in values:
-            found["work"] = values["work in time"] + (shared.in_space + _ROUND_OFF) * values["gross work"]
+            found["work"] = values["work in time"] + shared.in_space * values["exposed work"]
             found["heat"] = found["work"] + found["potential_energy"] * (frames.time > 0)
         return found
 
