@@ -51,11 +51,10 @@ def face_rates(sampled: SampledCoefficients, axis: int, velocity: Array, jumps: 
     faces = np.flatnonzero((names >= 0) & (names < lattice.size))
     rates.reshape(_PARTS, -1)[:2, names[faces]] = jumps.forward[faces], jumps.backward[faces]
     noise, ahead = sampled.noise(axis), np.roll(velocity, -1, axis)
-    widths = lattice.along(axis, line.widths), lattice.along(axis, line.next_widths)
 
     def rates_under(drift: Array | float) -> list[Array]:
-        weights = two_point_flux(sampled, noise, np.roll(noise, -1, axis), 0.0, drift, lattice.along(axis, line.gaps))
-        return [weight / width for weight, width in zip(weights, widths, strict=True)]
+        weights = two_point_flux(sampled, noise, np.roll(noise, -1, axis), 0.0, drift, lattice.distances(axis))
+        return [weight / depth for weight, depth in zip(weights, lattice.depths(axis), strict=True)]
 
     forward, backward = rates_under((velocity + ahead) / 2)
     is_smooth = np.abs(rates[0] - forward) + np.abs(rates[1] - backward) <= _SMOOTH * (forward + backward)

@@ -38,6 +38,7 @@ _CUT_PECLET, _AT_WALL = 4, 0.3  # below the first, a wall matters more if it has
 _LINES_PECLET = 2  # up to which finer cells cost less than the explicit steps of the method of lines
 _SHALLOW = 8  # the fall in φ/β² that no mass can make at such a speed
 _MOST_STIFFNESS = 200  # the noise's rates over the drift's, past which explicit steps would take too long
+_POLE_STIFFNESS, _AT_POLE = 600, 0.03  # the same for the cells at a pole, if they have this share of the peak density
 _MOST_RATE = 1e150  # past which products of rates overflow
 _REFINABLE = (30_000, 600, 100, 32, 16, 10)  # cells per axis that an accuracy reaches with ease, by dimension
 
@@ -67,7 +68,7 @@ def _find(
     case: Case, times: Sequence[float], domain: Domain, start: Callable[[], Array], cells: Shape | None
 ) -> Regime:
     flux = case.terms.flux
-    if case.grid.coordinates or case.terms.nonlinear or (case.mesh and not flux.is_isotropic):  # which have no blend
+    if case.terms.nonlinear or (case.mesh and not flux.is_isotropic):  # which have no blend
         return PLAIN
     if flux.velocity_axes or not (
         flux.has_noise and (flux.drift or case.terms.is_moving or (case.time and _has_force(flux)))
@@ -97,8 +98,8 @@ def _coarse_pilot(case: Case, times: Sequence[float], own: Array, stretch: float
 
 
 def _has_force(flux: DriftDiffusion) -> bool:
-    """One that the high-order flux can take. A table's slope is too rough, and a full mobility has it in its jumps."""
-    return flux.potential.constant is None and not flux.potential.table and (flux.is_ito or not flux.is_coupled)
+    """One that the high-order flux can take. A full mobility has it in its jumps."""
+    return flux.potential.constant is None and (flux.is_ito or not flux.is_coupled)
 
 
 class _Pilot:
@@ -113,10 +114,14 @@ class _Pilot:
         if scheme.edges and terms.flux.is_coupled:  # what joint jumps leave on the axes shows no Péclet number
             diagonal = {index: entry for index, entry in (terms.flux.tensor or {}).items() if index[0] == index[1]}
             scheme = discretise(Terms(replace(terms.flux, tensor=diagonal), *terms.others), self._domain, self._times)
-        plain = Regime(circulation=None if self._case.mesh else _circulation(scheme))
+        is_cartesian = not (self._case.mesh or self._case.grid.coordinates)
+        plain = Regime(circulation=_circulation(scheme) if is_cartesian else None)
         at_wall = _beside_walls(self._domain) if can_cut(self._case) else None
         faces = _Faces(scheme, scheme.generator, self._finer, at_wall)
         if (terms.reinjections or terms.reactions) and self._case.time and faces.greatest_peclet < _LINES_PECLET:
+            return plain
+        crowding = self._crowding()
+        if crowding > 1 and any(each.is_stiff_at_pole(own, crowding) for each, own in self._frames(scheme, at_wall)):
             return plain
         if terms.is_autonomous:
             if faces.greatest_peclet < _PECLET or scheme.generator.exit_rates.max() > _MOST_RATE:
@@ -132,6 +137,14 @@ class _Pilot:
         return replace(
             plain, is_weak=any(faces.smears(each, in_steps=True) for faces, each in self._frames(scheme, at_wall))
         )
+
+    def _crowding(self) -> float:
+        """By how much the own cells at a pole are shorter than their number tells, since they are nearer to it."""
+        if not self._case.grid.coordinates:
+            return 1.0
+        lattice = self._domain.lattice
+        own = lattice.with_shape(np.rint(lattice.shape * self._finer))
+        return float(max(np.min(lattice.scale(axis)) / np.min(own.scale(axis)) for axis in range(lattice.ndim)))
 
     def _seeks_rare_event(self, scheme: Scheme, masses: Array) -> bool:
         """A passage, an escape, or the exchange between several peaks.
@@ -221,6 +234,7 @@ class _Faces:
         (there, back), self._finer = self._weights, finer[self._axes]
         self._peclet = np.maximum(np.abs(np.log(there + 1e-300) - np.log(back + 1e-300)), 1e-6)
         self._diffusion = np.maximum(there, back) * -np.expm1(-self._peclet) / self._peclet
+        self._rates = self._diffusion / self._volumes[self._ends[0]] * self._finer**2  # of the noise, on the own cells
         self.greatest_peclet = float(np.max(self._peclet / self._finer, initial=0))
 
     def _current_peclet(self, masses: Array) -> tuple[Array, Array, Array]:
@@ -231,6 +245,22 @@ class _Faces:
         peclet = np.minimum(np.minimum(self._peclet, current), 2 * self._finer)  # so that a far tail cannot decide
         return current, peclet, 2 * (above - below) / scale
 
+    def _shares(self, masses: Array) -> Array:
+        """Of the mass, at each face."""
+        return np.abs(masses[self._ends[0]] + masses[self._ends[1]]) / 2 / (np.abs(masses).sum() or 1)
+
+    def _drift_rate(self, masses: Array) -> float:
+        """At which the drift takes the mass from one of the own cells to the next, on average."""
+        return float(self._shares(masses) @ (self._rates * self._peclet / self._finer))
+
+    def is_stiff_at_pole(self, masses: Array, crowding: float) -> bool:
+        """Cells shrink towards a pole, and explicit steps must suit the fastest that the mass reaches."""
+        densities = np.abs(masses) / self._volumes
+        is_reached = densities[self._ends[0]] > _AT_POLE * densities.max()
+        at_pole = self._rates > self._rates.max(initial=0) / 2
+        fastest = (self._rates * np.where(at_pole, crowding**2, 1))[is_reached].max(initial=0)
+        return bool(fastest > _POLE_STIFFNESS * self._drift_rate(masses))
+
     def lowers_barriers(self, masses: Array) -> bool:
         """Whether there is much numerical diffusion in the near tails, through which rare paths go."""
         weights = np.abs(masses[self._ends[0]] + masses[self._ends[1]]) ** _TEMPERING
@@ -239,13 +269,12 @@ class _Faces:
     def smears(self, masses: Array, *, in_steps: bool = False) -> bool:
         """Whether the numerical diffusion of these masses matters, along any axis."""
         current, peclet, change = self._current_peclet(masses)
-        shares = np.abs(masses[self._ends[0]] + masses[self._ends[1]]) / 2 / (np.abs(masses).sum() or 1)
+        shares = self._shares(masses)
 
         def mean(values: Array) -> Array:
             return np.bincount(self._axes, shares * values)
 
-        rates = self._diffusion / self._volumes[self._ends[0]] * self._finer**2
-        if in_steps and mean(rates).sum() > _MOST_STIFFNESS * mean(rates * self._peclet / self._finer).sum():
+        if in_steps and shares @ self._rates > _MOST_STIFFNESS * self._drift_rate(masses):
             return False
         if self._at_wall is not None and self.greatest_peclet < _CUT_PECLET:
             densities = np.abs(masses) / self._volumes

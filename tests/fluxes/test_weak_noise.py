@@ -160,6 +160,36 @@ def test_a_run_from_before_the_blend_starts_again():
         assert run().density == approx(whole)
 
 
+def test_a_table_moves_a_cold_density_as_its_formula_does():
+    x = np.linspace(-1, 3, 201)[1::2]
+    cold = fp.Equation(potential=-np.cos(x), temperature=1e-7)
+    run = fp.evolve(fp.Grid(x=fp.Axis(-1, 3, cells=100)), cold, fp.Gaussian(mean=[1.8], std=0.2), at=[0, 1])
+    before = np.e * np.tan(x / 2)  # along x′ = −sin x, tan(x/2) decays as exp(−t)
+    expected = stats.norm.pdf(2 * np.arctan(before), 1.8, 0.2) * np.e / np.cos(x / 2) ** 2 / (1 + before**2)
+    assert np.abs(run.density[1] - expected) @ run.volume == approx(run.error[1], rel=0.5)
+    assert run.error[1] < 3e-3
+
+
+def disc(cells):
+    return fp.Grid(
+        coordinates="polar", r=fp.Axis(0, 2, cells=cells), a=fp.Axis(0, "2*pi", cells=2 * cells, periodic=True)
+    )
+
+
+def test_a_blob_crosses_the_pole_of_a_disc():
+    blob, wind = "exp(-((r*cos(a) + 0.7)^2 + (r*sin(a))^2)/0.08)", ["cos(a)", "-sin(a)"]
+    run = fp.evolve(disc(32), fp.Equation(drift=wind, diffusion=1e-3), blob, at=[0, 1.4])
+    x, y, spread = run.r[:, None] * np.cos(run.a), run.r[:, None] * np.sin(run.a), (0.04 + 2.8e-3) ** 0.5
+    expected = stats.norm.pdf(x, 0.7, spread) * stats.norm.pdf(y, 0, spread)
+    assert np.sum(np.abs(run.density[1] - expected) * run.volume) == approx(run.error[1], rel=0.5)
+    assert run.error[1] < 0.02
+
+
+def test_mass_that_gathers_at_a_pole_keeps_the_plain_flux_where_steps_would_crawl():
+    well = fp.Equation(potential="r^2/2", temperature=0.01)
+    assert "flux" not in fp.evolve(disc(64), well, "exp(-(r - 1)^2/0.08)", at=[0, 6]).attrs
+
+
 def test_the_time_to_leave_a_limit_cycle():
     hopf = fp.Equation(drift=["x*(1 - x^2 - y^2) - 2*y", "y*(1 - x^2 - y^2) + 2*x"], diffusion=0.02)
     run = fp.steady_state(box(72, 1.5), hopf, analysis={"target": "hypot(x, y) > 1.25"})

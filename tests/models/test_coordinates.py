@@ -43,7 +43,7 @@ def test_a_rotation_carries_mass_over_the_poles_at_second_order():
         assert_frames(result, exact, 5e-3)
         return np.sum(np.abs(result.density[-1] - exact(1)) * result.volume)
 
-    assert_second_order(error_with, 10)
+    assert_second_order(error_with, 14)  # fewer cells take the flux for weak noise
 
 
 def test_decay_rates_of_a_can():
