@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fpsolve.errors import SolverError
+from fpsolve.linalg.blocks import add_product, load_blas
 from fpsolve.linalg.dissection import Adjacency, Fronts
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 from fpsolve.runtime.machine import fits_in_memory
 
-_PANEL = 32
-_WIDE = 64  # from this width a front's updates go through BLAS
-_STRIP = 256
+_PANEL = 8  # a power of 2
+_WIDE = 32  # from this width a front's updates go through BLAS
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,7 @@ class GTHFactors:
                 f"a factorisation needs {needed / 1e9:.3g} GB of memory, which is not free; use fewer cells"
             )
         stack, room, *factors = (np.empty(size, loss_rates.dtype) for size in sizes)
+        prepare_for(fronts)
         factorise(tuple(links), fronts[:6], loss_rates, subtracting, stack, room, *factors)
         return cls(fronts, loss_rates, *factors)
 
@@ -67,6 +68,12 @@ class GTHFactors:
     def rescale(self, log_scale: Array) -> None:
         """Become the same operator on m / exp(`log_scale`), which may span more than double precision does."""
         _rescale(self.fronts[:6], np.append(log_scale[self.fronts.order], 0), self.probabilities, self.arrivals)
+
+
+def prepare_for(fronts: Fronts) -> None:
+    """Call this before `factorise`."""
+    if fronts.widest >= _WIDE:
+        load_blas()
 
 
 @kernel
@@ -183,15 +190,13 @@ def _eliminate(rates: Array, count: int, subtracting: bool, diagonal: Array) -> 
                 diagonal[i] = total
                 for j in range(i + unsigned(1), stop):
                     rates[i, j] /= total
-        if reach < width:
-            onward = rates[begin:end, end:].copy()
-            for first in range(end, width, _STRIP):
-                arriving = rates[first : first + _STRIP, begin:end].copy()
-                rerouted = np.empty((len(arriving), width - end), rates.dtype)
-                np.dot(arriving, onward, rerouted)  # without its last argument, it is slow to compile
-                for row in range(len(rerouted)):
-                    for j in range(unsigned(width - end)):
-                        rates[first + row, unsigned(end) + j] += rerouted[row, j]
+        if reach < width and end < count:
+            size = end & -end  # as in a recursion by halves, these last pivots go to as many later ones
+            later = min(end + size, count)
+            add_product(rates, (end, later), (end - size, end), (end, width))
+            add_product(rates, (later, width), (end - size, end), (end, later))
+    if width >= _WIDE:
+        add_product(rates, (count, width), (np.intp(0), count), (count, width))  # a literal 0 would compile it twice
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from fpsolve.generators.tabulated import TabulatedGenerators
 from fpsolve.linalg.dissection import dissect
-from fpsolve.linalg.gth import factorise, substitute
+from fpsolve.linalg.gth import factorise, prepare_for, substitute
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 
 
@@ -26,6 +26,7 @@ class TabulatedResolvent:
         # With its columns in place of its rates, the dissection tells where each rate goes.
         columns = (is_open * (1.0 + first + np.arange(faces)) for first in (0, faces))
         links, fronts = dissect(table.pattern.with_face_rates(*columns))
+        prepare_for(fronts)
         outward, inward = (each.astype(np.int64) - 1 for each in links[2:])
         graph, sizes = (
             (links.starts, links.neighbours, outward, inward),
