@@ -60,7 +60,7 @@ def _add_faces(
     stencil: tuple[Any, ...], cells: int, scale: float, m: Array, y: Array, out: Array, parts: int, part: int
 ) -> None:
     """Add scale · Σₖ mₖ(from) (yₖ(to) − yₖ(from)) for both jumps of one part of the faces."""
-    _, _, below, above, strides = stencil
+    _, _, below, above, _, strides = stencil
     pad, onward, back = strides[0], out[0], out[1]
     begin, end = pad + cells * part // parts, pad + cells * (part + 1) // parts
     for first in range(begin, end, _TILE):

@@ -13,6 +13,9 @@ from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 from fpsolve.runtime.passes import in_ranges
 
+NO_RUNS = np.zeros((0, 2), np.int64)
+_SHORTEST_RUN = 8
+
 
 class Loss(NamedTuple):
     """The rates at which one sink takes mass from some cells. A cell may occur more than once."""
@@ -205,7 +208,9 @@ class Generator:
     @cached_property
     def stencil(self) -> tuple[Any, ...]:
         """The jumps as `combine` takes them."""
-        return self.forward, self.backward, *self.faces, self.space.strides
+        first = len(self.space.faces[0])
+        runs = first + _runs(*self.links) if self.links else NO_RUNS
+        return self.forward, self.backward, *self.faces, runs, self.space.strides
 
     def fastest_stencil(self, cap: float = np.inf) -> Stencil:
         """With the faces of any cell that is faster than `cap` slowed to that. The arrays must not be changed."""
@@ -232,6 +237,14 @@ class Generator:
             change[pad : pad + cells] -= self.loss_rates() * masses[:cells]
             change[pad + cells : -pad] = self.lost(masses)[: len(masses) - cells]
         return change[pad:-pad]
+
+
+def _runs(below: Array, above: Array) -> Array:
+    """(run, 2): the ends of each stretch of links along which both cells go up by 1, as on a lattice's diagonals."""
+    goes_on = np.zeros(len(below) + 1, bool)
+    goes_on[1:-1] = (below[1:] - below[:-1] == 1) & (above[1:] - above[:-1] == 1)
+    runs = np.flatnonzero(goes_on[1:] != goes_on[:-1]).reshape(-1, 2) + np.array([0, 1])
+    return runs[runs[:, 1] - runs[:, 0] >= _SHORTEST_RUN]
 
 
 @kernel
@@ -268,7 +281,7 @@ def combine(
 
     The vectors have a layer of zeros before and after.
     """
-    forward, backward, below, above, strides = stencil
+    forward, backward, below, above, runs, strides = stencil
     pad = strides[0]
     for i in range(unsigned(begin + pad), unsigned(end + pad)):
         here, flow = x[i], 0.0
@@ -277,10 +290,20 @@ def combine(
             flow += forward[upper - step] * x[i - step] + backward[upper] * x[i + step]
             flow -= (forward[upper] + backward[upper - step]) * here
         out[i] = a * flow + b * here + c * y[i]
-    for face in range(pad + len(strides) * size, len(below)):
-        low, high = below[face], above[face]
-        flow = a * (forward[face] * x[low + pad] - backward[face] * x[high + pad])
-        if begin <= low < end:
-            out[low + pad] -= flow
-        if begin <= high < end:
-            out[high + pad] += flow
+    done = pad + len(strides) * size
+    for run in range(len(runs) + 1):
+        first, last = (runs[run, 0], runs[run, 1]) if run < len(runs) else (len(below), len(below))
+        for face in range(unsigned(done), unsigned(first)):
+            low, high = unsigned(below[face] + pad), unsigned(above[face] + pad)
+            flow = a * (forward[face] * x[low] - backward[face] * x[high])
+            if begin <= below[face] < end:
+                out[low] -= flow
+            if begin <= above[face] < end:
+                out[high] += flow
+        for side in range(2 if first < last else 0):  # each by itself, so that it can be vectorised
+            cell, sign = (above[first], a) if side else (below[first], -a)
+            low, high, own = unsigned(below[first] + pad), unsigned(above[first] + pad), unsigned(cell + pad)
+            for k in range(unsigned(max(begin - cell, 0)), unsigned(max(min(end - cell, last - first), 0))):
+                face = unsigned(first) + k
+                out[own + k] += sign * (forward[face] * x[low + k] - backward[face] * x[high + k])
+        done = last

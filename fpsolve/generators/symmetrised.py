@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fpsolve.generators.domain import Domain
-from fpsolve.generators.generator import Generator, Loss, Stencil
+from fpsolve.generators.generator import NO_RUNS, Generator, Loss, Stencil
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array, aligned_empty, inlined, kernel, unsigned
 from fpsolve.runtime.elementary import exp_in_place
@@ -71,7 +71,7 @@ class SymmetrisedGenerator(Generator):
         return []
 
     def fastest_stencil(self, cap: float = math.inf) -> Stencil:
-        """Its arrays are (couplings, the jumps' exit rates, cells below the seams, cells above them, strides)."""
+        """Its arrays are (couplings, the jumps' exit rates, cells below and above the seams, no runs, strides)."""
         if (uncapped := _UNCAPPED.get(self._domain)) is None:
             uncapped = _UNCAPPED[self._domain] = self._new_stencil(math.inf)
         if cap == math.inf or cap >= reduced(np.maximum, self.exit_rates):
@@ -91,7 +91,7 @@ class SymmetrisedGenerator(Generator):
         couplings = lattice.on_faces(
             [domain.temperature / lattice.distances(a) / each for a, each in enumerate(depths)]
         )
-        stencil = couplings, aligned_empty(lattice.size), *lattice.seams, lattice.strides
+        stencil = couplings, aligned_empty(lattice.size), *lattice.seams, NO_RUNS, lattice.strides
         over_cells(_apply_weights, lattice.size, stencil, domain.potential, domain.temperature, roots)
         couplings[domain.barrier_faces] *= domain.multipliers
         if not lattice.is_plain:
@@ -122,7 +122,7 @@ def _apply_weights(
     stencil: tuple[Any, ...], potential: Array, temperature: float, roots: Array, begin: int, end: int
 ) -> None:
     """To the upper faces of the cells [begin, end)."""
-    couplings, _, below, above, strides = stencil
+    couplings, _, below, above, _, strides = stencil
     size, inverse_temperature = len(roots), 1 / temperature
     for axis in range(len(strides)):
         slot, step = unsigned(strides[0] + axis * size), unsigned(strides[axis])
@@ -140,7 +140,7 @@ def _apply_weights(
 @kernel
 def _sum_exits(stencil: tuple[Any, ...], roots: Array, begin: int, end: int) -> None:
     """From the very couplings and roots that are used, so that mass is kept to round-off."""
-    couplings, exits, below, above, strides = stencil
+    couplings, exits, below, above, _, strides = stencil
     size = len(roots)
     for i in range(unsigned(begin), unsigned(end)):
         exits[i] = 0
@@ -161,7 +161,7 @@ def _sum_exits(stencil: tuple[Any, ...], roots: Array, begin: int, end: int) -> 
 
 @kernel
 def _slow(stencil: tuple[Any, ...], slowing: Array, begin: int, end: int) -> None:
-    couplings, _, below, above, strides = stencil
+    couplings, _, below, above, _, strides = stencil
     size = len(slowing)
     for axis in range(len(strides)):
         slot, step = unsigned(strides[0] + axis * size), unsigned(strides[axis])
@@ -176,7 +176,7 @@ def combine_symmetric(
     stencil: tuple[Any, ...], a: float, x: Array, b: float, y: Array | None, out: Array, begin: int, end: int
 ) -> None:
     """out = a·A x + b·x − y, as `generator.combine`. With no `y`, `out` stands for it."""
-    couplings, exits, below, above, strides = stencil
+    couplings, exits, below, above, _, strides = stencil
     pad, size = unsigned(strides[0]), len(exits)
     for cell in range(unsigned(begin), unsigned(end)):
         i = cell + pad

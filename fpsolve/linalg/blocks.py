@@ -10,10 +10,12 @@ from numba import types
 
 from fpsolve.runtime.arrays import Array, kernel
 
+Ends = tuple[int | np.intp, int]
+
 _REAL, _COMPLEX, _AS_IS = map(ord, "dzn")
 _ONE = np.array([1.0, 0.0])  # real or complex
 # What `np.dot` calls. After the three letters come m, n, k, and α, A, lda, B, ldb, β, C, ldc, by size or by address.
-_gemm: Any = types.ExternalFunction("numba_xxgemm", types.intc(*[types.char] * 3, *[types.intp] * 11))  # type: ignore[attr-defined,no-untyped-call]
+_gemm: Any = types.ExternalFunction("numba_xxgemm", types.intc(*[types.char] * 3, *[types.intp] * 11))
 
 
 def load_blas() -> None:
@@ -22,7 +24,7 @@ def load_blas() -> None:
 
 
 @kernel
-def add_product(matrix: Array, rows: tuple[int, int], inner: tuple[int, int], columns: tuple[int, int]) -> None:
+def add_product(matrix: Array, rows: Ends, inner: Ends, columns: Ends) -> None:
     """`matrix[rows, columns] += matrix[rows, inner] @ matrix[inner, columns]`, for ranges given by their ends.
 
     The matrix is square and contiguous, of doubles or of their complex pairs. `inner` overlaps neither of the others.

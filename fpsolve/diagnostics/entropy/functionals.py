@@ -138,7 +138,7 @@ def _sum_cells(masses: Array, gibbs: Array, cells: _Cells, ratios: Array, begin:
 @kernel
 def _sum_faces(masses: Array, ratios: Array, stencil: tuple[Any, ...], roots: Array, begin: int, end: int) -> Array:
     """Σ flux · Δ log(P/q), which is exactly −d/dt KL for the discrete generator. With `roots` it is symmetrised."""
-    forward, backward, below, above, strides = stencil
+    forward, backward, below, above, _, strides = stencil
     size, sums = masses.shape[1], np.empty(len(masses))
     listed = len(forward) - strides[0] - len(strides) * size
     for frame in range(len(masses)):

@@ -199,7 +199,7 @@ def _combine_transposed(
     stencil: tuple[Any, ...], size: int, a: float, x: Array, y: Array, out: Array, begin: int, end: int
 ) -> None:
     """out = a·Aᵀx + 2x − y, as `generator.combine`."""
-    forward, backward, below, above, strides = stencil
+    forward, backward, below, above, _, strides = stencil
     pad = strides[0]
     for i in range(unsigned(begin + pad), unsigned(end + pad)):
         here, gain = x[i], 0.0
@@ -207,13 +207,13 @@ def _combine_transposed(
             step, upper = unsigned(strides[axis]), unsigned(axis * size) + i
             gain += forward[upper] * (x[i + step] - here) + backward[upper - step] * (x[i - step] - here)
         out[i] = a * gain + 2 * here - y[i]
-    for face in range(pad + len(strides) * size, len(below)):
-        low, high = below[face], above[face]
-        gain = a * (x[high + pad] - x[low + pad])
-        if begin <= low < end:
-            out[low + pad] += forward[face] * gain
-        if begin <= high < end:
-            out[high + pad] -= backward[face] * gain
+    for face in range(unsigned(pad + len(strides) * size), unsigned(len(below))):
+        low, high = unsigned(below[face] + pad), unsigned(above[face] + pad)
+        gain = a * (x[high] - x[low])
+        if begin <= below[face] < end:
+            out[low] += forward[face] * gain
+        if begin <= above[face] < end:
+            out[high] -= backward[face] * gain
 
 
 @kernel
