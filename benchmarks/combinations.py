@@ -155,6 +155,10 @@ class Entry(NamedTuple):
         case |= ANALYSES[self.analysis] | equations(self.geometry)[self.equation]
         if condition := boundaries(self.geometry)[self.boundary]:
             case["boundary"] = {"x_high": condition}
+        if (self.equation, self.boundary) == ("interaction", "reservoir"):  # an attraction would draw in ever more
+            case["equation"] |= {"interaction": "-r^2/100"}
+        if (self.equation, self.analysis) == ("part-noise", "eigenvalues"):  # each row of cells repeats the first rate
+            case["analysis"] = {"eigenvalues": 1}
         if case.get("kind") == "geodesic" and "end" in case.get("time", ()):
             case["time"] = {"frames": 5}
         return case
@@ -255,7 +259,7 @@ def disagreements(entry: Entry) -> Iterator[str]:
         return  # what comes back at a point is not uniform across x
     expected = on_a_fine_line(entry._replace(geometry="1D"))
     for name, (value, error) in answers(fp.load("case.h5")).items():
-        if name in expected and not (entry.equation == "part-noise" and name in ("eigenvalues", "best_rate")):
+        if name in expected and not (entry.equation == "part-noise" and name == "best_rate"):
             true, own_error = expected[name]
             if value != true and not abs(value - true) <= 4 * (error + own_error) + 2e-3 * max(1, abs(true)):
                 yield f"{name} is {value:.5g} ± {error:.2g}, but {true:.5g} on a fine line"

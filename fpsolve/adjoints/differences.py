@@ -1,6 +1,6 @@
 """A parameter's effect on the generator, the start and the target, by central differences with an adaptive step.
 
-No solve is differenced, only formulas at the cells, so the step can be one that leaves some nine digits.
+The step is chosen from formulas at the cells, with no solve, so it can be one that leaves some nine digits.
 """
 
 from collections.abc import Callable
@@ -56,16 +56,37 @@ class RelativeChange:
         """Numbers that any change of the part would move. Jumps, losses and sources each have a row."""
         if part != "equation":
             return model.start if part == "initial" else model.target
+        if not model.case.has_adjoint:
+            return self._changes(model)
         generators = _generators(model)
         rows = [[each.with_exchange(()) @ self._probe for each in generators]]
         if generators[0].sinks:
             rows += map(list, zip(*map(exchange, generators), strict=True))
         return np.block(rows)
 
+    def _changes(self, model: ForwardModel) -> Array:
+        """The rates of change of a state that is like the start, but rough and nowhere empty."""
+        centre, state = self._centre, self._centre.first_state.copy()
+        volumes = centre.domain.volumes * centre.scheme.free
+        state[: len(volumes)] = (
+            (centre.start + 0.1 * centre.case.mass * volumes / volumes.sum()) * (1 + self._probe) / 2
+        )
+        return np.array([model.system.change(state, time, None, self._euler_step) for time in model.times[::3]])
+
+    @cached_property
+    def _euler_step(self) -> float:
+        """One for which an advection is limited."""
+        system = self._centre.system
+        return (
+            1 / system.courant_rate(0.0, system.stiffness(self._centre.first_state, 0.0))
+            if system.scheme.has_advection
+            else 0.0
+        )
+
     def _sizes(self, samples: Array, part: str) -> Array:
         """Each has a floor, so that one near 0 does not count for too much."""
         sizes = np.abs(samples)
-        if part != "equation":
+        if part != "equation" or not self._centre.case.has_adjoint:
             are_logarithms = part == "target" and samples.min() < 0
             return sizes + (1.0 if are_logarithms else sizes.max() or 1.0)
         jumps = sizes[0] + np.abs(np.concatenate([each.exit_rates for each in _generators(self._centre)]))

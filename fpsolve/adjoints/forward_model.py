@@ -1,7 +1,8 @@
 """The forward model: a case at one set of parameter values, discretised on given cells."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,13 +11,20 @@ from fpsolve.config.case import Case
 from fpsolve.discretisation.scheme import PLAIN, Regime, Scheme
 from fpsolve.discretisation.schemes import scheme_of
 from fpsolve.errors import InputError, located
+from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.fluxes.feller import vanishing_edges
 from fpsolve.generators.domain import Domain
 from fpsolve.generators.generator import Generator
 from fpsolve.integrators.exponential.rate_capping import Stationary
+from fpsolve.integrators.generator_in_time import GeneratorInTime
 from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array
 from fpsolve.terms.sampled import TimeAverage, instant
+
+if TYPE_CHECKING:
+    from fpsolve.integrators.lines.system import System
+
+_IN_TIME = 1e-6  # the tolerance of a generator's interpolation
 
 # The parts of a model, each with the tables of the case that state it.
 PARTS = {"equation": ("equation", "boundary"), "initial": ("initial",), "target": ("target",)}
@@ -37,16 +45,16 @@ class ForwardModel:
         self,
         case: Case,
         space: Space,
-        times: Sequence[float],
+        breakpoints: Breakpoints,
         regime: Regime = PLAIN,
         centre: "ForwardModel | None" = None,
         changed: Collection[str] = PARTS,
     ) -> None:
-        self.case, self._cells, self.times, self._centre, self.changed = case, space, times, centre, changed
-        self.regime = regime
+        self.case, self._cells, self._centre, self.changed = case, space, centre, changed
+        self.breakpoints, self.times, self.regime = breakpoints, breakpoints.samples, regime
 
     def beside(self, case: Case, changed: Collection[str]) -> "ForwardModel":
-        return ForwardModel(case, self._cells, self.times, self.regime, self, changed)
+        return ForwardModel(case, self._cells, self.breakpoints, self.regime, self, changed)
 
     def _shared(self, part: str) -> "ForwardModel | None":
         return None if part in self.changed else self._centre
@@ -58,8 +66,6 @@ class ForwardModel:
         scheme = scheme_of(self.case, self._cells, self.times, self.regime)
         if self._centre and not np.array_equal(scheme.domain.inside, self._centre.domain.inside):
             raise InputError("moves a wall, which goes from cell to cell in jumps; use a steep potential instead")
-        if not scheme.has_linear_form:
-            raise InputError("needs noise on a mesh, whose flux has no linear form without it", "fit")
         return scheme
 
     @property
@@ -72,15 +78,19 @@ class ForwardModel:
         return self.scheme.domain
 
     @cached_property
-    def start(self) -> Array:
-        """The masses of the cells that are unknowns."""
+    def first_state(self) -> Array:
+        """The masses of the cells that are unknowns, and then what the sinks take at once."""
         if centre := self._shared("initial"):
-            return centre.start
+            return centre.first_state
         if not self.case.initial:
-            return np.zeros(self.space.size)
+            return self.scheme.initial_state(np.zeros(self.space.size))
         with located("initial"):
             masses = self.scheme.masses_of(self.case.initial, self.case.start_density)
-        return self.scheme.initial_state(self.case.mass * masses)[: self.space.size]
+        return self.scheme.initial_state(self.case.mass * masses)
+
+    @property
+    def start(self) -> Array:
+        return self.first_state[: self.space.size]
 
     @cached_property
     def fixed_masses(self) -> Array | float:
@@ -112,6 +122,16 @@ class ForwardModel:
         if not is_gibbs or case.terms.has_sources or any(case.depends("initial", name) for name in case.fit.parameters):
             return None
         return Stationary(self.domain.equilibrium(self.start / case.mass).masses, is_subtracted=False)
+
+    @cached_property
+    def system(self) -> "System":
+        """For the method of lines, where the case has no adjoint."""
+        from fpsolve.integrators.lines.system import System
+
+        if centre := self._shared("equation"):
+            return centre.system
+        scheme, breakpoints = self.scheme, self.breakpoints
+        return System(scheme, GeneratorInTime(scheme.generator_when, scheme, breakpoints, _IN_TIME), breakpoints)
 
     def generator(self, average: TimeAverage) -> Generator:
         """With the unlimited high-order flux, where the scheme has one."""

@@ -13,11 +13,12 @@ import numpy as np
 from fpsolve.adjoints.differences import FIRST_STEP, CentralDifference, RelativeChange, adaptive_difference
 from fpsolve.adjoints.forward_model import ForwardModel, parts_using
 from fpsolve.adjoints.potential_gradient import PotentialDifference, coloured_steps, require_two_point_rates
-from fpsolve.adjoints.reverse_pass import ForwardSolve
+from fpsolve.adjoints.replayed_steps import ReplayedSteps
+from fpsolve.adjoints.reverse_pass import ForwardSolve, Steps
 from fpsolve.adjoints.time_grid import TimeGrid
 from fpsolve.config.case import Case
 from fpsolve.discretisation.scheme import Regime
-from fpsolve.errors import InputError, SolverError
+from fpsolve.errors import FpsolveError, InputError, SolverError
 from fpsolve.fields.table import Table
 from fpsolve.levels.pilot import regime_of
 from fpsolve.runtime.arrays import Array
@@ -47,9 +48,10 @@ class Objective:
 
     def __init__(self, case: Case) -> None:
         assert case.fit
-        self.case, self.fit, self.names, self.time_grid = case, case.fit, case.fit.parameters, TimeGrid.of(case)
+        self.case, self.fit, self.names = case, case.fit, case.fit.parameters
+        self.time_grid: Steps = (TimeGrid if case.has_adjoint else ReplayedSteps).of(case)
         self._parts = [parts_using(case, name) for name in self.names]
-        self._first = ForwardModel(case, case.space, self.time_grid.breakpoints.samples)
+        self._first = ForwardModel(case, case.space, self.time_grid.breakpoints)
         self.start = np.array([case.parameters[name] for name in self.names])
         self.steps = FIRST_STEP * np.where(self.start, np.abs(self.start), 1)
         self.moves_jump, self._flux_changes = False, 0
@@ -58,7 +60,7 @@ class Objective:
             self._cell_steps = coloured_steps(self._first.scheme)
             self.start = np.append(self.start, case.terms.flux.potential.at_centres(case.space)[self.inside])
             # An array, unlike a formula, is extrapolated to the boundary.
-            self._first = ForwardModel(self.case_at(self.start), case.space, self._first.times)
+            self._first = ForwardModel(self.case_at(self.start), case.space, self._first.breakpoints)
         self.plan(self.start)
 
     @property
@@ -80,15 +82,20 @@ class Objective:
     def model(self, values: Array) -> ForwardModel:
         if np.array_equal(values, self.start):
             return self._first
-        samples = self.time_grid.breakpoints.samples
-        return ForwardModel(self.case_at(values), self._first.space, samples, self._first.regime)
+        return ForwardModel(self.case_at(values), self._first.space, self.time_grid.breakpoints, self._first.regime)
 
     def is_valid(self, values: Array) -> bool:
         """As far as can be told without a solve."""
         try:
             model = self.model(values)
-            _ = [model.generator(instant(time)) for time in model.times], model.start, model.target
-        except InputError:
+            _ = model.start, model.target
+            for time in model.times:
+                _ = (
+                    model.generator(instant(time))
+                    if self.case.has_adjoint
+                    else model.system.stiffness(model.first_state, time)
+                )
+        except FpsolveError:
             return False
         return True
 
@@ -102,17 +109,17 @@ class Objective:
     def _change_flux(self, model: ForwardModel) -> bool:
         """To the high-order one where the noise is weak and the density needs no limiter, and back where it is not."""
         case, space, times, first = model.case, model.space, model.times, self._first
-        if self.fit.potential or self._flux_changes == _MOST_FLUX_CHANGES:
+        if self.fit.potential or case.terms.nonlinear or self._flux_changes == _MOST_FLUX_CHANGES:
             return False
         is_weak = regime_of(case, times, model.domain, lambda: model.start / (case.mass or 1)).is_weak
         if is_weak == model.regime.is_weak:
             return False
-        model = ForwardModel(case, space, times, Regime(is_weak))
+        model = ForwardModel(case, space, model.breakpoints, Regime(is_weak))
         time_grid = self.time_grid.suited_to(model)
         masses = time_grid.solve(model)[1]
         if not -masses[masses < 0].sum() <= _SLIGHT_UNDERSHOOT * model.mass_scale(masses):
             return False
-        self._first, self.time_grid = ForwardModel(first.case, space, first.times, model.regime), time_grid
+        self._first, self.time_grid = ForwardModel(first.case, space, first.breakpoints, model.regime), time_grid
         self._flux_changes += 1
         return True
 
@@ -123,7 +130,7 @@ class Objective:
         model = self.model(values)
         differences = self.differences(model, values)
         with ExitStack() as threads:
-            if self.names and CORES > 1 and model.space.size > _WORTH_A_THREAD:
+            if self.names and CORES > 1 and model.space.size > _WORTH_A_THREAD and isinstance(self.time_grid, TimeGrid):
                 # Both threads need these, so they are cached first.
                 _ = model.generator(self.time_grid.stages[0].average), model.start, model.target
                 differences = threads.enter_context(closing(prefetch(differences, _FEW)))
@@ -143,13 +150,12 @@ class Objective:
         self, forward: ForwardSolve, differences: Iterator[CentralDifference], potential: PotentialDifference | None
     ) -> Array:
         """Over very long times round-off swamps the adjoint's steps from cell to cell. The solve keeps its digits."""
-        if forward.jumps <= _MOST_JUMPS:
-            return forward.gradient(list(differences) if len(forward.time_grid.stages) > 1 else differences, potential)
+        if self.case.has_adjoint and forward.jumps <= _MOST_JUMPS:
+            return forward.gradient(differences, potential)
         if self.fit.potential:
             cause = f"paths make over {_MOST_JUMPS:.0e} jumps between cells, and round-off would swamp the gradient"
             raise SolverError(f"{cause} in the potential's values; end earlier, or name its parameters", "time")
-        quotients = [(forward.loss_of(up) - forward.loss_of(down)) / (2 * step) for down, up, step, *_ in differences]
-        return np.array(quotients)
+        return np.array([forward.difference_quotient(each) for each in differences])
 
     def differences(self, centre: ForwardModel, values: Array) -> Iterator[CentralDifference]:
         measure = RelativeChange(centre)

@@ -10,6 +10,7 @@ from fpsolve.adjoints.exponential import TapedExponential
 from fpsolve.adjoints.forward_model import ForwardModel
 from fpsolve.adjoints.losses import LossValue, evaluate_loss
 from fpsolve.adjoints.potential_gradient import PotentialDifference
+from fpsolve.adjoints.replayed_steps import ReplayedSteps
 from fpsolve.adjoints.sensitivities import entries
 from fpsolve.adjoints.time_grid import Stages, TimeGrid
 from fpsolve.errors import EmptiedError, InputError, SolverError
@@ -20,17 +21,21 @@ from fpsolve.runtime.arrays import Array
 
 _MOST_UNDERSHOOT = 0.02  # of the mass, which the unlimited flux may make negative
 
+Steps = TimeGrid | ReplayedSteps
+
 
 class ForwardSolve(NamedTuple):
+    """Without an adjoint, its `stages` are the steps that it took."""
+
     model: ForwardModel
-    time_grid: TimeGrid
-    stages: Stages
+    time_grid: Steps
+    stages: Stages | ReplayedSteps
     masses: Array  # of the last frame
     loss: LossValue
-    function: Callable[[Array], Any] | None  # that took the place of the case's loss
 
     @classmethod
-    def of(cls, model: ForwardModel, time_grid: TimeGrid, function: Callable[[Array], Any] | None = None) -> Self:
+    def of(cls, model: ForwardModel, time_grid: Steps, function: Callable[[Array], Any] | None = None) -> Self:
+        """A `function` takes the place of the case's loss."""
         case, target = model.case, model.target
         assert case.fit
         stages, masses = time_grid.solve(model)
@@ -46,23 +51,30 @@ class ForwardSolve(NamedTuple):
         if case.fit.loss == "likelihood" and masses.sum() <= DRAINED * mass:
             raise InputError("next to no mass is left in the last frame; start from values that keep more", "fit.loss")
         loss = evaluate_loss(function or case.fit.loss, masses, target, model.domain)
-        return cls(model, time_grid, stages, masses, loss, function)
+        return cls(model, time_grid, stages, masses, loss)
 
-    def loss_of(self, other: ForwardModel) -> float:
-        return ForwardSolve.of(other, self.time_grid, self.function).loss.value
+    def masses_of(self, other: ForwardModel) -> Array:
+        """The last frame of a model beside its own, by the same steps."""
+        return self.stages.replay(other) if isinstance(self.stages, ReplayedSteps) else self.time_grid.solve(other)[1]
+
+    def difference_quotient(self, difference: CentralDifference) -> float:
+        """The loss's derivative in one parameter, from two more solves."""
+        below, above, step, *_ = difference
+        by_masses = self.loss.by_masses @ (self.masses_of(above) - self.masses_of(below))
+        return float(by_masses + self.loss.by_target @ (above.target - below.target)) / (2 * step)
 
     @property
     def jumps(self) -> float:
         """Roughly how many a mean path makes between cells."""
+        assert isinstance(self.time_grid, TimeGrid)
         rates = self.model.generator(self.time_grid.stages[-1].average).exit_rates
         return float(rates @ self.masses) * self.time_grid.end / (self.model.mass_scale(self.masses) or 1)
 
     def gradient(self, differences: Iterable[CentralDifference], potential: PotentialDifference | None) -> Array:
-        """In the parameters that have these `differences`, and then in the `potential` at each cell inside.
-
-        The differences are read once for each stage.
-        """
-        model, time_grid, stages, masses, loss, _ = self
+        """In the parameters that have these `differences`, and then in the `potential` at each cell inside."""
+        model, time_grid, stages, masses, loss = self
+        assert isinstance(time_grid, TimeGrid) and not isinstance(stages, ReplayedSteps)
+        differences = list(differences) if len(time_grid.stages) > 1 else differences  # each stage reads them
         # Where the mass is conserved, a constant adds only round-off to the gradient, which long times magnify.
         level = float(loss.by_masses @ masses / masses.sum()) if model.case.terms.conserves_mass else 0.0
         inside = model.domain.inside

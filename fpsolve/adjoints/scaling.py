@@ -25,13 +25,13 @@ class Scaling(NamedTuple):
 
 def scaling_at(objective: Objective, values: Array, gain: float) -> Scaling:
     """`gain` is by how much the loss has fallen on the way to these values."""
-    model, *_, masses, loss, _ = objective.forward(objective.model(values))
+    model, *_, masses, loss = forward = objective.forward(objective.model(values))
     target, scales = model.target_masses, []
     mass = np.abs(masses).sum() or target.sum() or 1.0
     largest_effect = 0.0  # how far a large change of any parameter would move the last frame and the target
     sizes = np.maximum(np.abs(values), np.abs(objective.start))
     for size, (_, above, step, _, moves_jump) in zip(sizes, objective.differences(model, values), strict=False):
-        moved = np.abs(objective.time_grid.solve(above)[1] - masses).sum() / mass
+        moved = np.abs(forward.masses_of(above) - masses).sum() / mass
         moved += np.abs(above.target_masses - target).sum() / (target.sum() or 1)
         most = 3 * max(size, step * (1e2 if moves_jump else 1e5))
         scales.append(min(UNIT_CHANGE * step / moved, most) if moved > 1e-12 else most / 10)

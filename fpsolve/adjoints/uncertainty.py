@@ -71,7 +71,12 @@ class _OtherCells(NamedTuple):
 
 def fit_errors(objective: Objective, outcome: Minimisation, best: ForwardModel, wider: WiderCells | None) -> FitErrors:
     count, scaling = len(objective.names), outcome.scaling
-    unknown, found = np.full(count, np.inf), _correction(objective, outcome, best)
+    unknown, corrections = np.full(count, np.inf), _corrections(objective, outcome, best)
+    if _has_fronts(best):  # whose error depends on where in a cell they stand, so one grid may agree by luck
+        units = scaling.scales[:count] if scaling else 1
+        found = max(corrections, key=lambda each: float(np.linalg.norm(each.gradient * units)), default=None)
+    else:
+        found = next(corrections, None)
     if found is None or (cut := _of_cut(objective, outcome, best, wider)) is None:
         return FitErrors(unknown, np.inf, unknown)
     shared_loss = found.geometry_loss + abs(cut.loss)
@@ -98,16 +103,23 @@ def _is_first_order(objective: Objective, best: ForwardModel) -> bool:
     """Whether the errors are of first order, or depend on where the faces happen to fall."""
     case = best.case
     has_point = any(end and end.is_atomic for end in (case.initial, case.target))
-    return objective.moves_jump or has_point or best.domain.has_walls
+    return objective.moves_jump or has_point or best.domain.has_walls or _has_fronts(best)
 
 
-def _correction(objective: Objective, outcome: Minimisation, best: ForwardModel) -> _Correction | None:
+def _has_fronts(model: ForwardModel) -> bool:
+    """Whether the diffusion may vanish with the density, as in a porous medium."""
+    terms = model.case.terms
+    return terms.nonlinear is not None and not (terms.flux.has_noise and terms.nonlinear.mobility is None)
+
+
+def _corrections(objective: Objective, outcome: Minimisation, best: ForwardModel) -> Iterator[_Correction]:
+    """From each of the other cells that can hold the case."""
     own, own_loss, count = outcome.best, objective.fit.loss, len(objective.names)
     # Only wider bins show what the binning of a histogram does.
     is_binned = own_loss == "likelihood" and bool(best.case.target_density and best.case.target_density.table)
     for cells in _other_cells(best, _FEW_BINS if is_binned else _FEW_CELLS):
-        with suppress(FpsolveError):  # those cells cannot hold the case
-            other = ForwardModel(best.case, cells.space, best.times, best.regime)
+        with suppress(FpsolveError):
+            other = ForwardModel(best.case, cells.space, best.breakpoints, best.regime)
             if is_binned and other.space.size < best.space.size:
                 other.target = cells.distribute(best.target)
             loss = partial(_custom_loss, own_loss, cells, other, best) if callable(own_loss) else None
@@ -119,8 +131,7 @@ def _correction(objective: Objective, outcome: Minimisation, best: ForwardModel)
             share, of_loss = (float(np.sum(cells.geometry_error(each) + thin(each))) for each in (masses, losses))
             share, factor = share / (masses.sum() or 1), cells.factor
             of_loss += share * abs(own.loss) + _binning_error(best, own.loss)
-            return _Correction(factor * (forward.loss.value - own.loss), factor * change, factor, share, of_loss)
-    return None
+            yield _Correction(factor * (forward.loss.value - own.loss), factor * change, factor, share, of_loss)
 
 
 def _of_cut(
@@ -132,7 +143,7 @@ def _of_cut(
     if wider is None:
         return nothing
     other, loss, target = (
-        ForwardModel(best.case, wider.lattice, best.times, best.regime),
+        ForwardModel(best.case, wider.lattice, best.breakpoints, best.regime),
         None,
         best.case.target_density,
     )

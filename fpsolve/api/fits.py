@@ -62,7 +62,7 @@ def fit(
 ) -> Result:
     """Fit parameters, so that the density at the time `end` meets a target, or the exits meet some trials.
 
-    It finds a local minimum over θ of loss(P(end; θ), q), where P solves a linear `Equation`. The optimiser is
+    It finds a local minimum over θ of loss(P(end; θ), q), where P solves an `Equation`. The optimiser is
     L-BFGS-B, and its gradients are those of `loss_gradient`.
 
     Parameters
@@ -166,6 +166,7 @@ def loss_gradient(
 
     For dm/dt = A m + s, the adjoint solves −dλ/dt = Aᵀλ backwards from λ = ∂loss/∂m at the time `end`. Then
     ∂loss/∂θ = ∫ λ·(∂A/∂θ m + ∂s/∂θ) dt + λ(0)·∂m(0)/∂θ. That costs a few solves, however many values are varied.
+    A nonlinear equation has no adjoint here, and takes two more solves for each parameter.
 
     Parameters
     ----------

@@ -205,6 +205,12 @@ class CaseOptions(Options):
         return keys <= {"potential", "beta", "temperature"} and not (self.boundary or self.states)
 
     @property
+    def has_adjoint(self) -> bool:
+        """Whether one generator states its equation, which a flux without noise on a mesh does not."""
+        terms = self.terms
+        return terms.is_linear and not terms.reinjections and (terms.flux.has_noise or not self.mesh)
+
+    @property
     def other_engine(self) -> str | None:
         """The one that is asked for, unless that is the one which solves every case."""
         return None if self.solver.engine == "numba" else self.solver.engine

@@ -237,10 +237,9 @@ def check_fit(case: CaseOptions) -> None:
         raise InputError("a fit needs a density to aim at: give gaussian, density or point", "target")
     if case.times is None or case.times[-1] == 0:
         raise InputError("a fit needs a last frame after t = 0", "time")
-    if not case.terms.is_linear:
-        raise InputError(NEEDS_LINEAR, "fit")
-    for term in case.terms.reinjections:
-        raise InputError("cannot stand in a fit, whose adjoint does not follow mass that comes back", term.key)
+    if fit.potential and not case.has_adjoint:
+        cause = "needs an adjoint, so a linear equation with no reinjection, and on a mesh noise"
+        raise InputError(f"{cause}; name its parameters instead", "fit.potential")
     if case.solver.accuracy:
         raise InputError("a fit needs fixed cells, so give those instead", "solver.accuracy")
     if fit.potential and case.terms.flux.potential.depends_on_time:
@@ -255,6 +254,10 @@ def _check_trials(case: CaseOptions) -> None:
     assert case.fit and case.fit.data
     trials, terms = case.fit.data, case.terms
     _refuse({"target": case.target}, "has no meaning in a fit to exit times")
+    if not terms.is_linear:
+        raise InputError(NEEDS_LINEAR, "fit")
+    for term in terms.reinjections:
+        raise InputError("brings mass back, so that the outflow is no density of first exits", term.key)
     if terms.has_sources:
         raise InputError("adds mass, so that the outflow is no density of exit times", terms.source_key)
     if not (names := list(dict.fromkeys(term.name for term in terms.sinks))):

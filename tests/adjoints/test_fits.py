@@ -399,7 +399,6 @@ def test_the_program_says_whether_it_converged(program):
         ({"equation": {"potential": "k*x*(t > c) + c*x^2", "beta": 1}}, "jump in time"),
         ({"equation": {"potential": "k*x^2/9", "beta": "c - 0.3"}}, "both ways"),
         ({"grid": {"x": {"range": [-4, "4*k"], "cells": 20}}}, "moves the grid"),
-        ({"equation": {"potential": "k*x + c", "internal_energy": "p^2"}}, "linear equation"),
     ],
 )
 def test_bad_fits_are_refused(changes, message, program):

@@ -34,7 +34,7 @@ def evolution_rules(entry):
     is_drained = not has_source and (boundary in EXITS or equation == "killing")
     is_model = equation in ("reset", "states") or boundary in ("patch", "reinjecting", "moving")
     is_model |= geometry == "cylinder"
-    suits_a_flow = analysis in ("frames", "steady", "accuracy", "observables", "last-frame")
+    suits_a_flow = analysis in ("frames", "steady", "accuracy", "observables", "last-frame", "fit")
     return {
         "nonlinear": equation in NONLINEAR and not suits_a_flow,
         "drained": is_drained and (analysis == "period" or (analysis == "steady" and equation in NONLINEAR)),
@@ -49,9 +49,9 @@ def evolution_rules(entry):
         "keeps its mass": analysis in RATES and (has_source or is_drained),
         "reinjection": boundary == "reinjecting" and analysis == "best-rate",
         "no noise": equation == "no-noise" and (analysis == "fipy" or (is_timeless and not has_exit)),
-        "no noise on a mesh": equation == "no-noise" and entry.is_mesh and (is_timeless or analysis == "fit"),
+        "no noise on a mesh": equation == "no-noise" and entry.is_mesh and is_timeless,
         "moving": boundary == "moving" and (geometry == "obstacle" or analysis == "thermodynamics"),
-        "fit": analysis == "fit" and (equation == "states" or boundary in ("reinjecting", "moving")),
+        "fit": analysis == "fit" and (equation == "states" or boundary == "moving"),
         "fipy": analysis == "fipy" and (is_model or geometry == "5D" or (equation == "matrix" and geometry != "1D")),
         "jax": analysis == "jax" and entry.is_mesh,
     }

@@ -17,7 +17,7 @@ from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.integrators.controller import ControllerState, ErrorControl, Integrator, Step
 from fpsolve.integrators.dense_output import Window
 from fpsolve.integrators.lines.history import History
-from fpsolve.integrators.lines.system import System
+from fpsolve.integrators.lines.system import Stiffness, System
 from fpsolve.integrators.nonlinear import rkc
 from fpsolve.integrators.nonlinear.rosenbrock import rosenbrock_step
 from fpsolve.integrators.state import Batch, SolverState
@@ -31,6 +31,7 @@ _ROUND_OFF = 1e-13  # of the mass
 _MOST_NOISE = 1e-9  # likewise, which stiff rates make of it in a step
 _EXTINCT = 1e4  # e-folds in the time so far. A trace of mass that falls so fast is on its way to 0 in finite time
 _MOST_MASS = 1e100
+_RUNAWAY = 1e12  # times the first mass
 _REUSES = 6
 _MOST_STEPS_TO_REST = 20_000
 
@@ -56,6 +57,14 @@ class LinesState(SolverState):
     reuses: int = 0
 
 
+class TakenStep(NamedTuple):
+    """A step and its method. The `radius` sets the stages of an explicit one."""
+
+    step: Step
+    is_implicit: bool
+    radius: float
+
+
 class _Moving(NamedTuple):
     masses: Array
     change: Array
@@ -65,6 +74,7 @@ class LinesIntegrator(Integrator):
     """One that `seeks_limit` takes less care of the path."""
 
     error_control = ErrorControl(order=2, greatest_ratio=1.5, greatest_growth=3, remembers=False)
+    _stiffness: Stiffness
 
     def __init__(
         self,
@@ -81,6 +91,9 @@ class LinesIntegrator(Integrator):
         self._gth: GTHSolver | None = None
         self._measured_at: float | None = None
         self._reached = since or self._first_state(start)
+        # An attraction grows with the mass, so round-off would stop the steps long before the usual limit does.
+        attracts = seeks_limit and self._terms.nonlinear and self._terms.nonlinear.interaction and self._reached.scale
+        self._most_mass = _RUNAWAY * self._reached.scale if attracts else _MOST_MASS
 
     def _first_state(self, start: Array) -> LinesState:
         system, stiffness = self._system, self._system.stiffness(start, 0.0)
@@ -106,6 +119,22 @@ class LinesIntegrator(Integrator):
         """The net flow into each sink."""
         return self._reached.change[self._cells :]
 
+    @property
+    def masses(self) -> Array:
+        return self._reached.window.state[: self._cells]
+
+    def taken_steps(self, end: float) -> Iterator[TakenStep]:
+        return (TakenStep(step, self._is_implicit, self._stiffness.radius) for step in self.steps(end))
+
+    def retake(self, taken: TakenStep) -> float:
+        """Take a step that was chosen for another equation, whatever its error ratio is, and return that."""
+        self._measure()
+        self._is_implicit, self._stiffness = taken.is_implicit, self._stiffness._replace(radius=taken.radius)
+        if math.isfinite(ratio := self.attempt(taken.step)):
+            self.controller.now = taken.step.end
+            self.accept(taken.step)
+        return ratio
+
     def frames(self, times: Array, on_time: OnTime) -> Iterator[Batch]:
         done, steps = 0, self.steps(float(times[-1]))
         while done < len(times):
@@ -122,9 +151,9 @@ class LinesIntegrator(Integrator):
 
     def limit(self) -> tuple[Array, Array]:
         """The masses once they have come to rest, and the flows into the sinks."""
-        earlier, due = self._reached.window.state[: self._cells], 0.0
+        earlier, due = self.masses, 0.0
         for count, step in enumerate(self.steps(_MOST_MASS)):
-            masses, scale = self._reached.window.state[: self._cells], self._reached.scale
+            masses, scale = self.masses, self._reached.scale
             if step.end >= due:  # each time that the clock has doubled
                 is_late = step.end * self._stiffness.radius > 1e3 and step.end > 8 * max(self._delays, default=0)
                 if is_late and np.abs(masses - earlier).sum() <= (_MOST_NOISE if self._is_implicit else 1e-8) * scale:
@@ -205,7 +234,7 @@ class LinesIntegrator(Integrator):
 
     def accept(self, step: Step) -> None:
         self._reached, self._attempted.controller = self._attempted, self.controller.state
-        if self._reached.scale > _MOST_MASS:
+        if self._reached.scale > self._most_mass:
             kind = InputError if self._seeks_limit else SolverError
             raise kind(f"makes the mass grow beyond all bounds by t = {step.end:.6g}", self._terms.source_key)
 
