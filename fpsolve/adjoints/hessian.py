@@ -8,7 +8,7 @@ from fpsolve.adjoints.scaling import Scaling
 from fpsolve.errors import FpsolveError
 from fpsolve.runtime.arrays import Array
 
-_NOISE, _NOISE_AT_A_JUMP = 1e-9, 3e-3  # of a gradient, in the units
+_NOISE, _NOISE_OF_LIMITERS, _NOISE_AT_A_JUMP = 1e-9, 1e-5, 3e-3  # of a gradient, in the units
 _TOLERANCE = 2  # for the bound on the Newton step's relative error, which is several times too long
 _TOUCHED = 0.03  # the share of a flat direction that leaves a parameter undetermined
 _MOST_PROBES = 30
@@ -20,7 +20,8 @@ def inverse_hessian(objective: Objective, outcome: Minimisation, scaling: Scalin
     A secant of length s is off by about s + noise/s. While the history has none that is good enough in some
     direction, one more gradient is taken in the worst.
     """
-    best, noise = outcome.best, _NOISE_AT_A_JUMP if objective.moves_jump else _NOISE
+    best, least = outcome.best, _NOISE if objective.case.has_adjoint else _NOISE_OF_LIMITERS
+    noise = _NOISE_AT_A_JUMP if objective.moves_jump else least
     step, rows = np.sqrt(noise), list(outcome.comparable)
     for _ in range(_MOST_PROBES + 1):
         hessian, directions, errors = _from_secants(rows, best, scaling, noise)

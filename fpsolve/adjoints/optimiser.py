@@ -21,6 +21,7 @@ _NEAREST = 1e-3  # the share of its value to which a bounded parameter may fall 
 # Lengths of the gradient, in the units:
 _AIM, _FLAT, _FLAT_AT_A_STALL = 1e-8, 1e-6, 1e-4
 _FLAT_FOR_ARRAYS, _FLAT_AT_A_JUMP = 3e-4, 3e-3
+_FLAT_WITH_LIMITERS = 2e-5  # which leave slight kinks in the loss of a case with no adjoint
 
 Status = Literal["converged", "evaluated", "out of iterations", "stalled"]
 
@@ -95,6 +96,8 @@ class _Minimiser:
         if objective.fit.iterations == 1:
             return "evaluated"
         aim, flat = (_FLAT_FOR_ARRAYS / 2, _FLAT_FOR_ARRAYS) if objective.fit.potential else (_AIM, _FLAT)
+        if not objective.case.has_adjoint:
+            aim, flat = _FLAT_WITH_LIMITERS / 4, _FLAT_WITH_LIMITERS
         while True:
             self.scaling = scaling = scaling_at(objective, self.best.values, self.history[0].loss - self.best.loss)
             steepness, self.plateau = self._steepness(scaling), scaling.plateau

@@ -169,6 +169,11 @@ def test_the_mass_balances_stays_positive_and_mirrors(low, high, killing, source
         ('equation.killing = "1 - t"\ntime.end = 2', 2, ", t = 1."),
         ('equation.source = "log(x - 0.5)"', 2, "equation.source: is not a finite number"),
         ('equation.source = "p"', 2, "equation.source: makes the mass grow beyond all bounds"),
+        (
+            'equation.interaction = "9*r^2"\nboundary.x_low = { kind = "reservoir", density = 5 }',
+            2,
+            "boundary.x_low: makes the mass grow beyond all bounds",
+        ),
         ("equation.source = 1", 2, "equation.source: the mass that enters has nowhere to go"),
         ('boundary.x_low = { kind = "inflow", flux = 1 }', 2, "boundary.x_low: the mass that enters has nowhere"),
         ('boundary.x_low = { kind = "inflow", flux = -1 }\ntime.end = 9', 3, "boundary.x_low: takes more than there"),

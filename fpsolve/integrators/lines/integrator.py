@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpsolve.errors import EmptiedError, InputError, SolverError
+from fpsolve.errors import EmptiedError, FpsolveError, InputError, SolverError
 from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.integrators.controller import ControllerState, ErrorControl, Integrator, Step
 from fpsolve.integrators.dense_output import Window
@@ -31,7 +31,7 @@ _ROUND_OFF = 1e-13  # of the mass
 _MOST_NOISE = 1e-9  # likewise, which stiff rates make of it in a step
 _EXTINCT = 1e4  # e-folds in the time so far. A trace of mass that falls so fast is on its way to 0 in finite time
 _MOST_MASS = 1e100
-_RUNAWAY = 1e12  # times the first mass
+_RUNAWAY = 1e3  # the growth of the mass since the clock last doubled
 _REUSES = 6
 _MOST_STEPS_TO_REST = 20_000
 
@@ -91,9 +91,6 @@ class LinesIntegrator(Integrator):
         self._gth: GTHSolver | None = None
         self._measured_at: float | None = None
         self._reached = since or self._first_state(start)
-        # An attraction grows with the mass, so round-off would stop the steps long before the usual limit does.
-        attracts = seeks_limit and self._terms.nonlinear and self._terms.nonlinear.interaction and self._reached.scale
-        self._most_mass = _RUNAWAY * self._reached.scale if attracts else _MOST_MASS
 
     def _first_state(self, start: Array) -> LinesState:
         system, stiffness = self._system, self._system.stiffness(start, 0.0)
@@ -152,15 +149,23 @@ class LinesIntegrator(Integrator):
     def limit(self) -> tuple[Array, Array]:
         """The masses once they have come to rest, and the flows into the sinks."""
         earlier, due = self.masses, 0.0
-        for count, step in enumerate(self.steps(_MOST_MASS)):
-            masses, scale = self.masses, self._reached.scale
-            if step.end >= due:  # each time that the clock has doubled
-                is_late = step.end * self._stiffness.radius > 1e3 and step.end > 8 * max(self._delays, default=0)
-                if is_late and np.abs(masses - earlier).sum() <= (_MOST_NOISE if self._is_implicit else 1e-8) * scale:
-                    return masses, self.outflow
-                earlier, due = masses, 2 * step.end
-            if count > _MOST_STEPS_TO_REST * (1 if self._is_implicit else 20):
-                break
+        try:
+            for count, step in enumerate(self.steps(_MOST_MASS)):
+                masses, scale = self.masses, self._reached.scale
+                if step.end >= due:  # each time that the clock has doubled
+                    is_late = step.end * self._stiffness.radius > 1e3 and step.end > 8 * max(self._delays, default=0)
+                    if (
+                        is_late
+                        and np.abs(masses - earlier).sum() <= (_MOST_NOISE if self._is_implicit else 1e-8) * scale
+                    ):
+                        return masses, self.outflow
+                    earlier, due = masses, 2 * step.end
+                if count > _MOST_STEPS_TO_REST * (1 if self._is_implicit else 20):
+                    break
+        except SolverError:  # an attraction that grows with the mass stops the steps long before that overflows
+            if self._terms.has_sources and self.masses.sum() > _RUNAWAY * earlier.sum() > 0:
+                raise self._unbounded() from None
+            raise
         raise SolverError(f"the density has not come to rest by t = {self.now:.3g}, and may never; give [time]")
 
     def propose(self, end: float) -> Step:
@@ -234,9 +239,12 @@ class LinesIntegrator(Integrator):
 
     def accept(self, step: Step) -> None:
         self._reached, self._attempted.controller = self._attempted, self.controller.state
-        if self._reached.scale > self._most_mass:
-            kind = InputError if self._seeks_limit else SolverError
-            raise kind(f"makes the mass grow beyond all bounds by t = {step.end:.6g}", self._terms.source_key)
+        if self._reached.scale > _MOST_MASS:
+            raise self._unbounded()
+
+    def _unbounded(self) -> FpsolveError:
+        kind = InputError if self._seeks_limit else SolverError
+        return kind(f"makes the mass grow beyond all bounds by t = {self.now:.6g}", self._terms.source_key)
 
     def _shift(self, start: _Moving, change: Change, step: Step) -> tuple[Array, Array | None]:
         """And its error, if that is known before the rate of change at the end is."""
