@@ -14,7 +14,7 @@ import peers
 import problems
 import reference
 from problems import Problem
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from timing import duration, header, print_tables, row, side_by_side
 
 import fpsolve as fp
@@ -23,10 +23,11 @@ from fpsolve.runtime.arrays import Array
 MAIN = [problems.DOUBLE_WELL, problems.WELL_2D, problems.MUELLER_BROWN, problems.WELL_3D]
 OTHERS = [problems.RIPPLES_2D, problems.QUARTIC_2D, problems.QUARTIC_3D]
 PATIENCE = 60  # seconds for one run of a peer
+POOLS = ThreadpoolController()  # found once, since that takes as long as the smallest reference
 
 
 def serial_reference(problem: Problem) -> Array:
-    with threadpool_limits(1):  # it is slower on two threads
+    with POOLS.limit(limits=1):  # it is slower on two threads
         return reference.solve(problem)
 
 
