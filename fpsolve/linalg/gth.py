@@ -16,8 +16,8 @@ from fpsolve.linalg.dissection import Adjacency, Fronts
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 from fpsolve.runtime.machine import fits_in_memory
 
-_PANEL = 8  # a power of 2
-_WIDE = 32  # from this width a front's updates go through BLAS
+_PANEL = 4  # a power of 2
+_WIDE = 16  # from this width a front's updates go through BLAS
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,32 +170,32 @@ def factorise(
 @kernel
 def _eliminate(rates: Array, count: int, subtracting: bool, diagonal: Array) -> None:
     """Remove the first `count` cells of a dense chain. Their rows become probabilities."""
-    width = len(rates)
+    width, one, is_wide = len(rates), unsigned(1), len(rates) >= _WIDE
     for begin in range(0, count, _PANEL):
         end = min(begin + _PANEL, count)
-        reach = end if width >= _WIDE else width
-        for i in range(unsigned(begin), unsigned(width - 1)):
-            stop = unsigned(width if i < end else reach)
-            for k in range(unsigned(begin), min(i, unsigned(end))):
+        rows = unsigned(end if is_wide else width - 1)  # those below are updated only within the panel
+        for k in range(unsigned(begin), unsigned(end)):
+            total = 0.0
+            for j in range(k + one, unsigned(width)):
+                total += rates[k, j]
+            diagonal[k] = total = -rates[k, k] if subtracting else total
+            for j in range(k + one, unsigned(width)):
+                rates[k, j] /= total
+            for i in range(k + one, rows):
                 rate = rates[i, k]
                 if rate != 0:
-                    for j in range(k + unsigned(1), stop):
+                    for j in range(k + one, unsigned(width)):
                         rates[i, j] += rate * rates[k, j]
-            if i < end:
-                total = 0.0
-                for j in range(i + unsigned(1), stop):
-                    total += rates[i, j]
-                if subtracting:
-                    total = -rates[i, i]
-                diagonal[i] = total
-                for j in range(i + unsigned(1), stop):
-                    rates[i, j] /= total
-        if reach < width and end < count:
+            for j in range(k + one, unsigned(end)):
+                probability = rates[k, j]
+                for i in range(rows, unsigned(width - 1)):
+                    rates[i, j] += rates[i, k] * probability
+        if is_wide and end < count:
             size = end & -end  # as in a recursion by halves, these last pivots go to as many later ones
             later = min(end + size, count)
             add_product(rates, (end, later), (end - size, end), (end, width))
             add_product(rates, (later, width), (end - size, end), (end, later))
-    if width >= _WIDE:
+    if is_wide:
         add_product(rates, (count, width), (np.intp(0), count), (count, width))  # a literal 0 would compile it twice
 
 
