@@ -5,7 +5,7 @@ from __future__ import annotations  # so that help() shows ArrayLike by its name
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import permutations
+from itertools import pairwise, permutations
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ from fpsolve.runtime.machine import require_memory
 WHOLE_BOUNDARY = "all"
 MAX_ELEMENTS = 50_000_000
 BYTES_PER_SIMPLEX = {2: 900, 3: 1500}  # by dimension, for a run
+_FIRST_TRIES = 12  # of the simplices whose centres are nearest to a point
 _SAMPLES = 96  # in each corner of a simplex, for the mean over a cell
 
 Boundaries = Mapping[str, Array | Mapping[str, Array] | Callable[..., Any]]
@@ -502,17 +503,25 @@ class Mesh(Space):
 
         return KDTree(self._points[self.simplices].mean(axis=1), balanced_tree=False)
 
+    @cached_property
+    def _reach(self) -> float:
+        """Beyond this distance from its centre, a point `is_far` from any simplex."""
+        return 1.6 * float(np.linalg.norm(self._points[self.simplices] - self._tree.data[:, None], axis=2).max())
+
     def find(self, points: Array) -> tuple[Array, Array, Array]:
         """As `locate`; but for points left off the mesh, as beside long thin simplices, it tries ever more."""
         corners, weights, distances = self.locate(points)
-        for tries in (100, 2000, len(self.simplices)):
+        for tried, tries in pairwise((_FIRST_TRIES, 100, 2000, len(self.simplices))):
             allowed = 0.05 if self.is_surface else 1e-6
             off = np.flatnonzero(distances > allowed * self.volumes[corners].min(axis=1) ** (1 / self.dimension))
+            if 0 < len(off) * tried <= 2e7:  # more tries are of no use where the next simplex is out of reach
+                beyond = self._tree.query(points[off], [tried + 1], distance_upper_bound=self._reach)[0]
+                off = off[np.isfinite(beyond[:, 0])]
             if 0 < len(off) * tries <= max(2e7, len(self.simplices)):
                 corners[off], weights[off], distances[off] = self.locate(points[off], tries)
         return corners, weights, distances
 
-    def locate(self, points: Array, tries: int = 12) -> tuple[Array, Array, Array]:
+    def locate(self, points: Array, tries: int = _FIRST_TRIES) -> tuple[Array, Array, Array]:
         """For points (point, axis): the corners of the nearest simplex among a few, their weights, and the distance."""
         tries = min(tries, len(self.simplices))
         if len(points) > 1 and len(points) * tries > 1 << 19:
