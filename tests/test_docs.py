@@ -13,10 +13,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from pytest import approx
 
 import fpsolve as fp
 from fpsolve.cli.main import main
+from fpsolve.plots.style import STYLE
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
@@ -86,6 +89,15 @@ PINNED = {
 }
 
 
+@pytest.fixture
+def _no_layout(monkeypatch):
+    """Every artist is still drawn. Placing them takes longer than most runs, and tests/plots covers that."""
+    monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda engine, figure: None)
+    monkeypatch.setattr(Figure, "get_tightbbox", lambda figure: figure.bbox_inches)
+    monkeypatch.setitem(STYLE, "savefig.dpi", 30)
+
+
+@pytest.mark.usefixtures("_no_layout")
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("cases/*.toml")))
 def test_bundled_case(name, program):
     program("examples", name)
@@ -100,11 +112,13 @@ def test_bundled_case(name, program):
     assert np.ravel(result[headline])[-1] == approx(PINNED[name], rel=2e-3)
 
 
+@pytest.mark.usefixtures("_no_layout")
 @pytest.mark.parametrize("page", PAGES)
 def test_page(page, program, capsys):
     """A case is run and checked here, unless a script of the page runs it."""
     text, names, printed = (ROOT / page).read_text(encoding="utf-8"), {}, ""
-    for before, language, block in re.findall(r"(.*?)```(\w+)\n(.*?)```", text, re.DOTALL):
+    parts = re.split(r"```(\w+)\n(.*?)```", text, flags=re.DOTALL)
+    for before, language, block in zip(parts[:-1:3], parts[1::3], parts[2::3], strict=True):
         if language == "toml":
             path = Path([*re.findall(r"`(\w+\.toml)`", before), "example.toml"][0])
             path.write_text(block, encoding="utf-8")

@@ -176,12 +176,12 @@ def test_examples_do_not_overwrite_an_edited_case(program):
 def test_memory_does_not_grow_with_the_frames(program):
     Path("long.toml").write_text(LONG)
     peaks = []
-    for frames in (100, 100, 500):  # the first run loads the kernels
+    for frames in (3, 100, 300):  # the first run loads the kernels
         tracemalloc.start()
         program("run", "long.toml", "--set", f"time.frames={frames}")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 0.3 * 400 * 200**2 * 8
+    assert peaks[2] - peaks[1] < 0.3 * 200 * 200**2 * 8
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, "running"), (signal.SIGINT, "failed")])

@@ -150,15 +150,12 @@ def test_a_run_frees_its_grids_without_the_garbage_collector(equation):
     def run():
         fp.evolve(fp.Grid(x=fp.Axis(-3, 3, cells=40)), fp.Equation(**{"beta": 1} | equation), "exp(-x^2)", end=0.1)
 
-    def domains():
-        return sum(isinstance(each, Domain) for each in gc.get_objects())
-
     run()  # which may compile
-    gc.collect()
     gc.disable()
+    gc.freeze()  # so that only new objects are looked through
     try:
-        before = domains()
         run()
-        assert domains() == before
+        assert not any(isinstance(each, Domain) for each in gc.get_objects())
     finally:
+        gc.unfreeze()
         gc.enable()
