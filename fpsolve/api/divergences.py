@@ -10,7 +10,7 @@ from fpsolve.config.equation import Equation
 from fpsolve.diagnostics.divergences.comparison import Comparison
 from fpsolve.diagnostics.divergences.convex_function import ConvexFunction
 from fpsolve.diagnostics.divergences.error_model import ErrorModel, FrameError
-from fpsolve.diagnostics.divergences.f_divergences import NAMES, Masses, f_divergences, lower_bounds
+from fpsolve.diagnostics.divergences.f_divergences import NAMES, UnitMasses, f_divergences, lower_bounds
 from fpsolve.diagnostics.divergences.pairing import Pair
 from fpsolve.discretisation.initial import sample_masses
 from fpsolve.discretisation.potential import sample_domain
@@ -73,7 +73,7 @@ def compare(a: Source, b: Source, f: Convex | None = None) -> Comparison:
         found, cells = np.empty((4, len(names), len(pair.times))), max(result.volume.size for result in results)
         errors_of = ErrorModel(pair.space, given)
 
-        def measured(row: int, p: Masses, q: Masses, frame_errors: tuple[FrameError, FrameError]) -> Array:
+        def measured(row: int, p: UnitMasses, q: UnitMasses, frame_errors: tuple[FrameError, FrameError]) -> Array:
             """The fields of `Divergences`, and then the errors."""
             values = f_divergences(p, q, given, pair.links(row))
             errors = errors_of(p.values, q.values, frame_errors, values.divergence)
@@ -160,5 +160,5 @@ def divergence(grid: GridOrMesh, p: DensityLike, q: DensityLike, f: Convex = "kl
             error.key = error.key.replace("initial", key, 1)
             raise
         # An array may be a computed frame, with round-off in its tails.
-        pair.append(Masses(masses, not isinstance(case.initial.density, np.ndarray), np.zeros(len(masses), bool)))
+        pair.append(UnitMasses(masses, not isinstance(case.initial.density, np.ndarray), np.zeros(len(masses), bool)))
     return float(f_divergences(pair[0], pair[1], given).divergence[-1 if given else NAMES.index(str(f))])

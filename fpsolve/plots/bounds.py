@@ -15,7 +15,7 @@ _INEQUALITIES = {
 }
 
 
-class Line(NamedTuple):
+class VerdictLine(NamedTuple):
     verdict: str
     style: str  # of its badge
     inequality: str
@@ -23,22 +23,22 @@ class Line(NamedTuple):
     anchor: str  # of its details on the page
 
 
-def verdict_lines(report: Report) -> list[Line]:
+def verdict_lines(report: Report) -> list[VerdictLine]:
     """Checks that failed come first, and then the user's claims. A bound that does not apply is left out."""
     checks = {name: verdict for name, verdict in report.checks.items() if verdict.passed is False}
     bounds = ("claimed_rate", "best_rate", "pinsker", *TRANSPORT_INEQUALITIES)
     lines = [
-        Line("failed", "failed", STATEMENTS[name][0], verdict.measured(), f"check-{name}")
+        VerdictLine("failed", "failed", STATEMENTS[name][0], verdict.measured(), f"check-{name}")
         for name, verdict in checks.items()
         if name not in bounds
     ]
     for name, claim in report.claims.items():
         source = "a claim" if name == claim.text else f"the claim {name}"
-        lines.append(Line(claim.verdict, _STYLES[claim.passed], claim.text, source, "claims"))
+        lines.append(VerdictLine(claim.verdict, _STYLES[claim.passed], claim.text, source, "claims"))
     if "rate_beta" in report.curves:
         held = report.rate_beta_holds
         source = f"with β = {report.beta:.4g}; it is no theorem, and fails nothing"
-        lines.append(Line(OUTCOMES[held], _STYLES[held or None], "KL(t) ≤ exp(−βt) KL(0)", source, "rates"))
+        lines.append(VerdictLine(OUTCOMES[held], _STYLES[held or None], "KL(t) ≤ exp(−βt) KL(0)", source, "rates"))
     theorems = report.checks["kl_decay"].details.get("bounds", {}) if "kl_decay" in report.checks else {}
     others = {name: report.checks[name] for name in bounds if name in report.checks}
     if "rate" in report.claims:  # which is the same as that check
@@ -47,5 +47,7 @@ def verdict_lines(report: Report) -> list[Line]:
         if verdict.value is not None or verdict.passed is False:
             inequality = verdict.bound() if "rate" in verdict.details else _INEQUALITIES.get(name, verdict.measured())
             source = THEOREMS.get(name) or STATEMENTS[name][0]
-            lines.append(Line(OUTCOMES[verdict.passed], _STYLES[verdict.passed], inequality, source, f"check-{name}"))
+            lines.append(
+                VerdictLine(OUTCOMES[verdict.passed], _STYLES[verdict.passed], inequality, source, f"check-{name}")
+            )
     return lines

@@ -13,7 +13,7 @@ from fpsolve.generators.domain import Domain
 from fpsolve.runtime.arrays import Array
 from fpsolve.transport.otto_calculus import OttoMetric
 from fpsolve.transport.solution import TransportSolution
-from fpsolve.transport.static.barycentre import Barycentre
+from fpsolve.transport.static.barycentre import BarycentreSolution
 from fpsolve.transport.wasserstein import Distance
 
 _MOST_ITERATIONS = 30
@@ -24,7 +24,7 @@ _ERROR_PER_BLUR = 3  # a sharp edge is smeared over two or three cells
 Geodesic = Callable[[Array, Array], tuple[TransportSolution, Distance]]
 
 
-def descend(domain: Domain, densities: Sequence[Array], weights: Array, between: Geodesic) -> Barycentre:
+def descend(domain: Domain, densities: Sequence[Array], weights: Array, between: Geodesic) -> BarycentreSolution:
     """Of masses that each sum to 1, under positive weights that do."""
     masses, metric, volumes = densities[0], OttoMetric(domain), domain.space.volumes + 1e-300
     for density, time in zip(densities[1:], (weights / np.cumsum(weights))[1:].tolist(), strict=True):
@@ -56,7 +56,7 @@ def descend(domain: Domain, densities: Sequence[Array], weights: Array, between:
         if change < _SETTLED * of_cells + 1e-3:
             cost, cost_error = figures.tolist()
             error = min(_ERROR_PER_BLUR * of_cells + 3 * change / step, 2)
-            found = Barycentre(masses, error, cost, cost_error + 2 * shift)
+            found = BarycentreSolution(masses, error, cost, cost_error + 2 * shift)
             if domain.regions.any() or (domain.space.is_convex and not domain.has_walls):
                 return found
             return found.with_duality_gap(densities, weights, lambda *ends: between(*ends)[0], domain.inside)

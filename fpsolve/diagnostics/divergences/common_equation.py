@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 
 from fpsolve.diagnostics.divergences import stored_flux
-from fpsolve.diagnostics.divergences.f_divergences import Links
+from fpsolve.diagnostics.divergences.f_divergences import JumpRates
 from fpsolve.diagnostics.divergences.stored_flux import DIFFUSION, SAMPLES, FluxSamples, described_flux
 from fpsolve.fields.stated import as_field
 from fpsolve.generators.domain import Domain
@@ -113,18 +113,18 @@ def _agree(first: Array, second: Array, scale: float) -> bool:
     return bool(np.allclose(first, second, rtol=_SAME, atol=_SAME * scale))
 
 
-def links_by_frame(result: Result) -> Callable[[int], Links] | None:
+def links_by_frame(result: Result) -> Callable[[int], JumpRates] | None:
     """Those of the result's own generator, if it holds that. The identity has no drift, so else the diffusion's do."""
     domain, flux = result.sampled_domain, described_flux(result)
     if generator := result.reversible_generator:
-        links = Links.of(generator)
+        links = JumpRates.of(generator)
         return lambda frame: links
     if not (flux or DIFFUSION in result):
         return None
     varies = stored_flux.diffusion_varies(flux) if flux else len(result.sliceable(DIFFUSION)) > 1
 
     @lru_cache(1)
-    def at(frame: int) -> Links:
+    def at(frame: int) -> JumpRates:
         if not flux:
             return _links_of_diffusion(domain, result.sliceable(DIFFUSION)[frame])
         return _links_of_diffusion(domain, stored_flux.diffusion_at(flux, domain, result.time[frame] if varies else 0))
@@ -132,16 +132,16 @@ def links_by_frame(result: Result) -> Callable[[int], Links] | None:
     return lambda frame: at(frame if varies else 0)
 
 
-def _links_of_diffusion(domain: Domain, diffusion: Array) -> Links:
+def _links_of_diffusion(domain: Domain, diffusion: Array) -> JumpRates:
     space, axes = domain.space, range(domain.space.ndim)
     flat = replace(domain, potential=np.where(domain.inside, 0.0, np.inf), temperature=1.0)
     if not diffusion.any():
-        return Links.of(Generator.without_faces(space))
+        return JumpRates.of(Generator.without_faces(space))
     if diffusion.size == 1:
-        return Links.of(flat.generator_of(flat.potential, diffusion.item()))
+        return JumpRates.of(flat.generator_of(flat.potential, diffusion.item()))
     from fpsolve.discretisation.schemes import discretise
 
     values = np.broadcast_to(diffusion, (space.ndim, space.ndim, *space.shape))
     entries = product(axes, axes) if diffusion.shape[1] > 1 else zip(axes, axes, strict=True)
     flux = DriftDiffusion(tensor={index: as_field(np.array(values[index]), space) for index in entries})
-    return Links.of(discretise(Terms(flux), flat).generator)
+    return JumpRates.of(discretise(Terms(flux), flat).generator)

@@ -37,7 +37,7 @@ _MARGIN = 300  # round-off can still show this far above its usual level
 _RAISED, _NEAR_NOISE = 1, 2
 
 
-class Masses(NamedTuple):
+class UnitMasses(NamedTuple):
     """They sum to 1. Unless they are `exact`, their tails are round-off, and so is any 0 in a `reached` cell."""
 
     values: Array
@@ -46,7 +46,7 @@ class Masses(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Links:
+class JumpRates:
     """The pairs of cells between which a generator has jumps, and their rates."""
 
     below: Array
@@ -55,14 +55,14 @@ class Links:
     backward: Array
 
     @classmethod
-    def of(cls, generator: Generator) -> "Links":
+    def of(cls, generator: Generator) -> "JumpRates":
         used = generator.open_faces
         below, above = (cells[used].astype(np.uint32) for cells in generator.faces)
         return cls(below, above, generator.forward[used], generator.backward[used])
 
-    def avoiding(self, cells: Array) -> "Links":
+    def avoiding(self, cells: Array) -> "JumpRates":
         kept = ~(cells[self.below] | cells[self.above])
-        return Links(self.below[kept], self.above[kept], self.forward[kept], self.backward[kept])
+        return JumpRates(self.below[kept], self.above[kept], self.forward[kept], self.backward[kept])
 
 
 class Divergences(NamedTuple):
@@ -74,7 +74,7 @@ class Divergences(NamedTuple):
 
 
 def f_divergences(
-    first: Masses, second: Masses, f: ConvexFunction | None = None, links: Links | None = None
+    first: UnitMasses, second: UnitMasses, f: ConvexFunction | None = None, links: JumpRates | None = None
 ) -> Divergences:
     """The masses are overwritten.
 
@@ -119,7 +119,7 @@ def f_divergences(
 
 
 def lower_bounds(
-    first: Masses, second: Masses, f: ConvexFunction | None = None, links: Links | None = None
+    first: UnitMasses, second: UnitMasses, f: ConvexFunction | None = None, links: JumpRates | None = None
 ) -> Divergences:
     """Lower bounds, whatever the tails that round-off hides.
 
@@ -133,7 +133,7 @@ def lower_bounds(
     p = np.where(hides_p, np.clip(second.values, 0, ceiling), first.values)
     q = np.where(hides_q, np.clip(p, 0, ceiling), second.values)
     clear = links.avoiding(hides_p | hides_q) if links else None
-    return f_divergences(Masses(p, True, first.reached), Masses(q, True, second.reached), f, clear)
+    return f_divergences(UnitMasses(p, True, first.reached), UnitMasses(q, True, second.reached), f, clear)
 
 
 def plain_sums(p: Array, q: Array, f: ConvexFunction | None) -> Array:

@@ -9,9 +9,9 @@ import numpy as np
 
 from fpsolve.diagnostics.divergences.common_equation import links_by_frame, why_no_identity, why_not_the_same
 from fpsolve.diagnostics.divergences.error_model import FrameError
-from fpsolve.diagnostics.divergences.f_divergences import ROUND_OFF, Links, Masses
+from fpsolve.diagnostics.divergences.f_divergences import ROUND_OFF, JumpRates, UnitMasses
 from fpsolve.diagnostics.divergences.regridding import Regridding, regridding
-from fpsolve.diagnostics.divergences.uniformisation import Uniformisation
+from fpsolve.diagnostics.divergences.uniformisation import UniformisedFrames
 from fpsolve.errors import InputError
 from fpsolve.generators.domain import Domain
 from fpsolve.mesh.cut_lattice import CutLattice
@@ -46,7 +46,7 @@ class Operand:
     def mass(self, frames: Array) -> Array:
         return np.full(len(frames), self.result.equilibrium_mass) if self.is_steady else self.result.mass[frames]
 
-    def masses(self, frame: int, *, with_tails: bool = False) -> tuple[Masses, FrameError]:
+    def masses(self, frame: int, *, with_tails: bool = False) -> tuple[UnitMasses, FrameError]:
         """Frames `with_tails` must be asked for in order. They are exact if that can be had."""
         result = self.result
         exact = self.is_steady or (result.time[frame] == 0 and self._is_evolved)
@@ -56,7 +56,7 @@ class Operand:
         moved, of_regridding = self.regrid(masses.ravel(), 0 if exact else ROUND_OFF / masses.size)
         coarseness = self._coarseness if self._is_solved(frame) else 0
         error = FrameError(self._error(frame) + of_regridding + ROUND_OFF, coarseness)
-        return Masses(moved, bool(exact), self._reached), error
+        return UnitMasses(moved, bool(exact), self._reached), error
 
     def _error(self, frame: int) -> float:
         """In L1, as a share of the mass."""
@@ -81,13 +81,13 @@ class Operand:
         return masses
 
     @cached_property
-    def _tails(self) -> Uniformisation | None:
+    def _tails(self) -> UniformisedFrames | None:
         result, generator = self.result, self.result.reversible_generator
         has_start = result.time[0] == 0 and 0 in result.stored_frames
         if not (generator and (has_start or "ends/initial" in result)):
             return None
         start = self._read(0) if has_start else self._scaled(result["ends/initial"], "its start")
-        return Uniformisation(generator, start.ravel())
+        return UniformisedFrames(generator, start.ravel())
 
     @cached_property
     def _reached(self) -> Array:
@@ -141,7 +141,9 @@ class Pair:
         """The common cells."""
         return self.sides[self._target].domain.space
 
-    def masses(self, row: int, *, with_tails: bool = False) -> tuple[Masses, Masses, tuple[FrameError, FrameError]]:
+    def masses(
+        self, row: int, *, with_tails: bool = False
+    ) -> tuple[UnitMasses, UnitMasses, tuple[FrameError, FrameError]]:
         (a, b), (i, j) = self.sides, self.frames[row]
         (p, of_p), (q, of_q) = a.masses(i, with_tails=with_tails), b.masses(j, with_tails=with_tails)
         if self._beyond_cuts is None:
@@ -155,11 +157,11 @@ class Pair:
         of_p, of_q = (each._replace(error=each.error + error_bound) for each in (of_p, of_q))
         return p, q, (of_p, of_q)
 
-    def links(self, row: int) -> Links | None:
+    def links(self, row: int) -> JumpRates | None:
         return self._links(self.frames[row, self._target]) if not self.reason and self._links else None
 
     @cached_property
-    def _links(self) -> Callable[[int], Links] | None:
+    def _links(self) -> Callable[[int], JumpRates] | None:
         return links_by_frame(self.sides[self._target].result)
 
     def _common_frames(self) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ _MOST_WORK = 1e9  # links times products, which is about a second
 _TINY = 1e-300
 
 
-class Uniformisation:
+class UniformisedFrames:
     """Follows `start`, which is exact at t = 0, to rising times."""
 
     def __init__(self, generator: Generator, start: Array) -> None:

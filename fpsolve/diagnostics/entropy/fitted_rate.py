@@ -18,12 +18,12 @@ _KNOWN, _FEWEST_KNOWN = 0.3, 8  # a relative error of KL, and frames
 _SETTLED_KL, _UNSETTLED_L1 = 1e-19, 1e-8  # a KL, and an L1 distance well above the one that goes with it
 
 
-class Estimate(NamedTuple):
+class RateEstimate(NamedTuple):
     value: float
     error: float
 
 
-def fitted_rate(history: KLHistory) -> Estimate | None:
+def fitted_rate(history: KLHistory) -> RateEstimate | None:
     """The slope of −log KL over the last quarter of the frames that stand above the noise.
 
     Where the decay oscillates, it is that over the last three quarters, which holds more periods. The error counts the
@@ -47,10 +47,10 @@ def fitted_rate(history: KLHistory) -> Estimate | None:
         drift = change * max(1, 4 / max(abs(rate) * np.ptp(time[late]), 1e-300))
     relative = (history.kl_estimate[:count] / history.kl[:count])[late]
     of_grid = max(np.ptp(relative) / np.ptp(time[late]), relative[-1] / time[-1])
-    return Estimate(rate, float(drift + of_grid) if np.isfinite(drift + of_grid) else math.inf)
+    return RateEstimate(rate, float(drift + of_grid) if np.isfinite(drift + of_grid) else math.inf)
 
 
-def against_gap(fitted: Estimate, gap: Estimate, has_slow_mode: Callable[[], bool]) -> Estimate:
+def against_gap(fitted: RateEstimate, gap: RateEstimate, has_slow_mode: Callable[[], bool]) -> RateEstimate:
     """KL ends at twice the gap, unless the start leaves the slowest mode out. Only then is a higher rate believed."""
     excess = fitted.value - 2 * gap.value
     if excess > 4 * (fitted.error + 2 * gap.error) and not has_slow_mode():
@@ -58,7 +58,7 @@ def against_gap(fitted: Estimate, gap: Estimate, has_slow_mode: Callable[[], boo
     return fitted._replace(error=max(fitted.error, abs(excess) + gap.error))
 
 
-def without_gap(fitted: Estimate, history: KLHistory) -> Estimate:
+def without_gap(fitted: RateEstimate, history: KLHistory) -> RateEstimate:
     """While KL has fallen only a little, nothing tells a plateau or a first plunge from its rate at long times."""
     last = _frames_above_noise(history) - 1
     left = math.sqrt(min(history.kl[last] / history.kl[int(last > 1 and np.isinf(history.kl_estimate[0]))], 1))

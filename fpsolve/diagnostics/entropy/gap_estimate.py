@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fpsolve.diagnostics.entropy.fitted_rate import Estimate
+from fpsolve.diagnostics.entropy.fitted_rate import RateEstimate
 from fpsolve.generators.domain import Domain
 from fpsolve.linalg.resolvent import GTHSolver
 from fpsolve.mesh.cut_lattice import CutLattice
@@ -24,17 +24,19 @@ _EDGE_WEIGHT = 30  # about the most by which the square of the slowest mode is a
 _LEAST_POWER = -0.999  # at −1 the mass has no limit
 
 
-def estimate_gap(result: Result, domain: Domain, *, with_error: bool) -> Estimate | None:
+def estimate_gap(result: Result, domain: Domain, *, with_error: bool) -> RateEstimate | None:
     """The run's own decay rates give the error, where it has them."""
     decaying = np.flatnonzero(result.datasets.get("eigenvalues", np.zeros(0)) > 0)
     stored = None
     if len(decaying):
-        stored = Estimate(float(result.eigenvalues[decaying[0]]), float(result.eigenvalues_error[decaying[0]]))
+        stored = RateEstimate(float(result.eigenvalues[decaying[0]]), float(result.eigenvalues_error[decaying[0]]))
     if result.attrs["equation"] == "general":
         return stored
     if stored or not with_error:
         gap = spectral_gap(domain)
-        return None if gap is None else Estimate(gap, stored.error + abs(stored.value - gap) if stored else math.inf)
+        return (
+            None if gap is None else RateEstimate(gap, stored.error + abs(stored.value - gap) if stored else math.inf)
+        )
     both = [domain, _with_conductance_errors(domain)]
     has_room = fits_in_memory(2 * GTHSolver(domain.generator).memory())
     gap, raised = in_parallel(spectral_gap, both) if has_room else map(spectral_gap, both)
@@ -47,7 +49,7 @@ def estimate_gap(result: Result, domain: Domain, *, with_error: bool) -> Estimat
         if gap * _EDGE_WEIGHT * domain.equilibrium().masses @ np.abs(factors - 1) > error:
             moved = spectral_gap(_with_masses_times(domain, factors))
             error += math.inf if moved is None else abs(moved - gap)
-    return Estimate(gap, error)
+    return RateEstimate(gap, error)
 
 
 def _edge_mass_factors(domain: Domain) -> Array:

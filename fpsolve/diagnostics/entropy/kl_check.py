@@ -15,7 +15,7 @@ from fpsolve.diagnostics.claims.judging import Claim
 from fpsolve.diagnostics.entropy import decay_bounds
 from fpsolve.diagnostics.entropy.decay_bounds import Bound, claimed_bound
 from fpsolve.diagnostics.entropy.dissipation import check_dissipation
-from fpsolve.diagnostics.entropy.fitted_rate import Estimate, against_gap, fitted_rate, has_slower_mode, without_gap
+from fpsolve.diagnostics.entropy.fitted_rate import RateEstimate, against_gap, fitted_rate, has_slower_mode, without_gap
 from fpsolve.diagnostics.entropy.gap_estimate import estimate_gap
 from fpsolve.diagnostics.entropy.grid_convexity import GridConvexity
 from fpsolve.diagnostics.entropy.kl_history import KLHistory, coarsened, gibbs_domain, is_refined
@@ -161,7 +161,7 @@ def _from_convexity(
     return bounds, check_transport_inequalities(result, history, curvature) if with_transport else {}
 
 
-def _spectral(result: Result, history: KLHistory, gap: Estimate | None, slack: Array) -> Bound:
+def _spectral(result: Result, history: KLHistory, gap: RateEstimate | None, slack: Array) -> Bound:
     """The frames follow the stored generator, so only the eigensolver's error counts, unless they are refined."""
     if gap is None:
         return Bound(Verdict.skipped("no gap was found: no cells connect, or memory does not reach"))
@@ -171,7 +171,7 @@ def _spectral(result: Result, history: KLHistory, gap: Estimate | None, slack: A
     return decay_bounds.spectral_bound(history, gap.value, error, slack)
 
 
-def _named(name: str, estimate: Estimate | None) -> dict[str, Any]:
+def _named(name: str, estimate: RateEstimate | None) -> dict[str, Any]:
     return {name: float(estimate.value), f"{name}_error": float(estimate.error)} if estimate else {}
 
 

@@ -276,7 +276,7 @@ def _decimal_mark(rows: Rows) -> str:
     """A number such as 1,234 could be either, so the others decide. Failing that, semicolons go with commas."""
     if rows.separator != ";" and not any("," in "".join(split(line, rows.separator)) for line in _sample(rows.body)):
         return "."
-    votes, doubtful = Counter[str](), None
+    votes, ambiguous = Counter[str](), None
     for place in _places(rows.body):
         line = rows.body[place]
         for cell in filter(is_number, split(line, rows.separator)) if "," in line or "." in line else ():
@@ -284,12 +284,12 @@ def _decimal_mark(rows: Rows) -> str:
             if len(marks) == 1:
                 votes[marks[0]] += 1
             elif marks and re.search("[.,]", cell):
-                doubtful = doubtful or (place, cell)
+                ambiguous = ambiguous or (place, cell)
         if votes.total() > _SAMPLE:
             break
-    if votes or not doubtful:
+    if votes or not ambiguous:
         return votes.most_common(1)[0][0] if votes else "."
-    place, cell = doubtful
+    place, cell = ambiguous
     mark, other = ",." if "," in cell else ".,"
     if (rows.separator, mark) == (";", ","):
         return ","

@@ -13,7 +13,7 @@ from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.threads import Stream
 from fpsolve.subgrid import cells_cut_by_walls
 from fpsolve.transport.barycentre_descent import descend
-from fpsolve.transport.static.barycentre import Barycentre, solve_barycentre
+from fpsolve.transport.static.barycentre import BarycentreSolution, solve_barycentre
 from fpsolve.transport.wasserstein import solve_transport, solve_transport_on_mesh
 
 MOST_STORED = 8  # of the densities, for the figure
@@ -42,17 +42,17 @@ def _no_frames() -> Stream[Block]:
     yield from ()
 
 
-def _solve(case: Case, ends: list[End], weights: Array) -> tuple[Barycentre, str]:
+def _solve(case: Case, ends: list[End], weights: Array) -> tuple[BarycentreSolution, str]:
     """Of two densities, it is a frame of their geodesic."""
     domain = ends[0].domain
     if len(ends) == 1:
-        return Barycentre(ends[0].masses, 0.0, 0.0, 0.0), "static"
+        return BarycentreSolution(ends[0].masses, 0.0, 0.0, 0.0), "static"
     if len(ends) == 2:
         solved = solve_between(case, ends[0], ends[1])
         time, share = float(weights[1]), float(weights.prod()) / case.mass
         masses, error = solved.solution.frame(time)[0], solved.solution.frame_error(time)
         cost = share * solved.distance.w2_squared, share * solved.distance.w2_squared_error
-        return Barycentre(masses, error, *cost), solved.solution.method
+        return BarycentreSolution(masses, error, *cost), solved.solution.method
     densities, method = [end.masses for end in ends], "dynamic"
     if case.mesh:
         found = descend(domain, densities, weights, partial(solve_transport_on_mesh, domain, case.mesh.file, frames=2))

@@ -18,7 +18,7 @@ from fpsolve.problems.bridge.control import constant_diffusion, control_of
 from fpsolve.runtime.arrays import Array
 from fpsolve.transport.bridge.chain import ChainKernel, Peclet
 from fpsolve.transport.bridge.heat_kernel import HeatKernel
-from fpsolve.transport.bridge.sinkhorn import NotConvergedError, Potentials, quotient, sinkhorn
+from fpsolve.transport.bridge.sinkhorn import Potentials, SinkhornStalledError, quotient, sinkhorn
 
 _TILTS = 8  # intervals of time, each with its own tilt
 _ROUGHLY = 3e-3  # the residual at which potentials are good enough to tilt by, or to go on from
@@ -129,7 +129,7 @@ class BridgeLevel(LinearLevel):
             return Peclet(0, 0)
         try:
             self.potentials = sinkhorn(kernel, *ends, arrival, _ROUGHLY, _GLANCE)
-        except NotConvergedError as error:
+        except SinkhornStalledError as error:
             if (peclet := kernel.peclet(error.best.initial, error.best.final)).greatest > _BEYOND:
                 return peclet
             self.potentials = sinkhorn(kernel, *ends, error.best.arrival, _ROUGHLY)

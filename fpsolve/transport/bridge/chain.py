@@ -39,7 +39,7 @@ class Peclet(NamedTuple):
     greatest: float  # of the control or the steered drift, whichever is faster
 
 
-class Rates(NamedTuple):
+class ChainRates(NamedTuple):
     """The links of drift and diffusion, the `upwind` ones of any drift with no noise, and the other terms' `jumps`."""
 
     flux: Links
@@ -48,7 +48,7 @@ class Rates(NamedTuple):
     volumes: Array
 
     @classmethod
-    def of(cls, scheme: Scheme, average: TimeAverage) -> "Rates":
+    def of(cls, scheme: Scheme, average: TimeAverage) -> "ChainRates":
         space, middle = scheme.parts[0].space, sum(time * weight for time, weight in average)
         flux, upwind, jumps, nothing = [], [], [], Generator.without_faces(space)
         for first, part in zip(range(0, scheme.space.size, space.size), scheme.parts, strict=True):
@@ -134,8 +134,8 @@ class ChainKernel:
         self.is_upwinded = bool(scheme.advected)
         self._inside, self._dimension = scheme.domain.inside, scheme.parts[0].space.dimension
         means = [((a + GAUSS * (b - a), 0.5), (b - GAUSS * (b - a), 0.5)) for a, b in pairwise(cuts.tolist())]
-        constant = Rates.of(scheme, means[0]) if scheme.terms.is_autonomous else None
-        self._rates = [constant or Rates.of(scheme, average) for average in means]
+        constant = ChainRates.of(scheme, means[0]) if scheme.terms.is_autonomous else None
+        self._rates = [constant or ChainRates.of(scheme, average) for average in means]
         plain = [self._exponential(rates.links) for rates in self._rates[: 1 if constant else None]]
         self._slabs = plain * len(means) if constant else plain
 

@@ -45,7 +45,7 @@ class Potentials(NamedTuple):
     iterations: int = 0
 
 
-class NotConvergedError(SolverError):
+class SinkhornStalledError(SolverError):
     """`best` is as far as the iteration came."""
 
     best: Potentials
@@ -84,7 +84,7 @@ def sinkhorn(
             trial = _iterate(kernel, start, target, best.arrival)
         best = trial
     cause = f"Sinkhorn's iteration has not converged: the bridge still misses the target by {best.residual:.1e} in L1"
-    error = NotConvergedError(f"{cause}. The noise is too weak, or the equation cannot reach the target")
+    error = SinkhornStalledError(f"{cause}. The noise is too weak, or the equation cannot reach the target")
     error.best = best
     raise error
 

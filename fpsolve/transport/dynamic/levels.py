@@ -24,7 +24,7 @@ _GROWTH_BIAS = 0.02  # of the cost: what the midpoint rule may miss where mass g
 _GROWTH_STEPS = 8, 64  # the fewest and the most for that
 
 
-class Level(ABC):
+class TransportLevel(ABC):
     """A graph, and the masses of the two `ends` on it as (vertex, 2)."""
 
     graph: TransportGraph
@@ -33,7 +33,7 @@ class Level(ABC):
 
     @property
     @abstractmethod
-    def coarser(self) -> "tuple[Level, Transfer] | None":
+    def coarser(self) -> "tuple[TransportLevel, LevelTransfer] | None":
         """A level with cells about twice as wide, if there is one, and the way back from it."""
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Level(ABC):
         """After each step, per unit mass."""
 
 
-class Transfer(NamedTuple):
+class LevelTransfer(NamedTuple):
     """From another level to this one."""
 
     interpolation: csr_array  # of values on the vertices
@@ -54,13 +54,13 @@ class Transfer(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LevelSolution:
-    level: Level
+    level: TransportLevel
     iterate: Iterate
     path: FeasiblePath
     cost: DiscreteCost
 
 
-class Comparison(NamedTuple):
+class OtherLevel(NamedTuple):
     """What is kept of the other level's solution, after each of its steps."""
 
     times: Array
@@ -78,18 +78,18 @@ class NestedIteration:
     intervals: int  # between even frames, on which the finest level's steps fall if they are not too many
     most_steps: int
 
-    def solve(self, level: Level, depth: int = 0) -> tuple[LevelSolution, Comparison | None]:
+    def solve(self, level: TransportLevel, depth: int = 0) -> tuple[LevelSolution, OtherLevel | None]:
         """Only the finest level is compared with a coarser one, and only if it has one."""
         if (depth == 0 or len(level.ends) > _COARSEST) and (coarser := level.coarser):
             return self.solve_from(self.solve(coarser[0], depth + 1)[0], level, coarser[1], depth)
         guess = Iterate.uniform(level.graph.volumes).with_steps(_ROUGH_STEPS, level.graph, level.ends)
         found = solve_benamou_brenier(level.graph, guess, self.at_least, self.rule, (), _ROUGH_DEPTH)
-        same = Transfer(eye_array(len(level.ends), format="csr"), 1)
+        same = LevelTransfer(eye_array(len(level.ends), format="csr"), 1)
         return self._refined(LevelSolution(level, *found), level, same, (), depth), None
 
     def solve_from(
-        self, other: LevelSolution, level: Level, transfer: Transfer, depth: int
-    ) -> tuple[LevelSolution, Comparison | None]:
+        self, other: LevelSolution, level: TransportLevel, transfer: LevelTransfer, depth: int
+    ) -> tuple[LevelSolution, OtherLevel | None]:
         solution = self._refined(other, level, transfer, (other.cost.value,), depth)
         if depth:
             return solution, None
@@ -98,10 +98,15 @@ class NestedIteration:
             theirs = transfer.interpolation @ (masses / other.level.graph.volumes)
             changes.append(np.abs(solution.path.masses_at(time) - theirs * volumes).sum())
         path, errors = other.path, np.array(changes) * (_PER_COARSER if transfer.ratio > 1 else _PER_FINER)
-        return solution, Comparison(path.times, path.masses.sum(axis=0), other.level.moments(path), errors)
+        return solution, OtherLevel(path.times, path.masses.sum(axis=0), other.level.moments(path), errors)
 
     def _refined(
-        self, other: LevelSolution, level: Level, transfer: Transfer, coarser: tuple[float, ...], depth: int
+        self,
+        other: LevelSolution,
+        level: TransportLevel,
+        transfer: LevelTransfer,
+        coarser: tuple[float, ...],
+        depth: int,
     ) -> LevelSolution:
         graph, scale = level.graph, max(other.cost.value, self.at_least / 2)
         guess = Iterate(*(transfer.interpolation @ each for each in (other.iterate.density, other.iterate.potential)))

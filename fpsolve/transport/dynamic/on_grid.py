@@ -9,7 +9,7 @@ import numpy as np
 from fpsolve.generators.domain import Domain
 from fpsolve.runtime.arrays import Array
 from fpsolve.transport.dynamic.elements import Elements
-from fpsolve.transport.dynamic.levels import Level, NestedIteration, Transfer
+from fpsolve.transport.dynamic.levels import LevelTransfer, NestedIteration, TransportLevel
 from fpsolve.transport.dynamic.memory import require_room
 from fpsolve.transport.dynamic.paths import NEAR, FeasiblePath, one_step_path
 from fpsolve.transport.dynamic.pollock import track_particles
@@ -20,18 +20,18 @@ from fpsolve.transport.solution import DiscreteCost, StoppingRule
 Ends = tuple[Array, Array]  # the source's and the target's masses, per element
 
 
-class GridLevel(Level):
+class GridLevel(TransportLevel):
     def __init__(self, elements: Elements, ends: Ends, growth: float) -> None:
         self.elements, self.element_ends, self.graph = elements, ends, elements.graph(growth)
         self.ends, self.cell = np.column_stack([elements.to_vertices(end) for end in ends]), elements.lattice.cell_size
 
     @cached_property
-    def coarser(self) -> tuple[Level, Transfer] | None:
+    def coarser(self) -> tuple[TransportLevel, LevelTransfer] | None:
         if max(self.elements.lattice.shape) <= 3:
             return None
         coarse, parents, interpolation = self.elements.halved()
         source, target = (np.bincount(parents, end) for end in self.element_ends)
-        return GridLevel(coarse, (source, target), self.graph.growth), Transfer(interpolation, 2)
+        return GridLevel(coarse, (source, target), self.graph.growth), LevelTransfer(interpolation, 2)
 
     def cells_crossed(self, path: FeasiblePath) -> float:
         """Each edge is the unit of its own length, since cells may be oblong or uneven."""

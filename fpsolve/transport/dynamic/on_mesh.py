@@ -12,7 +12,7 @@ from fpsolve.mesh.simplicial import Mesh
 from fpsolve.runtime.arrays import Array
 from fpsolve.transport.dynamic.coarse_mesh import coarsen
 from fpsolve.transport.dynamic.graph import TransportGraph
-from fpsolve.transport.dynamic.levels import Level, NestedIteration, Transfer
+from fpsolve.transport.dynamic.levels import LevelTransfer, NestedIteration, TransportLevel
 from fpsolve.transport.dynamic.memory import require_room
 from fpsolve.transport.dynamic.mesh_tracking import track_vertices
 from fpsolve.transport.dynamic.paths import FeasiblePath, one_step_path
@@ -24,19 +24,19 @@ _WITHOUT_CORNERS = 0.7  # the error over the change from a coarser mesh; it woul
 _FEWEST = 100  # vertices of a coarser mesh that is to measure the error; with fewer, the refined mesh does
 
 
-class MeshLevel(Level):
+class MeshLevel(TransportLevel):
     def __init__(self, mesh: Mesh, ends: Array, growth: float) -> None:
         self.mesh, self.ends, self.graph, self.cell = mesh, ends, _graph_of(mesh, growth), mesh.cell_size
 
     @cached_property
-    def coarser(self) -> tuple[Level, Transfer] | None:
+    def coarser(self) -> tuple[TransportLevel, LevelTransfer] | None:
         if not (found := coarsen(self.mesh)) or found[0].size < _FEWEST:
             return None
         coarse, interpolation = found
         level = MeshLevel(coarse, interpolation.T @ self.ends, self.graph.growth)
-        return level, Transfer(interpolation, level.cell / self.cell)
+        return level, LevelTransfer(interpolation, level.cell / self.cell)
 
-    def refined(self) -> tuple[Level, Transfer, Transfer]:
+    def refined(self) -> tuple[TransportLevel, LevelTransfer, LevelTransfer]:
         """With every edge halved; the way to it, and the way back."""
         mesh, fine = self.mesh, self.mesh.refined
         ends = mesh.on_refined(self.ends / mesh.volumes[:, None]) * fine.volumes[:, None]
@@ -46,7 +46,7 @@ class MeshLevel(Level):
         same = eye_array(mesh.size, format="csr")
         onto = csr_array(vstack([same, (same[mesh.edges[0]] + same[mesh.edges[1]]) / 2]))
         back = eye_array(mesh.size, fine.size, format="csr")
-        return MeshLevel(fine, ends, self.graph.growth), Transfer(onto, 2), Transfer(back, 0.5)
+        return MeshLevel(fine, ends, self.graph.growth), LevelTransfer(onto, 2), LevelTransfer(back, 0.5)
 
     def cells_crossed(self, path: FeasiblePath) -> float:
         return math.sqrt(path.moving_action) / self.cell

@@ -9,7 +9,7 @@ import numpy as np
 
 from fpsolve.runtime.arrays import Array
 from fpsolve.transport.dynamic.c_transform import with_c_transform
-from fpsolve.transport.dynamic.levels import Comparison, Level
+from fpsolve.transport.dynamic.levels import OtherLevel, TransportLevel
 from fpsolve.transport.dynamic.paths import FeasiblePath, velocity_potential
 from fpsolve.transport.moments import MomentCurvature
 from fpsolve.transport.solution import DiscreteCost, TransportSolution
@@ -19,11 +19,11 @@ from fpsolve.transport.solution import DiscreteCost, TransportSolution
 class DynamicSolution(TransportSolution):
     """In unbalanced transport the ends' masses have the mean 1, and the cost includes that of growth."""
 
-    level: Level
+    level: TransportLevel
     path: FeasiblePath
     potentials: Array  # (vertex, step)
     cost: DiscreteCost
-    comparison: Comparison | None
+    comparison: OtherLevel | None
     method = "dynamic"
 
     @abstractmethod

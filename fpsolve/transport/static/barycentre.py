@@ -31,7 +31,7 @@ _PLAIN_GAP = 0.05  # of the cost; potentials are no better than that where there
 _FAINTEST = 1e-12  # of the peak density
 
 
-class Barycentre(NamedTuple):
+class BarycentreSolution(NamedTuple):
     """`error` is in L1."""
 
     masses: Array
@@ -45,7 +45,7 @@ class Barycentre(NamedTuple):
         weights: Array,
         solve: Callable[[Array, Array], TransportSolution],
         inside: Array | bool = True,
-    ) -> "Barycentre":
+    ) -> "BarycentreSolution":
         """The cost is convex in the masses, and the weighted mean of the Kantorovich potentials is its gradient.
 
         So the cost can fall by no more than that potential dips below its mean. If the dip is plain, the masses may
@@ -73,7 +73,7 @@ class _Step(NamedTuple):
 
 def solve_barycentre(
     lattice: Lattice, densities: Sequence[Array], weights: Array, *, needs_error: bool = True
-) -> Barycentre:
+) -> BarycentreSolution:
     """Of masses that each sum to 1, under positive weights that do."""
     coarse, is_all_smooth = None, all(is_smooth(lattice, each) for each in densities)
     if max(lattice.shape) > 2 and (needs_error or lattice.size > _COARSEST // 4):
@@ -84,19 +84,21 @@ def solve_barycentre(
     else:
         heaviest = np.argsort(-weights, kind="stable")[: _PERIODIC_STARTS if any(lattice.periodic) else 1]
         starts = [densities[k] for k in heaviest]
-    rested = [found for start in starts if (found := _rested(lattice, start, densities, weights, is_all_smooth))]
-    if not rested:
+    fixed_points = [
+        found for start in starts if (found := _fixed_point(lattice, start, densities, weights, is_all_smooth))
+    ]
+    if not fixed_points:
         raise SolverError(f"the barycentre did not converge: it still moves after {_MOST_ITERATIONS} steps")
-    step, change = min(rested, key=lambda found: found[0].cost)
+    step, change = min(fixed_points, key=lambda found: found[0].cost)
     masses = step.masses
     if not coarse:
-        return Barycentre(masses, 2.0, step.cost, step.cost_error + _area(lattice))
+        return BarycentreSolution(masses, 2.0, step.cost, step.cost_error + _area(lattice))
     gap, of_cells = (
         float(np.abs(halved(lattice, masses, masses)[1] - coarse.masses).sum()),
         abs(step.cost - coarse.cost),
     )
     error = gap / 2 + change / 2 + step.error if step.is_smooth else 1.5 * gap + roughness(lattice, masses) / 2
-    answer = Barycentre(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
+    answer = BarycentreSolution(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
     if not (needs_error and any(lattice.periodic)):
         return answer
     return answer.with_duality_gap(densities, weights, partial(solve_static, lattice))
@@ -112,7 +114,7 @@ def _area(lattice: Lattice) -> float:
     return float(np.mean([line.widths.mean() ** 2 for line in lattice.lines]))
 
 
-def _rested(
+def _fixed_point(
     lattice: Lattice, masses: Array, densities: Sequence[Array], weights: Array, is_all_smooth: bool
 ) -> tuple[_Step, float] | None:
     """The last step from these masses and its change in L1, if they come to rest."""
