@@ -153,7 +153,7 @@ def in_python(name: str) -> float:
 
 
 def table(folder: Path, names: list[str]) -> None:
-    header("Python; the shell; its peak memory", *(f"{size.title()}, {sides[1]}²" for size, sides in CELLS.items()))
+    header("Python; the shell; its peak memory", *map(str.title, CELLS))
     for size, sides in CELLS.items():
         (folder / size).mkdir()
         os.chdir(folder / size)
