@@ -47,18 +47,17 @@ def solve_steady(
     def limit(generator: Generator) -> Array:
         return limit_of(scheme.recycling(generator))
 
-    if not (scheme.is_markov or scheme.terms.reinjections):
-        generator = scheme.linear(nowhere)
-        if not is_direct(GTHSolver(generator), method, _SECONDS_BEFORE_STEPPING):
-            guess = limit(scheme.first_order)
-            return guess if _negative(guess).any() else _stepped_limit(scheme, guess), generator
+    generator, may_step = scheme.linear(nowhere), not (scheme.is_markov or scheme.terms.reinjections)
+    if may_step and not is_direct(GTHSolver(generator), method, _SECONDS_BEFORE_STEPPING):
+        guess = limit(scheme.first_order)
+        return guess if _negative(guess).any() else _stepped_limit(scheme, guess), generator
 
     def solve(generator: Generator) -> tuple[tuple[Array, Generator], Array]:
         masses = limit(generator)
         oscillates = not -masses[masses < 0].sum() <= MOST_RIPPLES * np.abs(masses).sum()
         return (masses, generator), ~(masses >= -MOST_RIPPLES * masses.max()) & oscillates
 
-    masses, generator = with_order_reduction(scheme, solve, nowhere)
+    masses, generator = with_order_reduction(scheme, solve, nowhere, generator)
     if not scheme.is_markov and _negative(masses).any():
         masses = limit(_patankar(generator, masses))
     return masses, generator
@@ -81,14 +80,16 @@ def _patankar(generator: Generator, masses: Array) -> Generator:
     )
 
 
-def with_order_reduction(scheme: Scheme, solve: Callable[[Generator], tuple[Answer, Array]], troubled: Array) -> Answer:
+def with_order_reduction(
+    scheme: Scheme, solve: Callable[[Generator], tuple[Answer, Array]], troubled: Array, first: Generator | None = None
+) -> Answer:
     """A posteriori limiting. `solve` gives an answer, and the cells where it is out of bounds.
 
     The flux drops to first order near those `troubled` cells. Their region grows until none is left, at worst to a
-    whole Markov chain, whose answers are always in bounds.
+    whole Markov chain, whose answers are always in bounds. `first` is the first linear form, if that is at hand.
     """
     for attempt in range(12):
-        answer, wrong = solve(scheme.linear(troubled))
+        answer, wrong = solve(first if first and not attempt else scheme.linear(troubled))
         if not wrong.any() or scheme.is_markov:
             return answer
         wrong = wrong.reshape(scheme.space.shape)
