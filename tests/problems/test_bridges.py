@@ -295,3 +295,11 @@ def test_a_run_resumes_and_exports(program):
 def test_a_time_so_long_that_round_off_hides_the_bridge_is_named():
     with pytest.raises(fp.SolverError, match=r"time\.end: .* round-off"):
         fp.bridge(UNIT, fp.Equation(potential="x^2", beta=1), "1 + x", "2 - x", end=1e30)
+
+
+def test_separate_regions_may_differ_by_their_sampling():
+    halves, heat = fp.Grid(x=fp.Axis(-1.137, 1.137, cells=30), inside="abs(x) > 0.137"), fp.Equation(beta=1)
+    result = fp.bridge(halves, heat, "1", "where(x < 0, 3*(x + 1.137)^2, 1)", end=0.3, frames=3)
+    assert np.all(np.abs(2 * result.density[:, :15] @ result.volume[:15] - 1) < result.error)
+    with pytest.raises(fp.InputError, match="no mass enters or leaves"):
+        fp.bridge(halves, heat, "1", "where(x < 0, 3.2*(x + 1.137)^2, 1)", end=0.3)

@@ -16,6 +16,7 @@ from fpsolve.levels.linear import LinearLevel
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.problems.bridge.control import constant_diffusion, control_of
 from fpsolve.runtime.arrays import Array
+from fpsolve.subgrid import staircase_error
 from fpsolve.transport.bridge.chain import ChainKernel, Peclet
 from fpsolve.transport.bridge.heat_kernel import HeatKernel
 from fpsolve.transport.bridge.sinkhorn import Potentials, SinkhornStalledError, quotient, sinkhorn
@@ -23,7 +24,8 @@ from fpsolve.transport.bridge.sinkhorn import Potentials, SinkhornStalledError, 
 _TILTS = 8  # intervals of time, each with its own tilt
 _ROUGHLY = 3e-3  # the residual at which potentials are good enough to tilt by, or to go on from
 _GLANCE, _BEYOND = 30, 4.0  # after so many iterations, a cell Péclet number beyond this ends a probe
-_UNEQUAL = 1e-3  # of the mass; a region's ends may differ by this much through their sampling
+# Through their sampling, a region's ends may differ by this share of the mass; or on few cells, by (3 / cells)².
+_UNEQUAL, _FEW_CELLS = 1e-3, 3
 _ANNEALING = 3  # the ratio of one noise to the next
 
 
@@ -100,12 +102,18 @@ class BridgeLevel(LinearLevel):
         regions = self.kernel.regions
         start, target = (np.bincount(regions, masses) for masses in (self.start, self.target))
         worst, excess = int(np.argmax(target - start)), float(np.abs(target - start).sum())
-        if excess > _UNEQUAL or ((target == 0) & (start > 0)).any():
-            worst = worst if excess > _UNEQUAL else int(np.argmax(start * (target == 0)))
+        if (is_unequal := excess > _UNEQUAL and excess > self._sampling_error()) or ((target == 0) & (start > 0)).any():
+            worst = worst if is_unequal else int(np.argmax(start * (target == 0)))
             place = self.space.describe_cell(int(np.argmax(regions == worst)) % self.space.size)
             shares = f"{start[worst]:.3g} of the start and {target[worst]:.3g} of the target"
             raise InputError(f"no mass enters or leaves the region of {place}, which holds {shares}", "target")
         return self.target * (start / np.where(target > 0, target, 1))[regions], excess
+
+    def _sampling_error(self) -> float:
+        """Of the two ends' masses in the regions."""
+        ends = self.summed(np.array([self.start, self.target]))
+        of_walls = 0.0 if self._case.mesh else np.sum(staircase_error(*self.parts[0])(ends))
+        return float((_FEW_CELLS / max(self.space.extent)) ** 2 + 2 * of_walls)
 
     @property
     def residual(self) -> float:
