@@ -17,7 +17,7 @@ from fpsolve.levels.level import AnyLevel, Level
 from fpsolve.mesh.interpolation import Interpolator
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
-from fpsolve.subgrid import staircase_error
+from fpsolve.subgrid import staircase_error, sticking_error
 
 _CHEAP = 20_000  # cells, up to which a grid twice as fine is solved as well
 _CHEAP_FOR_WALLED_TABLES = 300_000  # which lose their narrow passages when coarsened
@@ -101,9 +101,10 @@ class TensorHierarchy(GridHierarchy[AnyLevel]):
 def grid_geometry_error(case: Case, level: Level) -> Callable[[Array], Array | float]:
     """The `staircase_error` of walls, and that of jumps in an Itô diffusion D, across which D·P is continuous.
 
-    The level's `subgrid_error` counts too.
+    The `sticking_error` and the level's `subgrid_error` count too.
     """
     lattice, of_walls, cuts = level.lattice, [staircase_error(*part) for part in level.parts], []
+    of_sticking = sticking_error(*level.parts[0])
     for value in case.terms.coefficients:
         if value.key.endswith(".diffusion") and len(cells := cells_cut_by_jumps(value, lattice)):
 
@@ -120,6 +121,7 @@ def grid_geometry_error(case: Case, level: Level) -> Callable[[Array], Array | f
         return (
             reduce(np.maximum, (each(masses) for each in of_walls))
             + np.max(errors, axis=0, initial=0)
+            + of_sticking(masses)
             + level.subgrid_error(masses)
         )
 

@@ -117,3 +117,12 @@ def test_the_moments_count_a_faint_tail_that_the_box_cuts_off_the_start():
     run = fp.evolve(fp.Grid(x=fp.Axis(-7, 7, cells=400)), fp.Equation(beta=1), fp.Gaussian(mean=[3], std=1), at=[0])
     assert run.mean_error[0, 0] == approx(3 - run.mean[0, 0], rel=0.05)
     assert run.covariance_error[0, 0, 0] == approx(1 - run.covariance[0, 0, 0], rel=0.05)
+
+
+@pytest.mark.parametrize("diffusion", [0, 1e-3])
+def test_the_mean_counts_mass_that_the_steps_of_a_slanted_wall_hold_back(diffusion):
+    """A wind takes it to the wall, and then along that with its tangential part, to (1.3, −0.6)."""
+    grid = fp.Grid(x=fp.Axis(-0.5, 2.5, cells=48), y=fp.Axis(-2, 1, cells=48), inside="x + y/2 < 1")
+    wind, blob = fp.Equation(drift=[1, 0], diffusion=diffusion), fp.Gaussian(mean=[0.3, 0.2], std=0.12)
+    run = fp.evolve(grid, wind, blob, at=[0, 2.6], analysis={"steady_state": False})
+    assert np.all(np.abs(run.mean[1] - [1.3, -0.6]) < run.mean_error[1]) and run.mean_error[0].max() < 0.01

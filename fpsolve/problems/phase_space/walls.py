@@ -14,9 +14,9 @@ from fpsolve.errors import InputError
 from fpsolve.generators.domain import Domain
 from fpsolve.problems.job import Job
 from fpsolve.problems.phase_space.pilot import PilotRun
-from fpsolve.problems.phase_space.slanted_walls import beside_slanted_walls
 from fpsolve.results.remarks import NOTABLE
 from fpsolve.runtime.arrays import Array
+from fpsolve.subgrid import beside_slanted_walls
 
 _AT_REST = 1e-6  # of the peak, within which the steps keep the Gibbs state
 
@@ -32,7 +32,8 @@ def require_mirrors_for(case: Case, domain: Domain, frames: Callable[[], Iterabl
     """The same for masses that do not follow the equation by itself, as a bridge's."""
     for position in case.terms.flux.velocity_axes:
         _refuse(case, domain, position, _first_reached(_unmirrored(case, domain, position, ()), domain, frames()))
-    _refuse_slanted(domain, _first_reached(beside_slanted_walls(case, domain), domain, frames()))
+    slanted = beside_slanted_walls(case, domain, case.terms.flux.velocity_axes)
+    _refuse_slanted(domain, _first_reached(slanted, domain, frames()))
 
 
 def _refuse(case: Case, domain: Domain, position: int, cell: int | None) -> None:
@@ -84,7 +85,7 @@ def _reached_slant(case: Case, job: Job) -> int | None:
     """By mass that is out of equilibrium. Rates and passages also count paths that hardly any mass takes."""
 
     domain = job.domain
-    if not len(cells := beside_slanted_walls(case, domain)):
+    if not len(cells := beside_slanted_walls(case, domain, case.terms.flux.velocity_axes)):
         return None
     if case.analysis.asks_for_rates or "passage_time" in job.datasets:
         return int(cells[0])
