@@ -14,6 +14,7 @@ from fpsolve.transport.dynamic.on_mesh import solve_on_mesh
 from fpsolve.transport.dynamic.solution import DynamicSolution
 from fpsolve.transport.moments import moment_distance
 from fpsolve.transport.solution import DEFAULT_RULE, StoppingRule
+from fpsolve.transport.wasserstein import faceting_error
 
 # Where mass grows from nothing, the midpoint rule misses this share of the path's `growth_bias`. Where it grows
 # smoothly, the rule misses all of that, which is then of second order.
@@ -43,6 +44,7 @@ def solve_unbalanced(
     solution: DynamicSolution
     if isinstance(space, Mesh):
         solution, error = solve_on_mesh(space, source, target, frames, rule, growth)
+        error += faceting_error(space, source, target, solution.path.moving_action)
     else:
         at_least = moment_distance(space, source, target, growth)
         solution = on_grid = solve_on_grid(domain, source, target, at_least, frames, rule, growth)

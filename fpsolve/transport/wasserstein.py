@@ -105,7 +105,13 @@ def solve_transport_on_mesh(
     from fpsolve.transport.dynamic.on_mesh import solve_on_mesh
 
     target = _balanced(domain, source, target, "mesh")
-    return _accepted(*solve_on_mesh(mesh, source, target, frames, rule), mesh, rule)
+    solution, grid_error = solve_on_mesh(mesh, source, target, frames, rule)
+    return _accepted(solution, grid_error + faceting_error(mesh, source, target, solution.cost.value), mesh, rule)
+
+
+def faceting_error(mesh: Mesh, source: Array, target: Array, cost: float) -> float:
+    """Flat pieces shorten squared distances by about the share of the curved shape that they miss."""
+    return cost * float(np.average(mesh.missing_shares, weights=source + target))
 
 
 def _accepted(

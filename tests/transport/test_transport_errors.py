@@ -126,6 +126,14 @@ def test_the_map_keeps_out_of_obstacles_and_to_its_own_side_of_a_wall():
         assert moved.min() >= 0 and moved.max() <= 0.48
 
 
+def test_the_cost_counts_the_flat_pieces_of_a_sphere():
+    """Mass moves along the meridians, so each quantile of the height goes to the same one of the target."""
+    heights = np.log(np.exp(-5) + 2 * np.sinh(5) * (np.arange(10_000) + 0.5) / 10_000) / 5
+    exact = np.mean((np.arccos(heights) - np.arccos(-heights[::-1])) ** 2)
+    found = fp.wasserstein(fp.Mesh(*shapes.sphere(400)), "exp(5*z)", "exp(-5*z)")
+    assert abs(found.w2_squared - exact) < found.w2_squared_error < 0.03 * exact
+
+
 def test_the_map_stays_on_a_mesh():
     points, cells = shapes.block(10, 10)
     mesh = fp.Mesh(points, cells[(points[cells].mean(axis=1) < 0.5).any(axis=1)])
