@@ -46,11 +46,17 @@ def boundary_terms(boundary: Mapping[str, Conditions], space: Space, field_of: F
         yield from _checked([wall for wall in walls if wall.side.axis == axis], boundary, space, end)
 
 
+def _indicator(where: Field, space: Space, key: str) -> Field:
+    """1 where it is not 0. Unlike `!= 0`, the sign keeps a NaN, which is then refused."""
+    is_condition = where.expression and where.expression.is_condition
+    return combined("patch" if is_condition else "abs(sign(patch))", space.names, key, patch=where)
+
+
 def _conditions(
     side: Boundary, patches: Mapping[str, BoundaryCondition], space: Space, field_of: FieldOf
 ) -> Iterator[Term]:
     indicators = {
-        key: combined("patch != 0", space.names, f"{key}.where", patch=field_of(patch.where, f"{key}.where"))
+        key: _indicator(field_of(patch.where, f"{key}.where"), space, f"{key}.where")
         for key, patch in patches.items()
         if patch.where is not None
     }

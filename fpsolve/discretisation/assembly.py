@@ -11,6 +11,7 @@ from fpsolve.config.densities import Density
 from fpsolve.discretisation.initial import sample_masses
 from fpsolve.errors import InputError, located
 from fpsolve.fields.field import Field
+from fpsolve.generators.bernoulli import MOST_RATE
 from fpsolve.generators.generator import Generator, Loss
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array
@@ -223,6 +224,7 @@ class GeneratorAssembly(Assembly):
         self._refuse(~np.isfinite(values), cells, "is not a finite number")
         if are_rates:
             self._refuse(values < 0, cells, "has a negative rate")
+            values = np.minimum(values, MOST_RATE)
         domain = self.sampled.domain
         return cells.astype(np.int64, copy=False), values * domain.inside[cells] if domain.has_walls else values
 

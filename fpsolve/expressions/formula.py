@@ -136,6 +136,12 @@ class Formula:
         return not self.words.isdisjoint(_JUMPING_WORDS)
 
     @property
+    def is_condition(self) -> bool:
+        """Whether its last operation is a comparison or one of logic, so that it is 0 or 1."""
+        last, logic = self._program[-1], [_OPERATORS[kind] for kind in (ast.And, ast.Or, ast.Not)]
+        return isinstance(last, tuple) and (isinstance(last[0], ComparisonChain) or last[0] in logic)
+
+    @property
     def may_kink(self) -> bool:
         return not self.words.isdisjoint(("abs", "min", "max"))
 

@@ -9,7 +9,7 @@ from fpsolve.runtime.arrays import Array, inlined, kernel
 from fpsolve.runtime.elementary import exp_in_place
 from fpsolve.runtime.namespaces import namespace_of, on_arrays, where
 
-_MOST_PECLET, _MOST_RATE = 1e150, 1e290  # so that sums of rates stay finite
+_MOST_PECLET, MOST_RATE = 1e150, 1e290  # so that sums of rates stay finite
 
 
 def apply_bernoulli_weights(peclet: Array, forward: Array, backward: Array) -> None:
@@ -42,7 +42,7 @@ def bernoulli(x: float, ratio: float) -> float:
 def _weighted(peclet: Any, ratio: Any, forward: Any, backward: Any) -> tuple[Any, Any]:
     larger = bernoulli(min(abs(peclet), _MOST_PECLET), ratio)
     there, back = larger * where(peclet >= 0, ratio, 1.0), larger * where(peclet >= 0, 1.0, ratio)
-    there, back = min(forward * there, _MOST_RATE), min(backward * back, _MOST_RATE)
+    there, back = min(forward * there, MOST_RATE), min(backward * back, MOST_RATE)
     is_closed = math.isnan(peclet)  # XLA would take `ratio >= 0` for true of any exponential
     return where(is_closed, 0.0, there), where(is_closed, 0.0, back)
 

@@ -523,7 +523,7 @@ class Mesh(Space):
 
     def locate(self, points: Array, tries: int = _FIRST_TRIES) -> tuple[Array, Array, Array]:
         """For points (point, axis): the corners of the nearest simplex among a few, their weights, and the distance."""
-        tries = min(tries, len(self.simplices))
+        points, tries = np.clip(points, -1e150, 1e150), min(tries, len(self.simplices))  # or distances would overflow
         if len(points) > 1 and len(points) * tries > 1 << 19:
             parts = [self.locate(part, tries) for part in batches(points, max(1, (1 << 18) // tries))]
             corners, weights, distances = map(np.concatenate, zip(*parts, strict=True))

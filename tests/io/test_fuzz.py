@@ -128,8 +128,10 @@ PAST_THE_LIMITS = {
     "too large for a count": HEAD.replace("= 9", "= 1e308"),
     "its finite end": HEAD.replace("[0, 1]", '[1e308, "inf"]'),
     "adds more mass": HEAD + "equation.source = 1e308\ntime.end = 1",
+    "its square is beyond": HEAD + 'analysis.spectrum = { of = "1e200*x", omegas = [1] }',
     "members of its sets": 'mesh.file = "sets.inp"\nequation.beta = 1',
     "below 1e70": 'mesh.file = "far.obj"\nequation.beta = 1',
+    "away from the mesh": 'mesh.file = "near.obj"\nequation.beta = 1\ninitial.point = [1e308, 0]\ntime.end = 1',
     "analysis.eigenvalues": HEAD + "analysis.eigenvalues = 201",
     "particles.count": HEAD + "time.end = 1\nparticles.count = 100_000_000_000",
     "100,000 characters": HEAD + f'equation.potential = "{"x+" * 50_000}x"',
@@ -150,7 +152,8 @@ def test_an_input_past_a_limit_is_refused_in_little_memory(named, program):
     Path("case.toml").write_text(PAST_THE_LIMITS[named])
     Path("vast.pgm").write_bytes(b"P5 9000 9000 255\n")
     Path("sets.inp").write_text("*NSET, NSET=ALL, GENERATE\n" + "1, 49000000\n" * 100)
-    Path("far.obj").write_text("v 0 0 0\nv 1e308 0 0\nv 0 1 0\nv 1 1 0\nf 1 2 3\nf 2 3 4")
+    for name, x in (("near.obj", 1), ("far.obj", 1e308)):
+        Path(name).write_text(f"v 0 0 0\nv {x} 0 0\nv 0 1 0\nv 1 1 0\nf 1 2 3\nf 2 3 4")
     for name in (name for name in ("vast.dat", "vast.msh") if name in PAST_THE_LIMITS[named]):
         with Path(name).open("wb") as file:
             file.truncate(5 * 10**9)  # a hole, which takes no room

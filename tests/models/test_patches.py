@@ -71,6 +71,7 @@ def test_a_mirrored_patch_mirrors_the_steady_state(end, reactivity):
         ('[{ kind = "absorbing", where = "y < 0.6" }, { kind = "absorbing", where = "y > 0.4" }]', "[1].where: over"),
         ('{ kind = "absorbing", where = "y > 2" }', ".where: holds nowhere"),
         ('{ kind = "absorbing", where = "q < 1" }', ".where: unknown name"),
+        ('{ kind = "absorbing", where = "sqrt(y - 0.5)" }', ".where: is not a finite number"),
         ('{ kind = "absorbing", name = "a/b" }', ".name: "),
         ("[]", ": "),
     ],

@@ -7,6 +7,7 @@ import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.error.hierarchy import GridHierarchy
+from fpsolve.errors import InputError
 from fpsolve.generators.generator import Generator
 from fpsolve.levels.linear import LinearLevel
 from fpsolve.problems.measurements.best_rate import best_rate
@@ -42,7 +43,9 @@ def _on_levels(
     def on(level: LinearLevel) -> tuple[Array, Array]:
         masses, generator = level.steady()
         chain = level.scheme.recycling(generator).with_exchange([])
-        return solve(chain, masses, level.cell_values(case.fluctuating[name], 0.0))
+        if np.abs(values := level.cell_values(case.fluctuating[name], 0.0)).max() > 1e150:
+            raise InputError("its square is beyond double precision; choose other units", f"analysis.{name}.of")
+        return solve(chain, masses, values)
 
     answers = hierarchy.each(on)
     values, of_solver = answers[hierarchy.levels.index(hierarchy.own)]
