@@ -20,7 +20,7 @@ from fpsolve.runtime.threads import in_parallel
 from fpsolve.transport.push_forward import push_masses
 from fpsolve.transport.solution import TransportSolution
 from fpsolve.transport.static.monge_ampere import SmoothMap, is_smooth
-from fpsolve.transport.static.solver import halved, roughness, solve_static
+from fpsolve.transport.static.solver import halved, halved_masses, roughness, solve_static
 from fpsolve.transport.wasserstein import static_distance
 
 _COARSEST = 600  # cells
@@ -77,7 +77,7 @@ def solve_barycentre(
     """Of masses that each sum to 1, under positive weights that do."""
     coarse, is_all_smooth = None, all(is_smooth(lattice, each) for each in densities)
     if max(lattice.shape) > 2 and (needs_error or lattice.size > _COARSEST // 4):
-        cells, halves = halved(lattice, densities[0], densities[0])[0], [halved(lattice, x, x)[1] for x in densities]
+        cells, halves = halved(lattice, densities[0], densities[0])[0], [halved_masses(lattice, x) for x in densities]
         coarse = solve_barycentre(cells, halves, weights, needs_error=False)
     if coarse and lattice.size > _COARSEST:
         starts = [_prolonged(cells, coarse.masses, lattice, is_all_smooth)]
@@ -93,10 +93,7 @@ def solve_barycentre(
     masses = step.masses
     if not coarse:
         return BarycentreSolution(masses, 2.0, step.cost, step.cost_error + _area(lattice))
-    gap, of_cells = (
-        float(np.abs(halved(lattice, masses, masses)[1] - coarse.masses).sum()),
-        abs(step.cost - coarse.cost),
-    )
+    gap, of_cells = float(np.abs(halved_masses(lattice, masses) - coarse.masses).sum()), abs(step.cost - coarse.cost)
     error = gap / 2 + change / 2 + step.error if step.is_smooth else 1.5 * gap + roughness(lattice, masses) / 2
     answer = BarycentreSolution(masses, min(error, 2), step.cost, step.cost_error + step.shift + of_cells / 2)
     if not (needs_error and any(lattice.periodic)):

@@ -145,7 +145,7 @@ class StaticSolution(TransportSolution):
             return smooth
         if not (coarse := self._comparison):
             return masses, velocity, 2.0
-        gap = np.abs(halved(self.lattice, masses, masses)[1] - coarse._remapped(time)[0]).sum()
+        gap = np.abs(halved_masses(self.lattice, masses) - coarse._remapped(time)[0]).sum()
         # Both grids and both ends may smear a straight edge alike.
         smeared = min(roughness(self.lattice, masses) / 2, float(np.abs(masses - self.ends[round(time)]).sum()))
         return masses, velocity, min(max(_ERROR_PER_GAP * float(gap) + disagreement, smeared), 2.0)
@@ -221,9 +221,15 @@ def solve_static(lattice: Lattice, source: Array, target: Array, rule: StoppingR
 
 def halved(lattice: Lattice, source: Array, target: Array) -> tuple[Lattice, Array, Array]:
     """The same problem on cells joined in pairs, along every axis that has more than two."""
-    axes = [axis for axis, count in enumerate(lattice.shape) if count > 2]
-    ends = (reduce(pair_sums, axes, masses.reshape(lattice.shape)).ravel() for masses in (source, target))
-    return lattice.coarsened(axes), next(ends), next(ends)
+    return lattice.coarsened(_long_axes(lattice)), halved_masses(lattice, source), halved_masses(lattice, target)
+
+
+def halved_masses(lattice: Lattice, masses: Array) -> Array:
+    return reduce(pair_sums, _long_axes(lattice), masses.reshape(lattice.shape)).ravel()
+
+
+def _long_axes(lattice: Lattice) -> list[int]:
+    return [axis for axis, count in enumerate(lattice.shape) if count > 2]
 
 
 def roughness(lattice: Lattice, masses: Array) -> float:
