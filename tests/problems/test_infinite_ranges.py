@@ -243,3 +243,18 @@ def test_a_patch_of_inflow_far_along_an_infinite_side():
 def test_sources_that_fill_the_line(equation, error, cause):
     with pytest.raises(error, match=cause):
         fp.steady_state(line(200), fp.Equation(beta=1, **equation))
+
+
+def test_the_box_holds_the_steady_state_of_mass_that_is_reinjected():
+    """The drift takes a unit of time from 0 to the wall, so the outflow is 1. The short run stays near its start."""
+    grid, wall = fp.Grid(x=fp.Axis("-inf", 1, cells=100)), {"x_high": {"kind": "absorbing", "reinject": [0]}}
+    result = fp.evolve(grid, fp.Equation(drift=[1], diffusion=0.5), bump(0, std=0.1), end=0.01, frames=2, boundary=wall)
+    assert result.steady_outflow_x_high == approx(1, abs=2 * result.steady_outflow_x_high_error)
+    assert result.equilibrium_error < 0.01
+
+
+@pytest.mark.parametrize(("wall", "rates"), [("absorbing", [1, 3]), ({"kind": "inflow", "flux": 1}, [0, 2])])
+def test_half_a_well_has_the_odd_or_the_even_decay_rates(wall, rates):
+    case = {"grid": {"x": {"range": ["-inf", 0], "cells": 100}}, "equation": {"potential": "x^2/2", "beta": 1}}
+    result = fp.run(case | {"boundary": {"x_high": wall}, "analysis": {"eigenvalues": 2}})
+    assert result.eigenvalues == approx(rates, abs=0.01)

@@ -37,6 +37,7 @@ from fpsolve.runtime.progress import Pace
 
 _PILOT_ACCURACY = 0.02  # the accuracy by which a pilot picks its steps in time
 _MOST_GROWTH = 2e4  # of a box, in search of a steady state that no formula gives
+_ROUND_OFF = 1e-20  # in the place of a well that lies at 0, on the end of a range
 _FAR = 7.5  # lengths by which each side moves out, to see whether a state is only metastable
 _MUCH_FAR_OUT = 0.3  # the mass beside those sides that shows it
 
@@ -72,7 +73,7 @@ def _first_box(case: Case, anchors: Array) -> Array:
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
     gaussians = [end.gaussian for _, end, _ in case.stated_ends if end.gaussian]
     room = np.max([*(6 * np.linalg.norm(each.root(), axis=1) for each in gaussians), (high - low) / 4], axis=0)
-    room = np.where(room > 1e-4 * np.abs(high), room, np.maximum(1, 1e-3 * np.abs(high)))
+    room = np.where(room > 1e-4 * np.abs(high) + _ROUND_OFF, room, np.maximum(1, 1e-3 * np.abs(high)))
     return np.where(is_open, np.column_stack([low - room, high + room]), stated)
 
 
@@ -81,13 +82,14 @@ def _runaway(case: Case, what: str) -> RunawayError:
 
 
 def _may_settle(case: Case, box: Array) -> bool:
-    if case.analysis.steady_state is False or (case.terms.sinks and not case.terms.has_sources):
+    is_drained = case.terms.sinks and not (case.terms.has_sources or case.terms.recycles)
+    if case.analysis.steady_state is False or is_drained:
         return False
-    if not case.time:
+    if not (case.time or (case.terms.has_sources and case.analysis.asks_for_rates)):
         return True
     if not case.terms.is_autonomous or not case.terms.flux.has_noise:
         return False
-    level = _level(pilot(case, box, full_shape(case), time=case.time, analysis={}))
+    level = _level(pilot(case, box, full_shape(case), time=case.time or {"end": 1}, analysis={}))
     return level.has_steady_state and not (isinstance(level, LinearLevel) and is_too_costly(truncated(case, box)))
 
 
@@ -97,7 +99,7 @@ def _steady_box(case: Case, box: Array, anchors: Array) -> SizedBox:
         _runaway(case, "the steady state: there is none, or its tails are too heavy"),
     )
     try:
-        if not case.terms.has_sources and (scanned := steady_density(case)):
+        if case.terms.conserves_mass and (scanned := steady_density(case)):
             if not scanned.is_integrable:
                 raise refusal
             anchors = np.vstack([anchors, scanned.main_modes()])
@@ -155,7 +157,8 @@ def _frames(case: Case, box: Array, shape: Array) -> tuple[Lattice, Iterable[Arr
 
 
 def _steady_state(case: Case, box: Array, shape: Array) -> tuple[Lattice, Iterable[Array]]:
-    start: dict[str, Any] = {"time": case.time if case.terms.nonlinear else {"end": 1}}
+    says_why_not = case.terms.has_sources and not case.time  # as where the mass has no way out
+    start: dict[str, Any] = {"time": case.time if case.terms.nonlinear or says_why_not else {"end": 1}}
     if not (case.terms.nonlinear or case.terms.has_sources):
         start["initial"] = {"density": "1"}
     level = _level(pilot(case, box, shape, analysis={}, **start))
