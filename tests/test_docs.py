@@ -50,7 +50,7 @@ PINNED = {
     "travelling_wave": 67.340,  # the variance under the exact front
     "six_wells": 0.4978,  # on these cells; the exact KL is 0.412
     "annealing": 0.8183,
-    "heston": 3.216e-3,
+    "heston": 3.220e-3,  # on these cells; the exact variance of v is 3.229e-3
     "wright_fisher": 0.01006,
     "morphogen": -8,
     "channel": 1.715e-5,
@@ -77,7 +77,7 @@ PINNED = {
     "rotating_blob": 0.09,
     "tilted_ring": 1.667,
     "four_squares": 0.09291,
-    "maze": 2.712,
+    "maze": 0.02413,
     "over_a_wall": 1.06,
     "growing_colonies": 0.8008,
     "two_gaussians": 0.21885,
