@@ -1,7 +1,8 @@
 """Every geometry × equation × boundary × analysis, through each command. Run it to print the tables of the manual.
 
 Each case is one problem along x, and uniform across it. So whatever the geometry, its answers must be those of a fine
-line, which the tests hold to closed forms. Words after the script's name keep only the entries that have them all.
+line, which the tests hold to closed forms. That line is longer for an infinite range, and in phase space has a
+velocity. Words after the script's name keep only the entries that have them all.
 """
 
 import io
@@ -30,6 +31,8 @@ from fpsolve.cli.main import main
 Table = dict[str, Any]
 
 ALONG, ACROSS = {"range": [-2, 2], "cells": 24}, {"range": [0, 1], "cells": 4}
+HALF_LINE, WHOLE_LINE = {"range": [-np.inf, 2], "cells": 32}, {"range": [-np.inf, np.inf], "cells": 40}
+VELOCITY = {"range": [-4, 4], "cells": 16}
 NONLINEAR = ("internal", "interaction", "crowding", "reaction")
 RESUMED = {"density", "particles", "error"}
 WELL, START = "k*x^2/2", "exp(-2*(x + 0.5)^2)"
@@ -50,7 +53,20 @@ GEOMETRIES: dict[str, tuple[Table, int]] = {
     "flat": ({"mesh": {"file": "flat.msh"}}, 2),
     "surface": ({"mesh": {"file": "surface.msh"}}, 3),
     "solid": ({"mesh": {"file": "solid.msh"}}, 3),
+    "infinite": ({"grid": {"x": WHOLE_LINE}}, 1),
+    "half-strip": ({"grid": {"x": HALF_LINE, "y": ACROSS}}, 2),
+    "phase": ({"grid": {"x": ALONG, "v": VELOCITY}}, 2),
+    "half-phase": ({"grid": {"x": HALF_LINE, "v": WHOLE_LINE | {"cells": 16}}}, 2),
 }  # fmt: skip
+INFINITE, PHASE = ("infinite", "half-strip", "half-phase"), ("phase", "half-phase")
+# The finite grids that stand for the exact answer.
+FINE = {
+    "1D": {"x": ALONG | {"cells": 64}},
+    "infinite": {"x": {"range": [-8, 8], "cells": 192}},
+    "half-strip": {"x": {"range": [-8, 2], "cells": 160}},
+    "phase": {"x": ALONG | {"cells": 36}, "v": {"range": [-5, 5], "cells": 30}},
+    "half-phase": {"x": {"range": [-5, 2], "cells": 49}, "v": {"range": [-5, 5], "cells": 30}},
+}
 FRAMES = {"time": {"end": 0.5, "frames": 4}}
 ANALYSES: dict[str, Table] = {
     "frames": FRAMES,
@@ -110,11 +126,12 @@ def boundaries(geometry: str) -> dict[str, object]:
 def equations(geometry: str) -> dict[str, Table]:
     """Each as its part of the case."""
     well, identity = {"potential": WELL, "beta": 0.8}, np.eye(GEOMETRIES[geometry][1])
+    forces = slice(1 if geometry in PHASE else None)
     matrix = 0.64 * identity + 0.1 * (1 - identity)
     alone = {
         "gradient": well,
         "mobility": well | {"mobility": "1 + x^2/8"},
-        "drift": {"drift": vector(geometry, "0.3 - k*x"), "beta": 0.8},
+        "drift": {"drift": vector(geometry, "0.3 - k*x")[forces], "beta": 0.8},
         "Itô": {"drift": vector(geometry, "-k*x"), "diffusion": "0.5 + x^2/8"},
         "matrix": {"potential": WELL, "diffusion": matrix.tolist()},
         "part-noise": {"potential": WELL, "diffusion": vector(geometry, 0.64)},
@@ -138,6 +155,17 @@ def equations(geometry: str) -> dict[str, Table]:
     }
 
 
+def with_maxwellians(table: Table) -> Table:
+    """Whatever puts mass into phase space, or stands for a density there, gets a velocity of the usual spread."""
+
+    def changed(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return value if key == "output" else with_maxwellians(value)
+        return f"({value})*exp(-v^2)" if key in ("density", "flux", "source") and "<" not in str(value) else value
+
+    return {key: changed(key, value) for key, value in table.items()}
+
+
 class Entry(NamedTuple):
     geometry: str
     equation: str
@@ -147,6 +175,13 @@ class Entry(NamedTuple):
     @property
     def is_mesh(self) -> bool:
         return "mesh" in GEOMETRIES[self.geometry][0]
+
+    @property
+    def family(self) -> str:
+        """Of geometries that share their solver."""
+        if self.geometry in (*PHASE, *INFINITE):
+            return "phase" if self.geometry in PHASE else "infinite"
+        return "mesh" if self.is_mesh else "grid"
 
     def case(self) -> Table:
         start = {"density": {"file": "start.csv"} if self.geometry == "table" else START}
@@ -159,6 +194,9 @@ class Entry(NamedTuple):
             case["equation"] |= {"interaction": "-r^2/100"}
         if (self.equation, self.analysis) == ("part-noise", "eigenvalues"):  # each row of cells repeats the first rate
             case["analysis"] = {"eigenvalues": 1}
+        if self.geometry in PHASE:
+            case["equation"] = case.get("equation", {}) | {"velocities": {"x": "v"}, "friction": 2}
+            case = with_maxwellians(case)
         if case.get("kind") == "geodesic" and "end" in case.get("time", ()):
             case["time"] = {"frames": 5}
         return case
@@ -172,6 +210,8 @@ class Outcome(NamedTuple):
 ENTRIES = [Entry(*values) for values in product(GEOMETRIES, equations("1D"), boundaries("1D"), ANALYSES)]
 # What comes back at a point would never spread across x, and so would have no density.
 ENTRIES = [entry for entry in ENTRIES if (entry.equation, entry.boundary) != ("part-noise", "reinjecting")]
+# In phase space a reset, or a friction with no noise, gathers the mass onto a curve, which these cells cannot resolve.
+ENTRIES = [entry for entry in ENTRIES if not (entry.geometry in PHASE and entry.equation in ("reset", "no-noise"))]
 
 
 def covering(entries: Sequence[Entry], *groups: Sequence[str]) -> list[Entry]:
@@ -237,8 +277,9 @@ def answers(result: fp.Result) -> dict[str, tuple[float, float]]:
     for name in filter(result.__contains__, COMPARED):
         found[name] = np.max(result.datasets[name]), np.max(result.datasets[f"{name}_error"])
     for name in filter(result.__contains__, ("passage_time", "committor")):
-        inside = result.volume > 0
-        mean = np.average(result.datasets[name][..., inside], axis=-1, weights=result.volume[inside]).mean()
+        weights = result.volume * np.exp(-3 * points**2)  # so that the place of a cut does not matter
+        weights = weights * np.exp(-(result.v**2)) if "v" in result.axes else weights
+        mean = np.average(result.datasets[name][..., weights > 0], axis=-1, weights=weights[weights > 0]).mean()
         found[name] = mean, result.datasets[f"{name}_error"]
     if "fit_parameters" in result:
         return {"fit_loss": (result.fit_loss[-1], 0.01)}
@@ -247,17 +288,20 @@ def answers(result: fp.Result) -> dict[str, tuple[float, float]]:
 
 @cache
 def on_a_fine_line(entry: Entry) -> dict[str, tuple[float, float]]:
-    case = {key: value for key, value in entry.case().items() if key not in ("solver", "particles")}
-    return answers(fp.run(case | {"grid": {"x": ALONG | {"cells": 192}}}))
+    stated = entry._replace(geometry="1D") if entry.family == "infinite" else entry
+    case = {key: value for key, value in stated.case().items() if key not in ("solver", "particles")}
+    return answers(fp.run(case | {"grid": FINE[entry.geometry]}))
 
 
 def disagreements(entry: Entry) -> Iterator[str]:
-    if entry.equation == "matrix" and entry.geometry not in ("1D", "periodic"):
+    if entry.equation == "matrix" and entry.geometry not in ("1D", "infinite", "periodic"):
         return  # the side walls turn a mixed flux into one along x
-    has_point = entry.geometry != "1D" and (entry.equation == "reset" or entry.boundary == "reinjecting")
+    has_point = entry.geometry not in ("1D", "infinite") and (
+        entry.equation == "reset" or entry.boundary == "reinjecting"
+    )
     if has_point and (entry.equation in NONLINEAR or entry.analysis == "best-rate"):
         return  # what comes back at a point is not uniform across x
-    expected = on_a_fine_line(entry._replace(geometry="1D"))
+    expected = on_a_fine_line(entry if entry.geometry in FINE else entry._replace(geometry="1D"))
     for name, (value, error) in answers(fp.load("case.h5")).items():
         if name in expected and not (entry.equation == "part-noise" and name == "best_rate"):
             true, own_error = expected[name]
@@ -274,12 +318,12 @@ def cut_short() -> None:
             file[name][2:] = np.nan
 
 
-def run(entry: Entry) -> Outcome:
+def run(entry: Entry, *, compares: bool = True) -> Outcome:
     """Solves and checks it, in a folder that `write_inputs` has filled. The result is case.h5."""
     Path("case.h5").unlink(missing_ok=True)
     Path("case.toml").write_text(tomli_w.dumps(entry.case()), encoding="utf-8")
     outcome = command("run", "case.toml", "-o", "case.h5", "--check")
-    wrong = outcome.verdict == "works" and "; ".join(disagreements(entry))
+    wrong = compares and outcome.verdict == "works" and "; ".join(disagreements(entry))
     return Outcome("fault", wrong) if wrong else outcome
 
 

@@ -100,6 +100,7 @@ def check_fipy(case: CaseOptions) -> None:
         "a side that has `at`": case.terms.walls,
         "patches": any(term.where for term in case.terms.boundaries),
         "a condition on the edge of grid.inside": any(term.boundary is INSIDE for term in case.terms.boundaries),
+        "a term that adds jumps": not all(term.is_local for term in case.terms.others),
     }
     for name in (name for name, is_asked in beyond.items() if is_asked):
         raise InputError(f"FiPy cannot do {name}; use the default engine", "solver.engine")

@@ -12,7 +12,6 @@ from scipy.special import exprel
 
 from fpsolve.discretisation.assembly import GeneratorAssembly
 from fpsolve.discretisation.scheme import Scheme
-from fpsolve.errors import InputError
 from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.fields.field import Field
 from fpsolve.generators.generator import Generator
@@ -42,8 +41,6 @@ class FiPyStep:
 
     def __init__(self, scheme: Scheme, breakpoints: Breakpoints) -> None:
         self._breakpoints, self._scheme = breakpoints, scheme
-        if not all(term.is_local for term in scheme.terms.others):
-            raise InputError("FiPy cannot do a term that adds jumps; use the default engine", "solver.engine")
         self._cells = _Grid(scheme) if _Grid.can_hold(scheme) else _Graph(scheme)
         self._density = fipy.CellVariable(self._cells.mesh, value=0.0)
         # With its default tolerance FiPy skips any step that changes little. This one is never met at the start.

@@ -12,6 +12,8 @@ combinations = import_module("combinations")
 NONLINEAR, TRANSPORT = combinations.NONLINEAR, tuple(combinations.TRANSPORT)
 SETS, PARTICLES, RATES = ("passage", "committor"), ("langevin", "flow"), ("correlation", "best-rate")
 TIMELESS = ("steady", "eigenvalues", *SETS, *RATES)
+INFINITE, PHASE = combinations.INFINITE, combinations.PHASE
+OVERDAMPED = ("mobility", "Itô", "matrix", "part-noise", "internal", "interaction", "crowding", "tabulated", "states")
 SINKS = ("killing", "source", "reaction")
 EXITS = ("absorbing", "robin", "patch", "moving")
 
@@ -23,6 +25,8 @@ def transport_rules(entry):
         "transport's answers": analysis not in allowed,
         "transport's walls": boundary != "reflecting",
         "transport's domain": geometry == "5D" or (geometry in ("4D", "cylinder") and equation != "bridge"),
+        "transport's phase space": geometry in PHASE and equation != "bridge",
+        "finite barycentre": geometry in INFINITE and equation == "barycentre",
     }
 
 
@@ -53,6 +57,11 @@ def evolution_rules(entry):
         "moving": boundary == "moving" and (geometry == "obstacle" or analysis == "thermodynamics"),
         "fit": analysis == "fit" and (equation == "states" or boundary == "moving"),
         "fipy": analysis == "fipy" and (is_model or geometry == "5D" or (equation == "matrix" and geometry != "1D")),
+        "at infinity": geometry == "infinite" and boundary != "reflecting",
+        "finite": geometry in INFINITE
+        and (equation in ("tabulated", "reaction", "states") or boundary == "moving" or analysis == "period"),
+        "inertia": geometry in PHASE
+        and (equation in OVERDAMPED or boundary in ("patch", "moving") or analysis == "fipy"),
         "jax": analysis == "jax" and entry.is_mesh,
     }
 
@@ -68,18 +77,38 @@ def named(entries):
 
 
 def is_worth_its_time(entry):
-    """On a line a matrix is a number. JAX's compiling takes seconds, as do refining and particles beyond two axes."""
+    """On a line a matrix is a number. JAX's compiling takes seconds, as do refining and particles beyond two axes.
+
+    So do the pilot runs for a cut, in phase space or under coefficients with t; and the many solves of a nonlinear fit.
+    """
     if entry.analysis == "jax" or (entry.boundary == "moving" and entry.geometry not in ("1D", "2D")):
         return False
-    if entry.equation in ("matrix", "part-noise") and entry.geometry == "1D":
+    if entry.family in ("infinite", "phase") and entry.equation in ("driven", "annealing"):
+        return entry.geometry in ("infinite", "phase") and (entry.boundary, entry.analysis) == ("reflecting", "frames")
+    if entry.equation in NONLINEAR and (entry.analysis == "fit" or entry.boundary == "moving"):
+        return entry.geometry == "1D" and (entry.analysis == "frames" or entry.boundary == "reflecting")
+    if entry.equation in (*NONLINEAR, "no-noise") and entry.analysis == "accuracy":
+        return entry.geometry == "1D"
+    if entry.equation in NONLINEAR and entry.geometry in ("3D", "4D", "5D", "solid"):
+        return entry.analysis == "frames"
+    if entry.geometry == "half-phase" and entry.analysis not in TIMELESS:
+        return False
+    if entry.analysis == "last-frame" and entry.equation not in ("gradient", "internal", "states"):
+        return False  # the other equations store their frames as these do
+    if entry.equation == "bridge" and entry.geometry in PHASE:
+        return False
+    if entry.equation in ("matrix", "part-noise") and entry.geometry in ("1D", "infinite"):
         return entry.analysis in ("fipy", "accuracy")
-    is_slow = entry.analysis in ("accuracy", "langevin", "flow", "fipy", "fit") or entry.equation in TRANSPORT
+    is_slow = (
+        entry.analysis in ("accuracy", "langevin", "flow", "fipy", "fit", "thermodynamics", "period")
+        or entry.equation in TRANSPORT
+    )
     return not (is_slow and entry.geometry in ("3D", "4D", "5D", "solid"))
 
 
 BROKEN = {entry: reasons(entry) for entry in combinations.ENTRIES}
 ALLOWED = [entry for entry, broken in BROKEN.items() if not broken and is_worth_its_time(entry)]
-PAIRS = [("equation", "analysis"), ("is_mesh", "equation"), ("is_mesh", "analysis"), ("geometry", "boundary")]
+PAIRS = [("equation", "analysis"), ("family", "equation"), ("family", "analysis"), ("geometry", "boundary")]
 PAIRS += [("boundary", "equation"), ("boundary", "analysis")]
 WORKING = combinations.covering(ALLOWED, *PAIRS)
 READ_BACK = combinations.covering(WORKING, ("geometry",), ("equation",), ("analysis",))
@@ -90,7 +119,8 @@ REFUSED = sorted({*{(broken, choice): entry for broken, entry in ONCE_BROKEN for
 @named(WORKING)
 def test_an_entry_passes_its_checks_and_agrees_with_a_fine_line(entry):
     combinations.write_inputs()
-    assert combinations.run(entry) == ("works", "")
+    is_line = entry.geometry == "1D"  # which other tests hold to closed forms
+    assert combinations.run(entry, compares=not is_line) == ("works", "")
     for word, (verdict, message) in combinations.read_back(draws=False).items() if entry in READ_BACK else ():
         lacks_frames = entry.analysis in (*TIMELESS, "last-frame") and word in ("compare", "export .csv")
         lacks_frames |= entry.equation == "states" and word == "compare"
