@@ -29,12 +29,8 @@ class _Plan(NamedTuple):
 
 def _plan(generator: DeviceGenerator, span: Any) -> _Plan:
     """Under rates f and b on a face, the weighted terms grow as exp(t (√f − √b)²) at most, summed over the axes."""
-    (part,), rate = generator.parts, jnp.maximum(generator.top_rate(), 1e-100)
-    skews = (
-        (jnp.sqrt(forward) - jnp.sqrt(jnp.roll(part.jumps[axis, -1], -1, axis))) ** 2
-        for (axis, step), forward in part.jumps.items()
-        if step == 1
-    )
+    rate = jnp.maximum(generator.top_rate(), 1e-100)
+    skews = ((jnp.sqrt(forward) - jnp.sqrt(backward)) ** 2 for forward, backward in generator.both_ways().values())
     substeps = jnp.ceil(span * jnp.maximum(rate / _LONGEST, reduce(jnp.add, skews).max() / _MOST_GROWTH))
     is_feasible = rate * span <= MOST_JUMPS  # and no NaN
     z = jnp.where(is_feasible, rate * span / jnp.maximum(substeps, 1), jnp.nan)

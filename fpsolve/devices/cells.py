@@ -1,7 +1,7 @@
 """The cells of a grid on the devices: their volumes and faces, and the share of each that an obstacle leaves."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -31,9 +31,11 @@ class Cells:
     shares
         Of each cell's volume. They are 0 outside the domain.
     apertures
-        For each axis, the open share of each cell's upper face.
+        For each axis, the open share of each cell's upper face. A staircase has none.
     side_shares
         The same for the faces on each side of the grid, by its name.
+    samples
+        What the host has sampled, by the name of its request. None stands for zeros, while the requests are collected.
     """
 
     layout: Layout
@@ -41,13 +43,16 @@ class Cells:
     shares: Any = None
     apertures: Sequence[Any] = ()
     side_shares: dict[str, Any] = field(default_factory=dict)
+    samples: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, layout: Layout, lattice: Lattice, inside: Field | None = None) -> Self:
-        key = tuple((line.name, line.edges.tobytes(), line.periodic) for line in lattice.lines)
-        cells = cls(layout, Static(key, lattice))
+    def of(cls, layout: Layout, lattice: Lattice, inside: Field | None = None, *, is_cut: bool = True) -> Self:
+        """Unless `is_cut`, the obstacle is a staircase."""
+        cells = cls(layout, Static(cells_key(lattice), lattice))
         if inside is None:
             return cells
+        if not is_cut:
+            return replace(cells, shares=cells.from_host(lambda part: 1.0 * (inside.at_centres(part) != 0)))
         shares, *faces = layout.from_boxes(lambda box: _cut(inside, lattice, box), 1 + 2 * lattice.ndim)
         apertures, at_sides = faces[: lattice.ndim], faces[lattice.ndim :]
         return replace(cells, shares=shares, apertures=apertures, side_shares=_at_sides(cells, at_sides))
@@ -66,7 +71,7 @@ class Cells:
 
     @property
     def whole_volumes(self) -> Any:
-        return math.prod(map(self.widths, range(self.lattice.ndim)))
+        return self._outer_product(self.lattice.volume_factors())
 
     @property
     def volumes(self) -> Any:
@@ -77,23 +82,37 @@ class Cells:
     def filled(self) -> Any:
         return 1.0 if self.shares is None else jnp.where(self.inside, self.shares, 1.0)
 
-    def widths(self, axis: int) -> Any:
-        """Even ones are one number, so that what follows from them stays small."""
-        line = self.lattice.lines[axis]
-        if line.is_even:
-            return np.full([1] * self.lattice.ndim, line.length / line.cells)
-        return self.layout.spread(self.lattice.along(axis, line.widths))
+    def _outer_product(self, factors: Sequence[Array]) -> Any:
+        """Those of an even axis are one number, so that what follows from them stays small."""
+        lattice, along = self.lattice, []
+        for axis, (line, each) in enumerate(zip(lattice.lines, factors, strict=True)):
+            is_even = line.is_even and not lattice.coordinates
+            along.append(lattice.along(axis, each.mean()) if is_even else self.layout.spread(lattice.along(axis, each)))
+        return math.prod(along)
 
     def transmissibility(self, axis: int) -> Any:
         if self.apertures:
             return self.apertures[axis]
         line = self.lattice.lines[axis]
-        return self.lattice.along(axis, np.append(np.ones(line.cells - 1), line.periodic and line.cells > 1))
+        is_face = self.lattice.along(axis, np.append(np.ones(line.cells - 1), line.periodic and line.cells > 1))
+        return is_face if self.shares is None else is_face * self.shares * jnp.roll(self.shares, -1, axis)
 
     def areas(self, side: Boundary) -> Any:
         """Of the open faces on a side."""
-        whole = math.prod(self.widths(axis) for axis in range(self.lattice.ndim) if axis != side.axis)
+        whole = self._outer_product(
+            self.lattice.area_factors(side.axis, self.lattice.lines[side.axis].edges[side.layer][None])
+        )
         return whole * self.side_shares.get(side.name, jnp.ones([1] * self.lattice.ndim))
+
+    def point_masses(self, point: Sequence[float]) -> Any:
+        """As `Lattice.point_shares`. Some may lie outside the domain."""
+        factors = enumerate(self.lattice.point_factors(np.array(point)))
+        return math.prod(self.layout.spread(self.lattice.along(axis, each)) for axis, each in factors)
+
+    def around(self, point: Sequence[float]) -> Any:
+        """The shares of those that lie inside."""
+        masses = self.point_masses(point) * self.inside
+        return masses / masses.sum()
 
     def first(self, wrong: Any, side: Boundary | None = None) -> Any:
         """The number of the first such cell in the domain, or else `NOWHERE`."""
@@ -113,8 +132,7 @@ class Cells:
         """What only the host can work out, on one part of the grid at a time."""
 
         def in_box(box: Box) -> list[Array]:
-            lines = zip(self.lattice.lines, box, strict=True)
-            part = Lattice(tuple(Line(line.name, line.edges[own.start : own.stop + 1]) for line, own in lines))
+            part = part_of(self.lattice, box)
             return [values_on(part).reshape(part.shape)]
 
         return self.layout.from_boxes(in_box)[0]
@@ -131,32 +149,37 @@ class Cells:
         return np.concatenate(names), np.concatenate(shares)
 
     def has_cut_cells(self) -> bool:
-        return self.shares is not None and bool(fetch(_has_cut_cells(self)))
+        return bool(self.apertures) and bool(fetch(_has_cut_cells(self)))
 
 
-class _Wrapped(Field):
-    """A field that goes on periodically, for a margin that reaches across a seam."""
+def cells_key(lattice: Lattice) -> Hashable:
+    return lattice.coordinates, *((line.name, line.edges.tobytes(), line.periodic) for line in lattice.lines)
 
-    def __init__(self, field: Field, lattice: Lattice) -> None:
-        self._field, self._lattice = field, lattice
 
-    def __call__(self, points: Sequence[Array], time: Any = 0.0) -> Array:
-        return self._field(self._lattice.wrap_coordinates(list(points)), time)
+def part_of(lattice: Lattice, box: Box) -> Lattice:
+    lines = zip(lattice.lines, box, strict=True)
+    return lattice.with_lines([Line(line.name, line.edges[own.start : own.stop + 1]) for line, own in lines])
+
+
+def with_margin(lattice: Lattice, box: Box, margin: int = _MARGIN) -> tuple[Lattice, Box]:
+    """A part of the lattice that reaches beyond the box, and where the box lies in it.
+
+    If it reaches across a periodic seam it is a ring, in which one wide cell stands for the rest of the axis.
+    """
+    lines, within = [], []
+    for line, own in zip(lattice.lines, box, strict=True):
+        numbers = np.arange(own.start - margin, own.stop + margin + 1)
+        is_ring = bool(line.periodic and (numbers[0] < 0 or numbers[-1] > line.cells))
+        numbers = np.unique(np.append(numbers % line.cells, line.cells) if is_ring else numbers.clip(0, line.cells))
+        lines.append(Line(line.name, line.edges[numbers], is_ring))
+        within.append(slice(*np.searchsorted(numbers, [own.start, own.stop])))
+    return lattice.with_lines(lines), tuple(within)
 
 
 def _cut(inside: Field, lattice: Lattice, box: Box) -> Iterator[Array]:
     """In this box: the `shares`, the `apertures`, and for each axis the shares of the faces at both its ends."""
-    lines, within = [], []
-    for line, own in zip(lattice.lines, box, strict=True):
-        is_ring = line.periodic and own.stop - own.start == line.cells
-        numbers = np.arange(own.start - _MARGIN, own.stop + _MARGIN + 1)
-        numbers = numbers if line.periodic and not is_ring else numbers[(numbers >= 0) & (numbers <= line.cells)]
-        turns, edges = np.divmod(numbers, line.cells)
-        lines.append(Line(line.name, line.edges[edges] + turns * line.length, is_ring))
-        within.append(slice(own.start - numbers[0], own.stop - numbers[0]))
-    part = Lattice(tuple(lines))
-    wrapped = _Wrapped(inside, lattice)
-    wall = CurvedWall(wrapped, part, wrapped.at_centres(part) != 0, is_cut=True)
+    part, within = with_margin(lattice, box)
+    wall = CurvedWall(inside, part, inside.at_centres(part) != 0, is_cut=True)
     is_open = wall.inside.reshape(part.shape)
     yield (is_open * (wall.lattice.volumes / part.volumes).reshape(part.shape))[*within]
     for axis, apertures in enumerate(wall.apertures):
@@ -174,7 +197,7 @@ def _at_sides(cells: Cells, shares: Sequence[Any]) -> dict[str, Any]:
 @compiled
 def _narrowed(cells: Cells, which: Static[int]) -> Any:
     axis = which.value
-    is_face = replace(cells, apertures=()).transmissibility(axis) > 0
+    is_face = replace(cells, shares=None, apertures=()).transmissibility(axis) > 0
     return jnp.where(is_face & cells.inside & jnp.roll(cells.inside, -1, axis), cells.apertures[axis], 1.0)
 
 

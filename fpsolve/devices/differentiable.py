@@ -11,9 +11,10 @@ import numpy as np
 from jax import lax
 
 from fpsolve.devices.adjoint import exponential
-from fpsolve.devices.assembly import Model, assemble
+from fpsolve.devices.assembly import assemble
 from fpsolve.devices.cells import NOWHERE, Cells
 from fpsolve.devices.layout import Layout
+from fpsolve.devices.model import Model
 from fpsolve.devices.transfer import interpolated
 from fpsolve.error.convergence import richardson_error
 from fpsolve.errors import InputError
@@ -67,7 +68,7 @@ def densities(lattice: Lattice, terms: Terms, start: Field, times: Array, steps:
     cells, model = Cells.of(Layout.unplaced(lattice.shape), lattice), Model(terms, {"": terms})
 
     def generator_at(average: TimeAverage) -> tuple[Any, Any]:
-        generator, faults = assemble(cells, model, average)
+        generator, (faults, _) = assemble(cells, model, average)
         return generator, reduce(jnp.logical_and, (cell == NOWHERE for cell in faults.values()))
 
     def magnus_step(masses: Any, step: tuple[Any, Any]) -> tuple[Any, None]:

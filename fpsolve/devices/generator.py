@@ -12,6 +12,7 @@ from jax import lax
 from jax.tree_util import register_dataclass
 
 from fpsolve.devices.layout import Layout, launching, static
+from fpsolve.fluxes.lattice_decomposition import Offset
 from fpsolve.generators.generator import Generator
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array
@@ -30,9 +31,13 @@ class State(NamedTuple):
 class Rates(NamedTuple):
     """Of one of the case's states. Each array broadcasts to the cells that it is about."""
 
-    jumps: dict[tuple[int, int], Any]  # by (axis, step): from each cell to the one so many further on
+    jumps: dict[Offset, Any]  # from each cell to the one so much further on
     losses: dict[tuple[int, Boundary], Any]  # by sink and place
     sources: dict[tuple[int, Boundary], Any]  # likewise, as mass per time
+    resets: list[tuple[Any, Any]]  # the rates, and the share that each cell gets of what they move
+    returns: dict[
+        tuple[int, int], Any
+    ]  # the same shares of a reinjection with no delay, by the outlet's sink and its own
 
 
 class Links(NamedTuple):
@@ -78,9 +83,11 @@ class DeviceGenerator:
         spare = (0, (1 << len(listed).bit_length()) - len(listed))
         links = Links(*(np.pad(each[listed], spare) for each in (origins, goals, rates))) if len(listed) else None
         part = Rates(
-            {(0, step): layout.put(rates) for step, rates in diagonals.items()},
+            {(step,): layout.put(rates) for step, rates in diagonals.items()},
             {(sink, VOLUME): layout.put(1.0 * np.bincount(*loss, size)) for sink, loss in enumerate(generator.losses)},
             {} if generator.source is None else {(0, VOLUME): layout.put(generator.cell_source)},
+            [],
+            {},
         )
         with launching():
             links = jax.tree.map(lambda each: jax.device_put(each, layout.sharding()), links)
@@ -90,20 +97,31 @@ class DeviceGenerator:
     def has_source(self) -> bool:
         return any(part.sources for part in self.parts)
 
+    @property
+    def sink_signs(self) -> Array:
+        """−1 for each sink that counts what is reinjected."""
+        signs = np.ones(self.sinks)
+        signs[[own for part in self.parts for _, own in part.returns]] = -1
+        return signs
+
     def __call__(self, masses: Sequence[Any]) -> State:
         """The fused stencil: A m + s."""
-        changes = []
+        changes, lost = [], self.lost(masses)
         for number, (part, own) in enumerate(zip(self.parts, masses, strict=True)):
-            change = self.on_all_cells(part.sources) - self._leaving(number) * own
-            for (axis, step), rates in part.jumps.items():
-                change += shifted(rates * own, axis, step, is_ring=self.periodic[axis])
+            change = self.on_all_cells(part.sources) - self.exit_rates(number) * own
+            for offset, rates in part.jumps.items():
+                change += moved(rates * own, offset, self.periodic)
+            for rates, shares in part.resets:
+                change += shares * (rates * own).sum()
+            for (outlet, _), shares in part.returns.items():
+                change += shares * lost[outlet]
             changes.append(change)
         for (origin, goal), rates in self.switching.items():
             changes[goal] += rates * masses[origin]
         if links := self.links:
             flows = links.rates * masses[0][links.origins]
             changes[0] = changes[0].at[links.origins].add(-flows).at[links.goals].add(flows)
-        return State(tuple(changes), self.lost(masses))
+        return State(tuple(changes), lost)
 
     def lost(self, masses: Sequence[Any]) -> Any:
         """What each sink takes per unit time."""
@@ -111,6 +129,8 @@ class DeviceGenerator:
         for part, own in zip(self.parts, masses, strict=True):
             for (sink, place), rates in part.losses.items():
                 taken = taken.at[sink].add((rates * (place.outermost(own) if place.side else own)).sum())
+        for outlet, own in (sinks for part in self.parts for sinks in part.returns):
+            taken = taken.at[own].set(-taken[outlet])
         return taken
 
     def supplies(self) -> Any:
@@ -122,10 +142,19 @@ class DeviceGenerator:
 
     def top_rate(self) -> Any:
         """The fastest at which mass leaves any cell."""
-        rates = [self._leaving(number) for number in range(len(self.parts))]
+        rates = [self.exit_rates(number) for number in range(len(self.parts))]
         if self.links:
             rates[0] = jnp.broadcast_to(rates[0], self.layout.shape).at[self.links.origins].add(self.links.rates)
         return reduce(jnp.maximum, map(jnp.max, rates))
+
+    def both_ways(self, state: int = 0) -> dict[Offset, tuple[Any, Any]]:
+        """As `Jumps`."""
+        part = self.parts[state]
+        return {
+            offset: (rates, jnp.roll(part.jumps[opposite(offset)], opposite(offset), range(len(offset))))
+            for offset, rates in part.jumps.items()
+            if offset > opposite(offset)
+        }
 
     def on_all_cells(self, placed: dict[tuple[int, Boundary], Any]) -> Any:
         """The sum of some losses or sources."""
@@ -139,13 +168,24 @@ class DeviceGenerator:
             total = total + values
         return total
 
-    def _leaving(self, number: int) -> Any:
+    def exit_rates(self, number: int) -> Any:
         part, away = self.parts[number], (rates for (origin, _), rates in self.switching.items() if origin == number)
-        return sum((*part.jumps.values(), *away), self.on_all_cells(part.losses))
+        resets = (rates for rates, _ in part.resets)
+        return sum((*part.jumps.values(), *resets, *away), self.on_all_cells(part.losses))
+
+
+def opposite(offset: Offset) -> Offset:
+    return tuple(-step for step in offset)
+
+
+def moved(values: Any, offset: Sequence[int], periodic: Sequence[bool]) -> Any:
+    """Each value so many cells on. Unless an axis is a ring, zeros move in."""
+    for axis, step in enumerate(offset):
+        values = jnp.roll(values, step, axis) if step and periodic[axis] else values
+    steps = [0 if is_ring else step for step, is_ring in zip(offset, periodic, strict=True)]
+    return lax.pad(values, 0.0, [(step, -step, 0) for step in steps]) if any(steps) else values
 
 
 def shifted(values: Any, axis: int, step: int, *, is_ring: bool = False) -> Any:
-    """Each value moved so many cells on. Unless the axis is a ring, zeros move in."""
-    if is_ring:
-        return jnp.roll(values, step, axis)
-    return lax.pad(values, 0.0, [(step, -step, 0) if other == axis else (0, 0, 0) for other in range(values.ndim)])
+    """The same along one axis."""
+    return moved(values, [step * (other == axis) for other in range(values.ndim)], [is_ring] * values.ndim)

@@ -1,18 +1,19 @@
 """The Gibbs state on the devices, and a frame against it: KL, L1, the Fisher information and the free energy."""
 
 import math
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from fpsolve.devices.assembly import Model
 from fpsolve.devices.cells import Cells
 from fpsolve.devices.coefficients import TracedCoefficients
-from fpsolve.devices.generator import DeviceGenerator, shifted
+from fpsolve.devices.generator import DeviceGenerator, moved, opposite
 from fpsolve.devices.layout import Sharded, Static, compiled, fetch
 from fpsolve.devices.masses import DeviceDomain, DeviceMasses
+from fpsolve.devices.model import Model
 from fpsolve.diagnostics.entropy.functionals import cell_divergence, face_dissipation
 from fpsolve.generators.domain import Equilibrium
 from fpsolve.runtime.arrays import Array
@@ -37,13 +38,13 @@ class Gibbs(NamedTuple):
 
 
 def _gradient_flux(cells: Cells, model: Static[Model]) -> TracedCoefficients:
-    return TracedCoefficients(model.value.terms, cells, instant(0))
+    return TracedCoefficients(model.value, model.value.terms, cells, instant(0))
 
 
 def gradient_flow(model: Model) -> Static[Model]:
     """Of its potential, without any mobility."""
     terms = Terms(DriftDiffusion(model.terms.flux.potential, model.terms.flux.temperature))
-    return Model(terms, {"": terms}).compiled_in()
+    return replace(model, terms=terms, parts={"": terms}, advected=()).compiled_in()
 
 
 def equilibrium_of(domain: DeviceDomain, model: Static[Model]) -> tuple[Equilibrium, Gibbs]:
@@ -54,24 +55,43 @@ def equilibrium_of(domain: DeviceDomain, model: Static[Model]) -> tuple[Equilibr
     return Equilibrium(masses, domain, np.array([floor]), np.array([log_peak])), Gibbs(model, floor, log_peak)
 
 
+def gibbs_state(sampled: TracedCoefficients) -> tuple[Any, Any, Any, Any]:
+    """Within a compiled function: its masses, −log of its density, the potential's floor, and log of the peak."""
+    cells = sampled.cells
+    potential = jnp.where(cells.inside, sampled.potential, jnp.inf)
+    heights = jnp.broadcast_to((potential - (floor := potential.min())) / sampled.temperature, cells.lattice.shape)
+    weights = jnp.exp(-heights) * cells.volumes
+    return (
+        weights / (total := weights.sum()),
+        jnp.where(cells.inside, heights + jnp.log(total), jnp.nan),
+        floor,
+        -jnp.log(total),
+    )
+
+
 @compiled
 def _gibbs_masses(cells: Cells, model: Static[Model]) -> tuple[Any, Any, Any]:
-    floor = jnp.where(cells.inside, _gradient_flux(cells, model).potential, jnp.inf).min()
-    weights = jnp.broadcast_to(
-        jnp.exp(Gibbs(model, floor, 0.0).log_density(cells)) * cells.volumes, cells.lattice.shape
-    )
-    return weights / (total := weights.sum()), floor, -jnp.log(total)
+    masses, _, floor, log_peak = gibbs_state(_gradient_flux(cells, model))
+    return masses, floor, log_peak
+
+
+def closed_equilibrium(cells: Cells, model: Static[Model]) -> DeviceMasses:
+    """As that of a `Level`."""
+    if not model.value.terms.is_thermal or len(model.value.parts) > 1:
+        flat = Terms(DriftDiffusion())
+        model = Model(flat, {"": flat}).compiled_in()
+    return DeviceMasses(cells, (_gibbs_masses(cells, model)[0],))
 
 
 class DeviceFunctionals:
     """As `EntropyFunctionals`. The `generator` is that of the `gradient_flow`."""
 
     def __init__(self, equilibrium: Equilibrium, gibbs: Gibbs, generator: DeviceGenerator) -> None:
-        self._equilibrium, self._gibbs, self._jumps = equilibrium, gibbs, generator.parts[0].jumps
+        self._equilibrium, self._gibbs, self._generator = equilibrium, gibbs, generator
 
     def __call__(self, masses: Any, total: float = 1.0) -> dict[str, Array]:
         limit: Any = self._equilibrium.masses
-        kl, l1, dissipation = fetch(_sums(masses.cells, self._gibbs, self._jumps, masses.parts[0], limit.parts[0]))
+        kl, l1, dissipation = fetch(_sums(masses.cells, self._gibbs, self._generator, masses.parts[0], limit.parts[0]))
         temperature, level = self._equilibrium.domain.temperature, self._equilibrium.mean_chemical_potential
         free_energy = total * temperature * (kl + level + math.log(total))
         found = {"kl": max(kl, 0), "l1": l1, "fisher": dissipation / temperature, "free_energy": free_energy}
@@ -84,14 +104,12 @@ class DeviceFunctionals:
 
 
 @compiled
-def _sums(
-    cells: Cells, gibbs: Gibbs, jumps: dict[tuple[int, int], Any], masses: Any, limit: Any
-) -> tuple[Any, Any, Any]:
+def _sums(cells: Cells, gibbs: Gibbs, generator: DeviceGenerator, masses: Any, limit: Any) -> tuple[Any, Any, Any]:
     ratios = jnp.where(masses > 0, jnp.log(masses / cells.volumes) - gibbs.log_density(cells), jnp.nan)
     faces = []
-    for axis, is_ring in enumerate(cells.lattice.periodic):
-        backward, above, beyond = (shifted(x, axis, -1, is_ring=is_ring) for x in (jumps[axis, -1], masses, ratios))
-        faces.append(on_arrays(face_dissipation, jnp)(jumps[axis, 1], backward, masses, above, ratios - beyond))
+    for offset, (forward, backward) in generator.both_ways().items():
+        above, beyond = (moved(x, opposite(offset), generator.periodic) for x in (masses, ratios))
+        faces.append(on_arrays(face_dissipation, jnp)(forward, backward, masses, above, ratios - beyond))
     kl = on_arrays(cell_divergence, jnp)(masses, limit, ratios)
     return kl.sum(), abs(masses - limit).sum(), reduce(jnp.add, faces).sum()
 
@@ -109,3 +127,22 @@ def mean_peclet(cells: Cells, model: Static[Model], masses: Sharded) -> Any:
     has_next = (lattice.along(axis, np.arange(n) < n - 1) for axis, n in enumerate(lattice.shape))
     steps = [(abs(sampled.potential_step(axis)) * each * masses).sum() for axis, each in enumerate(has_next)]
     return jnp.stack(steps) / sampled.temperature
+
+
+class GibbsCurrent(NamedTuple):
+    """That of a drift along the level sets, for each axis; and the mean and the greatest of its magnitude."""
+
+    parts: list[Any]
+    mean: Any
+    strongest: Any
+    sampling_error: Any  # of the last, as `peak_sampling_error`
+
+
+@compiled
+def current_of(cells: Cells, model: Static[Model], masses: Any) -> GibbsCurrent:
+    sampled, lattice = _gradient_flux(cells, model), cells.lattice
+    parts = [sampled.drift(axis) * masses / cells.volumes for axis in range(lattice.ndim)]
+    sizes: Any = reduce(jnp.hypot, parts, 0.0)
+    steepness = reduce(jnp.hypot, (lattice.partial_derivative(sizes, axis) for axis in range(lattice.ndim)), 0.0)
+    errors = jnp.where(sizes == sizes.max(), steepness * cells.volumes ** (1 / lattice.ndim) / 2, 0)
+    return GibbsCurrent(parts, (sizes * cells.volumes).sum() / lattice.lengths.prod(), sizes.max(), errors.max())

@@ -6,7 +6,7 @@ default engine's own.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -34,6 +34,9 @@ class DeviceMasses(RemoteMasses):
 
     def __getitem__(self, frame: object) -> Self:
         return self
+
+    def __mul__(self, factors: Array) -> Self:
+        return replace(self, scale=self.scale * factors.item())
 
     def __truediv__(self, scales: Array) -> Self:
         return replace(self, scale=self.scale / scales.item())
@@ -79,6 +82,23 @@ class DeviceField(RemoteArray):
         return fetch(_reduced(self._layout, self._parts, Static(function, function)))
 
 
+class DeviceVectors(RemoteArray):
+    """(space, axis), from a part for each axis."""
+
+    def __init__(self, layout: Layout, parts: Sequence[Sharded], scale: float = 1.0) -> None:
+        self._layout, self._parts, self._scale, self.shape = layout, parts, scale, (*layout.shape, len(parts))
+
+    def __rmul__(self, factor: float) -> "DeviceVectors":
+        return DeviceVectors(self._layout, self._parts, factor * self._scale)
+
+    def pieces(self) -> Iterator[Array]:
+        every = zip(*map(self._layout.pieces, self._parts), strict=True)
+        return (self._scale * np.stack(each, axis=-1) for each in every)
+
+    def reduced(self, function: Callable[[Array], Array]) -> Array:
+        raise NotImplementedError  # it is only stored
+
+
 @dataclass(frozen=True, eq=False)
 class DeviceLattice(Lattice):
     def marginal(self, masses: Any, axes: Sequence[int]) -> Array:
@@ -110,12 +130,17 @@ class DeviceDomain(Domain):
         return self.cells.shares is not None
 
     @cached_property
+    def inside(self) -> Array:
+        """Only for what a result stores, since with an obstacle the host then has it whole."""
+        return fetch(self.cells.shares).ravel() > 0 if self.has_walls else np.broadcast_to(True, self.space.size)
+
+    @cached_property
     def is_cut(self) -> bool:
         return self.cells.has_cut_cells()
 
     def stored_volumes(self) -> Any:
         lattice = self.lattice
-        if self.has_walls or not all(line.is_even for line in lattice.lines):
+        if self.has_walls or lattice.coordinates or not all(line.is_even for line in lattice.lines):
             return DeviceField(self.cells.layout, [_volumes(self.cells)])
         return np.broadcast_to(np.prod(lattice.lengths / lattice.shape), lattice.shape)
 
@@ -140,11 +165,12 @@ def _marginal(layout: Layout, parts: Sequence[Any], axes: Static[tuple[int, ...]
 
 @compiled
 def _contracted(layout: Layout, parts: Sequence[Any], matrices: Sequence[Any]) -> Any:
+    return contracted(sum(parts[1:], parts[0]), matrices)
+
+
+def contracted(values: Any, matrices: Sequence[Any]) -> Any:
     """With a matrix (cell, column) along each axis."""
-    table = sum(parts[1:], parts[0])
-    for matrix in matrices:
-        table = jnp.tensordot(table, matrix, (0, 0))
-    return table
+    return reduce(lambda table, matrix: jnp.tensordot(table, matrix, (0, 0)), matrices, values)
 
 
 @compiled

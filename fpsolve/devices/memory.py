@@ -5,9 +5,10 @@ import math
 import jax
 
 from fpsolve.config.case import Case
-from fpsolve.devices.assembly import Model, assemble
+from fpsolve.devices.assembly import assemble
 from fpsolve.devices.cells import Cells
 from fpsolve.devices.layout import Layout
+from fpsolve.devices.model import Model
 from fpsolve.devices.processes import Processes
 from fpsolve.devices.series import frames_at_once
 from fpsolve.errors import InputError
@@ -15,19 +16,26 @@ from fpsolve.runtime.machine import free_memory
 from fpsolve.terms.sampled import instant
 
 _VECTORS = 8  # beside a substep's frames: two terms, its start, the steady state, the last frame, and room to work
+_STAGES, _PER_AXIS = 5, 5  # vectors, for explicit steps
 _COARSER = (0.75, 0.56)  # the most cells along an axis of the error's other grids, as shares
 
 
-def bytes_needed(case: Case, *, is_regular: bool) -> float:
-    """On each device."""
+def bytes_needed(case: Case, model: Model | None) -> float:
+    """On each device. Only a regular case has a `model`."""
     shape, states = case.lattice.shape, len(case.states) or 1
     size, layout = math.prod(shape), Layout.of(shape)
-    rates: float = states * size * (2 * len(shape) + len(case.terms.sinks))
-    if is_regular and not case.inside:  # whose rates may each use only a few axes
+    is_coupled = any(part.terms.flux.is_coupled for part in case.parts.values() or [case])
+    directions = len(shape) * (len(shape) + 1 if is_coupled else 1)  # twice as many as a constant matrix takes
+    rates: float = states * size * (2 * directions + len(case.terms.sinks))
+    if model and not (
+        case.inside or model.needs_host or case.terms.is_moving
+    ):  # whose rates may each use only a few axes
         with jax.enable_x64(True):
-            found = jax.eval_shape(lambda: assemble(Cells.of(layout, case.lattice), Model.of(case), instant(0.0))[0])
+            found = jax.eval_shape(lambda: assemble(Cells.of(layout, case.lattice), model, instant(0.0))[0])
         rates = sum(each.size for each in jax.tree.leaves(found))
     copies = 1 if case.terms.is_autonomous else 3
+    if model and model.has_advection:  # the stages, and the speeds and fluxes along each axis
+        rates += states * size * (_STAGES + _PER_AXIS * len(shape))
     fields = len(case.observables) + (1 + 2 * len(shape)) * bool(case.inside)
     numbers = size * (states * (_VECTORS + frames_at_once(states * size)) + fields) + copies * rates
     padding = math.prod(layout.padded_shape(shape)) / size
@@ -45,8 +53,8 @@ def bytes_free() -> float:
     return float(Processes().gather([free]).min()) if jax.process_count() > 1 else free
 
 
-def require_room(case: Case, *, is_regular: bool) -> None:
-    if (needed := bytes_needed(case, is_regular=is_regular)) > (free := bytes_free()):
+def require_room(case: Case, model: Model | None = None) -> None:
+    if (needed := bytes_needed(case, model)) > (free := bytes_free()):
         count = jax.device_count()
         where = "on the device" if count == 1 else f"on each of {count} devices"
         cause = (

@@ -5,13 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from fpsolve.devices.advection import DeviceStages
+from fpsolve.devices.advection import Advected, Advection, advected_in, advection_of
+from fpsolve.devices.cells import cells_key
 from fpsolve.devices.generator import DeviceGenerator, State
-from fpsolve.devices.layout import compiled, fetch
+from fpsolve.devices.layout import Layout, Static, compiled, fetch
 from fpsolve.devices.series import DeviceChebyshev, frames_at_once, measured
+from fpsolve.devices.stages import Operator, stages
 from fpsolve.discretisation.scheme import Scheme
-from fpsolve.generators.generator import Generator
+from fpsolve.fluxes.stream_function import gibbs_state
+from fpsolve.fluxes.weak_noise import FACE_RATES
+from fpsolve.generators.generator import Generator, Loss
 from fpsolve.integrators.exponential.driver import States
+from fpsolve.integrators.ssprk import Rates
+from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.caching import cached_method
 from fpsolve.runtime.progress import OnTime
@@ -26,8 +32,8 @@ class DeviceEngine:
     def series(self, generator: Generator, frames: int, *, is_subtracted: bool = False) -> "_Series":
         return _Series(generator, frames, is_subtracted)
 
-    def stages(self, scheme: Scheme) -> DeviceStages:
-        return DeviceStages(scheme)
+    def stages(self, scheme: Scheme) -> "_Stages":
+        return _Stages(scheme)
 
     def jumps(self, generator: Generator, masses: Array) -> Array:
         on_devices = self._jumps(generator)
@@ -50,6 +56,52 @@ class _Series:
         start = measured(self._generator, State((self._generator.layout.put(masses),), 0 * sinks))
         for span, reached in self._series.advance(start, spans, on_span):
             yield span, np.append(fetch(reached.cells[0]), sinks + reached.sinks)
+
+
+class _Stages:
+    """Those of an SSPRK step, whose state comes from the host and goes back to it."""
+
+    def __init__(self, scheme: Scheme) -> None:
+        self._scheme, self._layout = scheme, Layout.of([scheme.space.size])
+        self._operator = cached_method(self._upload, 8)
+
+    def __call__(self, state: Array, rates: Sequence[Rates], factors: Array | None, step: float) -> tuple[Array, Array]:
+        """As `ten_stages`, from the masses of the cells and sinks."""
+        layout, cells = self._layout, self._scheme.space.size
+        start, slowing = (
+            State((layout.put(state[:cells]),), state[cells:]),
+            None if factors is None else [layout.put(factors)],
+        )
+        found = stages(layout, lambda k: self._operator(Static(id(rates[k]), rates[k])), start, slowing, step)
+        result, last = (np.append(each.cells[0], each.sinks) for each in fetch(found))
+        return result, last
+
+    def _upload(self, key: Static[Rates]) -> Operator:
+        rates, scheme, size = key.value, self._scheme, self._scheme.space.size
+        generator = rates.generator or Generator.without_faces(scheme.space).with_exchange([Loss()] * scheme.sinks)
+        source = (
+            None
+            if generator.source is None
+            else State((self._layout.put(generator.cell_source),), generator.source[size:])
+        )
+        shape, every = scheme.parts[0].space.shape, []
+        rows = list(rates.speeds.reshape(-1, *shape))
+        for part, advected in zip(scheme.parts, advected_in(scheme), strict=True):
+            domain, count = part.domain, len(part.advected) + (1 + FACE_RATES) * len(part.blended)
+            own, rows, gibbs = rows[:count], rows[count:], None
+            if advected.circulation:
+                gibbs = [each.reshape(shape) for each in (domain.space.volumes, *gibbs_state(domain))]
+            inside = domain.inside.reshape(shape) if domain.has_walls else None
+            lattice, passes = Static(cells_key(domain.lattice), domain.lattice), list(domain.transmissibility > 0)
+            every.append(_advection(self._layout, advected, lattice, own, passes, inside, gibbs))
+        stiff = DeviceGenerator.from_host(rates.stiff) if rates.stiff else None
+        jumps = DeviceGenerator.from_host(generator.with_exchange(generator.losses))
+        return Operator(jumps, every, Static(shape, shape), source, stiff)
+
+
+@compiled
+def _advection(layout: Layout, advected: Advected, lattice: Static[Lattice], *arrays: Any) -> Advection:
+    return advection_of(advected, lattice.value, *arrays)[0]
 
 
 @compiled

@@ -1,7 +1,7 @@
 """A start or any other field on the cells. The devices work out a smooth formula, and the host all else, by parts."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -10,32 +10,34 @@ import numpy as np
 
 from fpsolve.config.case import Case
 from fpsolve.config.densities import Gaussian
-from fpsolve.devices.cells import Cells
+from fpsolve.devices.cells import Cells, cells_key
 from fpsolve.devices.formulas import can_trace, summands
+from fpsolve.devices.host_samples import flat_domain
 from fpsolve.devices.layout import Sharded, Static, compiled, fetch
 from fpsolve.devices.masses import DeviceMasses
-from fpsolve.discretisation.curved_walls import CurvedWall
 from fpsolve.discretisation.initial import NEXT_TO_NONE, gaussian_profile, require_mass, sample_masses
 from fpsolve.errors import located
 from fpsolve.fields.cell_values import cell_values
 from fpsolve.fields.field import Field
-from fpsolve.generators.domain import Domain
-from fpsolve.mesh.lattice import Lattice
-from fpsolve.subgrid import CellMeans, potential_between_centres
+from fpsolve.subgrid import CellMeans
+from fpsolve.terms.moving_wall import stretched
 
 
 def observed_values(case: Case, cells: Cells, field: Field, time: float, times: Sequence[float]) -> Sharded:
     """With its means over any cells in which it has finer detail. `times` sample the run."""
-    if _is_smooth(field, cells):
+    if (terms := case.terms).is_moving:
+        moved = stretched(cells.lattice, terms.walls, min(time, terms.meeting))
+        cells = replace(cells, grid=Static(cells_key(moved), moved))
+    elif _is_smooth(field, cells):
         return _at_centres(cells, _compiled_in(field), time)
-    return cells.from_host(lambda part: CellMeans(_flat_domain(case, part), times).on_cells(field, time))
+    return cells.from_host(lambda part: CellMeans(flat_domain(case, cells, part), times).on_cells(field, time))
 
 
 def _start_values(case: Case, cells: Cells, field: Field) -> Sharded:
     """The centre of a cut cell may lie outside, where even a smooth start may be negative."""
     if _is_smooth(field, cells) and not case.inside:
         return _at_centres(cells, _compiled_in(field), 0.0)
-    return cells.from_host(lambda part: cell_values(field, _flat_domain(case, part).space))
+    return cells.from_host(lambda part: cell_values(field, flat_domain(case, cells, part).space))
 
 
 def _is_smooth(field: Field, cells: Cells) -> bool:
@@ -46,15 +48,6 @@ def _compiled_in(field: Field) -> Static[Field]:
     return Static(field.expression and field.expression.program, field)
 
 
-def _flat_domain(case: Case, part: Lattice) -> Domain:
-    """On the host, of any part of the grid."""
-    if not case.inside:
-        return Domain(part, np.zeros(part.size), 1.0)
-    wall = CurvedWall(case.inside, part, case.inside.at_centres(part) != 0, is_cut=True)
-    between = potential_between_centres(case, part)
-    return Domain(wall.lattice, np.where(wall.inside, 0.0, np.inf), 1.0, between_centres=between)
-
-
 def start_masses(case: Case, cells: Cells) -> DeviceMasses:
     """As `sample_masses` and `shared_out`. With no `[initial]` the cells are empty."""
     lattice, density, placed = cells.lattice, case.initial, case.start_density
@@ -62,7 +55,7 @@ def start_masses(case: Case, cells: Cells) -> DeviceMasses:
         return DeviceMasses(cells, _scaled(cells, [np.ones([1] * lattice.ndim)] * (len(case.states) or 1), 0.0))
     with located("initial." + next(key for (key,) in density.alternatives if getattr(density, key) is not None)):
         if density.samples or (placed and (placed.table or not (placed.expression or placed.is_opaque))):
-            whole_grid = _flat_domain(case, Lattice(lattice.lines))
+            whole_grid = flat_domain(case, cells, lattice.with_lines(lattice.lines))
             masses = sample_masses(density, placed, whole_grid)
             values: Any = cells.layout.put((masses / whole_grid.space.volumes).reshape(lattice.shape))
         elif placed:
@@ -87,8 +80,7 @@ def start_masses(case: Case, cells: Cells) -> DeviceMasses:
 
 
 def _point(cells: Cells, point: Sequence[float]) -> Sharded:
-    lines = zip(cells.lattice.lines, point, strict=True)
-    return _outer_product(cells, [line.point_shares(np.array(x), False) for line, x in lines])
+    return _point_density(cells, Static(tuple(point), point))
 
 
 @compiled
@@ -102,9 +94,8 @@ def _gaussian(cells: Cells, gaussian: Static[Gaussian]) -> Any:
 
 
 @compiled
-def _outer_product(cells: Cells, shares: Sequence[Any]) -> Any:
-    """As a density."""
-    return math.prod(cells.lattice.along(axis, each) for axis, each in enumerate(shares)) / cells.volumes
+def _point_density(cells: Cells, point: Static[Sequence[float]]) -> Any:
+    return cells.point_masses(point.value) / cells.volumes
 
 
 def _finite(values: Any) -> Any:

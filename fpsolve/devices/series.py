@@ -1,7 +1,7 @@
 """exp(tA) by the Chebyshev series on the devices. The host picks the substeps, and looks in every few terms."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -66,7 +66,7 @@ class DeviceChebyshev(SeriesControl):
         self._stride = 8 if math.prod(generator.layout.shape) / jax.device_count() > _LARGE_BLOCK / 4 else 16
         super().__init__(self.top_rate, SOLVER_PRECISION, has_source=generator.has_source)
 
-    def advance(self, start: Reached, spans: Array, on_span: OnTime = ignore) -> list[tuple[float, Reached]]:
+    def advance(self, start: Reached, spans: Array, on_span: OnTime = ignore) -> Iterator[tuple[float, Reached]]:
         """As `driver.Method`. The sinks hold only the losses of this substep."""
         require_not_stiff(self._rate, spans[-1])
         spans = within_reach(spans[: self._frames], min(self._stable_span, LONGEST / self._rate))
@@ -90,9 +90,9 @@ class DeviceChebyshev(SeriesControl):
                     peak = self._allowed_peak(span)
                     break
                 self._lengthen(span, peak, last)
-                return frames
+                return (frames.pop(0) for _ in spans)  # which frees each once it is handed over
         self._shorten(span, peak, last)
-        return []
+        return iter(())
 
     def _keeps_mass(self, start: Reached, span: float, end: Reached) -> bool:
         mass = (1.0 if self._is_subtracted else start.norm) + span * np.abs(self.supplies).sum()

@@ -15,6 +15,7 @@ from fpsolve.generators.bernoulli import MOST_RATE
 from fpsolve.generators.generator import Generator, Loss
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.machine import require_memory
 from fpsolve.subgrid import CellMeans
 from fpsolve.terms.assembly import Assembly, BoundaryFaces
 from fpsolve.terms.drift_diffusion import DriftDiffusion
@@ -22,7 +23,8 @@ from fpsolve.terms.moving_wall import MovingWall
 from fpsolve.terms.sampled import SampledCoefficients
 from fpsolve.terms.term import BoundaryTerm, Term
 
-_WHOLE = 0.999  # of a face. On one that a patch only partly covers, the value may be one from beyond the patch
+_BYTES_PER_JUMP = 150
+WHOLE_FACE = 0.999  # On one that a patch only partly covers, the value may be one from beyond the patch
 
 
 class GeneratorAssembly(Assembly):
@@ -137,6 +139,12 @@ class GeneratorAssembly(Assembly):
         )
         return np.clip(shares, 0, 1)
 
+    def reset(self, rate: Field, point: ArrayLike) -> None:
+        rates, (goals, shares) = self.at_centres(rate, non_negative=True), self.around(point)
+        what = f"the jumps from every cell to each of the {len(goals)} around the goal"
+        require_memory(_BYTES_PER_JUMP * len(rates) * len(goals), what, "")
+        self.add_jumps(self.cells[:, None], goals, rates[:, None] * shares)
+
     def react(self, boundary: Boundary, reactivity: Field) -> None:
         faces = self.faces(boundary)
         speeds = faces.reaction_speeds(self.at_faces(reactivity, faces, non_negative=True))
@@ -161,7 +169,7 @@ class GeneratorAssembly(Assembly):
         def at(time: float) -> Array:
             values = self._means.on_faces(field, time, boundary, points, cells)
             is_valid = values >= 0 if non_negative else np.isfinite(values)
-            return np.where((shares > _WHOLE) | ((shares > 0) & is_valid), values, 0)
+            return np.where((shares > WHOLE_FACE) | ((shares > 0) & is_valid), values, 0)
 
         return self._averaged(field, at, cells, non_negative, " on a face of the cell")
 

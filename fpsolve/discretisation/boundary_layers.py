@@ -4,16 +4,19 @@ Where a drift v crosses a side, the density goes over to its value there within 
 such a layer, but the centres miss its mass. At a high cell Péclet number all the grids of an estimate miss it alike.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fpsolve.discretisation.scheme import Scheme
 from fpsolve.runtime.arrays import Array
+from fpsolve.terms.assembly import Assembly, BoundaryFaces
 from fpsolve.terms.reservoir import Reservoir
 from fpsolve.terms.robin import Robin
 from fpsolve.terms.sampled import instant
 from fpsolve.terms.term import BoundaryTerm
+from fpsolve.terms.terms import Terms
 
 
 class _Layer(NamedTuple):
@@ -30,13 +33,11 @@ class BoundaryLayers:
 
     def __init__(self, scheme: Scheme) -> None:
         self._sinks, self._layers = scheme.sinks, []
-        times = scheme.times[:: 1 + len(scheme.times) // 8]
         for state, part in enumerate(scheme.parts):
-            for term in part.terms.boundaries if not part.terms.nonlinear else ():
-                if term.boundary.side and (term.is_dirichlet or isinstance(term, Robin)):
-                    place = scheme.terms.sink_of(term), state * part.space.size
-                    found = [layer for time in times if (layer := _layer(part.at(time), *place, term, time))]
-                    self._layers += sorted(found, key=lambda layer: layer.fixed + layer.shares.mean())[-1:]
+            for term in layered_terms(part.terms):
+                place, times = (scheme.terms.sink_of(term), state * part.space.size), layer_times(scheme.times)
+                found = [layer for time in times if (layer := _layer(part.at(time), *place, term, time))]
+                self._layers += sorted(found, key=lambda layer: layer.fixed + layer.shares.mean())[-1:]
 
     def __bool__(self) -> bool:
         return bool(self._layers)
@@ -53,21 +54,34 @@ class BoundaryLayers:
         return errors
 
 
+def layered_terms(terms: Terms) -> list[BoundaryTerm]:
+    on_sides = (term for term in terms.boundaries if term.boundary.side and not terms.nonlinear)
+    return [term for term in on_sides if term.is_dirichlet or isinstance(term, Robin)]
+
+
+def layer_times(times: Sequence[float]) -> Sequence[float]:
+    """Those among the samples of a run at which the layers are measured."""
+    return times[:: 1 + len(times) // 8]
+
+
+def missed_layer(assembly: Assembly, term: BoundaryTerm, faces: BoundaryFaces, widths: Any) -> tuple[Array, Array, Any]:
+    """The `shares`, the `rates` and the `fixed` mass of each face, for cells of these `widths`."""
+    shares, fixed = faces.layer_shares, 0 * faces.areas
+    if isinstance(term, Reservoir):
+        fixed = assembly.at_faces(term.density, faces) * faces.areas * shares * widths
+    elif isinstance(term, Robin):
+        reactivity = assembly.at_faces(term.reactivity, faces)
+        shares = shares * abs(faces.density_ratios(reactivity) - 1) * (reactivity > 0)
+        shares = shares / (1 + shares)
+    return shares * (faces.areas > 0), abs(faces.ratios - 1) / faces.resistances / widths, fixed
+
+
 def _layer(scheme: Scheme, sink: int, first: int, term: BoundaryTerm, time: float) -> _Layer | None:
     """`first` is the number of the scheme's first cell among those of all states."""
     side, assembly = term.boundary, scheme.new_assembly(instant(time)).serving(term)
-    faces, fixed = assembly.faces(side), 0.0
-    if not (shares := faces.layer_shares).any():
+    if not (faces := assembly.faces(side)).layer_shares.any():
         return None
     lattice = scheme.domain.lattice
-    line, widths = lattice.lines[side.axis], lattice.widths_at(side)
-    if isinstance(term, Reservoir):
-        fixed = assembly.at_faces(term.density, faces) * faces.areas @ (shares * widths) / scheme.unit
-    elif isinstance(term, Robin):
-        reactivity = assembly.at_faces(term.reactivity, faces)
-        shares = shares * np.abs(faces.density_ratios(reactivity) - 1) * (reactivity > 0)
-        shares /= 1 + shares
-    shares = shares * (faces.areas > 0)
-    behind = faces.cells - side.side * lattice.strides[side.axis] * (line.cells > 1)
-    rates = np.abs(faces.ratios - 1) / faces.resistances / widths
-    return _Layer(sink, first + faces.cells, first + behind, shares, rates, float(fixed))
+    shares, rates, fixed = missed_layer(assembly, term, faces, lattice.widths_at(side))
+    behind = faces.cells - side.side * lattice.strides[side.axis] * (lattice.shape[side.axis] > 1)
+    return _Layer(sink, first + faces.cells, first + behind, shares, rates, float(fixed.sum() / scheme.unit))

@@ -15,7 +15,7 @@ from fpsolve.discretisation.scheme import Regime, Scheme, Sources
 from fpsolve.errors import InputError
 from fpsolve.fields.field import Field
 from fpsolve.fields.validation import finite_jump
-from fpsolve.fluxes.anisotropic import coupled_jumps, free_velocity
+from fpsolve.fluxes.anisotropic import coupled_flux, free_velocity
 from fpsolve.fluxes.degenerate import degenerate_axes, is_hypoelliptic
 from fpsolve.fluxes.mp5 import MP5Advection, SpecularWalls
 from fpsolve.fluxes.scharfetter_gummel import (
@@ -26,8 +26,8 @@ from fpsolve.fluxes.scharfetter_gummel import (
     half_cell_resistances,
     layer_shares,
 )
-from fpsolve.fluxes.stream_function import WellBalancedAdvection, symplectic_matrix, well_balanced_jumps
-from fpsolve.fluxes.weak_noise import BlendedAdvection, face_rates, full_velocity
+from fpsolve.fluxes.stream_function import WellBalancedAdvection, gibbs_state, symplectic_matrix, well_balanced_jumps
+from fpsolve.fluxes.weak_noise import BlendedAdvection, drift_speeds, face_rates, full_velocity
 from fpsolve.generators.domain import Domain, WallPieces
 from fpsolve.generators.generator import Generator
 from fpsolve.generators.symmetrised import gradient_generator
@@ -70,7 +70,7 @@ class CellCentredScheme(Scheme):
         return self.domain.lattice
 
     @property
-    def _circulation(self) -> Array | None:
+    def circulation(self) -> Array | None:
         flux = self.terms.flux
         if flux.is_hamiltonian and flux.inertia and self.terms.is_thermal:
             return symplectic_matrix(flux.velocity_axes, self.lattice.ndim) / flux.inertia
@@ -86,7 +86,7 @@ class CellCentredScheme(Scheme):
         def moves(velocity: Array) -> bool:
             return not flux.is_autonomous or bool(velocity.any())
 
-        if flux.is_coupled or self._circulation is not None:
+        if flux.is_coupled or self.circulation is not None:
             self.advected = sorted(self.advected + [axis for axis in noisy if moves(free_velocity(sampled, axis))])
         if not flux.is_coupled:
             self.blended = [a for a in noisy if moves(full_velocity(sampled, a, is_advected=a in self.advected))]
@@ -106,7 +106,7 @@ class CellCentredScheme(Scheme):
         if not flux.has_noise:
             return generator_of(lattice, {}), {side: [] for side in self._sides}
         if flux.is_coupled:
-            jumps, links = coupled_jumps(sampled, self.advected, self._sides)
+            jumps, links = coupled_flux(sampled, self.advected, self._sides)
             return generator_of(lattice, jumps), links
         if self.has_gradient_flux:
             generator = gradient_generator(self.domain)
@@ -116,7 +116,8 @@ class CellCentredScheme(Scheme):
         else:
             jumps = axis_jumps(sampled, self.advected, self._upscaled)
             if self.regime.circulation is not None and not self.advected:
-                jumps = well_balanced_jumps(sampled, self.regime.circulation, jumps)
+                scaled = self.domain.temperature * self.regime.circulation
+                jumps = well_balanced_jumps(sampled, scaled, jumps, *gibbs_state(self.domain))
             generator = generator_of(lattice, jumps)
         return generator, {side: [self._boundary_links(sampled, side)] for side in self._sides}
 
@@ -133,16 +134,22 @@ class CellCentredScheme(Scheme):
 
     @cached_property
     def advection(self) -> MP5Advection:
-        """Only a whole side is an outlet. Through a patch or an inner wall, the generator takes the mass."""
-        inlets = [term.boundary for term in self.terms.boundaries if not term.is_dirichlet]
-        outlets = [INSIDE if term.where else term.boundary for term in self.terms.dirichlet]
-        layout = self.domain, self.advected, outlets, inlets, self._specular_walls()
-        if (circulation := self._circulation) is not None:
+        layout = self.domain, self.advected, self.outlets, self.inlets, self.specular_walls()
+        if (circulation := self.circulation) is not None:
             velocities = self.terms.flux.velocity_axes.values()
             return WellBalancedAdvection(*layout, self.blended, circulation, velocities, self.speeds(0))
         return BlendedAdvection(*layout, self.blended) if self.blended else MP5Advection(*layout)
 
-    def _specular_walls(self) -> dict[int, SpecularWalls]:
+    @property
+    def outlets(self) -> list[Boundary]:
+        """For each `dirichlet` term. Only a whole side is one. Elsewhere the generator takes the mass."""
+        return [INSIDE if term.where else term.boundary for term in self.terms.dirichlet]
+
+    @property
+    def inlets(self) -> list[Boundary]:
+        return [term.boundary for term in self.terms.boundaries if not term.is_dirichlet]
+
+    def specular_walls(self) -> dict[int, SpecularWalls]:
         """A velocity can be reversed only on cells that are symmetric about 0."""
         sticky = [side for side in self.lattice.sides if side.name in self.terms.sticky]
         return {
@@ -152,16 +159,17 @@ class CellCentredScheme(Scheme):
         }
 
     def speeds(self, time: float) -> Array:
-        lattice, sampled, axes = self.lattice, self.sample(instant(time)), self.advected + self.blended
-        velocities = [free_velocity(sampled, axis) for axis in self.advected]
-        velocities += [full_velocity(sampled, axis, is_advected=axis in self.advected) for axis in self.blended]
-        speeds = np.empty((len(axes), *lattice.shape))
-        for row, axis, velocity in zip(speeds, axes, velocities, strict=True):
-            row[...] = velocity / (lattice.along(axis, lattice.lines[axis].widths) * lattice.scale(axis))
-        speeds = speeds.reshape(-1, lattice.size)
+        lattice, sampled = self.lattice, self.sample(instant(time))
+        rows = drift_speeds(sampled, self.advected, self.blended)
         if self.blended:
-            jumps, blended = self.flux(sampled)[0], zip(self.blended, velocities[len(self.advected) :], strict=True)
-            speeds = np.vstack([speeds, *(face_rates(sampled, axis, velocity, jumps) for axis, velocity in blended)])
+            generator, names = self.flux(sampled)[0], lattice.face_names
+            faces, jumps = np.flatnonzero(names >= 0), np.zeros((2, lattice.ndim, *lattice.shape))
+            jumps.reshape(2, -1)[:, names[faces]] = generator.forward[faces], generator.backward[faces]
+            for axis, own in zip(self.blended, rows[len(self.advected) :], strict=True):
+                rows += face_rates(sampled, axis, own, list(jumps[:, axis]))
+        speeds = np.empty((len(rows), lattice.size))
+        for row, values in zip(speeds, rows, strict=True):
+            row.reshape(lattice.shape)[...] = values
         return speeds * self.domain.inside if self.domain.has_walls else speeds
 
     @property

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from fpsolve.discretisation.scheme import PLAIN, Scheme, Sources
 from fpsolve.errors import InputError
 from fpsolve.fields.algebra import extended
 from fpsolve.fields.field import Field
-from fpsolve.fluxes.mp5 import AxisFlux, MP5Advection
 from fpsolve.generators.domain import Domain
 from fpsolve.generators.generator import Generator, Loss
 from fpsolve.mesh.stacking import stacked
@@ -202,11 +200,6 @@ class _StackedAdvection:
             before, after = (np.append(each[cells], each[self._sinks[k]]) for each in (masses, out))
             self._parts[k].advection.advect(own, before, step, after)
             out[cells], out[self._sinks[k]] = after[: self._cells], after[self._cells :]
-
-    def by_axis(self, speeds: Array) -> list[AxisFlux]:
-        """On a grid."""
-        every = ((k, cast(MP5Advection, self._parts[k].advection).by_axis(own)) for k, own, _ in self._each(speeds))
-        return [each.within(self._places[k], len(self._parts) * self._cells) for k, axes in every for each in axes]
 
     def links(self, speeds: Array, rough: Array, layers: Array | None = None, *, smooth: bool = False) -> Jumps:
         found = []

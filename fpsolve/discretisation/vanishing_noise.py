@@ -13,7 +13,7 @@ from fpsolve.discretisation.assembly import GeneratorAssembly
 from fpsolve.discretisation.cell_centred import CellCentredAssembly, CellCentredScheme, Flux
 from fpsolve.discretisation.scheme import Regime
 from fpsolve.fields.field import Field
-from fpsolve.fluxes.anisotropic import coupled_jumps
+from fpsolve.fluxes.anisotropic import coupled_flux
 from fpsolve.fluxes.joint_jumps import joint_jumps
 from fpsolve.fluxes.scharfetter_gummel import axis_jumps, generator_of, unit_vector
 from fpsolve.fluxes.speed_measure import AxisRates, EdgedAxis, axis_rates
@@ -158,7 +158,7 @@ class VanishingNoiseScheme(CellCentredScheme):
         lattice, walls = self.lattice, [side for side in self._sides if side not in self.edges]
         if self.terms.flux.is_coupled:
             jumps = joint_jumps(sampled, sampled.along, self.edges, self.advected)
-            links = coupled_jumps(sampled.plain, self.advected, walls)[1] if walls else {}
+            links = coupled_flux(sampled.plain, self.advected, walls)[1] if walls else {}
         else:
             is_all = len(sampled.along) == lattice.ndim and not len(self.upscaled_cells)
             jumps = {} if is_all else axis_jumps(sampled, self.advected, self._upscaled)

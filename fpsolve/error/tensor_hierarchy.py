@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,8 @@ class TensorHierarchy(GridHierarchy[AnyLevel]):
 
     @cached_property
     def geometry_error(self) -> Callable[[Array], Array | float]:
-        return (lambda masses: 0.0) if self.own.pilot else grid_geometry_error(self._case, self.own)
+        own: Any = self.own
+        return own.geometry_error() if own.pilot else grid_geometry_error(self._case, own)
 
     def interpolated(self, values: Array, source: int, target: int) -> Array:
         allowance = 0.003 * float(np.nanmax(np.abs(values), initial=0))

@@ -38,40 +38,6 @@ class Faces(NamedTuple):
     ahead: Array  # a cell, or a sink
 
 
-class Defects(NamedTuple):
-    """What a well-balanced flux adds per unit of P/q: at regular faces by the way that q flows, and at listed ones."""
-
-    onward: Array
-    back: Array
-    listed: Array
-    upwind: Array
-    inverse_gibbs: Array
-
-
-class AxisFlux(NamedTuple):
-    """All that the flux along one axis takes, for an engine that has its own loops."""
-
-    stride: int
-    is_regular: Array  # each cell's upper face
-    listed: Faces
-    speeds: Array
-    face_rates: tuple[Array, ...] | None = None  # of a blend
-    defects: Defects | None = None
-
-    def within(self, places: Array, size: int) -> "AxisFlux":
-        """Among `size` cells, where its own cells and sinks have these places."""
-
-        def padded(values: Array) -> Array:
-            return np.pad(values, (places[0], size - places[0] - len(values)))
-
-        listed = self.listed._replace(cells=places[self.listed.cells], ahead=places[self.listed.ahead])
-        defects = (own := self.defects) and Defects(
-            padded(own.onward), padded(own.back), own.listed, places[own.upwind], padded(own.inverse_gibbs)
-        )
-        rates = self.face_rates and tuple(map(padded, self.face_rates))
-        return AxisFlux(self.stride, padded(self.is_regular), listed, padded(self.speeds), rates, defects)
-
-
 class SpecularWalls(NamedTuple):
     """The walls across one position axis. They reverse its `velocity` axis, but for the `sticky` sides, −1 and 1."""
 
@@ -125,10 +91,6 @@ class MP5Advection:
     def _reconstruct(self, speeds: Array, masses: Array, step: float, begin: int, end: int) -> None:
         """On the upper faces of the cells [begin, end), and on their `share_of` the listed faces."""
         _reconstruct(self._strides, self._is_regular, *self._listed[:3], speeds, masses, step, *self._moved, begin, end)
-
-    def by_axis(self, speeds: Array) -> list[AxisFlux]:
-        listed = [Faces(*(each[self._listed.rows == row] for each in self._listed)) for row in range(len(self._axes))]
-        return [AxisFlux(*each) for each in zip(self._strides, self._is_regular, listed, speeds, strict=False)]
 
     def links(
         self, speeds: Array, rough: Array, layers: Array | None = None, *, smooth: bool = False

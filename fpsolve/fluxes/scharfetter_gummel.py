@@ -103,7 +103,7 @@ def half_cell_weights(
     if is_advected and flux.is_ito:
         step = xp.zeros_like(step)
     drift = outermost(sampled.near(flux.drift[axis], axis, offsets / 2)) if flux.drift and not is_advected else 0.0
-    distance = outermost(np.abs(lattice.along(axis, offsets)) * lattice.scale(axis))
+    distance = outermost(abs(lattice.along(axis, offsets)) * lattice.scale(axis))
     return two_point_flux(sampled, here, there, step, boundary.side * drift, distance)
 
 
@@ -132,7 +132,7 @@ def unit_vector(lattice: Lattice, axis: int) -> Offset:
 
 def shifted(values: Array, offset: Sequence[int] | Array) -> Array:
     """For each cell, the value `offset` further on, round the ends."""
-    return np.roll(values, [-step for step in offset], range(len(offset)))
+    return namespace_of(values).roll(values, [-int(step) for step in offset], tuple(range(len(offset))))
 
 
 def generator_of(lattice: Lattice, jumps: Mapping[Offset, tuple[Array, Array]]) -> Generator:

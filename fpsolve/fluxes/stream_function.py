@@ -6,16 +6,18 @@ its truncation error. That defect is added to MP5's flux of P, in proportion to 
 balanced: the sampled q is an exact steady state. Far above q the defect tells nothing, so P/q counts only up to 2.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from fpsolve.fluxes.mp5 import AxisFlux, Defects, Faces, SpecularWalls, share_of
+from fpsolve.fluxes.mp5 import Faces, SpecularWalls, share_of
 from fpsolve.fluxes.scharfetter_gummel import Jumps, axis_jumps, scharfetter_gummel_weights, shifted
 from fpsolve.fluxes.weak_noise import BlendedAdvection
 from fpsolve.generators.domain import Domain
+from fpsolve.mesh.lattice import Lattice
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array, kernel, unsigned
+from fpsolve.runtime.namespaces import namespace_of
 from fpsolve.terms.sampled import SampledCoefficients
 
 MOST_RATIO = 2.0
@@ -30,22 +32,26 @@ def symplectic_matrix(velocity_axes: Mapping[int, int], ndim: int) -> Array:
     return matrix - matrix.T
 
 
-def gibbs_fluxes(domain: Domain, energy: Array, circulation: Array, cut: Collection[int]) -> tuple[Array, Array]:
-    """(axis, cell): the flux of exp(−energy) across the lower and upper faces. None crosses the `cut` axes' ends."""
-    lattice = domain.lattice
-    lower, upper = np.zeros((2, lattice.ndim, *lattice.shape))
-    for first, second in zip(*np.nonzero(np.triu(circulation)), strict=True):
-        at_faces = _face_energies(energy.reshape(lattice.shape), first, lattice.periodic[first])
-        stream = np.nan_to_num(np.exp(-_face_energies(at_faces, second, lattice.periodic[second])))
+def gibbs_fluxes(
+    lattice: Lattice, volumes: Array, energy: Array, scaled: Array, cut: Collection[int]
+) -> tuple[list[Array], list[Array]]:
+    """For each axis, the flux of exp(−energy) across the lower and upper faces. None crosses the `cut` axes' ends.
+
+    `scaled` is β²A.
+    """
+    xp, lower, upper = namespace_of(energy), [0 * volumes] * lattice.ndim, [0 * volumes] * lattice.ndim
+    for first, second in np.argwhere(np.triu(scaled)).tolist():
+        at_faces = _face_energies(energy, first, lattice.periodic[first])
+        stream = xp.nan_to_num(xp.exp(-_face_energies(at_faces, second, lattice.periodic[second])))
         for axis in {first, second} & set(cut):
-            stream.swapaxes(0, axis)[[0, -1]] = 0
+            stream = stream * lattice.along(axis, np.pad(np.ones(lattice.shape[axis] - 1), 1))
         widths = [lattice.along(axis, lattice.lines[axis].widths) for axis in (first, second)]
-        depth = lattice.volumes.reshape(lattice.shape) / widths[0] / widths[1]
+        depth = volumes / widths[0] / widths[1]
         for axis, other in ((first, second), (second, first)):
-            flux = -domain.temperature * circulation[axis, other] * np.diff(stream, axis=other)
-            lower[axis] += depth * np.delete(flux, -1, axis)
-            upper[axis] += depth * np.delete(flux, 0, axis)
-    return lower.reshape(lattice.ndim, -1), upper.reshape(lattice.ndim, -1)
+            flux = -scaled[axis, other] * xp.diff(stream, axis=other).swapaxes(0, axis)
+            lower[axis] = lower[axis] + depth * flux[:-1].swapaxes(0, axis)
+            upper[axis] = upper[axis] + depth * flux[1:].swapaxes(0, axis)
+    return lower, upper
 
 
 def _face_energies(energy: Array, axis: int, is_periodic: bool) -> Array:
@@ -53,39 +59,54 @@ def _face_energies(energy: Array, axis: int, is_periodic: bool) -> Array:
 
     It is of fourth order, and exact for a linear energy. NaN is outside the domain.
     """
-    energy, margin = energy.swapaxes(0, axis), [(3, 3)] + [(0, 0)] * (energy.ndim - 1)
-    padded = np.pad(energy, margin, "wrap") if is_periodic else np.pad(energy, margin, constant_values=np.nan)
-    steps = np.diff(padded, axis=0)
-    bends = np.diff(steps, axis=0)
-    near = np.fmin(bends[1:-2], bends[2:-1]) / 2 + np.fmax(bends[1:-2], bends[2:-1]) / 2
-    bend = np.nan_to_num(np.where(np.isnan(near), np.fmax(bends[:-3], bends[3:]), near)).clip(-1, 1)
+    xp, energy, margin = namespace_of(energy), energy.swapaxes(0, axis), [(3, 3)] + [(0, 0)] * (energy.ndim - 1)
+    padded = xp.pad(energy, margin, "wrap") if is_periodic else xp.pad(energy, margin, constant_values=np.nan)
+    steps = xp.diff(padded, axis=0)
+    bends = xp.diff(steps, axis=0)
+    near = xp.fmin(bends[1:-2], bends[2:-1]) / 2 + xp.fmax(bends[1:-2], bends[2:-1]) / 2
+    bend = xp.nan_to_num(xp.where(xp.isnan(near), xp.fmax(bends[:-3], bends[3:]), near)).clip(-1, 1)
     below, above = padded[2:-3], padded[3:-2]
-    from_below, from_above = below + np.nan_to_num(steps[1:-3]) + bend, above - np.nan_to_num(steps[3:-1]) + bend
-    below, above = np.where(np.isnan(below), from_above, below), np.where(np.isnan(above), from_below, above)
-    step = np.maximum(np.abs(above - below), 1e-30)
-    return (np.maximum(below, above) - np.log(step / -np.expm1(-step)) - bend / 6).swapaxes(0, axis)
+    from_below, from_above = below + xp.nan_to_num(steps[1:-3]) + bend, above - xp.nan_to_num(steps[3:-1]) + bend
+    below, above = xp.where(xp.isnan(below), from_above, below), xp.where(xp.isnan(above), from_below, above)
+    step = xp.maximum(abs(above - below), 1e-30)
+    return (xp.maximum(below, above) - xp.log(step / -xp.expm1(-step)) - bend / 6).swapaxes(0, axis)
 
 
-def _gibbs_state(domain: Domain) -> tuple[Array, Array]:
+def inverse_masses(masses: Array) -> Array:
+    """0 where they underflow."""
+    xp = namespace_of(masses)
+    return (masses > _TINY) / xp.maximum(masses, _TINY)
+
+
+def haste(lower: Iterable[Array], upper: Iterable[Array], inverse: Array, courant_rates: Array) -> Array:
+    """The factor by which the fluxes of q, down a steep slope, empty a cell faster than its speeds would."""
+    xp = namespace_of(inverse)
+    leaving = sum(xp.maximum(high, 0) - xp.minimum(low, 0) for low, high in zip(lower, upper, strict=True))
+    return xp.maximum(leaving * inverse / (2 * courant_rates + 1e-300), 1)
+
+
+def gibbs_state(domain: Domain) -> tuple[Array, Array]:
     """Its masses, which sum to 1 in each region, and −log of its density."""
     gibbs = domain.equilibrium(domain.inside / np.bincount(domain.regions, domain.inside)[domain.regions])
     return gibbs.masses, np.where(domain.inside, -gibbs.log_density, np.nan)
 
 
-def well_balanced_jumps(sampled: SampledCoefficients, circulation: Array, plain: Jumps) -> Jumps:
+def well_balanced_jumps(
+    sampled: SampledCoefficients, scaled: Array, plain: Jumps, masses: Array, energy: Array
+) -> Jumps:
     """For noise that is not weak: the Scharfetter–Gummel flux of P/q, under the velocity that is the flux of q.
 
-    The `plain` jumps of the same equation stay where q underflows.
+    `scaled` is β²A, and the last two are the `gibbs_state`. The `plain` jumps of the equation stay where q underflows.
     """
-    domain, lattice, jumps = sampled.domain, sampled.lattice, {}
-    masses, energy = _gibbs_state(domain)
-    fluxes, here = gibbs_fluxes(domain, energy, circulation, ())[1], masses.reshape(lattice.shape)
+    lattice, xp, jumps = sampled.lattice, sampled.xp, {}
+    fluxes = gibbs_fluxes(lattice, sampled.volumes, energy.reshape(lattice.shape), scaled, ())[1]
+    here = masses.reshape(lattice.shape)
     for (offset, (rates, _)), flux in zip(axis_jumps(sampled, range(lattice.ndim), {}).items(), fluxes, strict=True):
         ends = here, shifted(here, offset)
-        is_known = (np.minimum(*ends) > _TINY) & (rates > 0)
-        weights = scharfetter_gummel_weights(rates * here, flux.reshape(lattice.shape))
+        is_known = (xp.minimum(*ends) > _TINY) & (rates > 0)
+        weights = scharfetter_gummel_weights(rates * here, flux)
         forward, backward = (
-            np.where(is_known, weight / np.maximum(end, _TINY), other)
+            xp.where(is_known, weight / xp.maximum(end, _TINY), other)
             for weight, end, other in zip(weights, ends, plain[offset], strict=True)
         )
         jumps[offset] = forward, backward
@@ -112,11 +133,14 @@ class WellBalancedAdvection(BlendedAdvection):
         speeds: Array,
     ) -> None:
         super().__init__(domain, axes, outlets, inlets, specular, blended)
-        self._gibbs, self._energy = _gibbs_state(domain)
+        self._gibbs, self._energy = gibbs_state(domain)
         cut = set(velocity_axes) - {side.axis for side in self._open_sides}
-        self._lower, self._upper = (each[self._axes] for each in gibbs_fluxes(domain, self._energy, circulation, cut))
+        lattice = domain.lattice
+        volumes, energy = (each.reshape(lattice.shape) for each in (lattice.volumes, self._energy))
+        fluxes = gibbs_fluxes(lattice, volumes, energy, domain.temperature * circulation, cut)
+        self._lower, self._upper = np.reshape(fluxes, (2, lattice.ndim, -1))[:, self._axes]
         self._lower[len(axes) :] = self._upper[len(axes) :] = 0
-        self._inverse = np.divide(1, self._gibbs, out=np.zeros_like(self._gibbs), where=self._gibbs > _TINY)
+        self._inverse = inverse_masses(self._gibbs)
 
         super()._reconstruct(speeds, self._gibbs, 1.0, 0, len(self._gibbs))
         regular, listed = self._moved
@@ -124,10 +148,7 @@ class WellBalancedAdvection(BlendedAdvection):
         self._defects = np.array([defects * (self._upper >= 0), defects * (self._upper < 0)])[:, : len(axes)].copy()
         exact, self._upwind = self._exact(self._listed)
         self._listed_defects = (exact - listed) * self._is_balanced(self._listed)
-
-        # Down a steep slope these fluxes empty a cell faster than its speeds would.
-        leaving = (np.maximum(self._upper, 0) - np.minimum(self._lower, 0)).sum(axis=0) * self._inverse
-        self._haste = np.maximum(leaving / (2 * super().courant_rates(speeds) + 1e-300), 1)
+        self._haste = haste(self._lower, self._upper, self._inverse, super().courant_rates(speeds))
 
     def _is_balanced(self, faces: Faces) -> Array:
         return (faces.rows < self._first) & (faces.ahead < len(self._gibbs))
@@ -145,14 +166,6 @@ class WellBalancedAdvection(BlendedAdvection):
         super()._reconstruct(speeds, masses, step, begin, end)
         defects = self._defects, self._listed_defects, self._upwind
         _add_defects(self._strides, *defects, self._inverse, masses, step, *self._moved, begin, end)
-
-    def by_axis(self, speeds: Array) -> list[AxisFlux]:
-        every = super().by_axis(speeds)
-        for row, (onward, back) in enumerate(self._defects.swapaxes(0, 1)):
-            own = self._listed.rows == row
-            defects = Defects(onward, back, self._listed_defects[own], self._upwind[own], self._inverse)
-            every[row] = every[row]._replace(defects=defects)
-        return every
 
     def _rates(self, speeds: Array, low_order: Array, layers: Array | None, smooth: bool) -> Array:
         faces = self._all_faces

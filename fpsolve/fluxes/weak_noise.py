@@ -16,10 +16,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fpsolve.fluxes.mp5 import AxisFlux, MP5Advection, SpecularWalls, regular_range, share_of
+from fpsolve.fluxes.anisotropic import free_velocity
+from fpsolve.fluxes.mp5 import MP5Advection, SpecularWalls, regular_range, share_of
 from fpsolve.fluxes.scharfetter_gummel import two_point_flux
 from fpsolve.generators.domain import Domain
-from fpsolve.generators.generator import Generator
 from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.arrays import Array, inlined, kernel, unsigned
 from fpsolve.runtime.namespaces import where
@@ -29,7 +29,7 @@ _LAYER = 0.35  # the change of J_SG over that of G, up to which θ = 0. From twi
 _SMOOTH = 0.03  # the share by which a face's rates may differ from those that the centres' coefficients give
 _GHOST_RATIO = np.exp(2)  # of the two rates, exp(Pe), up to which J_SG is better than a stencil with ghost cells
 UPWIND_SHARE = 0.5  # of the Courant number, for which the step allows already in the rates of J_SG
-_PARTS = 5  # of `face_rates`
+FACE_RATES = 5
 
 
 def full_velocity(sampled: SampledCoefficients, axis: int, *, is_advected: bool = False) -> Array:
@@ -41,31 +41,37 @@ def full_velocity(sampled: SampledCoefficients, axis: int, *, is_advected: bool 
     return force if is_advected else force + sampled.drift(axis)
 
 
-def face_rates(sampled: SampledCoefficients, axis: int, velocity: Array, jumps: Generator) -> Array:
-    """(5, cell), for each upper face: the two rates of J_SG, the two of G, and the velocity's relative change.
+def drift_speeds(sampled: SampledCoefficients, advected: Sequence[int], blended: Sequence[int]) -> list[Array]:
+    """In cells per unit time: a row for each of the `advected` axes, and then for each of the `blended`."""
+    velocities = [free_velocity(sampled, axis) for axis in advected]
+    velocities += [full_velocity(sampled, axis, is_advected=axis in advected) for axis in blended]
+    lattice, rows = sampled.lattice, zip([*advected, *blended], velocities, strict=True)
+    return [velocity / (sampled.widths(axis) * lattice.scale(axis)) for axis, velocity in rows]
+
+
+def face_rates(sampled: SampledCoefficients, axis: int, speeds: Array, jumps: Sequence[Array]) -> list[Array]:
+    """For each upper face: the two rates of J_SG, which are its `jumps`, the two of G, and the speed's relative change.
 
     Those of G are 0 where the centres do not tell all, as at a jump or a thin barrier. Such a face keeps J_SG.
     """
-    lattice, line = sampled.lattice, sampled.lattice.lines[axis]
-    rates, names = np.zeros((_PARTS, *lattice.shape)), lattice.face_names - axis * lattice.size
-    faces = np.flatnonzero((names >= 0) & (names < lattice.size))
-    rates.reshape(_PARTS, -1)[:2, names[faces]] = jumps.forward[faces], jumps.backward[faces]
-    noise, ahead = sampled.noise(axis), np.roll(velocity, -1, axis)
+    xp, lattice, line, (there, back) = sampled.xp, sampled.lattice, sampled.lattice.lines[axis], jumps
+    noise, velocity = sampled.noise(axis), speeds * sampled.widths(axis) * lattice.scale(axis)
+    ahead = xp.roll(velocity, -1, axis)
 
     def rates_under(drift: Array | float) -> list[Array]:
-        weights = two_point_flux(sampled, noise, np.roll(noise, -1, axis), 0.0, drift, lattice.distances(axis))
+        weights = two_point_flux(sampled, noise, xp.roll(noise, -1, axis), 0.0, drift, lattice.distances(axis))
         return [weight / depth for weight, depth in zip(weights, lattice.depths(axis), strict=True)]
 
     forward, backward = rates_under((velocity + ahead) / 2)
-    is_smooth = np.abs(rates[0] - forward) + np.abs(rates[1] - backward) <= _SMOOTH * (forward + backward)
-    is_smooth &= sampled.domain.transmissibility[axis] == 1
+    is_smooth = abs(there - forward) + abs(back - backward) <= _SMOOTH * (forward + backward)
+    is_smooth = is_smooth & (sampled.transmissibility(axis) == 1)
     if not line.periodic:
-        is_outermost = lattice.along(axis, np.isin(np.arange(line.cells), [0, line.cells - 2]))
-        is_smooth &= ~is_outermost | (np.maximum(forward, backward) > _GHOST_RATIO * np.minimum(forward, backward))
-    rates[2], rates[3] = (np.maximum(each, 1e-100 * (forward + backward)) * is_smooth for each in rates_under(0.0))
-    change = 2 * np.abs(ahead - velocity) / (np.abs(ahead) + np.abs(velocity) + 1e-300) * is_smooth
-    rates[4] = np.maximum(np.roll(change, 1, axis), np.roll(change, -1, axis)) + 1e-9  # not 0 at an extremum
-    return rates.reshape(_PARTS, -1)
+        is_inner = sampled.by_layer(axis, 1.0 * np.isin(np.arange(line.cells), [0, line.cells - 2])) == 0
+        is_smooth &= is_inner | (xp.maximum(forward, backward) > _GHOST_RATIO * xp.minimum(forward, backward))
+    central = (xp.maximum(each, 1e-100 * (forward + backward)) * is_smooth for each in rates_under(0.0))
+    change = 2 * abs(ahead - velocity) / (abs(ahead) + abs(velocity) + 1e-300) * is_smooth
+    change = xp.maximum(xp.roll(change, 1, axis), xp.roll(change, -1, axis)) + 1e-9  # not 0 at an extremum
+    return [there, back, *central, change]
 
 
 class BlendedAdvection(MP5Advection):
@@ -87,7 +93,7 @@ class BlendedAdvection(MP5Advection):
         self._first = len(axes)
 
     def _face_rates(self, speeds: Array) -> Array:
-        return speeds[len(self._axes) :].reshape(len(self._axes) - self._first, _PARTS, speeds.shape[1])
+        return speeds[len(self._axes) :].reshape(len(self._axes) - self._first, FACE_RATES, speeds.shape[1])
 
     def courant_rates(self, speeds: Array) -> Array:
         sizes = np.abs(speeds[: len(self._axes)])
@@ -98,11 +104,6 @@ class BlendedAdvection(MP5Advection):
         rows, cells, _, ahead = self._listed
         layout = self._strides, self._first, self._is_regular, rows, cells, ahead
         _blend(*layout, self._face_rates(speeds), masses, step, *self._moved, begin, end)
-
-    def by_axis(self, speeds: Array) -> list[AxisFlux]:
-        every = super().by_axis(speeds)
-        blended = zip(every[self._first :], self._face_rates(speeds), strict=True)
-        return every[: self._first] + [each._replace(face_rates=tuple(rates)) for each, rates in blended]
 
     def _rates(self, speeds: Array, low_order: Array, layers: Array | None, smooth: bool) -> Array:
         rates, (rows, cells, _, ahead) = super()._rates(speeds, low_order, layers, smooth), self._all_faces

@@ -4,7 +4,8 @@ A step is two exponentials, each of a mean of the generator over the Gauss point
 step, keeps P ≥ 0, and is exact while the coefficients are constant.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.generators.generator import Generator
 from fpsolve.integrators.exponential.action import exponential_action, signed_action
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.namespaces import namespace_of
 from fpsolve.terms.sampled import TimeAverage
 
 Mean = Callable[[TimeAverage], Generator]
@@ -34,12 +36,20 @@ def step_averages(breakpoints: Breakpoints, now: float, step: float) -> list[Tim
     return magnus_averages(first_time, last_time - first_time)
 
 
-def _generators(scheme: Scheme, mean: Mean, breakpoints: Breakpoints, now: float, step: float) -> Iterable[Generator]:
-    """Those of a step's two exponentials.
+def balanced_sources(first: Array, second: Array) -> tuple[Array, Array]:
+    """Those of a step's two exponentials, in the cells.
 
     One weight is negative, so the mean of a source that rises steeply can be negative too. The other exponential then
     makes up for it. That keeps what each cell gets in the whole step, and takes nothing from an empty one.
     """
+    xp = namespace_of(first)
+    is_never_negative = xp.minimum(first, second) >= (1 + 1e-9) * _WEIGHTS[1] / _WEIGHTS[0] * xp.maximum(first, second)
+    early, late = (xp.where(is_never_negative, xp.minimum(each, 0), 0) for each in (first, second))
+    return first + (late - early), second + (early - late)
+
+
+def _generators(scheme: Scheme, mean: Mean, breakpoints: Breakpoints, now: float, step: float) -> Iterable[Generator]:
+    """Those of a step's two exponentials."""
     generators = map(mean, step_averages(breakpoints, now, step))
     if not scheme.terms.has_sources:
         return generators  # one in memory at a time
@@ -48,19 +58,24 @@ def _generators(scheme: Scheme, mean: Mean, breakpoints: Breakpoints, now: float
         return first, second
     sources = np.array([first.source, second.source])
     supplied = sources[:, : scheme.space.size]
-    is_never_negative = supplied.min(axis=0) >= (1 + 1e-9) * _WEIGHTS[1] / _WEIGHTS[0] * supplied.max(axis=0)
-    deficits = np.where(is_never_negative, np.minimum(supplied, 0), 0)
-    supplied += deficits[::-1] - deficits
+    supplied[:] = balanced_sources(*supplied)
     return [each.with_exchange(each.losses, source) for each, source in zip((first, second), sources, strict=True)]
+
+
+@contextmanager
+def emptied_by(end: float) -> Iterator[None]:
+    """An exponential knows only its own time, and not that of the step."""
+    try:
+        yield
+    except EmptiedError as error:
+        raise EmptiedError(f"{error.cause.rpartition(' = ')[0]} = {end:.3g}") from None
 
 
 def magnus_step(scheme: Scheme, mean: Mean, breakpoints: Breakpoints, state: Array, now: float, step: float) -> Array:
     for generator in _generators(scheme, mean, breakpoints, now, step):
         method = scheme.engine.series(generator, 1) if scheme.engine else None
-        try:
+        with emptied_by(now + step):
             state = next(exponential_action(generator, state, None, np.array([step / 2]), block=1, method=method))[0]
-        except EmptiedError as error:
-            raise EmptiedError(f"{error.cause.rpartition(' = ')[0]} = {now + step:.3g}") from None
     return state
 
 

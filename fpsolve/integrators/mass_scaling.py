@@ -6,14 +6,17 @@ s m, every steady state. Paths are only delayed, and the mass that is held back,
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.namespaces import namespace_of
 
 _LEVELS_PER_OCTAVE = 4
 _MOST_OCTAVES = 200  # below the fastest cell
+MOST_LEVELS = _LEVELS_PER_OCTAVE * _MOST_OCTAVES + 2
 _LEAST_GAIN = 2  # in the step, for which a cap is worth having
 _HEADROOM = 8  # by which a new cap undercuts its tolerance
 _BULK, _AMPLE = 1e-3, 3  # the `pace` is so many times the cap that holds back such a share of the mass
@@ -25,38 +28,49 @@ class Cap(NamedTuple):
 
 
 def slowing(frequencies: Array, cap: float) -> Array:
-    return cap / np.maximum(frequencies, cap)
+    return cap / namespace_of(frequencies).maximum(frequencies, cap)
 
 
 def held_back(factors: Array, masses: Array) -> float:
     return float((1 - factors) @ masses)
 
 
-class CapChoice:
-    """What each cap would hold back of these masses.
+class Histogram(NamedTuple):
+    """Of the cells by the level of their frequency f, from the `highest` down, in quarters of an octave.
 
-    Slowed cells fill up if mass keeps flowing through them. Given the `current` cap, that is foreseen, or the cap would
+    The `sums` are those of m, m/f, and then the same for the flows m·min(f, the current cap).
+    """
+
+    top: Any
+    highest: Any
+    levels: Any
+    sums: Any
+
+    @classmethod
+    def of(cls, frequencies: Array, masses: Array, current: float, add_up: Callable[..., Array] = np.bincount) -> Self:
+        xp, top = namespace_of(frequencies), frequencies.max()
+        frequencies = frequencies.clip(xp.minimum(top, 1e300) * 2.0**-_MOST_OCTAVES + 1e-290, 1e300)
+        levels = xp.ceil(_LEVELS_PER_OCTAVE * xp.log2(frequencies)).astype(int)
+        highest, flows = levels.max(), masses * xp.minimum(frequencies, current)
+        levels = highest - levels
+        sums = [add_up(levels, weights) for weights in (masses, masses / frequencies, flows, flows / frequencies)]
+        return cls(top, highest, levels.max() + 1, xp.stack(sums))
+
+
+class CapChoice:
+    """What each cap would hold back of some masses.
+
+    Slowed cells fill up if mass keeps flowing through them. Given the current cap, that is foreseen, or the cap would
     go down and up for ever in a steady state.
     """
 
-    def __init__(self, frequencies: Array, masses: Array, current: float = 0.0) -> None:
-        self._top, self._mass = float(frequencies.max()), float(masses.sum())
+    def __init__(self, cells: Histogram) -> None:
+        masses, waiting, flows, passing = np.cumsum(cells.sums[:, : cells.levels], axis=1)
+        self._top, self._mass = float(cells.top), float(masses[-1])
         self._caps = self._held = np.zeros(0)
-        if not 0 < self._top < math.inf:
-            return
-        frequencies = np.maximum(frequencies, self._top * 2.0**-_MOST_OCTAVES + 1e-290)
-        levels = np.ceil(_LEVELS_PER_OCTAVE * np.log2(frequencies)).astype(np.intp)
-        highest = levels.max()
-        levels = highest - levels
-
-        def above(weights: Array) -> Array:
-            return np.cumsum(np.bincount(levels, weights))
-
-        self._caps = 2 ** ((highest - 1 - np.arange(levels.max() + 1)) / _LEVELS_PER_OCTAVE)
-        self._held = above(masses) - self._caps * above(masses / frequencies)
-        if current:
-            flows = masses * np.minimum(frequencies, current)
-            self._held = np.maximum(self._held, above(flows) / self._caps - above(flows / frequencies))
+        if 0 < self._top < math.inf:
+            self._caps = 2 ** ((cells.highest - 1 - np.arange(cells.levels)) / _LEVELS_PER_OCTAVE)
+            self._held = np.maximum(masses - self._caps * waiting, flows / self._caps - passing)
 
     def lowest(self, share: float) -> float:
         """The cap that holds back less than this share of the mass, or inf if that gains little."""

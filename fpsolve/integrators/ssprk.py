@@ -10,51 +10,37 @@ is of first order, keeps steady states, and is stable at any rate. Fast cells wi
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache, partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fpsolve.discretisation.scheme import Scheme
-from fpsolve.fields.breakpoints import STEADY, Breakpoints
+from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.fluxes.mp5 import STAGE_WIDTH
 from fpsolve.generators.generator import Generator, Loss, combine
-from fpsolve.integrators.controller import ControllerState, ErrorControl, Integrator, Step
+from fpsolve.integrators.controller import ControllerState, Step
 from fpsolve.integrators.exponential.action import require_non_negative
-from fpsolve.integrators.mass_scaling import Cap, CapChoice, held_back, slowing
+from fpsolve.integrators.mass_scaling import Cap, CapChoice, Histogram, held_back, slowing
+from fpsolve.integrators.ssprk_control import COURANT, TRANSIENT, SSPRKControl, stable_frequencies, ten_stages
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.caching import cached_method
 from fpsolve.runtime.passes import assign, elementwise, in_slabs, over_cells
 
-Vector = TypeVar("Vector")
-
-_COURANT, _JUMP_COURANT = 0.4, 0.85  # of an Euler step
-_MARGIN = 1.15  # by which the rates may rise within a step
-_TRANSIENT = 40  # lifetimes from the last breakpoint to the next frame, from which a loss may count as stiff
-_RESOLVED = 200  # steps per lifetime and per piece between breakpoints, from which their error is below 1e-10
 _STIFF = 20  # the least rate of a stiff loss, over the frequency of the steps that the transport needs
-_STEPS_PER_CAP = 24
-
-
-@dataclass(eq=False)
-class SSPRKState(ControllerState):
-    cap: float = 0.0  # on the frequency; inf if there is none, and 0 until the first step
-    tolerance: float = 0.0  # of the cap
-    steps: int = 0
 
 
 class Rates(NamedTuple):
-    """The coefficients at one time. A frequency is the fewest steps per unit time that are stable."""
+    """The host's `StageRates`."""
 
     generator: Generator | None  # None if there is only the drift
     speeds: Array
     frequencies: Array  # of each cell
-    frequency: float  # the greatest
+    frequency: float
     least_stiff: float = math.inf  # the rate from which a loss is worth taking implicitly; inf if there is none
-    volume_loss: float = 0.0  # the greatest rate of an explicit loss that is not through the boundary
-    stiff: Generator | None = None  # the losses that are taken implicitly, and which `generator` lacks
+    volume_loss: float = 0.0
+    stiff: Generator | None = None  # whose losses `generator` lacks
 
     def equals(self, other: "Rates") -> bool:
         if not np.array_equal(self.speeds, other.speeds):
@@ -64,36 +50,18 @@ class Rates(NamedTuple):
         return self.generator is other.generator
 
 
-def ten_stages(
-    state: Vector, euler: Callable[[Vector, int], Vector], combined: Callable[[float, Vector, float, Vector], Vector]
-) -> tuple[Vector, Vector]:
-    """The state after a step, and its last stage. `euler` begins at so many sixths of it, and `combined` is ax + by."""
-    stage = reduce(euler, (0, 1, 2, 3, 4), state)
-    early = combined(0.04, state, 0.36, stage)
-    stage = reduce(euler, (2, 3, 4, 5, 6), combined(0.6, state, 0.4, stage))
-    return combined(1.0, early, 0.6, stage), stage
-
-
-class SSPRK104(Integrator):
-    """A step is rejected only if the rates rise past the CFL condition within it, or mass enters the slowed cells."""
-
-    error_control = ErrorControl(order=1, greatest_ratio=1, greatest_growth=math.inf)
-
+class SSPRK104(SSPRKControl[Rates]):
     def __init__(
         self, scheme: Scheme, start: Array, breakpoints: Breakpoints, since: ControllerState | None = None
     ) -> None:
-        super().__init__(breakpoints, since)
-        self._scheme, self._breakpoints, self._extent = scheme, breakpoints, max(scheme.space.extent)
+        super().__init__(scheme.terms, max(scheme.space.extent), breakpoints, since)
+        self._scheme = scheme
         self._pad, self._size, self._cells = scheme.space.strides[0], len(start), scheme.space.size
         self._state, self._stage, self._spare, self._slowed = np.zeros((4, self._size + 2 * self._pad))
-        since = since if isinstance(since, SSPRKState) else SSPRKState()
-        self._cap, self._tolerance, self._steps = since.cap, since.tolerance, since.steps
         self.masses[:] = start
         self._device_stages: Any = scheme.engine and scheme.engine.stages(scheme)
         self._has_jumps = scheme.terms.flux.has_noise or not all(term.is_local for term in scheme.terms.others)
-        self._volume_sinks = [i for i, term in enumerate(scheme.terms.sinks) if term not in scheme.terms.boundaries]
-        self._rates_at, self._split_at = cached_method(self._find_rates, 8), cached_method(self._split_rates, 8)
-        self._speeds_at, self._is_constant = lru_cache(1)(scheme.speeds), cached_method(self._find_constancy, 2)
+        self._speeds_at, self._split_at = lru_cache(1)(scheme.speeds), cached_method(self._split_rates, 8)
 
     @property
     def masses(self) -> Array:
@@ -109,18 +77,13 @@ class SSPRK104(Integrator):
             masses *= self.masses[: self._cells].sum() / (masses.sum() or 1)
         return solution
 
-    @property
-    def state(self) -> SSPRKState:
-        """With the masses, this gives another integrator the same future."""
-        return SSPRKState(self.now, self.controller.next_step, self._cap, self._tolerance, self._steps)
-
     def restart(self, masses: Array, time: float) -> None:
         """Go on from a solution that was found in another way."""
         self.masses[:], self.controller.now, self._cap, self._steps = masses, time, 0.0, 0
 
     def cost(self, span: float, *, at_most: bool = False) -> float:
         """The seconds that so long a time takes, by the cost model; or `at_most`, with no cell slowed."""
-        rates = self._rates(self.now, _TRANSIENT / (span or math.inf))
+        rates = self._rates(self.now, TRANSIENT / (span or math.inf))
         cap = math.inf if at_most else self._cap or self._best_cap(rates).frequency
         frequency = self._frequency(rates, max(cap, self._pace(rates)) if cap < math.inf else cap)
         return span * frequency * (1e-4 + 3e-8 * self._size * self._scheme.space.ndim)
@@ -136,7 +99,7 @@ class SSPRK104(Integrator):
         if not frequency or self.controller.piece[1] - self.now < 3 / frequency:
             return f"the coefficients change with t, and explicit steps must follow them on {space.describe()}"
         cell = int(np.argmax(np.where(rates.frequencies >= frequency / 2**0.5, self.masses[: self._cells], -1)))
-        is_drift = self._scheme.advection.courant_rates(rates.speeds)[cell] / _COURANT > 3 * rates.frequencies[cell]
+        is_drift = self._scheme.advection.courant_rates(rates.speeds)[cell] / COURANT > 3 * rates.frequencies[cell]
         cause = f"the {'drift' if is_drift else 'noise'} at {space.describe_cell(cell)}"
         return (
             f"an axis with little or no noise needs explicit steps, which {cause} keeps to {1 / frequency:.1e}; "
@@ -154,50 +117,24 @@ class SSPRK104(Integrator):
         self._scheme.advection.advect(rates.speeds, moving, step, after)
         return after[self._cells :] / step + (rates.generator.outflow(moving) if rates.generator else 0)
 
-    def scaling_errors(self) -> Array:
-        """What the slowed cells cost: in L1, then in what each sink has taken, then in each outflow."""
-        sinks = self._scheme.sinks
-        if not 0 < self._cap < math.inf:
-            return np.zeros(1 + 2 * sinks)
-        held = held_back(self._slowing_now(), self.masses[: self._cells])
-        return held * np.repeat([2, 1, self._cap], [1, sinks, sinks])
+    def accept(self, step: Step) -> None:
+        super().accept(step)
+        self._state = self._trial
 
-    def propose(self, end: float) -> Step:
-        first, last = self.controller.piece
-        self._transient_rate = _TRANSIENT / (min(end, last) - first)  # a faster loss has had its effect by then
-        rates = self._rates(self._breakpoints.clear_of_ends(self.now, first, last), self._transient_rate)
-        if not (self._steps % _STEPS_PER_CAP or self.controller.rejections):
-            self._cap, self._tolerance = self._best_cap(rates)
-        frequency, self._stage_rates = self._frequency(rates, self._cap), [rates] * 7
-        if not self._scheme.terms.is_autonomous:  # so that the steps follow the coefficients, whatever the speeds
-            frequency = max(frequency, max(3, self._extent / 32) / (last - first))
-        if self._scheme.terms.has_sources or self._volume_sinks or rates.stiff:
-            stretch = min(end, last) - max(end - self.interval, first)
-            frequency += self._frequency_for_exchange(rates, stretch, last - first)
-        return self.controller.propose(end, 1 / frequency if frequency else math.inf)
-
-    def attempt(self, step: Step) -> float:
-        if not self._scheme.terms.is_autonomous:
-            times = [self.controller.time_within(step, sixths / 6) for sixths in range(7)]
-            self._stage_rates = [self._rates(time, self._transient_rate) for time in times]
-        fastest = max(each.frequency for each in self._stage_rates)
-        if (ratio := min(fastest, self._cap) * step.length / _MARGIN) > 1:
-            return ratio
-        if fastest <= self._cap:
+    def _try(self, step: Step, *, is_capped: bool) -> Cap | None:
+        if not is_capped:
             self._trial = self._stages(step, None)
-            return 0.0  # since `propose` knows better how long the next may be
+            return None
         frequencies = reduce(np.maximum, {id(each): each.frequencies for each in self._stage_rates}.values())
         factors = slowing(frequencies, self._cap)
         self._trial = self._stages(step, factors)
         masses = np.maximum(self.masses, self._within(self._trial))[: self._cells]
         if held_back(factors, masses) <= self._tolerance * masses.sum():
-            return 0.0
-        cap, self._tolerance = CapChoice(frequencies, masses).best(self._extent)
-        self._cap = max(cap, self._cap)
-        return 1.01  # the new cap sets the next step
+            return None
+        return CapChoice(Histogram.of(frequencies, masses, 0.0)).best(self._extent)
 
-    def accept(self, step: Step) -> None:
-        self._state, self._steps = self._trial, self._steps + 1
+    def _held_back(self) -> float:
+        return held_back(self._slowing_now(), self.masses[: self._cells])
 
     def _stages(self, step: Step, factors: Array | None) -> Array:
         """The state after the step, with the cells slowed by these factors."""
@@ -252,7 +189,7 @@ class SSPRK104(Integrator):
     def _best_cap(self, rates: Rates) -> Cap:
         if rates.generator and rates.generator.can_empty:  # mass that comes late would look like none
             return Cap(math.inf)
-        return CapChoice(rates.frequencies, self.masses[: self._cells], self._cap).best(self._extent)
+        return CapChoice(Histogram.of(rates.frequencies, self.masses[: self._cells], self._cap)).best(self._extent)
 
     def _slowing_now(self) -> Array:
         if not 0 < self._cap < math.inf:
@@ -263,40 +200,17 @@ class SSPRK104(Integrator):
         """The frequency that suits the bulk of the mass, even if that now rests at a stagnation point."""
         moving = rates.frequencies[rates.frequencies > 0]
         slow = 4 * float(np.quantile(moving, 0.05)) if len(moving) else 0.0
-        return min(rates.frequency, max(CapChoice(rates.frequencies, self.masses[: self._cells]).pace, slow))
+        pace = CapChoice(Histogram.of(rates.frequencies, self.masses[: self._cells], 0.0)).pace
+        return min(rates.frequency, max(pace, slow))
 
     def _within(self, padded: Array) -> Array:
         return padded[self._pad : self._pad + self._size]
 
-    def _frequency(self, rates: Rates, cap: float) -> float:
-        """A loss within the volume does not grow on finer cells, but the steps must shrink with them all the same."""
-        return min(rates.frequency, cap) + rates.volume_loss * self._extent / 128
-
-    def _frequency_for_exchange(self, rates: Rates, stretch: float, piece: float) -> float:
-        """More steps under losses and sources, where the steps may be the only error.
-
-        Richardson's estimate needs their number in each `stretch` between frames to be in proportion to the cells,
-        however close the frames are. Once they are so short that their error is negligible, it is enough that no two
-        grids take the same.
-        """
-        enough = _RESOLVED * (1 / piece + rates.volume_loss) * stretch
-        count = max(min(self._extent / 4, enough), math.ceil(2 * math.log2(self._extent / 8)), 1)
-        return count / stretch + self._extent / 8 / piece
-
     def _rates(self, time: float, transient_rate: float) -> Rates:
-        if self._breakpoints is STEADY:
-            time = 0.0
-        elif self._is_constant(*(piece := self._breakpoints.piece_at(time))):
-            time = sum(piece) / 2
-        rates = self._rates_at(time)
+        rates = self._rates_at(time := self._sampling_time(time))
         if (limit := max(rates.least_stiff, transient_rate)) > 1e290:
             return rates
         return self._split_at(time, 2.0 ** math.ceil(math.log2(limit + 1e-300)))  # rounded, so that it is cached
-
-    def _find_constancy(self, first: float, last: float) -> bool:
-        """Whether nothing changes within a piece, as between two switches."""
-        middle, *others = (self._rates_at(first + share * (last - first)) for share in (0.5, 0.03, 0.31, 0.97))
-        return all(middle.equals(other) for other in others)
 
     def _find_rates(self, time: float) -> Rates:
         scheme = self._scheme
@@ -329,5 +243,5 @@ class SSPRK104(Integrator):
 
     def _stable_frequencies(self, speeds: Array, exit_rates: Array | float) -> tuple[Array, float]:
         """Of each cell, and the greatest."""
-        frequencies = (self._scheme.advection.courant_rates(speeds) / _COURANT + exit_rates / _JUMP_COURANT) / 6
+        frequencies = stable_frequencies(self._scheme.advection.courant_rates(speeds), exit_rates)
         return frequencies, float(frequencies.max())

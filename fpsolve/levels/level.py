@@ -20,7 +20,7 @@ from fpsolve.integrators.non_autonomous import PlannedStep, PlannerState
 from fpsolve.integrators.state import SolverState
 from fpsolve.levels.frames import Frames
 from fpsolve.levels.mass_transfer import MassTransfer
-from fpsolve.levels.remapping import remapping_error
+from fpsolve.levels.remapping import remapped, remapping_error
 from fpsolve.levels.transfer import Transfer
 from fpsolve.mesh.cut_lattice import CutLattice
 from fpsolve.mesh.lattice import Lattice
@@ -105,12 +105,17 @@ class Level(ABC):
         """Masses (frame, cell), over the states."""
         return self.space.over_states(masses) if self._case.states else masses
 
-    def densities(self, masses: Array) -> Array:
-        """(frame, `shape`), in the case's own unit of mass."""
-        return elementwise(np.multiply, masses, self._case.mass / distinct(self.volumes)).reshape(-1, *self.shape)
+    def stored_densities(self, times: Array, masses: Array) -> Array:
+        """(frame, `shape`) on the stated cells, in the case's own unit of mass."""
+        volumes = np.tile(self.stored_domain.volumes, len(self.parts)) if self._case.terms.walls else self.volumes
+        masses = self.on_stated_cells(times, masses)
+        return elementwise(np.multiply, masses, self._case.mass / distinct(volumes)).reshape(-1, *self.shape)
 
     def stored_potentials(self) -> Array:
         """In its `shape`, with inf outside the domain."""
+        if self._case.terms.walls:  # beyond which it need have no value
+            every = [part.terms.flux.potential.at_centres(self.stored_domain.space) for part, _ in self.parts]
+            return np.nan_to_num(every, posinf=0, neginf=0).reshape(self.shape)
         potentials = []
         for part, domain in self.parts:
             potential = domain.potential if part.terms.is_thermal else part.terms.flux.potential.at_centres(self.space)
@@ -155,7 +160,22 @@ class Level(ABC):
 
     def storage_error(self, masses: Array) -> Array | float:
         """In L1, of putting these masses on the stated cells, where a side with `at` has stretched its own."""
-        return remapping_error(self.lattice, self._case.terms.walls, masses) if self._case.terms.walls else 0.0
+        if not (walls := self._case.terms.walls):
+            return 0.0
+        return remapping_error(self.lattice, walls, masses.reshape(len(masses), -1, *self.space.shape))
+
+    @cached_property
+    def stored_domain(self) -> Domain:
+        """A result has the stated cells, also where a side with `at` has stretched those of the solver."""
+        if self._case.terms.walls:
+            return Domain(self._case.lattice.with_shape(self.space.shape), np.zeros(self.space.size), 1.0)
+        return self.domain
+
+    def on_stated_cells(self, times: Array, masses: Array) -> Array:
+        if not (terms := self._case.terms).walls:
+            return masses
+        times = np.minimum(times, terms.meeting)
+        return remapped(self.stored_domain.lattice, terms.walls, times, masses).reshape(len(times), -1)
 
     def on(self, space: Space) -> Self:
         """The same case on other cells."""

@@ -82,7 +82,7 @@ class LinearLevel(Level):
         _ = self.scheme.generator  # whose faults are no lack of a steady state
         is_needed = case.analysis.steady_state or not (case.time or case.analysis.asks_for_rates)
         try:
-            with self._naming_negative_source():
+            with self.naming_negative_source():
                 self._steady = open_steady_state(self.scheme, self._given)
         except FpsolveError:
             if is_needed and (self.leads or case.solver.accuracy):
@@ -90,7 +90,7 @@ class LinearLevel(Level):
         return self._steady is not None
 
     @contextmanager
-    def _naming_negative_source(self) -> Iterator[None]:
+    def naming_negative_source(self) -> Iterator[None]:
         try:
             yield
         except EmptiedError as error:
@@ -155,6 +155,10 @@ class LinearLevel(Level):
         if self.scheme.has_gradient_jumps or self._case.terms.flux.is_hamiltonian:
             return self.domain.equilibrium(masses)
         return replace(self.domain, mobility_generator=self.scheme.generator).equilibrium(masses)
+
+    def whole_generator(self) -> Generator:
+        """At t = 0, on the host, for a result to store."""
+        return self.scheme.generator
 
     def steady(self) -> tuple[Array, Generator]:
         """The limit of an equation that settles, and its generator."""
@@ -316,7 +320,7 @@ class LinearLevel(Level):
         since: SolverState | None = None,
         on_time: OnTime = ignore,
     ) -> Iterator[Frames]:
-        with self._naming_negative_source():
+        with self.naming_negative_source():
             first, cells, meeting = 0, self.scheme.space.size, self._case.terms.meeting
             batches = self._blocks(start, np.minimum(times, meeting), block, steps, since, on_time)
             for state, outflow, errors, saved in batches:
@@ -334,7 +338,7 @@ class LinearLevel(Level):
                     errors = np.zeros((len(when), 1 + 2 * self.scheme.sinks)) if errors is None else errors.copy()
                     errors[:, -self.scheme.sinks :] += self._layers.outflow_errors(masses)
                 frames = Frames(when, masses, absorbed, outflow, error, saved, errors)
-                yield _squeezed_out(frames, when > meeting, self._case.terms) if when[-1] > meeting else frames
+                yield squeezed_out(frames, when > meeting, self._case.terms) if when[-1] > meeting else frames
 
     def _fixed_masses(self, time: float) -> tuple[Array, Array]:
         """What the cells hold whose density is fixed, and its rate of change."""
@@ -391,7 +395,7 @@ class LinearLevel(Level):
             yield Batch(states, scheme.generator.outflow(states), None, MassesAt(times[done - 1], states[-1]))
 
 
-def _squeezed_out(frames: Frames, is_after: Array, terms: Terms) -> Frames:
+def squeezed_out(frames: Frames, is_after: Array, terms: Terms) -> Frames:
     """Once the walls have met, the little that was left between them has gone too, mostly as the outflows show."""
     left = frames.masses.sum(axis=1) * is_after
     shares = (np.maximum(frames.outflow, 0) + 1e-300) * [

@@ -71,7 +71,7 @@ class ReactionLevel(ReinjectionLevel):
     @cached_property
     def _at_rest(self) -> Frames:
         self._require_way_out()
-        with self._naming_negative_source():
+        with self.naming_negative_source():
             masses, outflow = self._integrator(self._given, seeks_limit=True).limit()
         if not (masses.any() or self._case.initial):
             raise InputError("this is required, since the empty state stays empty", "initial")

@@ -57,6 +57,10 @@ class CutLattice(Lattice):
     def is_plain(self) -> bool:
         return False
 
+    def depths(self, axis: int) -> tuple[Array, Array]:
+        (below, above), shares = super().depths(axis), self.shares.reshape(self.shape)
+        return below * shares, above * np.roll(shares, -1, axis)
+
     @cached_property
     def is_cut(self) -> Array:
         found = np.zeros(self.size, bool)

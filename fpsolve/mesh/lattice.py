@@ -19,6 +19,7 @@ from fpsolve.mesh.splines import spline_weights
 from fpsolve.mesh.tiles import Boxes, DualBoxes, Tiles
 from fpsolve.mesh.upwind_stencil import StencilRows
 from fpsolve.runtime.arrays import Array, aligned_empty, kernel
+from fpsolve.runtime.namespaces import namespace_of
 from fpsolve.runtime.passes import assign, in_ranges, is_large, sum_ranges
 
 _MANY_CELLS = 500_000  # beyond which equal volumes are stored once
@@ -60,7 +61,7 @@ class Line:
 
     @cached_property
     def next_widths(self) -> Array:
-        return np.concatenate([self.widths[1:], self.widths[:1]])
+        return namespace_of(self.widths).concatenate([self.widths[1:], self.widths[:1]])
 
     @cached_property
     def gaps(self) -> Array:
@@ -141,12 +142,27 @@ class Lattice(Space):
 
     @cached_property
     def volumes(self) -> Array:
-        if metric := self.coordinates:
-            measures = (metric.measure(axis, line.edges) for axis, line in enumerate(self.lines))
-            return metric.omitted_measure * reduce(np.multiply.outer, measures).ravel()
-        if self.size > _MANY_CELLS and all(np.ptp(line.widths) <= 1e-12 * line.widths[0] for line in self.lines):
+        is_even = (np.ptp(line.widths) <= 1e-12 * line.widths[0] for line in self.lines)
+        if self.size > _MANY_CELLS and not self.coordinates and all(is_even):
             return np.broadcast_to(np.prod([line.length / line.cells for line in self.lines]), self.size)
-        return reduce(np.multiply.outer, (line.widths for line in self.lines)).ravel()
+        return reduce(np.multiply.outer, self.volume_factors()).ravel()
+
+    def volume_factors(self) -> list[Array]:
+        """One for each axis. Their outer product is the volumes of whole cells."""
+        if not (metric := self.coordinates):
+            return [line.widths for line in self.lines]
+        first, *others = (metric.measure(axis, line.edges) for axis, line in enumerate(self.lines))
+        return [metric.omitted_measure * first, *others]
+
+    def area_factors(self, axis: int, places: Array) -> list[Array]:
+        """The same for the faces across an axis, at these values of its coordinate."""
+        metric, lines = self.coordinates, enumerate(self.lines)
+        if not metric:
+            return [np.ones(len(places)) if a == axis else line.widths for a, line in lines]
+        first, *others = (
+            metric.weight(a, places) if a == axis else metric.measure(a, line.edges, axis) for a, line in lines
+        )
+        return [metric.omitted_measure * first, *others]
 
     @property
     def is_plain(self) -> bool:
@@ -182,22 +198,17 @@ class Lattice(Space):
     def in_coordinates(self) -> "Lattice":
         return self if self.is_plain else Lattice(self.lines)
 
-    def face_areas(self, axis: int, places: Array) -> Array:
-        """Of whole faces across an axis, at these values of its coordinate."""
-        metric, lines = self.coordinates, enumerate(self.lines)
-        if not metric:
-            return reduce(np.multiply.outer, (np.ones(len(places)) if a == axis else line.widths for a, line in lines))
-        parts = (metric.weight(a, places) if a == axis else metric.measure(a, line.edges, axis) for a, line in lines)
-        return metric.omitted_measure * reduce(np.multiply.outer, parts)
-
     def depths(self, axis: int) -> tuple[Array, Array]:
         """For each cell's upper face, the volume below it and that above it, over its whole area."""
         line = self.lines[axis]
-        if self.is_plain:
+        if not self.coordinates:
             return self.along(axis, line.widths), self.along(axis, line.next_widths)
-        areas, volumes = self.face_areas(axis, line.edges[1:]), self.volumes.reshape(self.shape)
-        areas[areas == 0] = 1  # a pole, which is no face
-        return volumes / areas, np.roll(volumes, -1, axis) / areas
+        volumes, areas = self.volume_factors(), self.area_factors(axis, line.edges[1:])
+        xp = namespace_of(*volumes)
+        areas = [xp.where(each == 0, 1, each) for each in areas]  # a pole, which is no face
+        across = math.prod(self.along(a, volumes[a] / areas[a]) for a in range(self.ndim) if a != axis)
+        below, above = (across * self.along(axis, xp.roll(volumes[axis], step) / areas[axis]) for step in (0, -1))
+        return below, above
 
     @property
     def cell_size(self) -> float:
@@ -282,12 +293,16 @@ class Lattice(Space):
         return np.bincount(cells, minlength=self.size), ~self.contains(points)
 
     def point_shares(self, point: Array, *, smooth: bool = False) -> Array:
+        return reduce(np.multiply.outer, self.point_factors(point, smooth=smooth)).ravel()
+
+    def point_factors(self, point: Array, *, smooth: bool = False) -> list[Array]:
+        """Along each axis. Their outer product is the `point_shares`."""
         shares = [line.point_shares(x, smooth) for line, x in zip(self.lines, point, strict=True)]
         for axis, line in enumerate(self.lines):
             if (metric := self.coordinates) and metric.scale(axis, list(point)) == 0:  # where all angles meet
                 measures = metric.measure(axis, line.edges)
                 shares[axis] = measures / measures.sum()
-        return reduce(np.multiply.outer, shares).ravel()
+        return shares
 
     def points_within(self, cells: Array, offsets: Array) -> list[Array]:
         """Coordinates (cell, point) at `offsets` (…, point, axis), which count in cell widths from the centre."""
@@ -443,8 +458,8 @@ class Lattice(Space):
         return components(below[joined], above[joined], count + 1)[labels.ravel()]
 
     def boundary_faces(self, boundary: Boundary) -> tuple[Array, Array]:
-        areas = self.face_areas(boundary.axis, self.lines[boundary.axis].edges[[boundary.layer]])
-        return self.cells_at(boundary), areas.ravel()
+        factors = self.area_factors(boundary.axis, self.lines[boundary.axis].edges[[boundary.layer]])
+        return self.cells_at(boundary), reduce(np.multiply.outer, factors).ravel()
 
     def boundary_points(self, boundary: Boundary, shares: Array | None = None) -> list[Array]:
         points, index = [], np.unravel_index(self.cells_at(boundary), self.shape)
@@ -456,19 +471,18 @@ class Lattice(Space):
     def forward_differences(self, values: Array, axis: int) -> Array:
         """Of values in the lattice's shape: from each centre to the next, over their distance. NaN if there is none."""
         line = self.lines[axis]
-        quotients = (np.roll(values, -1, axis) - values) / self.along(axis, line.gaps)
-        if not line.periodic:
-            quotients.swapaxes(0, axis)[-1] = np.nan
-        return quotients
+        gaps = line.gaps if line.periodic else np.append(line.gaps[:-1], np.nan)
+        return (namespace_of(values).roll(values, -1, axis) - values) / self.along(axis, gaps)
 
     def gradient(self, values: Array) -> Array:
         return np.stack([self.partial_derivative(values, a) / self.scale(a) for a in range(self.ndim)], axis=-1)
 
     def partial_derivative(self, values: Array, axis: int, jumps: Array | bool = False) -> Array:
         """Central, but one-sided at an end, beside a NaN, or where the values jump on the way to the next centre."""
-        ahead = np.where(jumps, np.nan, self.forward_differences(values, axis))
-        behind = np.roll(ahead, 1, axis)
-        return np.nan_to_num(np.fmin(ahead, behind) / 2 + np.fmax(ahead, behind) / 2)
+        xp = namespace_of(values)
+        ahead = xp.where(jumps, np.nan, self.forward_differences(values, axis))
+        behind = xp.roll(ahead, 1, axis)
+        return xp.nan_to_num(xp.fmin(ahead, behind) / 2 + xp.fmax(ahead, behind) / 2)
 
     def between(self, first: Array, second: Array, share: Array | float) -> list[Array]:
         ends = zip(self.lines, np.unravel_index(first, self.shape), np.unravel_index(second, self.shape), strict=True)

@@ -12,11 +12,9 @@ from fpsolve.diagnostics.entropy.functionals import SMALLEST
 from fpsolve.error.observable import Observable
 from fpsolve.error.solution import Solution
 from fpsolve.errors import FpsolveError, InputError
-from fpsolve.generators.domain import Domain
 from fpsolve.integrators.state import AFRESH, Checkpoint
 from fpsolve.levels.frames import Frames, Series
 from fpsolve.levels.level import AnyLevel, Level
-from fpsolve.levels.remapping import remapped
 from fpsolve.problems.job import Block, Job
 from fpsolve.problems.measurements.integrals import Integrals
 from fpsolve.problems.measurements.marginals import marginal_series, marginal_sides
@@ -41,7 +39,7 @@ def job_of(
     has_fields = case.stores_fields_on(level.space)
     datasets = stored_potential(case, level) if has_fields else {}
     if has_fields and case.times is not None and case.times[0] > 0:  # so that no frame holds the start
-        datasets["ends/initial"] = _densities(case, level, np.zeros(1), level.start[None])[0]
+        datasets["ends/initial"] = level.stored_densities(np.zeros(1), level.start[None])[0]
     if has_steady_state(case, solution):
         datasets |= _steady_state(case, solution, "equilibrium")
     elif case.period and level.has_limit and case.analysis.steady_state is not False:
@@ -60,9 +58,7 @@ def job_of(
     series += ["moving_reference"] if case.analysis.reference and reference_moves(case) else []
     if case.states:
         datasets["state"], attributes["states"] = np.arange(float(len(case.states))), json.dumps(list(case.states))
-    return Job(
-        stored_domain(case, level), datasets, attributes, inputs, _frames(case, solution, since), series, solution.plan
-    )
+    return Job(level.stored_domain, datasets, attributes, inputs, _frames(case, solution, since), series, solution.plan)
 
 
 def has_steady_state(case: Case, solution: Solution[AnyLevel]) -> bool:
@@ -86,7 +82,7 @@ def _steady_state(case: Case, solution: Solution[AnyLevel], name: str) -> dict[s
         found, series = {f"{name}_error": np.asarray(error[0])}, series | _marginals(case, level, frames, series)
         # The cut in a velocity is judged by the steady state.
         if case.stores_fields_on(level.space) or case.analysis.score or case.terms.flux.velocity_axes:
-            density = _densities(case, level, frames.time, frames.masses)
+            density = level.stored_densities(frames.time, frames.masses)
             found = {name: density[0]} | found
             if case.analysis.score and not case.period:
                 series |= _scores(case, level, density, error, SMALLEST if level.gibbs else ROUND_OFF)
@@ -94,14 +90,14 @@ def _steady_state(case: Case, solution: Solution[AnyLevel], name: str) -> dict[s
 
 
 def _scores(case: Case, level: Level, densities: Array, errors: Array, floor: float = ROUND_OFF) -> Series:
-    domain = stored_domain(case, level)
+    domain = level.stored_domain
     every = [score_of(domain.space, domain.volumes, *each, floor) for each in zip(densities, errors, strict=True)]
     return dict(zip(("score", "score_error"), map(np.array, zip(*every, strict=True)), strict=True))
 
 
 def _reference(case: Case, level: Level, times: Array) -> Array:
     masses = np.array([reference_masses(case, level, time) for time in times.tolist()])
-    return _densities(case, level, times, masses) / case.mass
+    return level.stored_densities(times, masses) / case.mass
 
 
 def _frames(case: Case, solution: Solution[AnyLevel], since: Checkpoint) -> Stream[Block]:
@@ -110,7 +106,7 @@ def _frames(case: Case, solution: Solution[AnyLevel], since: Checkpoint) -> Stre
         for frames, series in blocks:
             series = {"error": case.mass * frames.error} | series | _marginals(case, level, frames, series)
             if output.keeps_frames or case.analysis.score or case.particles:
-                series["density"] = _densities(case, level, frames.time, frames.masses)
+                series["density"] = level.stored_densities(frames.time, frames.masses)
             elif not case.mesh:
                 series |= marginal_sides(level.lattice, frames.masses)
             if case.analysis.score:
@@ -118,7 +114,7 @@ def _frames(case: Case, solution: Solution[AnyLevel], since: Checkpoint) -> Stre
             if output.keeps_frames and case.analysis.reference and reference_moves(case):
                 series["moving_reference"] = _reference(case, level, frames.time)
             is_last = output.density == "last" and frames.time[-1] == case.end
-            last = _densities(case, level, frames.time[-1:], frames.masses[-1:])[0] if is_last else None
+            last = level.stored_densities(frames.time[-1:], frames.masses[-1:])[0] if is_last else None
             yield Block(series, frames.state, last)
             del frames, series  # before the next are made
 
@@ -126,40 +122,14 @@ def _frames(case: Case, solution: Solution[AnyLevel], since: Checkpoint) -> Stre
 def _marginals(case: Case, level: Level, frames: Frames, series: Series) -> Series:
     if not case.output.marginals:
         return {}
-    masses = _on_stated_cells(case, level, frames.time, frames.masses)
-    return marginal_series(case, stored_domain(case, level).lattice, masses, frames.error, series)
-
-
-def stored_domain(case: Case, level: Level) -> Domain:
-    """A result has the stated cells, also where a side with `at` has stretched those of the solver."""
-    if case.terms.walls:
-        return Domain(case.lattice.with_shape(level.space.shape), np.zeros(level.space.size), 1.0)
-    return level.domain
-
-
-def _on_stated_cells(case: Case, level: Level, times: Array, masses: Array) -> Array:
-    if not (walls := case.terms.walls):
-        return masses
-    stated = stored_domain(case, level).lattice
-    return remapped(stated, walls, np.minimum(times, case.terms.meeting), masses).reshape(len(times), -1)
-
-
-def _densities(case: Case, level: Level, times: Array, masses: Array) -> Array:
-    if not case.terms.walls:
-        return level.densities(masses)
-    stated = stored_domain(case, level).lattice
-    masses = _on_stated_cells(case, level, times, masses).reshape(-1, *level.shape)
-    return masses * (case.mass / stated.volumes).reshape(stated.shape)
+    masses = level.on_stated_cells(frames.time, frames.masses)
+    return marginal_series(case, level.stored_domain.lattice, masses, frames.error, series)
 
 
 def stored_potential(case: Case, level: Level) -> dict[str, Array]:
     if any(part.terms.flux.potential.depends_on_time for part, _ in level.parts):
         return {}
-    if not case.terms.walls:
-        return {"potential": level.stored_potentials()}
-    space = stored_domain(case, level).space  # beyond the walls it need have no value
-    every = [part.terms.flux.potential.at_centres(space) for part, _ in level.parts]
-    return {"potential": np.nan_to_num(every, posinf=0, neginf=0).reshape(level.shape)}
+    return {"potential": level.stored_potentials()}
 
 
 def described(case: Case) -> dict[str, Any]:

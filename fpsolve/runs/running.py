@@ -25,7 +25,16 @@ from fpsolve.results.result import Result, check_result_path
 from fpsolve.runs.identity import Identity, input_files
 from fpsolve.runs.preparing import FitLog, prepare_job
 from fpsolve.runs.resuming import CheckpointFile, MismatchError, checkpoint_of, owner_of, solved_again
-from fpsolve.runs.teamwork import Order, Sender, agreed, devices_of, order, require_one_case, team_of
+from fpsolve.runs.teamwork import (
+    Order,
+    Sender,
+    agreed,
+    devices_of,
+    order,
+    require_one_case,
+    team_of,
+    telling_of_refusal,
+)
 from fpsolve.runtime.machine import CORES, fits_in_memory, require_memory
 from fpsolve.runtime.passes import assign, is_large
 from fpsolve.runtime.remote import RemoteArray
@@ -85,9 +94,12 @@ def run_to_file(
     if team_of(case).rank:
         assist(case, path, checkpoint_interval)
         return load(path)  # which process 0 has closed by now
-    check_result_path(path)
-    refuse_input(path, input_files(case))
-    with sole_writer(path), serial_blas(), _FileRun(case, path, on_progress, on_fit, checkpoint_interval) as run:
+    lock = ExitStack()
+    with telling_of_refusal(team_of(case)):
+        check_result_path(path)
+        refuse_input(path, input_files(case))
+        lock.enter_context(sole_writer(path))
+    with lock, serial_blas(), _FileRun(case, path, on_progress, on_fit, checkpoint_interval) as run:
         if resume and path.exists():
             run.resume(on_resume, on_move)
         else:

@@ -1,7 +1,8 @@
 """A run over several processes. Process 0 writes the result, and tells the others what to do in step with it."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, Protocol
 from zlib import crc32
@@ -14,6 +15,8 @@ from fpsolve.integrators.state import AFRESH, Checkpoint
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.remote import RemoteArray
 from fpsolve.version import VERSION
+
+_REFUSED = -1  # which is no checksum
 
 
 class Order(IntEnum):
@@ -55,9 +58,21 @@ def order(team: Team, what: Order = Order.FINISH, number: int = 0) -> tuple[Orde
     return Order(given), number
 
 
+@contextmanager
+def telling_of_refusal(team: Team) -> Iterator[None]:
+    """For what process 0 checks alone, while the others wait in `require_one_case`."""
+    try:
+        yield
+    except (InputError, OSError):
+        team.gather([_REFUSED])
+        raise
+
+
 def require_one_case(team: Team, digest: str) -> None:
     """Or else each would solve its own on its blocks, and the result would be a patchwork."""
     found = team.gather([crc32(f"{VERSION} {digest}".encode())])
+    if found[0] == _REFUSED:
+        raise InputError("process 0 cannot write the result, and says why")
     if len(others := np.flatnonzero(found != found[0])):
         cause = f"process {others[0]} has another case or version of fpsolve than process 0, but all share one grid"
         raise InputError(f"{cause}. To solve several cases at once, use fpsolve sweep")

@@ -27,14 +27,29 @@ def staircase_error(case: Case, domain: Domain) -> Callable[[Array], Array | flo
     Two grids can make the very same mistake here, so comparing them need not show it. Gains and losses cancel
     within a block, as they do along a curved wall.
     """
+    cells, hosts, gain = staircase_gains(case, domain)
+    if not len(cells):
+        return lambda masses: 0.0
+    layers = blocks_along(shape := domain.lattice.shape)
+    index = tuple(each[i] for each, i in zip(layers, np.unravel_index(cells, shape), strict=True))
+    blocks = np.ravel_multi_index(index, [each[-1] + 1 for each in layers])
+    return lambda masses: np.array([np.abs(np.bincount(blocks, gain * frame[hosts])).sum() for frame in masses])
+
+
+def blocks_along(shape: tuple[int, ...]) -> list[Array]:
+    """For each axis, the block of each layer."""
+    return [np.arange(cells) * _BLOCKS[len(shape) - 1] // cells for cells in shape]
+
+
+def staircase_gains(case: Case, domain: Domain) -> tuple[Array, Array, Array]:
+    """The cells that are cut, a host beside each, and the mass that each lacks as a multiple of its host's."""
     lattice, potential = domain.lattice, domain.potential
     cells = cells_cut_by_walls(case, lattice)
     if not len(cells):
-        return lambda masses: 0.0
-    index = np.array(np.unravel_index(cells, lattice.shape))
+        return cells, cells, np.zeros(0)
     hosts = np.concatenate([_lowest_around(domain, each) for each in batches(cells, _BATCH // 3**lattice.ndim)])
     reached = domain.inside[hosts]
-    cells, hosts, index = cells[reached], hosts[reached], index[:, reached]
+    cells, hosts = cells[reached], hosts[reached]
 
     def weight(values: Array, rows: Array) -> Array:
         """The Gibbs density as a multiple of the host's."""
@@ -43,10 +58,7 @@ def staircase_error(case: Case, domain: Domain) -> Callable[[Array], Array | flo
     true_potential = potential_between_centres(case, lattice)
     true = lattice.cell_means(lambda points, rows: weight(true_potential(points), rows), cells)
     gain = (true - weight(potential[cells, None], np.arange(len(cells)))[:, 0]) * lattice.volumes[cells]
-    gain /= lattice.volumes[hosts]
-    count = _BLOCKS[lattice.ndim - 1]
-    blocks = np.ravel_multi_index(tuple(index * count // np.c_[list(lattice.shape)]), (count,) * lattice.ndim)
-    return lambda masses: np.array([np.abs(np.bincount(blocks, gain * frame[hosts])).sum() for frame in masses])
+    return cells, hosts, gain / lattice.volumes[hosts]
 
 
 def _lowest_around(domain: Domain, cells: Array) -> Array:

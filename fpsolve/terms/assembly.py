@@ -113,6 +113,10 @@ class Assembly(ABC):
         """Add this much mass to each of these cells per unit time. It counts as absorbed, with a minus sign."""
 
     @abstractmethod
+    def reset(self, rate: Field, point: ArrayLike) -> None:
+        """Move mass from every cell to those `around` a point, at this rate."""
+
+    @abstractmethod
     def react(self, boundary: Boundary, reactivity: Field) -> None:
         """Impose the Robin condition J·n = `reactivity` · P."""
 

@@ -4,12 +4,9 @@ from dataclasses import dataclass
 
 from fpsolve.errors import InputError
 from fpsolve.fields.field import Field
-from fpsolve.runtime.machine import require_memory
 from fpsolve.terms.assembly import Assembly
 from fpsolve.terms.sde import SDE
 from fpsolve.terms.term import Term
-
-_BYTES_PER_JUMP = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +21,7 @@ class Reset(Term):
         return not self.rate.depends_on_time
 
     def assemble(self, assembly: Assembly) -> None:
-        rates, (goals, shares) = assembly.at_centres(self.rate, non_negative=True), assembly.around(self.to)
-        what = f"the jumps from every cell to each of the {len(goals)} around the goal"
-        require_memory(_BYTES_PER_JUMP * len(rates) * len(goals), what, "")
-        assembly.add_jumps(assembly.cells[:, None], goals, rates[:, None] * shares)
+        assembly.reset(self.rate, self.to)
 
     def add_to_sde(self, sde: SDE) -> None:
         raise InputError("makes paths jump, and particles follow only continuous ones")

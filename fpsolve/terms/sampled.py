@@ -12,6 +12,7 @@ from fpsolve.fields.field import ZERO, Field
 from fpsolve.generators.domain import Domain
 from fpsolve.mesh.lattice import Lattice
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.namespaces import namespace_of
 from fpsolve.terms.terms import Terms
 
 # Times, each with its weight in the mean that stands for the coefficients.
@@ -41,6 +42,23 @@ class SampledCoefficients:
     def centres(self) -> list[Array]:
         """Where the cells are sampled."""
         return self.space.centres
+
+    @property
+    def inside(self) -> Array:
+        return self.domain.inside.reshape(self.space.shape)
+
+    @property
+    def volumes(self) -> Array:
+        return self.space.volumes.reshape(self.space.shape)
+
+    def by_layer(self, axis: int, values: Array) -> Array:
+        """Values for each layer of a grid, in `xp`."""
+        return self.lattice.along(axis, values)
+
+    def widths(self, axis: int) -> Array:
+        """Of a grid's cells. Even ones are one number."""
+        line = self.lattice.lines[axis]
+        return self.by_layer(axis, line.widths[:1] if line.is_even else line.widths)
 
     @cached_property
     def potential(self) -> Array:
@@ -79,7 +97,7 @@ class SampledCoefficients:
         value, gaps = self.terms.flux.drift[axis], self.lattice.lines[axis].gaps
         if value.constant is not None:
             return self.drift(axis)
-        ahead, behind = (self.near(value, axis, GAUSS * step) for step in (gaps, -np.roll(gaps, 1)))
+        ahead, behind = (self.near(value, axis, GAUSS * step) for step in (gaps, -namespace_of(gaps).roll(gaps, 1)))
         return (ahead + self.xp.roll(behind, -1, axis)) / 2
 
     def work(self, below: Array, above: Array) -> Array | float:
@@ -100,7 +118,7 @@ class SampledCoefficients:
     def partial_derivative(self, value: Field, axis: int) -> Array:
         step = 1e-3 * self.lattice.lines[axis].widths
         difference = self.near(value, axis, step) - self.near(value, axis, -step)
-        if not difference.any():
+        if self.xp is np and not difference.any():  # it may then stay small
             return difference
         return difference / (self.lattice.along(axis, 2 * step) * self.lattice.scale(axis))
 
@@ -124,17 +142,20 @@ class SampledCoefficients:
     @cached_property
     def matrix(self) -> Array:
         """The diffusion or the mobility as (space, axis, axis)."""
-        axes, key = range(self.space.ndim), self.tensor_key
+        axes = range(self.space.ndim)
         entries = [self.noise(i) if i == j else self.at_centres(self.entry(i, j)) for i in axes for j in axes]
-        stacked = np.stack(np.broadcast_arrays(*entries), axis=-1)
+        stacked = self.xp.stack(self.xp.broadcast_arrays(*entries), axis=-1)
         matrix = stacked.reshape(*stacked.shape[:-1], len(axes), len(axes))
         if len(self.average) == 1:
-            scaled = correlations(matrix)
-            skew = np.abs(scaled - scaled.mT).max(axis=(-1, -2))
-            self._refuse(skew > _ROUND_OFF, key, "must be symmetric, but is not")
-            lowest = np.linalg.eigvalsh(scaled)[..., 0]
-            self._refuse(lowest < -_ROUND_OFF, key, "must be positive semi-definite, but has a negative eigenvalue")
+            self._require_semi_definite(matrix)
         return matrix
+
+    def _require_semi_definite(self, matrix: Array) -> None:
+        scaled, key = correlations(matrix), self.tensor_key
+        skew = np.abs(scaled - scaled.mT).max(axis=(-1, -2))
+        self._refuse(skew > _ROUND_OFF, key, "must be symmetric, but is not")
+        lowest = np.linalg.eigvalsh(scaled)[..., 0]
+        self._refuse(lowest < -_ROUND_OFF, key, "must be positive semi-definite, but has a negative eigenvalue")
 
     def at_centres(self, value: Field) -> Array:
         if (constant := value.constant) is not None and math.isfinite(constant):
@@ -153,7 +174,7 @@ class SampledCoefficients:
             return self.at_centres(value)
         lattice, line = self.lattice, self.lattice.lines[axis]
         if value.table:
-            centre = np.where(self.domain.inside, value.at_centres(lattice), np.nan).reshape(lattice.shape)
+            centre = self.xp.where(self.inside, self.at(value, self.centres), np.nan)
             values = centre + lattice.along(axis, offsets) * lattice.partial_derivative(centre, axis)
         else:
             points = self.centres

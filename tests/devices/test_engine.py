@@ -1,6 +1,7 @@
 """The JAX engine on four devices that do not divide the grid, against closed forms and against the default engine."""
 
 import re
+from dataclasses import replace
 
 import h5py
 import jax
@@ -8,18 +9,21 @@ import numpy as np
 import pytest
 import tomli_w
 from pytest import approx
+from scipy.special import ndtr
 
 import fpsolve as fp
 from fpsolve.devices import series
-from fpsolve.devices.assembly import Model
 from fpsolve.devices.cells import Cells
-from fpsolve.devices.evolution import generator_at
 from fpsolve.devices.layout import Layout, block_counts, fetch
+from fpsolve.devices.level import DeviceLevel
+from fpsolve.devices.model import Model
 from fpsolve.devices.sampling import start_masses
+from fpsolve.devices.scheme import DeviceScheme
 from fpsolve.devices.suitability import regular_pilot
 from fpsolve.fluxes.scharfetter_gummel import scharfetter_gummel_weights
 from fpsolve.io.cases.reading import read_case
 from fpsolve.levels.linear import LinearLevel
+from fpsolve.levels.lines import ReinjectionLevel
 from fpsolve.problems.linear.engines import by_default
 from fpsolve.runs.running import run_to_file
 from tests.exact import distances, normal, ornstein_uhlenbeck, points
@@ -124,26 +128,53 @@ def test_a_mass_that_drains_keeps_its_digits():
     assert fp.run(case, engine="jax").mass == approx(np.exp([0, -30, -60]), rel=1e-4, abs=0)
 
 
+def test_phase_space_keeps_its_gibbs_state_between_mirrors():
+    case = {
+        "grid": {"x": {"range": [-1, 2], "cells": 15}, "v": {"range": [-3, 3], "cells": 17}},
+        "equation": {"potential": "x^2/2", "temperature": 0.4, "velocities": {"x": "v"}, "friction": 0.5},
+        "initial": {"density": "exp(-(x^2 + v^2)/0.8)"},
+        "time": {"end": 0.1, "frames": 2},
+    }
+    result = fp.run(case, engine="jax")
+    assert "on_host" not in result.attrs
+    assert result.density[-1] == approx(result.density[0], abs=1e-12)
+    assert result.current[..., 0] == approx(result.v * result.equilibrium, abs=1e-12)
+
+
+def test_a_moving_wall_absorbs_as_the_method_of_images_says():
+    case = LINE | {"equation": {"diffusion": 0.5}, "boundary": {"x_high": {"kind": "absorbing", "at": "1 - t"}}}
+    result = both(case | {"initial": {"point": [0]}}, 3e-3)
+    t = result.time[1:]
+    exact = ndtr((t - 1) / np.sqrt(t)) + np.exp(2) * ndtr(-(t + 1) / np.sqrt(t))
+    assert np.all(np.abs(result.absorbed_x_high[1:] - exact) < 2 * result.absorbed_x_high_error[1:])
+
+
+def test_reinjection_after_a_delay_resumes_with_its_history():
+    case = LINE | {"equation": {"diffusion": 1}, "analysis": {"steady_state": False}}
+    case = read_case(case | {"boundary": {"x_low": {"kind": "absorbing", "reinject": [0], "delay": 0.125}}})
+    times, level = 0.125 * np.arange(4), DeviceLevel(case, case.space, pilot=regular_pilot(case))
+    frames = list(level.follow(times, 1))
+    left, back = np.transpose([each.absorbed[0] for each in frames])
+    assert -back[1:] == approx(left[:-1], abs=1e-10) and left[2] > 0.01
+    expected = next(ReinjectionLevel(case, case.space).follow(times[-1:], 1)).masses[0]
+    assert fetch(frames[-1].masses.parts[0]) == approx(expected, abs=2e-5)
+    resumed = next(level.follow(times[-1:], 1, since=replace(saved := frames[-2].state, blocks=np.array(saved.blocks))))
+    assert np.array_equal(resumed.absorbed, frames[-1].absorbed)
+
+
+def test_a_negative_source_that_empties_a_cell_is_named():
+    with pytest.raises(fp.SolverError, match=r"equation.source: takes more than there is: the cell at x = 2.9"):
+        fp.run(LINE | {"equation": {"beta": 1, "source": -0.01}}, engine="jax")
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"equation": {"diffusion": 1, "reset": {"rate": 2, "to": [0.3]}}}, "equation.reset"),
+        ({"equation": {"diffusion": 1, "reset": {"rate": 2, "to": [0.3]}}}, "a steady state that is no Gibbs density"),
         (
-            {"equation": {"beta": 1}, "boundary": {"x_low": {"kind": "absorbing", "reinject": [0], "delay": 0.1}}},
-            "boundary.x_low.reinject",
-        ),
-        (
-            {"equation": {"drift": [2], "diffusion": 0.005}, "boundary": {"x_high": "absorbing"}},
-            "the flux for little or no noise",
-        ),
-        (
-            {
-                "grid": {name: {"range": [-3, 3], "cells": 20} for name in "xv"},
-                "equation": {"potential": "x^2/2", "temperature": 0.4, "velocities": {"x": "v"}, "friction": 0.5},
-                "initial": {"gaussian": {"mean": [1, 0], "std": 0.7}},
-                "time": {"end": 0.1, "frames": 2},
-            },
-            "phase space",
+            {"states": {"right": {"drift": [1]}, "left": {"drift": [-1]}}, "switching": {"right": {"left": 1}}}
+            | {"equation": {"diffusion": 0}, "boundary": {"x_low": "absorbing"}, "analysis": {"score": True}},
+            "[analysis]",
         ),
     ],
 )
@@ -155,9 +186,8 @@ def test_the_host_assembles_what_the_devices_cannot(changes, cause):
     ("changes", "cause"),
     [
         ({"equation": {"potential": "20*exp(-(x - 0.011)^2/1e-6)", "beta": 1}}, "thinner than a cell"),
-        ({"equation": {"potential": "where(abs(x - 1) < 0.2, inf, 0)", "beta": 1}}, "finer than a cell"),
-        ({"equation": {"beta": 1, "killing": "x > 0.1"}}, "equation.killing"),
-        ({"equation": {"beta": 1, "source": "-0.01"}}, "negative source"),
+        ({"equation": {"potential": "where(abs(x - 1) < 0.2, inf, 0)", "beta": 1}}, "walls"),
+        ({"equation": {"beta": 1, "drift": ["x > 0.1"]}}, "equation.drift"),
         ({"equation": {"beta": 1, "drift": ["-x"]}}, "no Gibbs density"),
         ({"equation": {"diffusion": "(x + 3)/2"}}, "vanishes"),
         (
@@ -206,7 +236,6 @@ def square(axes="xy", cells=256, **inside):
         (square(inside="abs(x - 0.6) > 0.001 or abs(y) < 0.3"), "thinner than a cell"),  # on the pilot's faces
         (square(inside="abs(x - 0.6) > 0.2 or abs(y - 0.01) < 0.002 or y > 2.5"), "thinner than a cell"),  # a slit
         (square(inside="x^2 + y^2 < 4") | {"equation": {"beta": 1, "killing": "4 - x^2 - y^2"}}, "is negative beside"),
-        (square("xyzuv", 4, inside="x < 1.5"), "more than four axes"),
         (square("xyz") | {"equation": {"beta": 1, "potential": "-exp(-100*(x - t)^2)"}}, "plan the steps"),
     ],
 )
@@ -259,7 +288,7 @@ def test_an_array_comes_back_from_the_devices_in_order(shape):
 def test_the_series_exchanges_only_layers_and_gathers_nothing():
     case = read_case(WELL)
     cells = Cells.of(Layout.of(case.lattice.shape), case.lattice)
-    generator = generator_at(cells, Model.of(case).compiled_in(), ((0.0, 1.0),))
+    generator = DeviceScheme(cells, Model.of(case, regular_pilot(case)).compiled_in()).generator_at(((0.0, 1.0),))
     recurrence = series._begin(generator, start_masses(case, cells).parts, np.ones(4))
     with jax.enable_x64(True):
         code = series._add_terms.lower(generator, 1.0, 1, np.ones((4, 16)), recurrence).compile().as_text()

@@ -18,7 +18,7 @@ from pytest import approx
 
 import fpsolve as fp
 from fpsolve.devices.launchers import Launch, find_launch
-from fpsolve.runs.teamwork import require_one_case
+from fpsolve.runs.teamwork import require_one_case, telling_of_refusal
 
 CASE = {
     "grid": {"x": {"range": [-4, 4], "cells": 45}},
@@ -81,6 +81,14 @@ def test_processes_with_different_cases_are_refused():
     team = SimpleNamespace(gather=lambda own: np.array([own, own, [0]]))
     with pytest.raises(fp.InputError, match="process 2 has another case"):
         require_one_case(team, "digest")
+
+
+def test_the_others_hear_at_once_if_process_0_cannot_write():
+    sent = []
+    with pytest.raises(PermissionError), telling_of_refusal(SimpleNamespace(gather=sent.append)):
+        raise PermissionError
+    with pytest.raises(fp.InputError, match="process 0 cannot write"):
+        require_one_case(SimpleNamespace(gather=lambda own: np.array([*sent, own])), "digest")
 
 
 SLURM = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2", "SLURM_PROCID": "6", "SLURM_LOCALID": "2"}

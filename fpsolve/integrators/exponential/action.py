@@ -12,6 +12,7 @@ from fpsolve.integrators.exponential.driver import DRAINED, Driver, Method, l1_n
 from fpsolve.integrators.exponential.method_choice import MethodChoice
 from fpsolve.integrators.exponential.rate_capping import Stationary
 from fpsolve.integrators.exponential.shift_invert import ArnoldiAlone
+from fpsolve.mesh.space import Space
 from fpsolve.runtime.arrays import Array, kernel, unsigned
 from fpsolve.runtime.passes import assign, elementwise, over_cells, reduced, scale
 from fpsolve.runtime.progress import OnTime, ignore
@@ -57,7 +58,7 @@ def exponential_action(
         return MethodChoice.of(generator, stationary, rows)
 
     cells, source, may_empty = generator.space.size, generator.source, generator.can_empty
-    visited = _with_times_between(times) if may_empty else times
+    visited = with_times_between(times) if may_empty else times
     states = _states(generator, start, equilibrium, visited, lambda: Driver(generator, method or cheapest()), on_time)
     frames = zip(visited.tolist(), states, strict=True)
     total, gross_supply = float(reduced(np.add, start[:cells])), float(np.abs(generator.cell_source).sum())
@@ -116,11 +117,14 @@ def require_non_negative(generator: Generator, state: Array, time: float) -> Non
     """Under a negative source, the equation itself can ask for more than a cell holds."""
     masses = state[: generator.space.size]
     if generator.source is not None and -masses[masses < 0].sum() > MOST_NEGATIVE * np.abs(masses).sum():
-        place = generator.space.describe_cell(int(np.argmin(masses / generator.space.volumes)))
-        raise EmptiedError(f"takes more than there is: the cell at {place} is empty by t = {time:.3g}")
+        raise emptied(generator.space, int(np.argmin(masses / generator.space.volumes)), time)
 
 
-def _with_times_between(times: Array) -> Array:
+def emptied(space: Space, cell: int, time: float) -> EmptiedError:
+    return EmptiedError(f"takes more than there is: the cell at {space.describe_cell(cell)} is empty by t = {time:.3g}")
+
+
+def with_times_between(times: Array) -> Array:
     """A cell may run empty and fill again between two frames, most likely just after the start."""
     return np.union1d(times, times[-1] * np.append(np.linspace(0, 1, 17)[1:-1], 0.25 ** np.arange(3, 10)))
 

@@ -18,7 +18,7 @@ from fpsolve.runtime.passes import over_cells
 from fpsolve.runtime.progress import OnTime, ignore
 
 DRAINED = 1e-40  # the share of the first mass that counts as none
-MOST_FAILURES = 60  # substeps in a row that got nowhere
+_MOST_FAILURES = 60  # substeps in a row that got nowhere
 
 States = Iterator[tuple[float, Array]]  # each with its time since the start of the substep
 
@@ -58,20 +58,19 @@ class Driver:
 
     def advance(self, state: Array, spans: Array, on_span: OnTime = ignore) -> States:
         """As `Method.advance`. In the states that it yields, the sinks hold only the losses of this substep."""
-        cells, precision = self._generator.space.size, self._precision
+        precision = self._precision
         self._failures += 1
-        if self._failures > MOST_FAILURES:
+        if self._failures > _MOST_FAILURES:
             raise SolverError(f"the solver did not converge over a time of {spans[0]:g}")
-        if self._generator.sinks:
-            state = np.append(state[:cells], np.zeros(self._generator.sinks))
-        mass = l1_norm(state, cells) if self._may_drain else 0.0
+        state = self._without_losses(state)
+        mass = self._norm(state) if self._may_drain else 0.0
         substep = self.method.advance(state, within_reach(spans, self._longest), on_span)
         del state  # which a lean series has done with before its first frame
         for span, reached in substep:
             self._failures = 0
-            survival = l1_norm(reached, cells) / mass if mass > self._drained else 1.0
+            survival = self._norm(reached) / mass if mass > self._drained else 1.0
             if survival < self._negligible and 4 * span <= spans[0]:  # at this rate it is drained by the frame
-                reached[:cells] = 0
+                reached = self._emptied(reached)
             elif survival < precision.least_survival or self._longest < math.inf:
                 self._longest = self._safe_span(span, survival)
                 if survival < precision.least_survival:
@@ -79,6 +78,17 @@ class Driver:
             yield span, reached
             if survival < 100 * precision.least_survival:
                 return
+
+    def _norm(self, state: Array) -> float:
+        return l1_norm(state, self._generator.space.size)
+
+    def _without_losses(self, state: Array) -> Array:
+        sinks = self._generator.sinks
+        return np.append(state[: self._generator.space.size], np.zeros(sinks)) if sinks else state
+
+    def _emptied(self, state: Array) -> Array:
+        state[: self._generator.space.size] = 0
+        return state
 
     def _safe_span(self, span: float, survival: float) -> float:
         """If the mass decays exponentially."""

@@ -85,19 +85,19 @@ def _on_host(case: Case, has_steady_state: bool) -> Placement:
 
 def _wholly_on_devices(case: Case, has_steady_state: bool, most_jumps: float | None = None) -> Placement | str:
     """Or else what it is that the host must do."""
-    from fpsolve.devices.formulas import can_trace
     from fpsolve.devices.level import DeviceLevel
     from fpsolve.devices.memory import require_room
+    from fpsolve.devices.model import Model
     from fpsolve.devices.series import MOST_JUMPS, require_not_stiff
     from fpsolve.devices.suitability import regular_pilot, top_rate
 
     case = case.without_steady_state() if not has_steady_state and is_too_costly_for_devices(case) else case
-    for field in (field for field in case.terms.coefficients if field.expression and not can_trace(field.expression)):
-        return f"the table in {field.key}"
     if isinstance(pilot := regular_pilot(case), str):
         return pilot
+    if (model := Model.of(case, pilot)).needs_host and case.terms.walls:
+        return "a side that has `at` beside a table, a patch or a full matrix"
     require_not_stiff(top_rate(case, pilot), case.end, most_jumps or MOST_JUMPS)
-    require_room(case, is_regular=True)
+    require_room(case, model)
     return Placement(case, partial(DeviceLevel, pilot=pilot), _attributes())
 
 
@@ -117,7 +117,7 @@ def _offloaded(on_host: Placement, cause: str) -> Placement:
                 require_not_stiff(float(scheme.generator.exit_rates.max()), self._case.horizon)
             return scheme
 
-    require_room(on_host.case, is_regular=False)
+    require_room(on_host.case)
     return Placement(on_host.case, Offloaded, _attributes() | {"on_host": cause})
 
 

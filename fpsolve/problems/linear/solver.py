@@ -12,7 +12,7 @@ from fpsolve.diagnostics.divergences.stored_flux import flux_datasets
 from fpsolve.diagnostics.entropy.functionals import SMALLEST, EntropyFunctionals, NonGibbsFunctionals, StateFunctionals
 from fpsolve.error.accuracy import solve
 from fpsolve.error.estimate import solve_on
-from fpsolve.error.hierarchy import magnitudes
+from fpsolve.error.hierarchy import GridHierarchy, magnitudes
 from fpsolve.error.observable import Observable
 from fpsolve.error.solution import Solution
 from fpsolve.error.tensor_hierarchy import TensorHierarchy
@@ -58,10 +58,10 @@ def prepare(case: Case, since: Checkpoint, earlier: Result | None) -> Job:
     inputs = _inputs(on_host, [values for name, values in datasets.items() if name.startswith("sets/")])
     job = job_of(case, solution, equation, observables, inputs, since)
     if has_steady_state(case, solution):
-        datasets |= _steady_current(case, solution)
+        datasets |= _steady_current(case, solution, hierarchy)
     has_fields = case.stores_fields_on(level.space)
     if has_fields and equation == "reversible":
-        datasets |= generator_datasets(level.scheme.generator)
+        datasets |= generator_datasets(level.whole_generator())
     if has_fields and not (terms.others or case.states):
         datasets |= flux_datasets(terms.flux, level.domain, times, has_generator=equation in ("gradient", "reversible"))
     job.datasets.update(
@@ -82,7 +82,7 @@ def prepare_pilot(case: Case, space: Space, times: Array) -> Job:
     case = case.with_options(output={}) if case.output.as_table() else case
     solution, hierarchy = solve_on(kind_of_level(case), case, space, times, partial(_observables, case), alone=True)
     job = job_of(case, solution, "general", _observables(case, solution.level, solution.equilibrium), (), AFRESH)
-    current = _steady_current(case, solution) if has_steady_state(case, solution) else {}
+    current = _steady_current(case, solution, hierarchy) if has_steady_state(case, solution) else {}
     return replace(job, datasets=job.datasets | analyse(case, hierarchy) | current)
 
 
@@ -126,17 +126,21 @@ def _require_exchange(level: LinearLevel) -> None:
             raise InputError("only moves mass, so it must declare conserves_mass for a steady state", term.key)
 
 
-def _steady_current(case: Case, solution: Solution[LinearLevel]) -> dict[str, Array]:
+def _steady_current(case: Case, solution: Solution[Any], hierarchy: GridHierarchy[Any]) -> dict[str, Array]:
     space = solution.level.space
     has_field = case.stores_fields_on(space)
     if solution.level.gibbs and not case.terms.flux.drift:
         shape = (*space.shape, space.ndim)
         zeros = np.broadcast_to(0.0, shape) if is_large(space.size) else np.zeros(shape)
         return ({"current": zeros} if has_field else {}) | {"current_error": np.zeros(())}
-    flux, mean_error, peak_error = solution.current()
+    if solution.level.pilot:
+        (flux, mean_error, peak_error), peak = solution.level.gibbs_current(hierarchy)
+    else:
+        flux, mean_error, peak_error = solution.current()
+        peak = magnitudes(flux).max()
     found = {
         "current_error": mean_error,
-        "strongest_current": magnitudes(flux).max(),
+        "strongest_current": peak,
         "strongest_current_error": peak_error,
     }
     field = {"current": case.mass * flux} if has_field else {}

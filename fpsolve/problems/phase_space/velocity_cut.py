@@ -3,10 +3,11 @@
 They are made only if so much mass lies beside the cut that it could matter beside the error of the cells.
 """
 
+import operator
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from fpsolve.problems.phase_space.pilot import PilotRun
 from fpsolve.problems.truncation.boxes import widened
 from fpsolve.problems.truncation.errors import Pilots
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.namespaces import namespace_of
+from fpsolve.runtime.remote import RemoteArray
 from fpsolve.runtime.threads import Stream
 
 _NEGLIGIBLE = 0.02  # the mass beside the cut, over the error of the cells
@@ -36,10 +39,8 @@ class VelocityCut:
     """`counted` are the sides of infinite ranges, whose cuts are in the job's errors already."""
 
     def __init__(self, case: Case, job: Job, counted: Collection[str]) -> None:
-        has_steady_state = "equilibrium" in job.datasets
         self._sides = [side for side in case.space.sides if side.name not in counted and is_velocity_cut(case, side)]
-        self._case, self._job, self._lattice = case, job, job.domain.lattice
-        self._steady = job.datasets["equilibrium"].ravel() * job.domain.volumes if has_steady_state else None
+        self._case, self._job, self._lattice = case, job, Lattice(job.domain.lattice.lines)
 
     def counted_in_job(self, first: int) -> Job:
         """The job's frames begin at `first`."""
@@ -60,10 +61,19 @@ class VelocityCut:
         """The mass in the cells at the cut."""
         return sum(float(masses[lattice.cells_at(side)].sum()) for side in self._sides)
 
+    def _beside_and_all(self, densities: Array) -> Array:
+        """The same of one frame, which may lie on devices, and its whole mass."""
+        factors = enumerate(self._lattice.volume_factors())
+        masses = reduce(operator.mul, (self._lattice.along(axis, each) for axis, each in factors), densities[0])
+        return namespace_of(masses).stack([sum(side.outermost(masses).sum() for side in self._sides), masses.sum()])
+
     def _dataset_changes(self) -> Series:
-        datasets, case, steady = self._job.datasets, self._case, self._steady
-        beside = 0.0 if steady is None else self._beside(self._lattice, steady)
-        share = 0.0 if steady is None else beside / (steady.sum() or 1)
+        datasets, case, steady = self._job.datasets, self._case, self._job.datasets.get("equilibrium")
+        if isinstance(steady, RemoteArray):
+            beside, total = steady.reduced(self._beside_and_all)
+        else:
+            beside, total = (0.0, 0.0) if steady is None else self._beside_and_all(steady[None])
+        share = beside / (total or 1)
         if datasets.keys() & {"eigenvalues", "passage_time"}:
             if steady is None and (mode := self._pilot.slowest_mode) is not None:
                 share = self._beside(self._pilot.lattice, mode)

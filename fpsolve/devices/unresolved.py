@@ -1,0 +1,79 @@
+"""The errors that all the grids of an estimate share: those of staircases, and of thin layers at open sides."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from fpsolve.config.case import Case
+from fpsolve.devices.assembly import DeviceAssembly
+from fpsolve.devices.cells import Cells, with_margin
+from fpsolve.devices.coefficients import TracedCoefficients
+from fpsolve.devices.generator import shifted
+from fpsolve.devices.host_samples import domain_of
+from fpsolve.devices.layout import Box, Layout, Sharded, Static, compiled, fetch
+from fpsolve.devices.masses import DeviceMasses, contracted
+from fpsolve.devices.model import Model
+from fpsolve.devices.moving import as_cells_see
+from fpsolve.devices.scheme import DeviceScheme
+from fpsolve.discretisation.boundary_layers import layer_times, layered_terms, missed_layer
+from fpsolve.runtime.arrays import Array
+from fpsolve.subgrid.staircase import blocks_along, staircase_gains
+from fpsolve.terms.sampled import TimeAverage, instant
+
+
+def with_steps(case: Case, cells: Cells) -> list[Case]:
+    """The states that have a staircase, or may have a jump in the potential."""
+    is_staircase = bool(case.inside) and not cells.apertures
+    return [part for part in case.parts.values() or [case] if is_staircase or part.terms.flux.potential.may_jump]
+
+
+def staircase_error(case: Case, cells: Cells) -> Callable[[DeviceMasses], Array | float]:
+    """As that of the default engine. The host finds the gains, on one part of the grid at a time."""
+    parts = with_steps(case, cells)
+
+    def in_box(box: Box) -> list[Array]:
+        (lattice, within), found = with_margin(cells.lattice, box, 2), []
+        for part in parts:
+            domain = domain_of(part, lattice, is_cut=bool(cells.apertures), terms=part.terms)[0]
+            found.append(np.bincount(*staircase_gains(part, domain)[1:], lattice.size).reshape(lattice.shape)[within])
+        return found
+
+    if not parts:
+        return lambda masses: 0.0
+    gains = cells.layout.from_boxes(in_box, len(parts))
+    blocks = [np.eye(each[-1] + 1)[each] for each in blocks_along(cells.lattice.shape)]
+    return lambda masses: masses.scale * fetch(_net_gains(cells.layout, gains, masses.parts, blocks)).reshape(1)
+
+
+@compiled
+def _net_gains(layout: Layout, gains: Sequence[Any], parts: Sequence[Any], blocks: Sequence[Any]) -> Any:
+    masses = sum(parts[1:], parts[0])
+    return reduce(jnp.maximum, (abs(contracted(each * masses, blocks)).sum() for each in gains))
+
+
+def layer_errors(scheme: DeviceScheme, parts: Sequence[Sharded]) -> tuple[float, Array]:
+    """The `mass_error` and the `outflow_errors` of `BoundaryLayers`."""
+    model = scheme.model.value
+    averages = map(instant, layer_times(model.times))
+    masses, flows = np.max([fetch(_missed(scheme.cells_at(each), scheme.model, each, parts)) for each in averages], 0).T
+    return 2 * float(masses.sum()), flows
+
+
+@compiled
+def _missed(cells: Cells, model: Static[Model], average: TimeAverage, parts: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """For each sink, the mass in its layer and how fast that changes."""
+    cells, seen = as_cells_see(cells, model.value)
+    whole = seen.terms
+    found: list[tuple[Any, Any]] = [(0.0, 0.0)] * len(whole.sinks)
+    for state, (terms, masses) in enumerate(zip(seen.parts.values(), parts, strict=True)):
+        assembly = DeviceAssembly(TracedCoefficients(seen, terms, cells, average), state)
+        for term in layered_terms(terms):
+            side, faces = term.boundary, assembly.serving(term).faces(term.boundary)
+            shares, rates, fixed = missed_layer(assembly, term, faces, assembly.widths_at(side))
+            own, behind = (side.outermost(each) for each in (masses, shifted(masses, side.axis, side.side)))
+            missed = (own * shares + fixed * side.outermost(cells.inside) / seen.unit).sum()
+            found[whole.sink_of(term)] = missed, (abs(own - behind) * shares * rates).sum()
+    return found
