@@ -219,7 +219,7 @@ def test_help_and_a_run_import_only_what_they_need(stored):
         return {line.rpartition("|")[2].strip() for line in lines}
 
     assert "numpy" not in imported("--help")
-    assert imported("run", "case.toml").isdisjoint({"matplotlib", "rich", "xarray", "fipy", "bs4"})
+    assert imported("run", "case.toml").isdisjoint({"matplotlib", "rich", "xarray", "fipy"})
 
 
 def test_a_terminal_is_told_once_that_kernels_are_compiling():

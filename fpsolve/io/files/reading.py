@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
+from bs4.dammit import UnicodeDammit
+
 from fpsolve.errors import InputError
 
 RESULTS = (".h5", ".hdf5", ".hdf", ".nc")  # their suffixes
@@ -48,17 +50,9 @@ def read_text(path: Path, limit: int) -> str:
     with reading(path) as file:
         data = file.read(min(limit, path.stat().st_size or limit) + 1)
     _within(limit, len(data), path)
-    return _decoded(data or b"\n").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decoded(data: bytes) -> str:
-    """Strict UTF-8 comes first, since statistical detectors misread short files of it. Then a byte-order mark rules."""
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        from bs4.dammit import UnicodeDammit  # which takes a tenth of a short run to import
-
-        return UnicodeDammit(data, user_encodings=["windows-1252"]).unicode_markup or ""
+    # A byte-order mark rules, then strict UTF-8. Statistical detectors misread short UTF-8 files.
+    text = UnicodeDammit(data or b"\n", user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _within(limit: float, size: int, path: Path) -> int:
