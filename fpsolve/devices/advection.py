@@ -1,18 +1,20 @@
 """The MP5 flux on the devices, with its blend for weak noise and its balance of a Gibbs state.
 
-The formulas for a face are the default engine's. Here they act on shifted arrays, in which masks put the ghost cells.
+The formulas for a face are the default engine's. Here they act on slices of arrays that have three ghost cells at
+each end of the axis, and give the flux across all its faces, from the low side to the high.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.tree_util import register_static
 
-from fpsolve.devices.generator import shifted
 from fpsolve.discretisation.cell_centred import CellCentredScheme
 from fpsolve.discretisation.moving import MovingScheme
 from fpsolve.discretisation.scheme import Scheme
@@ -24,7 +26,7 @@ from fpsolve.mesh.space import Boundary
 from fpsolve.runtime.namespaces import on_arrays
 from fpsolve.terms.terms import Terms
 
-_WITHIN = 0  # stands for the faces between cells, where a side, −1 or 1, stands for its walls and outlets
+_GHOSTS = 3
 
 
 @register_static
@@ -38,6 +40,10 @@ class Axis:
     outlets: tuple[tuple[int, int], ...]
     velocity: int | None
     sticky: frozenset[int]
+    is_shared: bool = False  # among several devices
+
+    def is_mirror(self, side: int) -> bool:
+        return self.velocity is not None and not self.is_ring and side not in self.open_sides | self.sticky
 
 
 @register_static
@@ -85,14 +91,13 @@ def advected_in(scheme: Scheme) -> tuple[Advected, ...]:
 
 
 class Stream(NamedTuple):
-    """The flux along one axis. `inside` is None without an obstacle, and a mask says which upper faces it `passes`."""
+    """The flux along one axis. A mask says which upper faces it `passes`; it is None if no obstacle closes any."""
 
     axis: Axis
     speeds: Any
     passes: Any
-    inside: Any
     face_rates: Sequence[Any] = ()
-    defects: dict[int, tuple[Any, Any]] | None = None  # per unit of P/q, and whether q flows onward
+    defects: tuple[Any, Any] | None = None  # per unit of P/q, and whether q flows onward; each split as the fluxes are
 
 
 class Advection(NamedTuple):
@@ -103,15 +108,16 @@ class Advection(NamedTuple):
 
 
 def advection_of(
-    advected: Advected, lattice: Lattice, rows: Sequence[Any], passes: Sequence[Any], inside: Any, gibbs: Any
+    advected: Advected, lattice: Lattice, blocks: Sequence[int], rows: Sequence[Any], passes: Any, gibbs: Any
 ) -> tuple[Advection, Any]:
     """With each cell's Courant number per unit time. The `rows` are those of the scheme's speeds.
 
-    Under a circulation, `gibbs` has the cells' volumes, and the masses and −log of the density of the Gibbs state.
+    Along each axis there are so many `blocks`, and with an obstacle there are `passes`. Under a circulation, `gibbs`
+    has the cells' volumes, and the masses and −log of the density of the Gibbs state.
     """
     first, count = len(advected.axes), len(advected.axes) + len(advected.blended)
     streams = [
-        Stream(axis, speeds, passes[axis.number], inside)
+        Stream(replace(axis, is_shared=blocks[axis.number] > 1), speeds, passes and passes[axis.number])
         for axis, speeds in zip((*advected.axes, *advected.blended), rows, strict=False)
     ]
     for row, begin in enumerate(range(count, len(rows), FACE_RATES), first):
@@ -123,139 +129,144 @@ def advection_of(
     fluxes = gibbs_fluxes(lattice, volumes, energy, np.array(advected.circulation), advected.cut)
     lower, upper = ([each[axis.number] for axis in advected.axes] for each in fluxes)
     for row, stream in enumerate(streams[:first]):
-        exact, faces = {_WITHIN: upper[row], 1: upper[row], -1: -lower[row]}, _Faces(stream, masses.shape)
-        own = {place: flux for place, flux in faces.fluxes(masses).items() if place not in dict(stream.axis.outlets)}
-        exact = {place: faces.at(place, exact[place]) for place in own}
-        streams[row] = stream._replace(defects={at: (exact[at] - own[at], exact[at] >= 0) for at in own})
+        streams[row] = stream._replace(defects=_Faces(stream, masses.shape).defects(masses, lower[row], upper[row]))
     inverse = inverse_masses(masses)
     return Advection(streams, inverse), courant * haste(lower, upper, inverse, courant)
 
 
-def advect(advection: Advection, masses: Any, step: Any, out: Any, sinks: Any) -> tuple[Any, Any]:
-    """`out` and the `sinks` after one Euler step of the flux of `masses`. No cell gives more than `out` holds."""
-    ratios = None if advection.inverse_gibbs is None else jnp.minimum(masses * advection.inverse_gibbs, MOST_RATIO)
-    every = [_Faces(stream, masses.shape) for stream in advection.streams]
-    moved = [faces.moved(masses, ratios, step) for faces in every]
-    outgoing = reduce(jnp.add, (faces.outgoing(own) for faces, own in zip(every, moved, strict=True)))
+def flux_of(stream: Stream, inverse_gibbs: Any, masses: Any) -> tuple[Any, Any]:
+    """Across the low side, and across each cell's upper face. Both then lie in the grid's blocks."""
+    faces = _Faces(stream, masses.shape)
+    ratios = None if inverse_gibbs is None else jnp.minimum(masses * inverse_gibbs, MOST_RATIO)
+    return faces.split(faces.flux(masses, ratios))
+
+
+def advect(advection: Advection, fluxes: Sequence[Any], step: Any, out: Any, sinks: Any) -> tuple[Any, Any]:
+    """`out` and the `sinks` after one Euler step of these fluxes. No cell gives more than `out` holds."""
+    across = (_Faces(stream, out.shape) for stream in advection.streams)
+    every = [(faces, step * faces.joined(flux)) for faces, flux in zip(across, fluxes, strict=True)]
+    pairs = (faces.of_cells(flux) for faces, flux in every)
+    outgoing = sum(jnp.maximum(upper, 0) - jnp.minimum(lower, 0) for lower, upper in pairs)
     held = KEPT_SHARE * jnp.maximum(out, 0)
     limiters = jnp.where(outgoing > held, held / outgoing, 1.0)
-    for faces, own in zip(every, moved, strict=True):
-        for place, flux in own.items():
-            flux = flux * jnp.where(flux > 0, faces.at(place, limiters), faces.beyond(place, limiters))
-            out = out - faces.on_cells(place, flux)
-            if place == _WITHIN:
-                out = out + faces.shifted(flux, 1)
-            elif (sink := dict(faces.axis.outlets).get(place)) is not None:
-                sinks = sinks.at[sink].add(jnp.where(faces.is_outlet(place), flux, 0).sum())
+    for faces, flux in every:
+        lower, upper = faces.of_cells(flux := flux * jnp.where(flux > 0, *faces.near(limiters)[2:4]))
+        out = out + lower - upper
+        for side, sink in faces.axis.outlets:
+            sinks = sinks.at[sink].add(side * faces.layer(flux, side).sum())
     return jnp.maximum(out, 0), sinks
 
 
 class _Faces:
-    """Those across one axis. A place is `_WITHIN`, for each cell's upper face, or a side, for its walls and outlet.
-
-    A flux counts away from its cell. At a side it has only the outermost layer, unless an obstacle has walls anywhere.
-    """
+    """Those across one axis, on both sides of the grid too. The face of a ring's seam is there twice."""
 
     def __init__(self, stream: Stream, shape: tuple[int, ...]) -> None:
-        self._stream, self.axis, self._shape = stream, stream.axis, shape
-        number = self.axis.number
-        self._layers = np.arange(shape[number]).reshape([-1 if a == number else 1 for a in range(len(shape))])
-        passes = self._whole(stream.passes)
-        self._passes = {1: passes, -1: jnp.roll(passes, 1, number)}
+        self._stream, self.axis, self._shape, self._cells = stream, stream.axis, shape, shape[stream.axis.number]
 
-    def shifted(self, values: Any, step: int) -> Any:
-        return shifted(self._whole(values), self.axis.number, step, is_ring=self.axis.is_ring)
-
-    def at(self, place: int, values: Any) -> Any:
-        """Of the cells that own these faces."""
-        is_layer = place != _WITHIN and self._stream.inside is None
-        return Boundary("", self.axis.number, place).outermost(values) if is_layer else values
-
-    def beyond(self, place: int, values: Any) -> Any:
-        """Of the cells on their other side."""
-        return self.shifted(values, -1) if place == _WITHIN else self._mirrored(self.at(place, values))
-
-    def on_cells(self, place: int, values: Any) -> Any:
-        return values if place == _WITHIN else jnp.where(self._passes[place], 0.0, values)
-
-    def is_outlet(self, side: int) -> Any:
-        return self.at(side, self._is_at(side)) & (side in dict(self.axis.outlets))
-
-    def fluxes(self, masses: Any) -> dict[int, Any]:
-        """MP5's own, as if every face were open."""
-        speeds, found = self._stream.speeds, {}
-        near_speeds, near = self._with_ghosts(speeds, 1), self._with_ghosts(speeds * masses, 3)
-        has_mirrors = self.axis.velocity is not None and not (self.axis.is_ring and self._stream.inside is None)
-        for place in (_WITHIN, *(side for side in (-1, 1) if has_mirrors or side in dict(self.axis.outlets))):
-            way = place or 1
-            stencil = *near_speeds[way], *near[-way][2:0:-1], *near[way]
-            found[place] = on_arrays(face_flux, jnp)(*(way * self.at(place, each) for each in stencil))
-        return found
-
-    def moved(self, masses: Any, ratios: Any, step: Any) -> dict[int, Any]:
-        """What one step moves across the faces. A mirror gives its image all that a cell sends towards it."""
-        found = self.fluxes(masses)
-        if self._stream.face_rates:  # an outlet keeps the Scharfetter–Gummel flux
+    def flux(self, masses: Any, ratios: Any) -> Any:
+        stream, flux = self._stream, self._unmasked(masses)
+        if stream.defects:
+            defects, is_onward = map(self.joined, stream.defects)
+            flux += defects * jnp.where(is_onward, *self.near(ratios)[2:4])
+        if stream.face_rates:  # whose outlets keep the Scharfetter–Gummel flux
             share, difference = self._blend(masses)
-            found = {_WITHIN: share * (found[_WITHIN] + difference)}
-        for place, (defect, is_onward) in (self._stream.defects or {}).items():
-            found[place] += defect * jnp.where(is_onward, self.at(place, ratios), self.beyond(place, ratios))
-        for side in found.keys() - {_WITHIN}:
-            leaving = jnp.where(self.is_outlet(side), jnp.maximum(found[side], 0), 0)
-            if (velocity := self.axis.velocity) is not None:
-                middle = (self._shape[velocity] - 1) / 2
-                offsets = np.arange(-middle, middle + 1).reshape(
-                    [-1 if a == velocity else 1 for a in range(masses.ndim)]
-                )
-                sent = jnp.where(self._is_mirror(side) & (side * offsets > 0), found[side], 0)
-                leaving += sent - self._mirrored(sent)
-            found[side] = leaving
-        found[_WITHIN] = jnp.where(self._passes[1], found[_WITHIN], 0)
-        return {place: step * flux for place, flux in found.items()}
+            return jnp.where(self._is_open(0), share * (flux + difference), 0.0)
+        is_open = self._is_open(0) | self._is_at(filter(self.axis.is_mirror, (-1, 1)))
+        for side, _ in self.axis.outlets:
+            is_open = is_open | (self._is_at([side]) & (side * flux > 0))
+        return jnp.where(is_open, flux, 0.0)
 
-    def outgoing(self, moved: dict[int, Any]) -> Any:
-        away = (self.on_cells(place, jnp.maximum(flux, 0)) for place, flux in moved.items())
-        return sum(away, -jnp.minimum(self.shifted(moved[_WITHIN], 1), 0))
+    def defects(self, gibbs: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
+        """From the true flux of the Gibbs state across each cell's faces."""
+        low, high = self.layer(upper, 1) if self.axis.is_ring else self.layer(lower, -1), self.layer(upper, 1)
+        exact = self.joined(
+            [self._reflected(low, -1), self._slice(upper, 0, self._cells - 1), self._reflected(high, 1)]
+        )
+        is_outlet = self._is_at(side for side, _ in self.axis.outlets)
+        return self.split(jnp.where(is_outlet, 0.0, exact - self._unmasked(gibbs))), self.split(exact >= 0)
+
+    def near(self, values: Any, sign: int = 1) -> list[Any]:
+        """The values in the six cells round each face. Beyond a wall they are mirror images, of this `sign`."""
+        values = jnp.broadcast_to(values, np.broadcast_shapes(values.shape, self._along(np.ones(self._cells)).shape))
+        low, high = (list(self._ghosts(values, side, sign)) for side in (-1, 1))
+        extended = self.joined([*low[::-1], values, *high])
+        return [self._slice(extended, k, k + self._cells + 1) for k in range(2 * _GHOSTS)]
+
+    def of_cells(self, values: Any) -> tuple[Any, Any]:
+        """On the lower and the upper face of each."""
+        return self._slice(values, 0, self._cells), self._slice(values, 1, self._cells + 1)
+
+    def split(self, values: Any) -> tuple[Any, Any]:
+        return self.layer(values, -1), self.of_cells(values)[1]
+
+    def layer(self, values: Any, side: int) -> Any:
+        return Boundary("", self.axis.number, side).outermost(values)
+
+    def _unmasked(self, masses: Any) -> Any:
+        """MP5's own flux. At the wall of an obstacle, its stencil folds back."""
+        speeds = self._stream.speeds
+        f = self.near(speeds * masses, -1)
+        if self._stream.passes is not None:
+            goes = {k: self._is_open(k) | self._is_beyond(k) for k in (-2, -1, 1, 2)}
+            f[0], f[1] = jnp.where(goes[-1], jnp.where(goes[-2], f[0], -f[1]), -f[3]), jnp.where(goes[-1], f[1], -f[2])
+            f[5], f[4] = jnp.where(goes[1], jnp.where(goes[2], f[5], -f[4]), -f[2]), jnp.where(goes[1], f[4], -f[3])
+        return on_arrays(face_flux, jnp)(*self.near(speeds, -1)[2:4], *f)
 
     def _blend(self, masses: Any) -> tuple[Any, Any]:
-        """The cells round each face go by the numbers −1 to 2."""
-        behind, on = self._passes[-1], jnp.roll(self._passes[1], -1, self.axis.number)
-        rates: dict[tuple[int, int], Any] = {}
-        for row, own in enumerate(self._stream.face_rates):
-            rates |= {
-                (row, -1): jnp.where(behind, self.shifted(own, 1), own),
-                (row, 0): own,
-                (row, 1): self.shifted(own, -1),
-            }
-        near = {k: self.shifted(masses, -k) for k in range(-1, 3)}
-        return on_arrays(blend_at, jnp)(rates, near, *near, 1.0 * behind, 1.0 * on)
+        behind, on, rates = self._is_open(-1), self._is_open(1), dict[tuple[int, int], Any]()
+        for row, near in enumerate(map(self.near, self._stream.face_rates)):
+            rates |= {(row, 1): jnp.where(behind, near[1], near[2]), (row, 2): near[2], (row, 3): near[3]}
+        return on_arrays(blend_at, jnp)(rates, self.near(masses), 1, 2, 3, 4, 1.0 * behind, 1.0 * on)
 
-    def _with_ghosts(self, values: Any, count: int) -> dict[int, list[Any]]:
-        """For each way, a speed or a flux in the cell itself and so many further on. In a mirror it changes sign."""
-        near = {way: [self._whole(values)] for way in (-1, 1)}
-        for k in range(count):
-            for way in (-1, 1):
-                on, back = self.at(way, near[way][k]), self.at(way, near[-way][k])
-                ghost = (
-                    -back
-                    if self.axis.velocity is None
-                    else -jnp.where(self._is_mirror(way), self._mirrored(back), back)
-                )
-                ghost = jnp.where(self.at(way, self._is_at(way)) & (way in self.axis.open_sides), on, ghost)
-                near[way].append(jnp.where(self._passes[way], self.shifted(near[way][k], -way), ghost))
-        return near
+    def _ghosts(self, values: Any, side: int, sign: int) -> Iterator[Any]:
+        """Outwards. Past an open side the last cell repeats."""
+        axis, layer, way, factor, is_flipped = self.axis, 0 if side < 0 else self._cells - 1, side, 1, False
+        for _ in range(_GHOSTS):
+            if axis.is_ring or 0 <= layer + way < self._cells:
+                layer = (layer + way) % self._cells
+            elif way not in axis.open_sides:
+                way, factor, is_flipped = -way, factor * sign, is_flipped != axis.is_mirror(way)
+            ghost = factor * self._slice(values, layer, layer + 1)
+            yield jnp.flip(ghost, axis.velocity) if is_flipped else ghost
 
-    def _is_mirror(self, side: int) -> Any:
-        is_plain = self._is_at(side) & (side in self.axis.open_sides | self.axis.sticky)
-        is_mirror = self.at(side, ~(self._passes[side] | is_plain))
-        return is_mirror if (inside := self._stream.inside) is None else is_mirror & inside & self._mirrored(inside)
+    def _reflected(self, flux: Any, side: int) -> Any:
+        """At a mirror, a cell's image gets just what that sends towards it."""
+        if (velocity := self.axis.velocity) is None or not self.axis.is_mirror(side):
+            return flux
+        offsets = np.arange(count := self._shape[velocity]) - (count - 1) / 2
+        sent = flux * (side * offsets > 0).reshape([-1 if a == velocity else 1 for a in range(flux.ndim)])
+        return sent - jnp.flip(sent, velocity)
 
-    def _mirrored(self, values: Any) -> Any:
-        return values if self.axis.velocity is None else jnp.flip(values, self.axis.velocity)
+    def _is_open(self, offset: int) -> Any:
+        """Whether the face so many further on joins two cells of the domain."""
+        is_within = ~self._is_beyond(offset)
+        return (
+            is_within
+            if self._stream.passes is None
+            else is_within & (self.near(1.0 * self._stream.passes)[2 + offset] > 0)
+        )
 
-    def _is_at(self, side: int) -> Any:
-        return self._layers == (self._layers.size - 1 if side > 0 else 0)
+    def _is_beyond(self, offset: int) -> Any:
+        """Whether that face is a side of the grid, or lies past one."""
+        faces = np.arange(self._cells + 1) + offset
+        return self._along(((faces <= 0) | (faces >= self._cells)) & (not self.axis.is_ring))
 
-    def _whole(self, values: Any) -> Any:
-        """With every layer."""
-        return jnp.broadcast_to(values, np.broadcast_shapes(values.shape, self._layers.shape))
+    def _is_at(self, sides: Iterable[int]) -> Any:
+        return self._along(np.isin(np.arange(self._cells + 1), [self._cells * (side > 0) for side in sides]))
+
+    def joined(self, parts: Sequence[Any]) -> Any:
+        """XLA is far quicker with a concatenation, but would gather the blocks of a shared axis for one."""
+        number = self.axis.number
+        if not self.axis.is_shared:
+            return jnp.concatenate(parts, number)
+        ends = np.cumsum([0, *(each.shape[number] for each in parts)]).tolist()
+        margins = (
+            [(a, ends[-1] - b) if k == number else (0, 0) for k in range(parts[0].ndim)] for a, b in pairwise(ends)
+        )
+        return reduce(jnp.add, map(jnp.pad, parts, margins))
+
+    def _slice(self, values: Any, begin: int, end: int) -> Any:
+        return lax.slice_in_dim(values, begin, end, axis=self.axis.number)
+
+    def _along(self, values: Any) -> Any:
+        return values.reshape([-1 if axis == self.axis.number else 1 for axis in range(len(self._shape))])

@@ -184,6 +184,11 @@ class Layout:
         """An array that the host has whole."""
         return self.from_boxes(lambda box: [values[box]])[0]
 
+    def copied(self, values: Array) -> Any:
+        """To every device, as a compiled function returns them. It is then not compiled again for its own results."""
+        with launching():
+            return jax.make_array_from_callback(values.shape, self.sharding(), values.__getitem__)
+
     def pieces(self, array: Sharded) -> Iterator[Array]:
         """Runs of whole layers, in order. Every process gets each."""
         layers = self.padded_shape(self.shape)[0] // self.counts[0] or 1

@@ -16,7 +16,7 @@ from fpsolve.runtime.machine import free_memory
 from fpsolve.terms.sampled import instant
 
 _VECTORS = 8  # beside a substep's frames: two terms, its start, the steady state, the last frame, and room to work
-_STAGES, _PER_AXIS = 5, 5  # vectors, for explicit steps
+_STAGES, _PER_AXIS = 5, 10  # vectors, for explicit steps
 _COARSER = (0.75, 0.56)  # the most cells along an axis of the error's other grids, as shares
 
 

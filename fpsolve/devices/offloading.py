@@ -32,8 +32,10 @@ class DeviceEngine:
     def series(self, generator: Generator, frames: int, *, is_subtracted: bool = False) -> "_Series":
         return _Series(generator, frames, is_subtracted)
 
-    def stages(self, scheme: Scheme) -> "_Stages":
-        return _Stages(scheme)
+    def stages(self, scheme: Scheme) -> "_Stages | None":
+        """The devices have mirrors only at the sides of the grid."""
+        has_inner_mirrors = any(part.terms.flux.velocity_axes and part.domain.has_walls for part in scheme.parts)
+        return None if has_inner_mirrors else _Stages(scheme)
 
     def jumps(self, generator: Generator, masses: Array) -> Array:
         on_devices = self._jumps(generator)
@@ -69,7 +71,7 @@ class _Stages:
         """As `ten_stages`, from the masses of the cells and sinks."""
         layout, cells = self._layout, self._scheme.space.size
         start, slowing = (
-            State((layout.put(state[:cells]),), state[cells:]),
+            State((layout.put(state[:cells]),), layout.copied(state[cells:])),
             None if factors is None else [layout.put(factors)],
         )
         found = stages(layout, lambda k: self._operator(Static(id(rates[k]), rates[k])), start, slowing, step)
@@ -91,9 +93,9 @@ class _Stages:
             own, rows, gibbs = rows[:count], rows[count:], None
             if advected.circulation:
                 gibbs = [each.reshape(shape) for each in (domain.space.volumes, *gibbs_state(domain))]
-            inside = domain.inside.reshape(shape) if domain.has_walls else None
-            lattice, passes = Static(cells_key(domain.lattice), domain.lattice), list(domain.transmissibility > 0)
-            every.append(_advection(self._layout, advected, lattice, own, passes, inside, gibbs))
+            passes = list(domain.transmissibility > 0) if domain.has_walls else None
+            lattice = Static(cells_key(domain.lattice), domain.lattice)
+            every.append(_advection(self._layout, advected, lattice, own, passes, gibbs))
         stiff = DeviceGenerator.from_host(rates.stiff) if rates.stiff else None
         jumps = DeviceGenerator.from_host(generator.with_exchange(generator.losses))
         return Operator(jumps, every, Static(shape, shape), source, stiff)
@@ -101,7 +103,7 @@ class _Stages:
 
 @compiled
 def _advection(layout: Layout, advected: Advected, lattice: Static[Lattice], *arrays: Any) -> Advection:
-    return advection_of(advected, lattice.value, *arrays)[0]
+    return advection_of(advected, lattice.value, [1] * lattice.value.ndim, *arrays)[0]
 
 
 @compiled

@@ -61,16 +61,15 @@ class DeviceScheme:
 
 def _operator(cells: Cells, model: Model, average: TimeAverage) -> tuple[Any, Findings]:
     (generator, findings), lattice, every, frequencies = assemble(cells, model, average), cells.lattice, [], []
-    passes = [cells.transmissibility(axis) > 0 for axis in range(lattice.ndim)]
-    inside = None if cells.shares is None else cells.inside
+    passes = None if cells.shares is None else [cells.transmissibility(axis) > 0 for axis in range(lattice.ndim)]
     for state, (terms, advected) in enumerate(zip(model.parts.values(), model.advected, strict=True)):
         sampled, (axes, blended) = TracedCoefficients(model, terms, cells, average, findings), advected.numbers
         rows = drift_speeds(sampled, axes, blended)
         for axis, speeds in zip(blended, rows[len(axes) :], strict=True):
             rows += face_rates(sampled, axis, speeds, generator.both_ways(state)[unit_vector(lattice, axis)])
-        rows = rows if inside is None else [each * inside for each in rows]
+        rows = rows if passes is None else [each * cells.inside for each in rows]
         gibbs = (cells.volumes, *gibbs_state(sampled)[:2]) if advected.circulation else None
-        advection, courant = advection_of(advected, lattice, rows, passes, inside, gibbs)
+        advection, courant = advection_of(advected, lattice, cells.layout.counts, rows, passes, gibbs)
         every.append(advection)
         frequencies.append(stable_frequencies(courant, generator.exit_rates(state)))
     sources = tuple(generator.on_all_cells(part.sources) for part in generator.parts)

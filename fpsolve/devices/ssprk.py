@@ -13,7 +13,7 @@ from fpsolve.devices.evolution import Masses, require_non_negative
 from fpsolve.devices.generator import State
 from fpsolve.devices.layout import Layout, compiled, fetch
 from fpsolve.devices.scheme import DeviceScheme
-from fpsolve.devices.stages import Operator, advected, stages
+from fpsolve.devices.stages import Operator, advected, fluxes, slowed, stages
 from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.integrators.controller import ControllerState, Step
 from fpsolve.integrators.mass_scaling import MOST_LEVELS, Cap, CapChoice, Histogram, slowing
@@ -41,7 +41,8 @@ class DeviceSSPRK(SSPRKControl[DeviceRates]):
         self, scheme: DeviceScheme, start: Masses, breakpoints: Breakpoints, since: ControllerState | None
     ) -> None:
         super().__init__(scheme.model.value.terms, max(scheme.cells.lattice.shape), breakpoints, since)
-        self._scheme, self._layout, self._state = scheme, scheme.cells.layout, State(*start)
+        self._scheme, self._layout = scheme, scheme.cells.layout
+        self._state = State(start.parts, self._layout.copied(start.sinks))
 
     @property
     def masses(self) -> Masses:
@@ -60,7 +61,9 @@ class DeviceSSPRK(SSPRKControl[DeviceRates]):
             return np.zeros(0)
         rates = self._rates(self.now, math.inf)
         step = 1 / (6 * rates.frequency or 1)
-        return fetch(_outflow(self._layout, rates.operator, self._state.cells, self._slowing_now(), step))
+        layout, factors = self._layout, self._slowing_now()
+        moving = slowed(layout, self._state.cells, factors) if factors else self._state.cells
+        return fetch(_outflow(layout, rates.operator, moving, fluxes(layout, rates.operator, moving), step))
 
     def accept(self, step: Step) -> None:
         super().accept(step)
@@ -151,7 +154,6 @@ def _rejoined(layout: Layout, masses: Sequence[Any], factors: Sequence[Any]) -> 
 
 
 @compiled
-def _outflow(layout: Layout, operator: Operator, masses: Sequence[Any], factors: Any, step: Any) -> Any:
-    moving = tuple(each * own for each, own in zip(masses, factors or [1.0] * len(masses), strict=True))
-    carried = advected(operator, moving, step, State(moving, jnp.zeros(operator.generator.sinks))).sinks / step
+def _outflow(layout: Layout, operator: Operator, moving: tuple[Any, ...], fluxes: Any, step: Any) -> Any:
+    carried = advected(operator, fluxes, step, State(moving, jnp.zeros(operator.generator.sinks))).sinks / step
     return carried + operator.generator.lost(moving) + (operator.source.sinks if operator.source else 0)

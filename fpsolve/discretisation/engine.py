@@ -11,7 +11,7 @@ class Engine(Protocol):
         """The `Method` for exp(tA) at so many times. States may be deviations from a steady one."""
 
     def stages(self, scheme: Any) -> Any:
-        """What takes the stages of the scheme's SSPRK steps."""
+        """What takes the stages of the scheme's SSPRK steps, or None if the host must."""
 
     def jumps(self, generator: Generator, masses: Array) -> Array:
         """A m, with only the jumps of A."""

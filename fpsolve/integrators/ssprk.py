@@ -139,7 +139,7 @@ class SSPRK104(SSPRKControl[Rates]):
     def _stages(self, step: Step, factors: Array | None) -> Array:
         """The state after the step, with the cells slowed by these factors."""
         rates, sixth = self._stage_rates, step.length / 6
-        result, stage = (self._on_devices if self._scheme.engine else self._on_host)(rates, factors, sixth)
+        result, stage = (self._on_devices if self._device_stages else self._on_host)(rates, factors, sixth)
         if stiff := rates[-1].stiff:
             # A stiff cell forgets the earlier stages, so it tends to the last. Its sinks take the difference.
             masses, taken = np.split(self._within(result), [self._cells])

@@ -11,7 +11,7 @@ from fpsolve.devices.layout import Layout, compiled, fetch
 from fpsolve.devices.masses import DeviceMasses
 from fpsolve.devices.model import Model
 from fpsolve.devices.scheme import DeviceScheme
-from fpsolve.devices.stages import advected
+from fpsolve.devices.stages import advected, fluxes
 from fpsolve.devices.suitability import cuts_cells, regular_pilot
 from fpsolve.discretisation.boundary_layers import BoundaryLayers
 from fpsolve.io.cases.reading import read_case
@@ -82,8 +82,8 @@ def test_tables_are_sampled_by_the_host(tmp_path):
 
 
 @compiled
-def euler(layout, operator, masses, step):
-    (cells,), sinks = advected(operator, [masses], step, State((masses,), 0 * step[None]))
+def euler(layout, operator, masses, fluxes, step):
+    (cells,), sinks = advected(operator, fluxes, step, State((masses,), 0 * step[None]))
     return cells, sinks[0]
 
 
@@ -95,7 +95,9 @@ def test_weak_noise_round_a_staircase_and_its_shared_errors():
     layout, expected, step = scheme.cells.layout, np.append(masses, 0), 0.15  # at which the limiter acts
     host.scheme.advection.advect(host.scheme.speeds(0), expected.copy(), step, expected)
     on_devices = layout.put(masses.reshape(host.shape))
-    assert np.append(*fetch(euler(layout, scheme.operator_at(0.0)[0], on_devices, step))) == approx(expected, abs=1e-12)
+    operator = scheme.operator_at(0.0)[0]
+    found = fetch(euler(layout, operator, on_devices, fluxes(layout, operator, [on_devices]), step))
+    assert np.append(*found) == approx(expected, abs=1e-12)
 
     case, layers = scheme.model.value.case, BoundaryLayers(host.scheme)
     missed, of_flows = unresolved.layer_errors(scheme, [on_devices])
