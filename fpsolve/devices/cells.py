@@ -93,9 +93,13 @@ class Cells:
     def transmissibility(self, axis: int) -> Any:
         if self.apertures:
             return self.apertures[axis]
-        line = self.lattice.lines[axis]
-        is_face = self.lattice.along(axis, np.append(np.ones(line.cells - 1), line.periodic and line.cells > 1))
+        is_face = 1.0 * self.is_face(axis)
         return is_face if self.shares is None else is_face * self.shares * jnp.roll(self.shares, -1, axis)
+
+    def is_face(self, axis: int) -> Array:
+        """Whether each cell has a next one along the axis."""
+        line = self.lattice.lines[axis]
+        return self.lattice.along(axis, np.append(np.ones(line.cells - 1, bool), line.periodic and line.cells > 1))
 
     def areas(self, side: Boundary) -> Any:
         """Of the open faces on a side."""
@@ -197,8 +201,7 @@ def _at_sides(cells: Cells, shares: Sequence[Any]) -> dict[str, Any]:
 @compiled
 def _narrowed(cells: Cells, which: Static[int]) -> Any:
     axis = which.value
-    is_face = replace(cells, shares=None, apertures=()).transmissibility(axis) > 0
-    return jnp.where(is_face & cells.inside & jnp.roll(cells.inside, -1, axis), cells.apertures[axis], 1.0)
+    return jnp.where(cells.is_face(axis) & cells.inside & jnp.roll(cells.inside, -1, axis), cells.apertures[axis], 1.0)
 
 
 @compiled

@@ -21,7 +21,7 @@ from fpsolve.devices.model import Model
 from fpsolve.devices.sampling import observed_values, start_masses
 from fpsolve.devices.scheme import DeviceScheme
 from fpsolve.devices.suitability import cuts_cells, has_thin_layers
-from fpsolve.devices.transfer import DeviceTransfer
+from fpsolve.devices.transfer import DeviceTransfer, mass_transfer
 from fpsolve.error.hierarchy import GridHierarchy
 from fpsolve.error.solution import Current
 from fpsolve.fields.field import Field
@@ -48,6 +48,7 @@ class DeviceLevel(Level):
     The `pilot` is the case on a few cells of the host. It knows what kind of equation that is, and plans the steps.
     """
 
+    domain: DeviceDomain
     fewest_cells_for_thread = np.inf
 
     def __init__(self, case: Case, space: Space, *, pilot: LinearLevel, leads: bool = False) -> None:
@@ -124,7 +125,7 @@ class DeviceLevel(Level):
 
     @cached_property
     def closed_equilibrium(self) -> Array:
-        if not unresolved.with_steps(self._case, self.cells):
+        if not (self._case.inside or unresolved.with_steps(self._case, self.cells)):
             return np.zeros(0)  # which only their error would read
         masses: Any = gibbs.closed_equilibrium(self.cells, self.model)
         return masses
@@ -141,7 +142,10 @@ class DeviceLevel(Level):
         return gibbs.DeviceFunctionals(self.gibbs, self.gibbs_density, scheme.generator_at(instant(0.0)))
 
     def geometry_error(self) -> Callable[[Any], Array | float]:
-        return unresolved.staircase_error(self._case, self.cells)
+        of_steps, of_sticking = (
+            each(self._case, self.cells) for each in (unresolved.staircase_error, unresolved.sticking_error)
+        )
+        return lambda masses: of_steps(masses) + of_sticking(masses)
 
     def gibbs_current(self, hierarchy: GridHierarchy[Any]) -> tuple[Current, float]:
         """With its greatest magnitude. It is exact but for its scale, as the Gibbs state is."""
@@ -167,13 +171,15 @@ class DeviceLevel(Level):
         return fetch(gibbs.mean_peclet(self.cells, self.model, self.start.parts[0]))
 
     def transfer_to(self, other: Any) -> Any:
+        if self.has_atoms:
+            return mass_transfer(self.domain, other.domain)
         limit: Any = self.gibbs and (self.gibbs_density, self.gibbs.masses)
         return DeviceTransfer(self.cells, limit, other.cells, vanishes=self.vanishes)
 
     @cached_property
     def stored_domain(self) -> DeviceDomain:
         if not self._case.terms.walls:
-            return self.parts[0][1]  # type: ignore[return-value]
+            return self.domain
         stated = self._case.lattice.with_shape(self.space.shape)
         cells = Cells.of(self.cells.layout, lattice := DeviceLattice(stated.lines, stated.coordinates))
         return DeviceDomain(lattice, np.zeros(0), 1.0, cells=cells)

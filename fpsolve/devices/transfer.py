@@ -1,7 +1,7 @@
 """Grid transfer on the devices. It is the `Transfer` of the default engine, on whole arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from fpsolve.devices.cells import Cells
 from fpsolve.devices.gibbs import Gibbs
 from fpsolve.devices.layout import Static, compiled, compiled_in_place
-from fpsolve.devices.masses import DeviceMasses
+from fpsolve.devices.masses import DeviceDomain, DeviceMasses
+from fpsolve.levels.mass_transfer import MassTransfer
 from fpsolve.levels.transfer import ALLOWANCES, FLOOR, NEAR_EQUILIBRIUM
 from fpsolve.mesh.interpolation import interpolation_stencils, limited
 from fpsolve.runtime.namespaces import on_arrays
@@ -35,6 +36,17 @@ class DeviceTransfer:
     def __call__(self, masses: DeviceMasses) -> DeviceMasses:
         logs = (_log_density(self._target, self._route, each, masses.scale) for each in masses.parts)
         return DeviceMasses(self._target, tuple(_masses(self._target, self._gibbs, each) for each in logs))
+
+
+def mass_transfer(source: DeviceDomain, target: DeviceDomain) -> Callable[[DeviceMasses], DeviceMasses]:
+    """By the default engine's own `MassTransfer`."""
+    transfer = Static(source.cells.grid.key, MassTransfer(source, target))
+    return lambda masses: DeviceMasses(target.cells, _moved(target.cells, transfer, masses.parts), masses.scale)
+
+
+@compiled
+def _moved(target: Cells, transfer: Static[MassTransfer], parts: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(transfer.value.moved(each[None])[0] * target.inside for each in parts)
 
 
 def _floor(cells: Cells) -> float:

@@ -1,7 +1,8 @@
-"""The errors that all the grids of an estimate share: those of staircases, and of thin layers at open sides."""
+"""The errors that all the grids of an estimate share: those of walls, and of thin layers at open sides."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, reduce
+from itertools import product
 from typing import Any
 
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from fpsolve.devices.moving import as_cells_see
 from fpsolve.devices.scheme import DeviceScheme
 from fpsolve.discretisation.boundary_layers import layer_times, layered_terms, missed_layer
 from fpsolve.runtime.arrays import Array
+from fpsolve.subgrid.slanted_walls import PILED, beside_slanted_walls
 from fpsolve.subgrid.staircase import blocks_along, staircase_gains
 from fpsolve.terms.sampled import TimeAverage, instant
 
@@ -52,6 +54,44 @@ def staircase_error(case: Case, cells: Cells) -> Callable[[DeviceMasses], Array 
 def _net_gains(layout: Layout, gains: Sequence[Any], parts: Sequence[Any], blocks: Sequence[Any]) -> Any:
     masses = sum(parts[1:], parts[0])
     return reduce(jnp.maximum, (abs(contracted(each * masses, blocks)).sum() for each in gains))
+
+
+def sticking_error(case: Case, cells: Cells) -> Callable[[DeviceMasses], Array | float]:
+    """As that of the default engine. The host looks for slanted walls only once some mass has piled up."""
+    if not case.inside or cells.lattice.ndim < 2:
+        return lambda masses: 0.0
+
+    def in_box(box: Box) -> list[Array]:
+        lattice, within = with_margin(cells.lattice, box)
+        domain, wall = domain_of(case, lattice, is_cut=bool(cells.apertures))
+        assert wall
+        slanted = beside_slanted_walls(case, wall.with_apertures(domain), range(lattice.ndim))
+        return [np.bincount(slanted, minlength=lattice.size).reshape(lattice.shape)[within]]
+
+    is_slanted = cache(lambda: cells.layout.from_boxes(in_box)[0])
+
+    def measure(masses: DeviceMasses) -> Array | float:
+        if not fetch(_piled(cells, masses.parts, 1.0)):
+            return 0.0
+        return 2 * masses.scale * fetch(_piled(cells, masses.parts, is_slanted())).reshape(1)
+
+    return measure
+
+
+@compiled
+def _piled(cells: Cells, parts: Sequence[Any], counts: Any) -> Any:
+    """The mass that a drift has piled up against the walls, in the cells that count."""
+    lattice, inside, densities = cells.lattice, cells.inside, sum(parts[1:], parts[0]) / cells.volumes
+    ways = list(product(range(lattice.ndim), (-1, 1)))
+    closed = [
+        (inside | jnp.roll(inside, -1, axis)) & (cells.transmissibility(axis) == 0) & cells.is_face(axis)
+        for axis in range(lattice.ndim)
+    ]
+    is_beside = reduce(jnp.logical_or, (faces | jnp.roll(faces, 1, axis) for axis, faces in enumerate(closed)))
+    clear = jnp.where(inside & ~is_beside, densities, -1.0)
+    highest = reduce(jnp.maximum, (jnp.roll(clear, way, axis) for axis, way in ways))
+    piled = jnp.maximum(densities - PILED * highest, 0) * cells.volumes
+    return jnp.where(is_beside & inside & (highest >= 0), piled * counts, 0).sum()
 
 
 def layer_errors(scheme: DeviceScheme, parts: Sequence[Sharded]) -> tuple[float, Array]:

@@ -5,6 +5,7 @@ import numpy as np
 from fpsolve.generators.domain import Domain
 from fpsolve.mesh.lattice import Line
 from fpsolve.runtime.arrays import Array
+from fpsolve.runtime.namespaces import namespace_of
 
 _NO_MASS = 1e-200
 _NEAR = 8  # faces from an end
@@ -18,18 +19,23 @@ class MassTransfer:
     """
 
     def __init__(self, source: Domain, target: Domain) -> None:
-        self._shape, self._inside = source.lattice.shape, target.inside
+        self._source, self._target = source, target
         pairs = zip(source.lattice.lines, target.lattice.lines, strict=True)
         self._axes = {axis: _halves(a, b) for axis, (a, b) in enumerate(pairs, 1) if a.cells != b.cells}
 
     def __call__(self, masses: Array) -> Array:
-        frames, masses = len(masses), masses.reshape(-1, *self._shape)
+        moved = self.moved(masses.reshape(-1, *self._source.lattice.shape))
+        return (moved.reshape(len(moved), -1) * self._target.inside).reshape(len(masses), -1)
+
+    def moved(self, masses: Array) -> Array:
+        """Masses (frame, space), whatever the walls."""
+        xp = namespace_of(masses)
         for axis, (low, high) in self._axes.items():
             lines = masses.swapaxes(axis, -1)
             totals = lines.sum(axis=-1, keepdims=True)
-            below = np.concatenate([low(lines), totals - high(lines[..., ::-1])[..., ::-1], totals], axis=-1)
-            masses = np.diff(np.maximum.accumulate(np.minimum(below, totals), axis=-1), prepend=0).swapaxes(axis, -1)
-        return (masses.reshape(len(masses), -1) * self._inside).reshape(frames, -1)
+            below = xp.concatenate([low(lines), totals - high(lines[..., ::-1])[..., ::-1], totals], axis=-1)
+            masses = xp.diff(xp.maximum.accumulate(xp.minimum(below, totals), axis=-1), prepend=0).swapaxes(axis, -1)
+        return masses
 
 
 def _halves(source: Line, target: Line) -> tuple["_CumulativeMass", "_CumulativeMass"]:
@@ -57,7 +63,8 @@ class _CumulativeMass:
 
     def __call__(self, masses: Array) -> Array:
         """Along the last axis."""
-        logs = np.log(np.cumsum(np.maximum(masses, _NO_MASS), axis=-1))
+        xp = namespace_of(masses)
+        logs = xp.log(xp.cumsum(xp.maximum(masses, _NO_MASS), axis=-1))
         found = sum(weights * logs[..., faces] for faces, weights in zip(self._faces, self._weights, strict=True))
-        least = np.where(self._above > 0, logs[..., self._above - 1], -np.inf)
-        return self._shares * np.exp(np.clip(found, least, logs[..., self._above]))
+        least = xp.where(self._above > 0, logs[..., self._above - 1], -xp.inf)
+        return self._shares * xp.exp(xp.clip(found, least, logs[..., self._above]))

@@ -13,7 +13,7 @@ from fpsolve.subgrid.barriers import potential_between_centres
 
 # A formula is sampled in parts of each cell, since a small disc's own cells form a square.
 _MOST_PARTS, _MOST_SAMPLES = 8, 4e6
-_PILED = 3  # a wall's density over that of the next cells, from which the noise hardly lifts mass over a step
+PILED = 3  # a wall's density over that of the next cells, from which the noise hardly lifts mass over a step
 
 
 def sticking_error(case: Case, domain: Domain) -> Callable[[Array], Array | float]:
@@ -33,7 +33,7 @@ def sticking_error(case: Case, domain: Domain) -> Callable[[Array], Array | floa
     slanted = cache(partial(beside_slanted_walls, case, domain, axes))
 
     def measure(masses: Array) -> Array | float:
-        piled = np.array([np.maximum(own[cells] - _PILED * (own[around] * scales).max(axis=0), 0) for own in masses])
+        piled = np.array([np.maximum(own[cells] - PILED * (own[around] * scales).max(axis=0), 0) for own in masses])
         return 2 * piled @ np.isin(cells, slanted()) if piled.any() else 0.0
 
     return measure

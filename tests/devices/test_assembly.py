@@ -16,7 +16,7 @@ from fpsolve.devices.suitability import cuts_cells, regular_pilot
 from fpsolve.discretisation.boundary_layers import BoundaryLayers
 from fpsolve.io.cases.reading import read_case
 from fpsolve.levels.linear import LinearLevel
-from fpsolve.subgrid import staircase_error
+from fpsolve.subgrid import staircase_error, sticking_error
 from fpsolve.terms.sampled import instant
 
 PLANE = {"x": {"range": [-3, 3], "cells": 25}, "y": {"range": [-2, 2], "cells": 19}}
@@ -106,4 +106,9 @@ def test_weak_noise_round_a_staircase_and_its_shared_errors():
     assert of_steps == approx(
         staircase_error(case, host.domain)(masses[None]), rel=0.5
     )  # whose blocks differ by a cell
+    piled = masses * np.exp(-8 * np.hypot(*host.space.flat_points.T))
+    found = unresolved.sticking_error(case, scheme.cells)(
+        DeviceMasses(scheme.cells, (layout.put(piled.reshape(host.shape)),))
+    )
+    assert found == approx(sticking_error(case, host.domain)(piled[None])) and found > 0
     assert min(missed, *of_steps) > 1e-3
