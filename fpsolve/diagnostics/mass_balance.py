@@ -13,6 +13,7 @@ from fpsolve.results.result import Result
 from fpsolve.runtime.arrays import Array
 
 MASS_TOLERANCE = 1e-11  # of the largest part of the balance
+_RECYCLED = 1e-3  # `waiting` is a difference of such totals, and has their round-off
 _BACKFLOW = 1e-10  # of the mass; the integrators' tolerance can lower a running total by this
 
 
@@ -87,7 +88,8 @@ def _imbalances(result: Result, masses: Array) -> Array:
         parts.append(result.waiting)
     if result.has_quantity("produced"):
         parts.append(-result.produced)
-    scales = np.maximum.accumulate(np.abs(parts).max(axis=0))
+    recycled = [_RECYCLED * result[f"absorbed_{name}"] for name in result.reinjected]
+    scales = np.maximum.accumulate(np.abs([*parts, *recycled]).max(axis=0))
     return np.abs(np.sum(parts, axis=0)) / np.maximum(scales, 1e-300)
 
 

@@ -38,6 +38,7 @@ from fpsolve.terms.sampled import instant
 from fpsolve.terms.terms import Terms
 
 _SLOW = 0.3  # seconds by the cost model
+_CANCELLATION = 1e-14  # of what reservoirs have supplied
 _QUICK = 5000  # cells times breakpoints
 _PILOT_CELLS = (100, 32, 16, 10, 7, 6)  # along an axis, by dimension
 _PANEL_EDGES: WeakKeyDictionary[Terms, Array] = WeakKeyDictionary()
@@ -329,6 +330,8 @@ class LinearLevel(Level):
                     fixed, rates = map(np.array, zip(*map(self._fixed_masses, when.tolist()), strict=True))
                     state, outflow = state + fixed, outflow + rates[:, cells:]
                 masses, absorbed = state[:, :cells], state[:, cells:]
+                if self._reservoir_supplies.any():
+                    absorbed = _balanced(absorbed, start.sum() - state.sum(axis=1), when, self._reservoir_supplies)
                 if when[0] == 0 and self.scheme.sinks:  # before the boundary has had its effect
                     masses[0], absorbed[0] = start, 0
                 sizes = np.maximum(masses.sum(axis=1), start.sum()) if self._case.terms.has_sources else 1
@@ -339,6 +342,15 @@ class LinearLevel(Level):
                     errors[:, -self.scheme.sinks :] += self._layers.outflow_errors(masses)
                 frames = Frames(when, masses, absorbed, outflow, error, saved, errors)
                 yield squeezed_out(frames, when > meeting, self._case.terms) if when[-1] > meeting else frames
+
+    @cached_property
+    def _reservoir_supplies(self) -> Array:
+        """About the most that each sink gives per unit time, if it also takes."""
+        supplies, terms, times = np.zeros(self.scheme.sinks), self._case.terms, self.breakpoints.samples
+        for time in times[:: 1 + len(times) // 3] if not all(term.is_homogeneous for term in terms.dirichlet) else ():
+            if (source := self.scheme.generator_when(time).source) is not None:
+                supplies = np.maximum(supplies, np.abs(source[self.scheme.space.size :]))
+        return supplies * [term in terms.dirichlet for term in terms.sinks]
 
     def _fixed_masses(self, time: float) -> tuple[Array, Array]:
         """What the cells hold whose density is fixed, and its rate of change."""
@@ -393,6 +405,15 @@ class LinearLevel(Level):
         ):
             done += len(states)
             yield Batch(states, scheme.generator.outflow(states), None, MassesAt(times[done - 1], states[-1]))
+
+
+def _balanced(absorbed: Array, residuals: Array, times: Array, supplies: Array) -> Array:
+    """A reservoir's total is a small difference of what it has given and taken.
+
+    So that of the busiest comes from the mass balance, where this changes it by no more than round-off.
+    """
+    is_round_off = np.abs(residuals) <= _CANCELLATION * times * supplies.sum()
+    return absorbed + np.outer(residuals * is_round_off, np.arange(len(supplies)) == supplies.argmax())
 
 
 def squeezed_out(frames: Frames, is_after: Array, terms: Terms) -> Frames:

@@ -207,3 +207,16 @@ def test_each_error_in_the_summary_is_that_of_the_number_before_it():
     names = [("absorbed_x_low", -1), ("mass", -1), ("eigenvalues", 0), ("eigenvalues", 1), ("longest_passage_time", ())]
     stored = [(result[name][place], result[f"{name}_error"][place]) for name, place in names]
     assert np.array(printed, float) == approx(np.array(stored), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("boundary", "end"),
+    [
+        ({side: {"kind": "reservoir", "density": 1} for side in ("x_low", "x_high")}, 1e6),
+        ({"x_low": {"kind": "absorbing", "reinject": [0.5], "delay": 0.01}}, 1e7),
+    ],
+)
+def test_the_mass_balance_outlasts_vast_gross_flows(boundary, end):
+    case = {"grid": {"x": {"range": [0, 1], "cells": 40}}, "equation": {"diffusion": 1}, "boundary": boundary}
+    result = fp.run(case | {"initial": {"density": "1 + x"}, "time": {"end": end, "frames": 3}})
+    assert fp.check(result).checks["mass"].passed

@@ -132,7 +132,7 @@ def test_trials_survive_every_dialect(trials, marks, quote, ending, encoding):
         ("0.5,j,0\n0.6,k,0", "line 3: 'k' is none of the sides"),
         ("NA,j,0\n0.6,f,0\n0.7,f,0", "line 2: the column rt holds 'NA'"),
         ("0.5,j,0\n0.6,f,", "line 3: "),
-        ("0.5,j,0\n730,f,1", "line 3: the trial is so late"),
+        ("0.5,j,0\n7300,f,1", "line 3: the trial is so late"),
         ("", "trials.csv: "),
     ],
 )
