@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from fpsolve.plots.choices import even_frames
+from fpsolve.plots.choices import even_frames, is_surface
 from fpsolve.plots.lettering import TIME, legend_below
 from fpsolve.plots.pictures import picture
 from fpsolve.plots.style import DENSITY_COLOURS
@@ -41,8 +41,9 @@ def draw_cloud(panel: Axes, result: Result, frame: int, view: Sequence[int], fac
     is_flow = "particle_log_density" in result  # whole random paths would hide the density
     frames = even_frames(frame + 1, _FLOW_TRAIL) if is_flow else np.arange(max(frame - _RANDOM_TRAIL, 0), frame + 1)
     paths = shown.trace(list(_paths(result, frames, _MANY_PATHS if is_flow else _FEW_PATHS)[1].swapaxes(0, 1)))
+    size, outline = (2.4, 0.3) if is_surface(result) else (1.6, 0)  # a surface is pale
     return [
-        *panel.plot(*dots, markersize=1.6, markeredgewidth=0, alpha=0.8, **_DOT_STYLE),
+        *panel.plot(*dots, markersize=size, markeredgewidth=outline, alpha=0.8, **_DOT_STYLE),
         *panel.plot(*joined(paths), linewidth=0.6, alpha=0.9, **_PATH_STYLE),
     ]
 
