@@ -197,6 +197,8 @@ class Entry(NamedTuple):
         if self.geometry in PHASE:
             case["equation"] = case.get("equation", {}) | {"velocities": {"x": "v"}, "friction": 2}
             case = with_maxwellians(case)
+            if self.equation == "bridge" and "time" in case:  # with inertia, a quick move is all but impossible
+                case["time"] = case["time"] | {"end": 3}
         if case.get("kind") == "geodesic" and "end" in case.get("time", ()):
             case["time"] = {"frames": 5}
         return case
@@ -212,6 +214,12 @@ ENTRIES = [Entry(*values) for values in product(GEOMETRIES, equations("1D"), bou
 ENTRIES = [entry for entry in ENTRIES if (entry.equation, entry.boundary) != ("part-noise", "reinjecting")]
 # In phase space a reset, or a friction with no noise, gathers the mass onto a curve, which these cells cannot resolve.
 ENTRIES = [entry for entry in ENTRIES if not (entry.geometry in PHASE and entry.equation in ("reset", "no-noise"))]
+# A diffusion that grows as x² leaves heavy tails, whose log-Sobolev constant is 0. Any cut would decide it.
+ENTRIES = [
+    entry
+    for entry in ENTRIES
+    if not (entry.family == "infinite" and (entry.equation, entry.analysis) == ("Itô", "best-rate"))
+]
 
 
 def covering(entries: Sequence[Entry], *groups: Sequence[str]) -> list[Entry]:
