@@ -38,6 +38,7 @@ def evolution_rules(entry):
     is_drained = not has_source and (boundary in EXITS or equation == "killing")
     is_model = equation in ("reset", "states") or boundary in ("patch", "reinjecting", "moving")
     is_model |= geometry == "cylinder"
+    is_line = geometry in ("1D", "infinite")
     suits_a_flow = analysis in ("frames", "steady", "accuracy", "observables", "last-frame", "fit")
     return {
         "nonlinear": equation in NONLINEAR and not suits_a_flow,
@@ -56,7 +57,7 @@ def evolution_rules(entry):
         "no noise on a mesh": equation == "no-noise" and entry.is_mesh and is_timeless,
         "moving": boundary == "moving" and (geometry == "obstacle" or analysis == "thermodynamics"),
         "fit": analysis == "fit" and (equation == "states" or boundary == "moving"),
-        "fipy": analysis == "fipy" and (is_model or geometry == "5D" or (equation == "matrix" and geometry != "1D")),
+        "fipy": analysis == "fipy" and (is_model or geometry == "5D" or (equation == "matrix" and not is_line)),
         "at infinity": geometry == "infinite" and boundary != "reflecting",
         "finite": geometry in INFINITE
         and (equation in ("tabulated", "reaction", "states") or boundary == "moving" or analysis == "period"),
@@ -112,8 +113,9 @@ PAIRS = [("equation", "analysis"), ("family", "equation"), ("family", "analysis"
 PAIRS += [("boundary", "equation"), ("boundary", "analysis")]
 WORKING = combinations.covering(ALLOWED, *PAIRS)
 READ_BACK = combinations.covering(WORKING, ("geometry",), ("equation",), ("analysis",))
-ONCE_BROKEN = [(broken, entry) for entry, broken in BROKEN.items() if len(broken) == 1]
-REFUSED = sorted({*{(broken, choice): entry for broken, entry in ONCE_BROKEN for choice in entry[1:]}.values()})
+ONCE_BROKEN = [(broken, entry) for entry, broken in reversed(BROKEN.items()) if len(broken) == 1]
+FIRST_BROKEN = {(broken, choice): entry for broken, entry in ONCE_BROKEN for choice in (entry.family, *entry[1:])}
+REFUSED = sorted({*FIRST_BROKEN.values()})
 
 
 @named(WORKING)
