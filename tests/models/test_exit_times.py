@@ -132,13 +132,20 @@ def test_trials_survive_every_dialect(trials, marks, quote, ending, encoding):
         ("0.5,j,0\n0.6,k,0", "line 3: 'k' is none of the sides"),
         ("NA,j,0\n0.6,f,0\n0.7,f,0", "line 2: the column rt holds 'NA'"),
         ("0.5,j,0\n0.6,f,", "line 3: "),
-        ("0.5,j,0\n7300,f,1", "line 3: the trial is so late"),
+        ("0.5,j,0\n730,f,1", "line 3: the trial is so late"),
         ("", "trials.csv: "),
     ],
 )
 def test_a_bad_trial_is_named_by_its_line(rows, told, program):
     Path("trials.csv").write_text(f"rt,key,dots\n{rows}\n")
     assert told in program("run", write(DECISION), status=2)
+
+
+def test_a_late_trial_has_the_likelihood_of_the_slowest_mode():
+    Path("trials.csv").write_text("rt,key,dots\n5.2,j,0\n200.2,f,0\n")
+    result = fp.run(write(DECISION.replace('["gain", "bound", "t0"]', '["bound"]\niterations = 1')))
+    exact = np.pi**2 / 8 * (5 + 200) / 2 - np.log(np.pi / 4)
+    assert abs(result.fit_loss[-1] - exact) < 2 * result.fit_loss_error < 0.005 * exact
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from fpsolve.linalg.tabulated_resolvent import TabulatedResolvent
 from fpsolve.runtime.arrays import Array
 from fpsolve.runtime.machine import require_memory
 
-_MOST_FOLDS = 600
+_MOST_FOLDS = 400  # a little further down, at 1e-200, the solves no longer let the mass fall
 _POINTS = 6  # of the interpolation
 _TOLERANCE = 1e-4  # of the generator's interpolation, whose error is some ten times less
 _WORTH_KEEPING_FACTORS = 1500  # cells
@@ -104,19 +104,22 @@ class Outflows:
             require_memory(
                 64.0 * len(NODES) * len(self._ends) * self._cells, "the steps of a fit to exit times", "grid"
             )
-            self._stages, self.flows = self._solve(0)
-            if not self._shorten_steps(most_folds):
+            self._stages, self.flows, losses = self._solve(0)
+            if not self._shorten_steps(losses, most_folds):
                 return
 
-    def _shorten_steps(self, most_folds: float) -> bool:
+    def _shorten_steps(self, losses: Array, most_folds: float) -> bool:
         """Whether the mass fell by more than so many e-folds in any. Raises UnderflowError if none will be left."""
         masses = np.concatenate([[1.0], *(stages[:, -1].sum(axis=1) for stages in self._stages)])
         with np.errstate(all="ignore"):
-            folds = np.nan_to_num(np.log(masses[:-1] / masses[1:]), nan=np.inf).clip(-1e9, 1e9)
-        if (parts := np.ceil(folds / most_folds).clip(1, 8)).max() == 1:
-            return False
+            # A step that is far too long takes only about nine tenths of the mass, so its rate of loss counts too.
+            by_rate = np.diff(self._ends, prepend=0) * losses / masses[1:]
+            folds = np.nan_to_num(np.maximum(np.log(masses[:-1] / masses[1:]), by_rate), nan=np.inf).clip(-1e9, 1e9)
+        parts = np.ceil(folds / most_folds).clip(1, 8)
         if folds[parts == 1].sum() + most_folds * np.sum(parts > 1) > _MOST_FOLDS:
             raise UnderflowError
+        if parts.max() == 1:
+            return False
         for k, (span, resolvent, times, _) in enumerate(self._stretches):
             own, parts = np.append(0, np.cumsum(parts[: len(times) - 1])), parts[len(times) - 1 :]
             self._stretches[k] = _Stretch.of(span, resolvent, np.interp(np.arange(own[-1] + 1), own, times))
@@ -157,13 +160,10 @@ class Outflows:
         )
         return lambda _, known: np.append(factors.solve(known[: self._cells], shift, transposed=transposed), sinks)
 
-    def _solve(self, number: int) -> tuple[list[Array], Array]:
-        """For one model: the stages (step, stage, cell) of each stretch, and the flows (step, exit)."""
-        state, every, flows = (
-            np.append(self._models[number].free_start, np.zeros(self._sinks.shape[1])),
-            list[Array](),
-            [],
-        )
+    def _solve(self, number: int) -> tuple[list[Array], Array, Array]:
+        """For one model: the stages (step, stage, cell) of each stretch, the flows (step, exit), and all the loss."""
+        state = np.append(self._models[number].free_start, np.zeros(self._sinks.shape[1]))
+        every, flows, losses = list[Array](), [], []
         for stretch in self._stretches:
             table, found = stretch.resolvent.table, []
             weights = np.pad(stretch.weights, ((0, 0), (0, 0), (number * stretch.weights.shape[-1], 0)))
@@ -172,8 +172,10 @@ class Outflows:
                 state = found[-1][-1]
             every.append(np.array(found)[..., : self._cells])
             rates = weights[:, -1] @ table.parts(table.rows[: weights.shape[-1]])[2]
-            flows.append((rates * every[-1][:, -1, table.loss_cells]) @ self._sinks.T[table.loss_sinks])
-        return every, np.vstack(flows)
+            lost = rates * every[-1][:, -1, table.loss_cells]
+            flows.append(lost @ self._sinks.T[table.loss_sinks])
+            losses.append(lost.sum(axis=1))
+        return every, np.vstack(flows), np.concatenate(losses)
 
     def flows_of(self, number: int) -> Array:
         return self._solve(number)[1]
