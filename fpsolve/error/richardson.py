@@ -94,8 +94,11 @@ class Extrapolation(Generic[AnyLevel]):
         times, steps = self._times, partial(self._levels[-1].plan_steps, self._levels[0], self.stored)
         cells = len(self.stored.parts) * max(self._levels[0].lattice.size, self.stored.lattice.size)
         with ConcurrentLevels(times, cells, steps, since, is_slow=self._levels[0].is_slow(times[-1])) as concurrent:
+            earlier: Array | float = 0.0
             for frames, state in concurrent.together(self._levels):
-                yield self._combined(frames, state)
+                earlier = (block := self._combined(frames, state, earlier)).frames.absorbed[-1]
+                yield block
+                del block  # before the next is made
 
     def observed(self, block: Combined) -> Observed:
         scales = self.stored.mass_scales(block.on_levels)
@@ -143,10 +146,16 @@ class Extrapolation(Generic[AnyLevel]):
         limits = [level.at_rest() for level in self._levels if level.has_limit]
         return self._combined(limits) if len(limits) == len(self._levels) else None
 
-    def _combined(self, frames: Sequence[Frames], state: SolverState | None = None) -> Combined:
+    def _combined(
+        self, frames: Sequence[Frames], state: SolverState | None = None, earlier: Array | float = 0.0
+    ) -> Combined:
+        """`earlier` is what the sinks had absorbed in the frame before."""
         fine, coarse = frames[:2]
         absorbed = self._extrapolated(fine.absorbed, coarse.absorbed, 0)
         outflow = self._extrapolated(fine.outflow, coarse.outflow, 0)
+        # What a far tail brings to a sink is so much more on coarse cells that its extrapolation can fall in time.
+        rising = np.maximum.accumulate(np.maximum(absorbed, earlier))
+        absorbed = np.where(self._case.terms.sink_signs, rising, absorbed)
         if (scales := self.stored.mass_scales(frames)) is None and self._case.terms.reinjections:
             left, units = fine.masses.sum(axis=1), np.ones(len(absorbed))  # such a case is not extrapolated
         elif scales is None:

@@ -220,3 +220,15 @@ def test_the_mass_balance_outlasts_vast_gross_flows(boundary, end):
     case = {"grid": {"x": {"range": [0, 1], "cells": 40}}, "equation": {"diffusion": 1}, "boundary": boundary}
     result = fp.run(case | {"initial": {"density": "1 + x"}, "time": {"end": end, "frames": 3}})
     assert fp.check(result).checks["mass"].passed
+
+
+def test_an_extrapolated_total_never_falls():
+    case = {
+        "grid": {"x": {"range": [-2, 2], "cells": 24}, "v": {"range": [-4, 4], "cells": 16}},
+        "equation": {"potential": "x^2/2", "beta": 0.8, "killing": "x^2/4", "velocities": {"x": "v"}, "friction": 2},
+        "initial": {"density": "exp(-2*(x + 0.5)^2 - v^2)"},
+        "boundary": {"x_high": "absorbing"},
+        "time": {"end": 0.5, "frames": 4},
+        "solver": {"accuracy": 0.02},
+    }
+    assert np.diff(fp.run(case).absorbed_x_high).min() >= 0
