@@ -35,6 +35,7 @@ _PECLET = 0.35  # from which the numerical diffusion is over 1% of D
 _RARE_PECLET, _TEMPERING = 0.7, 0.1  # the same for a rare event, under the masses to this power
 _DOMINANT = 3.5  # the current over the diffusive flux, from which that is the largest error
 _CUT_PECLET, _AT_WALL = 4, 0.3  # below the first, a wall matters more if it has this share of the greatest density
+_ROUGH = 0.3  # the second differences of a table over the first
 _LINES_PECLET = 2  # up to which finer cells cost less than the explicit steps of the method of lines
 _SHALLOW = 8  # the fall in φ/β² that no mass can make at such a speed
 _MOST_STIFFNESS = 200  # the noise's rates over the drift's, past which explicit steps would take too long
@@ -99,7 +100,16 @@ def _coarse_pilot(case: Case, times: Sequence[float], own: Array, stretch: float
 
 def _has_force(flux: DriftDiffusion) -> bool:
     """One that the high-order flux can take. A full mobility has it in its jumps."""
+    if flux.potential.table and _is_rough(flux.potential.table.values):
+        return False
     return flux.potential.constant is None and (flux.is_ito or not flux.is_coupled)
+
+
+def _is_rough(values: Array) -> bool:
+    """Whether a table's slope changes by much of itself from point to point, as where noise outweighs it."""
+    finite = np.where(np.isfinite(values), values, np.nan)
+    slopes, bends = (sum(np.nansum(np.abs(np.diff(finite, k, a))) for a in range(values.ndim)) for k in (1, 2))
+    return bool(bends > _ROUGH * slopes)
 
 
 class _Pilot:
