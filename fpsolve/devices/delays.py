@@ -9,14 +9,17 @@ from fpsolve.devices.cells import Cells
 from fpsolve.devices.evolution import Masses, magnus_step, outflow
 from fpsolve.devices.generator import VOLUME, DeviceGenerator
 from fpsolve.devices.layout import Static, compiled
+from fpsolve.devices.masses import DeviceMasses
 from fpsolve.devices.scheme import DeviceScheme
 from fpsolve.fields.breakpoints import Breakpoints
 from fpsolve.integrators.controller import ControllerState, ErrorControl, Integrator, Step
+from fpsolve.integrators.exponential.driver import DRAINED
 from fpsolve.integrators.lines.history import History
 from fpsolve.terms.reinjection import Reinjection
 from fpsolve.terms.sampled import GAUSS, instant
 
 _SHARE_OF_TOLERANCE = 0.05  # for each step
+_LEAST_SHARE = 1e-3  # of what the outlets have taken, so that a tolerance stands clear of their round-off
 
 
 @dataclass(eq=False, kw_only=True)
@@ -27,8 +30,8 @@ class DelayState(ControllerState):
 class MethodOfSteps(Integrator):
     """A step returns just what is due, at a rate that is linear in time.
 
-    Its `error` is by how much the trapezoidal rule misses that, and what has left. The `tolerance` shrinks with the
-    cells, so comparing grids measures what these errors add up to.
+    Its `error` is by how much the trapezoidal rule misses that, and what has left. The `tolerance` is a share of the
+    circulating mass. It shrinks with the cells, so comparing grids measures what these errors add up to.
     """
 
     error_control = ErrorControl(order=3, greatest_ratio=1.5, greatest_growth=3)
@@ -70,7 +73,7 @@ class MethodOfSteps(Integrator):
         missed = np.abs(masses.sinks - self.masses.sinks - step.length * (flows + self._history.flows[-1]) / 2)
         error = sum(missed[self._sink_of(term.outlet)] + own[2] for term, own in due.items())
         self._trial = masses, self._history.after(step.end, masses.sinks, flows, max(self._delays)), float(error)
-        return error / self._tolerance
+        return error / (self._tolerance * circulating_mass(self._scheme, masses))
 
     def accept(self, step: Step) -> None:
         self.masses, self._history, self.error = self._trial
@@ -87,6 +90,14 @@ class MethodOfSteps(Integrator):
         mean = max(totals[-1] + self.masses.sinks[self._sink_of(term)], 0) / step.length
         tilt = np.clip((flows[2] - flows[1]) / 3**0.5, -mean, mean)
         return mean - tilt, mean + tilt, step.length * abs(mean - (flows[0] + flows[-1]) / 2)
+
+
+def circulating_mass(scheme: DeviceScheme, masses: Masses) -> float:
+    """That in the cells, and that which waits to return. Sources and losses may take it far from 1."""
+    terms = scheme.model.value.terms
+    taken = sum(masses.sinks[terms.sink_of(term.outlet)] for term in terms.reinjections)
+    waiting = taken + sum(masses.sinks[terms.sink_of(term)] for term in terms.reinjections)
+    return float(max(DeviceMasses(scheme.cells, masses.parts).sum(1)[0] + waiting, _LEAST_SHARE * taken, DRAINED))
 
 
 @compiled

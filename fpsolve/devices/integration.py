@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fpsolve.devices.delays import DelayState, MethodOfSteps
+from fpsolve.devices.delays import DelayState, MethodOfSteps, circulating_mass
 from fpsolve.devices.evolution import Masses, exponential_frames, magnus_step, outflow
 from fpsolve.devices.layout import LocalBlocks, Sharded
 from fpsolve.devices.scheme import DeviceScheme
@@ -71,6 +71,11 @@ class Integration:
         self, time: float, masses: Masses, errors: Array | None = None, controller: ControllerState | None = None
     ) -> Frame:
         flows = outflow(self._scheme.generator_at(instant(time)), masses) if self._terms.sinks else np.zeros(0)
+        if errors is not None and self._terms.reinjections and not self._terms.is_autonomous:
+            # The pilot does not count what it returns, so each round of the mass adds the error that this has.
+            errors, size = errors.copy(), circulating_mass(self._scheme, masses)
+            for sink in (self._terms.sink_of(term.outlet) for term in self._terms.reinjections):
+                errors[1 + sink] += errors[0] * masses.sinks[sink] / size
         return Frame(masses, flows, errors, self._state(time, masses, controller))
 
     def _state(self, time: float, masses: Masses, controller: ControllerState | None) -> DeviceState:

@@ -14,6 +14,7 @@ from fpsolve.devices.suitability import is_smooth
 from fpsolve.fields.field import Field
 from fpsolve.levels.linear import LinearLevel
 from fpsolve.mesh.space import INSIDE
+from fpsolve.terms.moving_wall import MovingWall
 from fpsolve.terms.terms import Terms
 
 
@@ -66,7 +67,9 @@ class Model:
     @cached_property
     def needs_host(self) -> bool:
         """Whether the assembly may ask it for samples."""
-        is_traced = all(each.expression and can_trace(each.expression) for each in self.terms.coefficients)
+        # Where the walls stand, and how fast they move, reaches the devices as numbers.
+        fields = (each for term in self.terms if not isinstance(term, MovingWall) for each in term.coefficients)
+        is_traced = all(each.expression and can_trace(each.expression) for each in fields)
         has_matrix = any(terms.flux.is_coupled for terms in self.parts.values())
         has_open_wall = any(term.boundary is INSIDE for term in self.terms.boundaries)
         return bool(self.detailed) or has_matrix or has_open_wall or not is_traced

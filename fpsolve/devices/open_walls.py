@@ -45,7 +45,9 @@ def wall_exchange(model: Model, terms: Terms, cells: Cells, average: TimeAverage
         if len((pieces := wall.pieces(domain)).cells):
             scheme = CellCentredScheme(own, replace(domain, wall=pieces), model.times, 1.0, PLAIN)
             assembly = scheme.assembled(average)
-            found[0, 0] = assembly.flux.exit_rates == 0
+            # Not by the exit rates, which are also 0 where a strong drift piles the mass up.
+            ends = np.concatenate([each[assembly.flux.open_faces] for each in assembly.flux.faces])
+            found[0, 0] = np.bincount(ends, minlength=part.size) == 0
             losses, sinks = assembly.generator().losses, list(map(own.sink_of, conditions))
             found[1] = [np.bincount(*losses[sink], part.size) for sink in sinks]
             for sink, goals, masses in assembly.sources:

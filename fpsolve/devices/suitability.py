@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 
 from fpsolve.config.case import Case
+from fpsolve.devices.pilot import Pilot
 from fpsolve.discretisation.boundary_layers import layer_times, layered_terms
 from fpsolve.discretisation.curved_walls import can_cut
 from fpsolve.errors import InputError
@@ -46,7 +47,7 @@ def regular_pilot(case: Case) -> LinearLevel | str:
     most = _PILOT_CELLS[len(own) - 1]
     shape = own if own.prod(dtype=float) <= most ** len(own) else np.minimum(own, most)
     with suppress(InputError):  # as where a narrow start falls between so few centres. The host says what else is wrong
-        pilot = LinearLevel(case, case.lattice.with_shape(shape))
+        pilot = Pilot(case, case.lattice.with_shape(shape))
         cause = _found_cause(case, pilot)
         if case.inside and not cause:  # a thin wall that lies on the pilot's faces shows only on other cells
             cause = _found_cause(case, pilot.on(case.lattice.with_shape(shape + 1)))
@@ -88,6 +89,7 @@ def _stated_cause(case: Case) -> str:
     terms, analysis, fluxes = case.terms, case.analysis, [part.terms.flux for part in case.parts.values() or [case]]
     fields = [*terms.coefficients, *([case.inside] if case.inside else [])]
     velocities = [axis for flux in fluxes for axis in flux.velocity_axes.values()]
+    goals = [term.point for term in terms.reinjections] + [term.to for term in terms if isinstance(term, Reset)]
     causes = {
         "solver.accuracy": case.solver.accuracy,
         "time.period": case.period,
@@ -102,9 +104,14 @@ def _stated_cause(case: Case) -> str:
         **{term.key: True for term in terms.others if type(term) not in _TERMS},
         **{f"{field.key}, which is an opaque function": True for field in fields if field.is_opaque},
         "grid.inside as a table": case.inside and case.inside.table,
+        "jumps to a point outside grid.inside": case.inside and not all(_holds_at(case.inside, x) for x in goals),
         "an obstacle in phase space": case.inside and velocities,
     }
     return next((cause for cause, holds in causes.items() if holds), "")
+
+
+def _holds_at(inside: Field, point: Sequence[float]) -> bool:
+    return bool(np.nan_to_num(inside.at_points(list(np.reshape(point, (-1, 1))))).all())
 
 
 def _found_cause(case: Case, pilot: LinearLevel) -> str:
@@ -142,7 +149,8 @@ def _flaw_of(field: Field, case: Case, pilot: LinearLevel) -> str:
     # A smooth flux needs no more than the pilot's search. Losses and sources take their means over the cells.
     if is_of_flux and has_detail and (case.inside or (field.may_jump and not is_potential)):
         return "may have detail finer than a cell"
-    if is_of_flux and ((pilot.domain.has_walls and not case.inside) or (formula and "inf" in formula.words)):
+    has_inf = "inf" in formula.words if formula else field.table and np.isinf(field.table.values).any()
+    if is_of_flux and (has_inf or (pilot.domain.has_walls and not case.inside)):
         return "may have walls"
     for terms in (terms for terms in parts if terms.flux.is_coupled):
         if any(field in term.coefficients for term in terms.dirichlet) and not is_smooth(field, case.space, times):

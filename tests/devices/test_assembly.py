@@ -10,6 +10,7 @@ from fpsolve.devices.generator import State
 from fpsolve.devices.layout import Layout, compiled, fetch
 from fpsolve.devices.masses import DeviceMasses
 from fpsolve.devices.model import Model
+from fpsolve.devices.open_walls import wall_exchange
 from fpsolve.devices.scheme import DeviceScheme
 from fpsolve.devices.stages import advected, fluxes
 from fpsolve.devices.suitability import cuts_cells, regular_pilot
@@ -112,3 +113,31 @@ def test_weak_noise_round_a_staircase_and_its_shared_errors():
     )
     assert found == approx(sticking_error(case, host.domain)(piled[None])) and found > 0
     assert min(missed, *of_steps) > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ({"equation": {"potential": np.pad(np.zeros((24, 19)), [(0, 1), (0, 0)], constant_values=np.inf)}}, "walls"),
+        ({"boundary": {"x_high": {"kind": "absorbing", "reinject": [0, 0]}}}, "outside"),
+    ],
+    ids=["walls in a table", "reinjection into the obstacle"],
+)
+def test_what_only_the_host_takes_beside_an_obstacle(more, cause):
+    case = RUN | {"grid": PLANE | {"inside": "x^2 + y^2 > 0.6"}} | more
+    assert cause in regular_pilot(read_case(case | {"equation": {"beta": 1} | more.get("equation", {})}))
+
+
+def test_the_pilot_plans_steps_for_where_only_reinjected_mass_goes():
+    case = RUN | {"grid": {"x": {"range": [-3, 3], "cells": 60}}, "initial": {"point": [2.8]}}
+    case |= {"equation": {"drift": ["3 + 3*sin(20*t)*exp(-4*(x + 2)^2)"], "diffusion": 0.3}}
+    pilot = regular_pilot(read_case(case | {"boundary": {"x_high": {"kind": "absorbing", "reinject": [-2.5]}}}))
+    assert len(list(pilot.plan_exponentials(np.array([0.6]), 1e-3, 1.0, None))) > 10  # 5 for the mass that drains
+
+
+def test_a_corner_that_no_mass_leaves_is_not_drained():
+    case = RUN | {"grid": PLANE | {"inside": "x^2 + y^2 > 0.6"}, "boundary": {"inside": "absorbing"}}
+    case = read_case(case | {"equation": {"drift": [1, 1], "diffusion": 1e-5}})
+    cells = Cells.of(Layout.of(case.space.shape), case.lattice, case.inside, is_cut=False)
+    exchange = wall_exchange(Model(case.terms, {"": case.terms}, case=case), case.terms, cells, instant(0))
+    assert not (fetch(exchange.is_drained) * fetch(cells.shares)).any()
