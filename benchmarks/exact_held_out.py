@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from exact_problems import Problems
 from exact_series import against
+from fpsolve.cases import shapes
 from scipy import linalg, optimize, special, stats
 
 import fpsolve as fp
@@ -215,17 +216,69 @@ def square_root_process(draw: Draw) -> Solved:
     return run, {"mean": (level + (start - level) * left)[:, None], "covariance": variance[:, None, None]}
 
 
+def shaken_mesh(draw: Draw) -> Solved:
+    (points, cells), diffusion = shapes.block(*draw(10, 30, 2).astype(int), shake=draw(0, 0.3)), draw(0.02, 0.1)
+    run = fp.evolve(fp.Mesh(points, cells), fp.Equation(diffusion=diffusion), "1 + cos(pi*x)*cos(2*pi*y)", **FRAMES)
+    mode, left = np.cos(np.pi * run.points * [1, 2]).prod(axis=1), np.exp(-5 * np.pi**2 * diffusion)
+    return run, {"density": 1 + left * mode}
+
+
+def meshed_sphere(draw: Draw) -> Solved:
+    size, diffusion = draw(0.3, 1), draw(0.2, 1)
+    mesh = fp.Mesh(*shapes.sphere(int(draw(200, 1500))))
+    run = fp.evolve(mesh, fp.Equation(diffusion=diffusion), f"1 + {size}*z", observables={"dipole": "z"}, **FRAMES)
+    left = size * np.exp(-2 * diffusion * run.time)
+    return run, {"density": (1 + left[-1] * run.points[:, 2]) / (4 * np.pi), "observed_dipole": left / 3}
+
+
+def passage(draw: Draw) -> Solved:
+    speed = draw(-3, 3)
+    run = solve(grid={"x": axis(draw, 0, 1)}, equation={"drift": [speed], "diffusion": 1},
+                boundary={"x_high": "absorbing"})  # fmt: skip
+    return run, {"longest_passage_time": 1 / speed + np.expm1(-speed) / speed**2}
+
+
+def fitted_well(draw: Draw) -> Solved:
+    k, centre = draw(1, 2.5), draw(-0.7, 0.3)
+    target = gaussian(centre + (1 - centre) * np.exp(-k), np.sqrt(1 / k + (0.25 - 1 / k) * np.exp(-2 * k)))
+    run = solve(grid={"x": axis(draw, -6, 6, 40, 120)}, parameters={"k": 1.5, "c": 0}, initial=gaussian(1, 0.5),
+                equation={"potential": "k*(x - c)^2/2", "beta": 1}, target=target, time=FRAMES,
+                fit={"parameters": ["k", "c"]})  # fmt: skip
+    return run, {"fit_parameters": [k, centre]}
+
+
+def fitted_interaction(draw: Draw) -> Solved:
+    """A quadratic attraction narrows a Gaussian as a well of its strength would."""
+    k = draw(1, 2.5)
+    run = solve(grid={"x": axis(draw, -6, 6, 40, 120)}, parameters={"k": 1.5}, initial=gaussian(0, 0.5), time=FRAMES,
+                equation={"interaction": "k*r^2/2", "beta": 1}, fit={"parameters": ["k"]},
+                target=gaussian(0, np.sqrt(1 / k + (0.25 - 1 / k) * np.exp(-2 * k))))  # fmt: skip
+    return run, {"fit_parameters": [k]}
+
+
+def growth(draw: Draw) -> Solved:
+    """One shape with two masses stays in place, and only grows."""
+    mass, length, shape = draw(1.3, 3), draw(0.5, 2), gaussian(draw(-1, 1), draw(0.4, 0.7))
+    run = solve(kind="geodesic", grid={"x": axis(draw, -4, 4)}, initial=shape, target=shape | {"mass": mass},
+                transport={"growth_length": length})  # fmt: skip
+    return run, {"cost": length**2 * (mass**0.5 - 1) ** 2}
+
+
 FAMILIES = (draining_ball, polar_well, rotor, run_and_tumble, resetting, renewal, closing_wall, dragged_trap)
 FAMILIES += (fluctuations, shaken_well, fisher_wave, reactive_disc, barycentre, bridge, geodesic, five_axes, kramers)
 FAMILIES += (sheared_well, porous_medium, square_root_process)
+OTHERS = (shaken_mesh, meshed_sphere, passage, fitted_well, fitted_interaction, growth)
 
 
 def held_out() -> Problems:
     draw = np.random.default_rng(SEED).uniform
-    for family in FAMILIES * DRAWS:
+    for family in FAMILIES * DRAWS + OTHERS * DRAWS:
         run, exact = family(draw)
         name = f"{family.__name__.replace('_', ' ').capitalize()} on {'×'.join(map(str, run.volume.shape))} cells"
         if "density" in exact:
             misses = np.abs(run.density[-1] - exact.pop("density"))
             yield f"{name}: density", np.sum(misses * run.volume), run.error[-1]
+        if "fit_parameters" in exact:
+            misses = np.abs(run.fit_parameters[-1] - exact.pop("fit_parameters"))
+            yield f"{name}: fitted values", misses, run.fit_parameters_error[-1]
         yield from against(name, run, exact)
