@@ -61,8 +61,8 @@ def sample_domain(case: Case, space: Space, times: Sequence[float] = (0.0,), *, 
         if any(space.periodic) and not given.table:
             for time in times if given.depends_on_time else times[:1]:
                 _check_seams(terms, domain.lattice, domain.inside, time)
-    has_table = any(walls and walls.table for walls in (case.inside, given))
-    if isinstance(space, Lattice) and not has_table:
+    has_tabled_walls = (case.inside and case.inside.table) or (given.table and unbounded)
+    if isinstance(space, Lattice) and not has_tabled_walls:
         domain = _without_islets(domain, wall)
     domain = domain if terms.is_thermal else domain.flat()
     between = potential_between_centres(case, space, has_walls=bool(unbounded))
@@ -75,7 +75,7 @@ def sample_domain(case: Case, space: Space, times: Sequence[float] = (0.0,), *, 
             "cannot stand beside grid.inside or walls in the potential, since it stretches the cells; narrow the range"
         )
         raise InputError(cause, terms.walls[0].key)
-    knows_its_walls = len(domain.closed) or (domain.has_walls and not has_table)
+    knows_its_walls = len(domain.closed) or (domain.has_walls and not has_tabled_walls)
     return replace(domain, between_centres=between) if knows_its_walls else domain
 
 

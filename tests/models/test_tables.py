@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+import fpsolve as fp
 from tests.models.helpers import assert_field, block, line, solve, write
 
 TABLE = 'tables.D = { file = "profile.csv", column = "D", along = ["x"] }'
@@ -59,3 +60,17 @@ def test_a_table_marks_a_target():
 def test_bad_input(good, bad, told, program):
     case = f"{line(0, 1, 10)}\n{TABLE}".replace(good, bad)
     assert told in program("run", write(case, 'equation.diffusion = "D"'), status=2)
+
+
+def test_a_tabled_potential_shares_a_sharp_observable_among_cut_cells():
+    """A flat potential on the unit disc. The segment beyond x = 0.1 has the share (acos h - h √(1 - h²)) / π."""
+    grid = {name: {"range": [-1.1, 1.1], "cells": cells} for name, cells in (("x", 21), ("y", 16))}
+    case = {
+        "grid": {**grid, "inside": "hypot(x, y) < 1"},
+        "equation": {"potential": np.zeros((21, 16)), "beta": 1},
+        "initial": {"density": "1"},
+        "time": {"at": [0.1]},
+        "observables": {"right": "x > 0.1"},
+    }
+    share = (np.arccos(0.1) - 0.1 * np.sqrt(0.99)) / np.pi
+    assert fp.run(case).observed_right == approx(share, abs=2e-3)
