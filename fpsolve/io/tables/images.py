@@ -20,7 +20,7 @@ from fpsolve.runtime.machine import require_memory
 MAX_PIXELS = 80_000_000
 IMAGES = (".png", ".tif", ".tiff", ".pgm", ".pbm", ".ppm", ".pnm", ".bmp", ".gif", ".jpg", ".jpeg", ".webp")
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS / 1e6:.0f} million pixels"
-_NETPBM_HEADER = re.compile(rb"(P\d)" + 3 * rb"(?:\s|#[^\r\n]*+)++(\d++)" + rb"(?:#[^\r\n]*+)?\s")
+_NETPBM_HEADER = re.compile(rb"(P\d)" + 3 * rb"(?>(?:\s|#[^\r\n]*+)+)(\d++)" + rb"(?:#[^\r\n]*+)?\s")
 _TINT = 8  # of 255 levels: by how much a grey pixel's channels may differ
 # For each value of the Orientation tag of TIFF and EXIF: whether the stored rows are the picture's columns,
 # and along which axes the picture then runs backwards.

@@ -22,8 +22,9 @@ _SIGNATURES = {
     "a molecule in the PDB format": rf"{_LINES}(?:ATOM  |HETATM)[ \d]{{5}} ",
     "a molecule in the MDL format": r"(?:.*+\n){3}.*V[23]000",
     "a molecule in the GROMACS format": r".*+\n *+\d++ *+\n *+\d++[A-Z]\w*+ ++[A-Z]",
-    "a mesh": rf"# vtk DataFile|\$MeshFormat|ply\n|[CN]?OFF\n|(?:(?:[#o]|mtllib).*+\n|\n)*+(?:v{_POSITION}.*+\n){{3}}",
-    "a Netpbm image": r"P[1-6]\s++(?:#.*+\s++)*+\d++\s++\d++\s",
+    "a mesh": r"# vtk DataFile|\$MeshFormat|ply\n|[CN]?OFF\n|"
+    rf"(?>(?:(?:[#o]|mtllib).*+\n|\n)*)(?:v{_POSITION}.*+\n){{3}}",
+    "a Netpbm image": r"P[1-6]\s++(?>(?:#.*+\s++)*)\d++\s++\d++\s",
 }
 
 

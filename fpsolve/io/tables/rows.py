@@ -22,12 +22,13 @@ _SEPARATORS = (";", ",", None, "\t", "|")  # None is any white space
 _NO_ROW = re.compile(r"""[\s,;|"\x1a]*(?:$|#(?![A-Z/0]+[!?]|N/A)|[@&%!]|//|```)""")
 # A spreadsheet's #DIV/0! is a cell, and a # in quotes or in a word is text.
 _BEFORE_COMMENT = re.compile(
-    r"""(?:[^"#]+|"[^"]*"?|(?<=[A-Za-z])#|#(?=[A-Z/0]+[!?]|N/A|(?:INF|IND|QNAN)(?![A-Z])))*+"""
+    r"""(?>(?:[^"#]+|"[^"]*"?|(?<=[A-Za-z])#|#(?=[A-Z/0]+[!?]|N/A|(?:INF|IND|QNAN)(?![A-Z])))*)"""
 )
 _REMARKS = ("#", "@", "&", "%", "!", "//", "`")  # one is in any line that is no row, unless that has no cells
 _QUOTED_SIGN = re.compile(r'"[ \t]*(?:[#@&%!]|//|```)')
 _REMARK = re.compile(r"\s*(?:[@&%!]|//)")
-_WELL_QUOTED = re.compile(r"""(?:[^"]++|(?<![^,;|\s])"(?:[^"]++|"")*+"(?![^,;|\s]))*+""")  # quotes enclose whole cells
+# Quotes enclose whole cells. The groups are atomic, since Python before 3.11.5 mismatches possessive ones.
+_WELL_QUOTED = re.compile(r"""(?>(?:[^"]++|(?<![^,;|\s])"(?>(?:[^"]++|"")*)"(?![^,;|\s]))*)""")
 _GRACE_COMMAND = re.compile(r"\s*@\s*(?:type|target|title|[xy]axis|s\d+)\b", re.IGNORECASE)
 _GRACE_TARGET = re.compile(r"""[\s"]*@\s*target\b""", re.IGNORECASE)
 _STARTS_WITH_NUMBER = re.compile(r"""[\s"]*[-+]?[.,]?\d""")
