@@ -35,9 +35,7 @@ class Rates(NamedTuple):
     losses: dict[tuple[int, Boundary], Any]  # by sink and place
     sources: dict[tuple[int, Boundary], Any]  # likewise, as mass per time
     resets: list[tuple[Any, Any]]  # the rates, and the share that each cell gets of what they move
-    returns: dict[
-        tuple[int, int], Any
-    ]  # the same shares of a reinjection with no delay, by the outlet's sink and its own
+    returns: dict[tuple[int, int], Any]  # those shares for a reinjection with no delay, by its outlet's sink and own
 
 
 class Links(NamedTuple):

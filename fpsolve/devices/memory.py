@@ -27,9 +27,7 @@ def bytes_needed(case: Case, model: Model | None) -> float:
     is_coupled = any(part.terms.flux.is_coupled for part in case.parts.values() or [case])
     directions = len(shape) * (len(shape) + 1 if is_coupled else 1)  # twice as many as a constant matrix takes
     rates: float = states * size * (2 * directions + len(case.terms.sinks))
-    if model and not (
-        case.inside or model.needs_host or case.terms.is_moving
-    ):  # whose rates may each use only a few axes
+    if model and not (case.inside or model.needs_host or case.terms.is_moving):  # its rates may use only a few axes
         with jax.enable_x64(True):
             found = jax.eval_shape(lambda: assemble(Cells.of(layout, case.lattice), model, instant(0.0))[0])
         rates = sum(each.size for each in jax.tree.leaves(found))

@@ -145,7 +145,8 @@ def _flaw_of(field: Field, case: Case, pilot: LinearLevel) -> str:
     formula, times, parts = field.expression, pilot.breakpoints.samples, [part.terms for part, _ in pilot.parts]
     is_of_flux = any(field in terms.flux.coefficients for terms in parts)
     is_potential = any(field is terms.flux.potential and terms.is_thermal for terms in parts)
-    has_detail = not is_smooth(field, case.space, times) if formula else field.is_sharp(case.space)
+    is_resolved = is_smooth(field, case.space, times)
+    has_detail = not is_resolved if formula else field.is_sharp(case.space)
     # A smooth flux needs no more than the pilot's search. Losses and sources take their means over the cells.
     if is_of_flux and has_detail and (case.inside or (field.may_jump and not is_potential)):
         return "may have detail finer than a cell"
@@ -153,13 +154,13 @@ def _flaw_of(field: Field, case: Case, pilot: LinearLevel) -> str:
     if is_of_flux and (has_inf or (pilot.domain.has_walls and not case.inside)):
         return "may have walls"
     for terms in (terms for terms in parts if terms.flux.is_coupled):
-        if any(field in term.coefficients for term in terms.dirichlet) and not is_smooth(field, case.space, times):
+        if any(field in term.coefficients for term in terms.dirichlet) and not is_resolved:
             return "has detail where the long jumps of a full matrix end"
     is_planned = pilot.space.size == case.space.size or is_smooth(field, pilot.space, times)
     if field.depends_on_time and not (is_planned or (formula and not is_of_flux and separate(formula, "t"))):
         return "changes with t, and has detail that the few cells which plan the steps would miss"
     on_sides = (each for term in case.terms.boundaries for each in term.coefficients)
-    fluxes = [part.terms.flux for part, _ in pilot.parts]
+    fluxes = [terms.flux for terms in parts]
     if case.inside and field not in (*on_sides, *(each for own in fluxes for each in (own.potential, *own.drift))):
         values = (field.at_points(pilot.space.centres, time).ravel()[pilot.domain.inside] for time in times)
         if any(each.min() < 0 for each in values):  # at the centre of a cut cell, which may lie outside

@@ -25,10 +25,8 @@ from fpsolve.transport.wasserstein import rescaled
 _FINE_CELLS = 4000  # a grid with fewer has each cell sampled in more than two parts along an axis
 _FEW_CELLS = 16  # along an axis, which are too few to halve
 _ROUND_OFF = 1e-14
-_PER_CHANGE, _BY_LUCK = (
-    3,
-    0.1,
-)  # a region's error over its change on finer cells; and the share of those that may cancel
+_PER_CHANGE = 3  # a region's error over its change on finer cells
+_BY_LUCK = 0.1  # the share of those changes that may cancel
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +64,8 @@ class End:
         if isinstance(space, Mesh):  # whose vertices come first in the finer one
             changes = finer.region_totals(self._finer[1] - np.pad(masses, (0, finer.space.size - space.size)))
             return _PER_CHANGE * (np.abs(changes[: space.size]) + of_walls + masses @ space.missing_shares)
-        changes, of_walls = (
-            self._gathered() - masses,
-            of_walls + np.sum(staircase_error(self.case, domain)(masses[None])),
-        )
+        changes = self._gathered() - masses
+        of_walls += np.sum(staircase_error(self.case, domain)(masses[None]))
         of_cells = _PER_CHANGE * np.abs(domain.region_totals(changes)) + _BY_LUCK * np.abs(changes).sum()
         return of_cells + _PER_CHANGE * of_walls
 

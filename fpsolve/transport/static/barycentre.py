@@ -20,7 +20,7 @@ from fpsolve.runtime.threads import in_parallel
 from fpsolve.transport.push_forward import push_masses
 from fpsolve.transport.solution import TransportSolution
 from fpsolve.transport.static.monge_ampere import SmoothMap, is_smooth
-from fpsolve.transport.static.solver import halved, halved_masses, roughness, solve_static
+from fpsolve.transport.static.solver import halved_cells, halved_masses, roughness, solve_static
 from fpsolve.transport.wasserstein import static_distance
 
 _COARSEST = 600  # cells
@@ -77,7 +77,7 @@ def solve_barycentre(
     """Of masses that each sum to 1, under positive weights that do."""
     coarse, is_all_smooth = None, all(is_smooth(lattice, each) for each in densities)
     if max(lattice.shape) > 2 and (needs_error or lattice.size > _COARSEST // 4):
-        cells, halves = halved(lattice, densities[0], densities[0])[0], [halved_masses(lattice, x) for x in densities]
+        cells, halves = halved_cells(lattice), [halved_masses(lattice, x) for x in densities]
         coarse = solve_barycentre(cells, halves, weights, needs_error=False)
     if coarse and lattice.size > _COARSEST:
         starts = [_prolonged(cells, coarse.masses, lattice, is_all_smooth)]

@@ -221,7 +221,11 @@ def solve_static(lattice: Lattice, source: Array, target: Array, rule: StoppingR
 
 def halved(lattice: Lattice, source: Array, target: Array) -> tuple[Lattice, Array, Array]:
     """The same problem on cells joined in pairs, along every axis that has more than two."""
-    return lattice.coarsened(_long_axes(lattice)), halved_masses(lattice, source), halved_masses(lattice, target)
+    return halved_cells(lattice), halved_masses(lattice, source), halved_masses(lattice, target)
+
+
+def halved_cells(lattice: Lattice) -> Lattice:
+    return lattice.coarsened(_long_axes(lattice))
 
 
 def halved_masses(lattice: Lattice, masses: Array) -> Array:
